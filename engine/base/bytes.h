@@ -1,0 +1,20 @@
+/* bytes.h: a borrowed run of bytes, which may hold zeros. NULL data means "none". */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+
+struct bytes {
+  const char *data;
+  size_t size;
+};
+
+static inline struct bytes bytes_of(const char *text) {
+  return (struct bytes){text, text != NULL ? strlen(text) : 0};
+}
+
+static inline bool bytes_equal(struct bytes a, struct bytes b) {
+  if (a.data == NULL || b.data == NULL) return a.data == b.data;
+  return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}

@@ -1,0 +1,23 @@
+/* clock.h: times and durations, all in microseconds. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define MILLISECOND INT64_C(1000)
+#define SECOND (1000 * MILLISECOND)
+#define MINUTE (60 * SECOND)
+#define HOUR (60 * MINUTE)
+#define DAY (24 * HOUR)
+/* Later than any time and longer than any duration, yet safe to add one to. */
+#define NEVER (INT64_MAX / 4)
+
+/* Unix time. It can jump: measure with clock_steady_us. */
+int64_t clock_wall_us(void);
+/* Never jumps, and is the same in every process of a host. */
+int64_t clock_steady_us(void);
+
+/* Reads seconds ("1.5") or amounts with units ("500ms", "1h30m"; ms, s, m, h, d, w).
+ * Returns false for anything else, and for more than CLOCK_LONGEST. */
+bool clock_parse_duration(const char *text, int64_t *duration_us);
+#define CLOCK_LONGEST (DAY * 365 * 1000)

@@ -1,0 +1,23 @@
+/* error.h: the one error type. What can fail returns false or NULL and fills a struct error.
+ * Callers add what they were doing; only the edge reports it, once. */
+#pragma once
+
+#include <stdbool.h>
+
+enum error_kind {
+  ERROR_INVALID, /* the caller's input is at fault */
+  ERROR_MISSING, /* what was named does not exist */
+  ERROR_OUTSIDE, /* the system or a peer failed */
+  ERROR_STORE,   /* the store failed through no fault of the caller; trying again may work */
+};
+
+struct error {
+  enum error_kind kind;
+  char message[1024];
+};
+
+/* Both return false, so that a failure is one statement. A message too long to fit is cut. */
+bool error_set(struct error *err, enum error_kind kind, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+/* Puts the text and ": " before the message. */
+bool error_prefix(struct error *err, const char *format, ...) __attribute__((format(printf, 2, 3)));

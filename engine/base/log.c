@@ -1,0 +1,87 @@
+#include "base/log.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+
+const char *const log_level_names[] = {"debug", "info", "warn", "error", NULL};
+
+static void append_time(GString *out) {
+  int64_t now_us = clock_wall_us();
+  time_t seconds = now_us / SECOND;
+  struct tm parts;
+  char text[32];
+  size_t size = strftime(text, sizeof text, "%FT%T", gmtime_r(&seconds, &parts));
+  g_string_append_printf(out, "%.*s.%03dZ", (int)size, text, (int)(now_us % SECOND / MILLISECOND));
+}
+
+static void append_json(GString *out, enum log_level level, struct bytes message,
+                        const struct log_field *fields, size_t count) {
+  g_string_append(out, "{\"time\":\"");
+  append_time(out);
+  g_string_append_printf(out, "\",\"level\":\"%s\",\"message\":", log_level_names[level]);
+  text_append_json(out, message);
+  for (size_t i = 0; i < count; i++) {
+    g_string_append_c(out, ',');
+    text_append_json(out, bytes_of(fields[i].name));
+    g_string_append_c(out, ':');
+    if (fields[i].is_json) {
+      g_string_append_len(out, fields[i].value.data, (gssize)fields[i].value.size);
+    } else {
+      text_append_json(out, fields[i].value);
+    }
+  }
+  g_string_append_c(out, '}');
+}
+
+/* Later lines are indented, so that no text can pass for a record of its own. */
+static void append_lines(GString *out, struct bytes text) {
+  while (text.size > 0) {
+    const char *end = memchr(text.data, '\n', text.size);
+    size_t size = end != NULL ? (size_t)(end - text.data) : text.size;
+    text_append_visible(out, (struct bytes){text.data, size});
+    if (end == NULL) return;
+    g_string_append(out, "\n    ");
+    text = (struct bytes){end + 1, text.size - size - 1};
+    if (text.size > 0 && text.data[0] == '\t') text = (struct bytes){end + 2, text.size - 1};
+  }
+}
+
+static void append_text(GString *out, enum log_level level, struct bytes message,
+                        const struct log_field *fields, size_t count) {
+  append_time(out);
+  g_string_append_printf(out, " %-5s ", log_level_names[level]);
+  append_lines(out, message);
+  for (size_t i = 0; i < count; i++) {
+    g_string_append(out, i == 0 ? "  " : " ");
+    text_append_visible(out, bytes_of(fields[i].name));
+    g_string_append_c(out, '=');
+    append_lines(out, fields[i].value);
+  }
+}
+
+void log_write(const struct log *log, enum log_level level, struct bytes message,
+               const struct log_field *fields, size_t count) {
+  if (level < log->level) return;
+  g_autoptr(GString) out = g_string_sized_new(256);
+  (log->json ? append_json : append_text)(out, level, message, fields, count);
+  g_string_append_c(out, '\n');
+  for (size_t sent = 0; sent < out->len;) {
+    ssize_t size = write(STDERR_FILENO, out->str + sent, out->len - sent);
+    if (size < 0 && errno != EINTR) return; /* there is nowhere left to say so */
+    sent += (size_t)MAX(size, 0);
+  }
+}
+
+void log_format(const struct log *log, enum log_level level, const char *format, ...) {
+  if (level < log->level) return;
+  va_list arguments;
+  va_start(arguments, format);
+  g_autofree char *message = g_strdup_vprintf(format, arguments);
+  va_end(arguments);
+  log_write(log, level, bytes_of(message), NULL, 0);
+}

@@ -1,0 +1,27 @@
+# Writes the tables that embedded.h declares into OUTPUT, and rebuilds it when a file changes.
+function(embed_tables output)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/lua lua/jobs/*)
+  file(GLOB modules CONFIGURE_DEPENDS engine/script/modules/*.c)
+
+  foreach(file IN LISTS files)
+    string(MAKE_C_IDENTIFIER "embedded_${file}" name)
+    list(APPEND paths ${PROJECT_SOURCE_DIR}/lua/${file})
+    string(APPEND declarations
+      "__asm__(\".pushsection .rodata\\n${name}: .incbin \\\"${PROJECT_SOURCE_DIR}/lua/${file}\\\"\\n"
+      "${name}_end: .popsection\");\n"
+      "__attribute__((visibility(\"hidden\"))) extern const char ${name}[], ${name}_end[];\n")
+    string(APPEND file_rows "  {\"${file}\", ${name}, ${name}_end},\n")
+  endforeach()
+
+  foreach(module IN LISTS modules)
+    get_filename_component(name ${module} NAME_WE)
+    string(APPEND declarations "int module_${name}(lua_State *L);\n")
+    string(APPEND module_rows "  {\"jobs.native.${name}\", module_${name}},\n")
+  endforeach()
+
+  file(GENERATE OUTPUT ${output} CONTENT "#include \"script/embedded.h\"\n${declarations}
+const struct embedded_file embedded_files[] = {\n${file_rows}  {0},\n};
+const luaL_Reg embedded_modules[] = {\n${module_rows}  {0},\n};\n")
+  # Link-time optimisation cannot see the assembler's symbols.
+  set_source_files_properties(${output} PROPERTIES OBJECT_DEPENDS "${paths}" COMPILE_OPTIONS -fno-lto)
+endfunction()

@@ -1,0 +1,37 @@
+/* main.c: the program. It starts Lua and hands the arguments to jobs.cli. */
+#include <lauxlib.h>
+#include <lualib.h>
+#include <stdio.h>
+
+#include "script/embedded.h"
+
+static int run_command(lua_State *L) {
+  char **arguments = lua_touserdata(L, 1);
+  luaL_openlibs(L);
+  embedded_install(L);
+  lua_getglobal(L, "require");
+  lua_pushliteral(L, "jobs.cli.main");
+  lua_call(L, 1, 1);
+  lua_newtable(L);
+  for (int i = 1; arguments[i] != NULL; i++) {
+    lua_pushstring(L, arguments[i]);
+    lua_rawseti(L, -2, i);
+  }
+  lua_call(L, 1, 1);
+  return 1;
+}
+
+int main(int count, char **arguments) {
+  lua_State *L = count > 0 ? luaL_newstate() : NULL;
+  if (L == NULL) return 1;
+  lua_pushcfunction(L, run_command);
+  lua_pushlightuserdata(L, arguments);
+  int status = 1;
+  if (lua_pcall(L, 1, 1, 0) == LUA_OK) {
+    status = (int)lua_tointeger(L, -1);
+  } else {
+    (void)fprintf(stderr, "luajobs: %s\n", lua_tostring(L, -1));
+  }
+  lua_close(L);
+  return status;
+}
