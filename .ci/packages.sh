@@ -1,0 +1,76 @@
+# shellcheck shell=bash disable=SC2034 # the lists are for the scripts that source this one
+# What each command of ./dev needs, and how it gets there.
+
+# Debian 12's packages. PACKAGE:COMMAND is not installed where the command exists already.
+build_packages=(
+  gcc libc6-dev cmake ninja-build pkgconf
+  liblua5.4-dev lua-argparse libglib2.0-dev libuv1-dev libsqlite3-dev libpq-dev libcbor-dev
+  libyajl-dev libcurl4-openssl-dev:curl-config libmicrohttpd-dev libxml2-dev librabbitmq-dev
+  libcsv-dev
+)
+test_packages=(lua5.4 lua-busted lua-luv lua-socket libcmocka-dev sqlite3 faketime curl tzdata)
+format_packages=(clang-format npm:npm ca-certificates)
+lint_packages=(clang-tidy shellcheck lua-check libcmocka-dev)
+bench_packages=(lua5.4 lua-luv)
+peer_packages=(redis-server beanstalkd postgresql npm:npm ca-certificates g++ make python3:python3)
+
+# Tools that Debian lacks. They go into the cache folder, which all checkouts share.
+stylua_version=2.5.2
+language_server_version=3.17.1
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/luajobs
+stylua_prefix=$cache/stylua-$stylua_version
+stylua=$stylua_prefix/node_modules/.bin/stylua
+language_server_prefix=$cache/lua-language-server-$language_server_version
+language_server=$language_server_prefix/bin/lua-language-server
+
+has_command() { command -v "$1" >/dev/null; }
+
+is_debian() { grep -qsx 'ID=debian' /etc/os-release; }
+
+has_package() {
+  if [[ $1 == *:* ]] && has_command "${1#*:}"; then return; fi
+  has_command dpkg-query &&
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}' "${1%:*}" 2>/dev/null) == installed* ]]
+}
+
+# need PACKAGE...: installs the missing ones on Debian. Elsewhere it names them, and goes on.
+need() {
+  local package missing=() sudo=()
+  for package in $(printf '%s\n' "$@" | sort -u); do
+    has_package "$package" || missing+=("${package%:*}")
+  done
+  ((${#missing[@]})) || return 0
+
+  if ! is_debian; then
+    echo "This needs your system's equivalents of these Debian packages: ${missing[*]}" >&2
+    return
+  fi
+  echo "Installing Debian packages: ${missing[*]}" >&2
+  if ((EUID != 0)); then
+    has_command sudo || { echo "That takes root, and sudo is missing: install them as root." >&2; exit 1; }
+    sudo=(sudo)
+  fi
+  "${sudo[@]}" "$(dirname "${BASH_SOURCE[0]}")/install-packages" "${missing[@]}" >&2
+}
+
+need_stylua() {
+  [[ -x $stylua ]] && return
+  echo "Installing StyLua $stylua_version from npm into $stylua_prefix" >&2
+  mkdir -p "$stylua_prefix"
+  npm install --prefix "$stylua_prefix" --ignore-scripts --no-audit --no-fund --loglevel=error \
+    "@johnnymorganz/stylua-bin@$stylua_version" >&2
+}
+
+# Leaves $language_server missing where there is no client for conda-forge.
+need_language_server() {
+  local client
+  [[ -x $language_server ]] && return
+  for client in micromamba mamba conda; do
+    has_command "$client" || continue
+    echo "Installing lua-language-server $language_server_version from conda-forge into" \
+      "$language_server_prefix" >&2
+    "$client" create --yes --quiet --prefix "$language_server_prefix" --override-channels \
+      --channel conda-forge "lua-language-server=$language_server_version" >&2
+    return
+  done
+}

@@ -1,0 +1,65 @@
+# shellcheck shell=bash disable=SC2154 # the variables come from packages.sh and tally.sh
+# Chooses the tests, builds them and runs them side by side, each through run-test.
+
+# Specs mostly wait for the processes that they start, so more run at once than there are cores.
+tests_at_once=${LUAJOBS_TEST_JOBS:-4}
+
+# find_tests PATH...: the specs and unit tests at or under the paths, one a line.
+find_tests() {
+  find "$@" -type f \( -path 'tests/spec/*_spec.lua' -o -path 'tests/unit/*_test.c' \) | sort -u
+}
+
+# Orders the files on standard input by the time that they last took, new ones first.
+longest_first() {
+  local file seconds
+  while read -r file; do
+    seconds=$(cat "$1/test-times/$file" 2>/dev/null) || seconds=9999
+    echo "$seconds $file"
+  done | sort -srn | cut -d ' ' -f 2-
+}
+
+# run_tests FOLDER LABEL FILE...: one pass over the files. They inherit the environment, so
+# `NAME=value run_tests ...` repeats some of them under another setting.
+run_tests() {
+  (($# > 2)) || return 0
+  printf '%s\n' "${@:3}" | longest_first "$1" |
+    xargs -r -d '\n' -n 1 -P "$tests_at_once" .ci/run-test "$scratch" "$1" "$2" ||
+    tally 0 1 0 0 "$2: the test runner crashed"
+}
+
+test_everything() {
+  local folder files
+  mapfile -t files < <(find_tests tests)
+  for folder in build build-sanitize; do
+    check "$folder: compile" build_for_tests "$folder" all
+    $check_passed || continue
+    run_tests "$folder" "$folder" "${files[@]}"
+  done
+}
+
+# test_paths BASE [--sanitize] PATH...: the paths are relative to BASE.
+test_paths() {
+  local base=$1 folder=build path found file files=() targets=()
+  shift
+  if [[ $1 == --sanitize ]]; then
+    folder=build-sanitize
+    shift
+  fi
+  (($#)) || set -- "$PWD/tests"
+
+  for path; do
+    [[ $path == /* ]] || path=$base/$path
+    found=$(find_tests "$(realpath -m --relative-to=. "$path")" 2>/dev/null) || true
+    if [[ -z $found ]]; then
+      echo "$path: no tests there; they are tests/spec/**/*_spec.lua and tests/unit/*_test.c" >&2
+      exit 2
+    fi
+    mapfile -t -O "${#files[@]}" files <<<"$found"
+  done
+  for file in "${files[@]}"; do
+    if [[ $file == *.c ]]; then targets+=("$(basename "$file" .c)"); else targets+=(luajobs jobs); fi
+  done
+
+  check "$folder: compile" build_for_tests "$folder" "${targets[@]}"
+  if $check_passed; then run_tests "$folder" "$folder" "${files[@]}"; fi
+}
