@@ -1,0 +1,15 @@
+/* draft.h: a file that appears under its name whole and on disk, or not at all. */
+#pragma once
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+struct draft;
+
+/* Begins a file for `path`, whose directory must exist. A file already there stays as it is. */
+struct draft *draft_open(const char *path, struct error *err);
+bool draft_write(struct draft *draft, struct bytes bytes, struct error *err);
+/* Syncs the draft and puts it at its path. It keeps the permissions of a file that it replaces. */
+bool draft_publish(struct draft *draft, struct error *err);
+/* An unpublished draft is discarded. */
+void draft_close(struct draft *draft);
