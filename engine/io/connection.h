@@ -1,0 +1,39 @@
+/* connection.h: one client of the server, from request to request. Only server.c uses it. */
+#pragma once
+
+#include <glib.h>
+#include <microhttpd.h>
+
+#include "io/server.h"
+
+/* They are written into the memory that holds the request's own. */
+enum { REPLY_HEADERS_LIMIT = 8 << 10 };
+
+/* What a server's connections share. */
+struct connections {
+  uv_loop_t *loop;
+  struct server_options options;
+  void (*resumed)(struct server *server); /* libmicrohttpd must run, and will not say so */
+  struct server *server;
+  GQueue open;
+  GQueue lingering;
+  size_t bodies_size;
+  bool draining;
+  int64_t grace_us;
+  bool stopping;
+};
+
+/* libmicrohttpd's callbacks, in the order of their calls. The context is a struct connections. */
+void connection_on_change(void *context, struct MHD_Connection *handle, void **slot,
+                          enum MHD_ConnectionNotificationCode change);
+void *connection_on_target(void *context, const char *target, struct MHD_Connection *handle);
+enum MHD_Result connection_on_request(void *context, struct MHD_Connection *handle, const char *url,
+                                      const char *method, const char *version, const char *data,
+                                      size_t *size, void **slot);
+void connection_on_completed(void *context, struct MHD_Connection *handle, void **slot,
+                             enum MHD_RequestTerminationCode how);
+
+/* Has each connection close after its next reply, or after grace_us without a request. */
+void connections_drain(struct connections *all, int64_t grace_us);
+/* Answers each request that the owner still holds, and any that comes later, with a 503. */
+void connections_abandon(struct connections *all);
