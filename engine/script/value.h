@@ -1,0 +1,27 @@
+/* value.h: what CBOR and JSON can say and a plain Lua value cannot, and the limits of both.
+ *
+ *   null          jobs.null, one userdata for each Lua state
+ *   an array      has a metatable that all arrays share, so that an empty one is [] and not {}
+ *   a null field  is absent from its table; the table's own metatable remembers the key
+ *
+ * Neither metatable has a metamethod, so such tables behave as any other. The functions that only
+ * look allocate nothing, and so cannot run a finalizer. All need three free stack slots. */
+#pragma once
+
+#include <lua.h>
+#include <stdbool.h>
+
+enum { VALUE_MAX_MIB = 16, VALUE_MAX_BYTES = VALUE_MAX_MIB << 20, VALUE_MAX_DEPTH = 200 };
+
+void value_push_null(lua_State *L);
+bool value_is_null(lua_State *L, int index);
+
+/* Replaces the metatable of the table at an absolute index. */
+void value_mark_array(lua_State *L, int table);
+bool value_is_marked_array(lua_State *L, int table);
+
+/* Pops a key, and makes it a null field of a table that a decoder is filling. */
+void value_set_null_field(lua_State *L, int table);
+/* Pushes the set of keys that were null when the table was decoded, or returns false and pushes
+ * nothing. Some of them may have been given a value since. */
+bool value_push_null_fields(lua_State *L, int table);
