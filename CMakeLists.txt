@@ -24,7 +24,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LUA REQUIRED lua5.4)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-                  glib-2.0 libuv sqlite3 libcbor yajl libcurl libmicrohttpd libxml-2.0 librabbitmq)
+                  glib-2.0 libuv sqlite3 libcbor yajl libcurl libmicrohttpd expat librabbitmq)
 find_library(CSV_LIBRARY csv REQUIRED)
 # The static library runs Lua as fast as the lua5.4 program does.
 find_library(LUA_LIBRARY NAMES liblua5.4.a lua5.4 HINTS ${LUA_LIBRARY_DIRS} REQUIRED)
