@@ -25,41 +25,31 @@ end
 ---@param data string
 ---@param format? jobs.CryptoFormat
 ---@return string
-function crypto.sha256(data, format)
-  return (encode(native.sha256(data), format))
-end
+function crypto.sha256(data, format) return (encode(native.sha256(data), format)) end
 
 ---The HMAC-SHA-256 signature of the data.
 ---@param key string
 ---@param data string
 ---@param format? jobs.CryptoFormat
 ---@return string
-function crypto.hmac(key, data, format)
-  return (encode(native.hmac(key, data), format))
-end
+function crypto.hmac(key, data, format) return (encode(native.hmac(key, data), format)) end
 
 ---Compares secrets in constant time. A nil, such as a missing header, equals nothing.
 ---@param a string?
 ---@param b string?
 ---@return boolean
-function crypto.equal(a, b)
-  return a ~= nil and b ~= nil and native.equal(a, b)
-end
+function crypto.equal(a, b) return a ~= nil and b ~= nil and native.equal(a, b) end
 
 ---Random bytes from the operating system, fit for secrets.
 ---@param count? integer 16 unless given
 ---@param format? jobs.CryptoFormat
 ---@return string
-function crypto.random(count, format)
-  return (encode(native.random(count or 16), format))
-end
+function crypto.random(count, format) return (encode(native.random(count or 16), format)) end
 
 ---The data in Base64, padded and on one line.
 ---@param data string
 ---@return string
-function crypto.base64(data)
-  return native.base64(data)
-end
+function crypto.base64(data) return native.base64(data) end
 
 ---The data that padded Base64 stands for. White space is ignored.
 ---@param text string
@@ -68,9 +58,7 @@ end
 function crypto.from_base64(text)
   text = string.gsub(text, "%s", "")
   local data = native.from_base64(text)
-  if native.base64(data) ~= text then
-    return nil, "the text is not padded Base64"
-  end
+  if native.base64(data) ~= text then return nil, "the text is not padded Base64" end
   return data
 end
 

@@ -81,9 +81,7 @@ function csv.rows(path, options)
   reader = must(native.open(path, options.encoding))
   local found = must(layout.find(reader, options))
   reader:restart(found.separator, false)
-  if found.spaced then
-    reader:trim()
-  end
+  if found.spaced then reader:trim() end
 
   local names = options.columns and must(column_names(options.columns))
   while options.header ~= false do
@@ -98,9 +96,7 @@ function csv.rows(path, options)
       break
     end
   end
-  if offset then
-    must(reader:seek(offset, skip, from_line))
-  end
+  if offset then must(reader:seek(offset, skip, from_line)) end
 
   local function next_row()
     local row, position, line = reader:read(names)
@@ -118,9 +114,7 @@ end
 local function format_float(number)
   for digits = 15, 16 do
     local text = ("%." .. digits .. "g"):format(number)
-    if tonumber(text) == number then
-      return text
-    end
+    if tonumber(text) == number then return text end
   end
   return ("%.17g"):format(number)
 end
@@ -207,9 +201,7 @@ function csv.write(path, rows, options)
   local columns = options.columns or sorted_keys(rows)
 
   local file <close>, open_error = io.open(path, options.append and "ab" or "wb")
-  if not file then
-    return nil, open_error
-  end
+  if not file then return nil, open_error end
   local count, ok, message = 0, file, nil
   if (file:seek("end") or 0) == 0 then
     ok, message = write_header(file, columns, options)
@@ -223,9 +215,7 @@ function csv.write(path, rows, options)
     count = count + 1
     ok, message = file:write(format_row(row, columns, options))
   end
-  if not ok then
-    return nil, ("%s: %s"):format(path, message)
-  end
+  if not ok then return nil, ("%s: %s"):format(path, message) end
   return count
 end
 

@@ -29,14 +29,10 @@ end
 -- Renames the elements to the prefixes above. `outer` maps "xmlns:PREFIX" to its namespace.
 local function normalize(element, outer)
   local scope = outer
-  if next(element.attributes) then
-    scope = setmetatable(element.attributes, { __index = outer })
-  end
+  if next(element.attributes) then scope = setmetatable(element.attributes, { __index = outer }) end
   local prefix, name = element.name:match("^([^:]+):(.+)$")
   local known = prefix and PREFIXES[scope["xmlns:" .. prefix]]
-  if known then
-    element.name = known .. name
-  end
+  if known then element.name = known .. name end
   for _, child in ipairs(element:find_all()) do
     normalize(child, scope)
   end
@@ -94,9 +90,7 @@ local function first(parent, names, read)
   for _, name in ipairs(names) do
     for _, child in ipairs(parent:find_all(name)) do
       local value = read(child)
-      if value then
-        return value
-      end
+      if value then return value end
     end
   end
 end
@@ -125,14 +119,10 @@ end
 ---@return { title: string?, link: string?, entries: jobs.FeedEntry[] }? feed
 ---@return string? message
 function feed.parse(text)
-  if type(text) ~= "string" then
-    error("expected a feed as a string, got " .. type(text), 2)
-  end
+  if type(text) ~= "string" then error("expected a feed as a string, got " .. type(text), 2) end
   -- Templates often put blank lines before the declaration. Swapping them keeps line numbers right.
   local root, message = xml.parse((text:gsub("^(%s+)(<%?xml[^>]*>)", "%2%1")))
-  if not root then
-    return nil, message
-  end
+  if not root then return nil, message end
   normalize(root, {})
   local channel = root.name == "feed" and root or root:find("channel")
   if not channel then

@@ -27,9 +27,7 @@ end
 ---The first child element of that name.
 ---@param name string
 ---@return jobs.XmlElement?
-function Element:find(name)
-  return self:find_all(name)[1]
-end
+function Element:find(name) return self:find_all(name)[1] end
 
 local function collect_text(element, parts)
   for _, child in ipairs(element) do
@@ -44,18 +42,14 @@ end
 
 ---All the text inside the element, without the tags.
 ---@return string
-function Element:text()
-  return table.concat(collect_text(self, {}))
-end
+function Element:text() return table.concat(collect_text(self, {})) end
 
 ---Reads a document in the encoding that it declares.
 ---@param text string
 ---@return jobs.XmlElement? root
 ---@return string? message names the line
 function xml.parse(text)
-  if type(text) ~= "string" then
-    error("expected XML as a string, got " .. type(text), 2)
-  end
+  if type(text) ~= "string" then error("expected XML as a string, got " .. type(text), 2) end
   return native.parse(text, Element)
 end
 

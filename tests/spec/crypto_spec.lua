@@ -33,9 +33,7 @@ describe("jobs.crypto", function()
 
   it("gives a result in the format asked for", function()
     assert.equal(crypto.base64(crypto.sha256("", "raw")), crypto.sha256("", "base64"))
-    assert.error_matches(function()
-      crypto.sha256("", "binary")
-    end, 'not "binary"')
+    assert.error_matches(function() crypto.sha256("", "binary") end, 'not "binary"')
   end)
 
   it("compares whole strings, and finds nil equal to nothing", function()

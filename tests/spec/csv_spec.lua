@@ -3,12 +3,8 @@ local csv = require "jobs.csv"
 
 describe("jobs.csv", function()
   local path
-  before_each(function()
-    path = os.tmpname()
-  end)
-  after_each(function()
-    os.remove(path)
-  end)
+  before_each(function() path = os.tmpname() end)
+  after_each(function() os.remove(path) end)
 
   local function save(text)
     local file <close> = assert(io.open(path, "wb"))
@@ -34,9 +30,7 @@ describe("jobs.csv", function()
   end
 
   local function refuses(text, pattern, options)
-    assert.error_matches(function()
-      parse(text, options)
-    end, pattern)
+    assert.error_matches(function() parse(text, options) end, pattern)
   end
 
   for name, text in pairs({
@@ -50,9 +44,12 @@ describe("jobs.csv", function()
     ["empty rows and columns"] = '\n,id,note,\n,,,\n,007,"a,\nb",\n \n,8,é,\n\n',
     ["a title"] = 'Stock, March;\nDraft\n\nid;note\n007;"a,\nb"\n8;é\n',
   }) do
-    it("reads a file with " .. name, function()
-      assert.same({ { id = "007", note = "a,\nb" }, { id = "8", note = "é" } }, parse(text))
-    end)
+    it(
+      "reads a file with " .. name,
+      function()
+        assert.same({ { id = "007", note = "a,\nb" }, { id = "8", note = "é" } }, parse(text))
+      end
+    )
   end
 
   it("keeps cells as written, and fills a short row", function()
@@ -91,12 +88,8 @@ describe("jobs.csv", function()
   end)
 
   for encoding, encode in pairs({
-    ["UTF-8"] = function(text)
-      return (text:gsub("\xE9", "é"))
-    end,
-    ["UTF-16"] = function(text)
-      return "\xFE\xFF" .. text:gsub(".", "\0%0")
-    end,
+    ["UTF-8"] = function(text) return (text:gsub("\xE9", "é")) end,
+    ["UTF-16"] = function(text) return "\xFE\xFF" .. text:gsub(".", "\0%0") end,
   }) do
     it("resumes after any row of a file in " .. encoding, function()
       local text = { "Title\r\nid,note\r\n" }
@@ -128,14 +121,17 @@ describe("jobs.csv", function()
   it("appends from a function, under one header", function()
     for id = 1, 2 do
       local rows = { { id = id, ok = true } }
-      csv.write(path, function()
-        return table.remove(rows)
-      end, { columns = { "ok", "id" }, append = true })
+      csv.write(
+        path,
+        function() return table.remove(rows) end,
+        { columns = { "ok", "id" }, append = true }
+      )
     end
     assert.equal("\u{FEFF}ok,id\r\ntrue,1\r\ntrue,2\r\n", contents())
   end)
 
-  it("reports a file that cannot be written", function()
-    assert.matches("Not a directory", select(2, csv.write(path .. "/out.csv", {})))
-  end)
+  it(
+    "reports a file that cannot be written",
+    function() assert.matches("Not a directory", select(2, csv.write(path .. "/out.csv", {}))) end
+  )
 end)

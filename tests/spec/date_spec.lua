@@ -8,9 +8,7 @@ describe("a time", function()
     assert.equal("2026-01-31T09:30:00.25Z", date.format(1769851800.25))
     assert.equal("2026-01-31T09:30:00.000001Z", date.format(1769851800.000001))
     assert.equal("1969-12-31T23:59:59.5Z", date.format(-0.5))
-    assert.error_matches(function()
-      date.format(0 / 0)
-    end, "years 1 to 9999")
+    assert.error_matches(function() date.format(0 / 0) end, "years 1 to 9999")
   end)
 
   it("is read with its own offset, or else in the zone given", function()
@@ -29,9 +27,10 @@ describe("a time", function()
 end)
 
 describe("a cron expression", function()
-  it("lists its next slots", function()
-    assert.same({ 82800, 169200 }, schedule.next("@daily", "Europe/Berlin", 0, 2))
-  end)
+  it(
+    "lists its next slots",
+    function() assert.same({ 82800, 169200 }, schedule.next("@daily", "Europe/Berlin", 0, 2)) end
+  )
 
   it("is checked with its zone", function()
     assert.is_true(schedule.check("30 2 * * *", "Europe/Berlin"))

@@ -49,12 +49,15 @@ end)
 describe("jobs.feed.parse", function()
   it("reads RSS", function()
     local entry = { id = "http://a.test/", link = "http://a.test/", title = "A", published = 60 }
-    assert.same({ title = "News", entries = { entry, {} } }, feed.parse([[
+    assert.same(
+      { title = "News", entries = { entry, {} } },
+      feed.parse([[
 
       <?xml version="1.0"?><rss><channel><title>News</title>
       <item><title> A </title><link>http://a.test/</link>
         <pubDate>Thu, 01 Jan 1970 01:01:00 +0100</pubDate></item>
-      <item><title/><pubDate>soon</pubDate></item></channel></rss>]]))
+      <item><title/><pubDate>soon</pubDate></item></channel></rss>]])
+    )
   end)
 
   it("reads Atom under any prefix", function()
@@ -88,7 +91,10 @@ describe("jobs.feed.parse", function()
 end)
 
 describe("escaping HTML", function()
-  it("leaves nothing that could open a tag or end an attribute", function()
-    assert.equal("&lt;a b=&quot;&#39;&amp;amp;&quot;&gt;é", html.escape([[<a b="'&amp;">é]]))
-  end)
+  it(
+    "leaves nothing that could open a tag or end an attribute",
+    function()
+      assert.equal("&lt;a b=&quot;&#39;&amp;amp;&quot;&gt;é", html.escape([[<a b="'&amp;">é]]))
+    end
+  )
 end)

@@ -36,16 +36,12 @@ local function as_table(rows, allow_titles)
   while allow_titles and rows[top] and filled(rows[top]) < 2 do
     top = top + 1
   end
-  if not rows[top] or #rows[top] < 2 or (top > 1 and top == #rows) then
-    return nil
-  end
+  if not rows[top] or #rows[top] < 2 or (top > 1 and top == #rows) then return nil end
   local split = 0
   for index = top, #rows do
     split = split + (#rows[index] > 1 and 1 or 0)
   end
-  if top > 1 and split * 2 <= #rows - top + 1 then
-    return nil
-  end
+  if top > 1 and split * 2 <= #rows - top + 1 then return nil end
   return { header = rows[top], titled = top > 1, split = split }
 end
 
@@ -62,9 +58,7 @@ end
 -- Whether the file was typed as "id, name, price", so that its spaces are no part of the cells.
 local function is_spaced(cells)
   for index = 2, #cells do
-    if not cells[index]:find("^ ") then
-      return false
-    end
+    if not cells[index]:find("^ ") then return false end
   end
   return true
 end
