@@ -23,8 +23,9 @@ static inline struct bytes formats_check_bytes(lua_State *L, int index) {
 /* Unix seconds as microseconds. The fraction is scaled apart, where a double is exact enough. */
 static inline int64_t formats_check_time(lua_State *L, int index) {
   double seconds = luaL_checknumber(L, index), whole = floor(seconds);
-  luaL_argcheck(L, whole >= (double)(DATE_FIRST / SECOND) && whole <= (double)(DATE_LAST / SECOND),
-                index, "expected Unix seconds within the years 1 to 9999");
+  const int64_t first = DATE_FIRST / SECOND, last = DATE_LAST / SECOND;
+  luaL_argcheck(L, whole >= (double)first && whole <= (double)last, index,
+                "expected Unix seconds within the years 1 to 9999");
   return (int64_t)whole * SECOND + llround((seconds - whole) * SECOND);
 }
 

@@ -39,12 +39,16 @@ local function normalize(element, outer)
   setmetatable(element.attributes, nil)
 end
 
+local function local_name(element)
+  return element.name:match("^.*:(.*)") or element.name
+end
+
 local function append_markup(element, parts)
   for _, child in ipairs(element) do
     if type(child) == "string" then
       parts[#parts + 1] = html.escape(child)
     else
-      local name, attributes = child.name:match("[^:]*$"), {}
+      local name, attributes = local_name(child), {}
       for key, value in pairs(child.attributes) do
         attributes[#attributes + 1] = (' %s="%s"'):format(key, html.escape(value))
       end
@@ -63,7 +67,7 @@ local function content(element)
   if not children[1] then
     return trim(element:text())
   elseif element.attributes.type == "xhtml" and #children == 1 then
-    element = children[1].name:match("[^:]*$") == "div" and children[1] or element
+    element = local_name(children[1]) == "div" and children[1] or element
   end
   return trim(table.concat(append_markup(element, {})))
 end
