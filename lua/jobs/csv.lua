@@ -45,6 +45,7 @@ end
 ---@field separator? string found among comma, semicolon, tab and "|" unless given
 ---@field header? integer|false the header's line, or false if there is none
 ---@field columns? string[] names to use in place of the header's
+
 local READ_OPTIONS = {
   from = "string",
   encoding = "string",
@@ -167,6 +168,7 @@ end
 ---@field append? boolean adds to the file, with a header only if it was empty
 ---@field bom? boolean false leaves out the byte-order mark, by which Excel knows UTF-8
 ---@field escape_formulas? boolean false leaves out the apostrophe before "=", "+", "-" and "@"
+
 local WRITE_OPTIONS = {
   columns = "table",
   separator = "string",
@@ -202,6 +204,7 @@ function csv.write(path, rows, options)
 
   local file <close>, open_error = io.open(path, options.append and "ab" or "wb")
   if not file then return nil, open_error end
+  ---@type integer, file*?, string?
   local count, ok, message = 0, file, nil
   if (file:seek("end") or 0) == 0 then
     ok, message = write_header(file, columns, options)
