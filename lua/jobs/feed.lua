@@ -39,9 +39,7 @@ local function normalize(element, outer)
   setmetatable(element.attributes, nil)
 end
 
-local function local_name(element)
-  return element.name:match("^.*:(.*)") or element.name
-end
+local function local_name(element) return element.name:match("^.*:(.*)") or element.name end
 
 local function append_markup(element, parts)
   for _, child in ipairs(element) do
