@@ -81,27 +81,63 @@ static void write_array(struct encoder *encoder, lua_Integer length) {
   write_closing(encoder, ']');
 }
 
-static void write_key(struct encoder *encoder) {
+/* Whether the table also has the number or boolean that is written as this string key. */
+static bool has_twin(lua_State *L, int table, const char *key) {
+  if (strcmp(key, "true") == 0 || strcmp(key, "false") == 0) {
+    lua_pushboolean(L, key[0] == 't');
+  } else if (strcmp(key, "Infinity") == 0 || strcmp(key, "-Infinity") == 0) {
+    lua_pushnumber(L, key[0] == '-' ? -HUGE_VAL : HUGE_VAL);
+  } else if (lua_stringtonumber(L, key) == 0) {
+    return false;
+  }
+  char text[SCALAR_BYTES];
+  bool same = strcmp(format_scalar(L, -1, text), key) == 0;
+  bool found = lua_rawget(L, table) != LUA_TNIL;
+  lua_pop(L, 1);
+  return same && found;
+}
+
+/* A reader of JSON would lose one of the keys 1 and "1". A table with such twins has its keys that
+ * are not strings written as "[1]", with more brackets than any of its strings starts with. */
+static int count_key_brackets(lua_State *L, int table) {
+  bool twins = false;
+  size_t most = 0;
+  for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
+    if (lua_type(L, -2) != LUA_TSTRING) continue;
+    const char *key = lua_tostring(L, -2);
+    twins = twins || has_twin(L, table, key);
+    most = MAX(most, strspn(key, "["));
+  }
+  return twins ? (int)MIN(most, VALUE_MAX_BYTES) + 1 : 0;
+}
+
+/* `brackets` is -1 until a key needs it. */
+static void write_key(struct encoder *encoder, int *brackets) {
   struct walk *walk = &encoder->walk;
   int type = lua_type(walk->L, -2);
   if (type == LUA_TSTRING) {
     write_string(encoder, -2);
-  } else if (type == LUA_TNUMBER || type == LUA_TBOOLEAN) {
-    char text[SCALAR_BYTES];
-    text_append_json(walk->out, bytes_of(format_scalar(walk->L, -2, text)));
-  } else {
-    walk_refuse_key(walk, -2);
+    return;
   }
+  if (type != LUA_TNUMBER && type != LUA_TBOOLEAN) walk_refuse_key(walk, -2);
+  if (*brackets < 0) *brackets = count_key_brackets(walk->L, walk->levels[walk->depth - 1].table);
+  char text[SCALAR_BYTES];
+  g_string_append_c(walk->out, '"');
+  for (int i = 0; i < *brackets; i++) g_string_append_c(walk->out, '[');
+  g_string_append(walk->out, format_scalar(walk->L, -2, text));
+  for (int i = 0; i < *brackets; i++) g_string_append_c(walk->out, ']');
+  g_string_append_c(walk->out, '"');
 }
 
 static void write_object(struct encoder *encoder) {
   struct walk *walk = &encoder->walk;
   GString *out = walk->out;
+  int brackets = -1;
   g_string_append_c(out, '{');
   while (walk_next_member(walk)) {
     size_t start = out->len;
     write_line_break(encoder, walk->depth);
-    write_key(encoder);
+    write_key(encoder, &brackets);
     size_t key_end = out->len - 1; /* before the quote, so that "a" precedes "a b" */
     g_string_append(out, encoder->pretty ? ": " : ":");
     write_value(encoder);
