@@ -4,10 +4,11 @@
 #include <stdint.h>
 #include <yajl/yajl_parse.h>
 
+#include "base/text.h"
 #include "script/json.h"
 #include "script/value.h"
 
-enum { MAX_WAITING = 32, SPARE_STACK_SLOTS = 8, ARENA_BYTES = 6144 };
+enum { MAX_WAITING = 32, SPARE_STACK_SLOTS = 8, ARENA_BYTES = 6144, SHOWN_BYTES = 16 };
 
 /* An open array or object. Its contents wait on the Lua stack, so that a small table is made once
  * at its final size: growing one key by key costs more than parsing it. */
@@ -266,14 +267,45 @@ static const yajl_callbacks callbacks = {
     .yajl_end_array = on_close,
 };
 
-static _Noreturn void refuse_syntax(struct decoder *decoder) {
+/* yajl's words for the commonest mistakes say little, or speak of its own options. */
+static const char *reword(const char *message) {
+  static const char *const rewordings[][2] = {
+      {"invalid char in", "unexpected character"},
+      {"invalid string in", "expected true, false or null"},
+      {"unallowed token", "expected a value"},
+      {"invalid object key", "expected a key in double quotes, or else no comma before this"},
+      {"probable comment", "JSON cannot have comments"},
+  };
+  const char *colon = strstr(message, ": "); /* after "lexical error" or "parse error" */
+  if (colon != NULL) message = colon + 2;
+  for (size_t i = 0; i < G_N_ELEMENTS(rewordings); i++) {
+    if (g_str_has_prefix(message, rewordings[i][0])) return rewordings[i][1];
+  }
+  return message;
+}
+
+/* Refuses, and shows the text from `at`. */
+static _Noreturn void refuse_near(const struct decoder *decoder, size_t at, const char *reason) {
   check_utf8(decoder); /* UTF-16 without a byte-order mark passes for ASCII until here */
+  const char *text = decoder->text.data;
+  while (at > 0 && (text[at] & 0xC0) == 0x80) at--;
+  size_t end = at;
+  while (end < decoder->text.size && end - at < SHOWN_BYTES) {
+    end += (size_t)g_utf8_skip[(unsigned char)text[end]];
+  }
+  GString *shown = g_string_new(NULL);
+  text_append_json(shown, (struct bytes){text + at, end - at});
+  char message[400];
+  g_snprintf(message, sizeof message, "%s, near %s", reason, shown->str);
+  g_string_free(shown, true);
+  refuse(decoder, at, message);
+}
+
+static _Noreturn void refuse_syntax(struct decoder *decoder) {
   if (decoder->is_flushing) refuse(decoder, decoder->text.size, "it ends before the value does");
-  /* Such as "lexical error: invalid char in json text.\n". */
   char *message = g_strchomp((char *)yajl_get_error(decoder->parser, false, NULL, 0));
   if (g_str_has_suffix(message, ".")) message[strlen(message) - 1] = '\0';
-  const char *colon = strstr(message, ": ");
-  refuse(decoder, MAX(consumed(decoder), 1) - 1, colon != NULL ? colon + 2 : message);
+  refuse_near(decoder, MAX(consumed(decoder), 1) - 1, reword(message));
 }
 
 static void parse(struct decoder *decoder) {
@@ -292,8 +324,10 @@ static void parse(struct decoder *decoder) {
   if (status != yajl_status_ok) refuse_syntax(decoder);
   for (size_t at = consumed(decoder); at < text.size; at++) {
     if (json_is_space(text.data[at])) continue;
-    check_utf8(decoder);
-    refuse(decoder, at, "more follows the end of the value");
+    refuse_near(decoder, at,
+                text.data[at - 1] == '\r'
+                    ? "more follows a carriage return; a line must end with a line feed"
+                    : "more follows the end of the value");
   }
 }
 

@@ -145,6 +145,16 @@ static int push_item(lua_State *L, struct reader *reader, size_t size) {
   return 2;
 }
 
+static int next_line(lua_State *L, struct reader *reader) {
+  size_t size = measure_line(L, reader);
+  const char *line = reader->unread.data;
+  if ((line[0] == '[' || line[0] == '{') && (size == 1 || (size == 2 && line[1] == '\r'))) {
+    json_refuse(L, reader->place,
+                "each item must be on one line; for a value over several, use a .json file");
+  }
+  return push_item(L, reader, size);
+}
+
 static int expect_end(lua_State *L, struct reader *reader) {
   reader->state = END;
   if (skip_space(L, reader) == EOF) return 0;
@@ -175,7 +185,7 @@ static int next_item(lua_State *L) {
   int next = skip_space(L, reader);
   switch (reader->state) {
     case LINES:
-      return next == EOF ? 0 : push_item(L, reader, measure_line(L, reader));
+      return next == EOF ? 0 : next_line(L, reader);
     case VALUES:
       return next == EOF ? 0 : push_item(L, reader, measure_value(L, reader));
     case FIRST_ELEMENT:

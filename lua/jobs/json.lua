@@ -36,13 +36,9 @@ end
 ---@return string
 function json.encode(value, options)
   local mistake = options ~= nil and find_mistake(options)
-  if mistake then
-    error("jobs.json.encode " .. mistake, 2)
-  end
+  if mistake then error("jobs.json.encode " .. mistake, 2) end
   local ok, result = pcall(native.encode, value, options)
-  if not ok then
-    error(result, 2)
-  end
+  if not ok then error(result, 2) end
   return result
 end
 
@@ -55,9 +51,7 @@ function json.decode(text)
     error(("jobs.json.decode takes a string, not %s"):format(type(text)), 2)
   end
   local ok, result = pcall(native.decode, text)
-  if not ok then
-    return nil, result
-  end
+  if not ok then return nil, result end
   return result
 end
 
