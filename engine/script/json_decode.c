@@ -325,7 +325,7 @@ static void parse(struct decoder *decoder) {
   for (size_t at = consumed(decoder); at < text.size; at++) {
     if (json_is_space(text.data[at])) continue;
     refuse_near(decoder, at,
-                text.data[at - 1] == '\r'
+                at > 0 && text.data[at - 1] == '\r'
                     ? "more follows a carriage return; a line must end with a line feed"
                     : "more follows the end of the value");
   }

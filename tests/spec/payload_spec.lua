@@ -34,7 +34,8 @@ describe("a payload", function()
   end)
 
   it("keeps sparse and mixed keys", function()
-    for _, value in ipairs({ { 1, nil, 3 }, { 1, 2, a = 3 }, { 1, nil, 3, a = 4 }, { [0] = 0, 1 } }) do
+    local tables = { { 1, nil, 3 }, { 1, 2, a = 3 }, { 1, nil, 3, a = 4 }, { [0] = 0, 1 } }
+    for _, value in ipairs(tables) do
       assert.same(value, round_trip(value))
     end
   end)
