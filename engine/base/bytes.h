@@ -1,6 +1,7 @@
 /* bytes.h: a borrowed run of bytes, which may hold zeros. NULL data means "none". */
 #pragma once
 
+#include <glib.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <string.h>
@@ -17,4 +18,11 @@ static inline struct bytes bytes_of(const char *text) {
 static inline bool bytes_equal(struct bytes a, struct bytes b) {
   if (a.data == NULL || b.data == NULL) return a.data == b.data;
   return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
+
+static inline struct bytes bytes_in(GBytes *held) {
+  if (held == NULL) return (struct bytes){0};
+  gsize size;
+  const char *data = g_bytes_get_data(held, &size);
+  return (struct bytes){data != NULL ? data : "", size};
 }

@@ -45,3 +45,12 @@ void text_append_json(GString *out, struct bytes text) {
 void text_append_visible(GString *out, struct bytes text) {
   append(out, text, false);
 }
+
+void text_copy(char *to, size_t capacity, struct bytes text) {
+  g_autofree char *valid =
+      text.size > 0 ? g_utf8_make_valid(text.data, (gssize)MIN(text.size, capacity + 4)) : NULL;
+  g_strlcpy(to, valid != NULL ? valid : "", capacity);
+  const char *end;
+  g_utf8_validate(to, -1, &end); /* the cut may have split a character */
+  to[end - to] = '\0';
+}

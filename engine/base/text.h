@@ -9,3 +9,5 @@
 void text_append_json(GString *out, struct bytes text);
 /* Appends one line that cannot steer a terminal: control characters show as escapes. */
 void text_append_visible(GString *out, struct bytes text);
+/* Copies as much as fits, as valid UTF-8 with a terminator; other bytes become U+FFFD. */
+void text_copy(char *to, size_t capacity, struct bytes text);

@@ -1,0 +1,194 @@
+#include "core/claim.h"
+
+#include "store/owners.h"
+
+#define HAUL_BYTES ((size_t)4 << 20)
+
+void haul_init(struct haul *haul) {
+  haul->items = g_array_new(false, false, sizeof(struct claimed_item));
+  haul->payloads = g_string_new(NULL);
+}
+
+void haul_empty(struct haul *haul) {
+  if (haul->payloads->allocated_len > 2 * HAUL_BYTES) { /* grown for one huge payload */
+    haul_destroy(haul);
+    haul_init(haul);
+  }
+  g_array_set_size(haul->items, 0);
+  g_string_truncate(haul->payloads, 0);
+}
+
+void haul_destroy(struct haul *haul) {
+  if (haul->items == NULL) return;
+  g_string_free(haul->payloads, true);
+  g_clear_pointer(&haul->items, g_array_unref);
+}
+
+struct bytes haul_payload(const struct haul *haul, const struct claimed_item *item) {
+  return (struct bytes){haul->payloads->str + item->offset, item->size};
+}
+
+/* One claim in progress. */
+struct taking {
+  struct store *store;
+  const struct claim *claim;
+  struct haul *haul;
+  int64_t expires_us; /* 0 for a lease */
+  int64_t taken;
+  bool is_full;
+  bool has_resting_keys;
+  GHashTable *running; /* items by key, under per_key */
+  const struct span *span; /* being taken */
+};
+
+static bool add_item(void *context, int64_t id, struct bytes payload) {
+  struct taking *taking = context;
+  const struct span *span = taking->span;
+  GString *payloads = taking->haul->payloads;
+  struct claimed_item item = {id,          span->created_us, span->changed_us, span->attempts,
+                              span->crashes, span->batch,    span->stage,      payloads->len,
+                              payload.size};
+  g_array_append_val(taking->haul->items, item);
+  g_string_append_len(payloads, payload.data, (gssize)payload.size);
+  taking->is_full = ++taking->taken == taking->claim->count ||
+                    (taking->expires_us == 0 && payloads->len >= HAUL_BYTES);
+  return !taking->is_full;
+}
+
+static int64_t running_of(const struct taking *taking, const char *key) {
+  return GPOINTER_TO_INT(g_hash_table_lookup(taking->running, key));
+}
+
+static bool count_running(struct store *store, struct span *span, void *context) {
+  struct taking *taking = context;
+  if (span->key[0] == '\0') return true;
+  int64_t count = running_of(taking, span->key) + span->count;
+  g_hash_table_insert(taking->running, g_strdup(span->key), GINT_TO_POINTER(count));
+  return true;
+}
+
+/* Takes up to `most` items off the front of the span, and says whether it took any. */
+static bool take(struct taking *taking, struct span *span, int64_t most) {
+  const struct claim *claim = taking->claim;
+  bool must_not_wait = span->flags & (FLAG_UNIQUE_UNTIL_START | FLAG_REPLACEABLE);
+  if (must_not_wait && taking->taken >= claim->at_once) taking->is_full = true;
+  if (taking->running != NULL && span->key[0] != '\0') {
+    most = MIN(most, claim->per_key - running_of(taking, span->key));
+  }
+  if (taking->is_full || most <= 0) return false;
+
+  taking->span = span;
+  struct range ids = {span->id, MIN(span->count, most)};
+  ids.count = store_each_payload(taking->store, ids, add_item, taking);
+  if (ids.count == 0) return false;
+  store_cut_span(taking->store, span, ids);
+  span->owner = claim->owner;
+  item_move(taking->store, span, taking->expires_us != 0 ? ITEM_CLAIMED : ITEM_LEASED,
+            taking->expires_us);
+  if (taking->running != NULL) count_running(taking->store, span, taking);
+  return true;
+}
+
+/* When the rest of the span's key ends, or 0. */
+static int64_t rest_of(const struct taking *taking, const struct span *span) {
+  struct rest rest;
+  bool rests = taking->has_resting_keys && span->key[0] != '\0' &&
+               store_first_rest(taking->store, span->queue, span->key, &rest) &&
+               strcmp(rest.key, span->key) == 0;
+  return rests ? rest.ends_us : 0;
+}
+
+/* What a resting key has at the front is delayed, so that no claim has to pass it twice. */
+static void take_in_order(struct taking *taking) {
+  const struct claim *claim = taking->claim;
+  g_autoptr(GArray) spans = spans_new();
+  store_spans_ready(taking->store, claim->queue, claim->reach,
+                    taking->has_resting_keys ? MAX(claim->count, SPANS_A_PAGE) : claim->count, spans);
+  for (guint i = 0; i < spans->len && !taking->is_full; i++) {
+    struct span *span = SPAN_AT(spans, i);
+    int64_t rest_ends_us = rest_of(taking, span);
+    if (rest_ends_us != 0) {
+      item_move(taking->store, span, ITEM_DELAYED, rest_ends_us);
+    } else if (!take(taking, span, INT64_MAX)) {
+      return;
+    }
+  }
+}
+
+/* Gives each key after `turn` one item, and then those without a key. A key that cannot run costs
+ * one step in the index, however many items it has. */
+static bool take_lap(struct taking *taking, int64_t priority, char turn[NAME_SIZE]) {
+  const char *queue = taking->claim->queue;
+  bool is_whole = turn[0] == '\0';
+  bool took = false;
+  struct span span;
+  while (!taking->is_full && store_next_keyed(taking->store, queue, priority, turn, &span)) {
+    if (rest_of(taking, &span) == 0 && take(taking, &span, 1)) {
+      took = true;
+    } else if (taking->is_full) {
+      break; /* it keeps its turn */
+    }
+    memcpy(turn, span.key, NAME_SIZE);
+  }
+  if (taking->is_full) return took;
+  turn[0] = '\0';
+  return (store_next_unkeyed(taking->store, queue, priority, &span) &&
+          take(taking, &span, took || !is_whole ? 1 : INT64_MAX)) ||
+         took || !is_whole;
+}
+
+static void take_turns(struct taking *taking, const struct queue_row *row) {
+  const char *queue = taking->claim->queue;
+  char turn[NAME_SIZE];
+  memcpy(turn, row->turn, NAME_SIZE);
+  for (int64_t priority = INT64_MAX;
+       !taking->is_full && store_top_priority(taking->store, queue, priority - 1, &priority);) {
+    while (!taking->is_full && take_lap(taking, priority, turn)) continue;
+  }
+  if (strcmp(turn, row->turn) != 0) store_set_turn(taking->store, queue, turn);
+}
+
+int64_t claim_lease(struct store *store, const struct claim *claim, const struct queue_row *row,
+                    struct haul *haul) {
+  struct rest rest;
+  struct taking taking = {.store = store, .claim = claim, .haul = haul};
+  taking.has_resting_keys = store_first_rest(store, claim->queue, "", &rest);
+  g_autoptr(GHashTable) running = NULL;
+  if (claim->per_key > 0) {
+    taking.running = running = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    item_each(store, claim->queue, ITEM_LEASED, count_running, &taking);
+  }
+  if (claim->per_key > 0 && claim->reach.last_place == INT64_MAX) {
+    take_turns(&taking, row);
+  } else {
+    take_in_order(&taking);
+  }
+  return taking.taken;
+}
+
+int64_t claim_by_hand(struct store *store, const char *queue, int64_t count, int64_t expires_us,
+                      struct haul *haul) {
+  struct claim claim = {queue, store_new_owner_id(store), {0, INT64_MAX}, count, count};
+  struct taking taking = {.store = store, .claim = &claim, .haul = haul, .expires_us = expires_us};
+  take_in_order(&taking);
+  return claim.owner;
+}
+
+static bool find_claimed(struct store *store, int64_t id, int64_t token, struct span *span) {
+  return store_find_span(store, id, span) && item_is_held_by(span, token);
+}
+
+bool claim_extend(struct store *store, int64_t id, int64_t token, int64_t expires_us) {
+  struct span span;
+  if (!find_claimed(store, id, token, &span)) return false;
+  store_cut_span(store, &span, (struct range){id, 1});
+  item_move(store, &span, ITEM_CLAIMED, expires_us);
+  return true;
+}
+
+bool claim_set_payload(struct store *store, int64_t id, int64_t token, struct bytes payload) {
+  struct span span;
+  if (!find_claimed(store, id, token, &span)) return false;
+  store_replace_payload(store, id, payload);
+  return true;
+}

@@ -1,0 +1,49 @@
+/* claim.h: choosing the items that run next, and what the holder of a claim can do by hand. */
+#pragma once
+
+#include "core/queue.h"
+
+struct claimed_item {
+  int64_t id;
+  int64_t created_us;
+  int64_t ready_us; /* since when it could have run */
+  int64_t attempts;
+  int64_t crashes;
+  int64_t batch;
+  int64_t stage;
+  size_t offset; /* of its payload in `payloads` */
+  size_t size;
+};
+
+/* What one or more claims took. */
+struct haul {
+  GArray *items; /* of claimed_item */
+  GString *payloads;
+};
+#define HAUL_ITEM(haul, index) (&g_array_index((haul)->items, struct claimed_item, index))
+
+void haul_init(struct haul *haul);
+void haul_empty(struct haul *haul);
+void haul_destroy(struct haul *haul);
+struct bytes haul_payload(const struct haul *haul, const struct claimed_item *item);
+
+struct claim {
+  const char *queue;
+  int64_t owner;
+  struct reach reach;
+  int64_t count;
+  int64_t at_once; /* so many will start now; the rest are claimed ahead */
+  int64_t per_key; /* 0 for no limit */
+};
+
+/* Leases items to a process, and returns how many. It stops short once the haul is a few
+ * megabytes, and passes over keys that are resting or at their limit. */
+int64_t claim_lease(struct store *store, const struct claim *claim, const struct queue_row *row,
+                    struct haul *haul);
+
+/* Claims by hand until `expires_us`, whatever holds the queue's worker back. Returns the token. */
+int64_t claim_by_hand(struct store *store, const char *queue, int64_t count, int64_t expires_us,
+                      struct haul *haul);
+/* These two return false once someone else has taken the item. */
+bool claim_extend(struct store *store, int64_t id, int64_t token, int64_t expires_us);
+bool claim_set_payload(struct store *store, int64_t id, int64_t token, struct bytes payload);

@@ -1,0 +1,157 @@
+#include "core/ending.h"
+
+#include "core/batch.h"
+#include "core/message.h"
+#include "core/queue.h"
+#include "core/task.h"
+#include "store/batches.h"
+#include "store/notes.h"
+#include "store/queues.h"
+
+const char *const outcome_names[] = {"done",      "retry",    "dead",    "requeued", "delayed",
+                                     "suspended", "released", "crashed", NULL};
+
+bool policy_gives_up(const struct policy *policy, int64_t attempt, bool is_member) {
+  return attempt >= (is_member ? policy->member_attempts : policy->attempts);
+}
+
+static void clear_result(void *result) {
+  g_bytes_unref(((struct item_result *)result)->value);
+}
+
+void ending_add_result(struct ending *ending, int64_t id, GBytes *value) {
+  if (ending->results == NULL) {
+    ending->results = g_array_new(false, false, sizeof(struct item_result));
+    g_array_set_clear_func(ending->results, clear_result);
+  }
+  struct item_result result = {id, g_bytes_ref(value)};
+  g_array_append_val(ending->results, result);
+}
+
+void ending_clear(struct ending *ending) {
+  g_clear_pointer(&ending->message, g_bytes_unref);
+  g_clear_pointer(&ending->traceback, g_bytes_unref);
+  g_clear_pointer(&ending->results, g_array_unref);
+}
+
+/* `next` is the first result that no earlier span has passed. */
+static void store_results(struct store *store, const struct span *span, const struct ending *ending,
+                          guint *next) {
+  for (; ending->results != NULL && *next < ending->results->len; ++*next) {
+    const struct item_result *result = &g_array_index(ending->results, struct item_result, *next);
+    if (result->id >= span->id + span->count) return;
+    if (result->id < span->id) continue;
+    struct bytes value = bytes_in(result->value);
+    if (ending->policy->keep_us > 0) store_set_note(store, result->id, NOTE_RESULT, value);
+    if (batch_counts(span)) store_add_return(store, span->batch, result->id, value);
+  }
+}
+
+static void succeed(struct store *store, struct span *span, const struct policy *policy) {
+  if (span->batch != 0) batch_note_success(store, span);
+  if (policy->keep_us > 0) {
+    item_move(store, span, ITEM_KEPT, store_now_us(store) + policy->keep_us);
+  } else {
+    store_remove_span(store, span);
+  }
+}
+
+static void queue_on_dead(struct store *store, const struct span *span, struct bytes error) {
+  struct span model = queue_model(store, DEAD_QUEUE, span->queue);
+  g_autoptr(GString) message = g_string_new(NULL);
+  for (int64_t id = span->id; id < span->id + span->count; id++) {
+    message_start(message, 2);
+    message_add_bytes(message, store_payload(store, id));
+    message_add_bytes(message, error);
+    queue_push(store, &model, (struct bytes){message->str, message->len});
+  }
+}
+
+static void die(struct store *store, struct span *span, const struct ending *ending) {
+  if (task_owns(span)) { /* its history has the error, and its next slot is the retry */
+    store_remove_span(store, span);
+    return;
+  }
+  if (batch_counts(span)) batch_note_failure(store, span, bytes_in(ending->message));
+  item_move(store, span, ITEM_DEAD, 0);
+  if (ending->policy->has_on_dead) queue_on_dead(store, span, bytes_in(ending->message));
+}
+
+static void record_error(struct store *store, const struct span *span,
+                         const struct ending *ending) {
+  struct item_error error = {span->attempts + 1, store_now_us(store), bytes_in(ending->message),
+                             bytes_in(ending->traceback)};
+  for (int64_t id = span->id; id < span->id + span->count; id++) store_add_error(store, id, &error);
+}
+
+static void fail(struct store *store, struct span *span, const struct ending *ending) {
+  record_error(store, span, ending);
+  span->attempts++;
+  if (ending->outcome == OUTCOME_DEAD ||
+      policy_gives_up(ending->policy, span->attempts, batch_counts(span))) {
+    die(store, span, ending);
+  } else {
+    queue_put_off(store, span, ending->delay_us);
+  }
+}
+
+static void crash(struct store *store, struct span *span, const struct ending *ending) {
+  record_error(store, span, ending);
+  if (++span->crashes >= MOST_CRASHES) {
+    die(store, span, ending);
+  } else {
+    queue_put_off(store, span, 0);
+  }
+}
+
+static void suspend(struct store *store, struct span *span, const struct ending *ending) {
+  queue_put_off(store, span, 0);
+  if (ending->delay_us == 0) return;
+  store_set_rest(store, span->queue, ending->rests_key ? span->key : "",
+                 store_now_us(store) + ending->delay_us, bytes_in(ending->message));
+  store_upset(store);
+}
+
+static void end_span(struct store *store, struct span *span, const struct ending *ending) {
+  bool has_started = ending->outcome != OUTCOME_RELEASED;
+  if (has_started && (span->flags & FLAG_UNIQUE_UNTIL_START)) span->unique_size = 0;
+  if (has_started && task_owns(span)) task_note_run(store, span, ending);
+  switch (ending->outcome) {
+    case OUTCOME_DONE:
+      succeed(store, span, ending->policy);
+      break;
+    case OUTCOME_RETRY:
+    case OUTCOME_DEAD:
+      fail(store, span, ending);
+      break;
+    case OUTCOME_CRASHED:
+      crash(store, span, ending);
+      break;
+    case OUTCOME_SUSPENDED:
+      suspend(store, span, ending);
+      break;
+    case OUTCOME_REQUEUED:
+      span->place = store_new_place(store);
+      queue_put_off(store, span, 0);
+      break;
+    default:
+      queue_put_off(store, span, ending->delay_us);
+  }
+}
+
+int64_t item_end(struct store *store, const struct ending *ending) {
+  g_autoptr(GArray) spans = spans_new();
+  store_spans_in(store, ending->ids, ending->ids.count, spans);
+  int64_t ended = 0;
+  guint next_result = 0;
+  for (guint i = 0; i < spans->len; i++) {
+    struct span *span = SPAN_AT(spans, i);
+    if (!item_is_held_by(span, ending->owner)) continue;
+    store_cut_span(store, span, ending->ids);
+    store_results(store, span, ending, &next_result);
+    end_span(store, span, ending);
+    ended += span->count;
+  }
+  batch_advance_all(store, spans);
+  return ended;
+}

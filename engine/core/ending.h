@@ -1,0 +1,55 @@
+/* ending.h: what becomes of an item when its job ends. */
+#pragma once
+
+#include "core/item.h"
+
+enum outcome {
+  OUTCOME_DONE,
+  OUTCOME_RETRY,     /* failed: delayed, or dead after its last attempt */
+  OUTCOME_DEAD,      /* failed for good */
+  OUTCOME_REQUEUED,  /* ready, behind the others */
+  OUTCOME_DELAYED,
+  OUTCOME_SUSPENDED, /* ready in its place, while its queue or key rests */
+  OUTCOME_RELEASED,  /* ready in its place, as if it had not started */
+  OUTCOME_CRASHED,   /* took its process down: released, or dead after MOST_CRASHES */
+  OUTCOMES,
+};
+extern const char *const outcome_names[]; /* ends with NULL */
+
+#define MOST_CRASHES 5
+
+/* The options of a worker that bear on its endings. */
+struct policy {
+  int64_t attempts;
+  int64_t member_attempts; /* for members of a batch */
+  int64_t keep_us;         /* 0 to remove what is done */
+  bool has_on_dead;
+};
+
+/* What one item's job returned. */
+struct item_result {
+  int64_t id;
+  GBytes *value;
+};
+
+struct ending {
+  struct range ids;
+  int64_t owner; /* items that are no longer held by it are left alone */
+  const struct policy *policy;
+  enum outcome outcome;
+  int64_t delay_us; /* the backoff, the delay or the rest */
+  bool rests_key;   /* and not the whole queue */
+  GBytes *message;  /* the error, or the reason */
+  GBytes *traceback;
+  GArray *results;     /* of item_result, by id; may be NULL */
+  int64_t duration_us; /* how long the job ran */
+};
+
+/* Ends items, and advances their batches. Returns how many were still held by the owner. */
+int64_t item_end(struct store *store, const struct ending *ending);
+/* Whether a failure of that attempt, counted from 1, is the last. */
+bool policy_gives_up(const struct policy *policy, int64_t attempt, bool is_member);
+
+void ending_add_result(struct ending *ending, int64_t id, GBytes *value);
+/* Frees what it points to, except the policy. */
+void ending_clear(struct ending *ending);

@@ -1,0 +1,124 @@
+/*            publish            claim               done, with `keep`
+ *   HIDDEN ----------> READY ----------> LEASED or ------------------> KEPT
+ *                      ^ ^ ^ <---------- CLAIMED ---------------------> (removed)
+ *                      | | |   release    |    |    done
+ *                      | | +- DELAYED <---+    | failed for good
+ *                      | |  due    retry, delay|
+ *                      | +------------- DEAD <-+
+ *                      |       retry      |
+ *   its stage's turn   v                  v cleared; a live member too
+ *   or skipped       HELD <---------- DISMISSED
+ *                         batch retry
+ *
+ * Whoever holds a claim may end the item until someone else takes it, so every live state can
+ * reach every ending. */
+#include "core/item.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+#include "core/batch.h"
+#include "store/notes.h"
+
+#define TO(state) (1U << ITEM_##state)
+#define TO_ANY_ENDING (TO(READY) | TO(DELAYED) | TO(DEAD) | TO(KEPT) | TO(DISMISSED))
+
+static const unsigned allowed_moves[ITEM_STATES] = {
+    [ITEM_HIDDEN] = TO(READY) | TO(DELAYED),
+    [ITEM_READY] = TO_ANY_ENDING | TO(LEASED) | TO(CLAIMED) | TO(HELD),
+    [ITEM_DELAYED] = TO_ANY_ENDING | TO(CLAIMED) | TO(HELD),
+    [ITEM_LEASED] = TO_ANY_ENDING | TO(LEASED),
+    [ITEM_CLAIMED] = TO_ANY_ENDING | TO(CLAIMED),
+    [ITEM_DEAD] = TO(READY) | TO(HELD) | TO(DISMISSED),
+    [ITEM_HELD] = TO(READY) | TO(DISMISSED),
+    [ITEM_DISMISSED] = TO(READY) | TO(HELD),
+};
+
+void item_move(struct store *store, struct span *span, enum item_state to, int64_t due_us) {
+  enum item_state was = span->state;
+  assert(allowed_moves[was] & (1U << to));
+  bool runs_out = to == ITEM_DELAYED || to == ITEM_CLAIMED || to == ITEM_KEPT;
+  span->due_us = runs_out ? MAX(due_us, 1) : 0;
+  if (to != was) span->changed_us = store_now_us(store);
+  span->state = to;
+  store_update_span(store, span, was);
+  if (to == ITEM_READY || to == ITEM_DELAYED) store_announce(store);
+}
+
+bool item_is_live(const struct span *span) {
+  return span->state >= ITEM_READY && span->state <= ITEM_CLAIMED;
+}
+
+bool item_is_held_by(const struct span *span, int64_t owner) {
+  return item_is_live(span) && owner != 0 && span->owner == owner;
+}
+
+bool item_single_out(struct store *store, int64_t id, struct span *span) {
+  if (!store_find_span(store, id, span)) return false;
+  store_cut_span(store, span, (struct range){id, 1});
+  return true;
+}
+
+void item_each(struct store *store, const char *queue, enum item_state state,
+               bool (*visit)(struct store *, struct span *, void *context), void *context) {
+  g_autoptr(GArray) page = spans_new();
+  bool goes_on = true;
+  for (int64_t after = 0; goes_on && store_spans_of(store, queue, state, after, SPANS_A_PAGE, page);) {
+    for (guint i = 0; goes_on && i < page->len; i++) {
+      struct span *span = SPAN_AT(page, i);
+      after = span->id + span->count - 1;
+      goes_on = visit(store, span, context);
+    }
+    batch_advance_all(store, page);
+  }
+}
+
+void item_dismiss(struct store *store, struct span *span, const char *reason) {
+  if (span->state == ITEM_LEASED) store_upset(store);
+  if (!batch_counts(span) || span->state == ITEM_KEPT) {
+    store_remove_span(store, span);
+    return;
+  }
+  if (span->state != ITEM_DEAD) batch_note_failure(store, span, bytes_of(reason));
+  item_move(store, span, ITEM_DISMISSED, 0);
+}
+
+void item_revive(struct store *store, struct span *span) {
+  span->attempts = span->crashes = span->owner = 0;
+  bool may_run = !batch_counts(span) || batch_note_retry(store, span);
+  item_move(store, span, may_run ? ITEM_READY : ITEM_HELD, 0);
+}
+
+static bool find(struct store *store, int64_t id, struct span *span, struct error *err) {
+  return (store_find_span(store, id, span) && span->state != ITEM_HIDDEN) ||
+         error_set(err, ERROR_MISSING, "there is no item %" PRId64, id);
+}
+
+bool item_cancel(struct store *store, int64_t id, struct error *err) {
+  struct span span;
+  if (!find(store, id, &span, err)) return false;
+  if (span.state == ITEM_KEPT || span.state == ITEM_DISMISSED) {
+    return error_set(err, ERROR_INVALID, "item %" PRId64 " has ended already", id);
+  }
+  store_cut_span(store, &span, (struct range){id, 1});
+  item_dismiss(store, &span, "it was cancelled");
+  batch_advance(store, span.batch);
+  return true;
+}
+
+bool item_retry(struct store *store, int64_t id, struct error *err) {
+  struct span span;
+  if (!find(store, id, &span, err)) return false;
+  if (span.state != ITEM_DEAD && span.state != ITEM_DISMISSED && span.state != ITEM_DELAYED) {
+    return error_set(err, ERROR_INVALID,
+                     "item %" PRId64 " is neither dead nor delayed, so there is nothing to retry", id);
+  }
+  store_cut_span(store, &span, (struct range){id, 1});
+  if (span.state == ITEM_DELAYED) {
+    item_move(store, &span, ITEM_READY, 0);
+  } else {
+    item_revive(store, &span);
+  }
+  batch_advance(store, span.batch);
+  return true;
+}

@@ -1,0 +1,15 @@
+/* message.h: the payloads that the engine writes for its own queues. Each is a list, which Lua
+ * reads like any other payload. */
+#pragma once
+
+#include <glib.h>
+#include <stdint.h>
+
+#include "base/bytes.h"
+
+/* Empties `message` and begins a list of that many values. */
+void message_start(GString *message, size_t count);
+void message_add_bytes(GString *message, struct bytes bytes);
+void message_add_number(GString *message, uint64_t number);
+/* The number that a message begins with, or 0. */
+uint64_t message_first_number(struct bytes message);

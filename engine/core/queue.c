@@ -1,0 +1,169 @@
+#include "core/queue.h"
+
+#include "store/owners.h"
+
+#define SPANS_A_SWEEP 10000
+
+struct span queue_model(struct store *store, const char *prefix, const char *name) {
+  struct span model = {.state = ITEM_READY, .created_us = store_now_us(store)};
+  g_strlcpy(model.queue, prefix, sizeof model.queue);
+  g_strlcat(model.queue, name, sizeof model.queue);
+  return model;
+}
+
+/* A short key is kept as it is: no hash to compute, and similar keys stay close in the index. */
+void queue_set_unique(struct span *model, char kind, struct bytes key) {
+  model->unique_key[0] = kind;
+  gsize size = UNIQUE_SIZE - 1;
+  if (key.size <= size) {
+    memcpy(model->unique_key + 1, key.data, size = key.size);
+  } else {
+    g_autoptr(GChecksum) hash = g_checksum_new(G_CHECKSUM_SHA256);
+    g_checksum_update(hash, (const guchar *)key.data, (gssize)key.size);
+    g_checksum_get_digest(hash, (guint8 *)model->unique_key + 1, &size);
+    model->unique_key[0] = g_ascii_toupper(kind);
+  }
+  model->unique_size = size + 1;
+}
+
+static bool is_waiting(const struct span *span) {
+  return span->state == ITEM_READY || span->state == ITEM_DELAYED;
+}
+
+/* Items that are unique until they start, and have, share their key with the one that waits. */
+static bool find_twin(struct store *store, const struct span *model, struct span *twin) {
+  if (model->unique_size == 0) return false;
+  g_autoptr(GArray) alike = spans_new();
+  store_spans_like(store, model, INT64_MAX, alike);
+  for (guint i = 0; i < alike->len; i++) {
+    *twin = *SPAN_AT(alike, i);
+    if (is_waiting(twin) || !(twin->flags & FLAG_UNIQUE_UNTIL_START)) return true;
+  }
+  return false;
+}
+
+static void replace(struct store *store, struct span *twin, const struct span *model,
+                    struct bytes payload) {
+  if (!(model->flags & FLAG_REPLACEABLE) || !is_waiting(twin)) return;
+  store_replace_payload(store, twin->id, payload);
+  twin->owner = 0;
+  item_move(store, twin, model->due_us != 0 ? ITEM_DELAYED : ITEM_READY, model->due_us);
+}
+
+int64_t queue_push(struct store *store, const struct span *model, struct bytes payload) {
+  struct span twin;
+  if (item_is_live(model) && find_twin(store, model, &twin)) {
+    replace(store, &twin, model, payload);
+    return -twin.id;
+  }
+  if (item_is_live(model)) store_announce(store);
+  return store_add_item(store, model, payload);
+}
+
+void queue_stage(struct store *store, struct span *model, int64_t owner) {
+  model->state = ITEM_HIDDEN;
+  model->owner = owner;
+  store_set_slots(store, model->queue, owner, 0, 0);
+}
+
+struct publication {
+  int64_t owner;
+  int64_t count;
+};
+
+static bool publish_span(struct store *store, struct span *span, void *context) {
+  struct publication *publication = context;
+  if (span->owner != publication->owner) return true;
+  struct span twin;
+  if (find_twin(store, span, &twin)) {
+    struct bytes payload = store_payload(store, span->id);
+    g_autoptr(GBytes) copy = g_bytes_new(payload.data, payload.size);
+    replace(store, &twin, span, bytes_in(copy));
+    store_remove_span(store, span);
+    return true;
+  }
+  span->owner = 0;
+  item_move(store, span, span->due_us != 0 ? ITEM_DELAYED : ITEM_READY, span->due_us);
+  publication->count += span->count;
+  return true;
+}
+
+int64_t queue_publish(struct store *store, const char *queue, int64_t owner) {
+  struct publication publication = {owner, 0};
+  item_each(store, queue, ITEM_HIDDEN, publish_span, &publication);
+  store_remove_slots(store, queue, owner);
+  return publication.count;
+}
+
+void queue_put_off(struct store *store, struct span *span, int64_t delay_us) {
+  item_move(store, span, delay_us > 0 ? ITEM_DELAYED : ITEM_READY, store_now_us(store) + delay_us);
+}
+
+struct queue_counts queue_count(const struct queue_row *row) {
+  const int64_t *counts = row->counts;
+  int64_t ahead = MAX(counts[ITEM_LEASED] - row->running, 0);
+  return (struct queue_counts){
+      .ready = counts[ITEM_READY] + ahead,
+      .delayed = counts[ITEM_DELAYED],
+      .claimed = counts[ITEM_CLAIMED] + counts[ITEM_LEASED] - ahead,
+      .dead = counts[ITEM_DEAD],
+  };
+}
+
+struct sweeping {
+  struct sweep sweep;
+  void (*change)(struct store *, struct span *);
+  int64_t spans;
+  int64_t items;
+};
+
+static bool sweep_span(struct store *store, struct span *span, void *context) {
+  struct sweeping *sweeping = context;
+  if (span->id > sweeping->sweep.last_id) return false;
+  sweeping->change(store, span);
+  sweeping->items += span->count;
+  return ++sweeping->spans < SPANS_A_SWEEP;
+}
+
+static int64_t sweep_with(struct store *store, const char *queue, struct sweep sweep,
+                          void (*change)(struct store *, struct span *)) {
+  struct sweeping sweeping = {sweep, change};
+  item_each(store, queue, sweep.state, sweep_span, &sweeping);
+  return sweeping.items;
+}
+
+static void clear_span(struct store *store, struct span *span) {
+  item_dismiss(store, span, "its queue was cleared");
+}
+
+int64_t queue_clear(struct store *store, const char *queue, struct sweep sweep) {
+  return sweep_with(store, queue, sweep, clear_span);
+}
+
+int64_t queue_retry(struct store *store, const char *queue, struct sweep sweep) {
+  return sweep_with(store, queue, sweep, item_revive);
+}
+
+void queue_pause(struct store *store, const char *queue) {
+  store_set_paused(store, queue, true);
+  store_upset(store);
+}
+
+/* A claim delays the items of a resting key until exactly the end of its rest. */
+static void wake_key(struct store *store, const char *queue, const struct rest *rest) {
+  g_autoptr(GArray) spans = spans_new();
+  store_spans_due(store, rest->ends_us, rest->ends_us, INT64_MAX, spans);
+  for (guint i = 0; i < spans->len; i++) {
+    struct span *span = SPAN_AT(spans, i);
+    if (span->state == ITEM_DELAYED && strcmp(span->queue, queue) == 0) queue_put_off(store, span, 0);
+  }
+}
+
+void queue_resume(struct store *store, const char *queue) {
+  store_set_paused(store, queue, false);
+  for (struct rest rest; store_first_rest(store, queue, "", &rest);) {
+    wake_key(store, queue, &rest);
+    store_remove_rest(store, queue, rest.key);
+  }
+  store_announce(store);
+}

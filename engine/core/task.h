@@ -1,0 +1,26 @@
+/* task.h: turns a task's schedule into items on its own queue, each slot at most once.
+ * The cursor and the item are written together, so no crash or second engine can part them. */
+#pragma once
+
+#include "core/ending.h"
+#include "core/schedule.h"
+
+enum catch_up { CATCH_UP_NONE, CATCH_UP_LATEST, CATCH_UP_ALL };
+
+struct task {
+  const char *name;
+  const char *description; /* of the schedule: when it changes, the task starts afresh */
+  const struct schedule *schedule;
+  enum catch_up catch_up;
+};
+
+/* Queues the slot that is due, if there is one, and returns the time of the next. That is in the
+ * past while a task that runs every slot has one waiting: ask again when that has started. */
+int64_t task_fire(struct store *store, const struct task *task);
+/* Queues a run for now. Returns its id, or minus that of the one that is waiting already. */
+int64_t task_queue_now(struct store *store, const char *name);
+/* Slots that fall in a pause never run. */
+void task_set_paused(struct store *store, const char *name, bool paused);
+
+bool task_owns(const struct span *span);
+void task_note_run(struct store *store, const struct span *span, const struct ending *ending);

@@ -1,0 +1,60 @@
+#include "core/upkeep.h"
+
+#include "core/batch.h"
+#include "core/queue.h"
+#include "store/locks.h"
+#include "store/owners.h"
+
+#define SPANS_AN_EXPIRY 2000
+
+int64_t upkeep_next_us(struct store *store) {
+  int64_t due_us = store_next_due_us(store);
+  int64_t rest_end_us = store_next_rest_end_us(store);
+  return MIN(due_us, rest_end_us);
+}
+
+void upkeep_expire(struct store *store) {
+  g_autoptr(GArray) spans = spans_new();
+  store_remove_ended_rests(store);
+  store_spans_due(store, 1, store_now_us(store), SPANS_AN_EXPIRY, spans);
+  for (guint i = 0; i < spans->len; i++) {
+    struct span *span = SPAN_AT(spans, i);
+    if (span->state == ITEM_KEPT) {
+      store_remove_span(store, span);
+      continue;
+    }
+    if (span->state == ITEM_CLAIMED) span->attempts++;
+    queue_put_off(store, span, 0);
+  }
+  batch_advance_all(store, spans);
+}
+
+int64_t upkeep_find_dead(struct store *store, int64_t engine) {
+  for (struct owner owner = {0}; store_next_owner(store, owner.id, &owner);) {
+    bool is_sibling = engine != 0 && owner.engine == engine;
+    if (!is_sibling && !store_is_alive(store, owner.id)) return owner.id;
+  }
+  return 0;
+}
+
+static bool recover_span(struct store *store, struct span *span, void *owner) {
+  if (span->owner != *(int64_t *)owner) return true;
+  if (span->state == ITEM_HIDDEN) {
+    store_remove_span(store, span);
+  } else {
+    queue_put_off(store, span, 0);
+  }
+  return true;
+}
+
+void upkeep_recover(struct store *store, int64_t owner) {
+  char queue[NAME_SIZE] = "";
+  for (int64_t items; store_next_slots(store, owner, queue, &items);) {
+    item_each(store, queue, ITEM_LEASED, recover_span, &owner);
+    item_each(store, queue, ITEM_HIDDEN, recover_span, &owner);
+    store_remove_slots(store, queue, owner);
+  }
+  store_remove_locks_of(store, owner);
+  store_remove_owner(store, owner);
+  store_upset(store); /* in case it only seemed dead */
+}

@@ -1,0 +1,131 @@
+#include "store/batches.h"
+
+#include "store/sql.h"
+
+void store_add_batch(struct store *store, struct batch_row *row, struct bytes unique_key) {
+  row->id = sql_count(store, "batch", 1);
+  sql_run(store,
+          "INSERT INTO luajobs_batches VALUES ("
+          "  :id, :name, :title, :unique_key, :created, 0, :flags,"
+          "  0, 0, 0, 0, 0, 0, 0, 0, 0, 0, '', '')",
+          ARGUMENTS(INT(id, row->id), TEXT(name, row->name), TEXT(title, row->title),
+                    BLOB(unique_key, unique_key), INT(created, row->created_us),
+                    INT(flags, row->flags)));
+}
+
+bool store_get_batch(struct store *store, int64_t id, struct batch_row *row) {
+  g_auto(Rows) rows = sql_select(store,
+                                 "SELECT created, state, flags, stage, stages, total, succeeded,"
+                                 "  failed, failing, skipped, finished, reported, fraction,"
+                                 "  name, title, message, error"
+                                 " FROM luajobs_batches WHERE id = :id",
+                                 ARGUMENTS(INT(id, id)));
+  if (!rows_next(&rows)) return false;
+  int column = 0;
+  row->id = id;
+  row->created_us = rows_int(&rows, column++);
+  row->state = (enum batch_state)((uint64_t)rows_int(&rows, column++) % (BATCH_CANCELLED + 1));
+  row->flags = rows_int(&rows, column++);
+  row->stage = rows_int(&rows, column++);
+  row->stages = rows_int(&rows, column++);
+  row->total = rows_int(&rows, column++);
+  row->succeeded = rows_int(&rows, column++);
+  row->failed = rows_int(&rows, column++);
+  row->failing = rows_int(&rows, column++);
+  row->skipped = rows_int(&rows, column++);
+  row->finished_us = rows_int(&rows, column++);
+  row->reported_us = rows_int(&rows, column++);
+  row->fraction = rows_real(&rows, column++);
+  rows_copy(&rows, column++, row->name, sizeof row->name);
+  rows_copy(&rows, column++, row->title, sizeof row->title);
+  rows_copy(&rows, column++, row->message, sizeof row->message);
+  rows_copy(&rows, column, row->error, sizeof row->error);
+  return true;
+}
+
+/* The state is set apart, so that the common update touches no index. */
+void store_update_batch(struct store *store, const struct batch_row *row) {
+  sql_run(store, "UPDATE luajobs_batches SET state = :state WHERE id = :id AND state <> :state",
+          ARGUMENTS(INT(state, row->state), INT(id, row->id)));
+  sql_run(store,
+          "UPDATE luajobs_batches SET"
+          "  flags = :flags, stage = :stage, stages = :stages, total = :total,"
+          "  succeeded = :succeeded, failed = :failed, failing = :failing, skipped = :skipped,"
+          "  finished = :finished, reported = :reported, fraction = :fraction,"
+          "  message = :message, error = :error"
+          " WHERE id = :id",
+          ARGUMENTS(INT(flags, row->flags), INT(stage, row->stage), INT(stages, row->stages),
+                    INT(total, row->total), INT(succeeded, row->succeeded),
+                    INT(failed, row->failed), INT(failing, row->failing),
+                    INT(skipped, row->skipped), INT(finished, row->finished_us),
+                    INT(reported, row->reported_us), REAL(fraction, row->fraction),
+                    TEXT(message, row->message), TEXT(error, row->error), INT(id, row->id)));
+}
+
+void store_remove_batch(struct store *store, int64_t id) {
+  const struct argument *batch = ARGUMENTS(INT(id, id));
+  sql_run(store, "DELETE FROM luajobs_returns WHERE batch = :id", batch);
+  sql_run(store, "DELETE FROM luajobs_contexts WHERE batch = :id", batch);
+  sql_run(store, "DELETE FROM luajobs_batches WHERE id = :id", batch);
+}
+
+int64_t store_running_batch(struct store *store, const char *name, struct bytes unique_key) {
+  return sql_int(store,
+                 "SELECT id FROM luajobs_batches"
+                 " WHERE name = :name AND unique_key = :key AND state = :state LIMIT 1",
+                 ARGUMENTS(TEXT(name, name), BLOB(key, unique_key), INT(state, BATCH_RUNNING)));
+}
+
+int64_t store_batch_after(struct store *store, enum batch_state state, int64_t id) {
+  return sql_int(store, "SELECT min(id) FROM luajobs_batches WHERE state = :state AND id > :id",
+                 ARGUMENTS(INT(state, state), INT(id, id)));
+}
+
+int64_t store_batch_before(struct store *store, enum batch_state state, int64_t id) {
+  return sql_int(store, "SELECT max(id) FROM luajobs_batches WHERE state = :state AND id < :id",
+                 ARGUMENTS(INT(state, state), INT(id, id)));
+}
+
+int64_t store_count_of_batch(struct store *store, int64_t batch, enum item_state state,
+                             int64_t first_stage, int64_t last_stage) {
+  backlog_write_span(store);
+  return sql_int(store,
+                 "SELECT sum(count) FROM luajobs_items"
+                 " WHERE batch > 0 AND batch = :batch AND state = :state"
+                 "   AND stage >= :first AND stage <= :last",
+                 ARGUMENTS(INT(batch, batch), INT(state, state), INT(first, first_stage),
+                           INT(last, last_stage)));
+}
+
+void store_set_context(struct store *store, int64_t batch, int64_t stage, struct bytes context) {
+  sql_run(store,
+          "INSERT INTO luajobs_contexts VALUES (:batch, :stage, :data)"
+          " ON CONFLICT (batch) DO UPDATE SET stage = excluded.stage, data = excluded.data",
+          ARGUMENTS(INT(batch, batch), INT(stage, stage), BLOB(data, context)));
+}
+
+static int64_t select_pair(struct store *store, const char *sql, const struct argument *arguments,
+                           GString *value) {
+  g_auto(Rows) rows = sql_select(store, sql, arguments);
+  if (!rows_next(&rows)) return 0;
+  struct bytes bytes = rows_bytes(&rows, 1);
+  g_string_append_len(value, bytes.data, (gssize)bytes.size);
+  return rows_int(&rows, 0);
+}
+
+int64_t store_get_context(struct store *store, int64_t batch, GString *context) {
+  return select_pair(store, "SELECT stage, data FROM luajobs_contexts WHERE batch = :batch",
+                     ARGUMENTS(INT(batch, batch)), context);
+}
+
+void store_add_return(struct store *store, int64_t batch, int64_t item, struct bytes value) {
+  sql_run(store, "INSERT INTO luajobs_returns VALUES (:batch, :item, :value)",
+          ARGUMENTS(INT(batch, batch), INT(item, item), BLOB(value, value)));
+}
+
+int64_t store_next_return(struct store *store, int64_t batch, int64_t after_item, GString *value) {
+  return select_pair(store,
+                     "SELECT item, value FROM luajobs_returns WHERE batch = :batch AND item > :item"
+                     " ORDER BY item LIMIT 1",
+                     ARGUMENTS(INT(batch, batch), INT(item, after_item)), value);
+}

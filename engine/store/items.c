@@ -1,0 +1,170 @@
+/* items.c: changes to spans. Additions, counts and clean-up wait in the store's backlog until
+ * something reads them or the transaction moves on. */
+#include "store/items.h"
+
+#include <assert.h>
+
+#include "base/clock.h"
+#include "store/sql.h"
+
+/* Pushes this close together share their creation time, so that a loop of them is one span. */
+#define SAME_MOMENT MILLISECOND
+
+void backlog_write_counts(struct store *store) {
+  struct backlog *backlog = &store->backlog;
+  if (backlog->counted_queue[0] == '\0') return;
+  const int64_t *changes = backlog->count_changes;
+  sql_run(store,
+          "INSERT INTO luajobs_queues AS queue (name, ready, delayed, leased, claimed, dead)"
+          " VALUES (:name, :ready, :delayed, :leased, :claimed, :dead)"
+          " ON CONFLICT (name) DO UPDATE SET"
+          "   ready = queue.ready + :ready,"
+          "   delayed = queue.delayed + :delayed,"
+          "   leased = queue.leased + :leased,"
+          "   claimed = queue.claimed + :claimed,"
+          "   dead = queue.dead + :dead",
+          ARGUMENTS(TEXT(name, backlog->counted_queue), INT(ready, changes[ITEM_READY]),
+                    INT(delayed, changes[ITEM_DELAYED]), INT(leased, changes[ITEM_LEASED]),
+                    INT(claimed, changes[ITEM_CLAIMED]), INT(dead, changes[ITEM_DEAD])));
+  backlog->counted_queue[0] = '\0';
+}
+
+static void count(struct store *store, const char *queue, enum item_state state, int64_t change) {
+  struct backlog *backlog = &store->backlog;
+  if (strcmp(backlog->counted_queue, queue) != 0) {
+    backlog_write_counts(store);
+    g_strlcpy(backlog->counted_queue, queue, sizeof backlog->counted_queue);
+    memset(backlog->count_changes, 0, sizeof backlog->count_changes);
+  }
+  backlog->count_changes[state] += change;
+}
+
+static struct bytes unique_key_of(const struct span *span) {
+  return (struct bytes){span->unique_size > 0 ? span->unique_key : NULL, span->unique_size};
+}
+
+static enum item_line line_of(const struct span *span) {
+  return span->batch != 0 ? LINE_BATCHED : span->key[0] != '\0' ? LINE_KEYED : LINE_PLAIN;
+}
+
+static void insert_row(struct store *store, const struct span *span, struct range ids) {
+  sql_run(store,
+          "INSERT INTO luajobs_items VALUES ("
+          "  :id, :count, :queue, :state, :line, :priority, :place, :created, :changed, :due,"
+          "  :owner, :attempts, :crashes, :flags, :batch, :stage, :key, :unique_key)",
+          ARGUMENTS(INT(id, ids.id), INT(count, ids.count), TEXT(queue, span->queue),
+                    INT(state, span->state), INT(line, line_of(span)),
+                    INT(priority, span->priority), INT(place, span->place),
+                    INT(created, span->created_us), INT(changed, span->changed_us),
+                    INT(due, span->due_us), INT(owner, span->owner), INT(attempts, span->attempts),
+                    INT(crashes, span->crashes), INT(flags, span->flags), INT(batch, span->batch),
+                    INT(stage, span->stage), TEXT(key, span->key),
+                    BLOB(unique_key, unique_key_of(span))));
+}
+
+void backlog_write_span(struct store *store) {
+  struct span *span = &store->backlog.span;
+  if (span->count == 0) return;
+  insert_row(store, span, (struct range){span->id, span->count});
+  count(store, span->queue, span->state, span->count);
+  span->count = 0;
+}
+
+static void write_removals(struct store *store) {
+  struct range *removed = &store->backlog.removed;
+  if (removed->count == 0) return;
+  backlog_write_span(store);
+  payloads_collect(store, *removed);
+  notes_remove(store, *removed);
+  removed->count = 0;
+}
+
+void backlog_write(struct store *store) {
+  backlog_write_span(store);
+  payloads_write(store);
+  write_removals(store);
+  backlog_write_counts(store);
+  if (store->backlog.last_id == 0) return;
+  sql_run(store, "UPDATE luajobs_counters SET value = :id WHERE name = 'item'",
+          ARGUMENTS(INT(id, store->backlog.last_id)));
+  store->backlog.last_id = 0;
+}
+
+void backlog_forget(struct store *store) {
+  struct backlog *backlog = &store->backlog;
+  backlog->last_id = backlog->span.count = backlog->pack_ids.count = backlog->removed.count = 0;
+  backlog->counted_queue[0] = '\0';
+  g_string_truncate(backlog->pack, 0);
+  store->read_ids.count = 0;
+}
+
+int64_t store_last_id(struct store *store) {
+  return store->backlog.last_id != 0 ? store->backlog.last_id : sql_counter(store, "item");
+}
+
+int64_t store_new_place(struct store *store) {
+  assert(store_is_writing(store));
+  return store->backlog.last_id = store_last_id(store) + 1;
+}
+
+static bool can_join(const struct span *span, const struct span *model, int64_t id) {
+  return span->count > 0 && span->id + span->count == id && span->state == model->state &&
+         span->priority == model->priority && span->due_us == model->due_us &&
+         span->owner == model->owner && span->flags == model->flags &&
+         span->batch == model->batch && span->stage == model->stage && span->unique_size == 0 &&
+         model->unique_size == 0 && llabs(model->created_us - span->created_us) < SAME_MOMENT &&
+         strcmp(span->queue, model->queue) == 0 && strcmp(span->key, model->key) == 0;
+}
+
+int64_t store_add_item(struct store *store, const struct span *model, struct bytes payload) {
+  int64_t id = store_new_place(store);
+  struct span *span = &store->backlog.span;
+  if (!can_join(span, model, id)) {
+    backlog_write_span(store);
+    *span = *model;
+    span->id = span->place = id;
+    span->changed_us = span->created_us;
+    span->count = 0;
+  }
+  span->count++;
+  payloads_add(store, id, payload);
+  return id;
+}
+
+void store_cut_span(struct store *store, struct span *span, struct range part) {
+  int64_t end = span->id + span->count;
+  int64_t first = MAX(span->id, part.id);
+  int64_t stop = MIN(end, part.id + part.count);
+  assert(first < stop);
+  if (first == span->id && stop == end) return;
+  sql_run(store, "UPDATE luajobs_items SET count = :count WHERE id = :id",
+          ARGUMENTS(INT(count, (first > span->id ? first : stop) - span->id), INT(id, span->id)));
+  if (first > span->id) insert_row(store, span, (struct range){first, stop - first});
+  if (stop < end) insert_row(store, span, (struct range){stop, end - stop});
+  span->id = first;
+  span->count = stop - first;
+}
+
+void store_update_span(struct store *store, const struct span *span, enum item_state was) {
+  sql_run(store,
+          "UPDATE luajobs_items SET"
+          "  state = :state, place = :place, changed = :changed, due = :due, owner = :owner,"
+          "  attempts = :attempts, crashes = :crashes, flags = :flags, unique_key = :unique_key"
+          " WHERE id = :id",
+          ARGUMENTS(INT(state, span->state), INT(place, span->place),
+                    INT(changed, span->changed_us), INT(due, span->due_us), INT(owner, span->owner),
+                    INT(attempts, span->attempts), INT(crashes, span->crashes),
+                    INT(flags, span->flags), BLOB(unique_key, unique_key_of(span)),
+                    INT(id, span->id)));
+  count(store, span->queue, was, -span->count);
+  count(store, span->queue, span->state, span->count);
+}
+
+void store_remove_span(struct store *store, const struct span *span) {
+  struct range *removed = &store->backlog.removed;
+  if (removed->id + removed->count != span->id) write_removals(store);
+  if (removed->count == 0) removed->id = span->id;
+  removed->count += span->count;
+  sql_run(store, "DELETE FROM luajobs_items WHERE id = :id", ARGUMENTS(INT(id, span->id)));
+  count(store, span->queue, span->state, -span->count);
+}

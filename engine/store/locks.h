@@ -1,0 +1,38 @@
+/* locks.h: named locks, and who is in line for them. */
+#pragma once
+
+#include <glib.h>
+
+#include "store/store.h"
+
+struct lock_row {
+  int64_t owner;  /* the process that took it */
+  int64_t holder; /* the job within that process, or 0 for the process itself */
+  int64_t item;   /* that job's, for people */
+  int64_t token;
+  int64_t taken_us;
+  int64_t expires_us; /* 0 unless it is persistent */
+};
+
+/* A number higher than all before it, for a lock's token or a place in line. */
+int64_t store_new_token(struct store *store);
+
+bool store_get_lock(struct store *store, struct bytes name, struct lock_row *row);
+void store_set_lock(struct store *store, struct bytes name, const struct lock_row *row);
+void store_remove_lock(struct store *store, struct bytes name);
+/* The first name after `name`, written over it. */
+bool store_next_lock(struct store *store, GString *name);
+/* Removes what the owner holds, except persistent locks, and all its places in line. */
+void store_remove_locks_of(struct store *store, int64_t owner);
+void store_remove_expired_locks(struct store *store);
+
+struct waiter_row {
+  int64_t ticket;
+  int64_t owner;
+  bool takes; /* or it only wants to know when the lock is free */
+};
+
+void store_add_waiter(struct store *store, struct bytes name, const struct waiter_row *row);
+void store_remove_waiter(struct store *store, struct bytes name, int64_t ticket);
+/* The first one whose ticket is after row->ticket, written over it. */
+bool store_next_waiter(struct store *store, struct bytes name, struct waiter_row *row);

@@ -1,0 +1,55 @@
+#include "store/notes.h"
+
+#include "store/sql.h"
+
+void store_add_error(struct store *store, int64_t item, const struct item_error *error) {
+  int64_t last = sql_int(store, "SELECT max(number) FROM luajobs_errors WHERE item = :item",
+                         ARGUMENTS(INT(item, item)));
+  sql_run(store,
+          "INSERT INTO luajobs_errors"
+          " VALUES (:item, :number, :attempt, :time, :message, :traceback)",
+          ARGUMENTS(INT(item, item), INT(number, last + 1), INT(attempt, error->attempt),
+                    INT(time, error->time_us), BLOB(message, error->message),
+                    BLOB(traceback, error->traceback)));
+}
+
+void store_each_error(struct store *store, int64_t item, int64_t limit,
+                      void (*visit)(void *context, const struct item_error *), void *context) {
+  g_auto(Rows) rows = sql_select(
+      store,
+      "SELECT attempt, time, message, traceback FROM luajobs_errors"
+      " WHERE item = :item"
+      "   AND number > (SELECT max(number) FROM luajobs_errors WHERE item = :item) - :most"
+      " ORDER BY number",
+      ARGUMENTS(INT(item, item), INT(most, limit)));
+  while (rows_next(&rows)) {
+    visit(context, &(struct item_error){rows_int(&rows, 0), rows_int(&rows, 1),
+                                        rows_bytes(&rows, 2), rows_bytes(&rows, 3)});
+  }
+}
+
+void store_set_note(struct store *store, int64_t item, struct bytes name, struct bytes value) {
+  sql_run(store,
+          "INSERT INTO luajobs_notes VALUES (:item, :name, :value)"
+          " ON CONFLICT (item, name) DO UPDATE SET value = excluded.value",
+          ARGUMENTS(INT(item, item), BLOB(name, name), BLOB(value, value)));
+}
+
+bool store_get_note(struct store *store, int64_t item, struct bytes name, GString *value) {
+  return sql_bytes(store, "SELECT value FROM luajobs_notes WHERE item = :item AND name = :name",
+                   ARGUMENTS(INT(item, item), BLOB(name, name)), value);
+}
+
+void notes_remove(struct store *store, struct range removed) {
+  const struct argument *ids = ARGUMENTS(INT(id, removed.id), INT(stop, removed.id + removed.count));
+  sql_run(store, "DELETE FROM luajobs_errors WHERE item >= :id AND item < :stop", ids);
+  sql_run(store, "DELETE FROM luajobs_notes WHERE item >= :id AND item < :stop", ids);
+}
+
+void store_post_progress(struct store *store, const struct progress *progress) {
+  store->connection->driver->post_progress(store->connection, progress);
+}
+
+bool store_read_progress(struct store *store, struct progress *progress) {
+  return store->connection->driver->read_progress(store->connection, progress);
+}

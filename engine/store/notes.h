@@ -1,0 +1,36 @@
+/* notes.h: what is known about an item beside its payload. It all goes when the item does. */
+#pragma once
+
+#include <glib.h>
+
+#include "store/store.h"
+
+struct item_error {
+  int64_t attempt;
+  int64_t time_us;
+  struct bytes message;
+  struct bytes traceback;
+};
+
+void store_add_error(struct store *store, int64_t item, const struct item_error *error);
+/* Visits the latest `limit` errors, oldest first. `visit` must leave the store alone. */
+void store_each_error(struct store *store, int64_t item, int64_t limit,
+                      void (*visit)(void *context, const struct item_error *), void *context);
+
+/* Named values: what a step returned, and under NOTE_RESULT what a kept job did. */
+#define NOTE_RESULT ((struct bytes){"", 0})
+void store_set_note(struct store *store, int64_t item, struct bytes name, struct bytes value);
+bool store_get_note(struct store *store, int64_t item, struct bytes name, GString *value);
+
+struct progress {
+  int64_t item;
+  int64_t created_us; /* the item's, to tell it from one that had its id before a restore */
+  double fraction;
+  char message[232];
+};
+
+/* Progress is outside every transaction, so it shows while its job holds a write open. It is a
+ * hint that nothing depends on, and is not synced. These two need no turn at the store. */
+void store_post_progress(struct store *store, const struct progress *progress);
+/* Fills in the rest, given `item` and `created_us`. */
+bool store_read_progress(struct store *store, struct progress *progress);

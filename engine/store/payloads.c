@@ -1,0 +1,130 @@
+/* payloads.c: payloads of consecutive items share a row, a pack, in which each follows its size
+ * as four big-endian bytes. A pack is removed when none of its items is left. */
+#include <inttypes.h>
+
+#include "store/sql.h"
+
+/* Fills one page of SQLite. It is also the most that a lone survivor keeps from being freed. */
+#define PACK_SIZE 4000
+#define PREFIX_SIZE 4
+
+static void append_payload(GString *pack, struct bytes payload) {
+  guint32 size = GUINT32_TO_BE((guint32)payload.size);
+  g_string_append_len(pack, (const char *)&size, PREFIX_SIZE);
+  g_string_append_len(pack, payload.data, (gssize)payload.size);
+}
+
+/* Takes the first payload off `rest`. Its data is NULL if the pack is damaged. */
+static struct bytes next_payload(struct bytes *rest) {
+  guint32 size;
+  if (rest->size < PREFIX_SIZE) return (struct bytes){0};
+  memcpy(&size, rest->data, PREFIX_SIZE);
+  struct bytes payload = {rest->data + PREFIX_SIZE, GUINT32_FROM_BE(size)};
+  if (payload.size > rest->size - PREFIX_SIZE) return (struct bytes){0};
+  *rest = (struct bytes){payload.data + payload.size, rest->size - PREFIX_SIZE - payload.size};
+  return payload;
+}
+
+void payloads_write(struct store *store) {
+  struct backlog *backlog = &store->backlog;
+  if (backlog->pack_ids.count == 0) return;
+  struct bytes data = {backlog->pack->str, backlog->pack->len};
+  sql_run(store, "INSERT INTO luajobs_payloads VALUES (:id, :count, :data)",
+          ARGUMENTS(INT(id, backlog->pack_ids.id), INT(count, backlog->pack_ids.count),
+                    BLOB(data, data)));
+  backlog->pack_ids.count = 0;
+  g_string_truncate(backlog->pack, 0);
+}
+
+void payloads_add(struct store *store, int64_t id, struct bytes payload) {
+  struct backlog *backlog = &store->backlog;
+  struct range *ids = &backlog->pack_ids;
+  if (ids->id + ids->count != id || backlog->pack->len + PREFIX_SIZE + payload.size > PACK_SIZE) {
+    payloads_write(store);
+  }
+  if (ids->count++ == 0) ids->id = id;
+  append_payload(backlog->pack, payload);
+}
+
+/* Widens the range to the whole gap between its living neighbours, and drops the packs inside. */
+void payloads_collect(struct store *store, struct range removed) {
+  payloads_write(store);
+  int64_t low = sql_int(store,
+                        "SELECT id + count FROM luajobs_items WHERE id < :id"
+                        " ORDER BY id DESC LIMIT 1",
+                        ARGUMENTS(INT(id, removed.id)));
+  int64_t high = sql_int(store, "SELECT id FROM luajobs_items WHERE id > :id ORDER BY id LIMIT 1",
+                         ARGUMENTS(INT(id, removed.id)));
+  sql_run(store,
+          "DELETE FROM luajobs_payloads WHERE id >= :low AND id < :high AND id + count <= :high",
+          ARGUMENTS(INT(low, low), INT(high, high != 0 ? high : INT64_MAX)));
+}
+
+static bool holds(struct range ids, int64_t id) {
+  return id >= ids.id && id < ids.id + ids.count;
+}
+
+static void report_damage(struct store *store, int64_t id) {
+  struct error err;
+  error_set(&err, ERROR_STORE, "the store is damaged: item %" PRId64 " has no payload", id);
+  store_poison(store, &err);
+}
+
+/* Makes the pack that holds the item the store's read_pack. */
+static bool read_pack(struct store *store, int64_t id) {
+  if (holds(store->read_ids, id)) return true;
+  payloads_write(store);
+  g_auto(Rows) rows = sql_select(store,
+                                 "SELECT id, count, data FROM luajobs_payloads WHERE id <= :id"
+                                 " ORDER BY id DESC LIMIT 1",
+                                 ARGUMENTS(INT(id, id)));
+  if (!rows_next(&rows)) return false;
+  store->read_ids = (struct range){rows_int(&rows, 0), rows_int(&rows, 1)};
+  struct bytes data = rows_bytes(&rows, 2);
+  g_string_append_len(g_string_truncate(store->read_pack, 0), data.data, (gssize)data.size);
+  return holds(store->read_ids, id);
+}
+
+int64_t store_each_payload(struct store *store, struct range ids,
+                           bool (*visit)(void *context, int64_t id, struct bytes payload),
+                           void *context) {
+  int64_t id = ids.id;
+  while (holds(ids, id) && read_pack(store, id)) {
+    struct bytes rest = {store->read_pack->str, store->read_pack->len};
+    for (int64_t skipped = store->read_ids.id; skipped < id; skipped++) next_payload(&rest);
+    for (; holds(ids, id) && holds(store->read_ids, id); id++) {
+      struct bytes payload = next_payload(&rest);
+      if (payload.data == NULL) goto damaged;
+      if (!visit(context, id, payload)) return id + 1 - ids.id;
+    }
+  }
+  if (!holds(ids, id)) return ids.count;
+damaged:
+  report_damage(store, id);
+  return id - ids.id;
+}
+
+static bool remember(void *context, int64_t id, struct bytes payload) {
+  *(struct bytes *)context = payload;
+  return false;
+}
+
+struct bytes store_payload(struct store *store, int64_t id) {
+  struct bytes payload = {0};
+  store_each_payload(store, (struct range){id, 1}, remember, &payload);
+  return payload;
+}
+
+void store_replace_payload(struct store *store, int64_t id, struct bytes payload) {
+  struct bytes old = store_payload(store, id);
+  if (old.data == NULL || bytes_equal(old, payload)) return;
+  const GString *pack = store->read_pack;
+  const char *after = old.data + old.size;
+  g_autoptr(GString) changed = g_string_new_len(pack->str, old.data - PREFIX_SIZE - pack->str);
+  append_payload(changed, payload);
+  g_string_append_len(changed, after, pack->str + pack->len - after);
+  struct bytes data = {changed->str, changed->len};
+  sql_run(store, "UPDATE luajobs_payloads SET data = :data WHERE id = :id",
+          ARGUMENTS(BLOB(data, data), INT(id, store->read_ids.id)));
+  store->read_ids.count = 0;
+}

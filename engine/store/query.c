@@ -1,0 +1,63 @@
+#include "store/query.h"
+
+#include "store/sql.h"
+
+struct query *query_new(struct store *store, struct bytes sql, struct error *err) {
+  struct query *query = store->connection->driver->query_new(store->connection, sql, err);
+  if (query != NULL) query->store = store;
+  return query;
+}
+
+bool query_writes(const struct query *query) {
+  return query->writes;
+}
+
+bool query_start(struct query *query, const struct query_plan *plan, struct error *err) {
+  return query->store->connection->driver->query_start(query, plan, err);
+}
+
+enum query_status query_fetch(struct query *query, size_t limit, struct result *result,
+                              struct error *err) {
+  return query->store->connection->driver->query_fetch(query, limit, result, err);
+}
+
+void query_free(struct query *query) {
+  if (query != NULL) query->store->connection->driver->query_free(query);
+}
+
+bool store_check_constraints(struct store *store, struct error *err) {
+  return store->connection->driver->check_constraints(store->connection, err);
+}
+
+void result_init(struct result *result) {
+  *result = (struct result){
+      .names = g_ptr_array_new_with_free_func(g_free),
+      .values = g_array_new(false, false, sizeof(struct value)),
+      .bytes = g_string_chunk_new(4096),
+  };
+}
+
+void result_add(struct result *result, struct value value) {
+  if (value.type == VALUE_TEXT || value.type == VALUE_BLOB) {
+    value.bytes.data =
+        g_string_chunk_insert_len(result->bytes, value.bytes.data, (gssize)value.bytes.size);
+  }
+  g_array_append_val(result->values, value);
+}
+
+void result_empty(struct result *result) {
+  if (result->names->len > 0) {
+    g_ptr_array_set_size(result->names, 0);
+    g_array_set_size(result->values, 0);
+    g_string_chunk_clear(result->bytes);
+  }
+  result->changes = 0;
+}
+
+void result_destroy(struct result *result) {
+  if (result->names == NULL) return;
+  g_string_chunk_free(result->bytes);
+  g_array_unref(result->values);
+  g_ptr_array_unref(result->names);
+  result->names = NULL;
+}

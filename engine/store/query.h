@@ -1,0 +1,50 @@
+/* query.h: the user's own SQL, which can reach neither the engine's tables nor its transactions.
+ *
+ * A mistake in it is an ordinary error and leaves the transaction as it was. One that takes the
+ * transaction with it (OR ROLLBACK, a full disk) also poisons the store. */
+#pragma once
+
+#include <glib.h>
+
+#include "store/store.h"
+#include "store/value.h"
+
+struct query;
+
+struct query_plan {
+  const struct value *parameters; /* copied */
+  size_t count;
+  /* Reads only what is committed, on a connection of its own. Such a query may be fetched and
+   * freed while another thread uses the store. */
+  bool apart;
+  bool (*should_stop)(void *context); /* asked now and then while it runs */
+  void *context;
+};
+
+/* Rows, one after the other, which own their bytes. */
+struct result {
+  GPtrArray *names;
+  GArray *values;
+  GStringChunk *bytes;
+  int64_t changes;
+};
+
+enum query_status { QUERY_MORE, QUERY_DONE, QUERY_STOPPED, QUERY_FAILED };
+
+/* `sql` ends with a zero. Text with several statements counts as a write, and takes no parameters. */
+struct query *query_new(struct store *store, struct bytes sql, struct error *err);
+bool query_writes(const struct query *query);
+/* May be called again, to start over. */
+bool query_start(struct query *query, const struct query_plan *plan, struct error *err);
+/* Appends up to `limit` rows. A write always runs to its end, and drops the rows past the limit. */
+enum query_status query_fetch(struct query *query, size_t limit, struct result *result,
+                              struct error *err);
+void query_free(struct query *query);
+
+/* Fails if the writes so far break a deferred constraint, which would fail the whole commit. */
+bool store_check_constraints(struct store *store, struct error *err);
+
+void result_init(struct result *result);
+void result_add(struct result *result, struct value value);
+void result_empty(struct result *result);
+void result_destroy(struct result *result);

@@ -1,0 +1,43 @@
+/* queues.h: what is stored about a queue as a whole. */
+#pragma once
+
+#include "store/items.h"
+
+struct queue_row {
+  int64_t counts[ITEM_STATES]; /* kept for ready, delayed, leased, claimed and dead */
+  int64_t slots;               /* held by all processes together */
+  int64_t running;             /* the most items that those slots can be working on */
+  bool paused;
+  int64_t starts;       /* the sum of its starts, below */
+  char turn[NAME_SIZE]; /* the key that had the last turn */
+};
+
+/* A queue that was never used reads as an empty one. */
+void store_get_queue(struct store *store, const char *queue, struct queue_row *row);
+/* The first name after `name` of a queue that was ever used, written over it. */
+bool store_next_queue(struct store *store, char name[NAME_SIZE]);
+void store_set_paused(struct store *store, const char *queue, bool paused);
+void store_set_turn(struct store *store, const char *queue, const char *key);
+
+/* A rest holds back one key, or with the key "" the whole queue. */
+struct rest {
+  char key[NAME_SIZE];
+  int64_t ends_us;
+  char reason[512];
+};
+
+void store_set_rest(struct store *store, const char *queue, const char *key, int64_t ends_us,
+                    struct bytes reason);
+/* The first rest still in force whose key is `key` or, failing that, comes after it. */
+bool store_first_rest(struct store *store, const char *queue, const char *key, struct rest *rest);
+void store_remove_rest(struct store *store, const char *queue, const char *key);
+void store_remove_ended_rests(struct store *store);
+/* When the first rest of any queue ends, or NEVER. */
+int64_t store_next_rest_end_us(struct store *store);
+
+/* The recent starts of a queue with a rate. `count` may be negative, to take some back. */
+void store_add_starts(struct store *store, const char *queue, int64_t time_us, int64_t count);
+int64_t store_sum_starts(struct store *store, const char *queue, int64_t from_us, int64_t until_us);
+/* The time of the first one after `after_us`, or NEVER. */
+int64_t store_first_start_after(struct store *store, const char *queue, int64_t after_us);
+void store_remove_starts(struct store *store, const char *queue, int64_t from_us, int64_t until_us);

@@ -1,0 +1,83 @@
+#include "store/sql.h"
+
+void store_poison(struct store *store, const struct error *cause) {
+  if (!store->is_poisoned) store->poison = *cause;
+  store->is_poisoned = true;
+}
+
+Rows sql_select(struct store *store, const char *sql, const struct argument *arguments) {
+  Rows rows = {.store = store};
+  if (store->is_poisoned) return rows;
+  rows.cursor = store->connection->driver->start(store->connection, sql, arguments, &store->poison);
+  store->is_poisoned = rows.cursor == NULL;
+  return rows;
+}
+
+bool rows_next(Rows *rows) {
+  struct store *store = rows->store;
+  if (rows->cursor == NULL || store->is_poisoned) return false;
+  enum step step = store->connection->driver->step(rows->cursor, &store->poison);
+  store->is_poisoned = step == STEP_FAILED;
+  if (step != STEP_ROW) rows_end(rows);
+  return step == STEP_ROW;
+}
+
+void rows_end(Rows *rows) {
+  if (rows->cursor != NULL) rows->store->connection->driver->finish(rows->cursor);
+  rows->cursor = NULL;
+}
+
+static struct value rows_value(const Rows *rows, int column) {
+  return rows->store->connection->driver->column(rows->cursor, column);
+}
+
+int64_t rows_int(const Rows *rows, int column) {
+  struct value value = rows_value(rows, column);
+  return value.type == VALUE_INTEGER || value.type == VALUE_BOOLEAN ? value.integer : 0;
+}
+
+double rows_real(const Rows *rows, int column) {
+  struct value value = rows_value(rows, column);
+  return value.type == VALUE_FLOAT ? value.real : (double)rows_int(rows, column);
+}
+
+struct bytes rows_bytes(const Rows *rows, int column) {
+  struct value value = rows_value(rows, column);
+  return value.type == VALUE_TEXT || value.type == VALUE_BLOB ? value.bytes : (struct bytes){0};
+}
+
+void rows_copy(const Rows *rows, int column, char *text, size_t capacity) {
+  struct bytes bytes = rows_bytes(rows, column);
+  size_t size = MIN(bytes.size, capacity - 1);
+  if (size > 0) memcpy(text, bytes.data, size);
+  text[size] = '\0';
+}
+
+void sql_run(struct store *store, const char *sql, const struct argument *arguments) {
+  Rows rows = sql_select(store, sql, arguments);
+  while (rows_next(&rows)) continue;
+}
+
+int64_t sql_int(struct store *store, const char *sql, const struct argument *arguments) {
+  g_auto(Rows) rows = sql_select(store, sql, arguments);
+  return rows_next(&rows) ? rows_int(&rows, 0) : 0;
+}
+
+bool sql_bytes(struct store *store, const char *sql, const struct argument *arguments,
+               GString *out) {
+  g_auto(Rows) rows = sql_select(store, sql, arguments);
+  struct bytes bytes = rows_next(&rows) ? rows_bytes(&rows, 0) : (struct bytes){0};
+  if (bytes.data != NULL) g_string_append_len(out, bytes.data, (gssize)bytes.size);
+  return bytes.data != NULL;
+}
+
+int64_t sql_counter(struct store *store, const char *counter) {
+  return sql_int(store, "SELECT value FROM luajobs_counters WHERE name = :name",
+                 ARGUMENTS(TEXT(name, counter)));
+}
+
+int64_t sql_count(struct store *store, const char *counter, int64_t amount) {
+  sql_run(store, "UPDATE luajobs_counters SET value = value + :amount WHERE name = :name",
+          ARGUMENTS(INT(amount, amount), TEXT(name, counter)));
+  return sql_counter(store, counter);
+}

@@ -1,0 +1,163 @@
+/* driver.c: the SQLite driver's table, and the engine's own statements. */
+#include <assert.h>
+
+#include "store/sqlite/sqlite.h"
+
+#define MOST_ARGUMENTS 24
+
+struct cursor {
+  struct link *link;
+  sqlite3_stmt *statement;
+  /* Where each argument went last time, which saves looking its name up. */
+  const char *names[MOST_ARGUMENTS];
+  int positions[MOST_ARGUMENTS];
+};
+
+static struct sqlite *sqlite_of(struct connection *connection) {
+  return (struct sqlite *)connection;
+}
+
+static void cursor_free(void *pointer) {
+  struct cursor *cursor = pointer;
+  sqlite3_finalize(cursor->statement);
+  g_free(cursor);
+}
+
+static struct cursor *prepare(struct sqlite *sqlite, const char *sql, struct error *err) {
+  struct cursor *cursor = g_hash_table_lookup(sqlite->statements, sql);
+  if (cursor != NULL) return cursor;
+  sqlite3_stmt *statement;
+  if (sqlite3_prepare_v3(sqlite->main.db, sql, -1, SQLITE_PREPARE_PERSISTENT, &statement, NULL)) {
+    link_fail(&sqlite->main, err);
+    return NULL;
+  }
+  cursor = g_new0(struct cursor, 1);
+  cursor->link = &sqlite->main;
+  cursor->statement = statement;
+  g_hash_table_insert(sqlite->statements, (void *)sql, cursor);
+  return cursor;
+}
+
+static struct cursor *start(struct connection *connection, const char *sql,
+                            const struct argument *arguments, struct error *err) {
+  struct cursor *cursor = prepare(sqlite_of(connection), sql, err);
+  if (cursor == NULL) return NULL;
+  assert(!sqlite3_stmt_busy(cursor->statement));
+  int count = 0;
+  for (const struct argument *argument = arguments; argument->name != NULL; argument++, count++) {
+    assert(count < MOST_ARGUMENTS);
+    if (cursor->names[count] != argument->name) {
+      cursor->names[count] = argument->name;
+      cursor->positions[count] = sqlite3_bind_parameter_index(cursor->statement, argument->name);
+    }
+    if (link_bind(cursor->statement, cursor->positions[count], argument->value, SQLITE_STATIC)) {
+      link_fail(cursor->link, err);
+      return NULL;
+    }
+  }
+  assert(count == sqlite3_bind_parameter_count(cursor->statement));
+  return cursor;
+}
+
+static enum step step(struct cursor *cursor, struct error *err) {
+  int code = sqlite3_step(cursor->statement);
+  if (code == SQLITE_ROW) return STEP_ROW;
+  if (code == SQLITE_DONE) return STEP_DONE;
+  link_fail(cursor->link, err);
+  return STEP_FAILED;
+}
+
+static struct value column(struct cursor *cursor, int index) {
+  return link_column(cursor->statement, index);
+}
+
+static void finish(struct cursor *cursor) {
+  sqlite3_reset(cursor->statement);
+}
+
+bool sqlite_run(struct sqlite *sqlite, const char *sql, struct error *err) {
+  struct cursor *cursor = prepare(sqlite, sql, err);
+  if (cursor == NULL) return false;
+  bool ran = step(cursor, err) != STEP_FAILED;
+  finish(cursor);
+  return ran;
+}
+
+static void wake(struct connection *connection) {
+  sidecar_wake(sqlite_of(connection)->sidecar);
+}
+
+static void listen_for(struct connection *connection, void (*on_wake)(void *), void *context) {
+  sidecar_listen(sqlite_of(connection)->sidecar, on_wake, context);
+}
+
+static bool hold(struct connection *connection, int64_t owner, struct error *err) {
+  return sidecar_hold(sqlite_of(connection)->sidecar, owner, err);
+}
+
+static bool is_held(struct connection *connection, int64_t owner) {
+  return sidecar_is_held(sqlite_of(connection)->sidecar, owner);
+}
+
+static void post_progress(struct connection *connection, const struct progress *progress) {
+  sidecar_post_progress(sqlite_of(connection)->sidecar, progress);
+}
+
+static bool read_progress(struct connection *connection, struct progress *progress) {
+  return sidecar_read_progress(sqlite_of(connection)->sidecar, progress);
+}
+
+static void close_all(struct connection *connection) {
+  struct sqlite *sqlite = sqlite_of(connection);
+  link_close(&sqlite->janitor);
+  link_close(&sqlite->reader);
+  g_hash_table_unref(sqlite->statements);
+  link_close(&sqlite->main);
+  sidecar_close(sqlite->sidecar);
+  g_mutex_clear(&sqlite->janitor_mutex);
+  free(sqlite->path);
+  g_free(sqlite);
+}
+
+static const struct driver driver = {
+    .close = close_all,
+    .begin = sqlite_begin,
+    .commit = sqlite_commit,
+    .rollback = sqlite_rollback,
+    .sync = sqlite_sync,
+    .start = start,
+    .step = step,
+    .column = column,
+    .finish = finish,
+    .query_new = sqlite_query_new,
+    .query_start = sqlite_query_start,
+    .query_fetch = sqlite_query_fetch,
+    .query_free = sqlite_query_free,
+    .check_constraints = sqlite_check_constraints,
+    .wake = wake,
+    .listen = listen_for,
+    .hold = hold,
+    .is_held = is_held,
+    .post_progress = post_progress,
+    .read_progress = read_progress,
+    .backup = sqlite_backup,
+    .verify = sqlite_verify,
+};
+
+struct connection *sqlite_open(const struct store_options *options, struct error *err) {
+  /* Its statistics take a global mutex for each allocation. Refused, harmlessly, once it is in use. */
+  sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
+  struct sqlite *sqlite = g_new0(struct sqlite, 1);
+  sqlite->connection.driver = &driver;
+  sqlite->options = *options;
+  sqlite->main.sqlite = sqlite->reader.sqlite = sqlite->janitor.sqlite = sqlite;
+  sqlite->statements = g_hash_table_new_full(NULL, NULL, NULL, cursor_free);
+  g_mutex_init(&sqlite->janitor_mutex);
+  if (!sqlite_open_file(sqlite, err)) {
+    close_all(&sqlite->connection);
+    return NULL;
+  }
+  sqlite->options.location = sqlite->path;
+  sqlite_watch_wal(sqlite);
+  return &sqlite->connection;
+}

@@ -1,0 +1,163 @@
+/* file.c: the store as a file: recognising, creating, copying and checking it. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "store/sqlite/sqlite.h"
+
+#define APPLICATION_ID 0x4C4A4F42 /* "LJOB" */
+#define HEADER_SIZE 100
+#define VERSION_OFFSET 60
+#define APPLICATION_OFFSET 68
+
+static bool fail_on(const char *doing, const char *path, struct error *err) {
+  return error_set(err, ERROR_STORE, "cannot %s %s: %s", doing, path, g_strerror(errno));
+}
+
+static bool sync_path(const char *path, struct error *err) {
+  int fd = open(path, O_RDONLY | O_CLOEXEC);
+  bool synced = (fd >= 0 && fsync(fd) == 0) || fail_on("sync", path, err);
+  if (fd >= 0) close(fd);
+  return synced;
+}
+
+/* Has `fill` write a private file, then gives that its name unless the name is taken, so that no
+ * one ever sees half a store. */
+static bool publish(struct sqlite *sqlite, const char *path,
+                    bool (*fill)(struct sqlite *, const char *draft, struct error *),
+                    struct error *err) {
+  g_autofree char *draft = g_strconcat(path, "-new-XXXXXX", NULL);
+  g_autofree char *folder = g_path_get_dirname(path);
+  int fd = g_mkstemp_full(draft, O_RDWR | O_CLOEXEC, 0600);
+  if (fd < 0) return fail_on("create", path, err);
+  close(fd);
+  bool syncs = !sqlite->options.scratch;
+  bool published = fill(sqlite, draft, err) && (!syncs || sync_path(draft, err)) &&
+                   (renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE) == 0 ||
+                    link(draft, path) == 0 || fail_on("create", path, err)) &&
+                   (!syncs || sync_path(folder, err));
+  unlink(draft);
+  return published;
+}
+
+static bool write_schema(struct sqlite *sqlite, const char *draft, struct error *err) {
+  g_autofree char *script = g_strdup_printf(
+      "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN;"
+      "PRAGMA application_id = %d; PRAGMA user_version = %d; %s COMMIT;"
+      "PRAGMA journal_mode = WAL",
+      APPLICATION_ID, STORE_FORMAT, store_schema);
+  struct link link = {.sqlite = sqlite};
+  bool written = sqlite3_open(draft, &link.db) == SQLITE_OK ? link_run(&link, script, err)
+                                                            : link_fail(&link, err);
+  link_close(&link);
+  return written;
+}
+
+static bool find_or_create(struct sqlite *sqlite, struct error *err) {
+  const char *path = sqlite->options.location;
+  struct stat file;
+  bool exists = stat(path, &file) == 0;
+  if (!exists && errno != ENOENT) return fail_on("open the store", path, err);
+  if (exists && (!S_ISREG(file.st_mode) || file.st_size > 0)) return true;
+  if (!sqlite->options.create) {
+    return error_set(err, ERROR_MISSING,
+                     "there is no store at %s; `luajobs init` or `luajobs run` creates one", path);
+  }
+  if (exists) unlink(path); /* empty, as mktemp or touch leave it */
+  /* Whoever loses a race to create it uses the winner's. */
+  return publish(sqlite, path, write_schema, err) || g_file_test(path, G_FILE_TEST_IS_REGULAR);
+}
+
+static int64_t header_field(const unsigned char *header, int offset) {
+  guint32 field;
+  memcpy(&field, header + offset, sizeof field);
+  return GUINT32_FROM_BE(field);
+}
+
+/* Running any statement could already change a foreign file. The header is read through SQLite's
+ * own descriptor, since closing another would drop the locks that this process has on the file. */
+static bool check_header(const struct sqlite *sqlite, struct error *err) {
+  struct link link = {.sqlite = (struct sqlite *)sqlite};
+  sqlite3_file *file = NULL;
+  unsigned char header[HEADER_SIZE] = {0};
+  bool opened = sqlite3_open_v2(sqlite->path, &link.db, SQLITE_OPEN_READONLY, NULL) == SQLITE_OK ||
+                link_fail(&link, err);
+  if (opened) {
+    sqlite3_file_control(link.db, "main", SQLITE_FCNTL_FILE_POINTER, &file);
+    file->pMethods->xRead(file, header, sizeof header, 0);
+  }
+  link_close(&link);
+  if (!opened) return false;
+  if (header_field(header, APPLICATION_OFFSET) != APPLICATION_ID) {
+    return error_set(err, ERROR_INVALID, "%s is not a luajobs store; it was left as it is",
+                     sqlite->path);
+  }
+  return store_check_format(header_field(header, VERSION_OFFSET), sqlite->path, err);
+}
+
+/* Gives the first column of a statement's first row. The caller frees it. */
+static char *ask(struct link *link, const char *sql, struct error *err) {
+  sqlite3_stmt *statement = NULL;
+  char *answer = NULL;
+  if (sqlite3_prepare_v2(link->db, sql, -1, &statement, NULL) == SQLITE_OK &&
+      sqlite3_step(statement) == SQLITE_ROW) {
+    answer = g_strdup((const char *)sqlite3_column_text(statement, 0));
+  } else {
+    link_fail(link, err);
+  }
+  sqlite3_finalize(statement);
+  return answer;
+}
+
+/* A newer program's upgrade may be in the WAL only, where the header does not show it. */
+static bool check_version(struct sqlite *sqlite, struct error *err) {
+  g_autofree char *version = ask(&sqlite->main, "PRAGMA user_version", err);
+  if (version != NULL && store_check_format(g_ascii_strtoll(version, NULL, 10), sqlite->path, err)) {
+    return true;
+  }
+  sqlite3_db_config(sqlite->main.db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+  return false;
+}
+
+bool sqlite_open_file(struct sqlite *sqlite, struct error *err) {
+  if (!find_or_create(sqlite, err)) return false;
+  sqlite->path = realpath(sqlite->options.location, NULL);
+  if (sqlite->path == NULL) return fail_on("open the store", sqlite->options.location, err);
+  if (!check_header(sqlite, err)) return false;
+  if (access(sqlite->path, W_OK) != 0) return fail_on("write to the store", sqlite->path, err);
+  sqlite->sidecar = sidecar_open(sqlite->path, &sqlite->options, err);
+  /* The read at the end maps the WAL's index, which the checkpoint lock is part of. */
+  return sqlite->sidecar != NULL && link_open(&sqlite->main, err) && check_version(sqlite, err) &&
+         link_run(&sqlite->main, "PRAGMA journal_mode = WAL; PRAGMA user_version", err);
+}
+
+static bool write_copy(struct sqlite *sqlite, const char *draft, struct error *err) {
+  sqlite3 *copy = NULL;
+  if (sqlite3_open(draft, &copy) == SQLITE_OK) {
+    sqlite3_exec(copy, "PRAGMA journal_mode = OFF", NULL, NULL, NULL);
+    sqlite3_backup *backup = sqlite3_backup_init(copy, "main", sqlite->main.db, "main");
+    if (backup != NULL) sqlite3_backup_step(backup, -1); /* one step is one snapshot */
+    sqlite3_backup_finish(backup);
+  }
+  bool copied = sqlite3_errcode(copy) == SQLITE_OK ||
+                error_set(err, ERROR_STORE, "cannot write the backup: %s", sqlite3_errmsg(copy));
+  sqlite3_close(copy);
+  return copied;
+}
+
+bool sqlite_backup(struct connection *connection, const char *path, struct error *err) {
+  if (g_file_test(path, G_FILE_TEST_EXISTS)) {
+    return error_set(err, ERROR_INVALID, "%s exists; a backup never overwrites a file", path);
+  }
+  return publish((struct sqlite *)connection, path, write_copy, err);
+}
+
+bool sqlite_verify(struct connection *connection, struct error *err) {
+  struct sqlite *sqlite = (struct sqlite *)connection;
+  g_autofree char *verdict = ask(&sqlite->main, "PRAGMA integrity_check(1)", err);
+  return verdict != NULL &&
+         (strcmp(verdict, "ok") == 0 ||
+          error_set(err, ERROR_STORE, "the store %s is damaged: %s", sqlite->path, verdict));
+}

@@ -1,0 +1,106 @@
+/* link.c: one connection to the file, and values in and out of it. */
+#include <errno.h>
+
+#include "base/clock.h"
+#include "store/sqlite/sqlite.h"
+
+/* synchronous: commits are not synced, since sqlite_sync does it for many at once.
+ * cache_spill: before SQLite 3.50.2, rolling back to a savepoint after a spill can leave frames
+ *   without checksums, and recovery then drops the commit.
+ * secure_delete: Debian turns it on, which writes every freed page. */
+static const char settings[] =
+    "PRAGMA synchronous = NORMAL;"
+    "PRAGMA cache_spill = OFF;"
+    "PRAGMA wal_autocheckpoint = 0;"
+    "PRAGMA journal_size_limit = 8388608;"
+    "PRAGMA secure_delete = OFF;"
+    "PRAGMA temp_store = MEMORY;"
+    "PRAGMA foreign_keys = ON;";
+
+int link_wait(void *context, int tries) {
+  struct link *link = context;
+  const struct store_options *options = &link->sqlite->options;
+  if (tries == 0) link->busy_since_us = clock_steady_us();
+  if (clock_steady_us() - link->busy_since_us >= options->patience_us) {
+    log_format(options->log, LOG_WARN, "still waiting: another program has locked %s",
+               link->sqlite->path);
+    link->busy_since_us = NEVER;
+  }
+  g_usleep((gulong)MIN(tries + 1, 40) * 250);
+  return true;
+}
+
+bool link_open(struct link *link, struct error *err) {
+  if (link->db != NULL) return true;
+  const struct sqlite *sqlite = link->sqlite;
+  int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE;
+  bool opened = sqlite3_open_v2(sqlite->path, &link->db, flags, NULL) == SQLITE_OK ||
+                link_fail(link, err);
+  if (opened) {
+    sqlite3_busy_handler(link->db, link_wait, link);
+    sqlite3_db_config(link->db, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);
+    /* Otherwise "misspelt" in double quotes is taken for a string. */
+    sqlite3_db_config(link->db, SQLITE_DBCONFIG_DQS_DML, 0, NULL);
+    /* Otherwise a statement is compiled again whenever a bound value might change its plan. */
+    sqlite3_db_config(link->db, SQLITE_DBCONFIG_ENABLE_QPSG, 1, NULL);
+    link_guard(link);
+  }
+  opened = opened && link_run(link, settings, err) &&
+           (!sqlite->options.scratch || link_run(link, "PRAGMA synchronous = OFF", err));
+  if (!opened) link_close(link);
+  return opened;
+}
+
+void link_close(struct link *link) {
+  g_clear_pointer(&link->user_statements, g_hash_table_unref);
+  sqlite3_close_v2(link->db);
+  link->db = NULL;
+}
+
+bool link_run(struct link *link, const char *sql, struct error *err) {
+  return sqlite3_exec(link->db, sql, NULL, NULL, NULL) == SQLITE_OK || link_fail(link, err);
+}
+
+bool link_fail(const struct link *link, struct error *err) {
+  int code = sqlite3_errcode(link->db) & 0xff;
+  int cause = code == SQLITE_IOERR || code == SQLITE_CANTOPEN ? sqlite3_system_errno(link->db) : 0;
+  return error_set(err, ERROR_STORE, "cannot use the store %s: %s%s%s", link->sqlite->path,
+                   sqlite3_errmsg(link->db), cause != 0 ? ": " : "",
+                   cause != 0 ? g_strerror(cause) : "");
+}
+
+int link_bind(sqlite3_stmt *statement, int index, struct value value,
+              sqlite3_destructor_type copy) {
+  switch (value.type) {
+    case VALUE_BOOLEAN:
+    case VALUE_INTEGER:
+      return sqlite3_bind_int64(statement, index, value.integer);
+    case VALUE_FLOAT:
+      return sqlite3_bind_double(statement, index, value.real);
+    case VALUE_TEXT:
+      return sqlite3_bind_text64(statement, index, value.bytes.data, value.bytes.size, copy,
+                                 SQLITE_UTF8);
+    case VALUE_BLOB:
+      return sqlite3_bind_blob64(statement, index, value.bytes.data, value.bytes.size, copy);
+    default:
+      return sqlite3_bind_null(statement, index);
+  }
+}
+
+struct value link_column(sqlite3_stmt *statement, int index) {
+  sqlite3_value *cell = sqlite3_column_value(statement, index);
+  int type = sqlite3_value_type(cell);
+  switch (type) {
+    case SQLITE_NULL:
+      return (struct value){VALUE_NULL};
+    case SQLITE_INTEGER:
+      return (struct value){VALUE_INTEGER, .integer = sqlite3_value_int64(cell)};
+    case SQLITE_FLOAT:
+      return (struct value){VALUE_FLOAT, .real = sqlite3_value_double(cell)};
+    default: {
+      const char *data = sqlite3_value_blob(cell);
+      struct bytes bytes = {data != NULL ? data : "", (size_t)sqlite3_value_bytes(cell)};
+      return (struct value){type == SQLITE_TEXT ? VALUE_TEXT : VALUE_BLOB, .bytes = bytes};
+    }
+  }
+}

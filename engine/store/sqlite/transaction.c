@@ -1,0 +1,122 @@
+/* transaction.c: turns to write, syncs and checkpoints.
+ *
+ * Before SQLite 3.51.3, a checkpoint that overlaps another connection's commit can drop later
+ * commits without a trace (the "WAL-reset bug"). So the two never overlap, whichever of them is
+ * ours: our writers hold the checkpoint lock, and our checkpoints run under the write lock. */
+#include <errno.h>
+
+#include "store/sqlite/sqlite.h"
+
+#define CHECKPOINT_FRAMES 1000
+#define CHECKPOINT_LOCK 1 /* its slot in the WAL's index */
+
+static int note_frames(void *context, sqlite3 *db, const char *name, int frames) {
+  struct sqlite *sqlite = context;
+  if (frames < sqlite->wal_frames) sqlite->checkpoint_at = CHECKPOINT_FRAMES; /* it started over */
+  sqlite->wal_frames = frames;
+  return SQLITE_OK;
+}
+
+void sqlite_watch_wal(struct sqlite *sqlite) {
+  sqlite->checkpoint_at = CHECKPOINT_FRAMES;
+  sqlite3_wal_hook(sqlite->main.db, note_frames, sqlite);
+}
+
+static sqlite3_file *file_of(const struct link *link, int which) {
+  sqlite3_file *file = NULL;
+  sqlite3_file_control(link->db, "main", which, &file);
+  return file;
+}
+
+static int set_checkpoint_lock(struct sqlite *sqlite, int action) {
+  sqlite3_file *file = file_of(&sqlite->main, SQLITE_FCNTL_FILE_POINTER);
+  return file->pMethods->xShmLock(file, CHECKPOINT_LOCK, 1, action | SQLITE_SHM_EXCLUSIVE);
+}
+
+static void unlock_checkpoints(struct sqlite *sqlite) {
+  if (sqlite->has_checkpoint_lock) set_checkpoint_lock(sqlite, SQLITE_SHM_UNLOCK);
+  sqlite->has_checkpoint_lock = false;
+}
+
+static void end_turn(struct sqlite *sqlite) {
+  unlock_checkpoints(sqlite);
+  if (sqlite->has_turn) sidecar_unlock(sqlite->sidecar);
+  sqlite->has_turn = false;
+}
+
+/* The checkpoint lock is taken second, because recovering the WAL in BEGIN needs it free. Another
+ * program's checkpoint may hold it and wait for the write lock, so that is given up between tries. */
+static bool begin_write(struct sqlite *sqlite, struct error *err) {
+  for (int tries = 0; sqlite_run(sqlite, "BEGIN IMMEDIATE", err); tries++) {
+    int code = set_checkpoint_lock(sqlite, SQLITE_SHM_LOCK);
+    if (code == SQLITE_OK) return sqlite->has_checkpoint_lock = true;
+    if (code != SQLITE_BUSY) {
+      return error_set(err, ERROR_STORE, "cannot lock %s: %s", sqlite->path, sqlite3_errstr(code));
+    }
+    if (!sqlite_run(sqlite, "ROLLBACK", err)) return false;
+    link_wait(&sqlite->main, tries);
+  }
+  return false;
+}
+
+bool sqlite_begin(struct connection *connection, enum store_access access, struct error *err) {
+  struct sqlite *sqlite = (struct sqlite *)connection;
+  if (access == STORE_READ) return sqlite_run(sqlite, "BEGIN", err);
+  sqlite->has_turn = sidecar_lock(sqlite->sidecar, err);
+  return sqlite->has_turn && begin_write(sqlite, err);
+}
+
+/* The read opens the WAL. */
+static bool open_janitor(struct sqlite *sqlite, struct error *err) {
+  struct link *janitor = &sqlite->janitor;
+  if (janitor->db != NULL) return true;
+  if (link_open(janitor, err) && link_run(janitor, "PRAGMA user_version", err)) return true;
+  link_close(janitor);
+  return false;
+}
+
+/* A failure loses nothing, since the WAL keeps what it has. A reader that holds on to an old
+ * snapshot keeps the WAL from starting over; then the next try comes after as many frames again. */
+static void checkpoint(struct sqlite *sqlite) {
+  struct error ignored;
+  unlock_checkpoints(sqlite);
+  g_mutex_lock(&sqlite->janitor_mutex);
+  if (open_janitor(sqlite, &ignored) && sqlite_run(sqlite, "BEGIN IMMEDIATE", &ignored)) {
+    sqlite3_wal_checkpoint_v2(sqlite->janitor.db, "main", SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    sqlite_run(sqlite, "ROLLBACK", &ignored);
+  }
+  g_mutex_unlock(&sqlite->janitor_mutex);
+  sqlite->checkpoint_at = sqlite->wal_frames + CHECKPOINT_FRAMES;
+}
+
+bool sqlite_commit(struct connection *connection, struct error *err) {
+  struct sqlite *sqlite = (struct sqlite *)connection;
+  if (!sqlite_run(sqlite, "COMMIT", err)) return false;
+  if (sqlite->has_turn && sqlite->wal_frames >= sqlite->checkpoint_at) checkpoint(sqlite);
+  end_turn(sqlite);
+  return true;
+}
+
+void sqlite_rollback(struct connection *connection) {
+  struct sqlite *sqlite = (struct sqlite *)connection;
+  struct error ignored;
+  if (!sqlite3_get_autocommit(sqlite->main.db)) sqlite_run(sqlite, "ROLLBACK", &ignored);
+  end_turn(sqlite);
+}
+
+/* A commit is either in the WAL, or a checkpoint has moved it and synced it there. */
+static bool sync_wal(struct sqlite *sqlite, struct error *err) {
+  sqlite3_file *wal = file_of(&sqlite->janitor, SQLITE_FCNTL_JOURNAL_POINTER);
+  return wal->pMethods->xSync(wal, SQLITE_SYNC_NORMAL | SQLITE_SYNC_DATAONLY) == SQLITE_OK ||
+         error_set(err, ERROR_STORE, "cannot sync the store %s: %s", sqlite->path,
+                   g_strerror(errno));
+}
+
+bool sqlite_sync(struct connection *connection, struct error *err) {
+  struct sqlite *sqlite = (struct sqlite *)connection;
+  if (sqlite->options.scratch) return true;
+  g_mutex_lock(&sqlite->janitor_mutex);
+  bool synced = open_janitor(sqlite, err) && sync_wal(sqlite, err);
+  g_mutex_unlock(&sqlite->janitor_mutex);
+  return synced;
+}

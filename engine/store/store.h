@@ -1,0 +1,72 @@
+/* store.h: the only state that processes share, and its transactions.
+ *
+ * The other headers of this layer hold the verbs. A verb takes no error argument: the first one
+ * that fails poisons the store, and from then on verbs change nothing and find nothing, until
+ * store_commit, store_check or store_rollback. Rules therefore read as straight-line code, and
+ * half of one is never committed.
+ *
+ * One thread at a time may use a store, except where a function says otherwise. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/log.h"
+
+#define STORE_FORMAT 1
+
+struct store;
+
+struct store_options {
+  const char *location;
+  bool create;
+  bool scratch;        /* for tests: nothing is synced */
+  int64_t patience_us; /* a writer that has waited this long logs who holds it up, and waits on */
+  const struct log *log; /* must outlive the store */
+};
+
+/* Refuses a foreign file or a newer format without touching it.
+ * Fails with ERROR_MISSING when there is no store and `create` is off. */
+struct store *store_open(const struct store_options *options, struct error *err);
+void store_close(struct store *store);
+
+enum store_access { STORE_READ, STORE_WRITE };
+
+/* A read sees one snapshot. A write waits for its turn, however long that takes. */
+void store_begin(struct store *store, enum store_access access);
+/* Ends the transaction either way. Others see a commit at once; it is on disk after store_sync. */
+bool store_commit(struct store *store, struct error *err);
+void store_rollback(struct store *store);
+bool store_is_writing(const struct store *store);
+/* Puts every commit so far on disk, whoever made it. Any thread may call it at any time. */
+bool store_sync(struct store *store, struct error *err);
+
+/* Savepoints, which nest. Each is either kept or undone. */
+void store_save(struct store *store);
+void store_keep(struct store *store);
+void store_undo(struct store *store);
+
+/* False if the store is poisoned. The transaction, if one was open, is then rolled back. */
+bool store_check(struct store *store, struct error *err);
+
+/* Unix time, as everyone who shares the store agrees on it. */
+int64_t store_now_us(const struct store *store);
+/* For tests: stops that clock at the given time. */
+void store_set_clock(struct store *store, int64_t now_us);
+
+/* Wakes every listener when this transaction commits. */
+void store_announce(struct store *store);
+/* Calls on_wake, on a thread of its own, after each commit that announced itself. */
+void store_listen(struct store *store, void (*on_wake)(void *), void *context);
+
+/* Says that claims or locks were taken from their owners, or that what they claimed ahead should
+ * not start. An owner that sees store_upsets change checks what it holds. */
+void store_upset(struct store *store);
+int64_t store_upsets(struct store *store);
+/* Whether store_upset was called on this store since the last time it was asked. */
+bool store_was_upset_here(struct store *store);
+
+/* Writes a consistent copy to a new file, while others go on working. */
+bool store_backup(struct store *store, const char *path, struct error *err);
+/* Reads the whole store and checks it against itself. */
+bool store_verify(struct store *store, struct error *err);

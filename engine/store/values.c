@@ -1,0 +1,30 @@
+#include "store/values.h"
+
+#include "store/sql.h"
+
+bool store_get_value(struct store *store, const char *space, struct bytes name, GString *value) {
+  return sql_bytes(store, "SELECT value FROM luajobs_values WHERE space = :space AND name = :name",
+                   ARGUMENTS(TEXT(space, space), BLOB(name, name)), value);
+}
+
+void store_set_value(struct store *store, const char *space, struct bytes name,
+                     struct bytes value) {
+  if (value.data == NULL) {
+    sql_run(store, "DELETE FROM luajobs_values WHERE space = :space AND name = :name",
+            ARGUMENTS(TEXT(space, space), BLOB(name, name)));
+    return;
+  }
+  sql_run(store,
+          "INSERT INTO luajobs_values VALUES (:space, :name, :value)"
+          " ON CONFLICT (space, name) DO UPDATE SET value = excluded.value",
+          ARGUMENTS(TEXT(space, space), BLOB(name, name), BLOB(value, value)));
+}
+
+void store_each_value(struct store *store, const char *space,
+                      void (*visit)(void *context, struct bytes name, struct bytes value),
+                      void *context) {
+  g_auto(Rows) rows =
+      sql_select(store, "SELECT name, value FROM luajobs_values WHERE space = :space ORDER BY name",
+                 ARGUMENTS(TEXT(space, space)));
+  while (rows_next(&rows)) visit(context, rows_bytes(&rows, 0), rows_bytes(&rows, 1));
+}
