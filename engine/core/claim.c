@@ -37,6 +37,7 @@ struct taking {
   int64_t taken;
   bool is_full;
   bool has_resting_keys;
+  bool has_moved_some;
   GHashTable *running; /* items by key, under per_key */
   const struct span *span; /* being taken */
 };
@@ -109,6 +110,7 @@ static void take_in_order(struct taking *taking) {
     int64_t rest_ends_us = rest_of(taking, span);
     if (rest_ends_us != 0) {
       item_move(taking->store, span, ITEM_DELAYED, rest_ends_us);
+      taking->has_moved_some = true;
     } else if (!take(taking, span, INT64_MAX)) {
       return;
     }
@@ -149,7 +151,7 @@ static void take_turns(struct taking *taking, const struct queue_row *row) {
 }
 
 int64_t claim_lease(struct store *store, const struct claim *claim, const struct queue_row *row,
-                    struct haul *haul) {
+                    struct haul *haul, bool *goes_on) {
   struct rest rest;
   struct taking taking = {.store = store, .claim = claim, .haul = haul};
   taking.has_resting_keys = store_first_rest(store, claim->queue, "", &rest);
@@ -163,6 +165,7 @@ int64_t claim_lease(struct store *store, const struct claim *claim, const struct
   } else {
     take_in_order(&taking);
   }
+  *goes_on = taking.has_moved_some;
   return taking.taken;
 }
 

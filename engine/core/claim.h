@@ -37,9 +37,10 @@ struct claim {
 };
 
 /* Leases items to a process, and returns how many. It stops short once the haul is a few
- * megabytes, and passes over keys that are resting or at their limit. */
+ * megabytes, and passes over keys that are resting or at their limit. It sets *goes_on if it moved
+ * some aside, in which case another claim may find more. */
 int64_t claim_lease(struct store *store, const struct claim *claim, const struct queue_row *row,
-                    struct haul *haul);
+                    struct haul *haul, bool *goes_on);
 
 /* Claims by hand until `expires_us`, whatever holds the queue's worker back. Returns the token. */
 int64_t claim_by_hand(struct store *store, const char *queue, int64_t count, int64_t expires_us,

@@ -116,6 +116,7 @@ static void end_span(struct store *store, struct span *span, const struct ending
   bool has_started = ending->outcome != OUTCOME_RELEASED;
   if (has_started && (span->flags & FLAG_UNIQUE_UNTIL_START)) span->unique_size = 0;
   if (has_started && task_owns(span)) task_note_run(store, span, ending);
+  if (!ending->keeps_claim) span->owner = 0;
   switch (ending->outcome) {
     case OUTCOME_DONE:
       succeed(store, span, ending->policy);

@@ -35,6 +35,7 @@ struct item_result {
 struct ending {
   struct range ids;
   int64_t owner; /* items that are no longer held by it are left alone */
+  bool keeps_claim; /* one made by hand can be used again, until someone else takes the item */
   const struct policy *policy;
   enum outcome outcome;
   int64_t delay_us; /* the backoff, the delay or the rest */

@@ -53,6 +53,10 @@ void store_rollback(struct store *store) {
   end_transaction(store);
 }
 
+bool store_has_failed(const struct store *store) {
+  return store->is_poisoned;
+}
+
 bool store_check(struct store *store, struct error *err) {
   if (!store->is_poisoned) return true;
   *err = store->poison;

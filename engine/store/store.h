@@ -46,6 +46,7 @@ void store_save(struct store *store);
 void store_keep(struct store *store);
 void store_undo(struct store *store);
 
+bool store_has_failed(const struct store *store);
 /* False if the store is poisoned. The transaction, if one was open, is then rolled back. */
 bool store_check(struct store *store, struct error *err);
 

@@ -1,0 +1,140 @@
+#include "run/access.h"
+
+#include "run/state.h"
+
+static guint depth(const struct worker *worker) {
+  return worker->savepoints->len;
+}
+
+bool access_is_writing(const struct worker *worker) {
+  return depth(worker) > 0;
+}
+
+static void depend_on_transaction(struct worker *worker) {
+  if (worker->job == NULL) return;
+  worker->job->is_uncommitted = worker->has_job_writes = true;
+  worker->job->last_commit = worker->commits + 1;
+}
+
+static void save(struct worker *worker) {
+  g_array_append_val(worker->savepoints, worker->endings_stored);
+  store_save(worker->store);
+}
+
+static void unsave(struct worker *worker, bool keep) {
+  guint endings_stored = g_array_index(worker->savepoints, guint, depth(worker) - 1);
+  g_array_set_size(worker->savepoints, depth(worker) - 1);
+  if (worker->is_broken) {
+    worker->is_broken = depth(worker) > 0;
+  } else if (keep) {
+    store_keep(worker->store);
+  } else {
+    store_undo(worker->store);
+    worker->endings_stored = endings_stored;
+  }
+}
+
+/* A fault of the store costs the job nothing; its own SQL's fault is a failure like any other. */
+static bool check_store(struct worker *worker, struct error *err) {
+  if (store_check(worker->store, err)) return true;
+  struct job *job = worker->job;
+  if (job != NULL) job->is_uncommitted = false;
+  shared_abort(worker, err);
+  if (job != NULL && err->kind == ERROR_STORE) job_force(job, OUTCOME_RELEASED, NULL);
+  if (job != NULL && err->kind != ERROR_STORE) job_force(job, OUTCOME_RETRY, err->message);
+  return false;
+}
+
+bool writes_close(struct worker *worker, bool keep, struct error *err) {
+  if (depth(worker) == 0) return true;
+  bool holds = !keep || worker->is_broken || store_check_constraints(worker->store, err);
+  while (depth(worker) > 0) unsave(worker, keep && holds);
+  worker->transactions = 0;
+  job_show_deadline(worker->job);
+  if (store_was_upset_here(worker->store) && store_is_writing(worker->store)) {
+    shared_check_upsets(worker);
+  }
+  return check_store(worker, err) && holds;
+}
+
+static bool begin_write(struct worker *worker, struct error *err) {
+  struct job *job = worker->job;
+  shared_begin(worker);
+  if (job == NULL) return true;
+  if (!check_store(worker, err)) return false;
+  if (job->is_forced || (job->loss != LOST_NOTHING && job_must_stop(job))) {
+    return error_set(err, ERROR_INVALID, "the job has been stopped");
+  }
+  depend_on_transaction(worker);
+  if (depth(worker) > 0) return true;
+  save(worker);
+  worker->write_deadline_us = clock_steady_us() + worker->options.transaction_limit_us;
+  job_show_deadline(job);
+  return true;
+}
+
+struct store *access_begin(struct worker *worker, enum access access, struct error *err) {
+  bool writes = access == ACCESS_APPEND || access == ACCESS_WRITE;
+  if (writes) statements_buffer(worker);
+  worker_lock(worker);
+  if (worker->is_broken) *err = worker->fault;
+  if (worker->is_broken || (writes && !begin_write(worker, err))) {
+    worker_unlock(worker);
+    return NULL;
+  }
+  if ((access == ACCESS_READ || access == ACCESS_WRITE) && worker->endings->len > 0) {
+    shared_begin(worker);
+    endings_store(worker);
+  }
+  if (!store_is_writing(worker->store)) {
+    store_begin(worker->store, STORE_READ);
+  } else if (worker->has_job_writes) {
+    depend_on_transaction(worker);
+  }
+  return worker->store;
+}
+
+/* Outside a job and a transaction, a write is confirmed to its caller. */
+static bool confirm(struct worker *worker, bool keep, struct error *err) {
+  if (keep) return shared_commit(worker, err) && store_sync(worker->store, err);
+  struct error cause = {ERROR_INVALID};
+  shared_abort(worker, &cause);
+  return false;
+}
+
+bool access_end(struct worker *worker, bool ok, struct error *err) {
+  if (!check_store(worker, err)) {
+    ok = false;
+  } else if (!store_is_writing(worker->store)) {
+    ok = store_commit(worker->store, err) && ok;
+  } else if (worker->job == NULL && depth(worker) == 0) {
+    ok = confirm(worker, ok, err);
+  }
+  worker_unlock(worker);
+  return ok;
+}
+
+bool transaction_begin(struct worker *worker, struct error *err) {
+  if (access_begin(worker, ACCESS_APPEND, err) == NULL) return false;
+  save(worker);
+  bool begun = check_store(worker, err);
+  if (!begun) unsave(worker, false);
+  worker->transactions += begun;
+  worker_unlock(worker);
+  return begun;
+}
+
+bool transaction_end(struct worker *worker, bool keep, struct error *err) {
+  statements_buffer(worker);
+  worker_lock(worker);
+  bool ok = !worker->is_broken;
+  if (!ok) *err = worker->fault;
+  bool is_last = worker->job == NULL && depth(worker) == 1;
+  bool holds = !ok || !keep || !is_last || store_check_constraints(worker->store, err);
+  unsave(worker, keep && holds);
+  worker->transactions--;
+  ok = ok && check_store(worker, err);
+  if (ok && is_last) ok = confirm(worker, keep && holds, err) || !keep;
+  worker_unlock(worker);
+  return ok;
+}

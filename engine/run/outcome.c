@@ -1,0 +1,250 @@
+/* outcome.c: from how a job ended, or how its process did, to the endings that get stored. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "core/batch.h"
+#include "core/upkeep.h"
+#include "run/state.h"
+#include "store/owners.h"
+
+#define LONGEST_MESSAGE 16384
+#define FIRST_BACKOFF_US SECOND
+#define LONGEST_BACKOFF_US HOUR
+#define JITTER 0.1
+
+static void set_text(GBytes **field, struct bytes text) {
+  g_clear_pointer(field, g_bytes_unref);
+  if (text.data != NULL) *field = g_bytes_new(text.data, MIN(text.size, LONGEST_MESSAGE));
+}
+
+static void set_ending(struct job *job, enum outcome outcome, struct bytes message) {
+  job->is_ending = true;
+  job->ending.outcome = outcome;
+  job->ending.delay_us = 0;
+  set_text(&job->ending.message, message);
+}
+
+void job_choose(struct job *job, enum outcome outcome, struct bytes message, int64_t delay_us,
+                bool only_key) {
+  if (job->is_ending) return;
+  set_ending(job, outcome, message);
+  job->ending.delay_us = delay_us;
+  job->ending.rests_key = only_key;
+}
+
+void job_fail(struct job *job, struct bytes message, struct bytes traceback) {
+  if (job->is_forced) return;
+  set_ending(job, OUTCOME_RETRY, message);
+  set_text(&job->ending.traceback, traceback);
+  job->keeps_writes = false;
+}
+
+void job_force(struct job *job, enum outcome outcome, const char *message) {
+  set_ending(job, outcome, bytes_of(message));
+  job->is_forced = true;
+  job->keeps_writes = false;
+}
+
+void job_trace(struct job *job, struct bytes traceback) {
+  if (job->ending.traceback == NULL) set_text(&job->ending.traceback, traceback);
+}
+
+bool job_is_ending(const struct job *job) {
+  return job->is_ending;
+}
+
+bool job_keeps_writes(const struct job *job) {
+  return job->keeps_writes;
+}
+
+static bool is_member(const struct job *job) {
+  return job->facts.item.batch != 0 && job->facts.item.stage != CALLBACK_STAGE;
+}
+
+bool job_wants_result(const struct job *job) {
+  return job->ending.policy->keep_us > 0 || is_member(job);
+}
+
+void job_set_result(struct job *job, struct bytes result) {
+  job->result = g_bytes_new(result.data, result.size);
+}
+
+char *deadline_message(const struct worker *worker, const struct lane *lane,
+                       enum deadline_kind kind) {
+  if (kind == DEADLINE_TRANSACTION) {
+    return g_strdup_printf(
+        "the job kept a write open for more than transaction_limit (%g s), which holds up every "
+        "other writer; call jobs.commit() now and then, or write after the slow part",
+        (double)worker->options.transaction_limit_us / SECOND);
+  }
+  return g_strdup_printf("timeout: the job ran for more than %g s",
+                         (double)lane->options.timeout_us / SECOND);
+}
+
+static int64_t backoff_us(const struct lane *lane, int64_t attempt) {
+  const struct runner *runner = &lane->worker->options.runner;
+  int64_t delay_us = lane->options.backoff_us;
+  if (delay_us < 0) delay_us = runner->backoff(runner->context, lane, attempt);
+  if (delay_us >= 0) return delay_us;
+  double doubled_us = fmin(ldexp(FIRST_BACKOFF_US, (int)MIN(attempt - 1, 32)), LONGEST_BACKOFF_US);
+  return (int64_t)(doubled_us * g_random_double_range(1 - JITTER, 1 + JITTER));
+}
+
+static void log_ending(const struct lane *lane, int64_t id, int64_t attempt,
+                       const struct ending *ending, bool is_last) {
+  char numbers[2][24];
+  g_snprintf(numbers[0], sizeof numbers[0], "%" PRId64, id);
+  g_snprintf(numbers[1], sizeof numbers[1], "%" PRId64, attempt);
+  struct log_field fields[] = {
+      {"queue", bytes_of(lane->queue)},
+      {"id", bytes_of(numbers[0]), true},
+      {"attempt", bytes_of(numbers[1]), true},
+      {"outcome", bytes_of(outcome_names[is_last ? OUTCOME_DEAD : ending->outcome])},
+      {"traceback", bytes_in(ending->traceback)},
+  };
+  log_write(worker_log(lane->worker), is_last ? LOG_ERROR : LOG_WARN, bytes_in(ending->message),
+            fields, G_N_ELEMENTS(fields) - (ending->traceback == NULL));
+}
+
+static bool is_last_failure(const struct job *job) {
+  return job->ending.outcome == OUTCOME_DEAD ||
+         (job->ending.outcome == OUTCOME_RETRY &&
+          policy_gives_up(job->ending.policy, job->facts.attempt, is_member(job)));
+}
+
+/* The part that may run user code or block, so it is still the job's time. */
+void job_prepare_ending(struct job *job) {
+  struct worker *worker = job->worker;
+  if (worker->statements.length > 0) statements_drop(worker);
+  if (worker->savepoints->len > 0 && job->keeps_writes) {
+    struct error err;
+    worker_lock(worker);
+    bool holds = worker->is_broken || store_check_constraints(worker->store, &err);
+    worker_unlock(worker);
+    if (!holds) job_fail(job, bytes_of(err.message), (struct bytes){0});
+  }
+  if (job->ending.outcome == OUTCOME_RETRY && job->facts.count > 0) {
+    job->ending.delay_us = backoff_us(job->facts.lane, job->facts.attempt);
+  }
+  if (job->ending.message != NULL && job->loss == LOST_NOTHING) {
+    log_ending(job->facts.lane, job->facts.item.id, job->facts.attempt, &job->ending,
+               is_last_failure(job));
+  }
+}
+
+static void suspend_lane(struct job *job) {
+  struct lane *lane = job->facts.lane;
+  struct ending *ending = &job->ending;
+  if (ending->delay_us < 0) ending->delay_us = lane->worker->options.default_rest_us;
+  if (ending->rests_key && ending->delay_us == 0) ending->delay_us = MINUTE;
+  if (ending->rests_key) return;
+  g_bytes_unref(lane->suspension);
+  lane->suspension = g_bytes_ref(ending->message);
+  if (ending->delay_us == 0 && lane->worker->options.default_rest_us == 0) lane->closes_us = 0;
+}
+
+void job_hand_in(struct job *job, int64_t now_us) {
+  struct worker *worker = job->worker;
+  struct ending *ending = &job->ending;
+  struct error err;
+  if (worker->savepoints->len > 0) writes_close(worker, job->keeps_writes, &err);
+  if (job->loss == LOST_WRITES) job_force(job, OUTCOME_RELEASED, NULL);
+  if (job->locks != NULL) locks_release_all(job);
+  if (ending->outcome == OUTCOME_SUSPENDED) suspend_lane(job);
+  /* Either may decide that what is in hand is not to run. */
+  if (ending->outcome == OUTCOME_SUSPENDED || (is_member(job) && is_last_failure(job))) {
+    worker->is_stale = true;
+  }
+  ending->duration_us = now_us - job->started_us;
+  for (guint i = 0; i < job->ids->len; i++) {
+    ending->ids = g_array_index(job->ids, struct range, i);
+    struct ending *added = endings_add(worker, ending, job->is_uncommitted);
+    if (job->result == NULL || ending->outcome != OUTCOME_DONE) continue;
+    for (int64_t n = 0; n < ending->ids.count; n++) {
+      ending_add_result(added, ending->ids.id + n, job->result);
+    }
+  }
+  if (job->errand.ended != NULL) {
+    job->errand.ended(job->errand.context, is_last_failure(job) ? OUTCOME_DEAD : ending->outcome,
+                      bytes_in(ending->message));
+  }
+}
+
+static bool can_join(const struct ending *last, const struct ending *next) {
+  return last->ids.id + last->ids.count == next->ids.id && last->outcome == next->outcome &&
+         last->policy == next->policy && last->owner == next->owner &&
+         (next->outcome == OUTCOME_DONE || next->outcome == OUTCOME_RELEASED);
+}
+
+struct ending *endings_add(struct worker *worker, const struct ending *ending,
+                           bool is_uncommitted) {
+  GArray *endings = worker->endings;
+  if (endings->len > worker->endings_stored) {
+    struct pending *last = &g_array_index(endings, struct pending, endings->len - 1);
+    if (can_join(&last->ending, ending)) {
+      last->ending.ids.count += ending->ids.count;
+      last->is_uncommitted |= is_uncommitted;
+      return &last->ending;
+    }
+  }
+  struct pending pending = {*ending, is_uncommitted};
+  if (ending->message != NULL) g_bytes_ref(ending->message);
+  if (ending->traceback != NULL) g_bytes_ref(ending->traceback);
+  g_array_append_val(endings, pending);
+  return &g_array_index(endings, struct pending, endings->len - 1).ending;
+}
+
+void endings_store(struct worker *worker) {
+  for (; worker->endings_stored < worker->endings->len; worker->endings_stored++) {
+    struct pending *pending = &g_array_index(worker->endings, struct pending, worker->endings_stored);
+    pending->count = item_end(worker->store, &pending->ending);
+  }
+}
+
+/* An ending whose job's writes were lost must not stand: the job runs again, at no cost to it. */
+void endings_finish(struct worker *worker, bool committed) {
+  for (guint i = 0; i < worker->endings->len; i++) {
+    struct pending *pending = &g_array_index(worker->endings, struct pending, i);
+    if (committed) worker->tally->outcomes[pending->ending.outcome] += pending->count;
+    if (!committed && !pending->is_uncommitted) continue;
+    ending_clear(&pending->ending);
+    pending->ending.outcome = OUTCOME_RELEASED;
+    pending->ending.delay_us = 0;
+  }
+  if (committed) g_array_set_size(worker->endings, 0);
+  worker->endings_stored = 0;
+}
+
+static void charge(struct worker *worker, const struct verdict *verdict, struct range ids) {
+  struct span span;
+  if (!store_find_span(worker->store, ids.id, &span)) return;
+  const struct lane *lane = worker_find_lane(worker, span.queue);
+  if (lane == NULL) return;
+  enum deadline_kind kind = verdict->blame.deadline_kind;
+  g_autofree char *message = verdict->missed_deadline ? deadline_message(worker, lane, kind)
+                                                      : g_strdup(verdict->cause);
+  struct ending ending = {
+      .ids = ids,
+      .owner = verdict->blame.owner,
+      .policy = &lane->options.policy,
+      .outcome = verdict->missed_deadline ? OUTCOME_RETRY : OUTCOME_CRASHED,
+      .delay_us = verdict->missed_deadline ? backoff_us(lane, span.attempts + 1) : 0,
+      .message = g_bytes_new(message, strlen(message)),
+      .duration_us = verdict->duration_us,
+  };
+  int64_t count = item_end(worker->store, &ending);
+  bool is_last = verdict->missed_deadline
+                     ? policy_gives_up(ending.policy, span.attempts + 1, batch_counts(&span))
+                     : span.crashes + 1 >= MOST_CRASHES;
+  if (count > 0) log_ending(lane, ids.id, span.attempts + 1, &ending, is_last);
+  worker->tally->outcomes[ending.outcome] += count;
+  ending_clear(&ending);
+}
+
+void verdict_store(struct worker *worker, const struct verdict *verdict) {
+  bool is_blameless = verdict->missed_deadline && verdict->blame.deadline_kind == DEADLINE_STOP;
+  for (int i = 0; !is_blameless && i < verdict->blame.count; i++) {
+    charge(worker, verdict, verdict->blame.ids[i]);
+  }
+  upkeep_recover(worker->store, verdict->owner);
+}

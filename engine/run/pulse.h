@@ -1,0 +1,59 @@
+/* pulse.h: what a worker process is doing, in memory that its supervisor shares. It can be read
+ * when the process is stuck, and after it has died. Times are steady. */
+#pragma once
+
+#include <signal.h>
+#include <stdatomic.h>
+
+#include "core/ending.h"
+
+/* Makes the executing job look at its deadline. */
+#define INTERRUPT_SIGNAL SIGURG
+#define BLAMED_RANGES 32
+
+enum order {
+  ORDER_WORK,
+  ORDER_RETIRE, /* start nothing new, and end with the last job */
+  ORDER_HALT,   /* hand the running jobs back too */
+};
+
+enum deadline_kind { DEADLINE_TIMEOUT, DEADLINE_TRANSACTION, DEADLINE_STOP };
+
+/* The items of the job that is executing. */
+struct blame {
+  int64_t owner;
+  int64_t started_us;
+  enum deadline_kind deadline_kind;
+  int count; /* 0 between jobs */
+  struct range ids[BLAMED_RANGES];
+};
+
+struct pulse {
+  _Atomic enum order order;
+  _Atomic int64_t busy_since_us; /* 0 unless a job's own code is executing */
+  _Atomic int64_t deadline_us;   /* that job's */
+  atomic_bool is_blocked;        /* on another writer, which is not the job's fault */
+  atomic_bool is_out_of_memory;
+  int64_t owner; /* the process's id in the store, or 0 */
+  struct blame blame;
+};
+
+/* How long the executing job has been past its deadline; negative if it is not. */
+static inline int64_t pulse_overdue_us(const struct pulse *pulse, int64_t now_us) {
+  return pulse->busy_since_us == 0 || pulse->is_blocked ? -1 : now_us - pulse->deadline_us;
+}
+
+/* What a supervisor found when a process ended, for another process to act on. */
+struct verdict {
+  int64_t owner;
+  struct blame blame;
+  bool missed_deadline; /* or else it crashed */
+  int64_t duration_us;
+  char cause[120]; /* of the crash */
+};
+
+/* An engine's jobs so far, over all the processes that it has had. */
+struct tally {
+  _Atomic int64_t started;
+  _Atomic int64_t outcomes[OUTCOMES];
+};
