@@ -1,6 +1,7 @@
 #include "run/access.h"
 
 #include "run/state.h"
+#include "store/query.h"
 
 static guint depth(const struct worker *worker) {
   return worker->savepoints->len;

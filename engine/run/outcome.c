@@ -5,6 +5,7 @@
 #include "core/batch.h"
 #include "core/upkeep.h"
 #include "run/state.h"
+#include "store/query.h"
 #include "store/owners.h"
 
 #define LONGEST_MESSAGE 16384
@@ -222,7 +223,7 @@ static void charge(struct worker *worker, const struct verdict *verdict, struct 
   if (lane == NULL) return;
   enum deadline_kind kind = verdict->blame.deadline_kind;
   g_autofree char *message = verdict->missed_deadline ? deadline_message(worker, lane, kind)
-                                                      : g_strdup(verdict->cause);
+      : g_strconcat("the job's process ", verdict->cause, NULL);
   struct ending ending = {
       .ids = ids,
       .owner = verdict->blame.owner,

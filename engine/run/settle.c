@@ -243,7 +243,7 @@ static void store_all(struct worker *worker, struct agenda agenda) {
 static void report_verdicts(struct worker *worker) {
   for (guint i = 0; i < worker->verdicts->len; i++) {
     const struct judgement *judgement = &g_array_index(worker->verdicts, struct judgement, i);
-    judgement->stored(judgement->context);
+    judgement->stored(judgement->context, judgement->number);
   }
   g_array_set_size(worker->verdicts, 0);
 }
@@ -277,8 +277,8 @@ bool worker_settle(struct worker *worker, bool may_claim) {
   return true;
 }
 
-void worker_judge(struct worker *worker, const struct verdict *verdict, void (*stored)(void *),
-                  void *context) {
-  struct judgement judgement = {*verdict, stored, context};
+void worker_judge(struct worker *worker, const struct verdict *verdict, int64_t number,
+                  void (*stored)(void *context, int64_t number), void *context) {
+  struct judgement judgement = {*verdict, number, stored, context};
   g_array_append_val(worker->verdicts, judgement);
 }

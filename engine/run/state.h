@@ -90,7 +90,8 @@ struct portion {
 
 struct judgement {
   struct verdict verdict;
-  void (*stored)(void *context);
+  int64_t number;
+  void (*stored)(void *context, int64_t number);
   void *context;
 };
 

@@ -58,7 +58,7 @@ static void leave_store(struct worker *worker) {
   endings_store(worker);
   upkeep_recover(worker->store, worker->owner);
   worker->owner = 0;
-  if (shared_commit(worker, &err)) store_sync(worker->store, &err);
+  if (shared_commit(worker, &err) && store_sync(worker->store, &err)) worker->pulse->owner = 0;
 }
 
 static void close_handle(uv_handle_t *handle, void *unused) {

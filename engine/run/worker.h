@@ -91,8 +91,8 @@ enum worker_event worker_work(struct worker *worker, int64_t until_us, bool unti
 void worker_tell(struct worker *worker);
 
 /* Stores a verdict in the next turn, and then calls `stored`. Storing one twice does no harm. */
-void worker_judge(struct worker *worker, const struct verdict *verdict, void (*stored)(void *),
-                  void *context);
+void worker_judge(struct worker *worker, const struct verdict *verdict, int64_t number,
+                  void (*stored)(void *context, int64_t number), void *context);
 
 /* Does the upkeep that is due, for those who are about to read. Does nothing in a transaction. */
 bool worker_tidy(struct worker *worker, struct error *err);

@@ -1,0 +1,78 @@
+/* This is inotify itself and not libuv's watcher, which cannot tell that a file has been closed,
+ * and whose loop would not survive the supervisor's forks. */
+#include "io/watch.h"
+
+#include <errno.h>
+#include <glib.h>
+#include <stdalign.h>
+#include <sys/inotify.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+/* A save is often several steps: rename, create, write, close, delete the backup. */
+#define AFTER_SAVE_US (10 * MILLISECOND)
+/* A file that is missing or still open may be halfway through one. */
+#define AFTER_REMOVAL_US (100 * MILLISECOND)
+#define WHILE_OPEN_US (500 * MILLISECOND)
+
+struct watch {
+  int fd;
+};
+
+static bool fail(const char *what, struct error *err) {
+  bool is_limit = errno == ENOSPC || errno == EMFILE;
+  return error_set(err, ERROR_OUTSIDE, "cannot watch %s: %s; run with --no-watch to do without",
+                   what, is_limit ? "a limit in fs.inotify has been reached" : g_strerror(errno));
+}
+
+struct watch *watch_new(struct error *err) {
+  int fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+  if (fd < 0) {
+    fail("the scripts", err);
+    return NULL;
+  }
+  struct watch *watch = g_new(struct watch, 1);
+  watch->fd = fd;
+  return watch;
+}
+
+void watch_free(struct watch *watch) {
+  if (watch != NULL) close(watch->fd);
+  g_free(watch);
+}
+
+bool watch_add(struct watch *watch, const char *path, struct error *err) {
+  uint32_t events = IN_CREATE | IN_MODIFY | IN_CLOSE_WRITE | IN_MOVE | IN_DELETE | IN_ATTRIB |
+                    IN_DELETE_SELF | IN_MOVE_SELF;
+  return inotify_add_watch(watch->fd, path, events) >= 0 || errno == ENOENT || fail(path, err);
+}
+
+int watch_fd(const struct watch *watch) {
+  return watch->fd;
+}
+
+/* Names that start with ".." are how Kubernetes swaps a mounted folder. */
+static bool matters(const struct inotify_event *event, const char *ending) {
+  if (event->len == 0 || g_str_has_prefix(event->name, "..")) return true;
+  return event->name[0] != '.' && ((event->mask & IN_ISDIR) || g_str_has_suffix(event->name, ending));
+}
+
+static int64_t quiet_us(const struct inotify_event *event) {
+  if (event->mask & IN_ISDIR) return AFTER_REMOVAL_US;
+  if (event->mask & (IN_CREATE | IN_MODIFY)) return WHILE_OPEN_US;
+  return event->mask & (IN_DELETE | IN_MOVED_FROM) ? AFTER_REMOVAL_US : AFTER_SAVE_US;
+}
+
+int64_t watch_read(struct watch *watch, const char *ending) {
+  alignas(struct inotify_event) char buffer[8192];
+  int64_t wait_us = -1;
+  for (ssize_t size; (size = read(watch->fd, buffer, sizeof buffer)) > 0;) {
+    for (const char *at = buffer; at < buffer + size;) {
+      const struct inotify_event *event = (const void *)at;
+      if (matters(event, ending)) wait_us = quiet_us(event);
+      at += sizeof *event + event->len;
+    }
+  }
+  return wait_us;
+}

@@ -1,0 +1,50 @@
+/* berth.h: a worker process's place under its supervisor, as the process sees it. */
+#pragma once
+
+#include "run/channel.h"
+#include "run/snapshot.h"
+#include "run/worker.h"
+
+/* Memory that all processes of an engine share, and that outlives each of them. */
+struct commons {
+  struct tally tally;
+  _Atomic int64_t crashes; /* of processes */
+  /* For a command to note how far it has got, so that a crash does not start it over. */
+  size_t memo_size;
+  char memo[1 << 20];
+};
+
+struct berth {
+  int64_t engine;
+  const struct snapshot *snapshot;
+  bool is_scout; /* the first to load this snapshot, on whose word the others follow */
+  struct pulse *pulse;
+  struct commons *commons;
+
+  /* Set by berth_report_loaded. */
+  int listener; /* or -1 */
+  char address[NAME_SIZE];
+
+  /* Private. */
+  int channel;
+  struct worker *worker;
+  struct poller *poller;
+  GQueue reloads; /* of message */
+};
+
+/* Prepares a process that has just been forked: it takes its orders from the supervisor, not from
+ * the terminal, and dies with it. */
+void berth_enter(struct berth *berth, int supervisor);
+
+void berth_refuse(const struct berth *berth, const char *error);
+/* Waits until the supervisor lets this process start work. */
+void berth_report_loaded(struct berth *berth, const struct engine_settings *settings);
+
+/* In between, the worker stores verdicts, and has news when a reload has an outcome. */
+void berth_attach(struct berth *berth, struct worker *worker);
+void berth_detach(struct berth *berth);
+/* The next such outcome, which the caller stores and then confirms by its number. */
+bool berth_take_reload(struct berth *berth, struct message *outcome);
+
+/* Sends one of the messages that carry only a number or a ticket. */
+void berth_say(const struct berth *berth, enum message_kind kind, int64_t number);

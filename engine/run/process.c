@@ -1,0 +1,144 @@
+#include "run/process.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+/* For a job to unwind after it is interrupted. Past it, the job is taken to be stuck in C. */
+#define GRACE_US SECOND
+#define STUCK_US (500 * MILLISECOND)
+
+struct process *process_fork(struct snapshot *snapshot, struct berth *berth, struct error *err) {
+  struct process *process = g_new(struct process, 1);
+  *process = (struct process){.pid = -1,
+                              .snapshot = snapshot_ref(snapshot),
+                              .pulse = mmap(NULL, sizeof(struct pulse), PROT_READ | PROT_WRITE,
+                                            MAP_SHARED | MAP_ANONYMOUS, -1, 0),
+                              .started_us = clock_steady_us()};
+  int ends[2] = {-1, -1};
+  pid_t supervisor = getpid();
+  if (process->pulse != MAP_FAILED &&
+      socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0) {
+    (void)fflush(NULL);
+    process->pid = fork();
+  }
+  if (process->pid < 0) {
+    error_set(err, ERROR_OUTSIDE, "cannot start a process: %s", g_strerror(errno));
+  }
+  bool is_child = process->pid == 0;
+  process->channel = ends[is_child];
+  if (ends[!is_child] >= 0) close(ends[!is_child]);
+  if (is_child) {
+    berth->snapshot = snapshot;
+    berth->pulse = process->pulse;
+    berth->channel = process->channel;
+    berth_enter(berth, supervisor);
+  }
+  if (process->pid < 0) g_clear_pointer(&process, process_free);
+  return process;
+}
+
+void process_free(struct process *process) {
+  if (process->channel >= 0) close(process->channel);
+  if (process->pulse != MAP_FAILED) munmap(process->pulse, sizeof *process->pulse);
+  snapshot_unref(process->snapshot);
+  g_free(process);
+}
+
+static void move(struct process *process, enum process_state to) {
+  assert(to >= process->state);
+  process->state = to;
+}
+
+void process_release(struct process *process, int listener, const char *address) {
+  struct message go = {MESSAGE_GO};
+  g_strlcpy(go.text, address != NULL ? address : "", sizeof go.text);
+  channel_send(process->channel, &go, listener);
+  move(process, PROCESS_WORKING);
+}
+
+void process_kill(struct process *process, enum kill_reason reason) {
+  if (process->kill_reason == NOT_KILLED) process->kill_reason = reason;
+  kill(process->pid, SIGKILL);
+  move(process, PROCESS_RETIRING);
+}
+
+void process_order(struct process *process, enum order order) {
+  if (process->state == PROCESS_LOADING) process_kill(process, KILLED_BLAMELESS);
+  if (order < process->pulse->order) return;
+  process->pulse->order = order;
+  channel_send(process->channel, &(struct message){MESSAGE_NUDGE}, -1);
+  if (order == ORDER_HALT) kill(process->pid, INTERRUPT_SIGNAL);
+  move(process, PROCESS_RETIRING);
+}
+
+static int64_t resident_bytes(pid_t pid) {
+  char path[32];
+  g_snprintf(path, sizeof path, "/proc/%d/statm", pid);
+  g_autofree char *sizes = NULL;
+  const char *second = g_file_get_contents(path, &sizes, NULL, NULL) ? strchr(sizes, ' ') : NULL;
+  return second != NULL ? g_ascii_strtoll(second, NULL, 10) * sysconf(_SC_PAGESIZE) : 0;
+}
+
+/* Stops the process first, and looks again: the job may have ended at the last moment. */
+static void kill_if_overdue(struct process *process) {
+  kill(process->pid, SIGSTOP);
+  waitid(P_PID, (id_t)process->pid, &(siginfo_t){0}, WSTOPPED | WEXITED | WNOWAIT);
+  if (pulse_overdue_us(process->pulse, clock_steady_us()) > GRACE_US) {
+    process_kill(process, KILLED_FOR_DEADLINE);
+  } else {
+    kill(process->pid, SIGCONT);
+  }
+}
+
+void process_enforce_limits(struct process *process, int64_t memory_limit) {
+  if (process->kill_reason != NOT_KILLED) return;
+  int64_t overdue_us = pulse_overdue_us(process->pulse, clock_steady_us());
+  if (resident_bytes(process->pid) > memory_limit) {
+    process_kill(process, KILLED_FOR_MEMORY);
+  } else if (overdue_us > GRACE_US) {
+    kill_if_overdue(process);
+  } else if (overdue_us >= 0) {
+    kill(process->pid, INTERRUPT_SIGNAL);
+  }
+}
+
+bool process_is_stuck(const struct process *process) {
+  int64_t since_us = process->pulse->busy_since_us;
+  return since_us != 0 && !process->pulse->is_blocked && clock_steady_us() - since_us > STUCK_US;
+}
+
+static void describe(const struct process *process, int status, int64_t memory_limit, char *cause,
+                     size_t size) {
+  if (process->kill_reason == KILLED_FOR_MEMORY || process->pulse->is_out_of_memory) {
+    g_snprintf(cause, size, "reached memory_limit (%" PRId64 " MiB)", memory_limit >> 20);
+  } else if (process->kill_reason == KILLED_FOR_DEADLINE) {
+    g_strlcpy(cause, "was killed, since a job would not stop", size);
+  } else if (WIFSIGNALED(status)) {
+    g_snprintf(cause, size, "died of signal %d (%s)", WTERMSIG(status), g_strsignal(WTERMSIG(status)));
+  } else {
+    g_snprintf(cause, size, "exited with status %d", WEXITSTATUS(status));
+  }
+}
+
+bool process_judge(const struct process *process, int status, int64_t memory_limit,
+                   struct verdict *verdict) {
+  const struct pulse *pulse = process->pulse;
+  *verdict = (struct verdict){
+      .owner = pulse->owner,
+      .blame = pulse->blame,
+      .missed_deadline = process->kill_reason == KILLED_FOR_DEADLINE,
+      .duration_us = clock_steady_us() - pulse->blame.started_us,
+  };
+  verdict->blame.count = CLAMP(verdict->blame.count, 0, BLAMED_RANGES);
+  if (process->kill_reason == KILLED_BLAMELESS) verdict->blame.count = 0;
+  describe(process, status, memory_limit, verdict->cause, sizeof verdict->cause);
+  return verdict->owner != 0;
+}
