@@ -61,9 +61,14 @@ bool item_single_out(struct store *store, int64_t id, struct span *span) {
 
 void item_each(struct store *store, const char *queue, enum item_state state,
                bool (*visit)(struct store *, struct span *, void *context), void *context) {
+  item_each_after(store, queue, state, 0, visit, context);
+}
+
+void item_each_after(struct store *store, const char *queue, enum item_state state, int64_t after,
+                     bool (*visit)(struct store *, struct span *, void *context), void *context) {
   g_autoptr(GArray) page = spans_new();
   bool goes_on = true;
-  for (int64_t after = 0; goes_on && store_spans_of(store, queue, state, after, SPANS_A_PAGE, page);) {
+  while (goes_on && store_spans_of(store, queue, state, after, SPANS_A_PAGE, page)) {
     for (guint i = 0; goes_on && i < page->len; i++) {
       struct span *span = SPAN_AT(page, i);
       after = span->id + span->count - 1;

@@ -28,6 +28,9 @@ bool item_single_out(struct store *store, int64_t id, struct span *span);
 void item_each(struct store *store, const char *queue, enum item_state state,
                bool (*visit)(struct store *, struct span *, void *context), void *context);
 
+void item_each_after(struct store *store, const char *queue, enum item_state state, int64_t after,
+ bool (*visit)(struct store *, struct span *, void *context), void *context);
+
 /* Removes items in any state, and stops their jobs. Members stay with their batch, as failed. */
 void item_dismiss(struct store *store, struct span *span, const char *reason);
 /* Gives failed items a fresh set of attempts. The caller advances their batch. */

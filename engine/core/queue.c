@@ -111,7 +111,7 @@ struct queue_counts queue_count(const struct queue_row *row) {
 }
 
 struct sweeping {
-  struct sweep sweep;
+  struct sweep *sweep;
   void (*change)(struct store *, struct span *);
   int64_t spans;
   int64_t items;
@@ -119,16 +119,17 @@ struct sweeping {
 
 static bool sweep_span(struct store *store, struct span *span, void *context) {
   struct sweeping *sweeping = context;
-  if (span->id > sweeping->sweep.last_id) return false;
+  if (span->id > sweeping->sweep->last_id) return false;
+  sweeping->sweep->after_id = span->id + span->count - 1;
   sweeping->change(store, span);
   sweeping->items += span->count;
   return ++sweeping->spans < SPANS_A_SWEEP;
 }
 
-static int64_t sweep_with(struct store *store, const char *queue, struct sweep sweep,
+static int64_t sweep_with(struct store *store, const char *queue, struct sweep *sweep,
                           void (*change)(struct store *, struct span *)) {
   struct sweeping sweeping = {sweep, change};
-  item_each(store, queue, sweep.state, sweep_span, &sweeping);
+  item_each_after(store, queue, sweep->state, sweep->after_id, sweep_span, &sweeping);
   return sweeping.items;
 }
 
@@ -136,11 +137,11 @@ static void clear_span(struct store *store, struct span *span) {
   item_dismiss(store, span, "its queue was cleared");
 }
 
-int64_t queue_clear(struct store *store, const char *queue, struct sweep sweep) {
+int64_t queue_clear(struct store *store, const char *queue, struct sweep *sweep) {
   return sweep_with(store, queue, sweep, clear_span);
 }
 
-int64_t queue_retry(struct store *store, const char *queue, struct sweep sweep) {
+int64_t queue_retry(struct store *store, const char *queue, struct sweep *sweep) {
   return sweep_with(store, queue, sweep, item_revive);
 }
 

@@ -30,9 +30,10 @@ struct queue_counts queue_count(const struct queue_row *row);
 struct sweep {
   enum item_state state;
   int64_t last_id; /* later items are left alone, so that producers cannot keep it going */
+  int64_t after_id; /* how far it has got; it moves this on */
 };
-int64_t queue_clear(struct store *store, const char *queue, struct sweep sweep);
-int64_t queue_retry(struct store *store, const char *queue, struct sweep sweep);
+int64_t queue_clear(struct store *store, const char *queue, struct sweep *sweep);
+int64_t queue_retry(struct store *store, const char *queue, struct sweep *sweep);
 
 void queue_pause(struct store *store, const char *queue);
 /* Also ends the rests of the queue and its keys. */

@@ -75,9 +75,10 @@ static bool begin_write(struct worker *worker, struct error *err) {
 }
 
 struct store *access_begin(struct worker *worker, enum access access, struct error *err) {
-  bool writes = access == ACCESS_APPEND || access == ACCESS_WRITE;
+  bool writes = access >= ACCESS_APPEND;
   if (writes) statements_buffer(worker);
   worker_lock(worker);
+  worker->is_draft = access == ACCESS_DRAFT;
   if (worker->is_broken) *err = worker->fault;
   if (worker->is_broken || (writes && !begin_write(worker, err))) {
     worker_unlock(worker);
@@ -95,9 +96,18 @@ struct store *access_begin(struct worker *worker, enum access access, struct err
   return worker->store;
 }
 
+bool worker_sync(struct worker *worker, struct error *err) {
+  int64_t commit = worker->commits;
+  if (worker->synced != commit && !store_sync(worker->store, err)) return false;
+  worker->synced = commit;
+  return true;
+}
+
 /* Outside a job and a transaction, a write is confirmed to its caller. */
 static bool confirm(struct worker *worker, bool keep, struct error *err) {
-  if (keep) return shared_commit(worker, err) && store_sync(worker->store, err);
+  if (keep) {
+    return shared_commit(worker, err) && (worker->is_draft || worker_sync(worker, err));
+  }
   struct error cause = {ERROR_INVALID};
   shared_abort(worker, &cause);
   return false;
@@ -128,6 +138,7 @@ bool transaction_begin(struct worker *worker, struct error *err) {
 bool transaction_end(struct worker *worker, bool keep, struct error *err) {
   statements_buffer(worker);
   worker_lock(worker);
+  worker->is_draft = false;
   bool ok = !worker->is_broken;
   if (!ok) *err = worker->fault;
   bool is_last = worker->job == NULL && depth(worker) == 1;
@@ -136,6 +147,30 @@ bool transaction_end(struct worker *worker, bool keep, struct error *err) {
   worker->transactions--;
   ok = ok && check_store(worker, err);
   if (ok && is_last) ok = confirm(worker, keep && holds, err) || !keep;
+  worker_unlock(worker);
+  return ok;
+}
+
+/* Locks the worker if it succeeds. */
+static bool leave_transaction(struct worker *worker, struct error *err) {
+  if (!worker_prepare_wait(worker, err)) return false;
+  worker_lock(worker);
+  if (worker_settle(worker, false)) return true;
+  *err = worker->fault;
+  worker_unlock(worker);
+  return false;
+}
+
+bool worker_backup(struct worker *worker, const char *path, struct error *err) {
+  if (!leave_transaction(worker, err)) return false;
+  bool ok = store_backup(worker->store, path, err);
+  worker_unlock(worker);
+  return ok;
+}
+
+bool worker_verify(struct worker *worker, struct error *err) {
+  if (!leave_transaction(worker, err)) return false;
+  bool ok = store_verify(worker->store, err);
   worker_unlock(worker);
   return ok;
 }

@@ -203,6 +203,7 @@ int64_t job_run(struct job *job, int64_t now_us) {
   bool is_first = job->started_us == 0;
   begin_slice(job, now_us);
   worker_unlock(worker);
+  if (is_first && job->loss != LOST_NOTHING) job->facts.haul = NULL; /* its sender has freed it */
   worker->options.runner.resume(worker->options.runner.context, job);
   if (job->waiter == NULL) job_prepare_ending(job);
   now_us = end_slice(job);

@@ -1,5 +1,6 @@
 #include "run/locking.h"
 
+#include "run/access.h"
 #include "run/state.h"
 
 /* A release wakes the line. A lock that expires, or whose holder is killed, does not. */
@@ -77,7 +78,7 @@ bool worker_release_lock(struct worker *worker, struct bytes name, int64_t token
   bool ok = true;
   if (worker->job == NULL && worker->savepoints->len == 0) {
     shared_begin(worker);
-    ok = shared_commit(worker, err) && store_sync(worker->store, err);
+    ok = shared_commit(worker, err) && worker_sync(worker, err);
   }
   worker_unlock(worker);
   return ok;

@@ -187,8 +187,13 @@ static struct agenda plan(struct worker *worker, bool may_claim) {
   return agenda;
 }
 
+/* A verdict may call the user's backoff function, which only the Lua thread can do. */
+static guint verdict_count(const struct worker *worker) {
+  return worker->is_keeper ? 0 : worker->verdicts->len;
+}
+
 static bool has_something_to_store(struct worker *worker, struct agenda agenda) {
-  return store_is_writing(worker->store) || worker->endings->len > 0 || worker->verdicts->len > 0 ||
+  return store_is_writing(worker->store) || worker->endings->len > 0 || verdict_count(worker) > 0 ||
          lanes_hold_spare_slots(worker) || locks_are_due(worker) ||
          (agenda.claims && scheduler_next_us(worker) <= store_now_us(worker->store));
 }
@@ -222,7 +227,7 @@ static void store_all(struct worker *worker, struct agenda agenda) {
   worker->owes_claim = !agenda.claims;
   if (agenda.claims || worker->lock_waits.length > 0) shared_register(worker);
   endings_store(worker);
-  for (guint i = 0; i < worker->verdicts->len; i++) {
+  for (guint i = 0; i < verdict_count(worker); i++) {
     verdict_store(worker, &g_array_index(worker->verdicts, struct judgement, i).verdict);
   }
   locks_store(worker);
@@ -241,11 +246,11 @@ static void store_all(struct worker *worker, struct agenda agenda) {
 }
 
 static void report_verdicts(struct worker *worker) {
-  for (guint i = 0; i < worker->verdicts->len; i++) {
+  for (guint i = 0; i < verdict_count(worker); i++) {
     const struct judgement *judgement = &g_array_index(worker->verdicts, struct judgement, i);
     judgement->stored(judgement->context, judgement->number);
   }
-  g_array_set_size(worker->verdicts, 0);
+  g_array_remove_range(worker->verdicts, 0, verdict_count(worker));
 }
 
 bool worker_settle(struct worker *worker, bool may_claim) {

@@ -140,10 +140,12 @@ struct worker {
   int transactions;   /* how many of them are the user's */
   int64_t write_deadline_us;
   bool has_job_writes;
+  bool is_draft;  /* the access in progress is */
   bool is_broken;     /* the transaction was lost under open savepoints */
   GQueue statements;  /* that are still streaming */
   int64_t upsets;
   _Atomic int64_t commits;
+  int64_t synced; /* the last that worker_sync covered */
 
   /* What the next settle should look into. */
   atomic_bool should_look;

@@ -56,7 +56,8 @@ struct lane_options {
   int64_t chunk;      /* 0 for one item to a job */
   int64_t per_key;
   struct rate rate;
-  int handler; /* the runner's */
+  int handler; /* these two are the runner's */
+  bool handler_takes_job;
 };
 
 /* Declares a lane, closed, or changes one's options. It lasts as long as the worker. */

@@ -3,11 +3,18 @@ function(embed_tables output)
   file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/lua lua/jobs/*)
   file(GLOB modules CONFIGURE_DEPENDS engine/script/modules/*.c)
 
-  foreach(file IN LISTS files)
+  # The argument parser is the system's, built in so that the program needs no Lua files.
+  find_file(ARGPARSE argparse.lua PATH_SUFFIXES share/lua/5.4 REQUIRED)
+
+  foreach(file IN LISTS files ITEMS jobs/cli/argparse.lua)
+    set(path ${PROJECT_SOURCE_DIR}/lua/${file})
+    if(NOT EXISTS ${path})
+      set(path ${ARGPARSE})
+    endif()
     string(MAKE_C_IDENTIFIER "embedded_${file}" name)
-    list(APPEND paths ${PROJECT_SOURCE_DIR}/lua/${file})
+    list(APPEND paths ${path})
     string(APPEND declarations
-      "__asm__(\".pushsection .rodata\\n${name}: .incbin \\\"${PROJECT_SOURCE_DIR}/lua/${file}\\\"\\n"
+      "__asm__(\".pushsection .rodata\\n${name}: .incbin \\\"${path}\\\"\\n"
       "${name}_end: .popsection\");\n"
       "__attribute__((visibility(\"hidden\"))) extern const char ${name}[], ${name}_end[];\n")
     string(APPEND file_rows "  {\"${file}\", ${name}, ${name}_end},\n")

@@ -1,6 +1,7 @@
 /* main.c: the program. It starts Lua and hands the arguments to jobs.cli. */
 #include <lauxlib.h>
 #include <lualib.h>
+#include <signal.h>
 #include <stdio.h>
 
 #include "script/embedded.h"
@@ -22,6 +23,9 @@ static int run_command(lua_State *L) {
 }
 
 int main(int count, char **arguments) {
+  /* Both are better met as a failed write, which says what happened. */
+  (void)signal(SIGPIPE, SIG_IGN);
+  (void)signal(SIGXFSZ, SIG_IGN);
   lua_State *L = count > 0 ? luaL_newstate() : NULL;
   if (L == NULL) return 1;
   lua_pushcfunction(L, run_command);

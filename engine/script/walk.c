@@ -1,8 +1,8 @@
 #include "script/walk.h"
 
-#include <lauxlib.h>
 
 #include "base/text.h"
+#include "script/stack.h"
 
 enum {
   STACK_SLOTS_PER_LEVEL = 8,
@@ -88,8 +88,7 @@ static _Noreturn void raise_message(struct walk *walk, GString *message) {
   g_string_truncate(walk->out, walk->start);
   walk_end(walk);
   lua_pushstring(walk->L, text);
-  lua_error(walk->L);
-  g_assert_not_reached();
+  stack_raise(walk->L);
 }
 
 /* Every cycle runs into a limit, so values without one never pay for this search. */

@@ -3,12 +3,12 @@
 #include <glib.h>
 #include <sys/random.h>
 
-#include "script/formats.h"
+#include "script/stack.h"
 
 enum { LONGEST_DIGEST = 64, MOST_RANDOM_BYTES = 1 << 20 };
 
 static int sha256(lua_State *L) {
-  struct bytes data = formats_check_bytes(L, 1);
+  struct bytes data = stack_check_bytes(L, 1);
   guint8 digest[LONGEST_DIGEST];
   gsize size = sizeof digest;
   GChecksum *checksum = g_checksum_new(G_CHECKSUM_SHA256);
@@ -21,7 +21,7 @@ static int sha256(lua_State *L) {
 
 /* hmac(key, data), with SHA-256 */
 static int hmac(lua_State *L) {
-  struct bytes key = formats_check_bytes(L, 1), data = formats_check_bytes(L, 2);
+  struct bytes key = stack_check_bytes(L, 1), data = stack_check_bytes(L, 2);
   guint8 digest[LONGEST_DIGEST];
   gsize size = sizeof digest;
   GHmac *state = g_hmac_new(G_CHECKSUM_SHA256, (const guchar *)key.data, key.size);
@@ -34,7 +34,7 @@ static int hmac(lua_State *L) {
 
 /* The time taken depends on the lengths alone; volatile keeps the compiler from leaving early. */
 static int equal(lua_State *L) {
-  struct bytes a = formats_check_bytes(L, 1), b = formats_check_bytes(L, 2);
+  struct bytes a = stack_check_bytes(L, 1), b = stack_check_bytes(L, 2);
   volatile unsigned char difference = a.size != b.size;
   for (size_t i = 0; i < MIN(a.size, b.size); i++) difference |= a.data[i] ^ b.data[i];
   lua_pushboolean(L, difference == 0);
@@ -56,7 +56,7 @@ static int random_bytes(lua_State *L) {
 }
 
 static int base64(lua_State *L) {
-  struct bytes data = formats_check_bytes(L, 1);
+  struct bytes data = stack_check_bytes(L, 1);
   luaL_Buffer buffer;
   char *text = luaL_buffinitsize(L, &buffer, (data.size / 3 + 2) * 4);
   int state = 0, save = 0;
@@ -68,7 +68,7 @@ static int base64(lua_State *L) {
 
 /* GLib passes over what is not Base64, so the caller checks the text. */
 static int from_base64(lua_State *L) {
-  struct bytes text = formats_check_bytes(L, 1);
+  struct bytes text = stack_check_bytes(L, 1);
   luaL_Buffer buffer;
   guchar *data = (guchar *)luaL_buffinitsize(L, &buffer, text.size / 4 * 3 + 3);
   int state = 0;

@@ -2,7 +2,7 @@
 #include <glib.h>
 
 #include "io/records.h"
-#include "script/formats.h"
+#include "script/stack.h"
 
 #define READER "jobs.csv reader"
 
@@ -19,7 +19,7 @@ static int reader_open(lua_State *L) {
   struct error err;
   *reader = records_open(path, encoding, &err);
   luaL_setmetatable(L, READER);
-  return *reader != NULL ? 1 : formats_fail(L, &err);
+  return *reader != NULL ? 1 : stack_push_failure(L, &err);
 }
 
 static int reader_close(lua_State *L) {
@@ -43,7 +43,7 @@ static int reader_seek(lua_State *L) {
   struct records_position position = {luaL_checkinteger(L, 2), luaL_checkinteger(L, 3),
                                       luaL_checkinteger(L, 4)};
   struct error err;
-  if (!records_seek(check_reader(L), position, &err)) return formats_fail(L, &err);
+  if (!records_seek(check_reader(L), position, &err)) return stack_push_failure(L, &err);
   lua_pushboolean(L, true);
   return 1;
 }
@@ -110,7 +110,7 @@ static int reader_read(lua_State *L) {
   if (ok && (!keyed || push_row(L, &record, 2, &err))) {
     push_position(L, records_tell(records));
   } else {
-    formats_fail(L, &err);
+    stack_push_failure(L, &err);
   }
   lua_pushinteger(L, record.line);
   return 3;

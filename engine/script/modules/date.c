@@ -1,11 +1,12 @@
 /* jobs.native.date: Unix seconds to and from text. */
 #include <glib.h>
 
-#include "script/formats.h"
+#include "base/date.h"
+#include "script/stack.h"
 
 /* format(seconds) -> RFC 3339 in UTC */
 static int format(lua_State *L) {
-  int64_t time_us = formats_check_time(L, 1);
+  int64_t time_us = stack_check_time(L, 1);
   char text[sizeof "2026-01-31T09:30:00.000001Z"];
   char *formatted = date_format(time_us);
   g_strlcpy(text, formatted, sizeof text);
@@ -19,9 +20,9 @@ static int parse(lua_State *L) {
   struct error err;
   int64_t time_us;
   if (!date_parse(luaL_checkstring(L, 1), luaL_optstring(L, 2, NULL), &time_us, &err)) {
-    return formats_fail(L, &err);
+    return stack_push_failure(L, &err);
   }
-  formats_push_time(L, time_us);
+  stack_push_time(L, time_us);
   return 1;
 }
 
@@ -29,8 +30,8 @@ static int parse(lua_State *L) {
 static int parse_rfc822(lua_State *L) {
   struct error err;
   int64_t time_us;
-  if (!date_parse_rfc822(luaL_checkstring(L, 1), &time_us, &err)) return formats_fail(L, &err);
-  formats_push_time(L, time_us);
+  if (!date_parse_rfc822(luaL_checkstring(L, 1), &time_us, &err)) return stack_push_failure(L, &err);
+  stack_push_time(L, time_us);
   return 1;
 }
 

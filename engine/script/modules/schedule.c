@@ -2,7 +2,7 @@
 #include "core/schedule.h"
 
 #include "base/zone.h"
-#include "script/formats.h"
+#include "script/stack.h"
 
 enum { MOST_SLOTS = 1000000 };
 
@@ -14,7 +14,7 @@ static struct schedule *read_schedule(lua_State *L, struct error *err) {
 static int check(lua_State *L) {
   struct error err;
   struct schedule *schedule = read_schedule(L, &err);
-  if (schedule == NULL) return formats_fail(L, &err);
+  if (schedule == NULL) return stack_push_failure(L, &err);
   bool fires = schedule_next(schedule, clock_wall_us()) != NEVER;
   schedule_free(schedule);
   if (!fires) {
@@ -22,7 +22,7 @@ static int check(lua_State *L) {
               "cannot use the schedule \"%s\": it can never fire: daylight saving skips the hour "
               "field on every day that matches",
               lua_tostring(L, 1));
-    return formats_fail(L, &err);
+    return stack_push_failure(L, &err);
   }
   lua_pushboolean(L, true);
   return 1;
@@ -31,23 +31,23 @@ static int check(lua_State *L) {
 /* check_zone(zone) -> true | nil, message */
 static int check_zone(lua_State *L) {
   struct error err;
-  if (zone_find(luaL_checkstring(L, 1), &err) == NULL) return formats_fail(L, &err);
+  if (zone_find(luaL_checkstring(L, 1), &err) == NULL) return stack_push_failure(L, &err);
   lua_pushboolean(L, true);
   return 1;
 }
 
 /* next(expression, zone, after_seconds, [count]) -> list of Unix seconds | nil, message */
 static int next(lua_State *L) {
-  int64_t slot_us = formats_check_time(L, 3);
+  int64_t slot_us = stack_check_time(L, 3);
   lua_Integer count = luaL_optinteger(L, 4, 1);
   luaL_argcheck(L, count >= 0 && count <= MOST_SLOTS, 4, "expected a count from 0 to 1000000");
   lua_createtable(L, (int)count, 0); /* at full size, so nothing raises while the schedule lives */
 
   struct error err;
   struct schedule *schedule = read_schedule(L, &err);
-  if (schedule == NULL) return formats_fail(L, &err);
+  if (schedule == NULL) return stack_push_failure(L, &err);
   for (int i = 1; i <= count && (slot_us = schedule_next(schedule, slot_us)) != NEVER; i++) {
-    formats_push_time(L, slot_us);
+    stack_push_time(L, slot_us);
     lua_rawseti(L, -2, i);
   }
   schedule_free(schedule);

@@ -1,7 +1,7 @@
 /* jobs.native.xml: builds the tree of jobs.xml. */
 #include "io/xml.h"
 
-#include "script/formats.h"
+#include "script/stack.h"
 
 /* build(tokens, metatable) -> root. The elements that are open wait on the Lua stack. */
 static int build(lua_State *L) {
@@ -43,7 +43,7 @@ static int build(lua_State *L) {
 
 /* parse(text, metatable) -> root | nil, message */
 static int parse(lua_State *L) {
-  struct bytes text = formats_check_bytes(L, 1);
+  struct bytes text = stack_check_bytes(L, 1);
   luaL_checktype(L, 2, LUA_TTABLE);
   struct error err;
   GString *tokens = g_string_new(NULL);
@@ -57,7 +57,7 @@ static int parse(lua_State *L) {
   }
   g_string_free(tokens, TRUE);
   if (status != LUA_OK) return lua_error(L);
-  return ok ? 1 : formats_fail(L, &err);
+  return ok ? 1 : stack_push_failure(L, &err);
 }
 
 int module_xml(lua_State *L) {

@@ -1,0 +1,98 @@
+#include "script/control.h"
+
+#include "script/host.h"
+
+static bool is_ending(lua_State *L) {
+  const struct job *job = host_job(host_of(L));
+  return job != NULL && job_is_ending(job);
+}
+
+/* `below` values lie under the `true` and the results. */
+static int after_call(lua_State *L, int status, lua_KContext below) {
+  if (status == LUA_OK || status == LUA_YIELD) return lua_gettop(L) - (int)below;
+  if (is_ending(L)) return lua_error(L);
+  lua_pushboolean(L, false);
+  lua_insert(L, -2);
+  return 2;
+}
+
+static int protected_call(lua_State *L) {
+  luaL_checkany(L, 1);
+  lua_pushboolean(L, true);
+  lua_insert(L, 1);
+  return after_call(L, lua_pcallk(L, lua_gettop(L) - 2, LUA_MULTRET, 0, 0, after_call), 0);
+}
+
+static int handled_call(lua_State *L) {
+  luaL_checktype(L, 2, LUA_TFUNCTION);
+  int count = lua_gettop(L) - 2;
+  lua_pushboolean(L, true);
+  lua_pushvalue(L, 1);
+  lua_rotate(L, 3, 2);
+  return after_call(L, lua_pcallk(L, count, LUA_MULTRET, 2, 2, after_call), 2);
+}
+
+enum manner { AS_RESUME, AS_WRAP };
+
+static int fail_resume(lua_State *L, lua_State *thread, enum manner manner) {
+  bool has_died = lua_status(thread) != LUA_OK && lua_status(thread) != LUA_YIELD;
+  bool raises = manner == AS_WRAP || is_ending(L);
+  if (has_died && raises) lua_resetthread(thread); /* closes its variables */
+  lua_xmove(thread, L, 1);
+  if (raises) return lua_error(L);
+  lua_pushboolean(L, false);
+  lua_insert(L, -2);
+  return 2;
+}
+
+/* The coroutine is at index 1, and what is above it goes to it. */
+static int drive(lua_State *L, int unused, lua_KContext manner) {
+  struct host *host = host_of(L);
+  lua_State *thread = lua_tothread(L, 1);
+  int count = lua_gettop(L) - 1;
+  if (!lua_checkstack(thread, count)) return luaL_error(L, "too many arguments to resume");
+  lua_xmove(L, thread, count);
+
+  lua_State *outer = host->running;
+  bool could_yield = host->can_yield;
+  host->can_yield = could_yield && L == outer && lua_isyieldable(L);
+  if (outer != NULL) host->running = thread;
+  int status = lua_resume(thread, L, count, &count);
+  host->running = outer;
+  host->can_yield = could_yield;
+
+  if (host->is_yielding) return lua_yieldk(L, 0, manner, drive);
+  if (status != LUA_OK && status != LUA_YIELD) return fail_resume(L, thread, (enum manner)manner);
+  luaL_checkstack(L, count + 1, "too many results to resume");
+  if (manner == AS_RESUME) lua_pushboolean(L, true);
+  lua_xmove(thread, L, count);
+  return lua_gettop(L) - 1;
+}
+
+static int resume(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTHREAD);
+  return drive(L, LUA_OK, AS_RESUME);
+}
+
+static int resume_wrapped(lua_State *L) {
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_insert(L, 1);
+  return drive(L, LUA_OK, AS_WRAP);
+}
+
+static int wrap(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TFUNCTION);
+  lua_State *thread = lua_newthread(L);
+  lua_pushvalue(L, 1);
+  lua_xmove(L, thread, 1);
+  lua_pushcclosure(L, resume_wrapped, 1);
+  return 1;
+}
+
+void control_install(lua_State *L) {
+  lua_register(L, "pcall", protected_call);
+  lua_register(L, "xpcall", handled_call);
+  lua_getglobal(L, "coroutine");
+  luaL_setfuncs(L, (const luaL_Reg[]){{"resume", resume}, {"wrap", wrap}, {NULL, NULL}}, 0);
+  lua_pop(L, 1);
+}

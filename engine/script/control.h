@@ -1,0 +1,8 @@
+/* control.h: Lua's own ways to catch an error or a yield, made aware of jobs. */
+#pragma once
+
+#include <lua.h>
+
+/* Replaces pcall, xpcall, coroutine.resume and coroutine.wrap. Outside a job they are as before.
+ * In one, they raise again once the job has an ending, and pass a wait up to the engine. */
+void control_install(lua_State *L);

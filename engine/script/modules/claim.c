@@ -1,0 +1,169 @@
+/* jobs.native.claim: items claimed by hand. Each carries its claim's token in the field `claim`. */
+#include "core/claim.h"
+
+#include "script/host.h"
+#include "script/items.h"
+#include "script/payload.h"
+#include "script/wait.h"
+
+#define PROCESSING "jobs.Processing"
+
+/* Owns a haul, and for `process` the job that runs its item. */
+struct processing {
+  struct haul haul;
+  struct job *job;
+  struct waiter waiter;
+  enum outcome outcome;
+};
+
+static int end_processing(lua_State *L) {
+  struct processing *processing = lua_touserdata(L, 1);
+  if (processing->job != NULL) job_abandon(processing->job);
+  processing->job = NULL;
+  haul_destroy(&processing->haul);
+  return 0;
+}
+
+static struct processing *push_processing(lua_State *L) {
+  struct processing *processing = lua_newuserdatauv(L, sizeof *processing, 0);
+  *processing = (struct processing){0};
+  luaL_setmetatable(L, PROCESSING);
+  lua_toclose(L, -1);
+  haul_init(&processing->haul);
+  return processing;
+}
+
+/* claim(queue, count, lease) -> items */
+static int claim(lua_State *L, struct store *store) {
+  int64_t expires_us = store_now_us(store) + stack_duration(L, 3, 0);
+  struct haul *haul = &push_processing(L)->haul;
+  int64_t token = claim_by_hand(store, luaL_checkstring(L, 1), luaL_checkinteger(L, 2), expires_us, haul);
+  list_push_new(L);
+  for (guint i = 0; i < haul->items->len; i++) {
+    const struct claimed_item *item = HAUL_ITEM(haul, i);
+    lua_createtable(L, 0, 6);
+    set_integer(L, "id", item->id);
+    set_integer(L, "claim", token);
+    set_integer(L, "attempt", item->attempts + 1);
+    set_time(L, "created", item->created_us);
+    set_time(L, "expire", expires_us);
+    items_set_payload(L, "data", haul_payload(haul, item));
+    list_append(L);
+  }
+  return 1;
+}
+
+/* Stores the `data` of the item on top, which its holder may have changed. */
+static void save_data(lua_State *L, struct store *store, int64_t id, int64_t token) {
+  if (field_bytes(L, -1, "unreadable").data != NULL) return;
+  lua_getfield(L, -1, "data");
+  GString *payload = host_buffer(host_of(L));
+  payload_encode(L, lua_gettop(L), payload);
+  lua_pop(L, 1);
+  claim_set_payload(store, id, token, (struct bytes){payload->str, payload->len});
+}
+
+/* finish(items, outcome, delay, keep) -> how many of them were still claimed */
+static int finish(lua_State *L, struct store *store) {
+  struct policy policy = {.keep_us = stack_duration(L, 4, 0)};
+  struct ending ending = {.keeps_claim = true,
+                          .policy = &policy,
+                          .outcome = luaL_checkoption(L, 2, NULL, outcome_names),
+                          .delay_us = stack_duration(L, 3, 0)};
+  int64_t count = 0;
+  for (lua_Integer i = 1; lua_rawgeti(L, 1, i) == LUA_TTABLE; i++, lua_pop(L, 1)) {
+    int64_t id = field_integer(L, -1, "id");
+    int64_t token = field_integer(L, -1, "claim");
+    if (ending.outcome != OUTCOME_DONE) save_data(L, store, id, token);
+    if (id != ending.ids.id + ending.ids.count || token != ending.owner) {
+      if (ending.ids.count > 0) count += item_end(store, &ending);
+      ending.ids = (struct range){id, 0};
+      ending.owner = token;
+    }
+    ending.ids.count++;
+  }
+  lua_pushinteger(L, count + (ending.ids.count > 0 ? item_end(store, &ending) : 0));
+  return 1;
+}
+
+/* extend(item, lease) -> whether it was still claimed */
+static int extend(lua_State *L, struct store *store) {
+  int64_t expires_us = store_now_us(store) + stack_duration(L, 2, 0);
+  lua_settop(L, 1);
+  bool holds = claim_extend(store, field_integer(L, 1, "id"), field_integer(L, 1, "claim"), expires_us);
+  if (holds) set_time(L, "expire", expires_us);
+  lua_pushboolean(L, holds);
+  return 1;
+}
+
+static void note_outcome(void *context, enum outcome outcome, struct bytes message) {
+  struct processing *processing = context;
+  processing->job = NULL;
+  processing->outcome = outcome;
+  waiter_wake(&processing->waiter);
+}
+
+static int return_outcome(lua_State *L, int status, lua_KContext unused) {
+  const struct processing *processing = lua_touserdata(L, -1);
+  if (processing->outcome == OUTCOME_RELEASED) {
+    lua_pushboolean(L, false);
+  } else {
+    lua_pushstring(L, outcome_names[processing->outcome]);
+  }
+  return 1;
+}
+
+/* Fills the haul with the item, as it is stored but with the holder's `data`. */
+static bool load_item(lua_State *L, struct worker *worker, struct haul *haul) {
+  lua_getfield(L, 2, "data");
+  payload_encode(L, lua_gettop(L), haul->payloads);
+  lua_pop(L, 1);
+  int64_t id = field_integer(L, 2, "id");
+  int64_t token = field_integer(L, 2, "claim");
+  struct error err;
+  struct span span;
+  struct store *store = access_begin(worker, ACCESS_READ, &err);
+  bool holds = store != NULL && store_find_span(store, id, &span) && item_is_held_by(&span, token);
+  if (store == NULL || !access_end(worker, true, &err)) host_raise(L, &err);
+  if (!holds) return false;
+  struct claimed_item item = {id,         span.created_us, span.changed_us, span.attempts, span.crashes,
+                              span.batch, span.stage,      0,               haul->payloads->len};
+  g_array_append_val(haul->items, item);
+  return true;
+}
+
+/* process(queue, item) -> its outcome, or false if the claim has passed to someone else */
+static int process(lua_State *L) {
+  struct worker *worker = host_worker(L);
+  struct lane *lane = worker_find_lane(worker, luaL_checkstring(L, 1));
+  luaL_argcheck(L, lane != NULL, 1, "no such lane");
+  if (worker_job(worker) != NULL && !wait_can_yield(L)) {
+    lua_pushliteral(L, "queue:process cannot run in a transaction, or a callback of sort or gsub");
+    stack_raise(L);
+  }
+  struct error err;
+  if (!worker_prepare_wait(worker, &err)) host_raise(L, &err);
+  struct processing *processing = push_processing(L);
+  if (!load_item(L, worker, &processing->haul)) {
+    lua_pushboolean(L, false);
+    return 1;
+  }
+  processing->job = worker_send(worker, &(struct errand){lane, &processing->haul,
+                                                         field_integer(L, 2, "claim"), LUA_NOREF,
+                                                         note_outcome, processing});
+  return wait_for(L, &processing->waiter, return_outcome);
+}
+
+int module_claim(lua_State *L) {
+  static const struct verb verbs[] = {{"claim", claim, ACCESS_WRITE},
+                                      {"finish", finish, ACCESS_WRITE},
+                                      {"extend", extend, ACCESS_WRITE},
+                                      {NULL}};
+  luaL_newmetatable(L, PROCESSING);
+  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", end_processing}, {"__gc", end_processing}, {0}}, 0);
+  lua_newtable(L);
+  host_add_verbs(L, verbs);
+  lua_pushcfunction(L, process);
+  lua_setfield(L, -2, "process");
+  return 1;
+}

@@ -1,0 +1,195 @@
+/* jobs.native.db: the user's SQL. Each function is a method: (db, sql, parameters...). */
+#include "run/statement.h"
+#include "script/host.h"
+#include "script/runner.h"
+#include "script/value.h"
+#include "script/wait.h"
+
+#define CURSOR "jobs.Cursor"
+#define FEW_PARAMETERS 16
+#define FIRST_PARAMETER 3
+/* The cursor that the functions which return at once all use. */
+#define SHARED_CURSOR lua_upvalueindex(1)
+
+struct cursor {
+  struct statement statement;
+  guint next; /* the first value of the next row */
+};
+
+static int end_cursor(lua_State *L) {
+  struct cursor *cursor = lua_touserdata(L, 1);
+  statement_end(&cursor->statement);
+  result_destroy(&cursor->statement.rows);
+  return 0;
+}
+
+static struct cursor *push_cursor(lua_State *L) {
+  struct cursor *cursor = lua_newuserdatauv(L, sizeof *cursor, 0);
+  memset(cursor, 0, sizeof *cursor);
+  luaL_setmetatable(L, CURSOR);
+  return cursor;
+}
+
+static struct value read_parameter(lua_State *L, int index) {
+  switch (lua_type(L, index)) {
+    case LUA_TNIL:
+      return (struct value){VALUE_NULL};
+    case LUA_TBOOLEAN:
+      return (struct value){VALUE_BOOLEAN, .integer = lua_toboolean(L, index)};
+    case LUA_TSTRING:
+      return (struct value){VALUE_TEXT, .bytes = stack_check_bytes(L, index)};
+    case LUA_TNUMBER:
+      return lua_isinteger(L, index) ? (struct value){VALUE_INTEGER, .integer = lua_tointeger(L, index)}
+                                     : (struct value){VALUE_FLOAT, .real = lua_tonumber(L, index)};
+    default:
+      if (value_is_null(L, index)) return (struct value){VALUE_NULL};
+      lua_pushfstring(L, "parameter %d is a %s, which SQL cannot hold%s", index - FIRST_PARAMETER + 1,
+                      luaL_typename(L, index),
+                      lua_istable(L, index) ? "; jobs.json.encode makes text of it" : "");
+      stack_raise(L);
+  }
+}
+
+_Noreturn static void refuse(lua_State *L, const struct error *err) {
+  wait_check_stop(L);
+  if (err->kind != ERROR_INVALID) host_raise(L, err);
+  lua_pushfstring(L, "jobs.db: %s", err->message);
+  stack_raise(L);
+}
+
+/* The arguments end at index `top`. */
+static void run(lua_State *L, int top, struct cursor *cursor, size_t most_rows, bool streams) {
+  struct worker *worker = host_worker(L);
+  if (!lua_istable(L, 1) || top < 2 || lua_type(L, 2) != LUA_TSTRING) {
+    lua_pushliteral(L, "call jobs.db's methods with a colon and SQL, as in jobs.db:exec(sql, ...)");
+    stack_raise(L);
+  }
+  struct bytes sql = stack_check_bytes(L, 2);
+  luaL_argcheck(L, strlen(sql.data) == sql.size, 2, "SQL cannot hold a zero byte");
+  size_t count = (size_t)(top - FIRST_PARAMETER) + 1;
+  struct value few[FEW_PARAMETERS];
+  struct value *parameters = count <= FEW_PARAMETERS ? few : lua_newuserdatauv(L, count * sizeof *few, 0);
+  for (size_t i = 0; i < count; i++) parameters[i] = read_parameter(L, FIRST_PARAMETER + (int)i);
+  struct error err;
+  cursor->next = 0;
+  struct statement_request request = {sql, parameters, count, most_rows, streams};
+  if (!statement_run(&cursor->statement, worker, &request, &err)) refuse(L, &err);
+}
+
+static void push_value(lua_State *L, struct value value) {
+  if (value.type == VALUE_INTEGER) {
+    lua_pushinteger(L, value.integer);
+  } else if (value.type == VALUE_FLOAT) {
+    lua_pushnumber(L, value.real);
+  } else if (value.type == VALUE_BOOLEAN) {
+    lua_pushboolean(L, value.integer != 0);
+  } else if (value.type == VALUE_NULL) {
+    lua_pushnil(L);
+  } else {
+    lua_pushlstring(L, value.bytes.data, value.bytes.size);
+  }
+}
+
+/* Pushes the next row, or nil. A finalizer that ran a query meanwhile would take the rows away. */
+static bool push_row(lua_State *L, struct cursor *cursor) {
+  const struct result *rows = &cursor->statement.rows;
+  if (cursor->next >= rows->values->len) {
+    lua_pushnil(L);
+    return false;
+  }
+  struct host *host = host_of(L);
+  host->is_busy = true;
+  lua_createtable(L, 0, (int)rows->names->len);
+  for (guint i = 0; i < rows->names->len; i++) {
+    push_value(L, g_array_index(rows->values, struct value, cursor->next++));
+    lua_setfield(L, -2, rows->names->pdata[i]);
+  }
+  host->is_busy = false;
+  return true;
+}
+
+static struct cursor *run_shared(lua_State *L, size_t most_rows) {
+  struct cursor *cursor = lua_touserdata(L, SHARED_CURSOR);
+  run(L, lua_gettop(L), cursor, most_rows, false);
+  return cursor;
+}
+
+/* exec -> how many rows it changed */
+static int exec(lua_State *L) {
+  lua_pushinteger(L, run_shared(L, 0)->statement.rows.changes);
+  return 1;
+}
+
+/* query -> all rows */
+static int query(lua_State *L) {
+  struct cursor *cursor = run_shared(L, SIZE_MAX);
+  list_push_new(L);
+  while (push_row(L, cursor)) list_append(L);
+  lua_pop(L, 1);
+  if (cursor->next > 4096) result_destroy(&cursor->statement.rows); /* too large to keep */
+  return 1;
+}
+
+/* one -> the first row, or nil */
+static int one(lua_State *L) {
+  push_row(L, run_shared(L, 1));
+  return 1;
+}
+
+/* value -> the first column of the first row, or nil */
+static int value(lua_State *L) {
+  const GArray *values = run_shared(L, 1)->statement.rows.values;
+  push_value(L, values->len > 0 ? g_array_index(values, struct value, 0) : (struct value){0});
+  return 1;
+}
+
+static int next_row(lua_State *L) {
+  struct cursor *cursor = lua_touserdata(L, lua_upvalueindex(1));
+  if (cursor->statement.rows.names == NULL) return 0; /* its loop has ended */
+  if (cursor->next >= cursor->statement.rows.values->len) {
+    struct error err;
+    cursor->next = 0;
+    if (!statement_fetch(&cursor->statement, &err)) refuse(L, &err);
+  }
+  push_row(L, cursor);
+  return 1;
+}
+
+/* each -> an iterator over the rows, for a generic for */
+static int each(lua_State *L) {
+  int top = lua_gettop(L);
+  run(L, top, push_cursor(L), SIZE_MAX, true);
+  lua_pushvalue(L, top + 1);
+  lua_pushcclosure(L, next_row, 1);
+  lua_pushnil(L);
+  lua_pushnil(L);
+  lua_pushvalue(L, top + 1);
+  return 4;
+}
+
+/* transaction(fn, ...) -> what fn returns. It cannot yield, so nothing can leave one half done. */
+static int transaction(lua_State *L) {
+  struct worker *worker = host_worker(L);
+  struct error err;
+  lua_pushcfunction(L, runner_note_traceback);
+  lua_insert(L, 1);
+  if (!transaction_begin(worker, &err)) refuse(L, &err);
+  bool returned = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 1) == LUA_OK;
+  const struct job *job = worker_job(worker);
+  bool keeps = returned || (job != NULL && job_is_ending(job) && job_keeps_writes(job));
+  if (!transaction_end(worker, keeps, &err) && returned) host_raise(L, &err);
+  return returned ? lua_gettop(L) - 1 : lua_error(L);
+}
+
+int module_db(lua_State *L) {
+  host_of(L); /* so that it is finalized after the cursors */
+  luaL_newmetatable(L, CURSOR);
+  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", end_cursor}, {"__gc", end_cursor}, {NULL, NULL}}, 0);
+  static const luaL_Reg functions[] = {{"exec", exec},   {"query", query}, {"one", one},
+                                       {"value", value}, {"each", each},   {"transaction", transaction},
+                                       {NULL, NULL}};
+  luaL_newlibtable(L, functions);
+  push_cursor(L);
+  luaL_setfuncs(L, functions, 1);
+  return 1;
+}

@@ -1,0 +1,92 @@
+/* jobs.native.work: which queues and tasks this process works on, and the working itself. */
+#include "base/clock.h"
+#include "script/runner.h"
+
+static struct lane *check_lane(lua_State *L) {
+  struct lane *lane = worker_find_lane(host_worker(L), luaL_checkstring(L, 1));
+  luaL_argcheck(L, lane != NULL, 1, "no such lane");
+  return lane;
+}
+
+/* add_lane(queue, options, handler, backoff function) */
+static int add_lane(lua_State *L) {
+  lua_settop(L, 4);
+  struct lane_options options = {
+      .policy = {field_integer(L, 2, "attempts"), field_integer(L, 2, "member_attempts"),
+                 field_duration(L, 2, "keep", 0), field_boolean(L, 2, "has_on_dead")},
+      .concurrency = field_integer(L, 2, "concurrency"),
+      .timeout_us = field_duration(L, 2, "timeout", NEVER),
+      .backoff_us = field_duration(L, 2, "backoff", -1),
+      .chunk = field_integer(L, 2, "chunk"),
+      .per_key = field_integer(L, 2, "per_key"),
+      .rate = {field_integer(L, 2, "rate_limit"), field_duration(L, 2, "rate_per", 0)},
+  };
+  runner_add_lane(L, luaL_checkstring(L, 1), &options, 3);
+  return 0;
+}
+
+/* open_lane(queue, { batch, only_members, seconds }) */
+static int open_lane(lua_State *L) {
+  struct reach reach = {field_integer(L, 2, "batch"), field_boolean(L, 2, "only_members") ? 0 : INT64_MAX};
+  lane_open(check_lane(L), reach, clock_steady_us() + field_duration(L, 2, "seconds", NEVER));
+  return 0;
+}
+
+static int close_lane(lua_State *L) {
+  lane_open(check_lane(L), (struct reach){0}, 0);
+  return 0;
+}
+
+/* help(queue, last_id): see lane_help */
+static int help(lua_State *L) {
+  lane_help(check_lane(L), luaL_checkinteger(L, 2));
+  return 0;
+}
+
+/* suspension(queue) -> reason | nil */
+static int suspension(lua_State *L) {
+  struct bytes reason = bytes_in(lane_suspension(check_lane(L)));
+  if (reason.data == NULL) return 0;
+  lua_pushlstring(L, reason.data, reason.size);
+  return 1;
+}
+
+/* limit(count): start no job once the engine has started that many */
+static int limit(lua_State *L) {
+  worker_limit_starts(host_worker(L), luaL_checkinteger(L, 1));
+  return 0;
+}
+
+/* work(seconds, until_idle) -> "time" | "idle" | "news" | "stopped"; raises if the store fails */
+static int work(lua_State *L) {
+  static const char *const events[] = {"time", "idle", "news", "stopped"};
+  struct worker *worker = host_worker(L);
+  if (worker_job(worker) != NULL || access_is_writing(worker)) {
+    lua_pushliteral(L, "jobs cannot be run from inside a job or a transaction");
+    stack_raise(L);
+  }
+  struct error err;
+  int64_t until_us = clock_steady_us() + stack_duration(L, 1, NEVER);
+  enum worker_event event = worker_work(worker, until_us, lua_toboolean(L, 2), &err);
+  if (event == WORKER_FAILED) host_raise(L, &err);
+  lua_pushstring(L, events[event]);
+  return 1;
+}
+
+/* tally() -> how many jobs have started, and how many items have had each outcome */
+static int tally(lua_State *L) {
+  const struct tally *tally = worker_tally(host_worker(L));
+  lua_createtable(L, 0, OUTCOMES + 1);
+  set_integer(L, "started", tally->started);
+  for (int i = 0; i < OUTCOMES; i++) set_integer(L, outcome_names[i], tally->outcomes[i]);
+  return 1;
+}
+
+int module_work(lua_State *L) {
+  static const luaL_Reg functions[] = {
+      {"add_lane", add_lane},     {"open_lane", open_lane}, {"close_lane", close_lane},
+      {"help", help},             {"limit", limit},         {"work", work},
+      {"suspension", suspension}, {"tally", tally},         {NULL, NULL}};
+  luaL_newlib(L, functions);
+  return 1;
+}

@@ -1,0 +1,45 @@
+/* stack.h: the engine's values on and off Lua's stack. In Lua, times and durations are seconds. */
+#pragma once
+
+#include <lauxlib.h>
+#include <stdint.h>
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+struct bytes stack_check_bytes(lua_State *L, int index);
+/* No bytes for nil. */
+struct bytes stack_optional_bytes(lua_State *L, int index);
+/* Unix seconds within the years 1 to 9999, as microseconds. */
+int64_t stack_check_time(lua_State *L, int index);
+/* Seconds as microseconds; `otherwise` for nil, and NEVER for false or math.huge. */
+int64_t stack_duration(lua_State *L, int index, int64_t otherwise);
+
+/* An integer, unless the time has a fraction of a second. */
+void stack_push_time(lua_State *L, int64_t time_us);
+/* Returns nil and the message to Lua. */
+int stack_push_failure(lua_State *L, const struct error *err);
+
+/* Fields of the table at `index`, which Lua has checked. A missing one reads as 0, false or NULL,
+ * and so do all of a nil table's. Text lasts as long as the table holds it. */
+int64_t field_integer(lua_State *L, int index, const char *name);
+bool field_boolean(lua_State *L, int index, const char *name);
+struct bytes field_bytes(lua_State *L, int index, const char *name);
+int64_t field_duration(lua_State *L, int index, const char *name, int64_t otherwise);
+
+/* Set a field of the table on top. No bytes, empty text and the time 0 leave it unset. */
+void set_integer(lua_State *L, const char *name, int64_t value);
+void set_number(lua_State *L, const char *name, double value);
+void set_boolean(lua_State *L, const char *name, bool value);
+void set_bytes(lua_State *L, const char *name, struct bytes value);
+void set_text(lua_State *L, const char *name, const char *value);
+void set_time(lua_State *L, const char *name, int64_t time_us);
+
+/* Pushes an empty array, and appends the value on top to the array below it. */
+void list_push_new(lua_State *L);
+void list_append(lua_State *L);
+
+/* Pushes "file:line" of the user's code that led here, if any did. */
+bool stack_push_place(lua_State *L);
+/* Raises the message on top, with that place. */
+_Noreturn void stack_raise(lua_State *L);

@@ -1,0 +1,263 @@
+-- A queue whose items are in the store.
+local claims = require "jobs.native.claim"
+local mistake = require "jobs.mistake"
+local native = require "jobs.native.queue"
+local options = require "jobs.options"
+local push = require "jobs.native.push"
+local registry = require "jobs.registry"
+local store = require "jobs.native.store"
+
+local database = {}
+
+---@class jobs.Item
+---@field id integer
+---@field data any
+---@field created number
+---@field attempt integer The one that runs, or will run next.
+---@field expire? number When its claim runs out.
+---@field claim? integer Proves that the claim is still this holder's.
+---@field queue? string This field and the rest are those of an item that was looked at.
+---@field state? "ready"|"delayed"|"claimed"|"dead"|"done"|"held"|"cancelled"
+---@field priority? integer
+---@field key? string
+---@field due? number
+---@field errors? { attempt: integer, time: number, message: string, traceback?: string }[]
+---@field progress? { fraction: number, message?: string }
+---@field result? any
+
+---@class jobs.PushOptions
+---@field delay? number|string
+---@field at? number|string
+---@field priority? integer Higher goes first.
+---@field key? string|integer What `per_key` and `job:suspend` go by.
+---@field unique? string|integer|boolean A key, or true for the payload itself.
+---@field unique_until? "start"|"end"
+---@field replace? boolean A duplicate gives the waiting item its payload and time.
+
+---@class jobs.Queue
+---@field name string
+local Queue = {}
+Queue.__index = Queue
+
+local LEASE = 3600
+local MOST_AT_ONCE = 100000
+
+local function with_integers(kind)
+  return options.kind(kind.expects .. ", or a whole number", function(value, what)
+    local integer = type(value) == "number" and math.tointeger(value)
+    return kind.read(integer and tostring(integer) or value, what)
+  end)
+end
+
+local PUSH_OPTIONS = {
+  delay = options.duration,
+  at = options.time,
+  priority = options.integer(-(1 << 53), 1 << 53),
+  key = with_integers(options.text(255)),
+  unique = options.either(options.boolean, with_integers(options.string)),
+  unique_until = options.one_of("start", "end"),
+  replace = options.boolean,
+}
+
+---@param given any
+---@return table? checked
+---@return string? mistake
+function database.read_push_options(given)
+  local checked, why = options.read(given, PUSH_OPTIONS, "a push")
+  if not checked then
+    return nil, why
+  elseif checked.delay and checked.at then
+    return nil, 'a push takes "delay" or "at", not both'
+  elseif (checked.replace or checked.unique_until) and not checked.unique then
+    return nil, ('a push with "%s" needs "unique"'):format(checked.replace and "replace" or "unique_until")
+  end
+  return checked
+end
+
+local function push_options(given)
+  local checked, why = database.read_push_options(given)
+  return checked or mistake.raise("%s", why)
+end
+
+local function name_of(self)
+  if getmetatable(self) ~= Queue then
+    mistake.raise "call a queue's methods with a colon, as in queue:push(data)"
+  end
+  return self.name
+end
+
+---@param data any
+---@param given? jobs.PushOptions
+---@return integer|false id False for a duplicate.
+---@return integer? existing The id of the item that it duplicates.
+function Queue:push(data, given)
+  return push.one(name_of(self), data, given ~= nil and push_options(given) or nil)
+end
+
+---Pushes all or none.
+---@param list any[]
+---@param given? jobs.PushOptions
+---@return (integer|false)[] ids
+function Queue:push_many(list, given)
+  local name = name_of(self)
+  options.argument(list, options.list, "what push_many pushes")
+  return push.many(name, list, given ~= nil and push_options(given) or nil)
+end
+
+---@return { ready: integer, delayed: integer, claimed: integer, dead: integer }
+function Queue:counts()
+  store.tidy()
+  return native.counts(name_of(self))
+end
+
+---The items that are ready, delayed or claimed.
+---@return integer
+function Queue:count()
+  local counts = native.counts(name_of(self))
+  return counts.ready + counts.delayed + counts.claimed
+end
+
+database.state = options.one_of("ready", "delayed", "claimed", "dead", "done")
+
+local ITEMS_OPTIONS = {
+  state = database.state,
+  after = options.default(options.integer(0, 1 << 62), 0),
+  limit = options.default(options.integer(1, MOST_AT_ONCE), 50),
+}
+
+---Looks at items in the order of their ids, and claims nothing.
+---@param given? { state?: string, after?: integer, limit?: integer }
+---@return jobs.Item[]
+function Queue:items(given)
+  local name = name_of(self)
+  local wanted = options.check(given, ITEMS_OPTIONS, "queue:items")
+  store.tidy()
+  return native.items(name, wanted.state, wanted.after, wanted.limit)
+end
+
+local function lease_of(lease)
+  return lease == nil and LEASE or options.argument(lease, options.positive_duration, "a lease")
+end
+
+local count_kind = options.integer(1, MOST_AT_ONCE)
+
+---@param count? integer 10 by default.
+---@param lease? number|string An hour by default.
+---@return jobs.Item[]
+function Queue:claim_many(count, lease)
+  local name = name_of(self)
+  count, lease = options.argument(count or 10, count_kind, "how many to claim"), lease_of(lease)
+  store.tidy()
+  return claims.claim(name, count, lease)
+end
+
+---Takes the next item until it is deleted or released, or its lease runs out.
+---@param lease? number|string An hour by default.
+---@return jobs.Item?
+function Queue:claim(lease)
+  return Queue.claim_many(self, 1, lease)[1]
+end
+
+local claimed = options.test("an item from queue:claim", function(item)
+  return type(item) == "table" and math.type(item.id) == "integer" and math.type(item.claim) == "integer"
+end)
+
+---@return integer count Of those that were still claimed.
+local function finish(self, items, outcome, delay)
+  local worker = registry.all("worker")[name_of(self)]
+  for _, item in ipairs(options.argument(items, options.list, "the items")) do
+    options.argument(item, claimed, "an item")
+  end
+  return claims.finish(items, outcome, delay, worker and worker.options.keep)
+end
+
+---Like the next three, it returns false when the claim has passed to someone else.
+---@param item jobs.Item
+---@return boolean
+function Queue:delete(item)
+  return finish(self, { item or false }, "done") == 1
+end
+
+---Gives the item back in its place, with any change to its `data`, and no attempt spent.
+---@param item jobs.Item
+---@return boolean
+function Queue:release(item)
+  return finish(self, { item or false }, "released") == 1
+end
+
+---@param item jobs.Item
+---@param duration number|string
+---@return boolean
+function Queue:delay(item, duration)
+  local seconds = options.argument(duration, options.duration, "a delay")
+  return finish(self, { item or false }, "delayed", seconds) == 1
+end
+
+---Makes the lease last that long from now.
+---@param item jobs.Item
+---@param lease? number|string
+---@return boolean
+function Queue:extend(item, lease)
+  name_of(self)
+  return claims.extend(options.argument(item, claimed, "an item"), lease_of(lease))
+end
+
+---@param items jobs.Item[]
+---@return integer count Of those that were still claimed.
+function Queue:delete_many(items)
+  return finish(self, items, "done")
+end
+
+---@param items jobs.Item[]
+---@return integer count Of those that were still claimed.
+function Queue:release_many(items)
+  return finish(self, items, "released")
+end
+
+---Runs the queue's worker on a claimed item here, and applies its ending. It is a wait.
+---@param item jobs.Item
+---@return "done"|"retry"|"dead"|"requeued"|"delayed"|"suspended"|false
+function Queue:process(item)
+  local declaration, why = registry.find("worker", name_of(self))
+  if not declaration then
+    return mistake.raise("%s", why) --[[@as false]]
+  end
+  require("jobs.lanes").install(require("jobs.worker").lanes(declaration)[1])
+  local outcome = claims.process(self.name, options.argument(item, claimed, "an item"))
+  require("jobs.native.wait").flush()
+  return outcome
+end
+
+---Removes what a queue holds now, a share at a time so that other writers get their turns.
+---@param name string
+---@param state? string By default, all.
+---@param between? function Called after each share.
+---@return integer count
+function database.clear(name, state, between)
+  local last_id, total = native.last_id(), 0
+  repeat
+    local count = native.clear(name, state, last_id)
+    total = total + count
+    if between then
+      between()
+    end
+  until count == 0
+  if not state then
+    database.clear(name, "done", between)
+  end
+  return total
+end
+
+---Removes every item, in any state, and stops their jobs.
+---@return integer count
+function Queue:clear()
+  return database.clear(name_of(self))
+end
+
+---@param name string
+---@return jobs.Queue
+function database.new(name)
+  return setmetatable({ name = name }, Queue)
+end
+
+return database

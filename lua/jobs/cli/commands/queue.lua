@@ -1,0 +1,153 @@
+local columns = require "jobs.cli.columns"
+local mistake = require "jobs.mistake"
+local options = require "jobs.options"
+local output = require "jobs.cli.output"
+local queue = require "jobs.verbs.queue"
+local verbs = require "jobs.verbs.common"
+
+local STATES = { "ready", "delayed", "claimed", "dead", "done" }
+
+local function takes_name(parser)
+  parser:argument("name", "The queue.")
+end
+
+---A queue needs no declaring, so a name that nothing knows is only likely to be a typo.
+local function name_of(args)
+  local known = queue.known()
+  if not known[args.name] then
+    output.warn(("there is no queue %s yet%s"):format(mistake.show(args.name), mistake.suggest(args.name, known)))
+  end
+  return args.name
+end
+
+local function last_error(item)
+  return item.errors[1] and item.errors[1].message
+end
+
+local ITEMS = {
+  { "ID", "id" },
+  { "STATE", "state" },
+  { "ATTEMPT", "attempt" },
+  { "AGE", "created", output.age },
+  { "DATA", "data", output.json },
+  { "LAST ERROR", last_error },
+}
+
+---@type jobs.Command
+local show = {
+  name = "show",
+  summary = "List a queue's items.",
+  define = function(parser)
+    takes_name(parser)
+    parser:option("--state", "Only those in this state."):choices(STATES)
+    parser:option("--search", "Only those with this in their payload, key or last error."):argname "TEXT"
+    parser:option("--after", "Start after this id."):argname("ID"):convert(tonumber)
+    parser:option("--limit", "At most so many.", "50"):argname("N"):convert(tonumber)
+  end,
+  run = function(args)
+    local wanted = { state = args.state, search = args.search, after = args.after, limit = args.limit }
+    local items, after = queue.show(name_of(args), wanted)
+    args.goes_on_after = after
+    return items
+  end,
+  show = function(items, args)
+    output.table(items, ITEMS, "No items.")
+    if args.goes_on_after then
+      output.line("There may be more: add --after %d", args.goes_on_after)
+    end
+  end,
+}
+
+---@return jobs.Command
+local function pausing(name, summary, paused)
+  return {
+    name = name,
+    summary = summary,
+    define = takes_name,
+    run = function(args)
+      return queue.set_paused(name_of(args), paused)
+    end,
+    show = function(result)
+      output.line("%s is %s.", result.name, paused and "paused" or "no longer paused or suspended")
+    end,
+  }
+end
+
+local function report_run(args, summary)
+  if not summary.suspension then
+    local blocked = queue.describe(summary.queue).blocked
+    summary.blocked = type(blocked) == "string" and (blocked:find "^paused" or blocked:find "^suspended" or blocked:find "^at its") and blocked or nil
+  end
+  output.result(args, summary, function()
+    output.line("%s: %s%s", summary.queue, columns.tally(summary), summary.blocked and "; it is " .. summary.blocked or "")
+  end)
+  return summary.suspension and output.fail("the queue was suspended: " .. summary.suspension) or 0
+end
+
+---@type jobs.Command
+local run = {
+  name = "run",
+  summary = "Work on one queue here, until nothing can be claimed.",
+  needs = "nothing",
+  define = function(parser)
+    takes_name(parser)
+    parser:option("--time-limit", "Start no job after this long."):argname "DURATION"
+    parser:option("--items-limit", "Start at most so many jobs."):argname("N"):convert(tonumber)
+  end,
+  run = function(args, request)
+    local limits = {
+      seconds = args.time_limit and verbs.read(args.time_limit, options.positive_duration, "--time-limit"),
+      items = args.items_limit and verbs.read(args.items_limit, options.integer(1), "--items-limit"),
+    }
+    local brief = require "jobs.briefs.queue"(args.name, limits, function(summary)
+      return report_run(args, summary)
+    end)
+    return nil, require("jobs.engine").run(request, brief)
+  end,
+}
+
+---@type jobs.Command
+return {
+  name = "queue",
+  summary = "Push to, inspect and manage queues.",
+  commands = {
+    require "jobs.cli.commands.queue_push",
+    {
+      name = "list",
+      summary = "List the queues, with their counts and what holds each back.",
+      run = queue.list,
+      show = function(list)
+        output.table(list, columns.queue, "There are no queues yet.")
+      end,
+    },
+    show,
+    run,
+    pausing("pause", "Start no more of its jobs.", true),
+    pausing("resume", "End a pause or a suspension.", false),
+    {
+      name = "retry",
+      summary = "Give its dead items a fresh set of attempts.",
+      define = takes_name,
+      run = function(args)
+        return queue.retry(name_of(args))
+      end,
+      show = function(result)
+        output.line("Retried %s.", output.count(result.retried, "item"))
+      end,
+    },
+    {
+      name = "clear",
+      summary = "Remove its items, and stop their jobs.",
+      define = function(parser)
+        takes_name(parser)
+        parser:option("--state", "Only those in this state."):choices(STATES)
+      end,
+      run = function(args)
+        return queue.clear(name_of(args), args.state)
+      end,
+      show = function(result)
+        output.line("Removed %s.", output.count(result.cleared, "item"))
+      end,
+    },
+  },
+}

@@ -1,0 +1,103 @@
+local json = require "jobs.native.json"
+local mistake = require "jobs.mistake"
+local output = require "jobs.cli.output"
+local queue = require "jobs.verbs.queue"
+local registry = require "jobs.registry"
+
+local FORMATS = { jsonl = "jsonl", ndjson = "jsonl", json = "json", csv = "csv", tsv = "csv" }
+
+---@return fun(): integer?, any iterator Gives a line's number and its value.
+---@return any closer
+local function read_items(args)
+  local format = args.format or FORMATS[(args.file:match "%.(%w+)$" or ""):lower()]
+  if format ~= "csv" then
+    if args.encoding or args.separator or args.header then
+      mistake.refuse("usage", "--encoding, --separator and --header are for CSV; add --format csv")
+    end
+    local step, state, _, closer = json.items(args.file, format)
+    return state == nil and step or function()
+      return step(state)
+    end, closer
+  end
+  local wanted = { encoding = args.encoding, separator = args.separator, header = args.header }
+  local step, state, _, closer = require("jobs.csv").rows(args.file, wanted)
+  return function()
+    local row, _, line = step(state)
+    return row and line, row
+  end, closer
+end
+
+local function decode(text)
+  local ok, value = pcall(json.decode, text)
+  if not ok then
+    mistake.refuse("invalid", "the payload is %s", value)
+  end
+  return value
+end
+
+local function push_options(args)
+  local unique = args.unique and (args.unique[1] or true)
+  -- In `push NAME --unique '{"id": 1}'` the value is the payload, and not a key.
+  if not args.payload and not args.file and type(unique) == "string" and unique:find "^%s*[{[]" then
+    args.payload, unique = unique, true
+  end
+  return {
+    delay = args.delay,
+    at = tonumber(args.at or "") or args.at,
+    priority = args.priority,
+    key = args.key,
+    unique = unique,
+    unique_until = args.unique_until,
+    replace = args.replace,
+  }
+end
+
+---@type jobs.Command
+return {
+  name = "push",
+  summary = "Push one item, or all that a file holds.",
+  needs = "tables",
+  define = function(parser)
+    parser:argument("name", "The queue.")
+    parser:argument("payload", "JSON; {} by default."):args "?"
+    parser:option("--file", 'One item for each line, element or row; "-" is standard input.')
+    parser:option("--format", "The file's, if its name does not say."):choices { "jsonl", "json", "csv" }
+    parser:option("--encoding", "A CSV file's, if it is not UTF-8.")
+    parser:option("--separator", "A CSV file's, if it cannot be told.")
+    parser:option("--header", "The line of a CSV file's header."):argname("LINE"):convert(tonumber)
+    parser:option("--delay", 'Not before this long, such as 30 or "5m".'):argname "DURATION"
+    parser:option("--at", "Not before this time."):argname "TIME"
+    parser:option("--priority", "Higher goes first."):argname("N"):convert(tonumber)
+    parser:option("--key", "What per_key goes by.")
+    parser:option("--unique", "Skip duplicates, by this key or by the payload."):args("?"):argname "KEY"
+    parser:option("--unique-until", "When the item stops being unique."):choices { "start", "end" }
+    parser:flag("--replace", "A duplicate gives the waiting item its payload and time.")
+  end,
+  run = function(args)
+    local given = push_options(args)
+    local result
+    if args.file and args.payload then
+      mistake.refuse("usage", "give a payload or --file, not both")
+    elseif args.file then
+      local each, closer = read_items(args)
+      local _ <close> = closer
+      result = queue.push_all(args.name, each, given)
+    else
+      result = queue.push(args.name, decode(args.payload or "{}"), given)
+    end
+    local _, why = registry.find("worker", args.name)
+    if why and why:find "did you mean" then
+      output.warn(why)
+    end
+    return result
+  end,
+  show = function(result)
+    if result.id then
+      output.line("%d%s", result.id, result.duplicate and " (a duplicate of this item, so not pushed)" or "")
+    elseif result.duplicates > 0 then
+      output.line("Pushed %s, and skipped %s.", output.count(result.pushed, "item"), output.count(result.duplicates, "duplicate"))
+    else
+      output.line("Pushed %s.", output.count(result.pushed, "item"))
+    end
+  end,
+}

@@ -1,0 +1,17 @@
+local engine = require "jobs.verbs.engine"
+local output = require "jobs.cli.output"
+local session = require "jobs.session"
+
+---@type jobs.Command
+return {
+  name = "reload",
+  summary = "Make the running engine load its scripts afresh, and wait for the result.",
+  needs = "nothing",
+  run = function(_, request)
+    session.open(request, function() end) -- the engine will report the same mistakes
+    return engine.reload(request.dir)
+  end,
+  show = function(result)
+    output.line("Reloaded %s.", output.count(result.reloaded, "engine"))
+  end,
+}

@@ -1,0 +1,51 @@
+local engine = require "jobs.engine"
+local output = require "jobs.cli.output"
+local service = require "jobs.briefs.service"
+local session = require "jobs.session"
+
+local function set_of(names)
+  local set = {}
+  for name in names:gmatch "[^,]+" do
+    set[name:match "^%s*(.-)%s*$"] = true
+  end
+  return set
+end
+
+---@return table[] queues Those that still hold items.
+local function find_leftovers(request)
+  session.open(request, output.warn)
+  local left = require("jobs.json").array()
+  for _, queue in ipairs(require("jobs.verbs.queue").list()) do
+    left[#left + 1] = queue.ready + queue.delayed + queue.claimed + queue.dead > 0 and queue or nil
+  end
+  return left
+end
+
+---@type jobs.Command
+return {
+  name = "run",
+  summary = "Run workers, tasks and batches, and reload the scripts when they change.",
+  needs = "nothing",
+  define = function(parser)
+    parser:argument("directory", "The jobs directory."):args "?"
+    parser:option("--processes", "How many worker processes; one for each core by default."):argname "N"
+    parser:option("--listen", "Serve HTTP on this address."):argname "HOST:PORT"
+    parser:option("--queues", "Work on these queues only."):argname "A,B"
+    parser:flag("--until-idle", "Exit once no job runs and none can be claimed; start no tasks.")
+    parser:flag("--no-watch", "Reload only on SIGHUP or `luajobs reload`.")
+  end,
+  run = function(args, request)
+    local status = engine.run(
+      request,
+      service {
+        queues = args.queues and set_of(args.queues),
+        until_idle = args.until_idle,
+        watches = not args.no_watch,
+      }
+    )
+    return args.until_idle and find_leftovers(request) or nil, status
+  end,
+  show = function(left)
+    output.table(left, require("jobs.cli.columns").queue, "Nothing is left.")
+  end,
+}

@@ -1,0 +1,93 @@
+-- The `job` that a worker's function gets.
+local mistake = require "jobs.mistake"
+local native = require "jobs.native.job"
+local options = require "jobs.options"
+local payload = require "jobs.native.payload"
+local registry = require "jobs.registry"
+local wait = require "jobs.native.wait"
+
+---@class jobs.Job
+---@field id integer The item's.
+---@field queue string
+---@field attempt integer From 1.
+---@field created number When the item was pushed.
+---@field batch? jobs.Batch The one that the item belongs to.
+local Job = {}
+
+local function reason_of(reason, otherwise)
+  return reason == nil and otherwise or tostring(reason)
+end
+
+---Makes the item dead now. Like the next three, it never returns, and keeps what the job wrote.
+---@param reason any
+function Job:fail(reason)
+  native.finish(self, "dead", reason_of(reason, "the job called job:fail"))
+end
+
+---Makes the item ready again, behind the others, with no attempt spent.
+function Job:requeue()
+  native.finish(self, "requeued")
+end
+
+---Makes the item ready again later, with no attempt spent.
+---@param duration number|string
+function Job:delay(duration)
+  native.finish(self, "delayed", nil, options.argument(duration, options.duration, "job:delay's time"))
+end
+
+local SUSPEND_OPTIONS = { key = options.boolean }
+
+---Leaves the item in its place, and rests the whole queue, or with `key = true` only its key.
+---@param reason any
+---@param duration? number|string
+---@param given? { key: boolean }
+function Job:suspend(reason, duration, given)
+  if given == nil and type(duration) == "table" then
+    duration, given = nil, duration
+  end
+  local seconds = duration and options.argument(duration, options.duration, "job:suspend's time")
+  local only_key = options.check(given, SUSPEND_OPTIONS, "job:suspend").key
+  if only_key and not (require("jobs.native.queue").find(self.id) or {}).key then
+    mistake.raise "job:suspend cannot rest this item's key, since it was pushed without one"
+  end
+  native.finish(self, "suspended", reason_of(reason, "suspended"), seconds, only_key)
+end
+
+local fraction_kind = options.test("a number from 0 to 1", function(value)
+  return type(value) == "number" and value >= 0 and value <= 1
+end)
+
+---Shows how far the job is, at once, and whatever becomes of its writes.
+---@param fraction number
+---@param message? string
+function Job:progress(fraction, message)
+  options.argument(fraction, fraction_kind, "job:progress's fraction")
+  native.progress(self, fraction, message ~= nil and tostring(message) or nil)
+end
+
+---Runs `fn`, and commits what it wrote and returned. A later attempt gets those results without
+---running it. Returning nil and a message is a failure, and is not remembered.
+---@param name string
+---@param fn function
+---@return any ...
+function Job:step(name, fn)
+  options.argument(name, options.name, "a step's name")
+  options.argument(fn, options.func, "what job:step runs")
+  local worker = registry.all("worker")[self.queue]
+  if worker and worker.options.chunk then
+    mistake.raise 'job:step cannot be used with "chunk": a retry may get other items'
+  end
+  local stored = native.get_step(self, name)
+  local results = stored and payload.decode(stored) or table.pack(fn())
+  if not stored and (results[1] ~= nil or results[2] == nil) then
+    native.set_step(self, name, payload.encode(results))
+    wait.sleep(0)
+  end
+  return table.unpack(results, 1, results.n)
+end
+
+native.define(Job, function(id, stage)
+  return require("jobs.batch").of_job(id, stage)
+end)
+
+return Job

@@ -1,0 +1,71 @@
+-- jobs.log: records on standard error, as text on a terminal and as JSON lines elsewhere.
+local current_job = require("jobs.native.job").current
+local encode = require("jobs.native.json").encode
+local native = require "jobs.native.log"
+local options = require "jobs.options"
+local tables = require "jobs.tables"
+
+local RESERVED = { time = true, level = true, message = true }
+
+local function field(name, value)
+  if type(value) == "string" then
+    return { name = name, value = value }
+  end
+  local is_json, text = pcall(encode, value)
+  return { name = name, value = is_json and text or tostring(value), is_json = is_json }
+end
+
+local function by_text(a, b)
+  return tostring(a) < tostring(b)
+end
+
+local function write(level, channel, message, given)
+  given = given == nil and {} or options.argument(given, options.table, "the fields of a log record")
+  if not native.wants(level) then
+    return
+  end
+  local queue, id = current_job()
+  local own = { channel = channel, job = id, queue = given.queue == nil and queue or nil }
+  local fields = {}
+  for _, name in ipairs(tables.sorted_keys(own)) do
+    fields[#fields + 1] = field(name, own[name])
+  end
+  for _, name in ipairs(tables.sorted_keys(given, by_text)) do
+    local is_taken = RESERVED[name] or own[name] ~= nil
+    fields[#fields + 1] = field((is_taken and "_" or "") .. tostring(name), given[name])
+  end
+  native.write(level, type(message) == "table" and field("", message).value or tostring(message), fields)
+end
+
+---@class jobs.Logger
+---@field debug fun(message: any, fields?: table)
+---@field info fun(message: any, fields?: table)
+---@field warn fun(message: any, fields?: table)
+---@field error fun(message: any, fields?: table)
+
+---@param channel? string
+---@return jobs.Logger
+local function new_logger(channel)
+  local logger = {}
+  for _, level in ipairs { "debug", "info", "warn", "error" } do
+    logger[level] = function(first, second, third)
+      if first == logger then -- called with a colon
+        first, second = second, third
+      end
+      write(level, channel, first, second)
+    end
+  end
+  return logger
+end
+
+---@class jobs.log: jobs.Logger
+local log = new_logger()
+
+---A logger whose records carry that name.
+---@param name string
+---@return jobs.Logger
+function log.channel(name)
+  return new_logger(options.argument(name, options.string, "a channel's name"))
+end
+
+return log

@@ -1,0 +1,87 @@
+-- Telling users what they got wrong, and where.
+local system = require "jobs.native.system"
+
+local mistake = {}
+
+---Raises a message that starts with the place in the user's code that led to it.
+---@param format string
+---@param ... any
+function mistake.raise(format, ...)
+  system.raise(format:format(...))
+end
+
+---What an operator's verb raises when it cannot do what was asked. It is no bug, so it has no place.
+---@class jobs.Refusal
+---@field kind "usage"|"invalid"|"missing"
+---@field message string
+local Refusal = {}
+
+function Refusal:__tostring()
+  return self.message
+end
+
+---@param kind "usage"|"invalid"|"missing"
+---@param format string
+---@param ... any
+function mistake.refuse(kind, format, ...)
+  error(setmetatable({ kind = kind, message = format:format(...) }, Refusal))
+end
+
+---@param err any
+---@return boolean
+function mistake.is_refusal(err)
+  return getmetatable(err) == Refusal
+end
+
+---A value as a message shows it.
+---@param value any
+---@return string
+function mistake.show(value)
+  local kind = type(value)
+  if kind == "string" then
+    return ('"%s%s"'):format(system.visible(value:sub(1, 60)), #value > 60 and "..." or "")
+  end
+  return (kind == "nil" or kind == "number" or kind == "boolean") and tostring(value)
+    or "a " .. kind
+end
+
+---The edits that turn one word into the other.
+---@param a string
+---@param b string
+---@return integer
+local function distance(a, b)
+  local row = {}
+  for j = 0, #b do
+    row[j] = j
+  end
+  for i = 1, #a do
+    local diagonal = row[0]
+    row[0] = i
+    for j = 1, #b do
+      local replaced = diagonal + (a:byte(i) == b:byte(j) and 0 or 1)
+      diagonal = row[j]
+      row[j] = math.min(replaced, row[j] + 1, row[j - 1] + 1)
+    end
+  end
+  return row[#b]
+end
+
+---`; did you mean "attempts"?`, or "" when no key of `known` is near.
+---@param name any
+---@param known table<string, any>
+---@return string
+function mistake.suggest(name, known)
+  if type(name) ~= "string" or #name > 255 then
+    return ""
+  end
+  local best, least = nil, math.max(2, #name // 3) + 0.5
+  for candidate in pairs(known) do
+    local edits = distance(name:lower(), candidate:lower())
+    if edits < least or (edits == least and candidate < best) then
+      best, least = candidate, edits
+    end
+  end
+  return best and ('; did you mean "%s"?'):format(best) or ""
+end
+
+return mistake

@@ -1,0 +1,147 @@
+-- Loads a snapshot of the jobs directory: first its settings, then its declarations.
+local jobs = require "jobs"
+local native = require "jobs.native.store"
+local registry = require "jobs.registry"
+local settings = require "jobs.settings"
+local system = require "jobs.native.system"
+local tables = require "jobs.tables"
+
+local scripts = {}
+
+---@class jobs.Snapshot
+---@field dir string
+---@field files table<string, string> Each script's text, by its path below `dir`.
+
+local SETTINGS = "settings.lua"
+local LONGEST_LOAD = 10 -- seconds, for one file
+
+---@type jobs.Snapshot?
+local current
+---@type table<string, true> The modules that came from its lib/.
+local required = {}
+
+---As messages show it, such as "jobs/mail.lua".
+local function label(snapshot, path)
+  return snapshot.dir:match "[^/]*$" .. "/" .. path
+end
+
+local function placed(snapshot, path, message)
+  return message:find "^[^\n]-:%d+: " and message or label(snapshot, path) .. ": " .. message
+end
+
+---Passes over a byte-order mark and a "#!" line, as Lua does in a file.
+local function compile(snapshot, path)
+  local text = snapshot.files[path]:gsub("^\xEF\xBB\xBF", ""):gsub("^#", "--")
+  local chunk, message = load(text, "@" .. label(snapshot, path), "t")
+  return chunk, message and placed(snapshot, path, message)
+end
+
+local function search_snapshot(name)
+  local base = "lib/" .. name:gsub("%.", "/")
+  for _, path in ipairs { base .. ".lua", base .. "/init.lua" } do
+    if current and current.files[path] then
+      required[name] = true
+      local chunk, message = compile(current, path)
+      return chunk or error(message, 0), current.dir .. "/" .. path
+    end
+  end
+  return current and ("no file '%s.lua'"):format(label(current, base))
+end
+table.insert(package.searchers, 2, search_snapshot)
+
+local base_path, base_cpath = package.path, package.cpath
+
+---@param snapshot jobs.Snapshot
+local function use(snapshot)
+  for name in pairs(required) do
+    package.loaded[name] = nil
+  end
+  current, required = snapshot, {}
+  package.path = ("%s/lib/?.lua;%s/lib/?/init.lua;%s"):format(snapshot.dir, snapshot.dir, base_path)
+  package.cpath = ("%s/lib/?.so;%s"):format(snapshot.dir, base_cpath)
+  jobs.dir = snapshot.dir
+end
+
+---@return boolean ok
+---@return any result What the file returned, or else the mistake.
+local function run_file(snapshot, path)
+  local chunk, message = compile(snapshot, path)
+  if not chunk then
+    return false, message
+  end
+  local deadline = system.steady() + LONGEST_LOAD
+  local thread = coroutine.create(chunk)
+  debug.sethook(thread, function()
+    if system.steady() > deadline then
+      error(("it has been loading for %d s; loading only declares things"):format(LONGEST_LOAD), 2)
+    end
+  end, "", 1000000)
+  native.loading(true)
+  local ok, result = coroutine.resume(thread)
+  native.loading(false)
+  if not ok then
+    return false, placed(snapshot, path, tostring(result))
+  end
+  return true, result
+end
+
+---Puts a line number to a mistake that names a setting.
+local function locate(snapshot, message)
+  local text = snapshot.files[SETTINGS]
+  local at = text:find("%f[%w_]" .. (message:match '"([%w_]+)"' or "return") .. "%f[^%w_]") or 1
+  local _, breaks = text:sub(1, at):gsub("\n", "")
+  return ("%s:%d: %s"):format(label(snapshot, SETTINGS), breaks + 1, message)
+end
+
+---Sets jobs.settings, to the defaults if the file has mistakes.
+---@param snapshot jobs.Snapshot
+---@param overrides table
+---@return string[] mistakes
+function scripts.load_settings(snapshot, overrides)
+  use(snapshot)
+  registry.reset()
+  local mistakes, file = {}, nil
+  if snapshot.files[SETTINGS] then
+    local ok, result = run_file(snapshot, SETTINGS)
+    if ok and type(result) == "table" then
+      file = result
+    else
+      mistakes[1] = ok and label(snapshot, SETTINGS) .. ": it must return a table" or result
+    end
+  end
+  local resolved, wrong = settings.resolve(file, overrides)
+  for line in (wrong or ""):gmatch "[^\n]+" do
+    mistakes[#mistakes + 1] = locate(snapshot, line)
+  end
+  jobs.settings = resolved or assert(settings.resolve(nil, overrides))
+  require("jobs.native.log").configure(
+    jobs.settings.log.level,
+    (jobs.settings.log.format or (system.columns(2) and "text")) ~= "text"
+  )
+  return mistakes
+end
+
+---Runs every script but those in lib/, which are only checked to parse. Call load_settings first.
+---@param snapshot jobs.Snapshot
+---@param for_good? boolean Refuse declarations from then on.
+---@return string[] mistakes
+function scripts.load(snapshot, for_good)
+  local mistakes, seen = {}, {}
+  local function add(ok, message)
+    if not ok and not seen[message] then
+      mistakes[#mistakes + 1], seen[message] = message, true
+    end
+  end
+  registry.reset(mistakes)
+  for _, path in ipairs(tables.sorted_keys(snapshot.files)) do
+    if path:find "^lib/" then
+      add(compile(snapshot, path))
+    elseif path ~= SETTINGS then
+      add(run_file(snapshot, path))
+    end
+  end
+  registry.seal(for_good or false)
+  return mistakes
+end
+
+return scripts

@@ -1,0 +1,119 @@
+-- The settings: a flag beats the environment, which beats settings.lua.
+local options = require "jobs.options"
+local system = require "jobs.native.system"
+
+local settings = {}
+
+---@class jobs.Settings
+---@field store? string A file's path.
+---@field processes integer
+---@field listen? string
+---@field timezone string
+---@field shutdown_timeout number
+---@field transaction_limit number
+---@field memory_limit integer In bytes.
+---@field keep_batches number
+---@field log { level: string, format?: string }
+---@field smtp? table
+---@field app table The user's own.
+
+local UNITS = { [""] = 1, k = 1 << 10, m = 1 << 20, g = 1 << 30, t = 1 << 40 }
+local LEAST_MEMORY = 16 << 20
+
+local size = options.kind('a size of at least 16 MiB, in bytes or such as "512MiB"', function(value)
+  local bytes = value
+  if type(value) == "string" then
+    local amount, unit = value:lower():match "^([%d.]+) *([kmgt]?)i?b?$"
+    bytes = tonumber(amount or "") and tonumber(amount) * UNITS[unit]
+  end
+  return type(bytes) == "number" and bytes >= LEAST_MEMORY and math.tointeger(bytes // 1) or nil
+end)
+
+local level = options.one_of("debug", "info", "warn", "error")
+local format = options.one_of("text", "json")
+local log_options = options.record { level = options.default(level, "info"), format = format }
+
+-- One word sets the level or the format.
+local log = options.kind("a level, a format, or { level = ..., format = ... }", function(value, what)
+  if level.read(value, what) then
+    value = { level = value }
+  elseif format.read(value, what) then
+    value = { format = value }
+  end
+  return log_options.read(value, what)
+end)
+
+local address = options.test('an address such as "127.0.0.1:8080"', function(value)
+  return type(value) == "string" and #value < 256 and value:find ":%d+$"
+end)
+
+---@type jobs.Schema
+local schema = {
+  store = options.text(4096),
+  processes = options.integer(1, 256),
+  listen = address,
+  timezone = options.default(options.timezone, "UTC"),
+  shutdown_timeout = options.default(options.duration, 25),
+  transaction_limit = options.default(options.positive_duration, 10),
+  memory_limit = options.default(size, 1 << 30),
+  keep_batches = options.default(options.duration, 30 * 86400),
+  log = log,
+  smtp = options.table,
+  app = options.table,
+}
+
+local FROM_ENVIRONMENT = {
+  "store",
+  "processes",
+  "listen",
+  "timezone",
+  "shutdown_timeout",
+  "transaction_limit",
+  "memory_limit",
+  "keep_batches",
+  "log",
+}
+
+---What the flags and the environment say, checked.
+---@param flags table<string, any>
+---@return table? overrides
+---@return string? mistake
+function settings.overrides(flags)
+  local overrides = {}
+  for _, name in ipairs(FROM_ENVIRONMENT) do
+    local source, value = "--" .. name, flags[name]
+    if value == nil then
+      source = "LUAJOBS_" .. name:upper()
+      value = os.getenv(source)
+    end
+    if value ~= nil and value ~= "" then
+      local why
+      value = name ~= "store" and tonumber(value) or value
+      overrides[name], why = options.read_one(value, schema[name], source)
+      if why then
+        return nil, why
+      end
+    end
+  end
+  return overrides
+end
+
+---@param file any What settings.lua returned.
+---@param overrides table
+---@return jobs.Settings? settings
+---@return string? mistakes
+function settings.resolve(file, overrides)
+  local resolved, mistakes = options.read(file, schema, "the settings table")
+  if not resolved then
+    return nil, mistakes
+  end
+  for name, value in pairs(overrides) do
+    resolved[name] = value
+  end
+  resolved.processes = resolved.processes or system.cores()
+  resolved.log = resolved.log or { level = "info" }
+  resolved.app = resolved.app or {}
+  return resolved
+end
+
+return settings

@@ -1,0 +1,44 @@
+-- jobs.state: small stored values, written in the job's transaction like everything else.
+local options = require "jobs.options"
+local transaction = require("jobs.native.db").transaction
+local values = require "jobs.values"
+
+local state = {}
+
+local SPACE = "state"
+local key_kind = options.test("a string of up to 1000 bytes", function(key)
+  return type(key) == "string" and #key <= 1000
+end)
+
+local function check(key)
+  return options.argument(key, key_kind, "a key of jobs.state")
+end
+
+---@param key string
+---@return any value nil if there is none.
+function state.get(key)
+  return values.get(SPACE, check(key))
+end
+
+---@param key string
+---@param value any Whatever a payload can hold; nil removes it.
+function state.set(key, value)
+  values.set(SPACE, check(key), value)
+end
+
+local function replace(key, fn)
+  local value = fn(values.get(SPACE, key))
+  values.set(SPACE, key, value)
+  return value
+end
+
+---Stores what `fn` makes of the value, with no other writer in between, and returns that.
+---@param key string
+---@param fn fun(value: any): any
+---@return any
+function state.update(key, fn)
+  options.argument(fn, options.func, "what jobs.state.update calls")
+  return transaction(replace, check(key), fn)
+end
+
+return state

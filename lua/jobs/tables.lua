@@ -1,0 +1,44 @@
+-- Small helpers for tables.
+local tables = {}
+
+---@generic K
+---@param map table<K, any>
+---@param less? fun(a: K, b: K): boolean
+---@return K[]
+function tables.sorted_keys(map, less)
+  local keys = {}
+  for key in pairs(map) do
+    keys[#keys + 1] = key
+  end
+  table.sort(keys, less)
+  return keys
+end
+
+---A new table with the fields of all, of which later ones win.
+---@param ... table
+---@return table
+function tables.merge(...)
+  local merged = {}
+  for _, each in ipairs { ... } do
+    for key, value in pairs(each) do
+      merged[key] = value
+    end
+  end
+  return merged
+end
+
+---Whether it is a table whose keys are exactly 1 to n.
+---@param value any
+---@return boolean
+function tables.is_list(value)
+  if type(value) ~= "table" then
+    return false
+  end
+  local count = 0
+  for _ in next, value do
+    count = count + 1
+  end
+  return count == rawlen(value)
+end
+
+return tables

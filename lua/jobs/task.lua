@@ -1,0 +1,92 @@
+-- jobs.cron: a function on a schedule. Each slot is an item on the task's own queue.
+local jobs = require "jobs"
+local lanes = require "jobs.lanes"
+local options = require "jobs.options"
+local registry = require "jobs.registry"
+local schedules = require "jobs.native.schedule"
+local tables = require "jobs.tables"
+
+local task = {}
+
+---@class jobs.TaskOptions
+---@field schedule? string A cron expression.
+---@field every? number|string An interval, counted from the Unix epoch.
+---@field timezone? string By default, the one in the settings.
+---@field catch_up? boolean|"all" Which missed slots run: none, the latest (the default), or all.
+---@field title? string
+---@field attempts? integer 1 by default.
+---@field backoff? number|string|fun(attempt: integer): number|string
+---@field timeout? number|string|false
+
+---@class jobs.Tick
+---@field time number The slot.
+---@field job jobs.Job
+
+local EACH_MINUTE = "* * * * *"
+local SHORTEST = 0.001
+
+---When a task runs under `luajobs run`, as the engine takes it.
+---@param declaration jobs.Declaration
+---@return { description: string, schedule?: string, timezone?: string, every?: number, catch_up: any }
+function task.rule(declaration)
+  local given = declaration.options
+  if given.every then
+    local description = ("every %.14gs"):format(given.every)
+    return { description = description, every = given.every, catch_up = given.catch_up }
+  end
+  local schedule = given.schedule or EACH_MINUTE
+  local timezone = given.timezone or (jobs.settings and jobs.settings.timezone) or "UTC"
+  return {
+    description = schedule .. " " .. timezone,
+    schedule = schedule,
+    timezone = timezone,
+    catch_up = given.catch_up,
+  }
+end
+
+---@type fun(name: string, options: jobs.TaskOptions|function, fn?: fun(tick: jobs.Tick): any)
+task.declare = registry.declarer {
+  kind = "task",
+  options = tables.merge(lanes.options, {
+    schedule = options.text(1000),
+    every = options.positive_duration,
+    timezone = options.timezone,
+    catch_up = options.default(options.one_of(true, false, "all"), true),
+  }),
+  check = function(declaration)
+    local given = declaration.options
+    if given.every and given.schedule then
+      return 'it takes "schedule" or "every", not both'
+    elseif given.every then
+      return given.every < SHORTEST and '"every" must be at least 1 ms' or nil
+    end
+    local rule = task.rule(declaration)
+    return (select(2, schedules.check(rule.schedule, rule.timezone)))
+  end,
+}
+
+---@param name string
+---@return string
+function task.queue_of(name)
+  return "@task:" .. name
+end
+
+---@param declaration jobs.Declaration
+---@return jobs.Lane[]
+function task.lanes(declaration)
+  local function handler(message, job)
+    local slot_us = message[1]
+    local time = slot_us % 1000000 == 0 and slot_us // 1000000 or slot_us / 1000000
+    return declaration.body { time = time, job = job }
+  end
+  return {
+    {
+      queue = task.queue_of(declaration.name),
+      role = "task",
+      options = tables.merge(declaration.options, { concurrency = 1 }),
+      handler = handler,
+    },
+  }
+end
+
+return task

@@ -1,0 +1,214 @@
+-- What an operator can do with a queue. Like all verbs, these return plain data or raise a refusal;
+-- the command line and the HTTP API only adapt them.
+local database = require "jobs.backends.database"
+local engines = require "jobs.engines"
+local json = require "jobs.json"
+local mistake = require "jobs.mistake"
+local native = require "jobs.native.queue"
+local options = require "jobs.options"
+local push = require "jobs.native.push"
+local registry = require "jobs.registry"
+local store = require "jobs.native.store"
+local system = require "jobs.native.system"
+local tables = require "jobs.tables"
+local verbs = require "jobs.verbs.common"
+
+local queue = {}
+
+local any_name = options.text(255)
+
+local function check(name)
+  return verbs.read(name, any_name, "a queue's name")
+end
+
+---Which of the worker's own limits is reached, if one is.
+local function find_limit(found, given)
+  if given.rate and found.starts >= given.rate.limit then
+    return ("at its rate of %d in %g s"):format(given.rate.limit, given.rate.per)
+  elseif found.slots >= given.concurrency then
+    return ("at its concurrency of %d"):format(given.concurrency)
+  elseif given.per_key and found.claimed > 0 then
+    return ("its waiting keys are at per_key = %d"):format(given.per_key)
+  end
+end
+
+---Why the queue's ready items are not running, if they are not.
+---@param running jobs.EngineRecord[]
+---@return string?
+local function find_obstacle(name, found, worker, running)
+  local rest = found.rest
+  local resting = rest and ("suspended until %s: %s"):format(verbs.time(rest.ends // 1), rest.reason)
+  if found.paused then
+    return "paused"
+  elseif rest and not rest.key then
+    return resting
+  elseif found.ready == 0 then
+    return rest and ('key "%s" is %s'):format(rest.key, resting)
+  end
+  local is_served = false
+  for _, engine in ipairs(running) do
+    is_served = is_served or engine.served[name] or false
+  end
+  if is_served or (worker and found.slots > 0) then
+    return worker and find_limit(found, worker.options) or rest and ('key "%s" is %s'):format(rest.key, resting)
+  elseif not worker and not name:find "^@" then
+    return "no script declares a worker for it"
+  elseif worker and worker.options.manual then
+    return "its worker is manual"
+  end
+  return #running == 0 and "no engine is running" or "no running engine has a worker for it"
+end
+
+---@param name string
+---@param running? jobs.EngineRecord[]
+---@return table
+function queue.describe(name, running)
+  local worker = registry.all("worker")[check(name)]
+  local found = native.describe(name, worker and worker.options.rate and worker.options.rate.per)
+  return {
+    name = name,
+    title = worker and worker.options.title or name,
+    ready = found.ready,
+    delayed = found.delayed,
+    claimed = found.claimed,
+    dead = found.dead,
+    paused = found.paused,
+    oldest = found.oldest or json.null,
+    blocked = find_obstacle(name, found, worker, running or engines.list()) or json.null,
+  }
+end
+
+---Every queue that has a worker or was ever used.
+---@return table<string, true>
+function queue.known()
+  local known = {}
+  for _, name in ipairs(native.names()) do
+    known[name] = true
+  end
+  for name in pairs(registry.all "worker") do
+    known[name] = true
+  end
+  return known
+end
+
+---The engine's own queues are listed only when a callback has died on one.
+---@return table[]
+function queue.list()
+  store.tidy()
+  local list, running = json.array(), engines.list()
+  for _, name in ipairs(tables.sorted_keys(queue.known())) do
+    local is_callback = name:find "^@dead:" or name:find "^@callback:"
+    if not name:find "^@" or (is_callback and native.counts(name).dead > 0) then
+      list[#list + 1] = queue.describe(name, running)
+    end
+  end
+  return list
+end
+
+local function mentions(item, text)
+  local encodes, data = pcall(json.encode, item.data)
+  local error_text = item.errors[1] and item.errors[1].message or ""
+  local all = table.concat({ item.id, encodes and data or "", item.key or "", error_text }, "\n")
+  return all:lower():find(text, 1, true) ~= nil
+end
+
+local SHOW_OPTIONS = {
+  state = database.state,
+  search = options.string,
+  after = options.default(options.integer(0, 1 << 62), 0),
+  limit = options.default(options.integer(1, 1000000), 50),
+  seconds = options.duration,
+}
+local PAGE = 200
+
+---Items by id. `search` looks in the id, payload, key and last error, for at most `seconds`.
+---@param name string
+---@param given? table
+---@return jobs.Item[] items
+---@return integer? next The `after` that goes on from here, unless this was the end.
+function queue.show(name, given)
+  local wanted = verbs.options(given, SHOW_OPTIONS, "queue show")
+  local search, after = wanted.search and wanted.search:lower(), wanted.after
+  local deadline = system.steady() + (wanted.seconds or math.huge)
+  local found = json.array()
+  store.tidy()
+  repeat
+    local count = search and PAGE or math.min(PAGE, wanted.limit - #found + 1)
+    local page = native.items(check(name), wanted.state, after, count)
+    for _, item in ipairs(page) do
+      if #found == wanted.limit then
+        return found, after
+      end
+      found[#found + 1] = (not search or mentions(item, search)) and item or nil
+      after = item.id
+    end
+    if #page < count then
+      return found
+    end
+  until system.steady() > deadline
+  return found, after
+end
+
+local function push_options(given)
+  local checked, why = database.read_push_options(given)
+  return checked or mistake.refuse("usage", "%s", why)
+end
+
+---@param name string
+---@param data any
+---@param given? jobs.PushOptions
+---@return { id: integer, duplicate: boolean }
+function queue.push(name, data, given)
+  local target = require("jobs.queue").get(verbs.read(name, options.name, "a queue's name"))
+  local id, existing = target:push(data, push_options(given))
+  return { id = id or existing, duplicate = not id }
+end
+
+---Pushes all that an iterator gives, or if it raises, nothing. Only outside a job.
+---@param name string
+---@param each fun(): integer?, any Gives a line's number and its value.
+---@param given? jobs.PushOptions
+---@return { pushed: integer, duplicates: integer }
+function queue.push_all(name, each, given)
+  verbs.read(name, options.name, "a queue's name")
+  local checked, owner = push_options(given), store.owner()
+  if checked.delay then
+    checked.at, checked.delay = store.now() + checked.delay, nil
+  end
+  local count = push.stage_all(name, each, checked, owner)
+  local pushed = push.publish(name, owner)
+  return { pushed = pushed, duplicates = count - pushed }
+end
+
+---@param name string
+---@param paused boolean
+---@return table
+function queue.set_paused(name, paused)
+  native.pause(check(name), paused)
+  return queue.describe(name)
+end
+
+---Gives every dead item a fresh set of attempts.
+---@param name string
+---@return { name: string, retried: integer }
+function queue.retry(name)
+  local last_id, total, after = native.last_id(), 0, 0
+  repeat
+    local count
+    count, after = native.retry(check(name), after, last_id)
+    total = total + count
+    verbs.breathe()
+  until count == 0
+  return { name = name, retried = total }
+end
+
+---@param name string
+---@param state? string
+---@return { name: string, cleared: integer }
+function queue.clear(name, state)
+  store.tidy()
+  state = state and verbs.read(state, database.state, "the state")
+  return { name = name, cleared = database.clear(check(name), state, verbs.breathe) }
+end
+
+return queue

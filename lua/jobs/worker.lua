@@ -1,0 +1,73 @@
+-- jobs.worker: the function that handles the queue of its own name.
+local lanes = require "jobs.lanes"
+local options = require "jobs.options"
+local payload = require "jobs.native.payload"
+local registry = require "jobs.registry"
+local tables = require "jobs.tables"
+
+local worker = {}
+
+---@class jobs.WorkerOptions
+---@field title? string For people.
+---@field concurrency? integer Jobs at once, over all processes; 10 by default.
+---@field attempts? integer Tries before an item is dead; 20 by default, and 1 for a batch's member.
+---@field backoff? number|string|fun(attempt: integer): number|string
+---@field timeout? number|string|false An hour by default.
+---@field on_dead? fun(data: any, err: string)
+---@field cron? { time?: number|string } Its share of `luajobs cron`; 15 s by default.
+---@field manual? boolean `luajobs run` leaves the queue alone.
+---@field chunk? integer The function gets a list of up to so many payloads.
+---@field rate? { limit: integer, per: number|string }
+---@field per_key? integer Jobs at once for each key.
+---@field keep? number|string How long finished items stay readable.
+
+local ATTEMPTS = 20
+
+---@type fun(name: string, options: jobs.WorkerOptions|function, fn?: fun(data: any, job: jobs.Job): any)
+worker.declare = registry.declarer {
+  kind = "worker",
+  options = tables.merge(lanes.options, {
+    concurrency = options.default(options.integer(1, 1000000), 10),
+    on_dead = options.func,
+    cron = options.record { time = options.default(options.positive_duration, 15) },
+    manual = options.boolean,
+    chunk = options.integer(1, 10000),
+    rate = options.record {
+      limit = options.required(options.integer(1)),
+      per = options.required(options.positive_duration),
+    },
+    per_key = options.integer(1, 1000000),
+    keep = options.positive_duration,
+  }),
+}
+
+---The worker's own lane, and one for its `on_dead`.
+---@param declaration jobs.Declaration
+---@return jobs.Lane[]
+function worker.lanes(declaration)
+  local given = declaration.options
+  local own = {
+    queue = declaration.name,
+    role = "worker",
+    handler = declaration.body,
+    options = tables.merge(given, {
+      attempts = given.attempts or ATTEMPTS,
+      member_attempts = given.attempts or 1,
+      has_on_dead = given.on_dead ~= nil,
+      rate_limit = given.rate and given.rate.limit,
+      rate_per = given.rate and given.rate.per,
+    }),
+  }
+  local dead = given.on_dead
+    and {
+      queue = "@dead:" .. declaration.name,
+      role = "dead",
+      options = { attempts = ATTEMPTS, timeout = lanes.options.timeout.default },
+      handler = function(message, job)
+        return given.on_dead(payload.decode(message[1]), message[2], job)
+      end,
+    }
+  return { own, dead }
+end
+
+return worker
