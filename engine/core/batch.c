@@ -250,8 +250,9 @@ bool batch_note_retry(struct store *store, const struct span *span) {
   if (span->flags & FLAG_IS_VITAL) row.flags &= ~BATCH_LOST_VITAL;
   /* It may overtake what was skipped, but not run beside another stage. */
   struct span held;
-  bool is_next = !has_live(store, row.id, PLAN_STAGE, LAST_STAGE) &&
-                 !first_of(store, (struct part){row.id, ITEM_HELD, PLAN_STAGE, span->stage - 1}, &held);
+  bool is_next =
+      !has_live(store, row.id, PLAN_STAGE, LAST_STAGE) &&
+      !first_of(store, (struct part){row.id, ITEM_HELD, PLAN_STAGE, span->stage - 1}, &held);
   if (is_next) row.stage = span->stage;
   store_update_batch(store, &row);
   return span->stage == row.stage;
@@ -282,7 +283,8 @@ bool batch_add(struct store *store, struct addition *addition, struct span *mode
   store_update_batch(store, &row);
   model->batch = row.id;
   model->stage = addition->stage;
-  model->state = row.state == BATCH_RUNNING && row.stage == addition->stage ? ITEM_READY : ITEM_HELD;
+  model->state =
+      row.state == BATCH_RUNNING && row.stage == addition->stage ? ITEM_READY : ITEM_HELD;
   model->flags = addition->is_operation ? FLAG_IS_VITAL : 0;
   return true;
 }
@@ -346,7 +348,8 @@ int64_t batch_prune(struct store *store, enum batch_state state, int64_t before_
          row.created_us <= before_us) {
     if (row.finished_us > before_us || !batch_is_settled(store, &row)) continue;
     for (size_t i = 0; i < G_N_ELEMENTS(leftovers); i++) {
-      change_all(store, (struct part){row.id, leftovers[i], CALLBACK_STAGE, LAST_STAGE}, remove_span);
+      change_all(store, (struct part){row.id, leftovers[i], CALLBACK_STAGE, LAST_STAGE},
+                 remove_span);
     }
     store_remove_batch(store, row.id);
     count++;

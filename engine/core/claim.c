@@ -38,7 +38,7 @@ struct taking {
   bool is_full;
   bool has_resting_keys;
   bool has_moved_some;
-  GHashTable *running; /* items by key, under per_key */
+  GHashTable *running;     /* items by key, under per_key */
   const struct span *span; /* being taken */
 };
 
@@ -46,9 +46,9 @@ static bool add_item(void *context, int64_t id, struct bytes payload) {
   struct taking *taking = context;
   const struct span *span = taking->span;
   GString *payloads = taking->haul->payloads;
-  struct claimed_item item = {id,          span->created_us, span->changed_us, span->attempts,
-                              span->crashes, span->batch,    span->stage,      payloads->len,
-                              payload.size};
+  struct claimed_item item = {
+      id,          span->created_us, span->changed_us, span->attempts, span->crashes,
+      span->batch, span->stage,      payloads->len,    payload.size};
   g_array_append_val(taking->haul->items, item);
   g_string_append_len(payloads, payload.data, (gssize)payload.size);
   taking->is_full = ++taking->taken == taking->claim->count ||
@@ -104,7 +104,8 @@ static void take_in_order(struct taking *taking) {
   const struct claim *claim = taking->claim;
   g_autoptr(GArray) spans = spans_new();
   store_spans_ready(taking->store, claim->queue, claim->reach,
-                    taking->has_resting_keys ? MAX(claim->count, SPANS_A_PAGE) : claim->count, spans);
+                    taking->has_resting_keys ? MAX(claim->count, SPANS_A_PAGE) : claim->count,
+                    spans);
   for (guint i = 0; i < spans->len && !taking->is_full; i++) {
     struct span *span = SPAN_AT(spans, i);
     int64_t rest_ends_us = rest_of(taking, span);

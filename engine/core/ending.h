@@ -5,9 +5,9 @@
 
 enum outcome {
   OUTCOME_DONE,
-  OUTCOME_RETRY,     /* failed: delayed, or dead after its last attempt */
-  OUTCOME_DEAD,      /* failed for good */
-  OUTCOME_REQUEUED,  /* ready, behind the others */
+  OUTCOME_RETRY,    /* failed: delayed, or dead after its last attempt */
+  OUTCOME_DEAD,     /* failed for good */
+  OUTCOME_REQUEUED, /* ready, behind the others */
   OUTCOME_DELAYED,
   OUTCOME_SUSPENDED, /* ready in its place, while its queue or key rests */
   OUTCOME_RELEASED,  /* ready in its place, as if it had not started */
@@ -34,7 +34,7 @@ struct item_result {
 
 struct ending {
   struct range ids;
-  int64_t owner; /* items that are no longer held by it are left alone */
+  int64_t owner;    /* items that are no longer held by it are left alone */
   bool keeps_claim; /* one made by hand can be used again, until someone else takes the item */
   const struct policy *policy;
   enum outcome outcome;

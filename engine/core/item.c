@@ -116,7 +116,8 @@ bool item_retry(struct store *store, int64_t id, struct error *err) {
   if (!find(store, id, &span, err)) return false;
   if (span.state != ITEM_DEAD && span.state != ITEM_DISMISSED && span.state != ITEM_DELAYED) {
     return error_set(err, ERROR_INVALID,
-                     "item %" PRId64 " is neither dead nor delayed, so there is nothing to retry", id);
+                     "item %" PRId64 " is neither dead nor delayed, so there is nothing to retry",
+                     id);
   }
   store_cut_span(store, &span, (struct range){id, 1});
   if (span.state == ITEM_DELAYED) {

@@ -29,7 +29,7 @@ void item_each(struct store *store, const char *queue, enum item_state state,
                bool (*visit)(struct store *, struct span *, void *context), void *context);
 
 void item_each_after(struct store *store, const char *queue, enum item_state state, int64_t after,
- bool (*visit)(struct store *, struct span *, void *context), void *context);
+                     bool (*visit)(struct store *, struct span *, void *context), void *context);
 
 /* Removes items in any state, and stops their jobs. Members stay with their batch, as failed. */
 void item_dismiss(struct store *store, struct span *span, const char *reason);

@@ -156,7 +156,8 @@ static void wake_key(struct store *store, const char *queue, const struct rest *
   store_spans_due(store, rest->ends_us, rest->ends_us, INT64_MAX, spans);
   for (guint i = 0; i < spans->len; i++) {
     struct span *span = SPAN_AT(spans, i);
-    if (span->state == ITEM_DELAYED && strcmp(span->queue, queue) == 0) queue_put_off(store, span, 0);
+    if (span->state == ITEM_DELAYED && strcmp(span->queue, queue) == 0)
+      queue_put_off(store, span, 0);
   }
 }
 

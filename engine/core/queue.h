@@ -29,7 +29,7 @@ struct queue_counts queue_count(const struct queue_row *row);
 /* One transaction's share of work on all the items in a state. Repeat it until it changes none. */
 struct sweep {
   enum item_state state;
-  int64_t last_id; /* later items are left alone, so that producers cannot keep it going */
+  int64_t last_id;  /* later items are left alone, so that producers cannot keep it going */
   int64_t after_id; /* how far it has got; it moves this on */
 };
 int64_t queue_clear(struct store *store, const char *queue, struct sweep *sweep);

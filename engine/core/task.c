@@ -6,7 +6,8 @@
 #include "store/tasks.h"
 
 #define RUNS_KEPT 20
-/* A clock set back by less is waited for, so that no slot runs twice. cron(8) draws the same line. */
+/* A clock set back by less is waited for, so that no slot runs twice. cron(8) draws the same line.
+ */
 #define FAR_FUTURE (3 * HOUR)
 /* A slot in the last moment of a minute is seen in the next, and is still not missed. */
 #define GRACE SECOND

@@ -55,7 +55,8 @@ int watch_fd(const struct watch *watch) {
 /* Names that start with ".." are how Kubernetes swaps a mounted folder. */
 static bool matters(const struct inotify_event *event, const char *ending) {
   if (event->len == 0 || g_str_has_prefix(event->name, "..")) return true;
-  return event->name[0] != '.' && ((event->mask & IN_ISDIR) || g_str_has_suffix(event->name, ending));
+  return event->name[0] != '.' &&
+         ((event->mask & IN_ISDIR) || g_str_has_suffix(event->name, ending));
 }
 
 static int64_t quiet_us(const struct inotify_event *event) {

@@ -88,7 +88,8 @@ static void *keep(void *context) {
       sync_commits(keeper);
       next_sync_us = now_us + SYNC_US;
     }
-    keeper->is_dozing = worker->pulse->busy_since_us == 0 && now_us - worker->turn_started_us > DOZE_US;
+    keeper->is_dozing =
+        worker->pulse->busy_since_us == 0 && now_us - worker->turn_started_us > DOZE_US;
     if (keeper->wants_sync || keeper->is_stopping) continue;
     g_cond_wait_until(&keeper->roused, &keeper->mutex,
                       keeper->is_dozing ? next_sync_us : now_us + TICK_US);

@@ -1,7 +1,8 @@
 /* lane.c: how much of which queue to claim, and starting what was claimed.
  *
  * What is claimed lasts one turn: it either starts in that turn or is handed back. A lane measures
- * its jobs, and claims as many as should take GROUP_US, with a slot for each that is likely to wait. */
+ * its jobs, and claims as many as should take GROUP_US, with a slot for each that is likely to
+ * wait. */
 #include <math.h>
 
 #include "run/state.h"

@@ -183,7 +183,8 @@ void locks_store(struct worker *worker) {
 static void hand_over(struct worker *worker, struct lock_wait *wait) {
   struct job *job = wait->job;
   if (job != NULL && wait->is_granted && wait->request.takes) {
-    job->last_commit = worker->commits; /* a token must not be given twice, even after a power cut */
+    job->last_commit =
+        worker->commits; /* a token must not be given twice, even after a power cut */
     forget_held(job, wait->token);
     if (job->locks == NULL) job->locks = lock_releases_new();
     if (wait->request.ttl_us == 0) add_release(job->locks, wait->request.name, wait->token, 0);

@@ -5,8 +5,8 @@
 #include "core/batch.h"
 #include "core/upkeep.h"
 #include "run/state.h"
-#include "store/query.h"
 #include "store/owners.h"
+#include "store/query.h"
 
 #define LONGEST_MESSAGE 16384
 #define FIRST_BACKOFF_US SECOND
@@ -197,7 +197,8 @@ struct ending *endings_add(struct worker *worker, const struct ending *ending,
 
 void endings_store(struct worker *worker) {
   for (; worker->endings_stored < worker->endings->len; worker->endings_stored++) {
-    struct pending *pending = &g_array_index(worker->endings, struct pending, worker->endings_stored);
+    struct pending *pending =
+        &g_array_index(worker->endings, struct pending, worker->endings_stored);
     pending->count = item_end(worker->store, &pending->ending);
   }
 }
@@ -222,8 +223,9 @@ static void charge(struct worker *worker, const struct verdict *verdict, struct 
   const struct lane *lane = worker_find_lane(worker, span.queue);
   if (lane == NULL) return;
   enum deadline_kind kind = verdict->blame.deadline_kind;
-  g_autofree char *message = verdict->missed_deadline ? deadline_message(worker, lane, kind)
-      : g_strconcat("the job's process ", verdict->cause, NULL);
+  g_autofree char *message = verdict->missed_deadline
+                                 ? deadline_message(worker, lane, kind)
+                                 : g_strconcat("the job's process ", verdict->cause, NULL);
   struct ending ending = {
       .ids = ids,
       .owner = verdict->blame.owner,

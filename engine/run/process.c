@@ -122,7 +122,8 @@ static void describe(const struct process *process, int status, int64_t memory_l
   } else if (process->kill_reason == KILLED_FOR_DEADLINE) {
     g_strlcpy(cause, "was killed, since a job would not stop", size);
   } else if (WIFSIGNALED(status)) {
-    g_snprintf(cause, size, "died of signal %d (%s)", WTERMSIG(status), g_strsignal(WTERMSIG(status)));
+    g_snprintf(cause, size, "died of signal %d (%s)", WTERMSIG(status),
+               g_strsignal(WTERMSIG(status)));
   } else {
     g_snprintf(cause, size, "exited with status %d", WEXITSTATUS(status));
   }

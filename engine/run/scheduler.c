@@ -29,7 +29,8 @@ void worker_add_task(struct worker *worker, const struct task *task, struct sche
     worker->scheduler->entries = g_array_new(false, false, sizeof(struct entry));
     g_array_set_clear_func(worker->scheduler->entries, clear_entry);
   }
-  struct entry entry = {{g_strdup(task->name), g_strdup(task->description), schedule, task->catch_up}};
+  struct entry entry = {
+      {g_strdup(task->name), g_strdup(task->description), schedule, task->catch_up}};
   g_array_append_val(worker->scheduler->entries, entry);
   worker->scheduler->next_us = 0;
 }

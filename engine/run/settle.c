@@ -199,7 +199,8 @@ static bool has_something_to_store(struct worker *worker, struct agenda agenda) 
 }
 
 static bool has_reason_to_look(struct worker *worker, struct agenda agenda) {
-  return worker->should_look || (agenda.claims && worker->owes_claim) || agenda.checks || worker->lock_waits.length > 0 ||
+  return worker->should_look || (agenda.claims && worker->owes_claim) || agenda.checks ||
+         worker->lock_waits.length > 0 ||
          (agenda.claims && worker->wake_us <= store_now_us(worker->store));
 }
 

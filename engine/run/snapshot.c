@@ -51,7 +51,8 @@ static bool read_script(const struct reading *reading, const char *path) {
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static bool read_path(const struct reading *reading, const char *path, const struct ancestor *parent) {
+static bool read_path(const struct reading *reading, const char *path,
+                      const struct ancestor *parent) {
   struct stat file;
   if (stat(path, &file) != 0) return true;
   if (S_ISREG(file.st_mode)) return !is_script(path) || read_script(reading, path);

@@ -78,7 +78,7 @@ struct job {
 struct pending {
   struct ending ending;
   bool is_uncommitted; /* it stands or falls with the open transaction */
-  int64_t count; /* of the items that it ended, once it is stored */
+  int64_t count;       /* of the items that it ended, once it is stored */
 };
 
 /* The part of the haul that one lane has yet to start. */
@@ -140,9 +140,9 @@ struct worker {
   int transactions;   /* how many of them are the user's */
   int64_t write_deadline_us;
   bool has_job_writes;
-  bool is_draft;  /* the access in progress is */
-  bool is_broken;     /* the transaction was lost under open savepoints */
-  GQueue statements;  /* that are still streaming */
+  bool is_draft;     /* the access in progress is */
+  bool is_broken;    /* the transaction was lost under open savepoints */
+  GQueue statements; /* that are still streaming */
   int64_t upsets;
   _Atomic int64_t commits;
   int64_t synced; /* the last that worker_sync covered */

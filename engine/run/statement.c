@@ -10,7 +10,8 @@ static bool should_stop(void *context) {
   const struct pulse *pulse = statement->worker->pulse;
   int64_t now_us = clock_steady_us();
   return now_us > statement->gives_way_us ||
-         (statement->worker->job != NULL && (now_us > pulse->deadline_us || pulse->order == ORDER_HALT));
+         (statement->worker->job != NULL &&
+          (now_us > pulse->deadline_us || pulse->order == ORDER_HALT));
 }
 
 void statement_end(struct statement *statement) {

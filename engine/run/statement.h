@@ -1,5 +1,6 @@
 /* statement.h: runs the user's SQL where it belongs. A write, and a read after one, go through the
- * shared transaction. Any other read runs apart, where it holds up neither writers nor the keeper. */
+ * shared transaction. Any other read runs apart, where it holds up neither writers nor the keeper.
+ */
 #pragma once
 
 #include "run/worker.h"

@@ -12,9 +12,9 @@
 #include "run/process.h"
 
 #define TICK_US (100 * MILLISECOND)
-#define HALT_US SECOND             /* for halted processes to hand their jobs back */
-#define RESTART_PAUSE_US SECOND    /* after a process that failed with no job to blame */
-#define SPARE_US (5 * SECOND)      /* before a process that was added is retired again */
+#define HALT_US SECOND          /* for halted processes to hand their jobs back */
+#define RESTART_PAUSE_US SECOND /* after a process that failed with no job to blame */
+#define SPARE_US (5 * SECOND)   /* before a process that was added is retired again */
 #define MOST_EXTRA_PROCESSES 64
 
 struct supervisor {
@@ -45,9 +45,9 @@ struct supervisor {
   GString *refusal;
 };
 
-#define EACH_PROCESS(process, supervisor)                                              \
-  for (struct process **each = (struct process **)(supervisor)->processes->pdata,      \
-                      **stop = each + (supervisor)->processes->len, *process = NULL;   \
+#define EACH_PROCESS(process, supervisor)                                            \
+  for (struct process **each = (struct process **)(supervisor)->processes->pdata,    \
+                      **stop = each + (supervisor)->processes->len, *process = NULL; \
        each != stop && (process = *each) != NULL; each++)
 
 static void close_descriptors(struct supervisor *supervisor) {
@@ -93,7 +93,8 @@ static void give_order(struct supervisor *supervisor, enum order order) {
   supervisor->order = order;
   supervisor->scout = NULL;
   supervisor->escalates_us =
-      clock_steady_us() + (order == ORDER_HALT ? HALT_US : supervisor->settings.shutdown_timeout_us);
+      clock_steady_us() +
+      (order == ORDER_HALT ? HALT_US : supervisor->settings.shutdown_timeout_us);
   if (supervisor->listener >= 0) close(supervisor->listener);
   supervisor->listener = -1;
   EACH_PROCESS(process, supervisor) process_order(process, order);
@@ -177,7 +178,8 @@ static void accept_scout(struct supervisor *supervisor, const struct engine_sett
 
 /* Looking after the processes. */
 
-static void hear_refusal(struct supervisor *supervisor, struct process *process, const char *error) {
+static void hear_refusal(struct supervisor *supervisor, struct process *process,
+                         const char *error) {
   if (process == supervisor->scout) {
     refuse(supervisor, error);
     return;
@@ -223,7 +225,8 @@ static void bury(struct supervisor *supervisor, struct process *process, int sta
       process_judge(process, status, supervisor->settings.memory_limit, &notice.verdict);
   if (process == supervisor->scout) {
     supervisor->scout = NULL;
-    g_autofree char *error = g_strconcat("the process that loaded the scripts ", verdict->cause, NULL);
+    g_autofree char *error =
+        g_strconcat("the process that loaded the scripts ", verdict->cause, NULL);
     refuse(supervisor, error);
   } else if (process->kill_reason != KILLED_BLAMELESS && (has_left_things || status != 0)) {
     log_format(&supervisor->settings.log, LOG_WARN, "process %d %s", process->pid, verdict->cause);
@@ -328,7 +331,8 @@ static void wait_for_events(const struct supervisor *supervisor) {
   g_autofree struct pollfd *fds = g_new(struct pollfd, supervisor->processes->len + 2);
   nfds_t count = 0;
   fds[count++] = (struct pollfd){supervisor->signals, POLLIN};
-  if (supervisor->watch != NULL) fds[count++] = (struct pollfd){watch_fd(supervisor->watch), POLLIN};
+  if (supervisor->watch != NULL)
+    fds[count++] = (struct pollfd){watch_fd(supervisor->watch), POLLIN};
   EACH_PROCESS(process, supervisor) fds[count++] = (struct pollfd){process->channel, POLLIN};
   int64_t wait_us = CLAMP(supervisor->look_us - clock_steady_us(), 0, TICK_US);
   poll(fds, count, (int)((wait_us + MILLISECOND - 1) / MILLISECOND));
@@ -360,8 +364,8 @@ static bool prepare(struct supervisor *supervisor, struct error *err) {
   sigprocmask(SIG_BLOCK, &signals, NULL);
   sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP}, NULL);
   supervisor->signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
-  supervisor->berth.commons = mmap(NULL, sizeof(struct commons), PROT_READ | PROT_WRITE,
-                                   MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  supervisor->berth.commons =
+      mmap(NULL, sizeof(struct commons), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (supervisor->signals < 0 || supervisor->berth.commons == MAP_FAILED) {
     return error_set(err, ERROR_OUTSIDE, "cannot start the engine: %s", g_strerror(errno));
   }
@@ -391,7 +395,8 @@ bool supervisor_run(const struct supervisor_options *options, int *status, GStri
   snapshot_unref(supervisor.tried);
   snapshot_unref(supervisor.snapshot);
   g_ptr_array_unref(supervisor.processes);
-  if (supervisor.berth.commons != MAP_FAILED) munmap(supervisor.berth.commons, sizeof(struct commons));
+  if (supervisor.berth.commons != MAP_FAILED)
+    munmap(supervisor.berth.commons, sizeof(struct commons));
   *status = supervisor.status;
   return refusal->len == 0;
 }

@@ -1,4 +1,5 @@
-/* embedded.h: what the build puts inside the binary. engine/script/embed.cmake writes the tables. */
+/* embedded.h: what the build puts inside the binary. engine/script/embed.cmake writes the tables.
+ */
 #pragma once
 
 #include <lauxlib.h>

@@ -30,7 +30,8 @@ static void *allocate(void *context, void *block, size_t old_size, size_t size) 
   int64_t change = (int64_t)size - (block != NULL ? (int64_t)old_size : 0);
   int64_t wanted = guard->used + change;
   if (change > 0 && wanted > MIN(guard->collect_at, guard->limit) &&
-      !may_grow(guard, block == NULL && old_size >= LUA_TSTRING && old_size < LUA_NUMTYPES, wanted)) {
+      !may_grow(guard, block == NULL && old_size >= LUA_TSTRING && old_size < LUA_NUMTYPES,
+                wanted)) {
     return NULL;
   }
   guard->used = wanted;

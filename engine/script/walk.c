@@ -1,6 +1,5 @@
 #include "script/walk.h"
 
-
 #include "base/text.h"
 #include "script/stack.h"
 

@@ -13,8 +13,8 @@ enum batch_flag {
   BATCH_ON_FINISHED = 8,
   BATCH_ALLOWS_FAILURES = 16,
   BATCH_IS_PLANNED = 32,
-  BATCH_HAS_FAILED = 64, /* ever */
-  BATCH_IS_OVER = 128,   /* nothing of this round is left to run but callbacks */
+  BATCH_HAS_FAILED = 64,  /* ever */
+  BATCH_IS_OVER = 128,    /* nothing of this round is left to run but callbacks */
   BATCH_LOST_VITAL = 256, /* its plan or an operation failed, and was not retried since */
 };
 

@@ -48,18 +48,18 @@ static enum item_line line_of(const struct span *span) {
 }
 
 static void insert_row(struct store *store, const struct span *span, struct range ids) {
-  sql_run(store,
-          "INSERT INTO luajobs_items VALUES ("
-          "  :id, :count, :queue, :state, :line, :priority, :place, :created, :changed, :due,"
-          "  :owner, :attempts, :crashes, :flags, :batch, :stage, :key, :unique_key)",
-          ARGUMENTS(INT(id, ids.id), INT(count, ids.count), TEXT(queue, span->queue),
-                    INT(state, span->state), INT(line, line_of(span)),
-                    INT(priority, span->priority), INT(place, span->place),
-                    INT(created, span->created_us), INT(changed, span->changed_us),
-                    INT(due, span->due_us), INT(owner, span->owner), INT(attempts, span->attempts),
-                    INT(crashes, span->crashes), INT(flags, span->flags), INT(batch, span->batch),
-                    INT(stage, span->stage), TEXT(key, span->key),
-                    BLOB(unique_key, unique_key_of(span))));
+  sql_run(
+      store,
+      "INSERT INTO luajobs_items VALUES ("
+      "  :id, :count, :queue, :state, :line, :priority, :place, :created, :changed, :due,"
+      "  :owner, :attempts, :crashes, :flags, :batch, :stage, :key, :unique_key)",
+      ARGUMENTS(INT(id, ids.id), INT(count, ids.count), TEXT(queue, span->queue),
+                INT(state, span->state), INT(line, line_of(span)), INT(priority, span->priority),
+                INT(place, span->place), INT(created, span->created_us),
+                INT(changed, span->changed_us), INT(due, span->due_us), INT(owner, span->owner),
+                INT(attempts, span->attempts), INT(crashes, span->crashes), INT(flags, span->flags),
+                INT(batch, span->batch), INT(stage, span->stage), TEXT(key, span->key),
+                BLOB(unique_key, unique_key_of(span))));
 }
 
 void backlog_write_span(struct store *store) {
@@ -146,16 +146,16 @@ void store_cut_span(struct store *store, struct span *span, struct range part) {
 }
 
 void store_update_span(struct store *store, const struct span *span, enum item_state was) {
-  sql_run(store,
-          "UPDATE luajobs_items SET"
-          "  state = :state, place = :place, changed = :changed, due = :due, owner = :owner,"
-          "  attempts = :attempts, crashes = :crashes, flags = :flags, unique_key = :unique_key"
-          " WHERE id = :id",
-          ARGUMENTS(INT(state, span->state), INT(place, span->place),
-                    INT(changed, span->changed_us), INT(due, span->due_us), INT(owner, span->owner),
-                    INT(attempts, span->attempts), INT(crashes, span->crashes),
-                    INT(flags, span->flags), BLOB(unique_key, unique_key_of(span)),
-                    INT(id, span->id)));
+  sql_run(
+      store,
+      "UPDATE luajobs_items SET"
+      "  state = :state, place = :place, changed = :changed, due = :due, owner = :owner,"
+      "  attempts = :attempts, crashes = :crashes, flags = :flags, unique_key = :unique_key"
+      " WHERE id = :id",
+      ARGUMENTS(INT(state, span->state), INT(place, span->place), INT(changed, span->changed_us),
+                INT(due, span->due_us), INT(owner, span->owner), INT(attempts, span->attempts),
+                INT(crashes, span->crashes), INT(flags, span->flags),
+                BLOB(unique_key, unique_key_of(span)), INT(id, span->id)));
   count(store, span->queue, was, -span->count);
   count(store, span->queue, span->state, span->count);
 }

@@ -15,11 +15,11 @@
 
 /* The numbers are stored. core/item.c draws the moves between them. */
 enum item_state {
-  ITEM_HIDDEN,    /* part of a file that is still being pushed */
+  ITEM_HIDDEN, /* part of a file that is still being pushed */
   ITEM_READY,
-  ITEM_DELAYED,   /* until `due` */
-  ITEM_LEASED,    /* by the process `owner`, while it lives */
-  ITEM_CLAIMED,   /* by hand, under the token `owner`, until `due` */
+  ITEM_DELAYED, /* until `due` */
+  ITEM_LEASED,  /* by the process `owner`, while it lives */
+  ITEM_CLAIMED, /* by hand, under the token `owner`, until `due` */
   ITEM_DEAD,
   ITEM_KEPT,      /* done, and readable until `due` */
   ITEM_HELD,      /* by its batch: its turn has not come, or it was skipped */

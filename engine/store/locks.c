@@ -8,7 +8,8 @@ int64_t store_new_token(struct store *store) {
 
 bool store_get_lock(struct store *store, struct bytes name, struct lock_row *row) {
   g_auto(Rows) rows = sql_select(
-      store, "SELECT owner, holder, item, token, taken, expires FROM luajobs_locks WHERE name = :name",
+      store,
+      "SELECT owner, holder, item, token, taken, expires FROM luajobs_locks WHERE name = :name",
       ARGUMENTS(BLOB(name, name)));
   if (!rows_next(&rows)) return false;
   *row = (struct lock_row){rows_int(&rows, 0), rows_int(&rows, 1), rows_int(&rows, 2),

@@ -41,7 +41,8 @@ bool store_get_note(struct store *store, int64_t item, struct bytes name, GStrin
 }
 
 void notes_remove(struct store *store, struct range removed) {
-  const struct argument *ids = ARGUMENTS(INT(id, removed.id), INT(stop, removed.id + removed.count));
+  const struct argument *ids =
+      ARGUMENTS(INT(id, removed.id), INT(stop, removed.id + removed.count));
   sql_run(store, "DELETE FROM luajobs_errors WHERE item >= :id AND item < :stop", ids);
   sql_run(store, "DELETE FROM luajobs_notes WHERE item >= :id AND item < :stop", ids);
 }

@@ -41,12 +41,12 @@ bool store_is_alive(struct store *store, int64_t owner) {
 }
 
 void store_set_slots(struct store *store, const char *queue, int64_t owner, int64_t count,
- int64_t chunk) {
+                     int64_t chunk) {
   sql_run(store,
           "INSERT INTO luajobs_slots VALUES (:queue, :owner, :count, :items)"
           " ON CONFLICT (queue, owner) DO UPDATE SET count = :count, items = :items",
           ARGUMENTS(TEXT(queue, queue), INT(owner, owner), INT(count, count),
- INT(items, count * chunk)));
+                    INT(items, count * chunk)));
 }
 
 void store_remove_slots(struct store *store, const char *queue, int64_t owner) {

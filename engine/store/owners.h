@@ -24,7 +24,7 @@ bool store_is_alive(struct store *store, int64_t owner);
 /* Slots share out a queue's concurrency. An owner has a row, if only with a count of 0, for each
  * queue in which it holds items: that is how they are found once it is dead. */
 void store_set_slots(struct store *store, const char *queue, int64_t owner, int64_t count,
- int64_t chunk);
+                     int64_t chunk);
 void store_remove_slots(struct store *store, const char *queue, int64_t owner);
 /* The first queue after `queue` in which the owner has a row, written over it, and the most items
  * that its slots there can be working on. */

@@ -31,7 +31,8 @@ struct result {
 
 enum query_status { QUERY_MORE, QUERY_DONE, QUERY_STOPPED, QUERY_FAILED };
 
-/* `sql` ends with a zero. Text with several statements counts as a write, and takes no parameters. */
+/* `sql` ends with a zero. Text with several statements counts as a write, and takes no parameters.
+ */
 struct query *query_new(struct store *store, struct bytes sql, struct error *err);
 bool query_writes(const struct query *query);
 /* May be called again, to start over. */

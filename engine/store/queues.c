@@ -97,7 +97,8 @@ static void count_starts(struct store *store, const char *queue, int64_t change)
 
 void store_add_starts(struct store *store, const char *queue, int64_t time_us, int64_t count) {
   if (count == 0) return;
-  const struct argument *entry = ARGUMENTS(TEXT(queue, queue), INT(time, time_us), INT(count, count));
+  const struct argument *entry =
+      ARGUMENTS(TEXT(queue, queue), INT(time, time_us), INT(count, count));
   sql_run(store,
           "INSERT INTO luajobs_starts AS start VALUES (:queue, :time, :count)"
           " ON CONFLICT (queue, time) DO UPDATE SET count = start.count + :count",
@@ -110,7 +111,7 @@ void store_add_starts(struct store *store, const char *queue, int64_t time_us, i
 }
 
 int64_t store_sum_starts(struct store *store, const char *queue, int64_t from_us,
-                          int64_t until_us) {
+                         int64_t until_us) {
   return sql_int(store,
                  "SELECT sum(count) FROM luajobs_starts"
                  " WHERE queue = :queue AND time >= :first AND time <= :last",

@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "store/sql.h"
 
-#define SELECT_SPANS                                                                        \
-  "SELECT id, count, state, priority, place, created, changed, due, owner, attempts,"       \
-  "  crashes, flags, batch, stage, unique_key, queue, key"                                  \
+#define SELECT_SPANS                                                                  \
+  "SELECT id, count, state, priority, place, created, changed, due, owner, attempts," \
+  "  crashes, flags, batch, stage, unique_key, queue, key"                            \
   " FROM luajobs_items"
 /* The id of the span that would hold the item :id. */
 #define HOLDER_OF_ID "coalesce((SELECT max(id) FROM luajobs_items WHERE id <= :id), 0)"
@@ -74,9 +74,9 @@ bool store_find_span(struct store *store, int64_t id, struct span *span) {
 
 bool store_spans_in(struct store *store, struct range ids, int64_t limit, GArray *found) {
   return select_all(store,
-                    SELECT_SPANS
-                    " WHERE id >= " HOLDER_OF_ID " AND id < :stop AND id + count > :id"
-                    " ORDER BY id LIMIT :most",
+                    SELECT_SPANS " WHERE id >= " HOLDER_OF_ID
+                                 " AND id < :stop AND id + count > :id"
+                                 " ORDER BY id LIMIT :most",
                     ARGUMENTS(INT(id, ids.id), INT(stop, ids.id + ids.count), INT(most, limit)),
                     found);
 }
@@ -87,7 +87,8 @@ bool store_spans_of(struct store *store, const char *queue, enum item_state stat
       store,
       SELECT_SPANS
       " WHERE queue = :queue AND state = :state"
-      "   AND id >= " HOLDER_OF_ID " AND id + count - 1 > :id"
+      "   AND id >= " HOLDER_OF_ID
+      " AND id + count - 1 > :id"
       " ORDER BY id LIMIT :most",
       ARGUMENTS(TEXT(queue, queue), INT(state, state), INT(id, after_id), INT(most, limit)), found);
 }
@@ -95,17 +96,18 @@ bool store_spans_of(struct store *store, const char *queue, enum item_state stat
 bool store_spans_due(struct store *store, int64_t from_us, int64_t until_us, int64_t limit,
                      GArray *found) {
   return select_all(store,
-                    SELECT_SPANS
-                    " WHERE due > 0 AND state > " HIDDEN " AND due >= :first AND due <= :last"
-                    " ORDER BY due, id LIMIT :most",
+                    SELECT_SPANS " WHERE due > 0 AND state > " HIDDEN
+                                 " AND due >= :first AND due <= :last"
+                                 " ORDER BY due, id LIMIT :most",
                     ARGUMENTS(INT(first, from_us), INT(last, until_us), INT(most, limit)), found);
 }
 
 int64_t store_next_due_us(struct store *store) {
   backlog_write_span(store);
-  int64_t due_us = sql_int(
-      store, "SELECT due FROM luajobs_items WHERE due > 0 AND state > " HIDDEN " ORDER BY due LIMIT 1",
-      NO_ARGUMENTS);
+  int64_t due_us = sql_int(store,
+                           "SELECT due FROM luajobs_items WHERE due > 0 AND state > " HIDDEN
+                           " ORDER BY due LIMIT 1",
+                           NO_ARGUMENTS);
   return due_us != 0 ? due_us : NEVER;
 }
 

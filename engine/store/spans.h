@@ -1,7 +1,7 @@
 /* spans.h: finding items. Each search reads one index in order, so none costs more with a backlog.
  *
- * Those that take `found` replace its contents with at most `limit` spans, and say if there are any.
- * They return copies, so the caller may change the store while it walks them. */
+ * Those that take `found` replace its contents with at most `limit` spans, and say if there are
+ * any. They return copies, so the caller may change the store while it walks them. */
 #pragma once
 
 #include "store/items.h"

@@ -8,9 +8,9 @@
 
 /* Writes that are held back so that a run of them costs one statement. See items.c. */
 struct backlog {
-  int64_t last_id;      /* handed out; 0 until this transaction needs one */
-  struct span span;     /* being added, unless its count is 0 */
-  GString *pack;        /* the payloads of pack_ids */
+  int64_t last_id;  /* handed out; 0 until this transaction needs one */
+  struct span span; /* being added, unless its count is 0 */
+  GString *pack;    /* the payloads of pack_ids */
   struct range pack_ids;
   struct range removed; /* items whose payloads and notes are still there */
   char counted_queue[NAME_SIZE];
@@ -31,10 +31,30 @@ struct store {
   struct range read_ids;
 };
 
-#define INT(name, number) {":" #name, {VALUE_INTEGER, .integer = (number)}}
-#define REAL(name, number) {":" #name, {VALUE_FLOAT, .real = (number)}}
-#define TEXT(name, text) {":" #name, {VALUE_TEXT, .bytes = bytes_of(text)}}
-#define BLOB(name, blob) {":" #name, {VALUE_BLOB, .bytes = (blob)}}
+#define INT(name, number)                \
+  {                                      \
+    ":" #name, {                         \
+      VALUE_INTEGER, .integer = (number) \
+    }                                    \
+  }
+#define REAL(name, number)          \
+  {                                 \
+    ":" #name, {                    \
+      VALUE_FLOAT, .real = (number) \
+    }                               \
+  }
+#define TEXT(name, text)                  \
+  {                                       \
+    ":" #name, {                          \
+      VALUE_TEXT, .bytes = bytes_of(text) \
+    }                                     \
+  }
+#define BLOB(name, blob)          \
+  {                               \
+    ":" #name, {                  \
+      VALUE_BLOB, .bytes = (blob) \
+    }                             \
+  }
 #define ARGUMENTS(...) ((const struct argument[]){__VA_ARGS__, {NULL}})
 #define NO_ARGUMENTS ((const struct argument[]){{NULL}})
 

@@ -18,7 +18,7 @@ static int64_t first_item_without_payload(struct store *store) {
                  NO_ARGUMENTS);
 }
 
-#define STORED(state)                                  \
+#define STORED(state)                                   \
   " (SELECT coalesce(sum(count), 0) FROM luajobs_items" \
   "  WHERE queue = luajobs_queues.name AND state = " state ")"
 
@@ -44,7 +44,8 @@ bool store_verify(struct store *store, struct error *err) {
   bool is_miscounted = find_miscounted_queue(store, queue);
   if (!store_commit(store, err)) return false;
   if (item != 0) {
-    return error_set(err, ERROR_STORE, "the store is damaged: item %" PRId64 " has no payload", item);
+    return error_set(err, ERROR_STORE, "the store is damaged: item %" PRId64 " has no payload",
+                     item);
   }
   return !is_miscounted ||
          error_set(err, ERROR_STORE, "the store is damaged: the counts of queue \"%s\" are wrong",

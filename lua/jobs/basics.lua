@@ -15,9 +15,7 @@ function basics.transaction(fn, ...)
 end
 
 ---Commits what the job has written so far. Other jobs may run meanwhile.
-function basics.commit()
-  wait.sleep(0)
-end
+function basics.commit() wait.sleep(0) end
 
 ---Commits, and lets other jobs run for that long.
 ---@param duration number|string

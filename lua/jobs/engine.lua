@@ -34,9 +34,7 @@ local engine = {}
 local REST = 60
 
 ---@param process jobs.Process
-function engine.save_memo(process)
-  native.memo(payload.encode(process.memo))
-end
+function engine.save_memo(process) native.memo(payload.encode(process.memo)) end
 
 ---A release folder would take a store that is created in it away at the next deploy.
 local function may_create(request)
@@ -75,14 +73,10 @@ end
 ---@param brief jobs.Brief
 local function prepare(process, brief)
   session.load(process.snapshot, process.request, true)
-  if brief.check then
-    brief.check()
-  end
+  if brief.check then brief.check() end
   open_store(process, brief)
   process.lanes = lanes.install_all()
-  if process.is_scout then
-    migration.apply()
-  end
+  if process.is_scout then migration.apply() end
 end
 
 ---@param process jobs.Process
@@ -113,13 +107,9 @@ local function live(process, brief)
     os.exit(0, true)
   end
   ok, result = pcall(serve, process, brief)
-  if not ok then
-    require("jobs.cli.output").fail(result)
-  end
+  if not ok then require("jobs.cli.output").fail(result) end
   local status = ok and result or not ok and not brief.is_service and 1
-  if status then
-    native.say("finished", status)
-  end
+  if status then native.say("finished", status) end
   os.exit(ok or not brief.is_service, true)
 end
 

@@ -32,9 +32,7 @@ function engines.list(with_jobs)
     if record and not record.processes then
       record.processes, list[#list + 1] = {}, record
     end
-    if record then
-      table.insert(record.processes, process)
-    end
+    if record then table.insert(record.processes, process) end
   end
   return list, processes
 end
@@ -74,9 +72,7 @@ end
 ---The number of the latest reload that was asked of an engine.
 ---@param id integer
 ---@return integer?
-function engines.ticket(id)
-  return values.get(TICKETS, tostring(id))
-end
+function engines.ticket(id) return values.get(TICKETS, tostring(id)) end
 
 ---Asks for a reload, and returns the ticket that its outcome will carry.
 ---@param record jobs.EngineRecord
@@ -92,8 +88,6 @@ end
 
 ---@param id integer
 ---@return table? outcome Of that engine's last reload.
-function engines.last_reload(id)
-  return (values.get(RECORDS, tostring(id)) or {}).reload
-end
+function engines.last_reload(id) return (values.get(RECORDS, tostring(id)) or {}).reload end
 
 return engines

@@ -36,9 +36,7 @@ return setmetatable(jobs, {
   __index = function(_, name)
     local part = parts[name]
     if not part then
-      if name == "dir" or name == "settings" then
-        return nil
-      end
+      if name == "dir" or name == "settings" then return nil end
       mistake.raise("there is no jobs.%s%s", tostring(name), mistake.suggest(name, parts))
     end
     local module = require(part[1])

@@ -14,25 +14,24 @@ local wait = require "jobs.native.wait"
 ---@field batch? jobs.Batch The one that the item belongs to.
 local Job = {}
 
-local function reason_of(reason, otherwise)
-  return reason == nil and otherwise or tostring(reason)
-end
+local function reason_of(reason, otherwise) return reason == nil and otherwise or tostring(reason) end
 
 ---Makes the item dead now. Like the next three, it never returns, and keeps what the job wrote.
 ---@param reason any
-function Job:fail(reason)
-  native.finish(self, "dead", reason_of(reason, "the job called job:fail"))
-end
+function Job:fail(reason) native.finish(self, "dead", reason_of(reason, "the job called job:fail")) end
 
 ---Makes the item ready again, behind the others, with no attempt spent.
-function Job:requeue()
-  native.finish(self, "requeued")
-end
+function Job:requeue() native.finish(self, "requeued") end
 
 ---Makes the item ready again later, with no attempt spent.
 ---@param duration number|string
 function Job:delay(duration)
-  native.finish(self, "delayed", nil, options.argument(duration, options.duration, "job:delay's time"))
+  native.finish(
+    self,
+    "delayed",
+    nil,
+    options.argument(duration, options.duration, "job:delay's time")
+  )
 end
 
 local SUSPEND_OPTIONS = { key = options.boolean }
@@ -53,9 +52,10 @@ function Job:suspend(reason, duration, given)
   native.finish(self, "suspended", reason_of(reason, "suspended"), seconds, only_key)
 end
 
-local fraction_kind = options.test("a number from 0 to 1", function(value)
-  return type(value) == "number" and value >= 0 and value <= 1
-end)
+local fraction_kind = options.test(
+  "a number from 0 to 1",
+  function(value) return type(value) == "number" and value >= 0 and value <= 1 end
+)
 
 ---Shows how far the job is, at once, and whatever becomes of its writes.
 ---@param fraction number
@@ -86,8 +86,6 @@ function Job:step(name, fn)
   return table.unpack(results, 1, results.n)
 end
 
-native.define(Job, function(id, stage)
-  return require("jobs.batch").of_job(id, stage)
-end)
+native.define(Job, function(id, stage) return require("jobs.batch").of_job(id, stage) end)
 
 return Job

@@ -9,13 +9,12 @@ local lock = {}
 
 local TTL = 30
 
-local name_kind = options.test(("a string of 1 to %d bytes"):format(native.longest_name), function(name)
-  return type(name) == "string" and #name >= 1 and #name <= native.longest_name
-end)
+local name_kind = options.test(
+  ("a string of 1 to %d bytes"):format(native.longest_name),
+  function(name) return type(name) == "string" and #name >= 1 and #name <= native.longest_name end
+)
 
-local function check(name)
-  return options.argument(name, name_kind, "a lock's name")
-end
+local function check(name) return options.argument(name, name_kind, "a lock's name") end
 
 ---@class jobs.Lock
 ---@field name string
@@ -45,17 +44,13 @@ end
 ---@return boolean held False if it was no longer this holder's.
 function Lock:release()
   local held = is_held(self)
-  if held then
-    native.release(self.name, self.token)
-  end
+  if held then native.release(self.name, self.token) end
   return held
 end
 
 -- Outliving its scope is what a persistent lock is for.
 function Lock:__close()
-  if not self.persistent then
-    native.release(self.name, self.token)
-  end
+  if not self.persistent then native.release(self.name, self.token) end
 end
 
 local ACQUIRE_OPTIONS = {
@@ -78,7 +73,10 @@ function lock.acquire(name, given)
   elseif not current_job() then
     wait.flush()
   end
-  return setmetatable({ name = name, token = token, persistent = wanted.persistent, ttl = wanted.ttl }, Lock)
+  return setmetatable(
+    { name = name, token = token, persistent = wanted.persistent, ttl = wanted.ttl },
+    Lock
+  )
 end
 
 ---Waits for the lock to be free, without taking it.
@@ -86,24 +84,21 @@ end
 ---@param duration? number|string 30 s by default.
 ---@return boolean free False if time ran out.
 function lock.wait(name, duration)
-  local seconds = options.argument(duration or TTL, options.duration, "how long jobs.lock.wait waits")
+  local seconds =
+    options.argument(duration or TTL, options.duration, "how long jobs.lock.wait waits")
   return (native.request(check(name), false, seconds))
 end
 
 ---@param name string
 ---@return boolean
-function lock.available(name)
-  return native.token(check(name)) == nil
-end
+function lock.available(name) return native.token(check(name)) == nil end
 
 ---Frees the lock, whoever holds it.
 ---@param name string
 ---@return boolean held
 function lock.release(name)
   local token = native.token(check(name))
-  if token then
-    native.release(name, token)
-  end
+  if token then native.release(name, token) end
   return token ~= nil
 end
 

@@ -8,22 +8,17 @@ local tables = require "jobs.tables"
 local RESERVED = { time = true, level = true, message = true }
 
 local function field(name, value)
-  if type(value) == "string" then
-    return { name = name, value = value }
-  end
+  if type(value) == "string" then return { name = name, value = value } end
   local is_json, text = pcall(encode, value)
   return { name = name, value = is_json and text or tostring(value), is_json = is_json }
 end
 
-local function by_text(a, b)
-  return tostring(a) < tostring(b)
-end
+local function by_text(a, b) return tostring(a) < tostring(b) end
 
 local function write(level, channel, message, given)
-  given = given == nil and {} or options.argument(given, options.table, "the fields of a log record")
-  if not native.wants(level) then
-    return
-  end
+  given = given == nil and {}
+    or options.argument(given, options.table, "the fields of a log record")
+  if not native.wants(level) then return end
   local queue, id = current_job()
   local own = { channel = channel, job = id, queue = given.queue == nil and queue or nil }
   local fields = {}
@@ -34,7 +29,11 @@ local function write(level, channel, message, given)
     local is_taken = RESERVED[name] or own[name] ~= nil
     fields[#fields + 1] = field((is_taken and "_" or "") .. tostring(name), given[name])
   end
-  native.write(level, type(message) == "table" and field("", message).value or tostring(message), fields)
+  native.write(
+    level,
+    type(message) == "table" and field("", message).value or tostring(message),
+    fields
+  )
 end
 
 ---@class jobs.Logger

@@ -16,16 +16,15 @@ local SPACE = "migration"
 migration.declare = registry.declarer {
   kind = "migration",
   options = {},
-  body = options.either(options.func, options.test("SQL", function(value)
-    return type(value) == "string"
-  end)),
+  body = options.either(
+    options.func,
+    options.test("SQL", function(value) return type(value) == "string" end)
+  ),
 }
 
 ---Numbers compare by value, so that "2" comes before "10".
 local function naturally(a, b)
-  local function pad(digits)
-    return ("0"):rep(200 - #digits) .. digits
-  end
+  local function pad(digits) return ("0"):rep(200 - #digits) .. digits end
   local padded_a, padded_b = a:gsub("%d+", pad), b:gsub("%d+", pad)
   return padded_a < padded_b or (padded_a == padded_b and a < b)
 end
@@ -46,7 +45,10 @@ local function pending()
     if done[name] == nil then
       list[#list + 1] = declared[name]
     elseif done[name] ~= fingerprint(declared[name]) then
-      refuse(declared[name], "has changed since it ran; put it back, and add a new one for the change")
+      refuse(
+        declared[name],
+        "has changed since it ran; put it back, and add a new one for the change"
+      )
     end
   end
   return list
@@ -60,18 +62,14 @@ local function run_pending()
     else
       ok, err = pcall(declaration.body, db)
     end
-    if not ok then
-      refuse(declaration, "failed: " .. tostring(err))
-    end
+    if not ok then refuse(declaration, "failed: " .. tostring(err)) end
     values.set(SPACE, declaration.name, fingerprint(declaration))
   end
 end
 
 ---Runs those that have not run, all or none: scripts that keep running expect the old tables.
 function migration.apply()
-  if #pending() > 0 then
-    transaction(run_pending)
-  end
+  if #pending() > 0 then transaction(run_pending) end
 end
 
 return migration

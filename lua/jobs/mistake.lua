@@ -6,9 +6,7 @@ local mistake = {}
 ---Raises a message that starts with the place in the user's code that led to it.
 ---@param format string
 ---@param ... any
-function mistake.raise(format, ...)
-  system.raise(format:format(...))
-end
+function mistake.raise(format, ...) system.raise(format:format(...)) end
 
 ---What an operator's verb raises when it cannot do what was asked. It is no bug, so it has no place.
 ---@class jobs.Refusal
@@ -16,9 +14,7 @@ end
 ---@field message string
 local Refusal = {}
 
-function Refusal:__tostring()
-  return self.message
-end
+function Refusal:__tostring() return self.message end
 
 ---@param kind "usage"|"invalid"|"missing"
 ---@param format string
@@ -29,9 +25,7 @@ end
 
 ---@param err any
 ---@return boolean
-function mistake.is_refusal(err)
-  return getmetatable(err) == Refusal
-end
+function mistake.is_refusal(err) return getmetatable(err) == Refusal end
 
 ---A value as a message shows it.
 ---@param value any
@@ -71,9 +65,7 @@ end
 ---@param known table<string, any>
 ---@return string
 function mistake.suggest(name, known)
-  if type(name) ~= "string" or #name > 255 then
-    return ""
-  end
+  if type(name) ~= "string" or #name > 255 then return "" end
   local best, least = nil, math.max(2, #name // 3) + 0.5
   for candidate in pairs(known) do
     local edits = distance(name:lower(), candidate:lower())

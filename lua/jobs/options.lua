@@ -16,25 +16,19 @@ local options = {}
 ---@param expects string
 ---@param read fun(value: any, what: string): any, string?
 ---@return jobs.Kind
-function options.kind(expects, read)
-  return { expects = expects, read = read }
-end
+function options.kind(expects, read) return { expects = expects, read = read } end
 
 ---@param expects string
 ---@param accepts fun(value: any): any
 ---@return jobs.Kind
 function options.test(expects, accepts)
   return options.kind(expects, function(value)
-    if accepts(value) then
-      return value
-    end
+    if accepts(value) then return value end
   end)
 end
 
 local function of_type(name, expects)
-  return options.test(expects, function(value)
-    return type(value) == name
-  end)
+  return options.test(expects, function(value) return type(value) == name end)
 end
 
 options.boolean = of_type("boolean", "true or false")
@@ -42,28 +36,30 @@ options.string = of_type("string", "a string")
 options.table = of_type("table", "a table")
 options.func = of_type("function", "a function")
 options.list = options.test("a list without gaps", tables.is_list)
-options.any = options.kind("anything", function(value)
-  return value
-end)
+options.any = options.kind("anything", function(value) return value end)
 
 ---@param most integer
 ---@return jobs.Kind
 function options.text(most)
-  return options.test(("UTF-8 text of 1 to %d bytes"):format(most), function(value)
-    return type(value) == "string"
-      and #value >= 1
-      and #value <= most
-      and utf8.len(value)
-      and not value:find "[\0-\31\127]"
-  end)
+  return options.test(
+    ("UTF-8 text of 1 to %d bytes"):format(most),
+    function(value)
+      return type(value) == "string"
+        and #value >= 1
+        and #value <= most
+        and utf8.len(value)
+        and not value:find "[\0-\31\127]"
+    end
+  )
 end
 
 local text = options.text(200)
 
 ---The name of anything that is declared. Those that start with "@" are the engine's own.
-options.name = options.test(text.expects .. ' that does not start with "@"', function(value)
-  return text.read(value, "") and value:sub(1, 1) ~= "@"
-end)
+options.name = options.test(
+  text.expects .. ' that does not start with "@"',
+  function(value) return text.read(value, "") and value:sub(1, 1) ~= "@" end
+)
 
 ---@param least integer
 ---@param most? integer
@@ -73,9 +69,7 @@ function options.integer(least, most)
     or ("a whole number of at least %d"):format(least)
   return options.kind(expects, function(value)
     local integer = type(value) == "number" and math.tointeger(value)
-    if integer and integer >= least and integer <= (most or math.maxinteger) then
-      return integer
-    end
+    if integer and integer >= least and integer <= (most or math.maxinteger) then return integer end
   end)
 end
 
@@ -84,23 +78,25 @@ local LONGEST = 1000 * 365 * 86400
 ---Read as seconds.
 options.duration = options.kind('a duration, such as 30 or "5m"', function(value)
   local seconds = type(value) == "string" and system.duration(value) or value
-  if type(seconds) == "number" and seconds >= 0 and seconds <= LONGEST then
-    return seconds
-  end
+  if type(seconds) == "number" and seconds >= 0 and seconds <= LONGEST then return seconds end
 end)
 
-options.positive_duration = options.kind('a duration above zero, such as 30 or "5m"', function(value)
-  local seconds = options.duration.read(value, "")
-  return seconds and seconds >= 1e-6 and seconds or nil
-end)
+options.positive_duration = options.kind(
+  'a duration above zero, such as 30 or "5m"',
+  function(value)
+    local seconds = options.duration.read(value, "")
+    return seconds and seconds >= 1e-6 and seconds or nil
+  end
+)
 
 ---Read as Unix seconds.
-options.time = options.kind('Unix seconds, or a time such as "2030-01-31T08:00:00Z"', function(value)
-  local seconds = type(value) == "string" and require("jobs.native.date").parse(value) or value
-  if type(seconds) == "number" and seconds >= 0 and seconds < 253402300800 then
-    return seconds
+options.time = options.kind(
+  'Unix seconds, or a time such as "2030-01-31T08:00:00Z"',
+  function(value)
+    local seconds = type(value) == "string" and require("jobs.native.date").parse(value) or value
+    if type(seconds) == "number" and seconds >= 0 and seconds < 253402300800 then return seconds end
   end
-end)
+)
 
 options.timezone = options.kind('a time zone, such as "Europe/Berlin"', function(value)
   if type(value) == "string" and require("jobs.native.schedule").check_zone(value) then
@@ -117,9 +113,7 @@ function options.one_of(...)
   end
   local last = table.remove(shown)
   local expects = #shown > 0 and table.concat(shown, ", ") .. " or " .. last or last
-  return options.test(expects, function(value)
-    return allowed[value]
-  end)
+  return options.test(expects, function(value) return allowed[value] end)
 end
 
 ---@param first jobs.Kind
@@ -128,9 +122,7 @@ end
 function options.either(first, second)
   return options.kind(first.expects .. ", or " .. second.expects, function(value, what)
     local read, why = first.read(value, what)
-    if read ~= nil or why then
-      return read, why
-    end
+    if read ~= nil or why then return read, why end
     return second.read(value, what)
   end)
 end
@@ -138,15 +130,11 @@ end
 ---@param kind jobs.Kind
 ---@param value any
 ---@return jobs.Kind
-function options.default(kind, value)
-  return tables.merge(kind, { default = value })
-end
+function options.default(kind, value) return tables.merge(kind, { default = value }) end
 
 ---@param kind jobs.Kind
 ---@return jobs.Kind
-function options.required(kind)
-  return tables.merge(kind, { required = true })
-end
+function options.required(kind) return tables.merge(kind, { required = true }) end
 
 ---@param value any
 ---@param kind jobs.Kind
@@ -163,9 +151,7 @@ end
 
 local function unknown_option(name, schema, what)
   local hint = mistake.suggest(name, schema)
-  if hint == "" then
-    hint = "; it has " .. table.concat(tables.sorted_keys(schema), ", ")
-  end
+  if hint == "" then hint = "; it has " .. table.concat(tables.sorted_keys(schema), ", ") end
   return ("%s has no option %s%s"):format(what, mistake.show(name), hint)
 end
 
@@ -210,9 +196,7 @@ end
 ---@return jobs.Kind
 function options.record(schema)
   return options.kind("a table", function(value, what)
-    if type(value) == "table" then
-      return options.read(value, schema, what)
-    end
+    if type(value) == "table" then return options.read(value, schema, what) end
   end)
 end
 
@@ -233,9 +217,7 @@ end
 ---@return any
 function options.argument(value, kind, what)
   local read, why = options.read_one(value, kind, what)
-  if read == nil then
-    mistake.raise("%s", why)
-  end
+  if read == nil then mistake.raise("%s", why) end
   return read
 end
 

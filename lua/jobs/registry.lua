@@ -56,9 +56,7 @@ end
 ---@return string? message
 function registry.find(kind, name)
   local all = registry.all(kind)
-  if all[name] then
-    return all[name]
-  end
+  if all[name] then return all[name] end
   local hint = mistake.suggest(name, all)
   return nil, ("no script declares the %s %s%s"):format(kind, mistake.show(name), hint)
 end
@@ -85,9 +83,7 @@ end
 local function check(kind, declaration)
   local name, why = declaration.name, nil
   name, why = options.read_one(name, kind.name or options.name, ("a %s's name"):format(kind.kind))
-  if not name then
-    return why
-  end
+  if not name then return why end
   local what = ('%s "%s"'):format(kind.kind, name)
   local earlier = registry.all(kind.kind)[name]
   if earlier then
@@ -98,9 +94,7 @@ local function check(kind, declaration)
   local checked, wrong_options = options.read(declaration.options, kind.options, what)
   local body, wrong_body =
     options.read_one(declaration.body, kind.body or options.func, what .. ": its last argument")
-  if not (checked and body) then
-    return wrong_options or wrong_body
-  end
+  if not (checked and body) then return wrong_options or wrong_body end
   declaration.options = checked
   why = kind.check and kind.check(declaration)
   return why and what .. ": " .. why

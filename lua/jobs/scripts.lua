@@ -21,9 +21,7 @@ local current
 local required = {}
 
 ---As messages show it, such as "jobs/mail.lua".
-local function label(snapshot, path)
-  return snapshot.dir:match "[^/]*$" .. "/" .. path
-end
+local function label(snapshot, path) return snapshot.dir:match "[^/]*$" .. "/" .. path end
 
 local function placed(snapshot, path, message)
   return message:find "^[^\n]-:%d+: " and message or label(snapshot, path) .. ": " .. message
@@ -66,9 +64,7 @@ end
 ---@return any result What the file returned, or else the mistake.
 local function run_file(snapshot, path)
   local chunk, message = compile(snapshot, path)
-  if not chunk then
-    return false, message
-  end
+  if not chunk then return false, message end
   local deadline = system.steady() + LONGEST_LOAD
   local thread = coroutine.create(chunk)
   debug.sethook(thread, function()
@@ -79,9 +75,7 @@ local function run_file(snapshot, path)
   native.loading(true)
   local ok, result = coroutine.resume(thread)
   native.loading(false)
-  if not ok then
-    return false, placed(snapshot, path, tostring(result))
-  end
+  if not ok then return false, placed(snapshot, path, tostring(result)) end
   return true, result
 end
 

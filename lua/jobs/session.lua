@@ -20,17 +20,13 @@ local session = {}
 ---@type string? Where the open store is.
 session.location = nil
 
-local function is_url(location)
-  return location:find "^%a[%w+]*://" ~= nil
-end
+local function is_url(location) return location:find "^%a[%w+]*://" ~= nil end
 
 ---Where the open store is, without its password.
 ---@return string
 function session.shown_location()
   local location = assert(session.location)
-  if not is_url(location) then
-    return location
-  end
+  if not is_url(location) then return location end
   return (location:gsub("^(.-://[^/@:]*):.*@", "%1@"):gsub("([?&]password=)[^&]*", "%1..."))
 end
 
@@ -52,9 +48,7 @@ end
 ---@return string
 function session.locate(request)
   local location = jobs.settings.store or request.dir .. ".db"
-  if is_url(location) or location:find "^/" then
-    return location
-  end
+  if is_url(location) or location:find "^/" then return location end
   return system.absolute(request.dir .. "/../" .. location)
 end
 
@@ -81,9 +75,7 @@ end
 ---@param how? { create?: boolean, scratch?: boolean, rest?: number }
 function session.open_store(location, how)
   local ok, message = session.try_store(location, how)
-  if not ok then
-    mistake.refuse("invalid", "%s", message)
-  end
+  if not ok then mistake.refuse("invalid", "%s", message) end
 end
 
 ---Loads settings and scripts.
@@ -105,9 +97,7 @@ end
 ---@param for_good? boolean
 function session.load(snapshot, request, for_good)
   local mistakes = session.find_mistakes(snapshot, request, for_good)
-  if #mistakes > 0 then
-    mistake.refuse("invalid", "%s", table.concat(mistakes, "\n"))
-  end
+  if #mistakes > 0 then mistake.refuse("invalid", "%s", table.concat(mistakes, "\n")) end
 end
 
 ---@param request jobs.Request
@@ -121,9 +111,7 @@ end
 ---@param snapshot jobs.Snapshot
 function session.remember(snapshot)
   local fits, bytes = pcall(payload.canonical, snapshot)
-  if fits and store.get("scripts", "last") ~= bytes then
-    store.set("scripts", "last", bytes)
-  end
+  if fits and store.get("scripts", "last") ~= bytes then store.set("scripts", "last", bytes) end
 end
 
 ---@param request jobs.Request
@@ -164,9 +152,7 @@ function session.open(request, warn, migrates)
     local migrated, err = pcall(require("jobs.migration").apply)
     mistakes[1] = not migrated and tostring(err) or nil
   end
-  if #mistakes > 0 or not snapshot then
-    fall_back(request, mistakes, warn)
-  end
+  if #mistakes > 0 or not snapshot then fall_back(request, mistakes, warn) end
 end
 
 return session

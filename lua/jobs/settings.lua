@@ -34,18 +34,22 @@ local format = options.one_of("text", "json")
 local log_options = options.record { level = options.default(level, "info"), format = format }
 
 -- One word sets the level or the format.
-local log = options.kind("a level, a format, or { level = ..., format = ... }", function(value, what)
-  if level.read(value, what) then
-    value = { level = value }
-  elseif format.read(value, what) then
-    value = { format = value }
+local log = options.kind(
+  "a level, a format, or { level = ..., format = ... }",
+  function(value, what)
+    if level.read(value, what) then
+      value = { level = value }
+    elseif format.read(value, what) then
+      value = { format = value }
+    end
+    return log_options.read(value, what)
   end
-  return log_options.read(value, what)
-end)
+)
 
-local address = options.test('an address such as "127.0.0.1:8080"', function(value)
-  return type(value) == "string" and #value < 256 and value:find ":%d+$"
-end)
+local address = options.test(
+  'an address such as "127.0.0.1:8080"',
+  function(value) return type(value) == "string" and #value < 256 and value:find ":%d+$" end
+)
 
 ---@type jobs.Schema
 local schema = {
@@ -90,9 +94,7 @@ function settings.overrides(flags)
       local why
       value = name ~= "store" and tonumber(value) or value
       overrides[name], why = options.read_one(value, schema[name], source)
-      if why then
-        return nil, why
-      end
+      if why then return nil, why end
     end
   end
   return overrides
@@ -104,9 +106,7 @@ end
 ---@return string? mistakes
 function settings.resolve(file, overrides)
   local resolved, mistakes = options.read(file, schema, "the settings table")
-  if not resolved then
-    return nil, mistakes
-  end
+  if not resolved then return nil, mistakes end
   for name, value in pairs(overrides) do
     resolved[name] = value
   end

@@ -6,25 +6,20 @@ local values = require "jobs.values"
 local state = {}
 
 local SPACE = "state"
-local key_kind = options.test("a string of up to 1000 bytes", function(key)
-  return type(key) == "string" and #key <= 1000
-end)
+local key_kind = options.test(
+  "a string of up to 1000 bytes",
+  function(key) return type(key) == "string" and #key <= 1000 end
+)
 
-local function check(key)
-  return options.argument(key, key_kind, "a key of jobs.state")
-end
+local function check(key) return options.argument(key, key_kind, "a key of jobs.state") end
 
 ---@param key string
 ---@return any value nil if there is none.
-function state.get(key)
-  return values.get(SPACE, check(key))
-end
+function state.get(key) return values.get(SPACE, check(key)) end
 
 ---@param key string
 ---@param value any Whatever a payload can hold; nil removes it.
-function state.set(key, value)
-  values.set(SPACE, check(key), value)
-end
+function state.set(key, value) values.set(SPACE, check(key), value) end
 
 local function replace(key, fn)
   local value = fn(values.get(SPACE, key))

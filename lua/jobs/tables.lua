@@ -31,9 +31,7 @@ end
 ---@param value any
 ---@return boolean
 function tables.is_list(value)
-  if type(value) ~= "table" then
-    return false
-  end
+  if type(value) ~= "table" then return false end
   local count = 0
   for _ in next, value do
     count = count + 1

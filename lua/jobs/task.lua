@@ -67,9 +67,7 @@ task.declare = registry.declarer {
 
 ---@param name string
 ---@return string
-function task.queue_of(name)
-  return "@task:" .. name
-end
+function task.queue_of(name) return "@task:" .. name end
 
 ---@param declaration jobs.Declaration
 ---@return jobs.Lane[]

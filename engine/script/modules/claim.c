@@ -37,7 +37,8 @@ static struct processing *push_processing(lua_State *L) {
 static int claim(lua_State *L, struct store *store) {
   int64_t expires_us = store_now_us(store) + stack_duration(L, 3, 0);
   struct haul *haul = &push_processing(L)->haul;
-  int64_t token = claim_by_hand(store, luaL_checkstring(L, 1), luaL_checkinteger(L, 2), expires_us, haul);
+  int64_t token =
+      claim_by_hand(store, luaL_checkstring(L, 1), luaL_checkinteger(L, 2), expires_us, haul);
   list_push_new(L);
   for (guint i = 0; i < haul->items->len; i++) {
     const struct claimed_item *item = HAUL_ITEM(haul, i);
@@ -90,7 +91,8 @@ static int finish(lua_State *L, struct store *store) {
 static int extend(lua_State *L, struct store *store) {
   int64_t expires_us = store_now_us(store) + stack_duration(L, 2, 0);
   lua_settop(L, 1);
-  bool holds = claim_extend(store, field_integer(L, 1, "id"), field_integer(L, 1, "claim"), expires_us);
+  bool holds =
+      claim_extend(store, field_integer(L, 1, "id"), field_integer(L, 1, "claim"), expires_us);
   if (holds) set_time(L, "expire", expires_us);
   lua_pushboolean(L, holds);
   return 1;
@@ -126,8 +128,9 @@ static bool load_item(lua_State *L, struct worker *worker, struct haul *haul) {
   bool holds = store != NULL && store_find_span(store, id, &span) && item_is_held_by(&span, token);
   if (store == NULL || !access_end(worker, true, &err)) host_raise(L, &err);
   if (!holds) return false;
-  struct claimed_item item = {id,         span.created_us, span.changed_us, span.attempts, span.crashes,
-                              span.batch, span.stage,      0,               haul->payloads->len};
+  struct claimed_item item = {
+      id, span.created_us,    span.changed_us, span.attempts, span.crashes, span.batch, span.stage,
+      0,  haul->payloads->len};
   g_array_append_val(haul->items, item);
   return true;
 }
@@ -148,9 +151,9 @@ static int process(lua_State *L) {
     lua_pushboolean(L, false);
     return 1;
   }
-  processing->job = worker_send(worker, &(struct errand){lane, &processing->haul,
-                                                         field_integer(L, 2, "claim"), LUA_NOREF,
-                                                         note_outcome, processing});
+  processing->job =
+      worker_send(worker, &(struct errand){lane, &processing->haul, field_integer(L, 2, "claim"),
+                                           LUA_NOREF, note_outcome, processing});
   return wait_for(L, &processing->waiter, return_outcome);
 }
 
@@ -160,7 +163,8 @@ int module_claim(lua_State *L) {
                                       {"extend", extend, ACCESS_WRITE},
                                       {NULL}};
   luaL_newmetatable(L, PROCESSING);
-  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", end_processing}, {"__gc", end_processing}, {0}}, 0);
+  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", end_processing}, {"__gc", end_processing}, {0}},
+                0);
   lua_newtable(L);
   host_add_verbs(L, verbs);
   lua_pushcfunction(L, process);

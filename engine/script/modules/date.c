@@ -30,7 +30,8 @@ static int parse(lua_State *L) {
 static int parse_rfc822(lua_State *L) {
   struct error err;
   int64_t time_us;
-  if (!date_parse_rfc822(luaL_checkstring(L, 1), &time_us, &err)) return stack_push_failure(L, &err);
+  if (!date_parse_rfc822(luaL_checkstring(L, 1), &time_us, &err))
+    return stack_push_failure(L, &err);
   stack_push_time(L, time_us);
   return 1;
 }

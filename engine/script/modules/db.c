@@ -39,12 +39,13 @@ static struct value read_parameter(lua_State *L, int index) {
     case LUA_TSTRING:
       return (struct value){VALUE_TEXT, .bytes = stack_check_bytes(L, index)};
     case LUA_TNUMBER:
-      return lua_isinteger(L, index) ? (struct value){VALUE_INTEGER, .integer = lua_tointeger(L, index)}
-                                     : (struct value){VALUE_FLOAT, .real = lua_tonumber(L, index)};
+      return lua_isinteger(L, index)
+                 ? (struct value){VALUE_INTEGER, .integer = lua_tointeger(L, index)}
+                 : (struct value){VALUE_FLOAT, .real = lua_tonumber(L, index)};
     default:
       if (value_is_null(L, index)) return (struct value){VALUE_NULL};
-      lua_pushfstring(L, "parameter %d is a %s, which SQL cannot hold%s", index - FIRST_PARAMETER + 1,
-                      luaL_typename(L, index),
+      lua_pushfstring(L, "parameter %d is a %s, which SQL cannot hold%s",
+                      index - FIRST_PARAMETER + 1, luaL_typename(L, index),
                       lua_istable(L, index) ? "; jobs.json.encode makes text of it" : "");
       stack_raise(L);
   }
@@ -68,7 +69,8 @@ static void run(lua_State *L, int top, struct cursor *cursor, size_t most_rows, 
   luaL_argcheck(L, strlen(sql.data) == sql.size, 2, "SQL cannot hold a zero byte");
   size_t count = (size_t)(top - FIRST_PARAMETER) + 1;
   struct value few[FEW_PARAMETERS];
-  struct value *parameters = count <= FEW_PARAMETERS ? few : lua_newuserdatauv(L, count * sizeof *few, 0);
+  struct value *parameters =
+      count <= FEW_PARAMETERS ? few : lua_newuserdatauv(L, count * sizeof *few, 0);
   for (size_t i = 0; i < count; i++) parameters[i] = read_parameter(L, FIRST_PARAMETER + (int)i);
   struct error err;
   cursor->next = 0;
@@ -184,9 +186,11 @@ static int transaction(lua_State *L) {
 int module_db(lua_State *L) {
   host_of(L); /* so that it is finalized after the cursors */
   luaL_newmetatable(L, CURSOR);
-  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", end_cursor}, {"__gc", end_cursor}, {NULL, NULL}}, 0);
-  static const luaL_Reg functions[] = {{"exec", exec},   {"query", query}, {"one", one},
-                                       {"value", value}, {"each", each},   {"transaction", transaction},
+  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", end_cursor}, {"__gc", end_cursor}, {NULL, NULL}},
+                0);
+  static const luaL_Reg functions[] = {{"exec", exec}, {"query", query},
+                                       {"one", one},   {"value", value},
+                                       {"each", each}, {"transaction", transaction},
                                        {NULL, NULL}};
   luaL_newlibtable(L, functions);
   push_cursor(L);

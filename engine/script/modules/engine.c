@@ -48,8 +48,12 @@ static void run_process(void *context, struct berth *berth) {
 static int supervise(lua_State *L) {
   struct host *host = host_of(L);
   luaL_argcheck(L, host->worker == NULL, 1, "a store must not be open across a fork");
-  struct supervisor_options options = {field_bytes(L, 1, "dir").data, field_boolean(L, 1, "watches"),
-                                       field_boolean(L, 1, "is_service"), host->log, run_process, L};
+  struct supervisor_options options = {field_bytes(L, 1, "dir").data,
+                                       field_boolean(L, 1, "watches"),
+                                       field_boolean(L, 1, "is_service"),
+                                       host->log,
+                                       run_process,
+                                       L};
   int status;
   GString *refusal = host_buffer(host);
   if (supervisor_run(&options, &status, refusal)) {

@@ -96,8 +96,10 @@ static int current(lua_State *L) {
 }
 
 int module_job(lua_State *L) {
-  static const luaL_Reg functions[] = {{"define", define},     {"finish", finish},
-                                       {"progress", progress}, {"current", current},
+  static const luaL_Reg functions[] = {{"define", define},
+                                       {"finish", finish},
+                                       {"progress", progress},
+                                       {"current", current},
                                        {NULL, NULL}};
   static const struct verb verbs[] = {
       {"get_step", get_step, ACCESS_PEEK}, {"set_step", set_step, ACCESS_APPEND}, {NULL}};

@@ -20,8 +20,9 @@ static int return_answer(lua_State *L, int status, lua_KContext unused) {
 /* request(name, takes, patience, ttl) -> whether it was free, token */
 static int request(lua_State *L) {
   struct worker *worker = host_worker(L);
-  struct lock_request request = {
-      .name = stack_check_bytes(L, 1), .takes = lua_toboolean(L, 2), .ttl_us = stack_duration(L, 4, 0)};
+  struct lock_request request = {.name = stack_check_bytes(L, 1),
+                                 .takes = lua_toboolean(L, 2),
+                                 .ttl_us = stack_duration(L, 4, 0)};
   int64_t patience_us = stack_duration(L, 3, 0);
   struct error err;
   if (!worker_prepare_wait(worker, &err)) host_raise(L, &err);
@@ -38,7 +39,8 @@ static int request(lua_State *L) {
 /* release(name, token); without a token, whoever holds it */
 static int release(lua_State *L) {
   struct error err;
-  if (!worker_release_lock(host_worker(L), stack_check_bytes(L, 1), luaL_optinteger(L, 2, 0), &err)) {
+  if (!worker_release_lock(host_worker(L), stack_check_bytes(L, 1), luaL_optinteger(L, 2, 0),
+                           &err)) {
     host_raise(L, &err);
   }
   return 0;
@@ -59,7 +61,8 @@ static int token(lua_State *L, struct store *store) {
   return 1;
 }
 
-static void push_lock(lua_State *L, struct store *store, struct bytes name, const struct lock_row *row) {
+static void push_lock(lua_State *L, struct store *store, struct bytes name,
+                      const struct lock_row *row) {
   lua_createtable(L, 0, 9);
   set_bytes(L, "name", name);
   set_integer(L, "token", row->token);

@@ -5,7 +5,8 @@
 
 /* configure(level, is_json) */
 static int configure(lua_State *L) {
-  host_of(L)->log = (struct log){luaL_checkoption(L, 1, NULL, log_level_names), lua_toboolean(L, 2)};
+  host_of(L)->log =
+      (struct log){luaL_checkoption(L, 1, NULL, log_level_names), lua_toboolean(L, 2)};
   return 0;
 }
 
@@ -24,8 +25,8 @@ static int write_record(lua_State *L) {
                                        field_boolean(L, -1, "is_json")};
     lua_pop(L, 1);
   }
-  log_write(&host_of(L)->log, luaL_checkoption(L, 1, NULL, log_level_names), stack_check_bytes(L, 2),
-            fields, count);
+  log_write(&host_of(L)->log, luaL_checkoption(L, 1, NULL, log_level_names),
+            stack_check_bytes(L, 2), fields, count);
   return 0;
 }
 

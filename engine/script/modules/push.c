@@ -133,7 +133,8 @@ static int publish(lua_State *L, struct store *store) {
 }
 
 int module_push(lua_State *L) {
-  static const luaL_Reg functions[] = {{"one", one}, {"many", many}, {"stage_all", stage_all}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"one", one}, {"many", many}, {"stage_all", stage_all}, {NULL, NULL}};
   static const struct verb verbs[] = {{"publish", publish, ACCESS_WRITE}, {NULL}};
   luaL_newlib(L, functions);
   host_add_verbs(L, verbs);

@@ -7,14 +7,16 @@
 
 #define MOST_ERRORS 100
 
-static const char *const state_options[] = {"ready", "delayed", "claimed", "dead", "done", "any", NULL};
+static const char *const state_options[] = {"ready", "delayed", "claimed", "dead",
+                                            "done",  "any",     NULL};
 
 /* The stored states, as bits, that the user's name for one stands for. */
 static unsigned check_states(lua_State *L, int index) {
   enum { CLAIMS = 1U << ITEM_LEASED | 1U << ITEM_CLAIMED };
   static const unsigned states[] = {
-      1U << ITEM_READY, 1U << ITEM_DELAYED, CLAIMS, 1U << ITEM_DEAD, 1U << ITEM_KEPT,
-      1U << ITEM_READY | 1U << ITEM_DELAYED | CLAIMS | 1U << ITEM_DEAD};
+      1U << ITEM_READY, 1U << ITEM_DELAYED,
+      CLAIMS,           1U << ITEM_DEAD,
+      1U << ITEM_KEPT,  1U << ITEM_READY | 1U << ITEM_DELAYED | CLAIMS | 1U << ITEM_DEAD};
   return states[luaL_checkoption(L, index, "any", state_options)];
 }
 
@@ -146,7 +148,8 @@ static int clear(lua_State *L, struct store *store) {
   int64_t count = 0;
   for (enum item_state state = 0; state < ITEM_STATES; state++) {
     if (!(states & 1U << state)) continue;
-    count += queue_clear(store, luaL_checkstring(L, 1), &(struct sweep){state, luaL_checkinteger(L, 3)});
+    count +=
+        queue_clear(store, luaL_checkstring(L, 1), &(struct sweep){state, luaL_checkinteger(L, 3)});
   }
   lua_pushinteger(L, count);
   return 1;

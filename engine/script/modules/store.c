@@ -114,7 +114,8 @@ static int get(lua_State *L, struct store *store) {
 
 /* set(space, name, bytes | nil) */
 static int set(lua_State *L, struct store *store) {
-  store_set_value(store, luaL_checkstring(L, 1), stack_check_bytes(L, 2), stack_optional_bytes(L, 3));
+  store_set_value(store, luaL_checkstring(L, 1), stack_check_bytes(L, 2),
+                  stack_optional_bytes(L, 3));
   return 0;
 }
 
@@ -174,11 +175,17 @@ static int processes(lua_State *L, struct store *store) {
 }
 
 int module_store(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"open", open_store}, {"close", close_store},     {"loading", loading},
-      {"now", now},         {"set_clock", set_clock},   {"tidy", tidy},
-      {"owner", owner},     {"is_writing", is_writing}, {"backup", backup},
-      {"verify", verify},   {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"open", open_store},
+                                       {"close", close_store},
+                                       {"loading", loading},
+                                       {"now", now},
+                                       {"set_clock", set_clock},
+                                       {"tidy", tidy},
+                                       {"owner", owner},
+                                       {"is_writing", is_writing},
+                                       {"backup", backup},
+                                       {"verify", verify},
+                                       {NULL, NULL}};
   static const struct verb verbs[] = {{"get", get, ACCESS_PEEK},
                                       {"set", set, ACCESS_APPEND},
                                       {"all", all, ACCESS_PEEK},

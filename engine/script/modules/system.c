@@ -104,8 +104,8 @@ int module_system(lua_State *L) {
                                        {"embedded", embedded},
                                        {"raise", raise_message},
                                        {"place", place},
-{"pid", pid},
-{"cores", cores},
+                                       {"pid", pid},
+                                       {"cores", cores},
                                        {NULL, NULL}};
   luaL_newlibtable(L, functions);
   scratch_push_new(L);

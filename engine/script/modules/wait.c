@@ -52,7 +52,8 @@ static int flush(lua_State *L) {
 
 int module_wait(lua_State *L) {
   luaL_newmetatable(L, SLEEP);
-  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", end_sleep}, {"__gc", end_sleep}, {NULL, NULL}}, 0);
+  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", end_sleep}, {"__gc", end_sleep}, {NULL, NULL}},
+                0);
   static const luaL_Reg functions[] = {{"sleep", sleep_for}, {"flush", flush}, {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;

@@ -27,7 +27,8 @@ static int add_lane(lua_State *L) {
 
 /* open_lane(queue, { batch, only_members, seconds }) */
 static int open_lane(lua_State *L) {
-  struct reach reach = {field_integer(L, 2, "batch"), field_boolean(L, 2, "only_members") ? 0 : INT64_MAX};
+  struct reach reach = {field_integer(L, 2, "batch"),
+                        field_boolean(L, 2, "only_members") ? 0 : INT64_MAX};
   lane_open(check_lane(L), reach, clock_steady_us() + field_duration(L, 2, "seconds", NEVER));
   return 0;
 }
@@ -83,10 +84,15 @@ static int tally(lua_State *L) {
 }
 
 int module_work(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"add_lane", add_lane},     {"open_lane", open_lane}, {"close_lane", close_lane},
-      {"help", help},             {"limit", limit},         {"work", work},
-      {"suspension", suspension}, {"tally", tally},         {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"add_lane", add_lane},
+                                       {"open_lane", open_lane},
+                                       {"close_lane", close_lane},
+                                       {"help", help},
+                                       {"limit", limit},
+                                       {"work", work},
+                                       {"suspension", suspension},
+                                       {"tally", tally},
+                                       {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

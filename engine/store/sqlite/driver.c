@@ -145,7 +145,8 @@ static const struct driver driver = {
 };
 
 struct connection *sqlite_open(const struct store_options *options, struct error *err) {
-  /* Its statistics take a global mutex for each allocation. Refused, harmlessly, once it is in use. */
+  /* Its statistics take a global mutex for each allocation. Refused, harmlessly, once it is in use.
+   */
   sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
   struct sqlite *sqlite = g_new0(struct sqlite, 1);
   sqlite->connection.driver = &driver;

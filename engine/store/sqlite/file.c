@@ -114,7 +114,8 @@ static char *ask(struct link *link, const char *sql, struct error *err) {
 /* A newer program's upgrade may be in the WAL only, where the header does not show it. */
 static bool check_version(struct sqlite *sqlite, struct error *err) {
   g_autofree char *version = ask(&sqlite->main, "PRAGMA user_version", err);
-  if (version != NULL && store_check_format(g_ascii_strtoll(version, NULL, 10), sqlite->path, err)) {
+  if (version != NULL &&
+      store_check_format(g_ascii_strtoll(version, NULL, 10), sqlite->path, err)) {
     return true;
   }
   sqlite3_db_config(sqlite->main.db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);

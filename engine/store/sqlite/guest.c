@@ -20,10 +20,10 @@ static bool is_engine_name(const char *name) {
 }
 
 static bool is_harmless_pragma(const char *name) {
-  static const char *const harmless[] = {
-      "table_info",  "table_xinfo",      "table_list",        "index_list",  "index_info",
-      "index_xinfo", "foreign_key_list", "foreign_key_check", "quick_check", "defer_foreign_keys",
-      "data_version"};
+  static const char *const harmless[] = {"table_info",         "table_xinfo",       "table_list",
+                                         "index_list",         "index_info",        "index_xinfo",
+                                         "foreign_key_list",   "foreign_key_check", "quick_check",
+                                         "defer_foreign_keys", "data_version"};
   for (size_t i = 0; i < G_N_ELEMENTS(harmless); i++) {
     if (g_ascii_strcasecmp(name, harmless[i]) == 0) return true;
   }
@@ -47,9 +47,9 @@ static const char *refusal_of(int action, const char *first, const char *second)
       second = NULL; /* a column */
       /* fall through */
     default:
-      return is_engine_name(first) || is_engine_name(second)
-                 ? "tables named " ENGINE_PREFIX "* are the engine's own"
-                 : NULL;
+      return is_engine_name(first) || is_engine_name(second) ? "tables named " ENGINE_PREFIX
+                                                               "* are the engine's own"
+                                                             : NULL;
   }
 }
 
@@ -166,8 +166,9 @@ bool sqlite_query_start(struct query *base, const struct query_plan *plan, struc
   if (plan->count != expected) {
     return query->script != NULL
                ? error_set(err, ERROR_INVALID, "SQL with parameters must be one statement")
-               : error_set(err, ERROR_INVALID, "the statement has %zu parameter%s, and was given %zu",
-                           expected, expected == 1 ? "" : "s", plan->count);
+               : error_set(err, ERROR_INVALID,
+                           "the statement has %zu parameter%s, and was given %zu", expected,
+                           expected == 1 ? "" : "s", plan->count);
   }
   sqlite3_reset(query->statement);
   for (size_t i = 0; i < plan->count; i++) {

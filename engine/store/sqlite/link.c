@@ -34,8 +34,8 @@ bool link_open(struct link *link, struct error *err) {
   if (link->db != NULL) return true;
   const struct sqlite *sqlite = link->sqlite;
   int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE;
-  bool opened = sqlite3_open_v2(sqlite->path, &link->db, flags, NULL) == SQLITE_OK ||
-                link_fail(link, err);
+  bool opened =
+      sqlite3_open_v2(sqlite->path, &link->db, flags, NULL) == SQLITE_OK || link_fail(link, err);
   if (opened) {
     sqlite3_busy_handler(link->db, link_wait, link);
     sqlite3_db_config(link->db, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);

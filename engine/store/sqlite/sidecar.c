@@ -137,7 +137,8 @@ static void *complain(void *context) {
 
 /* The next writer holds the gate while it waits, so the last one cannot slip back in before it. */
 static bool queue_for_lock(struct sidecar *sidecar) {
-  if (sidecar->complainer == NULL) sidecar->complainer = thread_start("patience", complain, sidecar);
+  if (sidecar->complainer == NULL)
+    sidecar->complainer = thread_start("patience", complain, sidecar);
   complain_at(sidecar, clock_steady_us() + sidecar->patience_us);
   bool locked = set_lock(sidecar, F_OFD_SETLKW, F_WRLCK, GATE_BYTE, 1) &&
                 set_lock(sidecar, F_OFD_SETLKW, F_WRLCK, WRITE_BYTE, 1);

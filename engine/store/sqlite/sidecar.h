@@ -12,7 +12,8 @@ struct sidecar *sidecar_open(const char *store_path, const struct store_options 
                              struct error *err);
 void sidecar_close(struct sidecar *sidecar);
 
-/* The turn to write. It belongs to the process, so one thread may take it and another give it up. */
+/* The turn to write. It belongs to the process, so one thread may take it and another give it up.
+ */
 bool sidecar_lock(struct sidecar *sidecar, struct error *err);
 void sidecar_unlock(struct sidecar *sidecar);
 

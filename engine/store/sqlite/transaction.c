@@ -45,7 +45,8 @@ static void end_turn(struct sqlite *sqlite) {
 }
 
 /* The checkpoint lock is taken second, because recovering the WAL in BEGIN needs it free. Another
- * program's checkpoint may hold it and wait for the write lock, so that is given up between tries. */
+ * program's checkpoint may hold it and wait for the write lock, so that is given up between tries.
+ */
 static bool begin_write(struct sqlite *sqlite, struct error *err) {
   for (int tries = 0; sqlite_run(sqlite, "BEGIN IMMEDIATE", err); tries++) {
     int code = set_checkpoint_lock(sqlite, SQLITE_SHM_LOCK);

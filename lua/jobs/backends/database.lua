@@ -69,7 +69,8 @@ function database.read_push_options(given)
   elseif checked.delay and checked.at then
     return nil, 'a push takes "delay" or "at", not both'
   elseif (checked.replace or checked.unique_until) and not checked.unique then
-    return nil, ('a push with "%s" needs "unique"'):format(checked.replace and "replace" or "unique_until")
+    return nil,
+      ('a push with "%s" needs "unique"'):format(checked.replace and "replace" or "unique_until")
   end
   return checked
 end
@@ -154,13 +155,16 @@ end
 ---Takes the next item until it is deleted or released, or its lease runs out.
 ---@param lease? number|string An hour by default.
 ---@return jobs.Item?
-function Queue:claim(lease)
-  return Queue.claim_many(self, 1, lease)[1]
-end
+function Queue:claim(lease) return Queue.claim_many(self, 1, lease)[1] end
 
-local claimed = options.test("an item from queue:claim", function(item)
-  return type(item) == "table" and math.type(item.id) == "integer" and math.type(item.claim) == "integer"
-end)
+local claimed = options.test(
+  "an item from queue:claim",
+  function(item)
+    return type(item) == "table"
+      and math.type(item.id) == "integer"
+      and math.type(item.claim) == "integer"
+  end
+)
 
 ---@return integer count Of those that were still claimed.
 local function finish(self, items, outcome, delay)
@@ -174,16 +178,12 @@ end
 ---Like the next three, it returns false when the claim has passed to someone else.
 ---@param item jobs.Item
 ---@return boolean
-function Queue:delete(item)
-  return finish(self, { item or false }, "done") == 1
-end
+function Queue:delete(item) return finish(self, { item or false }, "done") == 1 end
 
 ---Gives the item back in its place, with any change to its `data`, and no attempt spent.
 ---@param item jobs.Item
 ---@return boolean
-function Queue:release(item)
-  return finish(self, { item or false }, "released") == 1
-end
+function Queue:release(item) return finish(self, { item or false }, "released") == 1 end
 
 ---@param item jobs.Item
 ---@param duration number|string
@@ -204,15 +204,11 @@ end
 
 ---@param items jobs.Item[]
 ---@return integer count Of those that were still claimed.
-function Queue:delete_many(items)
-  return finish(self, items, "done")
-end
+function Queue:delete_many(items) return finish(self, items, "done") end
 
 ---@param items jobs.Item[]
 ---@return integer count Of those that were still claimed.
-function Queue:release_many(items)
-  return finish(self, items, "released")
-end
+function Queue:release_many(items) return finish(self, items, "released") end
 
 ---Runs the queue's worker on a claimed item here, and applies its ending. It is a wait.
 ---@param item jobs.Item
@@ -238,26 +234,18 @@ function database.clear(name, state, between)
   repeat
     local count = native.clear(name, state, last_id)
     total = total + count
-    if between then
-      between()
-    end
+    if between then between() end
   until count == 0
-  if not state then
-    database.clear(name, "done", between)
-  end
+  if not state then database.clear(name, "done", between) end
   return total
 end
 
 ---Removes every item, in any state, and stops their jobs.
 ---@return integer count
-function Queue:clear()
-  return database.clear(name_of(self))
-end
+function Queue:clear() return database.clear(name_of(self)) end
 
 ---@param name string
 ---@return jobs.Queue
-function database.new(name)
-  return setmetatable({ name = name }, Queue)
-end
+function database.new(name) return setmetatable({ name = name }, Queue) end
 
 return database

@@ -23,7 +23,10 @@ end
 ---@param only_members? boolean
 local function work_on(lanes, seconds, only_members)
   for _, lane in ipairs(lanes) do
-    work.open_lane(lane.queue, { seconds = seconds, only_members = only_members and lane.role == "worker" })
+    work.open_lane(
+      lane.queue,
+      { seconds = seconds, only_members = only_members and lane.role == "worker" }
+    )
   end
   local goes_on = #lanes == 0 or engine.drain()
   for _, lane in ipairs(lanes) do
@@ -57,9 +60,7 @@ local function run_tasks(process)
     memo.has_fired = true
     engine.save_memo(process)
     local before = work.tally().started
-    if not work_on(lanes) then
-      return false
-    end
+    if not work_on(lanes) then return false end
   until not is_behind or work.tally().started == before
   return true
 end
@@ -69,9 +70,7 @@ end
 local function next_turn(turns)
   local best
   for _, turn in ipairs(turns) do
-    if turn.at and (not best or turn.at < best.at) then
-      best = turn
-    end
+    if turn.at and (not best or turn.at < best.at) then best = turn end
   end
   return best
 end
@@ -90,15 +89,11 @@ local function run_queues(process, max_wait)
   memo.turns = turns
   for turn in next_turn, turns do
     while turn.at > jobs.now() do
-      if work.work(turn.at - jobs.now()) == "stopped" then
-        return false
-      end
+      if work.work(turn.at - jobs.now()) == "stopped" then return false end
     end
     turn.ends = turn.ends or jobs.now() + turn.budget
     engine.save_memo(process)
-    if not work_on({ lanes[turn.queue] }, turn.ends - jobs.now()) then
-      return false
-    end
+    if not work_on({ lanes[turn.queue] }, turn.ends - jobs.now()) then return false end
     turn.give_up = turn.give_up or jobs.now() + max_wait
     turn.budget, turn.ends = turn.ends - jobs.now(), nil
     local rest = work.suspension(turn.queue) and queues.describe(turn.queue).rest

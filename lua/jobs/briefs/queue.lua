@@ -11,9 +11,7 @@ local work = require "jobs.native.work"
 return function(name, limits, report)
   local brief = {}
 
-  function brief.check()
-    registry.need("worker", name)
-  end
+  function brief.check() registry.need("worker", name) end
 
   function brief.direct(process)
     local memo = process.memo
@@ -22,7 +20,10 @@ return function(name, limits, report)
     local goes_on = true
     if not memo.summary then
       work.limit(limits.items or math.maxinteger)
-      work.open_lane(name, { seconds = limits.seconds and memo.started + limits.seconds - jobs.now() })
+      work.open_lane(
+        name,
+        { seconds = limits.seconds and memo.started + limits.seconds - jobs.now() }
+      )
       goes_on = engine.drain()
       memo.summary = work.tally()
       memo.summary.queue, memo.summary.suspension = name, work.suspension(name)

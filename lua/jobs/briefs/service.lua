@@ -57,9 +57,7 @@ local function follow_reloads(process, outcomes)
     native.say("stored", table.remove(outcomes, 1).number)
   end
   local ticket = engines.ticket(process.engine)
-  if ticket then
-    native.say("reload", ticket)
-  end
+  if ticket then native.say("reload", ticket) end
 end
 
 ---@param wanted jobs.ServiceOptions
@@ -75,9 +73,7 @@ return function(wanted)
 
   function brief.direct(process)
     process.served = open_lanes(process, wanted)
-    if process.is_first then
-      announce(process)
-    end
+    if process.is_first then announce(process) end
     local outcomes = {}
     local event = work.work(0)
     while event ~= "stopped" and event ~= "idle" do

@@ -14,9 +14,7 @@ local LOOK_EVERY = 0.01
 return function(name, report)
   local brief = {}
 
-  function brief.check()
-    registry.need("task", name)
-  end
+  function brief.check() registry.need("task", name) end
 
   function brief.direct(process)
     local memo = process.memo

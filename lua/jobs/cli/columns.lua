@@ -25,7 +25,11 @@ end
 ---@return string
 function columns.tally(tally)
   local failed = tally.retry + tally.dead + tally.crashed
-  return ("%d succeeded, %d failed in %s"):format(tally.done, failed, output.duration(tally.seconds))
+  return ("%d succeeded, %d failed in %s"):format(
+    tally.done,
+    failed,
+    output.duration(tally.seconds)
+  )
 end
 
 return columns

@@ -33,18 +33,15 @@ local COMMANDS = {
 ---@param parent table
 ---@param command jobs.Command
 local function add_command(parent, command)
-  local parser = parent:command(command.name, command.summary)
+  -- Its own target, or the command `store` would set the option of that name.
+  local parser = parent:command(command.name, command.summary):target "has_command"
   for _, subcommand in ipairs(command.commands or {}) do
     add_command(parser, subcommand)
   end
-  if command.define then
-    command.define(parser)
-  end
+  if command.define then command.define(parser) end
   if command.run then
     parser:epilog "Every command also takes -d DIR, --store STORE and --json."
-    parser:action(function(args)
-      args.command = command
-    end)
+    parser:action(function(args) args.command = command end)
   end
 end
 
@@ -97,9 +94,7 @@ local function run(args)
     session.open(request, output.warn, command.needs == "tables")
   end
   local result, status = command.run(args, request)
-  if result ~= nil then
-    output.result(args, result, command.show)
-  end
+  if result ~= nil then output.result(args, result, command.show) end
   local written, why, code = io.stdout:flush()
   local BROKEN_PIPE = 32 -- whoever read it has seen enough
   return (written or code == BROKEN_PIPE) and (status or 0) or output.fail("cannot print: " .. why)

@@ -19,9 +19,7 @@ end
 
 ---@param format string
 ---@param ... any
-function output.line(format, ...)
-  io.stdout:write(visible_lines(format:format(...), ""), "\n")
-end
+function output.line(format, ...) io.stdout:write(visible_lines(format:format(...), ""), "\n") end
 
 ---@param message string
 function output.warn(message)
@@ -60,9 +58,7 @@ end
 
 ---@param seconds number
 ---@return string
-function output.time(seconds)
-  return date.format(seconds // 1)
-end
+function output.time(seconds) return date.format(seconds // 1) end
 
 ---@param seconds number
 ---@return string
@@ -74,7 +70,8 @@ function output.duration(seconds)
   elseif seconds < 7200 then
     return ("%.0f min"):format(seconds / 60)
   end
-  return seconds < 172800 and ("%.1f h"):format(seconds / 3600) or ("%.0f days"):format(seconds / 86400)
+  return seconds < 172800 and ("%.1f h"):format(seconds / 3600)
+    or ("%.0f days"):format(seconds / 86400)
 end
 
 ---How long ago that was.
@@ -95,12 +92,8 @@ output.json = json.encode
 ---@return string?
 local function text_of(row, column)
   local value = row[column[2]]
-  if type(column[2]) == "function" then
-    value = column[2](row)
-  end
-  if value ~= nil and value ~= json.null then
-    return (column[3] or tostring)(value)
-  end
+  if type(column[2]) == "function" then value = column[2](row) end
+  if value ~= nil and value ~= json.null then return (column[3] or tostring)(value) end
 end
 
 local WIDEST_CELL = 100
@@ -115,9 +108,7 @@ end
 ---@param columns jobs.Column[]
 ---@param if_empty string
 function output.table(rows, columns, if_empty)
-  if #rows == 0 then
-    return output.line("%s", if_empty)
-  end
+  if #rows == 0 then return output.line("%s", if_empty) end
   local lines, widths = { {} }, {}
   for c, column in ipairs(columns) do
     lines[1][c], widths[c] = column[1], #column[1]

@@ -7,9 +7,7 @@ printing.to_output = false
 function printing.install()
   local plain_print, current_job = print, require("jobs.native.job").current
   rawset(_G, "print", function(...)
-    if printing.to_output and not current_job() then
-      return plain_print(...)
-    end
+    if printing.to_output and not current_job() then return plain_print(...) end
     local words = table.pack(...)
     for i = 1, words.n do
       words[i] = tostring(words[i])

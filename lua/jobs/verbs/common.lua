@@ -14,9 +14,7 @@ local verbs = {}
 ---@return any
 function verbs.read(value, kind, what)
   local read, why = options.read_one(value, kind, what)
-  if read == nil then
-    mistake.refuse("usage", "%s", why)
-  end
+  if read == nil then mistake.refuse("usage", "%s", why) end
   return read
 end
 
@@ -33,14 +31,10 @@ end
 ---@param id any
 ---@param what string
 ---@return integer
-function verbs.id(id, what)
-  return verbs.read(tonumber(id) or id, options.integer(1), what)
-end
+function verbs.id(id, what) return verbs.read(tonumber(id) or id, options.integer(1), what) end
 
 ---Between the shares of a long change: in a job, commits and lets the others run.
-function verbs.breathe()
-  require("jobs.native.wait").sleep(0)
-end
+function verbs.breathe() require("jobs.native.wait").sleep(0) end
 
 ---RFC 3339.
 ---@type fun(seconds: number): string
@@ -54,7 +48,8 @@ local function set_of(words)
   return set
 end
 
-local TIMES = set_of "created since due expire time oldest started next last_run created_at finished_at"
+local TIMES =
+  set_of "created since due expire time oldest started next last_run created_at finished_at"
 local USERS_OWN = set_of "data result results args"
 
 ---The user's own values are encoded apart, so that one at the limits of a payload still fits.
@@ -80,8 +75,6 @@ end
 ---A verb's result as JSON, with its times in RFC 3339.
 ---@param result any
 ---@return string
-function verbs.to_json(result)
-  return encode(result)
-end
+function verbs.to_json(result) return encode(result) end
 
 return verbs

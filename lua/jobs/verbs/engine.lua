@@ -65,9 +65,7 @@ local function await_reload(record, ticket)
   local seen = system.steady()
   while system.steady() - seen < GONE_AFTER do
     local outcome = engines.last_reload(record.id)
-    if outcome and outcome.ticket >= ticket then
-      return outcome
-    end
+    if outcome and outcome.ticket >= ticket then return outcome end
     for _, process in ipairs(store.processes()) do
       seen = process.engine == record.id and system.steady() or seen
     end
@@ -112,7 +110,8 @@ end
 ---@return { store: string, ok: true }
 function engine.verify()
   local ok, why = store.verify()
-  return ok and { store = session.shown_location(), ok = true } or mistake.refuse("invalid", "%s", why) --[[@as table]]
+  return ok and { store = session.shown_location(), ok = true }
+    or mistake.refuse("invalid", "%s", why) --[[@as table]]
 end
 
 return engine

@@ -18,24 +18,18 @@ end
 local function change(id, with, result)
   local found = item.show(id)
   local ok, why = with(found.id)
-  if not ok then
-    mistake.refuse("invalid", "%s", why)
-  end
+  if not ok then mistake.refuse("invalid", "%s", why) end
   return { id = found.id, queue = found.queue, [result] = true }
 end
 
 ---Makes a dead or delayed item ready; a dead one gets a fresh set of attempts.
 ---@param id integer|string
 ---@return table
-function item.retry(id)
-  return change(id, native.retry_item, "retried")
-end
+function item.retry(id) return change(id, native.retry_item, "retried") end
 
 ---Removes an item, and stops its job if that is running.
 ---@param id integer|string
 ---@return table
-function item.cancel(id)
-  return change(id, native.cancel_item, "cancelled")
-end
+function item.cancel(id) return change(id, native.cancel_item, "cancelled") end
 
 return item

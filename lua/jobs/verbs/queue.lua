@@ -17,9 +17,7 @@ local queue = {}
 
 local any_name = options.text(255)
 
-local function check(name)
-  return verbs.read(name, any_name, "a queue's name")
-end
+local function check(name) return verbs.read(name, any_name, "a queue's name") end
 
 ---Which of the worker's own limits is reached, if one is.
 local function find_limit(found, given)
@@ -37,7 +35,8 @@ end
 ---@return string?
 local function find_obstacle(name, found, worker, running)
   local rest = found.rest
-  local resting = rest and ("suspended until %s: %s"):format(verbs.time(rest.ends // 1), rest.reason)
+  local resting = rest
+    and ("suspended until %s: %s"):format(verbs.time(rest.ends // 1), rest.reason)
   if found.paused then
     return "paused"
   elseif rest and not rest.key then
@@ -50,7 +49,8 @@ local function find_obstacle(name, found, worker, running)
     is_served = is_served or engine.served[name] or false
   end
   if is_served or (worker and found.slots > 0) then
-    return worker and find_limit(found, worker.options) or rest and ('key "%s" is %s'):format(rest.key, resting)
+    return worker and find_limit(found, worker.options)
+      or rest and ('key "%s" is %s'):format(rest.key, resting)
   elseif not worker and not name:find "^@" then
     return "no script declares a worker for it"
   elseif worker and worker.options.manual then
@@ -136,15 +136,11 @@ function queue.show(name, given)
     local count = search and PAGE or math.min(PAGE, wanted.limit - #found + 1)
     local page = native.items(check(name), wanted.state, after, count)
     for _, item in ipairs(page) do
-      if #found == wanted.limit then
-        return found, after
-      end
+      if #found == wanted.limit then return found, after end
       found[#found + 1] = (not search or mentions(item, search)) and item or nil
       after = item.id
     end
-    if #page < count then
-      return found
-    end
+    if #page < count then return found end
   until system.steady() > deadline
   return found, after
 end

@@ -35,7 +35,8 @@ local function describe(declaration, most_runs)
     duration = last.duration or json.null,
     outcome = last.outcome or json.null,
     error = last.error or json.null,
-  }, stored.runs
+  },
+    stored.runs
 end
 
 ---@return table[]
@@ -87,11 +88,11 @@ local NEXT_OPTIONS = {
 ---@return string[]
 function task.next(expression, given)
   local wanted = verbs.options(given, NEXT_OPTIONS, "task next")
-  local ok, why = schedules.check(verbs.read(expression, options.string, "the expression"), wanted.timezone)
-  if not ok then
-    mistake.refuse("invalid", "%s", why)
-  end
-  local from = wanted.from and (tonumber(wanted.from) or date.parse(wanted.from, wanted.timezone) or wanted.from)
+  local ok, why =
+    schedules.check(verbs.read(expression, options.string, "the expression"), wanted.timezone)
+  if not ok then mistake.refuse("invalid", "%s", why) end
+  local from = wanted.from
+    and (tonumber(wanted.from) or date.parse(wanted.from, wanted.timezone) or wanted.from)
   from = from and verbs.read(from, options.time, '"from"') or store.now()
   local times = json.array()
   for i, time in ipairs(schedules.next(expression, wanted.timezone, from, wanted.count)) do

@@ -5,27 +5,21 @@ local session = require "jobs.session"
 
 local KINDS = { "worker", "task", "operation", "batch", "route", "migration", "backend" }
 
-local function plural(kind)
-  return kind == "batch" and "batches" or kind .. "s"
-end
+local function plural(kind) return kind == "batch" and "batches" or kind .. "s" end
 
 ---@type jobs.Command
 return {
   name = "check",
   summary = "Load the scripts and report every mistake. Needs no store.",
   needs = "nothing",
-  define = function(parser)
-    parser:argument("directory", "The jobs directory."):args "?"
-  end,
+  define = function(parser) parser:argument("directory", "The jobs directory."):args "?" end,
   run = function(_, request)
     local mistakes = session.find_mistakes(session.snapshot(request), request)
     local result = { ok = #mistakes == 0, mistakes = json.array(mistakes) }
     for _, kind in ipairs(KINDS) do
       result[plural(kind)] = #registry.list(kind)
     end
-    if not result.ok then
-      output.fail(table.concat(mistakes, "\n"))
-    end
+    if not result.ok then output.fail(table.concat(mistakes, "\n")) end
     return result, result.ok and 0 or 1
   end,
   show = function(result)
@@ -35,7 +29,10 @@ return {
       counts[#counts + 1] = count > 0 and output.count(count, kind, plural(kind)) or nil
     end
     if result.ok then
-      output.line("No mistakes: %s.", #counts > 0 and table.concat(counts, ", ") or "nothing is declared")
+      output.line(
+        "No mistakes: %s.",
+        #counts > 0 and table.concat(counts, ", ") or "nothing is declared"
+      )
     end
   end,
 }

@@ -8,9 +8,7 @@ local verbs = require "jobs.verbs.common"
 
 -- A crontab mails whatever is printed, so a pass that went well speaks only to a terminal.
 local function show(summary)
-  if system.columns(1) and not summary.skipped then
-    output.line("%s", columns.tally(summary))
-  end
+  if system.columns(1) and not summary.skipped then output.line("%s", columns.tally(summary)) end
 end
 
 ---@type jobs.Command
@@ -19,12 +17,15 @@ return {
   summary = "Make one pass, for a crontab: due tasks, each queue's budget, then batches.",
   needs = "nothing",
   define = function(parser)
-    parser:option("--max-wait", "Come back to a queue that is suspended for up to this long.", "30s")
+    parser:option(
+      "--max-wait",
+      "Come back to a queue that is suspended for up to this long.",
+      "30s"
+    )
   end,
   run = function(args, request)
     local max_wait = verbs.read(args.max_wait, options.duration, "--max-wait")
-    return nil, engine.run(request, brief(max_wait, function(summary)
-      output.result(args, summary, show)
-    end))
+    return nil,
+      engine.run(request, brief(max_wait, function(summary) output.result(args, summary, show) end))
   end,
 }

@@ -29,9 +29,7 @@ return {
     else
       mistake.refuse("usage", "exec needs a file, or -e CODE")
     end
-    if not chunk then
-      return mistake.refuse("invalid", "%s", why)
-    end
+    if not chunk then return mistake.refuse("invalid", "%s", why) end
     args.arguments[0] = args.e and "-e" or args.file
     rawset(_G, "arg", args.arguments)
     printing.to_output = true

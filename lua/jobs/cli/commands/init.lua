@@ -16,9 +16,7 @@ end
 
 local function has_scripts(snapshot)
   for path in pairs(snapshot.files) do
-    if path ~= "settings.lua" then
-      return true
-    end
+    if path ~= "settings.lua" then return true end
   end
 end
 
@@ -27,15 +25,12 @@ return {
   name = "init",
   summary = "Create the store, and an example if there are no scripts.",
   needs = "nothing",
-  define = function(parser)
-    parser:argument("directory", "The jobs directory."):args "?"
-  end,
+  define = function(parser) parser:argument("directory", "The jobs directory."):args "?" end,
   run = function(_, request)
     local made, why = system.make_directory(request.dir)
-    if not made then
-      mistake.refuse("invalid", "cannot create %s", why)
-    end
-    local example = not has_scripts(session.snapshot(request)) and write_template(request.dir, "hello.lua")
+    if not made then mistake.refuse("invalid", "cannot create %s", why) end
+    local example = not has_scripts(session.snapshot(request))
+      and write_template(request.dir, "hello.lua")
     session.load(session.snapshot(request), request)
     session.open_store(session.locate(request), { create = true })
     migration.apply()

@@ -24,12 +24,8 @@ local function command(name, summary, show)
   return {
     name = name,
     summary = summary,
-    define = function(parser)
-      parser:argument("id", "The item's.")
-    end,
-    run = function(args)
-      return item[name](args.id)
-    end,
+    define = function(parser) parser:argument("id", "The item's.") end,
+    run = function(args) return item[name](args.id) end,
     show = show,
   }
 end
@@ -43,16 +39,18 @@ return {
       output.record(found, FIELDS)
       for _, err in ipairs(found.errors) do
         output.line("\nAttempt %d, at %s:\n%s", err.attempt, output.time(err.time), err.message)
-        if err.traceback then
-          output.line("%s", err.traceback)
-        end
+        if err.traceback then output.line("%s", err.traceback) end
       end
     end),
-    command("retry", "Make a dead or delayed item ready now.", function(result)
-      output.line("Item %d is queued again.", result.id)
-    end),
-    command("cancel", "Remove it, and stop its job if that is running.", function(result)
-      output.line("Item %d is cancelled.", result.id)
-    end),
+    command(
+      "retry",
+      "Make a dead or delayed item ready now.",
+      function(result) output.line("Item %d is queued again.", result.id) end
+    ),
+    command(
+      "cancel",
+      "Remove it, and stop its job if that is running.",
+      function(result) output.line("Item %d is cancelled.", result.id) end
+    ),
   },
 }

@@ -20,22 +20,14 @@ return {
       name = "list",
       summary = "List the locks that are held.",
       run = lock.list,
-      show = function(list)
-        output.table(list, LOCKS, "No lock is held.")
-      end,
+      show = function(list) output.table(list, LOCKS, "No lock is held.") end,
     },
     {
       name = "release",
       summary = "Free a lock, whoever holds it.",
-      define = function(parser)
-        parser:argument("name", "The lock.")
-      end,
-      run = function(args)
-        return lock.release(args.name)
-      end,
-      show = function(result)
-        output.line("Released %s.", result.name)
-      end,
+      define = function(parser) parser:argument("name", "The lock.") end,
+      run = function(args) return lock.release(args.name) end,
+      show = function(result) output.line("Released %s.", result.name) end,
     },
   },
 }

@@ -7,22 +7,23 @@ local verbs = require "jobs.verbs.common"
 
 local STATES = { "ready", "delayed", "claimed", "dead", "done" }
 
-local function takes_name(parser)
-  parser:argument("name", "The queue.")
-end
+local function takes_name(parser) parser:argument("name", "The queue.") end
 
 ---A queue needs no declaring, so a name that nothing knows is only likely to be a typo.
 local function name_of(args)
   local known = queue.known()
   if not known[args.name] then
-    output.warn(("there is no queue %s yet%s"):format(mistake.show(args.name), mistake.suggest(args.name, known)))
+    output.warn(
+      ("there is no queue %s yet%s"):format(
+        mistake.show(args.name),
+        mistake.suggest(args.name, known)
+      )
+    )
   end
   return args.name
 end
 
-local function last_error(item)
-  return item.errors[1] and item.errors[1].message
-end
+local function last_error(item) return item.errors[1] and item.errors[1].message end
 
 local ITEMS = {
   { "ID", "id" },
@@ -40,12 +41,15 @@ local show = {
   define = function(parser)
     takes_name(parser)
     parser:option("--state", "Only those in this state."):choices(STATES)
-    parser:option("--search", "Only those with this in their payload, key or last error."):argname "TEXT"
+    parser
+      :option("--search", "Only those with this in their payload, key or last error.")
+      :argname "TEXT"
     parser:option("--after", "Start after this id."):argname("ID"):convert(tonumber)
     parser:option("--limit", "At most so many.", "50"):argname("N"):convert(tonumber)
   end,
   run = function(args)
-    local wanted = { state = args.state, search = args.search, after = args.after, limit = args.limit }
+    local wanted =
+      { state = args.state, search = args.search, after = args.after, limit = args.limit }
     local items, after = queue.show(name_of(args), wanted)
     args.goes_on_after = after
     return items
@@ -64,9 +68,7 @@ local function pausing(name, summary, paused)
     name = name,
     summary = summary,
     define = takes_name,
-    run = function(args)
-      return queue.set_paused(name_of(args), paused)
-    end,
+    run = function(args) return queue.set_paused(name_of(args), paused) end,
     show = function(result)
       output.line("%s is %s.", result.name, paused and "paused" or "no longer paused or suspended")
     end,
@@ -76,11 +78,23 @@ end
 local function report_run(args, summary)
   if not summary.suspension then
     local blocked = queue.describe(summary.queue).blocked
-    summary.blocked = type(blocked) == "string" and (blocked:find "^paused" or blocked:find "^suspended" or blocked:find "^at its") and blocked or nil
+    summary.blocked = type(blocked) == "string"
+        and (blocked:find "^paused" or blocked:find "^suspended" or blocked:find "^at its")
+        and blocked
+      or nil
   end
-  output.result(args, summary, function()
-    output.line("%s: %s%s", summary.queue, columns.tally(summary), summary.blocked and "; it is " .. summary.blocked or "")
-  end)
+  output.result(
+    args,
+    summary,
+    function()
+      output.line(
+        "%s: %s%s",
+        summary.queue,
+        columns.tally(summary),
+        summary.blocked and "; it is " .. summary.blocked or ""
+      )
+    end
+  )
   return summary.suspension and output.fail("the queue was suspended: " .. summary.suspension) or 0
 end
 
@@ -96,12 +110,16 @@ local run = {
   end,
   run = function(args, request)
     local limits = {
-      seconds = args.time_limit and verbs.read(args.time_limit, options.positive_duration, "--time-limit"),
-      items = args.items_limit and verbs.read(args.items_limit, options.integer(1), "--items-limit"),
+      seconds = args.time_limit
+        and verbs.read(args.time_limit, options.positive_duration, "--time-limit"),
+      items = args.items_limit
+        and verbs.read(args.items_limit, options.integer(1), "--items-limit"),
     }
-    local brief = require "jobs.briefs.queue"(args.name, limits, function(summary)
-      return report_run(args, summary)
-    end)
+    local brief = require "jobs.briefs.queue"(
+      args.name,
+      limits,
+      function(summary) return report_run(args, summary) end
+    )
     return nil, require("jobs.engine").run(request, brief)
   end,
 }
@@ -116,9 +134,7 @@ return {
       name = "list",
       summary = "List the queues, with their counts and what holds each back.",
       run = queue.list,
-      show = function(list)
-        output.table(list, columns.queue, "There are no queues yet.")
-      end,
+      show = function(list) output.table(list, columns.queue, "There are no queues yet.") end,
     },
     show,
     run,
@@ -128,12 +144,8 @@ return {
       name = "retry",
       summary = "Give its dead items a fresh set of attempts.",
       define = takes_name,
-      run = function(args)
-        return queue.retry(name_of(args))
-      end,
-      show = function(result)
-        output.line("Retried %s.", output.count(result.retried, "item"))
-      end,
+      run = function(args) return queue.retry(name_of(args)) end,
+      show = function(result) output.line("Retried %s.", output.count(result.retried, "item")) end,
     },
     {
       name = "clear",
@@ -142,12 +154,8 @@ return {
         takes_name(parser)
         parser:option("--state", "Only those in this state."):choices(STATES)
       end,
-      run = function(args)
-        return queue.clear(name_of(args), args.state)
-      end,
-      show = function(result)
-        output.line("Removed %s.", output.count(result.cleared, "item"))
-      end,
+      run = function(args) return queue.clear(name_of(args), args.state) end,
+      show = function(result) output.line("Removed %s.", output.count(result.cleared, "item")) end,
     },
   },
 }

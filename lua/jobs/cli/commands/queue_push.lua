@@ -15,9 +15,7 @@ local function read_items(args)
       mistake.refuse("usage", "--encoding, --separator and --header are for CSV; add --format csv")
     end
     local step, state, _, closer = json.items(args.file, format)
-    return state == nil and step or function()
-      return step(state)
-    end, closer
+    return state == nil and step or function() return step(state) end, closer
   end
   local wanted = { encoding = args.encoding, separator = args.separator, header = args.header }
   local step, state, _, closer = require("jobs.csv").rows(args.file, wanted)
@@ -29,9 +27,7 @@ end
 
 local function decode(text)
   local ok, value = pcall(json.decode, text)
-  if not ok then
-    mistake.refuse("invalid", "the payload is %s", value)
-  end
+  if not ok then mistake.refuse("invalid", "the payload is %s", value) end
   return value
 end
 
@@ -61,7 +57,9 @@ return {
     parser:argument("name", "The queue.")
     parser:argument("payload", "JSON; {} by default."):args "?"
     parser:option("--file", 'One item for each line, element or row; "-" is standard input.')
-    parser:option("--format", "The file's, if its name does not say."):choices { "jsonl", "json", "csv" }
+    parser
+      :option("--format", "The file's, if its name does not say.")
+      :choices { "jsonl", "json", "csv" }
     parser:option("--encoding", "A CSV file's, if it is not UTF-8.")
     parser:option("--separator", "A CSV file's, if it cannot be told.")
     parser:option("--header", "The line of a CSV file's header."):argname("LINE"):convert(tonumber)
@@ -69,7 +67,10 @@ return {
     parser:option("--at", "Not before this time."):argname "TIME"
     parser:option("--priority", "Higher goes first."):argname("N"):convert(tonumber)
     parser:option("--key", "What per_key goes by.")
-    parser:option("--unique", "Skip duplicates, by this key or by the payload."):args("?"):argname "KEY"
+    parser
+      :option("--unique", "Skip duplicates, by this key or by the payload.")
+      :args("?")
+      :argname "KEY"
     parser:option("--unique-until", "When the item stops being unique."):choices { "start", "end" }
     parser:flag("--replace", "A duplicate gives the waiting item its payload and time.")
   end,
@@ -86,16 +87,22 @@ return {
       result = queue.push(args.name, decode(args.payload or "{}"), given)
     end
     local _, why = registry.find("worker", args.name)
-    if why and why:find "did you mean" then
-      output.warn(why)
-    end
+    if why and why:find "did you mean" then output.warn(why) end
     return result
   end,
   show = function(result)
     if result.id then
-      output.line("%d%s", result.id, result.duplicate and " (a duplicate of this item, so not pushed)" or "")
+      output.line(
+        "%d%s",
+        result.id,
+        result.duplicate and " (a duplicate of this item, so not pushed)" or ""
+      )
     elseif result.duplicates > 0 then
-      output.line("Pushed %s, and skipped %s.", output.count(result.pushed, "item"), output.count(result.duplicates, "duplicate"))
+      output.line(
+        "Pushed %s, and skipped %s.",
+        output.count(result.pushed, "item"),
+        output.count(result.duplicates, "duplicate")
+      )
     else
       output.line("Pushed %s.", output.count(result.pushed, "item"))
     end

@@ -11,7 +11,5 @@ return {
     session.open(request, function() end) -- the engine will report the same mistakes
     return engine.reload(request.dir)
   end,
-  show = function(result)
-    output.line("Reloaded %s.", output.count(result.reloaded, "engine"))
-  end,
+  show = function(result) output.line("Reloaded %s.", output.count(result.reloaded, "engine")) end,
 }

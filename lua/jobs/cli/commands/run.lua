@@ -28,7 +28,9 @@ return {
   needs = "nothing",
   define = function(parser)
     parser:argument("directory", "The jobs directory."):args "?"
-    parser:option("--processes", "How many worker processes; one for each core by default."):argname "N"
+    parser
+      :option("--processes", "How many worker processes; one for each core by default.")
+      :argname "N"
     parser:option("--listen", "Serve HTTP on this address."):argname "HOST:PORT"
     parser:option("--queues", "Work on these queues only."):argname "A,B"
     parser:flag("--until-idle", "Exit once no job runs and none can be claimed; start no tasks.")
@@ -45,7 +47,5 @@ return {
     )
     return args.until_idle and find_leftovers(request) or nil, status
   end,
-  show = function(left)
-    output.table(left, require("jobs.cli.columns").queue, "Nothing is left.")
-  end,
+  show = function(left) output.table(left, require("jobs.cli.columns").queue, "Nothing is left.") end,
 }

@@ -2,9 +2,7 @@ local columns = require "jobs.cli.columns"
 local engine = require "jobs.verbs.engine"
 local output = require "jobs.cli.output"
 
-local function length(list)
-  return tostring(#list)
-end
+local function length(list) return tostring(#list) end
 
 local ENGINES = {
   { "HOST", "host" },

@@ -9,23 +9,15 @@ return {
     {
       name = "backup",
       summary = "Write a consistent copy, while engines go on working.",
-      define = function(parser)
-        parser:argument("file", "A file that does not exist yet.")
-      end,
-      run = function(args)
-        return engine.backup(args.file)
-      end,
-      show = function(result)
-        output.line("Wrote %s", result.backup)
-      end,
+      define = function(parser) parser:argument("file", "A file that does not exist yet.") end,
+      run = function(args) return engine.backup(args.file) end,
+      show = function(result) output.line("Wrote %s", result.backup) end,
     },
     {
       name = "check",
       summary = "Read the whole store, and check it for damage.",
       run = engine.verify,
-      show = function(result)
-        output.line("%s is ok.", result.store)
-      end,
+      show = function(result) output.line("%s is ok.", result.store) end,
     },
   },
 }

@@ -1,12 +1,12 @@
 local output = require "jobs.cli.output"
 local task = require "jobs.verbs.task"
 
-local function takes_name(parser)
-  parser:argument("name", "The task.")
-end
+local function takes_name(parser) parser:argument("name", "The task.") end
 
 local function next_of(shown)
-  return shown.paused and "paused" or type(shown.next) == "number" and output.time(shown.next) or nil
+  return shown.paused and "paused"
+    or type(shown.next) == "number" and output.time(shown.next)
+    or nil
 end
 
 local TASKS = {
@@ -33,22 +33,24 @@ local function pausing(name, summary, paused)
     name = name,
     summary = summary,
     define = takes_name,
-    run = function(args)
-      return task.set_paused(args.name, paused)
-    end,
+    run = function(args) return task.set_paused(args.name, paused) end,
     show = function(shown)
-      output.line("%s %s.", shown.name, paused and "is paused" or "runs next at " .. (next_of(shown) or "no time"))
+      output.line(
+        "%s %s.",
+        shown.name,
+        paused and "is paused" or "runs next at " .. (next_of(shown) or "no time")
+      )
     end,
   }
 end
 
 local function report_run(args, run)
-  if not run then
-    return output.fail "the run was stopped before it had ended"
-  end
-  output.result(args, run, function()
-    output.line("%s: %s in %s", args.name, run.outcome, output.duration(run.duration))
-  end)
+  if not run then return output.fail "the run was stopped before it had ended" end
+  output.result(
+    args,
+    run,
+    function() output.line("%s: %s in %s", args.name, run.outcome, output.duration(run.duration)) end
+  )
   return run.outcome == "done" and 0 or output.fail(run.error or run.outcome)
 end
 
@@ -61,17 +63,13 @@ return {
       name = "list",
       summary = "List the tasks, with their next time and last run.",
       run = task.list,
-      show = function(list)
-        output.table(list, TASKS, "No script declares a task.")
-      end,
+      show = function(list) output.table(list, TASKS, "No script declares a task.") end,
     },
     {
       name = "show",
       summary = "Show a task's recent runs and errors.",
       define = takes_name,
-      run = function(args)
-        return task.show(args.name)
-      end,
+      run = function(args) return task.show(args.name) end,
       show = function(shown)
         output.table({ shown }, TASKS, "")
         output.line ""
@@ -87,9 +85,10 @@ return {
       needs = "nothing",
       define = takes_name,
       run = function(args, request)
-        local brief = require "jobs.briefs.task"(args.name, function(run)
-          return report_run(args, run)
-        end)
+        local brief = require "jobs.briefs.task"(
+          args.name,
+          function(run) return report_run(args, run) end
+        )
         return nil, require("jobs.engine").run(request, brief)
       end,
     },
@@ -101,19 +100,25 @@ return {
       needs = "nothing",
       define = function(parser)
         parser:argument("expression", 'Such as "30 2 * * *".')
-        parser:option("--timezone", "The expression's; the one in the settings by default."):target "zone"
+        parser
+          :option("--timezone", "The expression's; the one in the settings by default.")
+          :target "zone"
         parser:option("--from", "Start after this time; now by default."):argname "TIME"
         parser:option("--count", "How many.", "5"):argname("N"):convert(tonumber)
       end,
       run = function(args, request)
         local snapshot = require("jobs.native.engine").snapshot(request.dir)
-        require("jobs.scripts").load_settings(snapshot or { dir = request.dir, files = {} }, request.overrides)
+        require("jobs.scripts").load_settings(
+          snapshot or { dir = request.dir, files = {} },
+          request.overrides
+        )
         local timezone = args.zone or require("jobs").settings.timezone
-        return task.next(args.expression, { timezone = timezone, from = args.from, count = args.count })
+        return task.next(
+          args.expression,
+          { timezone = timezone, from = args.from, count = args.count }
+        )
       end,
-      show = function(times)
-        output.line("%s", table.concat(times, "\n"))
-      end,
+      show = function(times) output.line("%s", table.concat(times, "\n")) end,
     },
   },
 }
