@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,6 +14,7 @@
 #include "io/timeout.h"
 
 enum { INPUT, OUTPUT, ERRORS, STREAMS };
+enum { DYING_MS = 100 };
 
 /* Our end of a pipe. */
 struct stream {
@@ -135,6 +137,7 @@ ssize_t child_read(struct child *child, char *buffer, size_t size) {
   if (output->poller == NULL) return 0;
   ssize_t count = read(output->fd, buffer, size);
   if (count < 0) poller_want(output->poller, UV_READABLE);
+  if (count == 0) close_stream(output);
   return count;
 }
 
@@ -160,6 +163,7 @@ static void on_exited(void *context, int fd, int events) {
     return;
   }
 
+  if (kill(-child->launch.pid, 0) != 0) kill_group(child); /* it is empty: free the tether */
   timeout_start(child->timeout, NEVER);
   close_stream(&child->streams[INPUT]);
   /* All that it wrote is in the pipes, whose end a program left in the background would put off. */
@@ -222,6 +226,10 @@ bool child_has_ended(const struct child *child) {
   return child->ended;
 }
 
+bool child_left_others(const struct child *child) {
+  return child->launch.tether[0] >= 0;
+}
+
 bool child_result(const struct child *child, struct child_result *result, struct error *err) {
   if (child->failed) {
     *err = child->error;
@@ -248,5 +256,9 @@ void child_free(struct child *child) {
   if (child->input_reader >= 0) close(child->input_reader);
   g_free(child->name);
   child->changed = NULL;
-  if (child->exit == NULL) g_free(child); /* otherwise on_exited reaps it, and then frees it */
+  if (child->exit == NULL) {
+    g_free(child);
+  } else if (poll(&(struct pollfd){child->launch.pidfd, POLLIN}, 1, DYING_MS) == 1) {
+    on_exited(child, child->launch.pidfd, UV_READABLE);
+  } /* otherwise it is stuck in the kernel, and the loop will call on_exited */
 }

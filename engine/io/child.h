@@ -54,6 +54,8 @@ ssize_t child_read(struct child *child, char *buffer, size_t size);
 void child_close_pipes(struct child *child);
 
 bool child_has_ended(const struct child *child);
+/* Once it has ended: whether programs that it started still run in its group. */
+bool child_left_others(const struct child *child);
 /* Once it has ended: how, and what was captured, which lasts as long as the child.
  * Fails if it was killed for its timeout or its output. */
 bool child_result(const struct child *child, struct child_result *result, struct error *err);

@@ -12,7 +12,8 @@
  *     server_reply(request, &(struct server_reply){.status = 200, .body = bytes_of("ok")}, &err);
  *
  * Both callbacks run inside uv_run. They may call server_reply and server_reply_error, but not
- * server_free. A reply leaves on the loop's next turn.
+ * server_free. They may run before the loop polls, so call uv_stop to get control back at once.
+ * A reply leaves on the loop's next turn.
  *
  * Past a limit, the server answers by itself with {"error": "..."} and closes the connection:
  *     408 a slow client        413 a large body        431 large headers

@@ -2,24 +2,22 @@
 
 #include <errno.h>
 #include <glib.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "io/timeout.h"
 #include "io/transfer.h"
 
 struct smtp {
   uv_async_t ended; /* the thread's last act */
   struct timeout *timeout;
-  void (*done)(void *context); /* NULL once the owner has let go */
+  void (*done)(void *context);
   void *context;
   char *url;
-  pthread_t thread;
-  bool running;
+  GThread *thread; /* NULL once it has ended */
 
   /* The thread's own while it runs. */
   struct transfer transfer;
@@ -165,17 +163,6 @@ static void *exchange(void *context) {
   return NULL;
 }
 
-static bool start_thread(struct smtp *smtp, struct error *err) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all); /* signals are meant for the thread that runs Lua */
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  int status = pthread_create(&smtp->thread, NULL, exchange, smtp);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  smtp->running = status == 0;
-  return smtp->running || error_set(err, ERROR_OUTSIDE, "cannot send mail: %s", g_strerror(status));
-}
-
 /* The loop's side */
 
 static void interrupt(void *context) {
@@ -191,12 +178,7 @@ static void interrupt(void *context) {
 
 static void on_ended(uv_async_t *ended) {
   struct smtp *smtp = ended->data;
-  pthread_join(smtp->thread, NULL);
-  smtp->running = false;
-  if (smtp->done == NULL) {
-    smtp_free(smtp);
-    return;
-  }
+  g_thread_join(g_steal_pointer(&smtp->thread));
   timeout_start(smtp->timeout, NEVER);
   smtp->done(smtp->context);
 }
@@ -245,10 +227,7 @@ struct smtp *smtp_start(uv_loop_t *loop, const struct smtp_server *server,
   g_mutex_init(&smtp->lock);
   uv_async_init(loop, &smtp->ended, on_ended);
   configure(smtp, server, message);
-  if (!start_thread(smtp, err)) {
-    smtp_free(smtp);
-    return NULL;
-  }
+  smtp->thread = thread_start("smtp", exchange, smtp);
   timeout_start(smtp->timeout, server->timeout_us);
   return smtp;
 }
@@ -266,24 +245,21 @@ bool smtp_result(const struct smtp *smtp, struct error *err) {
 }
 
 static void on_closed(uv_handle_t *ended) {
-  struct smtp *smtp = ended->data;
-  transfer_close(&smtp->transfer);
-  curl_mime_free(smtp->body);
-  curl_slist_free_all(smtp->headers);
-  curl_slist_free_all(smtp->recipients);
-  g_free(smtp->url);
-  g_hash_table_unref(smtp->sockets);
-  g_mutex_clear(&smtp->lock);
-  g_free(smtp);
+  g_free(ended->data);
 }
 
 void smtp_free(struct smtp *smtp) {
   if (smtp == NULL) return;
-  smtp->done = NULL;
-  g_clear_pointer(&smtp->timeout, timeout_free);
-  if (smtp->running) {
+  if (smtp->thread != NULL) {
     interrupt(smtp);
-  } else {
-    uv_close((uv_handle_t *)&smtp->ended, on_closed);
+    g_thread_join(smtp->thread);
   }
+  curl_mime_free(smtp->body);
+  curl_slist_free_all(smtp->headers);
+  curl_slist_free_all(smtp->recipients);
+  g_free(smtp->url);
+  g_mutex_clear(&smtp->lock);
+  g_hash_table_unref(smtp->sockets);
+  timeout_free(smtp->timeout);
+  uv_close((uv_handle_t *)&smtp->ended, on_closed);
 }

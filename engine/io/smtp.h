@@ -52,6 +52,6 @@ struct smtp *smtp_start(uv_loop_t *loop, const struct smtp_server *server,
                         void *context, struct error *err);
 /* After `done`: whether the server took the message. If it refuses a recipient, none gets it. */
 bool smtp_result(const struct smtp *smtp, struct error *err);
-/* At any time. The connection is closed, and `done` is not called. The thread keeps the loop alive
- * until it has noticed. */
+/* At any time. The connection is closed, and `done` is not called. It waits for the thread, which
+ * ends at once, or within a second if it is looking up a name. */
 void smtp_free(struct smtp *smtp);
