@@ -23,6 +23,10 @@ local parts = {
   now = { "jobs.basics", "now" },
   log = { "jobs.log" },
 
+  http = { "jobs.http" },
+  spawn = { "jobs.spawn", "run" },
+  mail = { "jobs.mail" },
+
   json = { "jobs.json" },
   null = { "jobs.json", "null" },
   csv = { "jobs.csv" },
@@ -31,6 +35,8 @@ local parts = {
   crypto = { "jobs.crypto" },
   escape_html = { "jobs.html", "escape" },
 }
+
+require("jobs.spawn").install()
 
 return setmetatable(jobs, {
   __index = function(_, name)

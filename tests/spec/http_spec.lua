@@ -1,0 +1,261 @@
+local sandbox = require "support.sandbox"
+local servers = require "support.servers"
+
+describe("jobs.http", function()
+  local box, web, other
+
+  setup(function() other = servers.web() end)
+  teardown(function() other:stop() end)
+  before_each(function()
+    web = servers.web()
+    box = sandbox.new()
+    box.env.WEB, box.env.OTHER, box.env.no_proxy = web.url, other.url, "*"
+  end)
+  after_each(function()
+    sandbox.close_all()
+    web:stop()
+  end)
+
+  local PRELUDE = [[local http, WEB, OTHER = jobs.http, os.getenv "WEB", os.getenv "OTHER" ]]
+  local function exec(code) return box:exec(PRELUDE .. code) end
+  local function failure(call)
+    return exec(("local r, why = %s assert(r == nil) return why"):format(call))
+  end
+  local function misuse(call)
+    return exec(("return select(2, pcall(function() %s end))"):format(call))
+  end
+
+  it("returns the status, headers and body of any response", function()
+    local missing, echo = table.unpack(exec [[
+      return { http.get(WEB .. "/text?status=404&body=a%00b"), http.get(WEB .. "/echo") }
+    ]])
+    assert.same({ 404, "a\0b" }, { missing.status, missing.body })
+    assert.equal("a, b", echo.headers["x-twice"])
+    assert.equal("a=1\nb=2", echo.headers["set-cookie"])
+  end)
+
+  it("sends a query, JSON, a form or bytes, with any method", function()
+    local seen = exec [[return {
+      http.get(WEB .. "/echo/é x?a=1#top", { query = { q = "a&b=c é", n = { 1, 2 } } }):json(),
+      http.post(WEB .. "/echo", { json = { id = 7 }, headers = { ["X-Id"] = 7, No = "" } }):json(),
+      http.post(WEB .. "/echo", { form = { b = "1+1", a = true } }):json(),
+      http.request(WEB .. "/echo", { method = "put", body = "a\0b" }):json(),
+      http.post(WEB .. "/echo"):json(),
+      http.request(WEB .. "/echo", { method = "HEAD" }).body,
+    }]]
+    assert.equal("/echo/%C3%A9%20x?a=1&n=1&n=2&q=a%26b%3Dc%20%C3%A9", seen[1].target)
+    assert.same(
+      { '{"id":7}', "application/json" },
+      { seen[2].body, seen[2].headers["content-type"] }
+    )
+    assert.same({ "7", "" }, { seen[2].headers["x-id"], seen[2].headers.no })
+    assert.equal("a=true&b=1%2B1", seen[3].body)
+    assert.same({ "PUT", "a\0b" }, { seen[4].method, seen[4].body })
+    assert.equal("0", seen[5].headers["content-length"])
+    assert.equal("", seen[6])
+    assert.equal(seen[1].port, seen[5].port, "the connection is reused")
+  end)
+
+  it("lets no text add a header or a request", function()
+    local echo = 'http.request(WEB .. "/echo", %s)'
+    assert.matches("holds a line break", misuse(echo:format [[{ headers = { A = "1\r\nB: 2" } }]]))
+    assert.matches(
+      "not a valid header name",
+      misuse(echo:format [[{ headers = { ["A: 1"] = "" } }]])
+    )
+    assert.matches("zero byte", misuse(echo:format [[{ headers = { A = "1\0" } }]]))
+    assert.matches("one word", misuse(echo:format [[{ method = "GET / HTTP/1.1\r\n" }]]))
+    assert.matches("URL is not valid", failure [[http.get(WEB .. "/echo\r\nB: 2")]])
+    assert.same({}, web.log().requests)
+  end)
+
+  it("names a wrong option at the caller's line", function()
+    assert.matches('^%-e:1: .*did you mean "timeout"', misuse "http.get(WEB, { timout = 1 })")
+    assert.matches("only one of", misuse [[http.post(WEB, { body = "", json = 1 })]])
+  end)
+
+  it("explains a failure without the URL's password, path or query", function()
+    assert.equal(
+      ("GET %s: timed out after 0.1 s"):format(web.url),
+      failure [[http.get(WEB:gsub("//", "//ada:pw@") .. "/never?key=1", { timeout = 0.1 })]]
+    )
+    local deaf = require("socket").tcp4()
+    finally(function() deaf:close() end)
+    assert(deaf:bind("127.0.0.1", 0))
+    local refused = ("http.get 'http://127.0.0.1:%d'"):format(select(2, deaf:getsockname()))
+    assert.matches("Failed to connect", failure(refused))
+    assert.matches("4 bytes remaining", failure [[http.get(WEB .. "/cut")]])
+  end)
+
+  it("limits a body by its decoded size, and the headers too", function()
+    assert.equal(
+      5000,
+      exec [[return #http.get(WEB .. "/gzip?size=5000", { max_size = 5000 }).body]]
+    )
+    assert.matches("limit of 33554432 bytes", failure [[http.get(WEB .. "/gzip?size=33554433")]])
+    assert.matches(
+      "limit of 999 bytes",
+      failure [[http.get(WEB .. "/trickle", { max_size = 999 })]]
+    )
+    assert.matches("headers are over the limit", failure [[http.get(WEB .. "/headers?count=300")]])
+  end)
+
+  it("verifies a server's certificate and name", function()
+    local certificate = servers.certificate()
+    local secure = servers.web(certificate)
+    finally(function()
+      secure:stop()
+      certificate.remove()
+    end)
+    local get = ("http.get(%%q, { ca_file = %q })"):format(certificate.ca_file)
+    assert.equal(200, exec("return " .. get:format(secure.url .. "/echo") .. ".status"))
+    assert.matches("certificate", failure(("http.get(%q)"):format(secure.url)))
+    assert.matches("host name", failure(get:format("https://localhost:" .. secure.port)))
+  end)
+
+  describe("redirects", function()
+    it("take credentials only to the same origin", function()
+      local same, elsewhere, back = table.unpack(exec [[
+        local function via(to)
+          local headers = { ["X-Api-Key"] = "k", Cookie = "c", Accept = "text/csv" }
+          local url = WEB:gsub("//", "//ada:pw@") .. "/redirect"
+          return http.get(url, { query = { to = to }, headers = headers }):json().headers
+        end
+        local other = OTHER:match "//.*"
+        local there_and_back = OTHER .. "/redirect?to=" .. WEB .. "/echo"
+        return { via "/echo", via(other .. "/echo"), via(there_and_back) }
+      ]])
+      assert.same(
+        { "k", "c", "Basic YWRhOnB3" },
+        { same["x-api-key"], same.cookie, same.authorization }
+      )
+      for _, headers in ipairs { elsewhere, back } do
+        assert.same({}, { headers["x-api-key"], headers.cookie, headers.authorization })
+        assert.equal("text/csv", headers.accept)
+      end
+    end)
+
+    it("keep the method and body only for 307 and 308", function()
+      local seen = exec [[
+        local seen = {}
+        for _, status in ipairs { 301, 302, 303, 307, 308 } do
+          local url = WEB .. "/redirect?to=/echo&status=" .. status
+          local echo = http.post(url, { body = "b" }):json()
+          seen[#seen + 1] = echo.method .. echo.body
+        end
+        return seen
+      ]]
+      assert.same({ "GET", "GET", "GET", "POSTb", "POSTb" }, seen)
+    end)
+
+    it("end at a limit, can be left to the caller, and never leave HTTP", function()
+      assert.matches("more than 10 redirects", failure [[http.get(WEB .. "/redirect")]])
+      assert.equal(302, exec [[return http.get(WEB .. "/redirect", { redirects = 0 }).status]])
+      local file = "file://" .. box:file("private", "text")
+      assert.matches("must start with http", failure(("http.get(%q)"):format(file)))
+      assert.matches(
+        "must start with http",
+        failure(("http.get(WEB .. '/redirect?to=%s')"):format(file))
+      )
+    end)
+  end)
+
+  describe("to_file", function()
+    before_each(function() box:file("out/page", "old") end)
+    local function listing() return box:spawn("ls", "-A", "out"):wait().out end
+
+    it("streams a body that is too large for memory", function()
+      local response = exec [[
+        return http.get(WEB .. "/redirect?to=/gzip?size=40000000", { to_file = "out/page" })
+      ]]
+      assert.same({ "", web.url .. "/gzip?size=40000000" }, { response.body, response.url })
+      assert.equal(40000000, #box:read "out/page")
+      assert.equal("page\n", listing())
+    end)
+
+    it("leaves the old file after a cut, another status or a kill", function()
+      assert.matches("remaining", failure [[http.get(WEB .. "/cut", { to_file = "out/page" })]])
+      local get =
+        [[return http.get(WEB .. "/text?status=404&body=no", { to_file = "out/page" }).body]]
+      assert.equal("no", exec(get))
+      local killed = box:start(
+        "exec",
+        "-e",
+        PRELUDE .. [[http.get(WEB .. "/trickle", { to_file = "out/page" })]]
+      )
+      sandbox.eventually(function() return web.log().stalled == 1 end)
+      killed:kill()
+      assert.equal("old", box:read "out/page")
+      assert.equal("page\n", listing())
+    end)
+  end)
+
+  it("lets no stalled feed hold up the others, and closes its connection with its job", function()
+    box:write(
+      "feeds.lua",
+      [[
+      jobs.worker("feeds", { timeout = "2s", attempts = 1 }, function(url)
+        assert(jobs.http.get(url))
+        if jobs.queue("feeds"):counts().dead > 0 then return end
+        jobs.state.update("imported", function(count) return (count or 0) + 1 end)
+      end)
+    ]]
+    )
+    exec [[
+      local feeds = jobs.queue "feeds"
+      feeds:push_many { WEB .. "/never", WEB .. "/trickle" }
+      for _ = 1, 18 do feeds:push(WEB .. "/text") end
+    ]]
+    local engine = box:engine("--processes", "1")
+    sandbox.eventually(function() return box:counts("feeds").dead == 2 end)
+    sandbox.eventually(function() return web.log().stalled == 0 end)
+    assert.is_true(engine:is_running())
+    assert.equal(18, exec [[return jobs.state.get "imported"]])
+    local items = exec [[return jobs.queue("feeds"):items { state = "dead" }]]
+    assert.equal(2, #items)
+    for _, item in ipairs(items) do
+      local dead = box:json("item", "show", tostring(item.id))
+      assert.matches("timeout", dead.errors[1].message)
+    end
+  end)
+
+  it("does not time out because another job held up the process", function()
+    box:write(
+      "busy.lua",
+      [[
+      jobs.worker("mixed", { attempts = 1 }, function(url)
+        if url then return assert(jobs.http.get(url, { timeout = 1 })) end
+        jobs.sleep(0.05)
+        local start = jobs.now()
+        repeat until jobs.now() > start + 1.2
+      end)
+    ]]
+    )
+    exec [[jobs.queue("mixed"):push_many { WEB .. "/text?delay=0.1", false }]]
+    box:drain("--processes", "1")
+    assert.same({ ready = 0, delayed = 0, claimed = 0, dead = 0 }, box:counts "mixed")
+  end)
+
+  it("delivers the example's signed webhook, retrying what may pass", function()
+    local example <close> = assert(io.open "jobs/webhooks.lua")
+    box:write("webhooks.lua", example:read "a")
+    box.env.WEBHOOK_SECRET = "secret"
+    exec [[jobs.queue("webhooks"):push_many {
+      { url = WEB .. "/flaky?failures=1", event = { type = "paid" } },
+      { url = OTHER .. "/text?status=410", event = { type = "paid" } },
+    }]]
+    box:engine("--processes", "1")
+    sandbox.eventually(function() return exec [[return jobs.queue("webhooks"):count()]] == 0 end)
+    assert.equal(1, box:counts("webhooks").dead)
+
+    local requests = web.log().requests
+    assert.equal(2, #requests)
+    local headers, body = requests[2].headers, requests[2].body
+    assert.equal(requests[1].headers["webhook-id"], headers["webhook-id"])
+    assert.equal('{"type":"paid"}', body)
+    local signed = table.concat({ headers["webhook-id"], headers["webhook-timestamp"], body }, ".")
+    local sign = "openssl dgst -sha256 -hmac secret -binary | base64"
+    local signature = box:spawn("sh", "-c", sign, { input = signed }):wait().out
+    assert.equal("v1," .. signature, headers["webhook-signature"] .. "\n")
+  end)
+end)
