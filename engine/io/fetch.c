@@ -7,8 +7,9 @@
 #include "io/timeout.h"
 #include "io/transfer.h"
 
-/* libcurl 7.88 keeps every header of a response, however many come. */
-enum { HEADERS_LIMIT = 256 << 10 };
+/* libcurl 7.88 keeps every header of a response, however many come, and lists them in quadratic
+ * time. */
+enum { HEADERS_LIMIT = 256 << 10, HEADER_LINES_LIMIT = 1000 };
 
 struct fetch {
   struct transfers *transfers;
@@ -29,6 +30,7 @@ struct fetch {
   size_t memory_limit;
   size_t file_limit;
   size_t headers_size;
+  size_t header_lines;
   size_t body_size;
   GString *body;
   struct draft *file;
@@ -128,10 +130,12 @@ static size_t on_body(char *data, size_t unit, size_t size, void *context) {
 static size_t on_header(char *data, size_t unit, size_t size, void *context) {
   struct fetch *fetch = context;
   fetch->headers_size += size;
-  if (fetch->headers_size <= HEADERS_LIMIT) return size;
+  fetch->header_lines++;
+  if (fetch->headers_size <= HEADERS_LIMIT && fetch->header_lines <= HEADER_LINES_LIMIT)
+    return size;
   fetch->failed = true;
-  error_set(&fetch->error, ERROR_OUTSIDE, "the headers are over the limit of %d bytes",
-            HEADERS_LIMIT);
+  error_set(&fetch->error, ERROR_OUTSIDE, "the headers are over the limit of %d bytes or %d lines",
+            HEADERS_LIMIT, HEADER_LINES_LIMIT);
   return CURL_WRITEFUNC_ERROR;
 }
 
@@ -152,7 +156,7 @@ static void send_request(struct fetch *fetch) {
   } else {
     curl_easy_setopt(curl, CURLOPT_HTTPGET, 1L);
   }
-  fetch->headers_size = fetch->body_size = 0;
+  fetch->headers_size = fetch->header_lines = fetch->body_size = 0;
   g_string_truncate(fetch->body, 0);
   transfer_start(fetch->transfers, &fetch->transfer);
 }

@@ -24,6 +24,8 @@ local MAX_SIZE = 32 << 20
 ---@field to_file? string where the body of a 2xx response goes
 ---@field max_size? integer in bytes; 32 MiB unless the body goes to a file
 ---@field ca_file? string certificates to trust in place of the system's
+
+---@type jobs.Schema
 local OPTIONS = {
   method = options.string,
   headers = options.table,
@@ -154,11 +156,14 @@ end
 ---@type fun(request: jobs.HttpRequest): table?, string?
 http.transport = native.fetch
 
+---@return jobs.HttpResponse?
+---@return string?
 local function send(request)
   wait.flush()
   local response, message = http.transport(request)
   if not response then return nil, message end
-  return setmetatable(response, Response)
+  setmetatable(response, Response)
+  return response
 end
 
 ---Sends a request. Any status is a response; nil and a message mean that none came.

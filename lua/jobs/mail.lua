@@ -18,6 +18,8 @@ local mail = {}
 ---@field from? string the default sender
 ---@field timeout? number|string|false 2 min unless given
 ---@field ca_file? string certificates to trust in place of the system's
+
+---@type jobs.Schema
 local SETTINGS = {
   host = options.string,
   port = options.integer(1, 65535),
@@ -34,6 +36,8 @@ local SETTINGS = {
 ---@field content? string
 ---@field name? string the file's name unless given
 ---@field type? string found from the name unless given
+
+---@type jobs.Schema
 local ATTACHMENT =
   { path = options.string, content = options.string, name = options.string, type = options.string }
 
@@ -48,6 +52,8 @@ local ATTACHMENT =
 ---@field html? string
 ---@field attachments? jobs.Attachment[]
 ---@field headers? table<string, string>
+
+---@type jobs.Schema
 local MESSAGE = {
   from = options.string,
   to = options.any,

@@ -6,7 +6,7 @@ local pipe = {}
 local EBADF, ESPIPE, EPIPE = 9, 29, 32
 
 ---@class jobs.Pipe
----@field package child userdata? nil once closed
+---@field package child any from jobs.native.child; nil once closed
 ---@field package mode "r"|"w"
 ---@field package buffer string
 ---@field package position integer of the first unread byte in the buffer
@@ -155,7 +155,7 @@ function Pipe:seek()
 end
 
 ---Waits for a child, and says how it ended as os.execute does.
----@param child userdata
+---@param child any
 ---@return true? succeeded
 ---@return string how "exit" or "signal"
 ---@return integer? code
@@ -185,7 +185,7 @@ end
 
 function Pipe:__tostring() return self.child and ("file (%p)"):format(self) or "file (closed)" end
 
----@param child userdata from jobs.native.child
+---@param child any from jobs.native.child
 ---@param mode "r"|"w"
 ---@return jobs.Pipe
 function pipe.new(child, mode)

@@ -16,6 +16,8 @@ local MAX_SIZE = 32 << 20
 ---@field dir? string
 ---@field timeout? number|string|false
 ---@field max_size? integer of both outputs together, in bytes; 32 MiB unless given
+
+---@type jobs.Schema
 local OPTIONS = {
   input = options.string,
   env = options.table,

@@ -97,7 +97,10 @@ describe("jobs.http", function()
       "limit of 999 bytes",
       failure [[http.get(WEB .. "/trickle", { max_size = 999 })]]
     )
-    assert.matches("headers are over the limit", failure [[http.get(WEB .. "/headers?count=300")]])
+    for _, query in ipairs { "count=300&size=1000", "count=1001&size=1" } do
+      local get = ("http.get(WEB .. '/headers?%s')"):format(query)
+      assert.matches("headers are over the limit", failure(get))
+    end
   end)
 
   it("verifies a server's certificate and name", function()

@@ -77,7 +77,7 @@ class Handler(BaseHTTPRequestHandler):
         self.reply(body, headers=[("Content-Encoding", "gzip")])
 
     def serve_headers(self):
-        self.reply(headers=[("X-Filler", "x" * 1000)] * int(self.query["count"]))
+        self.reply(headers=[("X-Filler", "x" * int(self.query["size"]))] * int(self.query["count"]))
 
     def serve_cut(self):
         self.reply(b"half", length=8)

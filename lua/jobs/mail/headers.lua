@@ -55,12 +55,13 @@ end
 ---@field address string
 
 local ADDRESS = "^[%w!#$%%&'*+/=?^_`{|}~.\128-\255-]+@[%w.\128-\255-]+$"
-local LONGEST_ADDRESS = 254
+local LONGEST_ADDRESS, LONGEST_MAILBOX = 254, 2000
 
 ---Reads "ada@example.com" or "Ada Lovelace <ada@example.com>"; nil for anything else.
 ---@param text string
 ---@return jobs.Mailbox?
 function headers.read_mailbox(text)
+  if #text > LONGEST_MAILBOX then return nil end
   local name, address = text:match("^([^<]*)<([^<>]*)>%s*$")
   address = address or text:match("^%s*(%S+)%s*$")
   if not address or #address > LONGEST_ADDRESS or not address:find(ADDRESS) then return nil end
