@@ -1,6 +1,7 @@
 #include "core/upkeep.h"
 
 #include "core/batch.h"
+#include "core/figures.h"
 #include "core/queue.h"
 #include "store/locks.h"
 #include "store/owners.h"
@@ -47,7 +48,15 @@ static bool recover_span(struct store *store, struct span *span, void *owner) {
   return true;
 }
 
+/* A process that ends in order recovers itself, while it is alive. */
+static bool is_crashed_engine_process(struct store *store, int64_t id) {
+  struct owner owner;
+  return store_next_owner(store, id - 1, &owner) && owner.id == id && owner.engine != 0 &&
+         !store_is_alive(store, id);
+}
+
 void upkeep_recover(struct store *store, int64_t owner) {
+  if (is_crashed_engine_process(store, owner)) figures_count_event(store, "crashes");
   char queue[NAME_SIZE] = "";
   for (int64_t items; store_next_slots(store, owner, queue, &items);) {
     item_each(store, queue, ITEM_LEASED, recover_span, &owner);

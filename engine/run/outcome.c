@@ -165,9 +165,10 @@ void job_hand_in(struct job *job, int64_t now_us) {
       ending_add_result(added, ending->ids.id + n, job->result);
     }
   }
+  enum outcome outcome = is_last_failure(job) ? OUTCOME_DEAD : ending->outcome;
+  ledger_add(job, outcome, now_us);
   if (job->errand.ended != NULL) {
-    job->errand.ended(job->errand.context, is_last_failure(job) ? OUTCOME_DEAD : ending->outcome,
-                      bytes_in(ending->message));
+    job->errand.ended(job->errand.context, outcome, bytes_in(ending->message));
   }
 }
 
@@ -241,6 +242,9 @@ static void charge(struct worker *worker, const struct verdict *verdict, struct 
                      : span.crashes + 1 >= MOST_CRASHES;
   if (count > 0) log_ending(lane, ids.id, span.attempts + 1, &ending, is_last);
   worker->tally->outcomes[ending.outcome] += count;
+  struct figures figures = {0};
+  figures.outcomes[is_last ? OUTCOME_DEAD : ending.outcome] = count;
+  figures_store(worker->store, lane->queue, &figures);
   ending_clear(&ending);
 }
 

@@ -70,6 +70,7 @@ static void finish(struct worker *worker, bool committed) {
   lanes_finish(worker, committed);
   scheduler_finish(worker, committed);
   locks_finish(worker, committed);
+  ledger_finish(worker, committed);
   if (committed && worker->next_owner != 0) worker->pulse->owner = worker->owner;
   if (!committed && worker->next_owner != 0) worker->owner = 0;
   worker->next_owner = 0;
@@ -194,7 +195,7 @@ static guint verdict_count(const struct worker *worker) {
 
 static bool has_something_to_store(struct worker *worker, struct agenda agenda) {
   return store_is_writing(worker->store) || worker->endings->len > 0 || verdict_count(worker) > 0 ||
-         lanes_hold_spare_slots(worker) || locks_are_due(worker) ||
+         lanes_hold_spare_slots(worker) || locks_are_due(worker) || ledger_is_due(worker) ||
          (agenda.claims && scheduler_next_us(worker) <= store_now_us(worker->store));
 }
 
@@ -217,7 +218,7 @@ static bool finds_work(struct worker *worker, struct agenda agenda) {
   if (store_upsets(worker->store) != worker->upsets || locks_could_move(worker)) return true;
   if (!agenda.claims) return false;
   if (needs_upkeep(worker, agenda.checks) || lanes_could_claim(worker)) return true;
-  if (agenda.prunes && could_prune(worker)) return true;
+  if (agenda.prunes && (could_prune(worker) || figures_miss_a_backlog(worker->store))) return true;
   note_idleness(worker);
   return false;
 }
@@ -243,6 +244,8 @@ static void store_all(struct worker *worker, struct agenda agenda) {
   worker->is_stale = false;
   if (agenda.claims && worker->owner != 0) lanes_claim(worker);
   lanes_store_slots(worker);
+  if (ledger_is_due(worker)) ledger_store(worker);
+  if (agenda.prunes) figures_note_backlogs(worker->store);
   if (agenda.claims && worker->portions->len == 0) note_idleness(worker);
 }
 

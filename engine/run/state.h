@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "core/figures.h"
 #include "run/job.h"
 
 /* A claim is sized to take this long to run. Longer would save nothing, and would show. */
@@ -39,6 +40,9 @@ struct lane {
   int64_t group;
   double job_us;
   double wait_share;
+
+  struct figures figures; /* that are not stored yet */
+  bool has_figures;
 };
 
 /* Why a job must stop, as another thread may find out. */
@@ -93,6 +97,13 @@ struct judgement {
   int64_t number;
   void (*stored)(void *context, int64_t number);
   void *context;
+};
+
+struct ledger {
+  GSList *lanes;          /* those that have figures */
+  int64_t due_us;         /* when to store them */
+  int64_t wall_offset_us; /* from steady time to the store's */
+  bool is_stored;         /* by the open transaction */
 };
 
 struct worker {
@@ -161,6 +172,7 @@ struct worker {
   GQueue lock_waits;
   GArray *lock_releases;
   guint releases_stored;
+  struct ledger ledger;
 
   /* The store's last failure. */
   struct error fault;
@@ -225,6 +237,13 @@ void lanes_finish(struct worker *worker, bool committed);
 void lanes_forget_slots(struct worker *worker);
 void lanes_hand_back(struct worker *worker);
 int64_t lanes_start(struct worker *worker, int64_t now_us);
+
+/* ledger.c */
+void ledger_add(const struct job *job, enum outcome outcome, int64_t now_us);
+bool ledger_is_due(const struct worker *worker);
+/* The commit must follow before any job runs. */
+void ledger_store(struct worker *worker);
+void ledger_finish(struct worker *worker, bool committed);
 
 /* keeper.c */
 struct keeper *keeper_start(struct worker *worker);

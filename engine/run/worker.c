@@ -53,10 +53,11 @@ static void leave_store(struct worker *worker) {
     error_set(&err, ERROR_INVALID, "a transaction was left open");
     shared_abort(worker, &err);
   }
-  if (worker->owner == 0) return;
+  if (worker->owner == 0 && worker->ledger.lanes == NULL) return;
   shared_begin(worker);
   endings_store(worker);
-  upkeep_recover(worker->store, worker->owner);
+  if (worker->owner != 0) upkeep_recover(worker->store, worker->owner);
+  ledger_store(worker);
   worker->owner = 0;
   if (shared_commit(worker, &err) && store_sync(worker->store, &err)) worker->pulse->owner = 0;
 }
@@ -83,6 +84,7 @@ void worker_close(struct worker *worker) {
 
   endings_finish(worker, true);
   scheduler_free(worker->scheduler);
+  g_slist_free(worker->ledger.lanes);
   g_array_unref(worker->lock_releases);
   g_array_unref(worker->verdicts);
   g_array_unref(worker->savepoints);

@@ -5,6 +5,7 @@
 #include <assert.h>
 
 #include "base/clock.h"
+#include "store/causes.h"
 #include "store/sql.h"
 
 /* Pushes this close together share their creation time, so that a loop of them is one span. */
@@ -37,6 +38,12 @@ static void count(struct store *store, const char *queue, enum item_state state,
     memset(backlog->count_changes, 0, sizeof backlog->count_changes);
   }
   backlog->count_changes[state] += change;
+}
+
+static void count_span(struct store *store, const struct span *span, enum item_state state,
+                       int64_t change) {
+  count(store, span->queue, state, change);
+  if (state == ITEM_DEAD) store_count_cause(store, span, change);
 }
 
 static struct bytes unique_key_of(const struct span *span) {
@@ -156,8 +163,8 @@ void store_update_span(struct store *store, const struct span *span, enum item_s
                 INT(due, span->due_us), INT(owner, span->owner), INT(attempts, span->attempts),
                 INT(crashes, span->crashes), INT(flags, span->flags),
                 BLOB(unique_key, unique_key_of(span)), INT(id, span->id)));
-  count(store, span->queue, was, -span->count);
-  count(store, span->queue, span->state, span->count);
+  count_span(store, span, was, -span->count);
+  count_span(store, span, span->state, span->count);
 }
 
 void store_remove_span(struct store *store, const struct span *span) {
@@ -166,5 +173,5 @@ void store_remove_span(struct store *store, const struct span *span) {
   if (removed->count == 0) removed->id = span->id;
   removed->count += span->count;
   sql_run(store, "DELETE FROM luajobs_items WHERE id = :id", ARGUMENTS(INT(id, span->id)));
-  count(store, span->queue, span->state, -span->count);
+  count_span(store, span, span->state, -span->count);
 }

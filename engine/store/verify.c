@@ -31,6 +31,8 @@ static bool find_miscounted_queue(struct store *store, GString *name) {
                    " OR leased <>" STORED(LEASED)
                    " OR claimed <>" STORED(CLAIMED)
                    " OR dead <>" STORED(DEAD)
+                   " OR dead <> (SELECT coalesce(sum(count), 0) FROM luajobs_causes"
+                   "   WHERE queue = luajobs_queues.name)"
                    " LIMIT 1",
                    NO_ARGUMENTS, name);
   /* clang-format on */

@@ -1,4 +1,5 @@
 -- What running engines record about themselves, and how a reload is asked of them.
+local figures = require "jobs.native.figures"
 local store = require "jobs.native.store"
 local system = require "jobs.native.system"
 local tables = require "jobs.tables"
@@ -61,6 +62,8 @@ function engines.note_reload(process, outcome)
       record.dir, record.started = process.request.dir, store.now()
     elseif record.reload.number >= outcome.number then
       return
+    else
+      figures.count_event(outcome.error and "refused_reloads" or "reloads")
     end
     record.reload = tables.merge(outcome, { time = store.now() })
     record.reloads = math.max(record.reloads + (outcome.error and 0 or 1), 0)

@@ -1,0 +1,66 @@
+#include "core/figures.h"
+
+#include "base/clock.h"
+#include "store/figures.h"
+
+const int64_t bucket_bounds_us[BUCKETS] = {
+    MILLISECOND,
+    5 * MILLISECOND,
+    25 * MILLISECOND,
+    100 * MILLISECOND,
+    250 * MILLISECOND,
+    SECOND,
+    5 * SECOND / 2,
+    10 * SECOND,
+    30 * SECOND,
+    MINUTE,
+    5 * MINUTE,
+    15 * MINUTE,
+    HOUR,
+    6 * HOUR,
+    NEVER,
+};
+
+/* The sum, in seconds, is the total that has no bound. */
+static void store_histogram(struct store *store, const char *queue, const char *name,
+                            const struct histogram *histogram) {
+  store_add_total(store, &(struct total){queue, name, 0, histogram->sum_us / SECOND});
+  for (int i = 0; i < BUCKETS; i++) {
+    store_add_total(
+        store, &(struct total){queue, name, bucket_bounds_us[i], (double)histogram->counts[i]});
+  }
+}
+
+void figures_store(struct store *store, const char *queue, const struct figures *figures) {
+  const int64_t *outcomes = figures->outcomes;
+  struct minute minute = {
+      .done = outcomes[OUTCOME_DONE],
+      .failed = outcomes[OUTCOME_RETRY] + outcomes[OUTCOME_DEAD] + outcomes[OUTCOME_CRASHED],
+      .waited_s = figures->wait.sum_us / SECOND,
+  };
+  for (int i = 0; i < BUCKETS; i++) minute.ended += figures->wait.counts[i];
+  for (int i = 0; i < OUTCOMES; i++) {
+    store_add_total(store, &(struct total){queue, outcome_names[i], 0, (double)outcomes[i]});
+  }
+  store_histogram(store, queue, "run", &figures->run);
+  store_histogram(store, queue, "wait", &figures->wait);
+  store_add_minute(store, queue, &minute);
+  store_add_minute(store, EVERY_QUEUE, &minute);
+}
+
+void figures_count_event(struct store *store, const char *name) {
+  store_add_total(store, &(struct total){EVERY_QUEUE, name, 0, 1});
+}
+
+bool figures_miss_a_backlog(struct store *store) {
+  char queue[NAME_SIZE] = "";
+  return store_next_moved_backlog(store, queue);
+}
+
+void figures_note_backlogs(struct store *store) {
+  char queue[NAME_SIZE] = "";
+  while (store_next_moved_backlog(store, queue)) {
+    store_add_minute(store, queue, &(struct minute){0});
+  }
+  if (queue[0] != '\0') store_add_minute(store, EVERY_QUEUE, &(struct minute){0});
+}

@@ -1,0 +1,91 @@
+#include "store/figures.h"
+
+#include "base/clock.h"
+#include "store/sql.h"
+
+/* The start of the queue's last minute up to :first. */
+#define MINUTE_BEFORE \
+  "coalesce((SELECT max(start) FROM luajobs_minutes WHERE queue = :queue AND start <= :first), 0)"
+
+void store_add_total(struct store *store, const struct total *increase) {
+  if (increase->value == 0) return;
+  sql_run(store,
+          "INSERT INTO luajobs_totals AS total VALUES (:queue, :name, :bound, :value)"
+          " ON CONFLICT (queue, name, bound) DO UPDATE SET value = total.value + excluded.value",
+          ARGUMENTS(TEXT(queue, increase->queue), TEXT(name, increase->name),
+                    INT(bound, increase->bound_us), REAL(value, increase->value)));
+}
+
+void store_each_total(struct store *store, void (*visit)(void *context, const struct total *),
+                      void *context) {
+  char queue[NAME_SIZE];
+  char name[NAME_SIZE];
+  g_auto(Rows) rows =
+      sql_select(store, "SELECT queue, name, bound, value FROM luajobs_totals", NO_ARGUMENTS);
+  while (rows_next(&rows)) {
+    rows_copy(&rows, 0, queue, sizeof queue);
+    rows_copy(&rows, 1, name, sizeof name);
+    visit(context, &(struct total){queue, name, rows_int(&rows, 2), rows_real(&rows, 3)});
+  }
+}
+
+static int64_t count_ready(struct store *store, const char *queue) {
+  backlog_write(store);
+  if (strcmp(queue, EVERY_QUEUE) == 0) {
+    return sql_int(store, "SELECT sum(ready) FROM luajobs_queues", NO_ARGUMENTS);
+  }
+  return sql_int(store, "SELECT ready FROM luajobs_queues WHERE name = :name",
+                 ARGUMENTS(TEXT(name, queue)));
+}
+
+void store_add_minute(struct store *store, const char *queue, const struct minute *increase) {
+  int64_t start_us = store_now_us(store) / MINUTE * MINUTE;
+  int64_t backlog = count_ready(store, queue);
+  sql_run(store,
+          "INSERT INTO luajobs_minutes AS noted"
+          " VALUES (:queue, :start, :done, :failed, :ended, :waited, :backlog)"
+          " ON CONFLICT (queue, start) DO UPDATE SET"
+          "   done = noted.done + excluded.done,"
+          "   failed = noted.failed + excluded.failed,"
+          "   ended = noted.ended + excluded.ended,"
+          "   waited = noted.waited + excluded.waited,"
+          "   backlog = excluded.backlog",
+          ARGUMENTS(TEXT(queue, queue), INT(start, start_us), INT(done, increase->done),
+                    INT(failed, increase->failed), INT(ended, increase->ended),
+                    REAL(waited, increase->waited_s), INT(backlog, backlog)));
+  sql_run(store, "DELETE FROM luajobs_minutes WHERE queue = :queue AND start < " MINUTE_BEFORE,
+          ARGUMENTS(TEXT(queue, queue), INT(first, start_us - DAY)));
+  /* These were written under a clock that has been set back since. */
+  sql_run(store, "DELETE FROM luajobs_minutes WHERE queue = :queue AND start > :last",
+          ARGUMENTS(TEXT(queue, queue), INT(last, start_us + MINUTE)));
+}
+
+void store_each_minute(struct store *store, const char *queue, int64_t from_us,
+                       void (*visit)(void *context, const struct minute *), void *context) {
+  g_auto(Rows) rows =
+      sql_select(store,
+                 "SELECT start, done, failed, ended, waited, backlog"
+                 " FROM luajobs_minutes"
+                 " WHERE queue = :queue AND start >= " MINUTE_BEFORE " ORDER BY start",
+                 ARGUMENTS(TEXT(queue, queue), INT(first, from_us)));
+  while (rows_next(&rows)) {
+    visit(context, &(struct minute){rows_int(&rows, 0), rows_int(&rows, 1), rows_int(&rows, 2),
+                                    rows_int(&rows, 3), rows_real(&rows, 4), rows_int(&rows, 5)});
+  }
+}
+
+bool store_next_moved_backlog(struct store *store, char name[NAME_SIZE]) {
+  backlog_write(store);
+  g_auto(Rows) rows =
+      sql_select(store,
+                 "SELECT name FROM luajobs_queues"
+                 " WHERE name > :name AND ready <> coalesce(("
+                 "   SELECT backlog FROM luajobs_minutes"
+                 "   WHERE queue = luajobs_queues.name AND start <= :last"
+                 "   ORDER BY start DESC LIMIT 1), 0)"
+                 " ORDER BY name LIMIT 1",
+                 ARGUMENTS(TEXT(name, name), INT(last, store_now_us(store) + MINUTE)));
+  if (!rows_next(&rows)) return false;
+  rows_copy(&rows, 0, name, NAME_SIZE);
+  return true;
+}

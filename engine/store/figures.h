@@ -1,0 +1,40 @@
+/* figures.h: what has happened so far, for charts and metrics. Nothing else depends on it. */
+#pragma once
+
+#include "store/items.h"
+
+/* In place of a queue's name: all queues together, or the engines themselves. */
+#define EVERY_QUEUE ""
+
+/* A number that only rises. */
+struct total {
+  const char *queue;
+  const char *name;
+  int64_t bound_us; /* of a histogram's bucket, or 0 */
+  double value;
+};
+
+void store_add_total(struct store *store, const struct total *increase);
+/* `visit` must leave the store alone. */
+void store_each_total(struct store *store, void (*visit)(void *context, const struct total *),
+                      void *context);
+
+/* One minute of a queue's history. A minute in which nothing changed is not stored. */
+struct minute {
+  int64_t start_us;
+  int64_t done;
+  int64_t failed;
+  int64_t ended;   /* in any way */
+  double waited_s; /* by those, in sum */
+  int64_t backlog; /* the items that were ready, when it was last written */
+};
+
+/* Adds to the current minute, notes the backlog, and forgets what is over a day old. */
+void store_add_minute(struct store *store, const char *queue, const struct minute *increase);
+/* In order, from the last one that starts at or before `from_us`, whose backlog still held then.
+ * `visit` must leave the store alone. */
+void store_each_minute(struct store *store, const char *queue, int64_t from_us,
+                       void (*visit)(void *context, const struct minute *), void *context);
+/* The first name after `name` of a queue whose backlog is not what its history last noted, written
+ * over it. */
+bool store_next_moved_backlog(struct store *store, char name[NAME_SIZE]);
