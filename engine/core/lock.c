@@ -26,16 +26,25 @@ bool lock_can_grant(struct store *store, const struct lock_request *request) {
   return !request->takes || is_first_in_line(store, request);
 }
 
-int64_t lock_grant(struct store *store, const struct lock_request *request) {
+int64_t lock_grant(struct store *store, const struct lock_request *request, bool *was_held) {
   int64_t now_us = store_now_us(store);
   struct lock_row row;
-  if (!lock_find(store, request->name, &row) || !is_own(&row, request)) {
+  *was_held = lock_find(store, request->name, &row) && is_own(&row, request);
+  if (!*was_held) {
     row = (struct lock_row){request->owner, request->holder, request->item, store_new_token(store),
                             now_us};
   }
   row.expires_us = request->ttl_us != 0 ? now_us + request->ttl_us : 0;
   store_set_lock(store, request->name, &row);
   return row.token;
+}
+
+int64_t lock_count_line(struct store *store, struct bytes name) {
+  int64_t count = 0;
+  for (struct waiter_row waiter = {0}; store_next_waiter(store, name, &waiter);) {
+    count += store_is_alive(store, waiter.owner);
+  }
+  return count;
 }
 
 int64_t lock_join_line(struct store *store, const struct lock_request *request) {

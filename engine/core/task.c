@@ -6,47 +6,69 @@
 #include "store/tasks.h"
 
 #define RUNS_KEPT 20
-/* A clock set back by less is waited for, so that no slot runs twice. cron(8) draws the same line.
- */
+/* A clock set back by less is waited for, so that no slot runs twice, as in cron(8). */
 #define FAR_FUTURE (3 * HOUR)
 /* A slot in the last moment of a minute is seen in the next, and is still not missed. */
 #define GRACE SECOND
 
-static int64_t waiting_item(struct store *store, const char *queue) {
+static bool find_waiting(struct store *store, const char *name, struct span *waiting) {
+  struct span model = queue_model(store, TASK_QUEUE, name);
   g_autoptr(GArray) spans = spans_new();
-  bool found = store_spans_of(store, queue, ITEM_READY, 0, 1, spans) ||
-               store_spans_of(store, queue, ITEM_DELAYED, 0, 1, spans);
-  return found ? SPAN_AT(spans, 0)->id : 0;
+  bool found = store_spans_of(store, model.queue, ITEM_READY, 0, 1, spans) ||
+               store_spans_of(store, model.queue, ITEM_DELAYED, 0, 1, spans);
+  if (found) *waiting = *SPAN_AT(spans, 0);
+  return found;
 }
 
-static int64_t queue_slot(struct store *store, const char *name, int64_t slot_us) {
-  struct span model = queue_model(store, TASK_QUEUE, name);
-  int64_t waiting = waiting_item(store, model.queue);
-  if (waiting != 0) return -waiting;
+/* Or else it is a run that was interrupted, or is to be tried again. */
+static bool is_untouched(const struct span *waiting) {
+  return waiting->changed_us == waiting->created_us;
+}
+
+/* Gives the slot to the item `id`, or with 0 to a new one. Returns the item's id. */
+static int64_t put_slot(struct store *store, const char *name, int64_t slot_us, int64_t id) {
   g_autoptr(GString) message = g_string_new(NULL);
   message_start(message, 1);
   message_add_number(message, (uint64_t)slot_us);
-  return queue_push(store, &model, (struct bytes){message->str, message->len});
+  struct bytes payload = {message->str, message->len};
+  if (id != 0) {
+    store_replace_payload(store, id, payload);
+    return id;
+  }
+  struct span model = queue_model(store, TASK_QUEUE, name);
+  return queue_push(store, &model, payload);
 }
 
 int64_t task_queue_now(struct store *store, const char *name) {
-  return queue_slot(store, name, store_now_us(store));
+  struct span waiting;
+  if (!find_waiting(store, name, &waiting)) return put_slot(store, name, store_now_us(store), 0);
+  if (waiting.state == ITEM_DELAYED) queue_put_off(store, &waiting, 0);
+  return waiting.id;
+}
+
+/* A later slot takes the place of one that has not started, unless every slot is to run. Behind a
+ * run that is yet to be finished, it stays in the schedule until that has started again. */
+static bool queue_slot(struct store *store, const struct task *task, int64_t slot_us) {
+  struct span waiting = {0};
+  if (find_waiting(store, task->name, &waiting) &&
+      (task->catch_up == CATCH_UP_ALL || !is_untouched(&waiting))) {
+    return false;
+  }
+  put_slot(store, task->name, slot_us, waiting.id);
+  return true;
 }
 
 /* Returns the cursor's new place. */
 static int64_t follow(struct store *store, const struct task *task, const struct task_row *row,
                       int64_t now_us) {
-  int64_t first_us = schedule_next(task->schedule, row->cursor_us);
-  if (first_us > now_us) return row->cursor_us;
-  if (task->catch_up == CATCH_UP_ALL && !row->paused) {
-    return queue_slot(store, task->name, first_us) > 0 ? first_us : row->cursor_us;
+  int64_t slot_us = schedule_next(task->schedule, row->cursor_us);
+  if (slot_us > now_us) return row->cursor_us;
+  if (task->catch_up != CATCH_UP_ALL || row->paused) {
+    slot_us = schedule_latest(task->schedule, row->cursor_us, now_us);
   }
-  int64_t latest_us = schedule_latest(task->schedule, row->cursor_us, now_us);
-  bool is_missed = latest_us < MIN(now_us - now_us % MINUTE, now_us - GRACE);
-  if (!row->paused && (!is_missed || task->catch_up == CATCH_UP_LATEST)) {
-    queue_slot(store, task->name, latest_us);
-  }
-  return latest_us;
+  bool is_missed = slot_us < MIN(now_us - now_us % MINUTE, now_us - GRACE);
+  if (row->paused || (is_missed && task->catch_up == CATCH_UP_NONE)) return slot_us;
+  return queue_slot(store, task, slot_us) ? slot_us : row->cursor_us;
 }
 
 int64_t task_fire(struct store *store, const struct task *task) {
@@ -71,6 +93,10 @@ void task_set_paused(struct store *store, const char *name, bool paused) {
   if (row.paused && !paused) row.cursor_us = MAX(row.cursor_us, store_now_us(store));
   row.paused = paused;
   store_set_task(store, name, &row);
+  struct span waiting;
+  if (paused && find_waiting(store, name, &waiting) && is_untouched(&waiting)) {
+    store_remove_span(store, &waiting);
+  }
 }
 
 bool task_owns(const struct span *span) {
@@ -81,6 +107,7 @@ void task_note_run(struct store *store, const struct span *span, const struct en
   bool has_failed = ending->outcome == OUTCOME_RETRY || ending->outcome == OUTCOME_DEAD;
   for (int64_t id = span->id; id < span->id + span->count; id++) {
     struct task_run run = {
+        .item = id,
         .slot_us = (int64_t)message_first_number(store_payload(store, id)),
         .started_us = span->changed_us,
         .duration_us = ending->duration_us,

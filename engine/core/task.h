@@ -15,11 +15,11 @@ struct task {
 };
 
 /* Queues the slot that is due, if there is one, and returns the time of the next. That is in the
- * past while a task that runs every slot has one waiting: ask again when that has started. */
+ * past while a slot is held up by the run before it: ask again when that has started. */
 int64_t task_fire(struct store *store, const struct task *task);
-/* Queues a run for now. Returns its id, or minus that of the one that is waiting already. */
+/* Queues a run for now, or makes the one that waits already ready. Returns its id. */
 int64_t task_queue_now(struct store *store, const char *name);
-/* Slots that fall in a pause never run. */
+/* Slots that fall in a pause never run, nor does the one that waits as it begins. */
 void task_set_paused(struct store *store, const char *name, bool paused);
 
 bool task_owns(const struct span *span);

@@ -11,12 +11,14 @@
 int64_t upkeep_next_us(struct store *store) {
   int64_t due_us = store_next_due_us(store);
   int64_t rest_end_us = store_next_rest_end_us(store);
-  return MIN(due_us, rest_end_us);
+  int64_t lock_expiry_us = store_next_lock_expiry_us(store);
+  return MIN(due_us, MIN(rest_end_us, lock_expiry_us));
 }
 
 void upkeep_expire(struct store *store) {
   g_autoptr(GArray) spans = spans_new();
   store_remove_ended_rests(store);
+  store_remove_expired_locks(store);
   store_spans_due(store, 1, store_now_us(store), SPANS_AN_EXPIRY, spans);
   for (guint i = 0; i < spans->len; i++) {
     struct span *span = SPAN_AT(spans, i);

@@ -3,7 +3,7 @@
 
 #include "core/item.h"
 
-/* When the next delay, claim, kept result or rest runs out, or NEVER. */
+/* When the next delay, claim, kept result, rest or persistent lock runs out, or NEVER. */
 int64_t upkeep_next_us(struct store *store);
 /* Acts on one transaction's share of what has run out. */
 void upkeep_expire(struct store *store);

@@ -170,7 +170,9 @@ void locks_store(struct worker *worker) {
     struct lock_request *request = &wait->request;
     wait->is_granted = can_grant(worker, wait, asked);
     wait->is_answered = wait->is_granted || now_us >= wait->gives_up_us;
-    if (wait->is_granted && request->takes) wait->token = lock_grant(worker->store, request);
+    if (wait->is_granted && request->takes) {
+      wait->token = lock_grant(worker->store, request, &wait->was_held);
+    }
     if (wait->is_answered && request->ticket != 0) {
       lock_leave_line(worker->store, request->name, request->ticket);
     } else if (!wait->is_answered && request->ticket == 0) {
@@ -183,8 +185,8 @@ void locks_store(struct worker *worker) {
 static void hand_over(struct worker *worker, struct lock_wait *wait) {
   struct job *job = wait->job;
   if (job != NULL && wait->is_granted && wait->request.takes) {
-    job->last_commit =
-        worker->commits; /* a token must not be given twice, even after a power cut */
+    /* A token must not be given twice, even after a power cut. */
+    job->last_commit = worker->commits;
     forget_held(job, wait->token);
     if (job->locks == NULL) job->locks = lock_releases_new();
     if (wait->request.ttl_us == 0) add_release(job->locks, wait->request.name, wait->token, 0);

@@ -10,6 +10,7 @@ struct lock_wait {
   /* Once it is done: whether the lock was free, and the token if it was taken. */
   bool is_granted;
   int64_t token;
+  bool was_held; /* by the same holder */
 
   /* Private. */
   struct worker *worker; /* NULL unless it is listed */

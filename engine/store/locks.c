@@ -1,5 +1,6 @@
 #include "store/locks.h"
 
+#include "base/clock.h"
 #include "store/sql.h"
 
 int64_t store_new_token(struct store *store) {
@@ -47,6 +48,12 @@ void store_remove_locks_of(struct store *store, int64_t owner) {
   sql_run(store, "DELETE FROM luajobs_locks WHERE owner = :owner AND expires = 0",
           ARGUMENTS(INT(owner, owner)));
   sql_run(store, "DELETE FROM luajobs_waiters WHERE owner = :owner", ARGUMENTS(INT(owner, owner)));
+}
+
+int64_t store_next_lock_expiry_us(struct store *store) {
+  int64_t expires_us =
+      sql_int(store, "SELECT min(expires) FROM luajobs_locks WHERE expires > 0", NO_ARGUMENTS);
+  return expires_us != 0 ? expires_us : NEVER;
 }
 
 void store_remove_expired_locks(struct store *store) {

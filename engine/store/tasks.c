@@ -27,12 +27,12 @@ void store_add_run(struct store *store, const char *task, const struct task_run 
   int64_t number = 1 + sql_int(store, "SELECT max(number) FROM luajobs_runs WHERE task = :task",
                                ARGUMENTS(TEXT(task, task)));
   sql_run(store,
-          "INSERT INTO luajobs_runs"
-          " VALUES (:task, :number, :slot, :started, :duration, :outcome, :error, :traceback)",
-          ARGUMENTS(TEXT(task, task), INT(number, number), INT(slot, run->slot_us),
-                    INT(started, run->started_us), INT(duration, run->duration_us),
-                    TEXT(outcome, run->outcome), BLOB(error, run->error),
-                    BLOB(traceback, run->traceback)));
+          "INSERT INTO luajobs_runs VALUES ("
+          "  :task, :number, :item, :slot, :started, :duration, :outcome, :error, :traceback)",
+          ARGUMENTS(TEXT(task, task), INT(number, number), INT(item, run->item),
+                    INT(slot, run->slot_us), INT(started, run->started_us),
+                    INT(duration, run->duration_us), TEXT(outcome, run->outcome),
+                    BLOB(error, run->error), BLOB(traceback, run->traceback)));
   sql_run(store, "DELETE FROM luajobs_runs WHERE task = :task AND number <= :number",
           ARGUMENTS(TEXT(task, task), INT(number, number - keep)));
 }
@@ -40,14 +40,15 @@ void store_add_run(struct store *store, const char *task, const struct task_run 
 void store_each_run(struct store *store, const char *task, int64_t limit,
                     void (*visit)(void *context, const struct task_run *), void *context) {
   g_auto(Rows) rows = sql_select(store,
-                                 "SELECT slot, started, duration, outcome, error, traceback"
+                                 "SELECT item, slot, started, duration, outcome, error, traceback"
                                  " FROM luajobs_runs WHERE task = :task"
                                  " ORDER BY number DESC LIMIT :most",
                                  ARGUMENTS(TEXT(task, task), INT(most, limit)));
   while (rows_next(&rows)) {
     char outcome[32];
-    rows_copy(&rows, 3, outcome, sizeof outcome);
+    rows_copy(&rows, 4, outcome, sizeof outcome);
     visit(context, &(struct task_run){rows_int(&rows, 0), rows_int(&rows, 1), rows_int(&rows, 2),
-                                      outcome, rows_bytes(&rows, 4), rows_bytes(&rows, 5)});
+                                      rows_int(&rows, 3), outcome, rows_bytes(&rows, 5),
+                                      rows_bytes(&rows, 6)});
   }
 }

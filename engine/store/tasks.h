@@ -14,6 +14,7 @@ void store_get_task(struct store *store, const char *task, struct task_row *row)
 void store_set_task(struct store *store, const char *task, const struct task_row *row);
 
 struct task_run {
+  int64_t item;
   int64_t slot_us;
   int64_t started_us;
   int64_t duration_us;

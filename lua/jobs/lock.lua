@@ -7,7 +7,7 @@ local wait = require "jobs.native.wait"
 
 local lock = {}
 
-local TTL = 30
+local TTL, PATIENCE = 30, 30
 
 local name_kind = options.test(
   ("a string of 1 to %d bytes"):format(native.longest_name),
@@ -21,6 +21,7 @@ local function check(name) return options.argument(name, name_kind, "a lock's na
 ---@field token integer Higher than that of every earlier holder.
 ---@field persistent boolean
 ---@field private ttl number
+---@field private is_scoped boolean
 local Lock = {}
 Lock.__index = Lock
 
@@ -48,9 +49,8 @@ function Lock:release()
   return held
 end
 
--- Outliving its scope is what a persistent lock is for.
 function Lock:__close()
-  if not self.persistent then native.release(self.name, self.token) end
+  if self.is_scoped then native.release(self.name, self.token) end
 end
 
 local ACQUIRE_OPTIONS = {
@@ -66,17 +66,22 @@ local ACQUIRE_OPTIONS = {
 ---@return jobs.Lock?
 function lock.acquire(name, given)
   local wanted = options.check(given, ACQUIRE_OPTIONS, "jobs.lock.acquire")
-  local is_taken, token =
+  local is_taken, token, was_held =
     native.request(check(name), true, wanted.wait, wanted.persistent and wanted.ttl or nil)
   if not is_taken then
     return nil
   elseif not current_job() then
     wait.flush()
   end
-  return setmetatable(
-    { name = name, token = token, persistent = wanted.persistent, ttl = wanted.ttl },
-    Lock
-  )
+  return setmetatable({
+    name = name,
+    token = token,
+    persistent = wanted.persistent,
+    ttl = wanted.ttl,
+    -- A persistent lock is meant to outlive its scope, and an inner scope must not free what an
+    -- outer one relies on.
+    is_scoped = not (wanted.persistent or was_held),
+  }, Lock)
 end
 
 ---Waits for the lock to be free, without taking it.
@@ -85,7 +90,7 @@ end
 ---@return boolean free False if time ran out.
 function lock.wait(name, duration)
   local seconds =
-    options.argument(duration or TTL, options.duration, "how long jobs.lock.wait waits")
+    options.argument(duration or PATIENCE, options.duration, "how long jobs.lock.wait waits")
   return (native.request(check(name), false, seconds))
 end
 

@@ -57,6 +57,8 @@ task.declare = registry.declarer {
     local given = declaration.options
     if given.every and given.schedule then
       return 'it takes "schedule" or "every", not both'
+    elseif given.every and given.timezone then
+      return '"every" counts from the Unix epoch, so it has no "timezone"; use "schedule"'
     elseif given.every then
       return given.every < SHORTEST and '"every" must be at least 1 ms' or nil
     end

@@ -14,10 +14,11 @@ static int return_answer(lua_State *L, int status, lua_KContext unused) {
   const struct lock_wait *wait = lua_touserdata(L, -1);
   lua_pushboolean(L, wait->is_granted);
   lua_pushinteger(L, wait->token);
-  return 2;
+  lua_pushboolean(L, wait->was_held);
+  return 3;
 }
 
-/* request(name, takes, patience, ttl) -> whether it was free, token */
+/* request(name, takes, patience, ttl) -> whether it was free, token, whether the caller held it */
 static int request(lua_State *L) {
   struct worker *worker = host_worker(L);
   struct lock_request request = {.name = stack_check_bytes(L, 1),
@@ -75,9 +76,7 @@ static void push_lock(lua_State *L, struct store *store, struct bytes name,
     set_text(L, "host", owner.host);
     set_integer(L, "pid", owner.pid);
   }
-  int64_t waiting = 0;
-  for (struct waiter_row waiter = {0}; store_next_waiter(store, name, &waiter);) waiting++;
-  set_integer(L, "waiting", waiting);
+  set_integer(L, "waiting", lock_count_line(store, name));
 }
 
 /* list() -> the locks that are held */

@@ -39,12 +39,10 @@ static int fire(lua_State *L, struct store *store) {
   return 1;
 }
 
-/* queue_now(name) -> id | false, the id of the run that waits already */
+/* queue_now(name) -> the run's id */
 static int queue_now(lua_State *L, struct store *store) {
-  int64_t id = task_queue_now(store, luaL_checkstring(L, 1));
-  if (id <= 0) lua_pushboolean(L, false);
-  lua_pushinteger(L, llabs(id));
-  return id > 0 ? 1 : 2;
+  lua_pushinteger(L, task_queue_now(store, luaL_checkstring(L, 1)));
+  return 1;
 }
 
 /* pause(name, paused) */
@@ -55,7 +53,8 @@ static int pause_task(lua_State *L, struct store *store) {
 
 static void append_run(void *context, const struct task_run *run) {
   lua_State *L = context;
-  lua_createtable(L, 0, 6);
+  lua_createtable(L, 0, 7);
+  set_integer(L, "id", run->item);
   set_time(L, "time", run->slot_us);
   set_time(L, "started", run->started_us);
   set_number(L, "duration", (double)run->duration_us / SECOND);

@@ -2,6 +2,7 @@
 local engine = require "jobs.engine"
 local jobs = require "jobs"
 local queues = require "jobs.native.queue"
+local registry = require "jobs.registry"
 local task = require "jobs.task"
 local tasks = require "jobs.native.task"
 local work = require "jobs.native.work"
@@ -35,33 +36,36 @@ local function work_on(lanes, seconds, only_members)
   return goes_on
 end
 
----@return boolean is_behind Whether one of them has more slots to catch up on.
-local function fire(lanes, is_first, started)
-  local is_behind = false
-  for _, lane in ipairs(lanes) do
-    local declaration = lane.declaration
-    local given = declaration.options
+---Queues what is due, and returns the tasks that still have a slot from before `started`.
+---@param due jobs.Declaration[]
+---@param process jobs.Process
+---@return jobs.Declaration[]
+local function fire(due, process)
+  local behind = {}
+  for _, declaration in ipairs(due) do
+    local name, given = declaration.name, declaration.options
     if given.schedule or given.every then
-      if is_first or given.catch_up == "all" then
-        is_behind = tasks.fire(declaration.name, task.rule(declaration)) <= started or is_behind
-      end
-    elseif is_first and not tasks.describe(declaration.name, 0).paused then
-      tasks.queue_now(declaration.name)
+      local is_behind = tasks.fire(name, task.rule(declaration)) <= process.memo.started
+      behind[#behind + 1] = is_behind and declaration or nil
+    elseif not process.memo.has_fired and not tasks.describe(name, 0).paused then
+      tasks.queue_now(name)
     end
   end
-  return is_behind
+  return behind
 end
 
 ---@param process jobs.Process
 local function run_tasks(process)
-  local lanes, memo = with_role(process, "task"), process.memo
-  repeat
-    local is_behind = #lanes > 0 and jobs.transaction(fire, lanes, not memo.has_fired, memo.started)
-    memo.has_fired = true
+  if process.memo.turns then return true end -- the process before this one got past them
+  local lanes, due = with_role(process, "task"), registry.list "task"
+  while #due > 0 do
+    due = jobs.transaction(fire, due, process)
+    process.memo.has_fired = true
     engine.save_memo(process)
     local before = work.tally().started
     if not work_on(lanes) then return false end
-  until not is_behind or work.tally().started == before
+    if work.tally().started == before then break end
+  end
   return true
 end
 

@@ -8,6 +8,14 @@ local work = require "jobs.native.work"
 
 local LOOK_EVERY = 0.01
 
+---The last attempt at the item, if it has ended.
+local function find_run(name, id)
+  if queues.find(id) then return nil end
+  for _, run in ipairs(tasks.describe(name, math.maxinteger).runs) do
+    if run.id == id then return run end
+  end
+end
+
 ---@param name string
 ---@param report fun(run: table?): integer
 ---@return jobs.Brief
@@ -19,17 +27,15 @@ return function(name, report)
   function brief.direct(process)
     local memo = process.memo
     if not memo.item then
-      local id, waiting = tasks.queue_now(name)
-      memo.item = id or waiting
+      memo.item = tasks.queue_now(name)
       engine.save_memo(process)
     end
     work.open_lane(task.queue_of(name))
-    while queues.find(memo.item) do
-      if work.work(LOOK_EVERY) == "stopped" then
-        return report(not queues.find(memo.item) and tasks.describe(name, 1).runs[1] or nil)
-      end
+    local event
+    while event ~= "stopped" and queues.find(memo.item) do
+      event = work.work(LOOK_EVERY)
     end
-    local run = tasks.describe(name, 1).runs[1]
+    local run = find_run(name, memo.item)
     work.close_lane(task.queue_of(name))
     engine.drain()
     return report(run)

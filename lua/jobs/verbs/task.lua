@@ -63,8 +63,7 @@ end
 ---@param name string
 ---@return { name: string, id: integer }
 function task.queue(name)
-  local id, waiting = native.queue_now(registry.need("task", name).name)
-  return { name = name, id = id or waiting }
+  return { name = name, id = native.queue_now(registry.need("task", name).name) }
 end
 
 ---@param name string

@@ -45,7 +45,7 @@ local function pausing(name, summary, paused)
 end
 
 local function report_run(args, run)
-  if not run then return output.fail "the run was stopped before it had ended" end
+  if not run then return output.fail "the run was stopped or cancelled before it had ended" end
   output.result(
     args,
     run,
