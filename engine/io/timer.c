@@ -27,9 +27,10 @@ static struct timer *earliest(const struct timers *timers) {
 static void arm(struct timers *timers, int64_t at_us) {
   if (at_us >= timers->armed_us) return;
   timers->armed_us = at_us;
-  at_us = MAX(at_us, 1);
-  struct itimerspec alarm = {.it_value = {at_us / SECOND, at_us % SECOND * 1000}};
-  timerfd_settime(timers->fd, TFD_TIMER_ABSTIME, &alarm, NULL);
+  /* Relative, since libfaketime moves an absolute time even on the monotonic clock. */
+  int64_t in_us = MAX(at_us - clock_steady_us(), 1);
+  struct itimerspec alarm = {.it_value = {in_us / SECOND, in_us % SECOND * 1000}};
+  timerfd_settime(timers->fd, 0, &alarm, NULL);
 }
 
 static void ring(uv_poll_t *poll, int status, int events) {
