@@ -160,6 +160,28 @@ describe("running programs", function()
     end)
   end
 
+  for name, call in pairs {
+    ["in the background"] = ("os.execute(%q)"):format(SLEEPER),
+    ["behind an open pipe"] = ("held = io.popen(%q) held:read()"):format(SLEEPER .. "echo; wait"),
+  } do
+    it("lets a program left " .. name .. " run until its job ends", function()
+      box:write(
+        "leaver.lua",
+        ([[jobs.worker("leaver", function()
+        %s
+        repeat jobs.sleep(0.01) until jobs.state.get "done"
+      end)]]):format(call)
+      )
+      box:ok("queue", "push", "leaver")
+      box:engine("--processes", "1")
+      local pid = sleeper()
+      assert.equal(1, box:counts("leaver").claimed)
+      assert.is_false(has_ended(pid))
+      box:exec [[jobs.state.set("done", true)]]
+      assert_killed(pid)
+    end)
+  end
+
   it("ends a program whose parent is killed", function()
     local parent = box:start("exec", "-e", ("os.execute(%q)"):format(SLEEPER .. "wait"))
     local pid = sleeper()
