@@ -25,9 +25,16 @@ local task = {}
 local EACH_MINUTE = "* * * * *"
 local SHORTEST = 0.001
 
+---@class jobs.TaskRule
+---@field description string
+---@field schedule? string
+---@field timezone? string
+---@field every? number
+---@field catch_up boolean|"all"
+
 ---When a task runs under `luajobs run`, as the engine takes it.
 ---@param declaration jobs.Declaration
----@return { description: string, schedule?: string, timezone?: string, every?: number, catch_up: any }
+---@return jobs.TaskRule
 function task.rule(declaration)
   local given = declaration.options
   if given.every then

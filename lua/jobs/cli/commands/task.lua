@@ -44,13 +44,13 @@ local function pausing(name, summary, paused)
   }
 end
 
+local function show_run(run, args)
+  output.line("%s: %s in %s", args.name, run.outcome, output.duration(run.duration))
+end
+
 local function report_run(args, run)
   if not run then return output.fail "the run was stopped or cancelled before it had ended" end
-  output.result(
-    args,
-    run,
-    function() output.line("%s: %s in %s", args.name, run.outcome, output.duration(run.duration)) end
-  )
+  output.result(args, run, show_run)
   return run.outcome == "done" and 0 or output.fail(run.error or run.outcome)
 end
 

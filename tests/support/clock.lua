@@ -1,0 +1,34 @@
+-- A wall clock for the programs of a sandbox, which a spec can set while they run. It keeps
+-- ticking, and the monotonic clock is left alone. It takes libfaketime.
+local uv = require "luv"
+
+require "jobs"
+local date = require "jobs.native.date"
+
+local clock = {}
+
+local function find_library()
+  local listing <close> = assert(io.popen "faketime -m now printenv LD_PRELOAD")
+  return assert(listing:read "l", "these specs need faketime"):match "[^:]+$"
+end
+
+local library
+
+-- Returns the function that sets the clock to a time in RFC 3339, and calls it with `start`.
+function clock.fake(box, start)
+  library = library or find_library()
+  local path = box.root .. "/.clock"
+  box.env.LD_PRELOAD = library
+  box.env.FAKETIME_TIMESTAMP_FILE = path
+  box.env.FAKETIME_NO_CACHE = "1"
+  box.env.FAKETIME_DONT_FAKE_MONOTONIC = "1"
+  local function set(time)
+    local seconds, microseconds = uv.gettimeofday()
+    local offset = assert(date.parse(time)) - seconds - microseconds / 1e6
+    assert(os.rename(box:file(".clock.new", ("%+.6f\n"):format(offset)), path))
+  end
+  set(start)
+  return set
+end
+
+return clock
