@@ -234,7 +234,8 @@ bool worker_prepare_wait(struct worker *worker, struct error *err) {
   }
   statements_buffer(worker);
   worker_lock(worker);
-  bool closed = writes_close(worker, true, err);
+  /* A job that has failed can still wait, as its variables close. */
+  bool closed = writes_close(worker, worker->job == NULL || worker->job->keeps_writes, err);
   worker_unlock(worker);
   return closed;
 }
