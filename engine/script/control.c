@@ -89,10 +89,28 @@ static int wrap(lua_State *L) {
   return 1;
 }
 
+/* Stands in for one of Lua's functions that returns the errors it catches, as its last result. */
+static int pass_on_ending(lua_State *L) {
+  bool was_ending = is_ending(L);
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_insert(L, 1);
+  lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
+  return !was_ending && is_ending(L) ? lua_error(L) : lua_gettop(L);
+}
+
+static void guard_field(lua_State *L, const char *name) {
+  lua_getfield(L, -1, name);
+  if (lua_tocfunction(L, -1) != pass_on_ending) lua_pushcclosure(L, pass_on_ending, 1);
+  lua_setfield(L, -2, name);
+}
+
 void control_install(lua_State *L) {
   lua_register(L, "pcall", protected_call);
   lua_register(L, "xpcall", handled_call);
-  lua_getglobal(L, "coroutine");
+  lua_pushglobaltable(L);
+  guard_field(L, "load");
+  lua_getfield(L, -1, "coroutine");
+  guard_field(L, "close");
   luaL_setfuncs(L, (const luaL_Reg[]){{"resume", resume}, {"wrap", wrap}, {NULL, NULL}}, 0);
-  lua_pop(L, 1);
+  lua_pop(L, 2);
 }
