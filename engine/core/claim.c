@@ -1,5 +1,6 @@
 #include "core/claim.h"
 
+#include "core/upkeep.h"
 #include "store/owners.h"
 
 #define HAUL_BYTES ((size_t)4 << 20)
@@ -83,7 +84,7 @@ static bool take(struct taking *taking, struct span *span, int64_t most) {
   ids.count = store_each_payload(taking->store, ids, add_item, taking);
   if (ids.count == 0) return false;
   store_cut_span(taking->store, span, ids);
-  span->owner = claim->owner;
+  item_change_hands(taking->store, span, claim->owner);
   item_move(taking->store, span, taking->expires_us != 0 ? ITEM_CLAIMED : ITEM_LEASED,
             taking->expires_us);
   if (taking->running != NULL) count_running(taking->store, span, taking);
@@ -174,6 +175,7 @@ int64_t claim_by_hand(struct store *store, const char *queue, int64_t count, int
                       struct haul *haul) {
   struct claim claim = {queue, store_new_owner_id(store), {0, INT64_MAX}, count, count};
   struct taking taking = {.store = store, .claim = &claim, .haul = haul, .expires_us = expires_us};
+  upkeep_expire(store); /* nobody else can, while the caller's transaction is open */
   take_in_order(&taking);
   return claim.owner;
 }

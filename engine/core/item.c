@@ -53,6 +53,11 @@ bool item_is_held_by(const struct span *span, int64_t owner) {
   return item_is_live(span) && owner != 0 && span->owner == owner;
 }
 
+void item_change_hands(struct store *store, struct span *span, int64_t owner) {
+  if (item_is_live(span) && span->owner != 0) store_upset(store);
+  span->owner = owner;
+}
+
 bool item_single_out(struct store *store, int64_t id, struct span *span) {
   if (!store_find_span(store, id, span)) return false;
   store_cut_span(store, span, (struct range){id, 1});
@@ -79,7 +84,7 @@ void item_each_after(struct store *store, const char *queue, enum item_state sta
 }
 
 void item_dismiss(struct store *store, struct span *span, const char *reason) {
-  if (span->state == ITEM_LEASED) store_upset(store);
+  item_change_hands(store, span, 0);
   if (!batch_counts(span) || span->state == ITEM_KEPT) {
     store_remove_span(store, span);
     return;

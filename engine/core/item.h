@@ -20,6 +20,8 @@ void item_move(struct store *store, struct span *span, enum item_state to, int64
 bool item_is_live(const struct span *span);
 /* Whether a lease or claim still stands: it does until someone else takes the item. */
 bool item_is_held_by(const struct span *span, int64_t owner);
+/* Sets the owner, which a move then stores. A job that still works for the last one is stopped. */
+void item_change_hands(struct store *store, struct span *span, int64_t owner);
 /* Finds one item and cuts it off from its span. */
 bool item_single_out(struct store *store, int64_t id, struct span *span);
 

@@ -1,5 +1,6 @@
 #include "core/queue.h"
 
+#include "store/notes.h"
 #include "store/owners.h"
 
 #define SPANS_A_SWEEP 10000
@@ -45,8 +46,11 @@ static bool find_twin(struct store *store, const struct span *model, struct span
 static void replace(struct store *store, struct span *twin, const struct span *model,
                     struct bytes payload) {
   if (!(model->flags & FLAG_REPLACEABLE) || !is_waiting(twin)) return;
-  store_replace_payload(store, twin->id, payload);
-  twin->owner = 0;
+  if (!bytes_equal(store_payload(store, twin->id), payload)) {
+    store_replace_payload(store, twin->id, payload);
+    store_remove_notes(store, twin->id); /* its steps were done for the old payload */
+  }
+  item_change_hands(store, twin, 0);
   item_move(store, twin, model->due_us != 0 ? ITEM_DELAYED : ITEM_READY, model->due_us);
 }
 

@@ -40,6 +40,10 @@ bool store_get_note(struct store *store, int64_t item, struct bytes name, GStrin
                    ARGUMENTS(INT(item, item), BLOB(name, name)), value);
 }
 
+void store_remove_notes(struct store *store, int64_t item) {
+  sql_run(store, "DELETE FROM luajobs_notes WHERE item = :item", ARGUMENTS(INT(item, item)));
+}
+
 void notes_remove(struct store *store, struct range removed) {
   const struct argument *ids =
       ARGUMENTS(INT(id, removed.id), INT(stop, removed.id + removed.count));

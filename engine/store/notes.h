@@ -21,6 +21,7 @@ void store_each_error(struct store *store, int64_t item, int64_t limit,
 #define NOTE_RESULT ((struct bytes){"", 0})
 void store_set_note(struct store *store, int64_t item, struct bytes name, struct bytes value);
 bool store_get_note(struct store *store, int64_t item, struct bytes name, GString *value);
+void store_remove_notes(struct store *store, int64_t item);
 
 struct progress {
   int64_t item;

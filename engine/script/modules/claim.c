@@ -54,13 +54,18 @@ static int claim(lua_State *L, struct store *store) {
   return 1;
 }
 
-/* Stores the `data` of the item on top, which its holder may have changed. */
-static void save_data(lua_State *L, struct store *store, int64_t id, int64_t token) {
-  if (field_bytes(L, -1, "unreadable").data != NULL) return;
-  lua_getfield(L, -1, "data");
-  GString *payload = host_buffer(host_of(L));
-  payload_encode(L, lua_gettop(L), payload);
+/* Encodes the item's `data`, which its holder may have changed. One without keeps its payload. */
+static bool encode_data(lua_State *L, int index, GString *payload) {
+  bool has_data = lua_getfield(L, index, "data") != LUA_TNIL;
+  if (has_data) payload_encode(L, lua_gettop(L), payload);
   lua_pop(L, 1);
+  return has_data;
+}
+
+/* Stores the `data` of the item on top. */
+static void save_data(lua_State *L, struct store *store, int64_t id, int64_t token) {
+  GString *payload = host_buffer(host_of(L));
+  if (!encode_data(L, -1, payload)) return;
   claim_set_payload(store, id, token, (struct bytes){payload->str, payload->len});
 }
 
@@ -117,15 +122,17 @@ static int return_outcome(lua_State *L, int status, lua_KContext unused) {
 
 /* Fills the haul with the item, as it is stored but with the holder's `data`. */
 static bool load_item(lua_State *L, struct worker *worker, struct haul *haul) {
-  lua_getfield(L, 2, "data");
-  payload_encode(L, lua_gettop(L), haul->payloads);
-  lua_pop(L, 1);
+  bool has_data = encode_data(L, 2, haul->payloads);
   int64_t id = field_integer(L, 2, "id");
   int64_t token = field_integer(L, 2, "claim");
   struct error err;
   struct span span;
   struct store *store = access_begin(worker, ACCESS_READ, &err);
   bool holds = store != NULL && store_find_span(store, id, &span) && item_is_held_by(&span, token);
+  if (holds && !has_data) {
+    struct bytes stored = store_payload(store, id);
+    g_string_append_len(haul->payloads, stored.data, (gssize)stored.size);
+  }
   if (store == NULL || !access_end(worker, true, &err)) host_raise(L, &err);
   if (!holds) return false;
   struct claimed_item item = {

@@ -91,8 +91,9 @@ static int current(lua_State *L) {
   struct job *job = host_job(host_of(L));
   if (job == NULL) return 0;
   lua_pushstring(L, lane_queue(job_facts(job)->lane));
+  if (job_facts(job)->item.id == 0) return 1;
   lua_pushinteger(L, job_facts(job)->item.id);
-  return job_facts(job)->item.id != 0 ? 2 : (lua_pop(L, 1), 1);
+  return 2;
 }
 
 int module_job(lua_State *L) {
