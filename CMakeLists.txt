@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(luajobs VERSION 0.1.0 LANGUAGES C)
 
 option(LUAJOBS_TESTS "Build the C unit tests" OFF)
+option(LUAJOBS_RABBITMQ "Build the rabbitmq backend, if rabbitmq-c is there" ON)
 set(LUAJOBS_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -24,7 +25,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LUA REQUIRED lua5.4)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-                  glib-2.0 libuv sqlite3 libcbor yajl libcurl libmicrohttpd expat librabbitmq)
+                  glib-2.0 libuv sqlite3 libcbor yajl libcurl libmicrohttpd expat)
 find_library(CSV_LIBRARY csv REQUIRED)
 # The static library runs Lua as fast as the lua5.4 program does.
 find_library(LUA_LIBRARY NAMES liblua5.4.a lua5.4 HINTS ${LUA_LIBRARY_DIRS} REQUIRED)
@@ -39,6 +40,14 @@ target_include_directories(engine PUBLIC engine)
 target_include_directories(engine SYSTEM PUBLIC ${LUA_INCLUDE_DIRS})
 target_compile_definitions(engine PUBLIC _GNU_SOURCE LUAJOBS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(engine PUBLIC PkgConfig::LIBRARIES ${CSV_LIBRARY} Threads::Threads m)
+
+if(LUAJOBS_RABBITMQ)
+  pkg_check_modules(RABBITMQ IMPORTED_TARGET librabbitmq)
+endif()
+if(LUAJOBS_RABBITMQ AND RABBITMQ_FOUND)
+  set_source_files_properties(engine/io/rabbit.c PROPERTIES COMPILE_DEFINITIONS LUAJOBS_RABBITMQ)
+  target_link_libraries(engine PUBLIC PkgConfig::RABBITMQ)
+endif()
 
 # The program holds all of Lua and exports it, for the C modules that scripts require.
 add_executable(luajobs engine/script/main.c)

@@ -10,6 +10,7 @@ build_packages=(
 )
 test_packages=(lua5.4 lua-busted lua-luv lua-socket libcmocka-dev sqlite3 faketime curl tzdata)
 test_packages+=(openssl python3-aiosmtpd)
+test_packages+=(rabbitmq-server amqp-tools)
 format_packages=(clang-format npm:npm ca-certificates)
 lint_packages=(clang-tidy shellcheck lua-check libcmocka-dev)
 bench_packages=(lua5.4 lua-luv)

@@ -31,6 +31,7 @@ struct errand {
   /* Its ending is committed in the turn in which this is called. May be NULL. */
   void (*ended)(void *context, enum outcome outcome, struct bytes message);
   void *context;
+  bool is_quiet; /* its failure is not logged, since `ended` reports it */
 };
 
 /* Starts it in the next turn. */

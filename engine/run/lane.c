@@ -73,8 +73,7 @@ static struct reach reach_of(const struct lane *lane) {
   return reach;
 }
 
-/* How many more of its jobs may run at once. */
-static int64_t room_of(struct lane *lane, struct queue_row *row) {
+int64_t lane_room(struct lane *lane, struct queue_row *row) {
   struct worker *worker = lane->worker;
   if (!is_open(lane, clock_steady_us()) || lane->running >= lane->options.concurrency) return 0;
   store_get_queue(worker->store, lane->queue, row);
@@ -113,7 +112,7 @@ static bool each_ready_lane(struct worker *worker, bool (*visit)(struct lane *, 
 
 static bool could_claim(struct lane *lane, void *unused) {
   struct queue_row row;
-  if (room_of(lane, &row) == 0) return false;
+  if (lane_room(lane, &row) == 0) return false;
   struct reach reach = reach_of(lane);
   if (reach.last_place == INT64_MAX) return true;
   g_autoptr(GArray) spans = spans_new();
@@ -142,7 +141,7 @@ static void activate(struct lane *lane) {
 static bool claim_group(struct lane *lane, void *spent_us) {
   struct worker *worker = lane->worker;
   struct queue_row row;
-  int64_t room = room_of(lane, &row);
+  int64_t room = lane_room(lane, &row);
   if (room == 0) return false;
   measure(lane);
   int64_t jobs = MIN(lane->group, worker->most_starts - worker->tally->started);

@@ -127,7 +127,7 @@ void job_prepare_ending(struct job *job) {
   if (job->ending.outcome == OUTCOME_RETRY && job->facts.count > 0) {
     job->ending.delay_us = backoff_us(job->facts.lane, job->facts.attempt);
   }
-  if (job->ending.message != NULL && job->loss == LOST_NOTHING) {
+  if (job->ending.message != NULL && job->loss == LOST_NOTHING && !job->errand.is_quiet) {
     log_ending(job->facts.lane, job->facts.item.id, job->facts.attempt, &job->ending,
                is_last_failure(job));
   }

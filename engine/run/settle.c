@@ -210,7 +210,8 @@ static void note_idleness(struct worker *worker) {
   worker->is_idle = worker->wants_idle && worker->jobs.length == 0 && !worker->should_look &&
                     worker->wake_us > store_now_us(worker->store) &&
                     (worker->options.engine == 0 ||
-                     store_slots_of_engine(worker->store, worker->options.engine) == 0);
+                     store_slots_of_engine(worker->store, worker->options.engine) == 0) &&
+                    !intakes_owe_look(worker);
 }
 
 /* Reading first keeps idle processes out of the writers' way. */

@@ -128,6 +128,7 @@ struct worker {
   /* Lanes, and what they have in hand. */
   GHashTable *lanes;
   GPtrArray *active_lanes; /* those with slots */
+  GSList *intakes;         /* for those that a backend feeds */
   char last_queue[NAME_SIZE];
   struct haul haul;
   GArray *portions;
@@ -228,6 +229,8 @@ void worker_note_fault(struct worker *worker, const struct error *cause);
 
 /* lane.c */
 void lane_free(void *lane);
+/* How many more of its jobs may run at once. Fills `row` unless that is 0. */
+int64_t lane_room(struct lane *lane, struct queue_row *row);
 /* Both go through the queues with ready items; the first only reads. */
 bool lanes_could_claim(struct worker *worker);
 void lanes_claim(struct worker *worker);
@@ -244,6 +247,13 @@ bool ledger_is_due(const struct worker *worker);
 /* The commit must follow before any job runs. */
 void ledger_store(struct worker *worker);
 void ledger_finish(struct worker *worker, bool committed);
+
+/* intake.c */
+/* Sends the looks that are due, and returns when the next one is. */
+int64_t intakes_send(struct worker *worker);
+/* Whether a look must come before the worker is idle; it is then due. Needs a transaction. */
+bool intakes_owe_look(struct worker *worker);
+void intakes_forget_looks(struct worker *worker);
 
 /* keeper.c */
 struct keeper *keeper_start(struct worker *worker);

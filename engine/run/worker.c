@@ -84,6 +84,7 @@ void worker_close(struct worker *worker) {
 
   endings_finish(worker, true);
   scheduler_free(worker->scheduler);
+  g_slist_free_full(worker->intakes, g_free);
   g_slist_free(worker->ledger.lanes);
   g_array_unref(worker->lock_releases);
   g_array_unref(worker->verdicts);
@@ -222,7 +223,8 @@ static enum worker_event take_turns(struct worker *worker, int64_t until_us, boo
     }
     if (!works && worker->jobs.length == 0 && worker->portions->len == 0) return WORKER_STOPPED;
     if (worker->is_idle) return WORKER_IDLE;
-    int64_t alarm_us = next_alarm_us(worker, works);
+    int64_t look_us = intakes_send(worker);
+    int64_t alarm_us = MIN(next_alarm_us(worker, works), look_us);
     poll_loop(worker, has_runnable(worker) || worker->has_news, MIN(until_us, alarm_us));
     if (worker->has_news) {
       worker->has_news = false;
@@ -240,6 +242,7 @@ enum worker_event worker_work(struct worker *worker, int64_t until_us, bool unti
   worker_listen(worker);
   enum worker_event event = take_turns(worker, until_us, until_idle);
   if (event == WORKER_FAILED) *err = worker->fault;
+  if (event == WORKER_IDLE) intakes_forget_looks(worker);
   worker_unlock(worker);
   return event;
 }

@@ -10,6 +10,7 @@ local jobs = {}
 local parts = {
   worker = { "jobs.worker", "declare" },
   queue = { "jobs.queue", "get" },
+  backend = { "jobs.backends.catalog", "declare" },
   find_item = { "jobs.queue", "find_item" },
   cron = { "jobs.task", "declare" },
   lock = { "jobs.lock" },

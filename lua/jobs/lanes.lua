@@ -54,6 +54,7 @@ function lanes.install_all()
       for _, lane in ipairs(require(SOURCES[kind]).lanes(declaration)) do
         lane.declaration = declaration
         lanes.install(lane)
+        if lane.role == "worker" then require("jobs.queue").feed(lane.queue) end
         all[#all + 1] = lane
       end
     end

@@ -1,6 +1,7 @@
 -- Loads a snapshot of the jobs directory: first its settings, then its declarations.
 local jobs = require "jobs"
 local native = require "jobs.native.store"
+local queue = require "jobs.queue"
 local registry = require "jobs.registry"
 local settings = require "jobs.settings"
 local system = require "jobs.native.system"
@@ -127,6 +128,7 @@ function scripts.load(snapshot, for_good)
     end
   end
   registry.reset(mistakes)
+  queue.begin_load()
   for _, path in ipairs(tables.sorted_keys(snapshot.files)) do
     if path:find "^lib/" then
       add(compile(snapshot, path))
@@ -135,6 +137,9 @@ function scripts.load(snapshot, for_good)
     end
   end
   registry.seal(for_good or false)
+  for _, message in ipairs(queue.end_load(label(snapshot, SETTINGS))) do
+    add(false, message)
+  end
   return mistakes
 end
 

@@ -1,6 +1,7 @@
 -- The settings: a flag beats the environment, which beats settings.lua.
 local options = require "jobs.options"
 local system = require "jobs.native.system"
+local tables = require "jobs.tables"
 
 local settings = {}
 
@@ -14,7 +15,11 @@ local settings = {}
 ---@field memory_limit integer In bytes.
 ---@field keep_batches number
 ---@field log { level: string, format?: string }
----@field smtp? table
+---@field smtp? jobs.SmtpSettings
+---@field rabbitmq? { url: string, timeout: number, ca_file?: string }
+---@field queue_default? string
+---@field queue_service? table<string, string> Backends, by the names of queues.
+---@field queue_reliable_service? table<string, string>
 ---@field app table The user's own.
 
 local UNITS = { [""] = 1, k = 1 << 10, m = 1 << 20, g = 1 << 30, t = 1 << 40 }
@@ -51,6 +56,34 @@ local address = options.test(
   function(value) return type(value) == "string" and #value < 256 and value:find ":%d+$" end
 )
 
+local amqp_url = options.kind("a URL", function(value, what)
+  if type(value) == "string" and value:find "^amqps?://[!-~]*$" then return value end
+  return nil, what .. " must be like amqp://user:password@host:port/vhost" -- it may hold a password
+end)
+local rabbitmq_options = options.record {
+  url = options.required(amqp_url),
+  timeout = options.default(options.positive_duration, 10),
+  ca_file = options.text(4096),
+}
+
+-- A URL alone will do.
+local rabbitmq = options.kind(
+  "a URL, or { url = ... }",
+  function(value, what)
+    return rabbitmq_options.read(type(value) == "string" and { url = value } or value, what)
+  end
+)
+
+local backends = options.kind('a table such as { mail = "rabbitmq" }', function(value, what)
+  if type(value) ~= "table" then return nil end
+  for name, backend in pairs(value) do
+    local _, why = options.read_one(name, options.name, what .. ": a queue's name")
+    why = why or select(2, options.read_one(backend, options.name, what .. ": a backend's name"))
+    if why then return nil, why end
+  end
+  return value
+end)
+
 ---@type jobs.Schema
 local schema = {
   store = options.text(4096),
@@ -63,6 +96,10 @@ local schema = {
   keep_batches = options.default(options.duration, 30 * 86400),
   log = log,
   smtp = options.table,
+  rabbitmq = rabbitmq,
+  queue_default = options.name,
+  queue_service = backends,
+  queue_reliable_service = backends,
   app = options.table,
 }
 
@@ -76,6 +113,7 @@ local FROM_ENVIRONMENT = {
   "memory_limit",
   "keep_batches",
   "log",
+  "rabbitmq",
 }
 
 ---What the flags and the environment say, checked.
@@ -108,6 +146,9 @@ function settings.resolve(file, overrides)
   local resolved, mistakes = options.read(file, schema, "the settings table")
   if not resolved then return nil, mistakes end
   for name, value in pairs(overrides) do
+    if name == "rabbitmq" and resolved.rabbitmq then -- the environment gives only the URL
+      value = tables.merge(resolved.rabbitmq, { url = value.url })
+    end
     resolved[name] = value
   end
   resolved.processes = resolved.processes or system.cores()

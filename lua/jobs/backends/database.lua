@@ -24,6 +24,9 @@ local database = {}
 ---@field errors? { attempt: integer, time: number, message: string, traceback?: string }[]
 ---@field progress? { fraction: number, message?: string }
 ---@field result? any
+---@field backend? string The one outside the store that still has it.
+---@field is_taken_in? boolean It was claimed from the store, though its queue has such a backend.
+---@field unreadable? string Why its `data` is not what was pushed.
 
 ---@class jobs.PushOptions
 ---@field delay? number|string
@@ -60,10 +63,12 @@ local PUSH_OPTIONS = {
 }
 
 ---@param given any
+---@param is_unique? boolean Every push is, by its payload unless it has a key.
 ---@return table? checked
 ---@return string? mistake
-function database.read_push_options(given)
+function database.read_push_options(given, is_unique)
   local checked, why = options.read(given, PUSH_OPTIONS, "a push")
+  if checked and is_unique then checked.unique = checked.unique or true end
   if not checked then
     return nil, why
   elseif checked.delay and checked.at then
@@ -126,28 +131,42 @@ local ITEMS_OPTIONS = {
   limit = options.default(options.integer(1, MOST_AT_ONCE), 50),
 }
 
+---@param given any
+---@return { state?: string, after: integer, limit: integer }
+function database.read_items_options(given)
+  return options.check(given, ITEMS_OPTIONS, "queue:items")
+end
+
 ---Looks at items in the order of their ids, and claims nothing.
 ---@param given? { state?: string, after?: integer, limit?: integer }
 ---@return jobs.Item[]
 function Queue:items(given)
   local name = name_of(self)
-  local wanted = options.check(given, ITEMS_OPTIONS, "queue:items")
+  local wanted = database.read_items_options(given)
   store.tidy()
   return native.items(name, wanted.state, wanted.after, wanted.limit)
 end
 
-local function lease_of(lease)
+---@param lease any
+---@return number seconds
+function database.read_lease(lease)
   return lease == nil and LEASE or options.argument(lease, options.positive_duration, "a lease")
 end
 
 local count_kind = options.integer(1, MOST_AT_ONCE)
+
+---@param count any
+---@return integer
+function database.read_count(count)
+  return options.argument(count or 10, count_kind, "how many to claim")
+end
 
 ---@param count? integer 10 by default.
 ---@param lease? number|string An hour by default.
 ---@return jobs.Item[]
 function Queue:claim_many(count, lease)
   local name = name_of(self)
-  count, lease = options.argument(count or 10, count_kind, "how many to claim"), lease_of(lease)
+  count, lease = database.read_count(count), database.read_lease(lease)
   store.tidy()
   return claims.claim(name, count, lease)
 end
@@ -199,7 +218,7 @@ end
 ---@return boolean
 function Queue:extend(item, lease)
   name_of(self)
-  return claims.extend(options.argument(item, claimed, "an item"), lease_of(lease))
+  return claims.extend(options.argument(item, claimed, "an item"), database.read_lease(lease))
 end
 
 ---@param items jobs.Item[]

@@ -1,9 +1,9 @@
 -- What an operator can do with a queue. Like all verbs, these return plain data or raise a refusal;
 -- the command line and the HTTP API only adapt them.
+local backends = require "jobs.verbs.backends"
 local database = require "jobs.backends.database"
 local engines = require "jobs.engines"
 local json = require "jobs.json"
-local mistake = require "jobs.mistake"
 local native = require "jobs.native.queue"
 local options = require "jobs.options"
 local push = require "jobs.native.push"
@@ -65,8 +65,11 @@ end
 function queue.describe(name, running)
   local worker = registry.all("worker")[check(name)]
   local found = native.describe(name, worker and worker.options.rate and worker.options.rate.per)
+  local backend, waiting, failure = backends.describe(name)
+  found.ready = found.ready + waiting
   return {
     name = name,
+    backend = backend,
     title = worker and worker.options.title or name,
     ready = found.ready,
     delayed = found.delayed,
@@ -74,7 +77,7 @@ function queue.describe(name, running)
     dead = found.dead,
     paused = found.paused,
     oldest = found.oldest or json.null,
-    blocked = find_obstacle(name, found, worker, running or engines.list()) or json.null,
+    blocked = failure or find_obstacle(name, found, worker, running or engines.list()) or json.null,
   }
 end
 
@@ -85,7 +88,7 @@ function queue.known()
   for _, name in ipairs(native.names()) do
     known[name] = true
   end
-  for name in pairs(registry.all "worker") do
+  for name in pairs(tables.merge(registry.all "worker", backends.named())) do
     known[name] = true
   end
   return known
@@ -134,7 +137,7 @@ function queue.show(name, given)
   store.tidy()
   repeat
     local count = search and PAGE or math.min(PAGE, wanted.limit - #found + 1)
-    local page = native.items(check(name), wanted.state, after, count)
+    local page = backends.items(check(name), wanted.state, after, count)
     for _, item in ipairs(page) do
       if #found == wanted.limit then return found, after end
       found[#found + 1] = (not search or mentions(item, search)) and item or nil
@@ -145,19 +148,14 @@ function queue.show(name, given)
   return found, after
 end
 
-local function push_options(given)
-  local checked, why = database.read_push_options(given)
-  return checked or mistake.refuse("usage", "%s", why)
-end
-
 ---@param name string
 ---@param data any
 ---@param given? jobs.PushOptions
 ---@return { id: integer, duplicate: boolean }
 function queue.push(name, data, given)
-  local target = require("jobs.queue").get(verbs.read(name, options.name, "a queue's name"))
-  local id, existing = target:push(data, push_options(given))
-  return { id = id or existing, duplicate = not id }
+  local checked = backends.check_push(name, given)
+  local id, existing = require("jobs.queue").get(name):push(data, checked)
+  return { id = id ~= true and (id or existing) or json.null, duplicate = not id }
 end
 
 ---Pushes all that an iterator gives, or if it raises, nothing. Only outside a job.
@@ -166,8 +164,9 @@ end
 ---@param given? jobs.PushOptions
 ---@return { pushed: integer, duplicates: integer }
 function queue.push_all(name, each, given)
-  verbs.read(name, options.name, "a queue's name")
-  local checked, owner = push_options(given), store.owner()
+  local checked, backend = backends.check_push(name, given)
+  if backend then return backends.push_all(backend, each, checked) end
+  local owner = store.owner()
   if checked.delay then
     checked.at, checked.delay = store.now() + checked.delay, nil
   end
@@ -204,7 +203,8 @@ end
 function queue.clear(name, state)
   store.tidy()
   state = state and verbs.read(state, database.state, "the state")
-  return { name = name, cleared = database.clear(check(name), state, verbs.breathe) }
+  local outside = backends.clear(check(name), state)
+  return { name = name, cleared = outside + database.clear(name, state, verbs.breathe) }
 end
 
 return queue

@@ -91,9 +91,11 @@ return {
     return result
   end,
   show = function(result)
-    if result.id then
+    if result.id == json.null then
+      output.line(result.duplicate and "A duplicate, so not pushed." or "Pushed 1 item.")
+    elseif result.id then
       output.line(
-        "%d%s",
+        "%s%s",
         result.id,
         result.duplicate and " (a duplicate of this item, so not pushed)" or ""
       )

@@ -1,0 +1,165 @@
+-- Makes a whole queue of a backend's few methods: checks the arguments, calls `create` first,
+-- raises its failures, and supplies the forms that it lacks.
+local database = require "jobs.backends.database"
+local mistake = require "jobs.mistake"
+local options = require "jobs.options"
+local payload = require "jobs.native.payload"
+local store = require "jobs.native.store"
+local tables = require "jobs.tables"
+
+local adapter = {}
+
+---@class jobs.Adapter
+---@field name string
+---@field source jobs.Source
+---@field is_created? boolean
+local Adapter = {}
+Adapter.__index = Adapter
+
+local function source_of(self)
+  if getmetatable(self) ~= Adapter then
+    mistake.raise "call a queue's methods with a colon, as in queue:push(data)"
+  end
+  return self.source
+end
+
+-- A failure is raised as the store's is, or a producer would take it for a duplicate.
+local function pass_on(self, method, first, second)
+  if first == nil and second ~= nil then
+    mistake.raise('cannot %s on queue "%s": %s', method, self.name, tostring(second))
+  end
+  return first, second
+end
+
+local function call(self, method, ...)
+  local source = source_of(self)
+  local methods = source.methods
+  if not methods[method] then
+    mistake.raise('backend "%s" has no method "%s"', source.backend, method)
+  elseif methods.create and not self.is_created then
+    pass_on(self, "create", methods.create())
+    self.is_created = not store.is_writing() -- an open write may yet be undone
+  end
+  return pass_on(self, method, methods[method](...))
+end
+
+local function push_options(self, given)
+  local checked, why = database.read_push_options(given, source_of(self).is_unique)
+  return checked or mistake.raise("%s", why)
+end
+
+local function push(self, data, checked)
+  local id, existing = call(self, "push", data, checked)
+  if id == false then return false, existing end
+  return id or true
+end
+
+function Adapter:push(data, given) return push(self, data, push_options(self, given)) end
+
+---Calls `fn`, so that all that it writes between two waits is one transaction, as in a job.
+---@param fn function
+function adapter.as_job(fn)
+  if require("jobs.native.job").current() or store.is_writing() then return fn() end
+  require("jobs.lanes").install {
+    queue = "@call",
+    options = {},
+    handler = function(given) given() end,
+  } --[[@as jobs.Lane]]
+  local ok, message = require("jobs.native.intake").run("@call", fn)
+  if not ok then error(message, 0) end
+  require("jobs.native.wait").flush()
+end
+
+function Adapter:push_many(list, given)
+  local checked, ids = push_options(self, given), {}
+  options.argument(list, options.list, "what push_many pushes")
+  if self.source.methods.push_many then return (call(self, "push_many", list, checked)) end
+  for i, data in ipairs(list) do
+    local is_payload, why = pcall(payload.encode, data)
+    if not is_payload then error(("%s (element %d of the list)"):format(why, i), 0) end
+  end
+  adapter.as_job(function()
+    for i, data in ipairs(list) do
+      ids[i] = push(self, data, tables.merge(checked))
+    end
+  end)
+  return ids
+end
+
+function Adapter:count()
+  local count = call(self, "count")
+  return options.argument(count, options.integer(0), "what a backend's count returns")
+end
+
+function Adapter:items(given) return (call(self, "items", database.read_items_options(given))) end
+
+local function complete(self, item, lease)
+  if type(item) ~= "table" then
+    local shown = mistake.show(item)
+    mistake.raise('backend "%s" claimed %s, and not an item', self.source.backend, shown)
+  end
+  item.created = item.created or store.now()
+  item.expire = item.expire or store.now() + lease
+  item.attempt = item.attempt or 1
+  return item
+end
+
+function Adapter:claim(lease)
+  lease = database.read_lease(lease)
+  local item = call(self, "claim", lease)
+  return item and complete(self, item, lease) or nil
+end
+
+function Adapter:claim_many(count, lease)
+  count, lease = database.read_count(count), database.read_lease(lease)
+  local items = source_of(self).methods.claim_many and call(self, "claim_many", count, lease) or {}
+  for i = 1, self.source.methods.claim_many and #items or count do
+    items[i] = items[i] and complete(self, items[i], lease) or self:claim(lease)
+    if not items[i] then break end
+  end
+  return items
+end
+
+-- Returning nothing is success.
+local function act(self, method, item, ...)
+  return call(self, method, options.argument(item, options.table, "an item"), ...) ~= false
+end
+
+function Adapter:delete(item) return act(self, "delete", item) end
+
+function Adapter:release(item) return act(self, "release", item) end
+
+function Adapter:delay(item, duration)
+  return act(self, "delay", item, options.argument(duration, options.duration, "a delay"))
+end
+
+function Adapter:extend(item, lease) return act(self, "extend", item, database.read_lease(lease)) end
+
+local function act_on_all(self, method, items)
+  options.argument(items, options.list, "the items")
+  if source_of(self).methods[method .. "_many"] then
+    return call(self, method .. "_many", items) or #items
+  end
+  local count = 0
+  for _, item in ipairs(items) do
+    count = count + (act(self, method, item) and 1 or 0)
+  end
+  return count
+end
+
+function Adapter:delete_many(items) return act_on_all(self, "delete", items) end
+
+function Adapter:release_many(items) return act_on_all(self, "release", items) end
+
+function Adapter:clear()
+  local before = self:count()
+  local count = call(self, "clear")
+  return math.type(count) == "integer" and count or before
+end
+
+---@param name string
+---@param source jobs.Source
+---@return jobs.Adapter
+function adapter.new(name, source) return setmetatable({ name = name, source = source }, Adapter) end
+
+return adapter

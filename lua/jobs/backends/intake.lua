@@ -1,0 +1,111 @@
+-- Moves items from a backend outside into the store, where the engine runs them like any others.
+--
+--   claim  ->  store them, with a receipt  ->  sync  ->  delete them, and the receipt
+--
+-- One process at a time does so for a queue, and it first finishes any receipt that it finds. So an
+-- item is stored twice only if its backend can no longer delete it by that receipt.
+local database = require "jobs.backends.database"
+local native = require "jobs.native.intake"
+local payload = require "jobs.native.payload"
+local push = require "jobs.native.push"
+local registry = require "jobs.registry"
+local tables = require "jobs.tables"
+local values = require "jobs.values"
+local wait = require "jobs.native.wait"
+
+local intake = {}
+
+local RECEIPTS = "intake"
+local LEASE = 60
+local TIMEOUT = 30
+local MOST_AT_ONCE = 1000
+local PIECE = 8 << 20 -- of bytes that are too many for one payload
+
+---Returns the item as the store has it, claimed.
+local function store_claimed(name, data, given)
+  local id = push.one(name, data, given)
+  local claim = native.hold(id, database.read_lease())
+  return { id = id, claim = claim, data = data, is_taken_in = true }
+end
+
+local function store_dead(name, data, reason)
+  local worker = registry.all("worker")[name]
+  local pieces = type(data) == "string" and #data > PIECE and math.ceil(#data / PIECE)
+  for i = 1, pieces or 1 do
+    local held = store_claimed(name, pieces and data:sub((i - 1) * PIECE + 1, i * PIECE) or data)
+    local message = pieces and ("%s (part %d of %d)"):format(reason, i, pieces) or reason
+    native.bury(held.id, held.claim, message, worker and worker.options.on_dead ~= nil)
+    require("jobs.log").error(message, { queue = name, id = held.id, outcome = "dead" })
+  end
+end
+
+local function options_of(item)
+  if item.key == nil and item.priority == nil then return nil end
+  return assert(database.read_push_options { key = item.key, priority = item.priority })
+end
+
+local function store_all(name, items)
+  local receipt = {}
+  for i, item in ipairs(items) do
+    if item.unreadable then
+      store_dead(name, item.data, tostring(item.unreadable))
+    else
+      push.one(name, item.data, options_of(item))
+    end
+    receipt[i] = tables.merge(item)
+    receipt[i].data = nil
+  end
+  local is_storable, bytes = pcall(payload.encode, receipt)
+  if is_storable then require("jobs.native.store").set(RECEIPTS, name, bytes) end
+end
+
+---@param backend jobs.Adapter
+local function delete_all(backend, items)
+  backend:delete_many(items)
+  values.set(RECEIPTS, backend.name, nil)
+end
+
+---One look. Returns false if the backend was empty.
+---@param backend jobs.Adapter
+local function look(backend)
+  local name = backend.name
+  local lock <close> = require("jobs.lock").acquire("@intake:" .. name, { wait = TIMEOUT })
+  local receipt = lock and values.get(RECEIPTS, name)
+  if receipt then delete_all(backend, receipt) end
+  local room = lock and math.min(native.vacancy(name), MOST_AT_ONCE) or 0
+  if room == 0 then return true end
+  local items = backend:claim_many(room, LEASE)
+  if #items == 0 then return false end
+  store_all(name, items)
+  wait.flush()
+  delete_all(backend, items)
+  return true
+end
+
+---Has the engine fetch from the backend whenever the lane of its queue has room.
+---@param backend jobs.Adapter
+function intake.feed(backend)
+  local looks = "@intake:" .. backend.name
+  require("jobs.lanes").install {
+    queue = looks,
+    options = { timeout = TIMEOUT },
+    handler = function(_, job)
+      if not look(backend) then job:delay(0) end
+    end,
+  } --[[@as jobs.Lane]]
+  native.feed(backend.name, looks)
+end
+
+---Moves one item that was claimed by hand.
+---@param backend jobs.Adapter
+---@param item jobs.Item
+---@return jobs.Item? taken Claimed in the store; nil if its claim had passed to someone else.
+function intake.take_claimed(backend, item)
+  local transaction = require("jobs.native.db").transaction
+  local taken = transaction(store_claimed, backend.name, item.data, options_of(item))
+  wait.flush()
+  if backend:delete(item) then return taken end
+  require("jobs.native.queue").cancel_item(taken.id)
+end
+
+return intake

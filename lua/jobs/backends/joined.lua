@@ -1,0 +1,140 @@
+-- A queue on a backend other than `database`. If the backend keeps its items outside the store's
+-- own, the queue is both: what the engine has taken in, and behind that, what it has not.
+local database = require "jobs.backends.database"
+local intake = require "jobs.backends.intake"
+local mistake = require "jobs.mistake"
+local options = require "jobs.options"
+local registry = require "jobs.registry"
+
+local joined = {}
+
+---@class jobs.Joined: jobs.Queue
+---@field open fun(): jobs.Adapter
+local Joined = {}
+Joined.__index = Joined
+
+---@return jobs.Adapter backend
+---@return jobs.Queue? stored What was taken in, if that is apart.
+local function parts_of(self)
+  if getmetatable(self) ~= Joined then
+    mistake.raise "call a queue's methods with a colon, as in queue:push(data)"
+  end
+  local backend = self.open()
+  return backend, backend.source.home == "outside" and database.new(self.name) or nil
+end
+
+local function append(list, more) return table.move(more, 1, #more, #list + 1, list) end
+
+function Joined:push(data, given) return parts_of(self):push(data, given) end
+
+function Joined:push_many(list, given) return parts_of(self):push_many(list, given) end
+
+function Joined:count()
+  local backend, stored = parts_of(self)
+  return backend:count() + (stored and stored:count() or 0)
+end
+
+---All that is still in a backend outside counts as ready.
+function Joined:counts()
+  local backend = parts_of(self)
+  local source = backend.source
+  if source.home == "process" and source.methods.counts then return source.methods.counts() end
+  local counts = database.new(self.name):counts()
+  if source.home ~= "store" then counts.ready = counts.ready + backend:count() end
+  return counts
+end
+
+local function by_id(a, b) return a.id < b.id end
+
+function Joined:items(given)
+  local backend, stored = parts_of(self)
+  if not stored then return backend:items(given) end
+  local wanted, items = database.read_items_options(given), stored:items(given)
+  for _, item in ipairs(backend.source.methods.items and backend:items(given) or {}) do
+    item.id = options.argument(item.id, options.integer(1), "the id of a backend's item")
+    item.queue, item.backend = self.name, backend.source.backend
+    item.state, item.attempt, item.errors = item.state or "ready", item.attempt or 1, {}
+    local is_wanted = item.id > wanted.after and item.state == (wanted.state or item.state)
+    items[#items + 1] = is_wanted and item or nil
+  end
+  table.sort(items, by_id)
+  return table.move(items, 1, wanted.limit, 1, {})
+end
+
+function Joined:claim_many(count, lease)
+  local backend, stored = parts_of(self)
+  count = database.read_count(count)
+  local items = stored and stored:claim_many(count, lease) or {}
+  for _, item in ipairs(items) do
+    item.is_taken_in = true
+  end
+  return #items < count and append(items, backend:claim_many(count - #items, lease)) or items
+end
+
+function Joined:claim(lease) return Joined.claim_many(self, 1, lease)[1] end
+
+local function holder_of(self, item)
+  local backend, stored = parts_of(self)
+  return options.argument(item, options.table, "an item").is_taken_in and stored or backend
+end
+
+function Joined:delete(item) return holder_of(self, item):delete(item) end
+
+function Joined:release(item) return holder_of(self, item):release(item) end
+
+function Joined:extend(item, lease) return holder_of(self, item):extend(item, lease) end
+
+---What a backend cannot do to an item, the store can.
+---@return jobs.Item? taken Claimed; nil if its claim had passed to someone else.
+local function take_in(self, item)
+  local backend, stored = parts_of(self)
+  if not stored or options.argument(item, options.table, "an item").is_taken_in then return item end
+  return intake.take_claimed(backend, item)
+end
+
+function Joined:delay(item, duration)
+  local holder = holder_of(self, item)
+  if not holder.source or holder.source.methods.delay then return holder:delay(item, duration) end
+  options.argument(duration, options.duration, "a delay")
+  local taken = take_in(self, item)
+  return taken ~= nil and database.new(self.name):delay(taken, duration)
+end
+
+function Joined:process(item)
+  parts_of(self)
+  local declaration, why = registry.find("worker", self.name)
+  if not declaration then mistake.raise("%s", why) end
+  local taken = take_in(self, item)
+  return taken ~= nil and database.new(self.name):process(taken)
+end
+
+local function act_on_all(self, method, items)
+  local groups, count = {}, 0
+  local backend, stored = parts_of(self)
+  for _, item in ipairs(options.argument(items, options.list, "the items")) do
+    local holder = options.argument(item, options.table, "an item").is_taken_in and stored
+      or backend
+    groups[holder] = groups[holder] or {}
+    table.insert(groups[holder], item)
+  end
+  for holder, group in pairs(groups) do
+    count = count + holder[method](holder, group)
+  end
+  return count
+end
+
+function Joined:delete_many(items) return act_on_all(self, "delete_many", items) end
+
+function Joined:release_many(items) return act_on_all(self, "release_many", items) end
+
+function Joined:clear()
+  local backend, stored = parts_of(self)
+  return backend:clear() + (stored and stored:clear() or 0)
+end
+
+---@param name string
+---@param open fun(): jobs.Adapter Called at each use, since a later script may declare the backend.
+---@return jobs.Queue
+function joined.new(name, open) return setmetatable({ name = name, open = open }, Joined) end
+
+return joined
