@@ -10,23 +10,34 @@
 
 /* Taking only a few in each turn of the loop leaves the other processes their share of a burst. */
 enum { ACCEPTS_A_TURN = 8 };
+#define REST_US (20 * MILLISECOND)
 
 struct acceptor {
   struct poller *poller;
   struct timeout *rest;
-  bool paused;
+  acceptor_allows *allows;
   acceptor_take *take;
   void *context;
 };
 
 static void watch(void *context) {
   struct acceptor *acceptor = context;
-  poller_want(acceptor->poller, acceptor->paused ? 0 : UV_READABLE);
+  poller_want(acceptor->poller, UV_READABLE);
+}
+
+/* The socket stays ready while a connection waits, so watching it meanwhile would spin. */
+static void rest(struct acceptor *acceptor) {
+  poller_want(acceptor->poller, 0);
+  timeout_start(acceptor->rest, REST_US);
 }
 
 static void on_ready(void *context, int listener, int events) {
   struct acceptor *acceptor = context;
   for (int i = 0; i < ACCEPTS_A_TURN; i++) {
+    if (!acceptor->allows(acceptor->context)) {
+      rest(acceptor);
+      return;
+    }
     struct sockaddr_storage peer;
     socklen_t size = sizeof peer;
     int fd = accept4(listener, (struct sockaddr *)&peer, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -35,15 +46,13 @@ static void on_ready(void *context, int listener, int events) {
     } else if (errno == EAGAIN) {
       return;
     } else if (errno != ECONNABORTED) {
-      /* Out of descriptors or memory. The socket stays ready, so asking again would spin. */
-      poller_want(acceptor->poller, 0);
-      timeout_start(acceptor->rest, 100 * MILLISECOND);
+      rest(acceptor); /* out of descriptors or memory */
       return;
     }
   }
 }
 
-struct acceptor *acceptor_new(uv_loop_t *loop, int listener, acceptor_take *take, void *context,
+struct acceptor *acceptor_new(uv_loop_t *loop, int listener, acceptor_allows *allows, acceptor_take *take, void *context,
                               struct error *err) {
   int fd = fcntl(listener, F_DUPFD_CLOEXEC, 0);
   if (fd < 0) {
@@ -53,15 +62,10 @@ struct acceptor *acceptor_new(uv_loop_t *loop, int listener, acceptor_take *take
   struct acceptor *acceptor = g_new(struct acceptor, 1);
   *acceptor = (struct acceptor){.poller = poller_new(loop, fd, on_ready, acceptor),
                                 .rest = timeout_new(loop, watch, acceptor),
-                                .take = take,
+                                .allows = allows, .take = take,
                                 .context = context};
   watch(acceptor);
   return acceptor;
-}
-
-void acceptor_pause(struct acceptor *acceptor, bool paused) {
-  acceptor->paused = paused;
-  watch(acceptor);
 }
 
 void acceptor_free(struct acceptor *acceptor) {

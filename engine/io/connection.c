@@ -198,7 +198,7 @@ enum MHD_Result connection_on_request(void *context, struct MHD_Connection *hand
 
 /* Replying */
 
-static bool check_reply(const struct server_reply *reply, struct error *err) {
+bool server_check_reply(const struct server_reply *reply, struct error *err) {
   if (reply->status < 200 || reply->status > 599) {
     return error_set(err, ERROR_INVALID, "the status must be from 200 to 599, not %d",
                      reply->status);
@@ -218,7 +218,7 @@ bool server_reply(struct server_request *request, const struct server_reply *rep
                   struct error *err) {
   struct connection *connection = (struct connection *)request;
   assert(connection->state == HEADERS || connection->state == HELD);
-  if (!check_reply(reply, err)) return false;
+  if (!server_check_reply(reply, err)) return false;
 
   connection->status = reply->status;
   connection->response = MHD_create_response_from_buffer(reply->body.size, (void *)reply->body.data,

@@ -50,6 +50,11 @@ static void on_ready(void *context, int fd, int events) {
   on_busy(&server->busy);
 }
 
+static bool may_accept(void *context) {
+  const struct server_options *options = &((struct server *)context)->connections.options;
+  return options->may_accept == NULL || options->may_accept(options->context);
+}
+
 /* libmicrohttpd could accept by itself, but could neither pause nor say why it turns one away. */
 static void on_accepted(void *context, int fd, const struct sockaddr *peer, socklen_t size) {
   struct server *server = context;
@@ -90,16 +95,12 @@ struct server *server_new(uv_loop_t *loop, int listener, const struct server_opt
   struct server *server = g_new(struct server, 1);
   *server = (struct server){.busy.data = server, .connections = {loop, *options, run_soon, server}};
   uv_idle_init(loop, &server->busy);
-  server->acceptor = acceptor_new(loop, listener, on_accepted, server, err);
+  server->acceptor = acceptor_new(loop, listener, may_accept, on_accepted, server, err);
   if (server->acceptor == NULL || !start_daemon(server, err)) {
     server_free(server);
     return NULL;
   }
   return server;
-}
-
-void server_pause(struct server *server, bool paused) {
-  if (server->acceptor != NULL) acceptor_pause(server->acceptor, paused);
 }
 
 void server_drain(struct server *server, int64_t grace_us, void (*drained)(void *context)) {

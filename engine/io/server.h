@@ -79,6 +79,9 @@ struct server_options {
   /* The request is whole, and now the owner's, who must answer it once, even if the client has
    * left. No timeout runs meanwhile. */
   void (*handle)(void *context, struct server_request *request);
+  /* Optional, and asked before each connection is accepted. While it says no, new connections go
+   * to other processes or wait. Open ones are still served. */
+  bool (*may_accept)(void *context);
   void *context;
 };
 
@@ -87,15 +90,14 @@ struct server_options {
 struct server *server_new(uv_loop_t *loop, int listener, const struct server_options *options,
                           struct error *err);
 
+/* Whether server_reply would take it. */
+bool server_check_reply(const struct server_reply *reply, struct error *err);
 /* Answers with a copy of the reply, after which the request is gone. For a bad status or header
  * (see headers_check) it fails with ERROR_INVALID, and the request still awaits its answer. */
 bool server_reply(struct server_request *request, const struct server_reply *reply,
                   struct error *err);
 /* Answers with {"error": message}. A 401 asks for a bearer token. */
 void server_reply_error(struct server_request *request, int status, const char *message);
-
-/* While paused, new connections go to other processes or wait. Open ones are still served. */
-void server_pause(struct server *server, bool paused);
 
 /* Stops accepting for good, and calls `drained` from the loop when the last connection has closed.
  * Requests under way are served, and each reply tells the client to close and connect afresh.

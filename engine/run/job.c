@@ -103,6 +103,10 @@ struct job *worker_send(struct worker *worker, const struct errand *errand) {
   return job;
 }
 
+const struct errand *job_errand(const struct job *job) {
+  return &job->errand;
+}
+
 void job_abandon(struct job *job) {
   struct worker *worker = job->worker;
   worker_lock(worker);

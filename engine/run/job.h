@@ -36,6 +36,8 @@ struct errand {
 
 /* Starts it in the next turn. */
 struct job *worker_send(struct worker *worker, const struct errand *errand);
+/* As it was sent; all zeros for a job that a lane claimed. */
+const struct errand *job_errand(const struct job *job);
 /* Stops an errand that has not ended, whose sender no longer waits: `ended` will not be called. */
 void job_abandon(struct job *job);
 

@@ -14,6 +14,7 @@ local parts = {
   find_item = { "jobs.queue", "find_item" },
   cron = { "jobs.task", "declare" },
   lock = { "jobs.lock" },
+  route = { "jobs.route", "declare" },
 
   db = { "jobs.db" },
   migration = { "jobs.migration", "declare" },

@@ -22,6 +22,7 @@ struct rig {
   int listener;
   struct server *server;
   GQueue requests;
+  bool paused;
   bool drained;
   GArray *clients;
   GString *received;
@@ -48,6 +49,10 @@ static void handle(void *context, struct server_request *request) {
   g_queue_push_tail(&((struct rig *)context)->requests, request);
 }
 
+static bool may_accept(void *context) {
+  return !((struct rig *)context)->paused;
+}
+
 static void on_drained(void *context) {
   ((struct rig *)context)->drained = true;
 }
@@ -55,7 +60,7 @@ static void on_drained(void *context) {
 static struct rig *serve(void **state, struct server_limits limits) {
   struct rig *rig = *state;
   struct error err;
-  struct server_options options = {limits, admit, handle, rig};
+  struct server_options options = {limits, admit, handle, may_accept, rig};
   rig->server = server_new(&rig->loop, rig->listener, &options, &err);
   assert_non_null(rig->server);
   return rig;
@@ -284,11 +289,11 @@ static void a_client_is_not_slow_because_the_loop_was_held_up(void **state) {
 
 static void leaves_new_connections_waiting_while_paused(void **state) {
   struct rig *rig = serve(state, SERVER_LIMITS);
-  server_pause(rig->server, true);
+  rig->paused = true;
   dial(rig, GET);
   for (int i = 0; i < 10; i++) turn(rig);
   assert_true(g_queue_is_empty(&rig->requests));
-  server_pause(rig->server, false);
+  rig->paused = false;
   answer(next_request(rig), "");
 }
 

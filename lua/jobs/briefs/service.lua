@@ -69,10 +69,13 @@ return function(wanted)
     for name in pairs(wanted.queues or {}) do
       registry.need("worker", name)
     end
+    if jobs.settings.listen then require("jobs.verbs.token").from_environment() end
   end
 
   function brief.direct(process)
     process.served = open_lanes(process, wanted)
+    local server = process.address and require "jobs.server"
+    if server then server.open(process) end
     if process.is_first then announce(process) end
     local outcomes = {}
     local event = work.work(0)
@@ -81,6 +84,7 @@ return function(wanted)
       local is_stored = pcall(follow_reloads, process, outcomes)
       event = work.work(not is_stored and 1 or nil, wanted.until_idle)
     end
+    if server then server.drain() end
     return event == "idle" and 0 or nil
   end
 

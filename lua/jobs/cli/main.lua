@@ -27,6 +27,7 @@ local COMMANDS = {
   "item",
   "task",
   "lock",
+  "token",
   "store",
 }
 

@@ -1,0 +1,67 @@
+-- jobs.route: a function that answers HTTP requests.
+local lanes = require "jobs.lanes"
+local options = require "jobs.options"
+local registry = require "jobs.registry"
+local router = require "jobs.server.router"
+
+local route = {}
+
+---A table is sent as JSON and a string as plain text. Then come the status and the headers.
+---@alias jobs.RouteHandler fun(request: jobs.HttpRequest): any, integer?, table?
+
+---@class jobs.RouteOptions
+---@field public? boolean It needs no token.
+---@field timeout? number|string|false A minute by default.
+
+route.TIMEOUT = 60
+
+---The first segments of the engine's own paths.
+route.RESERVED = { [""] = true, api = true, health = true, metrics = true }
+
+---@param path string
+---@return boolean
+function route.is_reserved(path) return route.RESERVED[path:match "^/([^/]*)"] == true end
+
+local METHODS = options.one_of("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+
+---@param path string
+---@return string? mistake
+local function check_params(path)
+  local seen = {}
+  for name in path:gmatch "/:([^/]*)" do
+    if not name:find "^[%a_][%w_]*$" then
+      return ('":%s" must be a whole segment with a name, such as ":id"'):format(name)
+    elseif seen[name] then
+      return ('":%s" is in its path twice'):format(name)
+    end
+    seen[name] = true
+  end
+end
+
+---@param declaration jobs.Declaration
+---@return string? mistake
+local function check(declaration)
+  local method, path = router.split(declaration.name)
+  if not method then
+    return 'its name must be a method and a path with no query, such as "POST /feeds/:name"'
+  elseif not METHODS.read(method, "") then
+    return ("its method must be %s"):format(METHODS.expects)
+  elseif route.is_reserved(path) then
+    return ('"%s" is the engine\'s own; choose another path'):format(path:match "^/[^/]*")
+  end
+  for name, other in pairs(registry.all "route") do
+    if router.shape(name) == router.shape(declaration.name) then
+      return ('it matches the same requests as "%s" at %s'):format(name, other.place)
+    end
+  end
+  return check_params(path)
+end
+
+---@type fun(name: string, options: jobs.RouteOptions|jobs.RouteHandler, fn?: jobs.RouteHandler)
+route.declare = registry.declarer {
+  kind = "route",
+  options = { public = options.boolean, timeout = options.default(lanes.options.timeout, route.TIMEOUT) },
+  check = check,
+}
+
+return route

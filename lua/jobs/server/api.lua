@@ -1,0 +1,162 @@
+-- The commands' verbs under /api. openapi.json, beside this file, describes them.
+--
+-- What runs code or names a file stays on the command line: a token must not be worth a shell.
+local engine = require "jobs.verbs.engine"
+local item = require "jobs.verbs.item"
+local lock = require "jobs.verbs.lock"
+local mistake = require "jobs.mistake"
+local push = require "jobs.server.push"
+local queue = require "jobs.verbs.queue"
+local replies = require "jobs.server.reply"
+local session = require "jobs.session"
+local task = require "jobs.verbs.task"
+
+-- From a query's text to what a verb takes. Text that does not fit is left for the verb to refuse.
+local function text(value) return value end
+
+local function number(value) return tonumber(value) or value end
+
+local function flag(value) return (value == "true" or value == "") or value ~= "false" and value end
+
+---A misspelt parameter is refused: to ignore one could clear a whole queue.
+---@param request jobs.HttpRequest
+---@param readers table<string, function>
+---@return table
+local function read_query(request, readers)
+  local given = {}
+  for name, value in pairs(request.query) do
+    if not readers[name] then
+      local hint = mistake.suggest(name, readers)
+      replies.refuse(400, "there is no parameter %s here%s", mistake.show(name), hint)
+    end
+    given[name] = readers[name](value)
+  end
+  return given
+end
+
+---@class jobs.Endpoint
+---@field [1] string The route's name.
+---@field [2] fun(request: jobs.HttpRequest, query: table): any, integer?, table?
+---@field query? table<string, function>
+---@field access? jobs.Access
+
+---Calls a verb with the path's parameter, if it has one, and then with `argument`.
+local function calling(verb, argument)
+  return function(request)
+    local _, target = next(request.params)
+    return (verb(target, argument))
+  end
+end
+
+-- A search that takes longer gives what it has, and a link to the rest.
+local SEARCH_SECONDS = 0.5
+local MOST_SHOWN = 1000
+
+local function escape(value)
+  return (value:gsub("[^%w._~-]", function(byte) return ("%%%02X"):format(byte:byte()) end))
+end
+
+local function show_queue(request, given)
+  if type(given.limit) == "number" and given.limit > MOST_SHOWN then
+    replies.refuse(400, '"limit" must be at most %d; the header Link leads to the rest', MOST_SHOWN)
+  end
+  given.seconds = SEARCH_SECONDS
+  local items, after = queue.show(request.params.name, given)
+  if not after then return items end
+  local link = ("/api/queues/%s/items?after=%d"):format(escape(request.params.name), after)
+  for name, value in pairs(request.query) do
+    link = name == "after" and link or ("%s&%s=%s"):format(link, name, escape(value))
+  end
+  return items, 200, { Link = ('<%s>; rel="next"'):format(link) }
+end
+
+local function next_times(_, given)
+  local expression = given.expression
+  given.expression = nil
+  return task.next(expression, given)
+end
+
+---The engine names the copy, so that no caller can have a file written where it likes.
+local function back_up()
+  if session.location:find "^%a[%w+]*://" then
+    replies.refuse(422, "only a store that is a file can be backed up here")
+  end
+  return engine.backup(session.location .. os.date "!.backup-%Y%m%dT%H%M%SZ"), 201
+end
+
+---@param process jobs.Process
+---@return jobs.Endpoint[]
+local function list_endpoints(process)
+  return {
+    { "GET /api/status", engine.status },
+    { "POST /api/reload", function() return engine.reload(process.request.dir) end },
+    { "POST /api/store/check", engine.verify },
+    { "POST /api/store/backup", back_up },
+
+    { "GET /api/queues", queue.list },
+    { "GET /api/queues/:name", calling(queue.describe) },
+    {
+      "GET /api/queues/:name/items",
+      show_queue,
+      query = { state = text, search = text, after = number, limit = number },
+    },
+    {
+      "POST /api/queues/:name/items",
+      push,
+      access = "push",
+      query = {
+        delay = number,
+        at = number,
+        priority = number,
+        key = text,
+        unique = flag,
+        unique_until = text,
+        replace = flag,
+      },
+    },
+    {
+      "DELETE /api/queues/:name/items",
+      function(request, given) return queue.clear(request.params.name, given.state) end,
+      query = { state = text },
+    },
+    { "POST /api/queues/:name/pause", calling(queue.set_paused, true) },
+    { "POST /api/queues/:name/resume", calling(queue.set_paused, false) },
+    { "POST /api/queues/:name/retry", calling(queue.retry) },
+
+    { "GET /api/items/:id", calling(item.show) },
+    { "POST /api/items/:id/retry", calling(item.retry) },
+    { "POST /api/items/:id/cancel", calling(item.cancel) },
+
+    { "GET /api/tasks", task.list },
+    { "GET /api/tasks/:name", calling(task.show) },
+    { "POST /api/tasks/:name/run", function(request) return task.queue(request.params.name), 202 end },
+    { "POST /api/tasks/:name/pause", calling(task.set_paused, true) },
+    { "POST /api/tasks/:name/resume", calling(task.set_paused, false) },
+    {
+      "GET /api/schedule",
+      next_times,
+      query = { expression = text, timezone = text, from = text, count = number },
+    },
+
+    { "GET /api/locks", calling(lock.list) },
+    { "POST /api/locks/:name/release", calling(lock.release) },
+  }
+end
+
+-- A verb takes as long as its command would.
+local TIMEOUT = 3600
+
+---@param process jobs.Process
+---@return jobs.Route[]
+return function(process)
+  local routes = {}
+  for i, endpoint in ipairs(list_endpoints(process)) do
+    local call, readers = endpoint[2], endpoint.query or {}
+    local function handler(request)
+      local result, status, headers = call(request, read_query(request, readers))
+      return replies.result(result), status, headers
+    end
+    routes[i] = { name = endpoint[1], handler = handler, access = endpoint.access, timeout = TIMEOUT }
+  end
+  return routes
+end

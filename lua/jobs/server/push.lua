@@ -1,0 +1,58 @@
+-- POST /api/queues/:name/items
+local json = require "jobs.native.json"
+local queue = require "jobs.verbs.queue"
+local replies = require "jobs.server.reply"
+local requests = require "jobs.server.request"
+
+local JSON_LINES = {
+  ["application/jsonl"] = true,
+  ["application/x-ndjson"] = true,
+  ["application/x-jsonlines"] = true,
+}
+-- They are one transaction, which holds up other writers.
+local MOST_LINES = 100000
+
+---@param body string
+---@return any[]
+local function read_lines(body)
+  local list = {}
+  for _, value in json.items_from(body, "the body") do
+    list[#list + 1] = value
+    if #list > MOST_LINES then break end
+  end
+  return list
+end
+
+---@param request jobs.HttpRequest
+---@param given? table
+local function push_lines(request, given)
+  local ok, list = pcall(read_lines, request.body)
+  if not ok then
+    replies.refuse(400, "%s", list)
+  elseif #list > MOST_LINES then
+    replies.refuse(413, "the body is over the limit of %d items", MOST_LINES)
+  end
+  local result = queue.push_many(request.params.name, list, given)
+  return result, result.pushed > 0 and 201 or 200
+end
+
+---@param request jobs.HttpRequest
+local function read_item(request)
+  local ok, data = pcall(json.decode, request.body)
+  if ok then return data end
+  local has_lines = pcall(json.decode, request.body:match "^[^\n]*")
+  local hint = has_lines and "; for JSON Lines, send Content-Type: application/jsonl" or ""
+  replies.refuse(400, "the body is %s%s", data, hint)
+end
+
+---@param request jobs.HttpRequest
+---@param given table The push options.
+---@return table result
+---@return integer status
+return function(request, given)
+  local wanted = next(given) and given or nil
+  if JSON_LINES[requests.media_type(request)] then return push_lines(request, wanted) end
+  local result = queue.push(request.params.name, read_item(request), wanted)
+  if result.duplicate then return result, 200 end
+  return { id = result.id }, 201
+end

@@ -1,0 +1,116 @@
+-- From what a route returns or raises to the status, headers and body that are sent. Headers are a
+-- flat list: a name, its value, the next name.
+local json = require "jobs.native.json"
+local mistake = require "jobs.mistake"
+local native = require "jobs.native.server"
+local options = require "jobs.options"
+local tables = require "jobs.tables"
+local verbs = require "jobs.verbs.common"
+
+local replies = {}
+
+-- A browser must not take a user's text for a page.
+local function typed(name) return { "Content-Type", name, "X-Content-Type-Options", "nosniff" } end
+
+local JSON, TEXT, EMPTY = typed "application/json", typed "text/plain; charset=utf-8", {}
+
+---@class jobs.JsonText
+---@field text string
+local JsonText = {}
+
+---A body that is JSON already.
+---@param text string
+---@return jobs.JsonText
+function replies.json(text) return setmetatable({ text = text }, JsonText) end
+
+---A verb's result as a body, written as `--json` prints it.
+---@param result any
+---@return jobs.JsonText
+function replies.result(result) return replies.json(verbs.to_json(result) .. "\n") end
+
+local status_kind = options.integer(200, 599)
+local value_kind = options.test(
+  "a string, a number or a list of them",
+  function(value) return type(value) == "string" or type(value) == "number" end
+)
+
+---@param given table<string, string|number|string[]>
+---@param defaults string[] Each is left out if one of its name is given.
+---@return string[]
+local function merge_headers(given, defaults)
+  local headers, named = {}, {}
+  local function add(name, value) table.move({ name, value }, 1, 2, #headers + 1, headers) end
+  for name, value in pairs(options.argument(given, options.table, "a reply's headers")) do
+    named[options.argument(name, options.string, "a header's name"):lower()] = true
+    for _, each in ipairs(tables.is_list(value) and value or { value }) do
+      add(name, tostring(options.argument(each, value_kind, "the header " .. mistake.show(name))))
+    end
+  end
+  for i = 1, #defaults, 2 do
+    if not named[defaults[i]:lower()] then add(defaults[i], defaults[i + 1]) end
+  end
+  return headers
+end
+
+---@return string[] headers, string text
+local function encode(body)
+  if body == nil then
+    return EMPTY, ""
+  elseif type(body) == "string" then
+    return TEXT, body
+  end
+  return JSON, getmetatable(body) == JsonText and body.text or json.encode(body) .. "\n"
+end
+
+---Takes a handler's results. It raises if they cannot be sent, while its writes can still be undone.
+---@param body any
+---@param status any
+---@param given any
+---@return integer status, string[] headers, string body
+function replies.build(body, status, given)
+  if body == nil and type(status) == "string" then error(status, 0) end -- as a job fails
+  status = options.argument(status or body == nil and 204 or 200, status_kind, "a reply's status")
+  local headers, text = encode(body)
+  if given ~= nil then
+    headers = merge_headers(given, headers)
+    native.check(status, headers, text)
+  end
+  return status, headers, text
+end
+
+---A mistake of the client's, which is told to it and not logged.
+---@class jobs.HttpRefusal
+---@field status integer
+---@field message string
+local Refusal = {}
+
+function Refusal:__tostring() return self.message end
+
+---Ends the request with `{"error": message}`, and undoes what it wrote since its last wait.
+---@param status integer
+---@param format string
+---@param ... any
+function replies.refuse(status, format, ...)
+  error(setmetatable({ status = status, message = format:format(...) }, Refusal))
+end
+
+local STATUSES = { usage = 400, missing = 404, invalid = 422 }
+
+---@param err any What a handler raised.
+---@param with_verbs? boolean Whether a verb's refusal counts as one.
+---@return jobs.HttpRefusal?
+function replies.as_refusal(err, with_verbs)
+  if with_verbs and mistake.is_refusal(err) then
+    return { status = STATUSES[err.kind], message = err.message }
+  end
+  return getmetatable(err) == Refusal and err or nil
+end
+
+---@param refusal jobs.HttpRefusal
+---@return integer status, string[] headers, string body
+function replies.of_refusal(refusal)
+  local headers = refusal.status == 401 and { ["WWW-Authenticate"] = "Bearer" } or nil
+  return replies.build({ error = refusal.message }, refusal.status, headers)
+end
+
+return replies

@@ -1,0 +1,82 @@
+-- The `request` that a route's function gets.
+local json = require "jobs.native.json"
+local mistake = require "jobs.mistake"
+local replies = require "jobs.server.reply"
+
+local requests = {}
+
+---@class jobs.HttpRequest
+---@field method string
+---@field path string As it was sent, without the query.
+---@field params table<string, string> What stood at each `:name` of the route's path.
+---@field query table<string, string> Of a repeated name, the last.
+---@field headers table<string, string> By name in lower case.
+---@field body string
+---@field peer string The client's address.
+local Request = {}
+Request.__index = Request
+
+local function byte_of(hex) return string.char(tonumber(hex, 16)) end
+
+---@param text string Percent-encoded.
+---@return string
+function requests.unescape(text)
+  return text:find("%", 1, true) and text:gsub("%%(%x%x)", byte_of) or text
+end
+
+---@param text string A query, or the body of a form.
+---@return table<string, string>
+local function read_fields(text)
+  local fields = {}
+  if text == "" then return fields end
+  for field in text:gsub("%+", " "):gmatch "[^&]+" do
+    local name, value = field:match "^([^=]*)=?(.*)$"
+    fields[requests.unescape(name)] = requests.unescape(value)
+  end
+  return fields
+end
+
+---The body's type in lower case, without its parameters; "" if none is named.
+---@param request jobs.HttpRequest
+---@return string
+function requests.media_type(request)
+  return (request.headers["content-type"] or ""):match("^[^;%s]*"):lower()
+end
+
+local function check_self(self)
+  if getmetatable(self) ~= Request then
+    mistake.raise "call a request's methods with a colon, as in request:json()"
+  end
+end
+
+---The body as JSON. If it is not, the request ends with a 400.
+---@return any
+function Request:json()
+  check_self(self)
+  local ok, value = pcall(json.decode, self.body)
+  if not ok then replies.refuse(400, "the body is %s", value) end
+  return value
+end
+
+local FORM = "application/x-www-form-urlencoded"
+
+---The fields of a form. If the body is of another type, the request ends with a 415.
+---@return table<string, string>
+function Request:form()
+  check_self(self)
+  if requests.media_type(self) ~= FORM and self.body ~= "" then
+    replies.refuse(415, "the body must be a form, with the Content-Type %s", FORM)
+  end
+  return read_fields(self.body)
+end
+
+---@param request table What the engine has read, which becomes the result.
+---@param query string
+---@param params table<string, string>
+---@return jobs.HttpRequest
+function requests.new(request, query, params)
+  request.query, request.params = read_fields(query), params
+  return setmetatable(request, Request)
+end
+
+return requests

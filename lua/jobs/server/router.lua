@@ -1,0 +1,96 @@
+-- Finds the route for a method and a path, in a tree with a level for each segment.
+local requests = require "jobs.server.request"
+local tables = require "jobs.tables"
+
+local router = {}
+
+---@class jobs.Router
+---@field fixed table<string, jobs.Router> By segment.
+---@field any? jobs.Router For a parameter.
+---@field ends table<string, { route: jobs.Route, params: table<string, integer> }> By method.
+local Router = {}
+Router.__index = Router
+
+local function new_node() return setmetatable({ fixed = {}, ends = {} }, Router) end
+
+---@param name string A route's.
+---@return string? method
+---@return string path
+function router.split(name) return name:match "^(%a+) (/[^%s?#]*)$" end
+
+---Routes of one shape match the same requests.
+---@param name string
+---@return string
+function router.shape(name) return (name:gsub("/:[^/]*", "/:")) end
+
+---@param routes jobs.Route[]
+---@return jobs.Router
+function router.new(routes)
+  local root = new_node()
+  for _, route in ipairs(routes) do
+    local method, path = router.split(route.name)
+    local node, params, depth = root, {}, 0
+    for segment in path:gmatch "/([^/]*)" do
+      depth = depth + 1
+      if segment:find "^:" then
+        node.any = node.any or new_node()
+        node, params[segment:sub(2)] = node.any, depth
+      else
+        segment = requests.unescape(segment)
+        node.fixed[segment] = node.fixed[segment] or new_node()
+        node = node.fixed[segment]
+      end
+    end
+    node.ends[assert(method)] = { route = route, params = params }
+  end
+  return root
+end
+
+---Segments are decoded one by one, so that %2F is no separator.
+local function segments_of(path)
+  local segments = {}
+  for segment in path:gmatch "/([^/]*)" do
+    segments[#segments + 1] = requests.unescape(segment)
+  end
+  return path:find "^/" and segments or {}
+end
+
+---The first result of `visit` for a node that the segments lead to. A fixed one beats a parameter.
+local function search(node, segments, depth, visit, argument)
+  local segment = segments[depth]
+  if not (node and segment) then return node and visit(node.ends, argument) end
+  return search(node.fixed[segment], segments, depth + 1, visit, argument)
+    or search(segment ~= "" and node.any, segments, depth + 1, visit, argument)
+end
+
+---@param method string HEAD finds what GET does.
+---@param path string As it was sent.
+---@return jobs.Route? route
+---@return table<string, string> params
+function Router:find(method, path)
+  local segments, params = segments_of(path), {}
+  local found = search(self, segments, 1, rawget, method == "HEAD" and "GET" or method)
+  if not found then return nil, params end
+  for name, depth in pairs(found.params) do
+    params[name] = segments[depth]
+  end
+  return found.route, params
+end
+
+local function collect(ends, methods)
+  for method in pairs(ends) do
+    methods[method] = true
+  end
+end
+
+---The methods that have a route at that path, as the header Allow lists them.
+---@param path string
+---@return string?
+function Router:methods(path)
+  local methods = {}
+  search(self, segments_of(path), 1, collect, methods)
+  methods.HEAD = methods.GET
+  return next(methods) and table.concat(tables.sorted_keys(methods), ", ")
+end
+
+return router
