@@ -1,25 +1,18 @@
 -- Reads and writes CSV files as streams of rows.
 local json = require "jobs.json"
 local layout = require "jobs.csv.layout"
+local mistake = require "jobs.mistake"
 local native = require "jobs.native.csv"
+local options = require "jobs.options"
 
 local csv = {}
 
-local function check_options(options, types, what)
-  for name, value in pairs(options) do
-    if not types[name] then
-      error(('%s has no option "%s"'):format(what, name), 3)
-    elseif not types[name]:find(type(value), 1, true) then
-      error(('option "%s" of %s must be a %s'):format(name, what, types[name]), 3)
-    end
-  end
-end
+local separator = options.test(
+  'one character, such as "," or ";" or a tab',
+  function(value) return type(value) == "string" and value:find "^[%p\t ]$" and value ~= '"' end
+)
 
-local function check_separator(separator)
-  if separator and not (separator:find("^[%p\t ]$") and separator ~= '"') then
-    error('the option "separator" must be one character, such as "," or ";" or a tab', 3)
-  end
-end
+local POSITION = "^(%d+):(%d+):(%d+)$"
 
 -- The keys of a row, with false for a column that has no name.
 local function column_names(cells)
@@ -46,28 +39,28 @@ end
 ---@field header? integer|false the header's line, or false if there is none
 ---@field columns? string[] names to use in place of the header's
 
-local READ_OPTIONS = {
-  from = "string",
-  encoding = "string",
-  separator = "string",
-  header = "number|boolean",
-  columns = "table",
+---@type jobs.Schema
+csv.read_options = {
+  from = options.test(
+    "a position that jobs.csv.rows gave",
+    function(value) return type(value) == "string" and value:find(POSITION) end
+  ),
+  encoding = options.string,
+  separator = separator,
+  header = options.either(options.integer(1), options.one_of(false)),
+  columns = options.list,
 }
 
 ---Iterates over a file's rows, keyed by its header: `for row, position, line in csv.rows(path)`.
 ---Like io.lines, it raises when the file cannot be read, and closes it however the loop ends.
 ---@param path string "-" for standard input
----@param options? jobs.CsvReadOptions
+---@param given? jobs.CsvReadOptions
 ---@return fun(): table<string, string>?, string?, integer? iterator
 ---@return nil, nil, table
-function csv.rows(path, options)
-  options = options or {}
-  check_options(options, READ_OPTIONS, "jobs.csv.rows")
-  check_separator(options.separator)
-  local offset, skip, from_line = (options.from or ""):match("^(%d+):(%d+):(%d+)$")
-  if options.from and not offset then
-    error('the option "from" must be a position that jobs.csv.rows gave', 2)
-  end
+function csv.rows(path, given)
+  options.argument(path, options.string, "the path of jobs.csv.rows")
+  given = options.check(given, csv.read_options, "jobs.csv.rows")
+  local offset, skip, from_line = (given.from or ""):match(POSITION)
 
   local reader
   local function must(result, message, line)
@@ -79,13 +72,13 @@ function csv.rows(path, options)
     return result, message, line
   end
 
-  reader = must(native.open(path, options.encoding))
-  local found = must(layout.find(reader, options))
+  reader = must(native.open(path, given.encoding))
+  local found = must(layout.find(reader, given))
   reader:restart(found.separator, false)
   if found.spaced then reader:trim() end
 
-  local names = options.columns and must(column_names(options.columns))
-  while options.header ~= false do
+  local names = given.columns and must(column_names(given.columns))
+  while given.header ~= false do
     local cells, _, line = must(reader:read())
     if not cells then
       break
@@ -120,7 +113,7 @@ local function format_float(number)
   return ("%.17g"):format(number)
 end
 
-local function format_cell(value, column, options)
+local function format_cell(value, column, given)
   if math.type(value) == "float" then
     return format_float(value)
   elseif type(value) == "number" or type(value) == "boolean" then
@@ -131,22 +124,22 @@ local function format_cell(value, column, options)
     error(('cannot write a %s in the CSV column "%s"'):format(type(value), column), 0)
   end
   local negative_number = value:find("^%-%d[%d.,]*$")
-  if options.escape_formulas ~= false and value:find("^%s*[=+%-@]") and not negative_number then
+  if given.escape_formulas ~= false and value:find("^%s*[=+%-@]") and not negative_number then
     value = "'" .. value
   end
   -- Any punctuation may be what the reader's spreadsheet splits at.
-  if value:find('[",;|\t\r\n]') or value:find(options.separator or ",", 1, true) then
+  if value:find('[",;|\t\r\n]') or value:find(given.separator or ",", 1, true) then
     return '"' .. value:gsub('"', '""') .. '"'
   end
   return value
 end
 
-local function format_row(row, columns, options)
+local function format_row(row, columns, given)
   local cells = {}
   for index, column in ipairs(columns) do
-    cells[index] = format_cell(row[column], column, options)
+    cells[index] = format_cell(row[column], column, given)
   end
-  return table.concat(cells, options.separator or ",") .. "\r\n"
+  return table.concat(cells, given.separator or ",") .. "\r\n"
 end
 
 local function sorted_keys(rows)
@@ -170,44 +163,44 @@ end
 ---@field escape_formulas? boolean false leaves out the apostrophe before "=", "+", "-" and "@"
 
 local WRITE_OPTIONS = {
-  columns = "table",
-  separator = "string",
-  append = "boolean",
-  bom = "boolean",
-  escape_formulas = "boolean",
+  columns = options.list,
+  separator = separator,
+  append = options.boolean,
+  bom = options.boolean,
+  escape_formulas = options.boolean,
 }
 
-local function write_header(file, columns, options)
+local function write_header(file, columns, given)
   local names = {}
   for _, column in ipairs(columns) do
     names[column] = column
   end
-  local header = type(columns[1]) == "string" and format_row(names, columns, options) or ""
-  return file:write(options.bom ~= false and "\u{FEFF}" or "", header)
+  local header = type(columns[1]) == "string" and format_row(names, columns, given) or ""
+  return file:write(given.bom ~= false and "\u{FEFF}" or "", header)
 end
 
 ---Writes rows keyed by column under a header, or rows that are lists with none.
 ---@param path string
 ---@param rows table[]|fun(): table? a list, or a function that returns each row and then nil
----@param options? jobs.CsvWriteOptions
+---@param given? jobs.CsvWriteOptions
 ---@return integer? count the rows written, or nil if the file could not be
 ---@return string? message
-function csv.write(path, rows, options)
-  options = options or {}
-  check_options(options, WRITE_OPTIONS, "jobs.csv.write")
-  check_separator(options.separator)
+function csv.write(path, rows, given)
+  options.argument(path, options.string, "the path of jobs.csv.write")
+  options.argument(rows, options.either(options.table, options.func), "the rows of jobs.csv.write")
+  given = options.check(given, WRITE_OPTIONS, "jobs.csv.write")
   local streamed = type(rows) == "function"
-  if (streamed or options.append) and not options.columns then
-    error('jobs.csv.write needs the option "columns" to append, or to write from a function', 2)
+  if (streamed or given.append) and not given.columns then
+    mistake.raise 'jobs.csv.write needs the option "columns" to append, or to write from a function'
   end
-  local columns = options.columns or sorted_keys(rows)
+  local columns = given.columns or sorted_keys(rows)
 
-  local file <close>, open_error = io.open(path, options.append and "ab" or "wb")
+  local file <close>, open_error = io.open(path, given.append and "ab" or "wb")
   if not file then return nil, open_error end
   ---@type integer, file*?, string?
   local count, ok, message = 0, file, nil
   if (file:seek("end") or 0) == 0 then
-    ok, message = write_header(file, columns, options)
+    ok, message = write_header(file, columns, given)
   end
   while ok do
     local row = streamed and rows() or not streamed and rows[count + 1]
@@ -216,7 +209,7 @@ function csv.write(path, rows, options)
       break
     end
     count = count + 1
-    ok, message = file:write(format_row(row, columns, options))
+    ok, message = file:write(format_row(row, columns, given))
   end
   if not ok then return nil, ("%s: %s"):format(path, message) end
   return count

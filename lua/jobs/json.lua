@@ -1,5 +1,6 @@
 -- jobs.json: Lua values as JSON text, and back.
 local native = require "jobs.native.json"
+local options = require "jobs.options"
 
 local json = {}
 
@@ -15,29 +16,15 @@ json.array = native.array
 ---@class jobs.json.EncodeOptions
 ---@field pretty? boolean Indent by two spaces, one value to a line.
 
----@param options any
----@return string? mistake
-local function find_mistake(options)
-  if type(options) ~= "table" then
-    return ("takes a table of options, not a %s"):format(type(options))
-  end
-  for name, value in pairs(options) do
-    if name ~= "pretty" then
-      return ('has no option "%s"; did you mean "pretty"?'):format(tostring(name))
-    elseif type(value) ~= "boolean" then
-      return ('takes true or false for "pretty", not a %s'):format(type(value))
-    end
-  end
-end
+local ENCODE_OPTIONS = { pretty = options.boolean }
 
 ---Writes a value as JSON, with sorted keys. Raises for a function or a cycle, naming the path.
 ---@param value any
----@param options? jobs.json.EncodeOptions
+---@param given? jobs.json.EncodeOptions
 ---@return string
-function json.encode(value, options)
-  local mistake = options ~= nil and find_mistake(options)
-  if mistake then error("jobs.json.encode " .. mistake, 2) end
-  local ok, result = pcall(native.encode, value, options)
+function json.encode(value, given)
+  local wanted = given ~= nil and options.check(given, ENCODE_OPTIONS, "jobs.json.encode") or nil
+  local ok, result = pcall(native.encode, value, wanted)
   if not ok then error(result, 2) end
   return result
 end
