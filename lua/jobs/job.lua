@@ -14,11 +14,12 @@ local wait = require "jobs.native.wait"
 ---@field batch? jobs.Batch The one that the item belongs to.
 local Job = {}
 
-local function reason_of(reason, otherwise) return reason == nil and otherwise or tostring(reason) end
-
 ---Makes the item dead now. Like the next three, it never returns, and keeps what the job wrote.
 ---@param reason any
-function Job:fail(reason) native.finish(self, "dead", reason_of(reason, "the job called job:fail")) end
+function Job:fail(reason)
+  local message = tostring(reason or "the job called job:fail")
+  native.finish(self, "dead", message)
+end
 
 ---Makes the item ready again, behind the others, with no attempt spent.
 function Job:requeue() native.finish(self, "requeued") end
@@ -26,12 +27,8 @@ function Job:requeue() native.finish(self, "requeued") end
 ---Makes the item ready again later, with no attempt spent.
 ---@param duration number|string
 function Job:delay(duration)
-  native.finish(
-    self,
-    "delayed",
-    nil,
-    options.argument(duration, options.duration, "job:delay's time")
-  )
+  local seconds = options.argument(duration, options.duration, "job:delay's time")
+  native.finish(self, "delayed", nil, seconds)
 end
 
 local SUSPEND_OPTIONS = { key = options.boolean }
@@ -49,7 +46,7 @@ function Job:suspend(reason, duration, given)
   if only_key and not (require("jobs.native.queue").find(self.id) or {}).key then
     mistake.raise "job:suspend cannot rest this item's key, since it was pushed without one"
   end
-  native.finish(self, "suspended", reason_of(reason, "suspended"), seconds, only_key)
+  native.finish(self, "suspended", tostring(reason or "suspended"), seconds, only_key)
 end
 
 local fraction_kind = options.test(
@@ -65,6 +62,21 @@ function Job:progress(fraction, message)
   native.progress(self, fraction, message ~= nil and tostring(message) or nil)
 end
 
+---@type table<jobs.Job, table<string, true>> The steps that each running job has got past.
+local passed = setmetatable({}, { __mode = "k" })
+
+---A worker that used a name twice, as in a loop, would skip the second step without a word.
+---@param job jobs.Job
+---@param name string
+local function check_step(job, name)
+  local worker = registry.all("worker")[job.queue]
+  if worker and worker.options.chunk then
+    mistake.raise 'job:step cannot be used with "chunk": a retry may get other items'
+  elseif worker and passed[job] and passed[job][name] then
+    mistake.raise('this job has done a step "%s" already; give each step its own name', name)
+  end
+end
+
 ---Runs `fn`, and commits what it wrote and returned. A later attempt gets those results without
 ---running it. Returning nil and a message is a failure, and is not remembered.
 ---@param name string
@@ -73,16 +85,16 @@ end
 function Job:step(name, fn)
   options.argument(name, options.name, "a step's name")
   options.argument(fn, options.func, "what job:step runs")
-  local worker = registry.all("worker")[self.queue]
-  if worker and worker.options.chunk then
-    mistake.raise 'job:step cannot be used with "chunk": a retry may get other items'
-  end
   local stored = native.get_step(self, name)
+  check_step(self, name)
   local results = stored and payload.decode(stored) or table.pack(fn())
-  if not stored and (results[1] ~= nil or results[2] == nil) then
+  if results[1] == nil and results[2] ~= nil then return table.unpack(results, 1, results.n) end
+  if not stored then
     native.set_step(self, name, payload.encode(results))
     wait.sleep(0)
   end
+  passed[self] = passed[self] or {}
+  passed[self][name] = true
   return table.unpack(results, 1, results.n)
 end
 
