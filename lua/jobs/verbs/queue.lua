@@ -30,10 +30,9 @@ local function find_limit(found, given)
   end
 end
 
----Why the queue's ready items are not running, if they are not.
----@param running jobs.EngineRecord[]
+---What would keep any engine from starting more of the queue's items.
 ---@return string?
-local function find_obstacle(name, found, worker, running)
+local function find_hold(found, worker)
   local rest = found.rest
   local resting = rest
     and ("suspended until %s: %s"):format(verbs.time(rest.ends // 1), rest.reason)
@@ -41,16 +40,27 @@ local function find_obstacle(name, found, worker, running)
     return "paused"
   elseif rest and not rest.key then
     return resting
-  elseif found.ready == 0 then
-    return rest and ('key "%s" is %s'):format(rest.key, resting)
   end
-  local is_served = false
+  return found.ready > 0 and worker and find_limit(found, worker.options)
+    or rest and ('key "%s" is %s'):format(rest.key, resting)
+end
+
+---Whether it is the queue of an `on_dead` that no script declares.
+local function is_orphan(name)
+  local owner = name:match "^@dead:(.*)"
+  local worker = owner and registry.all("worker")[owner]
+  return owner ~= nil and not (worker and worker.options.on_dead)
+end
+
+---Why no engine would start the queue's items, even if nothing held them back.
+---@param running jobs.EngineRecord[]
+---@return string?
+local function find_absence(name, worker, running)
   for _, engine in ipairs(running) do
-    is_served = is_served or engine.served[name] or false
+    if engine.served[name] then return nil end
   end
-  if is_served or (worker and found.slots > 0) then
-    return worker and find_limit(found, worker.options)
-      or rest and ('key "%s" is %s'):format(rest.key, resting)
+  if is_orphan(name) then
+    return "its worker has no on_dead any more"
   elseif not worker and not name:find "^@" then
     return "no script declares a worker for it"
   elseif worker and worker.options.manual then
@@ -59,14 +69,29 @@ local function find_obstacle(name, found, worker, running)
   return #running == 0 and "no engine is running" or "no running engine has a worker for it"
 end
 
+---@return table found
+---@return jobs.Declaration? worker
+local function look_up(name)
+  local worker = registry.all("worker")[check(name)]
+  return native.describe(name, worker and worker.options.rate and worker.options.rate.per), worker
+end
+
+---The pause, suspension or limit that holds the queue back, if one does.
+---@param name string
+---@return string?
+function queue.hold(name) return find_hold(look_up(name)) end
+
 ---@param name string
 ---@param running? jobs.EngineRecord[]
 ---@return table
 function queue.describe(name, running)
-  local worker = registry.all("worker")[check(name)]
-  local found = native.describe(name, worker and worker.options.rate and worker.options.rate.per)
+  local found, worker = look_up(name)
   local backend, waiting, failure = backends.describe(name)
   found.ready = found.ready + waiting
+  local blocked = failure or find_hold(found, worker)
+  if not blocked and found.ready > 0 and found.slots == 0 then
+    blocked = find_absence(name, worker, running or engines.list())
+  end
   return {
     name = name,
     backend = backend,
@@ -77,7 +102,7 @@ function queue.describe(name, running)
     dead = found.dead,
     paused = found.paused,
     oldest = found.oldest or json.null,
-    blocked = failure or find_obstacle(name, found, worker, running or engines.list()) or json.null,
+    blocked = blocked or json.null,
   }
 end
 
@@ -94,16 +119,19 @@ function queue.known()
   return known
 end
 
----The engine's own queues are listed only when a callback has died on one.
+---The engine's own queues are listed only when a callback has died, or is stranded, on one.
+local function is_listed(name)
+  if not (name:find "^@dead:" or name:find "^@callback:") then return not name:find "^@" end
+  local counts = native.counts(name)
+  return counts.dead > 0 or (is_orphan(name) and counts.ready + counts.delayed > 0)
+end
+
 ---@return table[]
 function queue.list()
   store.tidy()
   local list, running = json.array(), engines.list()
   for _, name in ipairs(tables.sorted_keys(queue.known())) do
-    local is_callback = name:find "^@dead:" or name:find "^@callback:"
-    if not name:find "^@" or (is_callback and native.counts(name).dead > 0) then
-      list[#list + 1] = queue.describe(name, running)
-    end
+    list[#list + 1] = is_listed(name) and queue.describe(name, running) or nil
   end
   return list
 end

@@ -75,26 +75,16 @@ local function pausing(name, summary, paused)
   }
 end
 
+local function show_run(summary)
+  local ending = summary.blocked and "; it is held back: " .. summary.blocked or ""
+  output.line("%s: %s%s", summary.queue, columns.tally(summary), ending)
+end
+
+---@return integer status
 local function report_run(args, summary)
-  if not summary.suspension then
-    local blocked = queue.describe(summary.queue).blocked
-    summary.blocked = type(blocked) == "string"
-        and (blocked:find "^paused" or blocked:find "^suspended" or blocked:find "^at its")
-        and blocked
-      or nil
-  end
-  output.result(
-    args,
-    summary,
-    function()
-      output.line(
-        "%s: %s%s",
-        summary.queue,
-        columns.tally(summary),
-        summary.blocked and "; it is " .. summary.blocked or ""
-      )
-    end
-  )
+  summary.jobs, summary.started = summary.started, nil -- which elsewhere is a time
+  summary.blocked = not summary.suspension and queue.hold(summary.queue) or nil
+  output.result(args, summary, show_run)
   return summary.suspension and output.fail("the queue was suspended: " .. summary.suspension) or 0
 end
 
