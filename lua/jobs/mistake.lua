@@ -6,9 +6,10 @@ local mistake = {}
 ---Raises a message that starts with the place in the user's code that led to it.
 ---@param format string
 ---@param ... any
-function mistake.raise(format, ...) system.raise(format:format(...)) end
+---@return any never So that `value or mistake.raise(...)` has the value's type.
+function mistake.raise(format, ...) return system.raise(format:format(...)) end
 
----What an operator's verb raises when it cannot do what was asked. It is no bug, so it has no place.
+---What an operator's verb raises when it cannot do what was asked. No bug, so it has no place.
 ---@class jobs.Refusal
 ---@field kind "usage"|"invalid"|"missing"
 ---@field message string
@@ -19,8 +20,9 @@ function Refusal:__tostring() return self.message end
 ---@param kind "usage"|"invalid"|"missing"
 ---@param format string
 ---@param ... any
+---@return any never
 function mistake.refuse(kind, format, ...)
-  error(setmetatable({ kind = kind, message = format:format(...) }, Refusal))
+  return error(setmetatable({ kind = kind, message = format:format(...) }, Refusal))
 end
 
 ---@param err any
@@ -66,7 +68,7 @@ end
 ---@return string
 function mistake.suggest(name, known)
   if type(name) ~= "string" or #name > 255 then return "" end
-  local best, least = nil, math.max(2, #name // 3) + 0.5
+  local best, least = nil, math.min(math.max(2, #name // 3), #name - 1) + 0.5
   for candidate in pairs(known) do
     local edits = distance(name:lower(), candidate:lower())
     if edits < least or (edits == least and candidate < best) then

@@ -7,7 +7,7 @@ local options = {}
 
 ---@class jobs.Kind
 ---@field expects string Completes "must be ...".
----@field read fun(value: any, what: string): any, string? The value to use, or nil and maybe why not.
+---@field read fun(value: any, what: string): any, string? The value, or nil and maybe why not.
 ---@field default? any
 ---@field required? boolean
 
@@ -167,10 +167,10 @@ function options.read(given, schema, what)
   end
   local checked, mistakes = {}, nil
   for name, value in pairs(given or checked) do
-    local kind, why = schema[name], nil
+    local kind = schema[name]
     checked[name] = kind and kind.read(value, what)
     if checked[name] == nil then
-      why = kind and select(2, options.read_one(value, kind, ('%s: "%s"'):format(what, name)))
+      local why = kind and select(2, options.read_one(value, kind, ('%s: "%s"'):format(what, name)))
       mistakes = mistakes or {}
       mistakes[#mistakes + 1] = why or unknown_option(name, schema, what)
     end
@@ -207,7 +207,7 @@ end
 ---@return table
 function options.check(given, schema, what)
   local checked, mistakes = options.read(given, schema, what)
-  return checked or mistake.raise("%s", mistakes) --[[@as table]]
+  return checked or mistake.raise("%s", mistakes)
 end
 
 ---Checks one argument, and returns the value to use.

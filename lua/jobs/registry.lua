@@ -67,7 +67,7 @@ end
 ---@return jobs.Declaration
 function registry.need(kind, name)
   local declaration, message = registry.find(kind, name)
-  return declaration or mistake.refuse("missing", "%s", message) --[[@as jobs.Declaration]]
+  return declaration or mistake.refuse("missing", "%s", message)
 end
 
 ---@class jobs.DeclarationKind
@@ -81,8 +81,8 @@ end
 ---@param declaration jobs.Declaration
 ---@return string? mistakes
 local function check(kind, declaration)
-  local name, why = declaration.name, nil
-  name, why = options.read_one(name, kind.name or options.name, ("a %s's name"):format(kind.kind))
+  local name, why =
+    options.read_one(declaration.name, kind.name or options.name, ("a %s's name"):format(kind.kind))
   if not name then return why end
   local what = ('%s "%s"'):format(kind.kind, name)
   local earlier = registry.all(kind.kind)[name]

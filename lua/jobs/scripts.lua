@@ -77,6 +77,9 @@ local function run_file(snapshot, path)
   local ok, result = coroutine.resume(thread)
   native.loading(false)
   if not ok then return false, placed(snapshot, path, tostring(result)) end
+  if coroutine.status(thread) ~= "dead" then
+    return false, placed(snapshot, path, "attempt to yield from outside a coroutine")
+  end
   return true, result
 end
 
@@ -88,7 +91,7 @@ local function locate(snapshot, message)
   return ("%s:%d: %s"):format(label(snapshot, SETTINGS), breaks + 1, message)
 end
 
----Sets jobs.settings, to the defaults if the file has mistakes.
+---Sets jobs.settings. If the file has mistakes, only its `store` counts, so that commands find it.
 ---@param snapshot jobs.Snapshot
 ---@param overrides table
 ---@return string[] mistakes
@@ -108,7 +111,9 @@ function scripts.load_settings(snapshot, overrides)
   for line in (wrong or ""):gmatch "[^\n]+" do
     mistakes[#mistakes + 1] = locate(snapshot, line)
   end
-  jobs.settings = resolved or assert(settings.resolve(nil, overrides))
+  jobs.settings = resolved
+    or settings.resolve({ store = file and file.store }, overrides)
+    or assert(settings.resolve(nil, overrides))
   require("jobs.native.log").configure(
     jobs.settings.log.level,
     (jobs.settings.log.format or (system.columns(2) and "text")) ~= "text"

@@ -35,7 +35,7 @@ end
 function session.request(flags)
   local overrides, why = settings.overrides(flags)
   if not overrides then
-    return mistake.refuse("usage", "%s", why) --[[@as jobs.Request]]
+    return mistake.refuse("usage", "%s", why)
   elseif overrides.store and not is_url(overrides.store) then
     overrides.store = system.absolute(overrides.store)
   end
@@ -104,7 +104,7 @@ end
 ---@return jobs.Snapshot
 function session.snapshot(request)
   local snapshot, why = engine.snapshot(request.dir)
-  return snapshot or mistake.refuse("missing", "%s", why) --[[@as jobs.Snapshot]]
+  return snapshot or mistake.refuse("missing", "%s", why)
 end
 
 ---Keeps the scripts in the store, for commands to fall back on.

@@ -12,7 +12,7 @@ function item.show(id)
   id = verbs.id(id, "an item's id")
   store.tidy()
   return native.find(id)
-    or mistake.refuse("missing", "there is no item %d; it may be done, or was never pushed", id) --[[@as jobs.Item]]
+    or mistake.refuse("missing", "there is no item %d; it may be done, or was never pushed", id)
 end
 
 local function change(id, with, result)

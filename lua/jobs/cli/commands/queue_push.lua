@@ -3,6 +3,7 @@ local mistake = require "jobs.mistake"
 local output = require "jobs.cli.output"
 local queue = require "jobs.verbs.queue"
 local registry = require "jobs.registry"
+local verbs = require "jobs.verbs.common"
 
 local FORMATS = { jsonl = "jsonl", ndjson = "jsonl", json = "json", csv = "csv", tsv = "csv" }
 
@@ -18,7 +19,9 @@ local function read_items(args)
     return state == nil and step or function() return step(state) end, closer
   end
   local wanted = { encoding = args.encoding, separator = args.separator, header = args.header }
-  local step, state, _, closer = require("jobs.csv").rows(args.file, wanted)
+  local csv = require "jobs.csv"
+  verbs.options(wanted, csv.read_options, "a CSV file")
+  local step, state, _, closer = csv.rows(args.file, wanted)
   return function()
     local row, _, line = step(state)
     return row and line, row
@@ -83,6 +86,8 @@ return {
       local each, closer = read_items(args)
       local _ <close> = closer
       result = queue.push_all(args.name, each, given)
+    elseif args.format then
+      mistake.refuse("usage", "--format is for --file")
     else
       result = queue.push(args.name, decode(args.payload or "{}"), given)
     end
