@@ -10,15 +10,11 @@
 #include "core/batch.h"
 
 #include <assert.h>
-#include <inttypes.h>
 
-#include "base/clock.h"
 #include "base/text.h"
-#include "core/message.h"
+#include "core/callback.h"
 #include "core/queue.h"
 
-#define LAST_STAGE INT64_MAX
-#define PROGRESS_INTERVAL SECOND
 #define BATCHES_A_PRUNE 500
 
 static void move(struct store *store, struct batch_row *row, enum batch_state to) {
@@ -28,94 +24,13 @@ static void move(struct store *store, struct batch_row *row, enum batch_state to
   row->finished_us = to == BATCH_RUNNING ? 0 : store_now_us(store);
 }
 
-/* A batch's spans in one state and a run of stages. */
-struct part {
-  int64_t batch;
-  enum item_state state;
-  int64_t first_stage;
-  int64_t last_stage;
-};
-
-static bool first_of(struct store *store, struct part part, struct span *span) {
-  g_autoptr(GArray) found = spans_new();
-  if (!store_spans_of_batch(store, part.batch, part.state, part.first_stage, part.last_stage, 1,
-                            found)) {
-    return false;
-  }
-  *span = *SPAN_AT(found, 0);
-  return true;
-}
-
-/* `change` must take each span out of the part. */
-static void change_all(struct store *store, struct part part,
-                       void (*change)(struct store *, struct span *)) {
-  g_autoptr(GArray) page = spans_new();
-  while (store_spans_of_batch(store, part.batch, part.state, part.first_stage, part.last_stage,
-                              SPANS_A_PAGE, page)) {
-    for (guint i = 0; i < page->len; i++) change(store, SPAN_AT(page, i));
-  }
-}
-
 static void hold(struct store *store, struct span *span) {
   span->owner = 0;
   item_move(store, span, ITEM_HELD, 0);
 }
 
-static void release(struct store *store, struct span *span) {
-  item_move(store, span, ITEM_READY, 0);
-}
-
 static void remove_span(struct store *store, struct span *span) {
   store_remove_span(store, span);
-}
-
-static bool has_live(struct store *store, int64_t batch, int64_t first_stage, int64_t last_stage) {
-  struct span span;
-  for (enum item_state state = ITEM_READY; state <= ITEM_CLAIMED; state++) {
-    if (first_of(store, (struct part){batch, state, first_stage, last_stage}, &span)) return true;
-  }
-  return false;
-}
-
-static bool has_live_callback(struct store *store, int64_t batch) {
-  return has_live(store, batch, CALLBACK_STAGE, CALLBACK_STAGE);
-}
-
-/* Its payload says which callback, and how things stood when it was queued. */
-static void queue_callback(struct store *store, const struct batch_row *row, enum batch_flag flag,
-                           const char *name, struct bytes error) {
-  if (!(row->flags & flag)) return;
-  struct span model = queue_model(store, CALLBACK_QUEUE, row->name);
-  model.state = ITEM_HELD;
-  model.batch = row->id;
-  model.stage = CALLBACK_STAGE;
-  g_autoptr(GString) message = g_string_new(NULL);
-  message_start(message, 3);
-  message_add_bytes(message, bytes_of(name));
-  message_add_number(message, row->state == BATCH_SUCCEEDED);
-  message_add_bytes(message, error);
-  queue_push(store, &model, (struct bytes){message->str, message->len});
-}
-
-static void release_next_callback(struct store *store, int64_t batch) {
-  struct span span;
-  if (first_of(store, (struct part){batch, ITEM_HELD, CALLBACK_STAGE, CALLBACK_STAGE}, &span) &&
-      !has_live_callback(store, batch)) {
-    store_cut_span(store, &span, (struct range){span.id, 1});
-    release(store, &span);
-  }
-}
-
-/* Says whether it queued the callback. */
-static bool report_progress(struct store *store, struct batch_row *row) {
-  int64_t now_us = store_now_us(store);
-  if (!(row->flags & BATCH_ON_PROGRESS) || llabs(now_us - row->reported_us) < PROGRESS_INTERVAL ||
-      has_live_callback(store, row->id)) {
-    return false;
-  }
-  row->reported_us = now_us;
-  queue_callback(store, row, BATCH_ON_PROGRESS, "on_progress", bytes_of(""));
-  return true;
 }
 
 static void end_round(struct store *store, struct batch_row *row) {
@@ -124,9 +39,9 @@ static void end_round(struct store *store, struct batch_row *row) {
     if (row->state == BATCH_FAILED) row->finished_us = 0; /* failures were allowed */
   }
   if (row->state == BATCH_SUCCEEDED) {
-    queue_callback(store, row, BATCH_ON_SUCCESS, "on_success", bytes_of(""));
+    callback_queue(store, row, BATCH_ON_SUCCESS, "on_success", bytes_of(""));
   }
-  queue_callback(store, row, BATCH_ON_FINISHED, "finished", bytes_of(row->error));
+  callback_queue(store, row, BATCH_ON_FINISHED, "finished", bytes_of(row->error));
   row->flags |= BATCH_IS_OVER;
 }
 
@@ -137,8 +52,8 @@ static bool is_blocked(const struct batch_row *row) {
 }
 
 static void skip_what_waits(struct store *store, struct batch_row *row) {
-  change_all(store, (struct part){row->id, ITEM_READY, PLAN_STAGE, LAST_STAGE}, hold);
-  change_all(store, (struct part){row->id, ITEM_DELAYED, PLAN_STAGE, LAST_STAGE}, hold);
+  part_change(store, (struct part){row->id, ITEM_READY, PLAN_STAGE, LAST_STAGE}, hold);
+  part_change(store, (struct part){row->id, ITEM_DELAYED, PLAN_STAGE, LAST_STAGE}, hold);
   if (row->flags & BATCH_IS_PLANNED) {
     row->skipped = store_count_of_batch(store, row->id, ITEM_HELD, PLAN_STAGE + 1, LAST_STAGE);
   }
@@ -147,18 +62,19 @@ static void skip_what_waits(struct store *store, struct batch_row *row) {
 /* The stages that a plan added count once it returns. A plan that did not starts from none. */
 static void drop_draft(struct store *store, struct batch_row *row) {
   struct span plan;
-  if ((row->flags & BATCH_IS_PLANNED) || row->stages == 0 ||
-      first_of(store, (struct part){row->id, ITEM_LEASED, PLAN_STAGE, PLAN_STAGE}, &plan)) {
+  if ((row->flags & BATCH_IS_PLANNED) ||
+      part_first(store, (struct part){row->id, ITEM_LEASED, PLAN_STAGE, PLAN_STAGE}, &plan)) {
     return;
   }
-  change_all(store, (struct part){row->id, ITEM_HELD, PLAN_STAGE + 1, LAST_STAGE}, remove_span);
+  part_change(store, (struct part){row->id, ITEM_HELD, PLAN_STAGE + 1, LAST_STAGE}, remove_span);
+  store_remove_stages(store, row->id);
   row->stages = 0;
 }
 
 static void advance_stages(struct store *store, struct batch_row *row) {
   drop_draft(store, row);
   if (row->state != BATCH_RUNNING) skip_what_waits(store, row);
-  if (has_live(store, row->id, PLAN_STAGE, LAST_STAGE)) return;
+  if (stages_are_live(store, row->id, PLAN_STAGE, LAST_STAGE)) return;
 
   if (row->state == BATCH_RUNNING && is_blocked(row)) {
     move(store, row, BATCH_FAILED);
@@ -166,9 +82,9 @@ static void advance_stages(struct store *store, struct batch_row *row) {
   }
   struct span next;
   if (row->state == BATCH_RUNNING &&
-      first_of(store, (struct part){row->id, ITEM_HELD, PLAN_STAGE, LAST_STAGE}, &next)) {
+      part_first(store, (struct part){row->id, ITEM_HELD, PLAN_STAGE, LAST_STAGE}, &next)) {
     row->stage = next.stage;
-    change_all(store, (struct part){row->id, ITEM_HELD, next.stage, next.stage}, release);
+    part_change(store, (struct part){row->id, ITEM_HELD, next.stage, next.stage}, stage_release);
   } else {
     end_round(store, row);
   }
@@ -181,7 +97,7 @@ void batch_advance(struct store *store, int64_t id) {
     advance_stages(store, &row);
     store_update_batch(store, &row);
   }
-  release_next_callback(store, id);
+  callback_release_next(store, id);
   if (row.flags & BATCH_IS_OVER) store_announce(store); /* for those who watch it */
 }
 
@@ -206,8 +122,9 @@ void batch_note_success(struct store *store, const struct span *span) {
     row.total = store_count_of_batch(store, row.id, ITEM_HELD, PLAN_STAGE + 1, LAST_STAGE);
   } else {
     row.succeeded += span->count;
+    store_count_in_stage(store, row.id, span->stage, span->count);
     if (span->flags & FLAG_IS_VITAL) row.fraction = 0;
-    report_progress(store, &row);
+    callback_report_progress(store, &row);
   }
   store_update_batch(store, &row);
 }
@@ -227,7 +144,7 @@ void batch_note_failure(struct store *store, struct span *span, struct bytes err
   if (span->flags & FLAG_IS_VITAL) row.flags |= BATCH_LOST_VITAL;
   if (row.error[0] == '\0') text_copy(row.error, sizeof row.error, error);
   if (!(row.flags & (BATCH_HAS_FAILED | BATCH_IS_OVER))) {
-    queue_callback(store, &row, BATCH_ON_FAILURE, "on_failure", error);
+    callback_queue(store, &row, BATCH_ON_FAILURE, "on_failure", error);
   }
   row.flags |= BATCH_HAS_FAILED;
   if (row.state == BATCH_RUNNING && is_blocked(&row)) stop(store, &row, BATCH_FAILED);
@@ -251,8 +168,8 @@ bool batch_note_retry(struct store *store, const struct span *span) {
   /* It may overtake what was skipped, but not run beside another stage. */
   struct span held;
   bool is_next =
-      !has_live(store, row.id, PLAN_STAGE, LAST_STAGE) &&
-      !first_of(store, (struct part){row.id, ITEM_HELD, PLAN_STAGE, span->stage - 1}, &held);
+      !stages_are_live(store, row.id, PLAN_STAGE, LAST_STAGE) &&
+      !part_first(store, (struct part){row.id, ITEM_HELD, PLAN_STAGE, span->stage - 1}, &held);
   if (is_next) row.stage = span->stage;
   store_update_batch(store, &row);
   return span->stage == row.stage;
@@ -269,35 +186,6 @@ bool batch_start(struct store *store, struct batch_row *row, struct bytes unique
   plan.flags = FLAG_IS_VITAL;
   queue_push(store, &plan, arguments);
   return true;
-}
-
-bool batch_add(struct store *store, struct addition *addition, struct span *model,
-               struct error *err) {
-  struct batch_row row;
-  if (!store_get_batch(store, addition->batch, &row) || (row.flags & BATCH_IS_OVER)) {
-    return error_set(err, ERROR_INVALID, "batch %" PRId64 " has ended, so it takes no more work",
-                     addition->batch);
-  }
-  if (addition->stage == 0) addition->stage = ++row.stages;
-  if (row.flags & BATCH_IS_PLANNED) row.total += addition->count;
-  store_update_batch(store, &row);
-  model->batch = row.id;
-  model->stage = addition->stage;
-  model->state =
-      row.state == BATCH_RUNNING && row.stage == addition->stage ? ITEM_READY : ITEM_HELD;
-  model->flags = addition->is_operation ? FLAG_IS_VITAL : 0;
-  return true;
-}
-
-bool batch_save_pass(struct store *store, const struct pass *pass) {
-  struct batch_row row;
-  if (!store_get_batch(store, pass->batch, &row)) return false;
-  store_set_context(store, pass->batch, pass->stage, pass->context);
-  row.fraction = pass->fraction;
-  if (pass->message.data != NULL) text_copy(row.message, sizeof row.message, pass->message);
-  if (pass->fraction < 1 && report_progress(store, &row)) release_next_callback(store, row.id);
-  store_update_batch(store, &row);
-  return row.state == BATCH_RUNNING;
 }
 
 bool batch_cancel(struct store *store, int64_t id) {
@@ -325,20 +213,26 @@ bool batch_retry(struct store *store, int64_t id) {
   row.failing = row.error[0] = 0;
   row.flags &= ~BATCH_LOST_VITAL;
   store_update_batch(store, &row);
-  change_all(store, (struct part){id, ITEM_DEAD, PLAN_STAGE, LAST_STAGE}, revive_held);
-  change_all(store, (struct part){id, ITEM_DISMISSED, PLAN_STAGE, LAST_STAGE}, revive_held);
-  if (has_live(store, id, PLAN_STAGE, LAST_STAGE)) {
-    change_all(store, (struct part){id, ITEM_HELD, row.stage, row.stage}, release);
+  part_change(store, (struct part){id, ITEM_DEAD, PLAN_STAGE, LAST_STAGE}, revive_held);
+  part_change(store, (struct part){id, ITEM_DISMISSED, PLAN_STAGE, LAST_STAGE}, revive_held);
+  if (stages_are_live(store, id, PLAN_STAGE, LAST_STAGE)) {
+    part_change(store, (struct part){id, ITEM_HELD, row.stage, row.stage}, stage_release);
   }
   batch_advance(store, id);
   return true;
 }
 
 bool batch_is_settled(struct store *store, const struct batch_row *row) {
-  return (row->flags & BATCH_IS_OVER) && !has_live_callback(store, row->id);
+  return (row->flags & BATCH_IS_OVER) && !callback_is_live(store, row->id);
 }
 
-int64_t batch_prune(struct store *store, enum batch_state state, int64_t before_us) {
+static bool has_dead_callback(struct store *store, int64_t id) {
+  struct span span;
+  return part_first(store, (struct part){id, ITEM_DEAD, CALLBACK_STAGE, CALLBACK_STAGE}, &span);
+}
+
+static int64_t prune(struct store *store, enum batch_state state, int64_t before_us,
+                     bool spares_dead_callbacks) {
   static const enum item_state leftovers[] = {ITEM_DEAD, ITEM_HELD, ITEM_DISMISSED};
   int64_t count = 0;
   struct batch_row row = {0};
@@ -346,13 +240,23 @@ int64_t batch_prune(struct store *store, enum batch_state state, int64_t before_
   while (count < BATCHES_A_PRUNE &&
          store_get_batch(store, store_batch_after(store, state, row.id), &row) &&
          row.created_us <= before_us) {
-    if (row.finished_us > before_us || !batch_is_settled(store, &row)) continue;
+    if (row.finished_us > before_us || !batch_is_settled(store, &row) ||
+        (spares_dead_callbacks && has_dead_callback(store, row.id))) {
+      continue;
+    }
     for (size_t i = 0; i < G_N_ELEMENTS(leftovers); i++) {
-      change_all(store, (struct part){row.id, leftovers[i], CALLBACK_STAGE, LAST_STAGE},
-                 remove_span);
+      part_change(store, (struct part){row.id, leftovers[i], CALLBACK_STAGE, LAST_STAGE},
+                  remove_span);
     }
     store_remove_batch(store, row.id);
     count++;
   }
   return count;
+}
+
+int64_t batch_prune(struct store *store, enum batch_pruning which, int64_t before_us) {
+  int64_t count = prune(store, BATCH_SUCCEEDED, before_us, which == PRUNE_DONE);
+  if (which == PRUNE_DONE) return count;
+  count += prune(store, BATCH_FAILED, before_us, false);
+  return count + prune(store, BATCH_CANCELLED, before_us, false);
 }

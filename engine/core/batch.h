@@ -5,37 +5,12 @@
  * functions keep the counts as items end; batch_advance alone decides what happens next. */
 #pragma once
 
-#include "core/item.h"
-#include "store/batches.h"
-
-#define PLAN_STAGE 0
-#define CALLBACK_STAGE (-1)
+#include "core/stage.h"
 
 /* Stores the batch and queues its plan. `row` brings the name, title and flags. Returns false, with
  * row->id set to that one's, if a batch with the same name and key is running. */
 bool batch_start(struct store *store, struct batch_row *row, struct bytes unique_key,
                  struct bytes arguments);
-
-/* Work to add: `count` pushes of `model`, whose queue is set, must follow. */
-struct addition {
-  int64_t batch;
-  int64_t stage; /* 0 for a new one at the end, whose number is written here */
-  int64_t count;
-  bool is_operation;
-};
-bool batch_add(struct store *store, struct addition *addition, struct span *model,
-               struct error *err);
-
-/* What an operation leaves after a pass. */
-struct pass {
-  int64_t batch;
-  int64_t stage;
-  struct bytes context;
-  struct bytes message; /* none keeps the last */
-  double fraction;
-};
-/* Saves it, and says whether the batch still runs. */
-bool batch_save_pass(struct store *store, const struct pass *pass);
 
 /* These return false if the batch has nothing to cancel, or nothing to retry. */
 bool batch_cancel(struct store *store, int64_t id);
@@ -43,9 +18,14 @@ bool batch_retry(struct store *store, int64_t id);
 
 /* Whether its round is over and its callbacks have run. */
 bool batch_is_settled(struct store *store, const struct batch_row *row);
-/* Removes one transaction's share of the settled batches in that state that ended before the
- * given time, with their items, and returns how many. */
-int64_t batch_prune(struct store *store, enum batch_state state, int64_t before_us);
+
+enum batch_pruning {
+  PRUNE_DONE, /* those in which nothing can be retried, not even a callback */
+  PRUNE_ALL,
+};
+/* Removes one transaction's share of the settled batches that ended before the given time, with
+ * their items, and returns how many. */
+int64_t batch_prune(struct store *store, enum batch_pruning which, int64_t before_us);
 
 /* For the rules of items. */
 

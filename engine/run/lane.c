@@ -50,11 +50,14 @@ void lane_open(struct lane *lane, struct reach reach, int64_t closes_us) {
   lane->worker->is_stale = lane->worker->should_look = true;
 }
 
-void lane_help(struct lane *lane, int64_t last_place) {
+bool lane_help(struct lane *lane, int64_t last_place) {
+  bool suspension_closes = lane->worker->options.default_rest_us == 0;
+  if (suspension_closes && lane->suspension != NULL && lane->closes_us == 0) return false;
   int64_t now_us = clock_steady_us();
   lane->help_place = MAX(now_us < lane->help_ends_us ? lane->help_place : 0, last_place);
   lane->help_ends_us = now_us + HELP_US;
   lane->worker->should_look = true;
+  return true;
 }
 
 GBytes *lane_suspension(const struct lane *lane) {

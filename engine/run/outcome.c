@@ -141,7 +141,9 @@ static void suspend_lane(struct job *job) {
   if (ending->rests_key) return;
   g_bytes_unref(lane->suspension);
   lane->suspension = g_bytes_ref(ending->message);
-  if (ending->delay_us == 0 && lane->worker->options.default_rest_us == 0) lane->closes_us = 0;
+  if (ending->delay_us == 0 && lane->worker->options.default_rest_us == 0) {
+    lane->closes_us = lane->help_ends_us = 0;
+  }
 }
 
 void job_hand_in(struct job *job, int64_t now_us) {

@@ -238,7 +238,7 @@ static void store_all(struct worker *worker, struct agenda agenda) {
     do_upkeep(worker, agenda.checks);
     scheduler_store(worker);
   }
-  if (agenda.prunes && batch_prune(worker->store, BATCH_SUCCEEDED, prune_before_us(worker)) > 0) {
+  if (agenda.prunes && batch_prune(worker->store, PRUNE_DONE, prune_before_us(worker)) > 0) {
     worker->next_prune_us = 0;
   }
   if (store_was_upset_here(worker->store)) shared_check_upsets(worker);

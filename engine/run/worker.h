@@ -68,8 +68,9 @@ const struct lane_options *lane_options(const struct lane *lane);
 const char *lane_queue(const struct lane *lane);
 /* Claims what is within reach, and starts none of it after the steady time `closes_us`. */
 void lane_open(struct lane *lane, struct reach reach, int64_t closes_us);
-/* For the next second, also claims the items up to that place, even if the lane is closed. */
-void lane_help(struct lane *lane, int64_t last_place);
+/* For the next second, also claims the items up to that place, even if the lane is closed.
+ * Returns false, and does not, if it was a suspend that closed it. */
+bool lane_help(struct lane *lane, int64_t last_place);
 /* The reason, if a job has suspended the queue since the lane was opened. */
 GBytes *lane_suspension(const struct lane *lane);
 

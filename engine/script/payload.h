@@ -14,6 +14,10 @@
 void payload_encode(lua_State *L, int index, GString *out);
 /* The same, with equal bytes for equal tables in any key order. 1 and 1.0 differ. */
 void payload_encode_canonical(lua_State *L, int index, GString *out);
+/* As payload_encode, up to VALUE_LARGE_BYTES. An error calls the value `what`, and its path starts
+ * with `root`. */
+void payload_encode_large(lua_State *L, int index, GString *out, const char *what,
+                          const char *root);
 
 /* Pushes one value, or raises if the bytes are damaged. A whole payload may also be JSON text, as
  * a byte string under tag 262. Finalizers may run meanwhile, and must not free the bytes. */

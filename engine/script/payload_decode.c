@@ -212,7 +212,7 @@ static void push_embedded_json(struct decoder *decoder) {
 void payload_decode(lua_State *L, struct bytes payload) {
   struct decoder decoder = {.L = L, .payload = payload, .values_left = payload.size};
   luaL_checkstack(L, STACK_SLOTS_PER_LEVEL, NULL);
-  if (payload.size > VALUE_MAX_BYTES) refuse(&decoder, "it is larger than a payload can be");
+  if (payload.size > VALUE_LARGE_BYTES) refuse(&decoder, "it is larger than a payload can be");
   enum token token = read_token(&decoder);
   if (token == TOKEN_TAG && decoder.argument == TAG_EMBEDDED_JSON) {
     push_embedded_json(&decoder);

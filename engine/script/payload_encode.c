@@ -16,7 +16,7 @@ struct encoder {
 static inline unsigned char *reserve(struct walk *walk, size_t size) {
   GString *out = walk->out;
   size_t length = out->len;
-  if (length - walk->start + size > VALUE_MAX_BYTES) walk_refuse_size(walk);
+  if (length - walk->start + size > walk->most_bytes) walk_refuse_size(walk);
   if (length + MAX_HEAD_BYTES + size >= out->allocated_len) {
     g_string_set_size(out, length + MAX_HEAD_BYTES + size);
     out->len = length;
@@ -108,21 +108,34 @@ static void write_value(struct encoder *encoder, int type) {
   lua_pop(walk->L, 1);
 }
 
-static void encode(lua_State *L, int index, GString *out, bool canonical) {
-  struct encoder encoder;
-  encoder.canonical = canonical;
-  walk_begin(&encoder.walk, L, out, "a payload");
-  lua_pushvalue(L, index);
-  write_value(&encoder, lua_type(L, -1));
-  if (out->len - encoder.walk.start > VALUE_MAX_BYTES) walk_refuse_size(&encoder.walk);
-  out->str[out->len] = '\0';
-  walk_end(&encoder.walk);
+/* The walk has begun. */
+static void encode(struct encoder *encoder, int index, bool canonical) {
+  struct walk *walk = &encoder->walk;
+  encoder->canonical = canonical;
+  lua_pushvalue(walk->L, index);
+  write_value(encoder, lua_type(walk->L, -1));
+  if (walk->out->len - walk->start > walk->most_bytes) walk_refuse_size(walk);
+  walk->out->str[walk->out->len] = '\0';
+  walk_end(walk);
 }
 
 void payload_encode(lua_State *L, int index, GString *out) {
-  encode(L, index, out, false);
+  struct encoder encoder;
+  walk_begin(&encoder.walk, L, out, "a payload");
+  encode(&encoder, index, false);
 }
 
 void payload_encode_canonical(lua_State *L, int index, GString *out) {
-  encode(L, index, out, true);
+  struct encoder encoder;
+  walk_begin(&encoder.walk, L, out, "a payload");
+  encode(&encoder, index, true);
+}
+
+void payload_encode_large(lua_State *L, int index, GString *out, const char *what,
+                          const char *root) {
+  struct encoder encoder;
+  walk_begin(&encoder.walk, L, out, what);
+  encoder.walk.root = root;
+  encoder.walk.most_bytes = VALUE_LARGE_BYTES;
+  encode(&encoder, index, false);
 }

@@ -12,6 +12,8 @@
 #include <stdbool.h>
 
 enum { VALUE_MAX_MIB = 16, VALUE_MAX_BYTES = VALUE_MAX_MIB << 20, VALUE_MAX_DEPTH = 200 };
+/* For what stands for a whole batch: the arguments of its plan and operations, and its context. */
+enum { VALUE_LARGE_BYTES = 256 << 20 };
 
 void value_push_null(lua_State *L);
 bool value_is_null(lua_State *L, int index);

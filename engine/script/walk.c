@@ -22,6 +22,8 @@ void walk_begin(struct walk *walk, lua_State *L, GString *out, const char *forma
   walk->out = out;
   walk->start = out->len;
   walk->format = format;
+  walk->root = "data";
+  walk->most_bytes = VALUE_MAX_BYTES;
   walk->tables_entered = 0;
   walk->members = NULL;
   walk->depth = 0;
@@ -66,7 +68,7 @@ static void append_step(GString *path, lua_State *L, const struct walk_level *le
 
 /* Appends the path through the first `depth` tables. */
 static void append_path(GString *path, const struct walk *walk, int depth) {
-  g_string_append(path, "data");
+  g_string_append(path, walk->root);
   for (int i = 0; i < depth; i++) {
     if (i < SHOWN_LEVELS || i == depth - 1) append_step(path, walk->L, &walk->levels[i]);
     if (i == SHOWN_LEVELS && i < depth - 1) g_string_append(path, "...");
@@ -106,7 +108,7 @@ static void refuse_any_cycle(struct walk *walk) {
 void walk_refuse_size(struct walk *walk) {
   refuse_any_cycle(walk);
   GString *message = message_about(walk, 0);
-  g_string_append_printf(message, " is larger than the limit of %d MiB", VALUE_MAX_MIB);
+  g_string_append_printf(message, " is larger than the limit of %zu MiB", walk->most_bytes >> 20);
   if (walk->depth > 0) {
     g_string_append(message, ", at ");
     append_path(message, walk, walk->depth);
@@ -135,7 +137,8 @@ void walk_refuse_key(struct walk *walk, int index) {
 
 /* The fewest bytes that the value on top of the stack can take, counted no further than the limit;
  * -1 if it is too deep to tell. */
-static gssize weigh(lua_State *L, GHashTable *weights, int depth) {
+static gssize weigh(const struct walk *walk, GHashTable *weights, int depth) {
+  lua_State *L = walk->L;
   if (lua_type(L, -1) == LUA_TSTRING) return 1 + (gssize)lua_rawlen(L, -1);
   if (!lua_istable(L, -1)) return 1;
   gpointer table = (gpointer)lua_topointer(L, -1);
@@ -145,10 +148,10 @@ static gssize weigh(lua_State *L, GHashTable *weights, int depth) {
 
   weight = 1;
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
-    gssize inside = weigh(L, weights, depth + 1);
-    if (inside < 0 || inside > VALUE_MAX_BYTES) return inside;
+    gssize inside = weigh(walk, weights, depth + 1);
+    if (inside < 0 || inside > (gssize)walk->most_bytes) return inside;
     weight += inside;
-    if (weight > VALUE_MAX_BYTES) return weight;
+    if (weight > (gssize)walk->most_bytes) return weight;
   }
   if (weight >= WEIGHT_WORTH_REMEMBERING) {
     g_hash_table_insert(weights, table, GSIZE_TO_POINTER(weight));
@@ -162,10 +165,10 @@ static void refuse_if_too_heavy(struct walk *walk) {
   int top = lua_gettop(walk->L);
   GHashTable *weights = g_hash_table_new(NULL, NULL);
   lua_pushvalue(walk->L, walk->levels[0].table);
-  gssize weight = weigh(walk->L, weights, 0);
+  gssize weight = weigh(walk, weights, 0);
   lua_settop(walk->L, top);
   g_hash_table_unref(weights);
-  if (weight > VALUE_MAX_BYTES) walk_refuse_size(walk);
+  if (weight > (gssize)walk->most_bytes) walk_refuse_size(walk);
 }
 
 /* Advances the key on top of the stack to the next null field that is still unset, and pushes nil
@@ -180,7 +183,7 @@ static bool next_null_field(lua_State *L, int table, int null_fields) {
 }
 
 static bool holds_only_elements(lua_State *L, int table, lua_Integer length) {
-  if (length > VALUE_MAX_BYTES) return false; /* a sparse table's border can be anywhere */
+  if (length > VALUE_LARGE_BYTES) return false; /* a sparse table's border can be anywhere */
   lua_Integer count = 0;
   for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
     lua_Integer key = lua_isinteger(L, -2) ? lua_tointeger(L, -2) : 0;

@@ -25,6 +25,8 @@ struct walk {
   GString *out;
   size_t start; /* where this value begins in `out` */
   const char *format;
+  const char *root; /* what paths start with; this and the limit may be changed after walk_begin */
+  size_t most_bytes;
   size_t tables_entered;
   GArray *members; /* of the maps being sorted, innermost last */
   int depth;

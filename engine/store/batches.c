@@ -64,6 +64,7 @@ void store_update_batch(struct store *store, const struct batch_row *row) {
 
 void store_remove_batch(struct store *store, int64_t id) {
   const struct argument *batch = ARGUMENTS(INT(id, id));
+  store_remove_stages(store, id);
   sql_run(store, "DELETE FROM luajobs_returns WHERE batch = :id", batch);
   sql_run(store, "DELETE FROM luajobs_contexts WHERE batch = :id", batch);
   sql_run(store, "DELETE FROM luajobs_batches WHERE id = :id", batch);
@@ -97,25 +98,101 @@ int64_t store_count_of_batch(struct store *store, int64_t batch, enum item_state
                            INT(last, last_stage)));
 }
 
-void store_set_context(struct store *store, int64_t batch, int64_t stage, struct bytes context) {
+/* Every state but HIDDEN and KEPT, spelled out so that the index is used up to the stage. */
+#define LEFTOVERS                                                                           \
+  " FROM luajobs_items INDEXED BY luajobs_items_batched WHERE batch > 0 AND batch = :batch" \
+  " AND state IN (" READY ", " DELAYED ", " LEASED ", " CLAIMED ", " DEAD ", " HELD         \
+  ", :dismissed)"
+
+void store_each_leftover(struct store *store, int64_t batch,
+                         void (*visit)(void *context, int64_t stage, const char *queue,
+                                       int64_t count),
+                         void *context) {
+  backlog_write_span(store);
+  g_auto(Rows) rows = sql_select(store,
+                                 "SELECT stage, queue, sum(count)" LEFTOVERS
+                                 " AND stage > 0"
+                                 " GROUP BY stage, queue ORDER BY stage, min(id)",
+                                 ARGUMENTS(INT(batch, batch), INT(dismissed, ITEM_DISMISSED)));
+  for (char queue[NAME_SIZE]; rows_next(&rows);) {
+    rows_copy(&rows, 1, queue, sizeof queue);
+    visit(context, rows_int(&rows, 0), queue, rows_int(&rows, 2));
+  }
+}
+
+void store_each_leftover_payload(struct store *store, int64_t batch, int64_t stage,
+                                 const char *queue,
+                                 bool (*visit)(void *context, int64_t id, struct bytes payload),
+                                 void *context) {
+  backlog_write_span(store);
+  g_auto(Rows) rows = sql_select(
+      store, "SELECT id, count" LEFTOVERS " AND stage = :stage AND queue = :queue ORDER BY id",
+      ARGUMENTS(INT(batch, batch), INT(dismissed, ITEM_DISMISSED), INT(stage, stage),
+                TEXT(queue, queue)));
+  while (rows_next(&rows)) {
+    struct range ids = {rows_int(&rows, 0), rows_int(&rows, 1)};
+    if (store_each_payload(store, ids, visit, context) < ids.count) return;
+  }
+}
+
+void store_grow_stage(struct store *store, int64_t batch, int64_t number, const char *kind,
+                      const char *name, int64_t count) {
   sql_run(store,
-          "INSERT INTO luajobs_contexts VALUES (:batch, :stage, :data)"
-          " ON CONFLICT (batch) DO UPDATE SET stage = excluded.stage, data = excluded.data",
-          ARGUMENTS(INT(batch, batch), INT(stage, stage), BLOB(data, context)));
+          "INSERT INTO luajobs_stages AS stage VALUES (:batch, :number, :count, 0, :kind, :name)"
+          " ON CONFLICT (batch, number) DO UPDATE SET total = stage.total + :count",
+          ARGUMENTS(INT(batch, batch), INT(number, number), INT(count, count), TEXT(kind, kind),
+                    TEXT(name, name)));
 }
 
-static int64_t select_pair(struct store *store, const char *sql, const struct argument *arguments,
-                           GString *value) {
-  g_auto(Rows) rows = sql_select(store, sql, arguments);
-  if (!rows_next(&rows)) return 0;
-  struct bytes bytes = rows_bytes(&rows, 1);
-  g_string_append_len(value, bytes.data, (gssize)bytes.size);
-  return rows_int(&rows, 0);
+void store_count_in_stage(struct store *store, int64_t batch, int64_t number, int64_t succeeded) {
+  sql_run(store,
+          "UPDATE luajobs_stages SET succeeded = succeeded + :count"
+          " WHERE batch = :batch AND number = :number",
+          ARGUMENTS(INT(count, succeeded), INT(batch, batch), INT(number, number)));
 }
 
-int64_t store_get_context(struct store *store, int64_t batch, GString *context) {
-  return select_pair(store, "SELECT stage, data FROM luajobs_contexts WHERE batch = :batch",
-                     ARGUMENTS(INT(batch, batch)), context);
+bool store_get_stage(struct store *store, int64_t batch, int64_t number, struct stage_row *row) {
+  g_auto(Rows) rows = sql_select(store,
+                                 "SELECT total, succeeded, kind, name FROM luajobs_stages"
+                                 " WHERE batch = :batch AND number = :number",
+                                 ARGUMENTS(INT(batch, batch), INT(number, number)));
+  if (!rows_next(&rows)) return false;
+  row->number = number;
+  row->total = rows_int(&rows, 0);
+  row->succeeded = rows_int(&rows, 1);
+  rows_copy(&rows, 2, row->kind, sizeof row->kind);
+  rows_copy(&rows, 3, row->name, sizeof row->name);
+  return true;
+}
+
+void store_remove_stages(struct store *store, int64_t batch) {
+  sql_run(store, "DELETE FROM luajobs_stages WHERE batch = :batch", ARGUMENTS(INT(batch, batch)));
+}
+
+void store_set_context(struct store *store, int64_t batch, int64_t stage, struct bytes results,
+                       struct bytes sandbox) {
+  sql_run(store,
+          "INSERT INTO luajobs_contexts VALUES (:batch, :stage, :results, :sandbox)"
+          " ON CONFLICT (batch) DO UPDATE SET"
+          "   stage = excluded.stage, results = excluded.results, sandbox = excluded.sandbox",
+          ARGUMENTS(INT(batch, batch), INT(stage, stage), BLOB(results, results),
+                    BLOB(sandbox, sandbox)));
+}
+
+bool store_get_results(struct store *store, int64_t batch, GString *results) {
+  return sql_bytes(store, "SELECT results FROM luajobs_contexts WHERE batch = :batch",
+                   ARGUMENTS(INT(batch, batch)), results);
+}
+
+bool store_get_sandbox(struct store *store, int64_t batch, int64_t stage, GString *sandbox) {
+  return sql_bytes(store,
+                   "SELECT sandbox FROM luajobs_contexts WHERE batch = :batch AND stage = :stage",
+                   ARGUMENTS(INT(batch, batch), INT(stage, stage)), sandbox);
+}
+
+int64_t store_results_size(struct store *store, int64_t batch) {
+  return sql_int(store, "SELECT length(results) FROM luajobs_contexts WHERE batch = :batch",
+                 ARGUMENTS(INT(batch, batch)));
 }
 
 void store_add_return(struct store *store, int64_t batch, int64_t item, struct bytes value) {
@@ -124,8 +201,12 @@ void store_add_return(struct store *store, int64_t batch, int64_t item, struct b
 }
 
 int64_t store_next_return(struct store *store, int64_t batch, int64_t after_item, GString *value) {
-  return select_pair(store,
-                     "SELECT item, value FROM luajobs_returns WHERE batch = :batch AND item > :item"
-                     " ORDER BY item LIMIT 1",
-                     ARGUMENTS(INT(batch, batch), INT(item, after_item)), value);
+  g_auto(Rows) rows = sql_select(store,
+                                 "SELECT item, value FROM luajobs_returns"
+                                 " WHERE batch = :batch AND item > :item ORDER BY item LIMIT 1",
+                                 ARGUMENTS(INT(batch, batch), INT(item, after_item)));
+  if (!rows_next(&rows)) return 0;
+  struct bytes bytes = rows_bytes(&rows, 1);
+  g_string_append_len(value, bytes.data, (gssize)bytes.size);
+  return rows_int(&rows, 0);
 }

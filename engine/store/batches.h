@@ -43,7 +43,7 @@ struct batch_row {
 void store_add_batch(struct store *store, struct batch_row *row, struct bytes unique_key);
 bool store_get_batch(struct store *store, int64_t id, struct batch_row *row);
 void store_update_batch(struct store *store, const struct batch_row *row);
-/* Removes it with its context and returns, but not its items. */
+/* Removes it with its stages, context and returns, but not its items. */
 void store_remove_batch(struct store *store, int64_t id);
 /* The id of the running batch with that name and key, or 0. */
 int64_t store_running_batch(struct store *store, const char *name, struct bytes unique_key);
@@ -55,9 +55,41 @@ int64_t store_batch_before(struct store *store, enum batch_state state, int64_t 
 int64_t store_count_of_batch(struct store *store, int64_t batch, enum item_state state,
                              int64_t first_stage, int64_t last_stage);
 
-void store_set_context(struct store *store, int64_t batch, int64_t stage, struct bytes context);
-/* Appends it, and returns the stage that saved it, or 0. */
-int64_t store_get_context(struct store *store, int64_t batch, GString *context);
+/* Visits what has not succeeded, once for each stage and queue, in order. */
+void store_each_leftover(struct store *store, int64_t batch,
+                         void (*visit)(void *context, int64_t stage, const char *queue,
+                                       int64_t count),
+                         void *context);
+/* Visits the payloads of those of one stage and queue, by id, as store_each_payload does. */
+void store_each_leftover_payload(struct store *store, int64_t batch, int64_t stage,
+                                 const char *queue,
+                                 bool (*visit)(void *context, int64_t id, struct bytes payload),
+                                 void *context);
+
+/* A stage outlasts its items, which go as they succeed. */
+struct stage_row {
+  int64_t number;
+  int64_t total;
+  int64_t succeeded;
+  char kind[16]; /* the method that added it */
+  char name[NAME_SIZE];
+};
+
+/* Adds to a stage's total. The first call names it. */
+void store_grow_stage(struct store *store, int64_t batch, int64_t number, const char *kind,
+                      const char *name, int64_t count);
+void store_count_in_stage(struct store *store, int64_t batch, int64_t number, int64_t succeeded);
+bool store_get_stage(struct store *store, int64_t batch, int64_t number, struct stage_row *row);
+void store_remove_stages(struct store *store, int64_t batch);
+
+/* A batch has one context: the results of all its operations, and the sandbox of the latest. */
+void store_set_context(struct store *store, int64_t batch, int64_t stage, struct bytes results,
+                       struct bytes sandbox);
+/* These append what is stored, and say if there is any. */
+bool store_get_results(struct store *store, int64_t batch, GString *results);
+bool store_get_sandbox(struct store *store, int64_t batch, int64_t stage, GString *sandbox);
+/* Without reading them. */
+int64_t store_results_size(struct store *store, int64_t batch);
 
 void store_add_return(struct store *store, int64_t batch, int64_t item, struct bytes value);
 /* Appends the first one after that item's, and returns its item, or 0. */

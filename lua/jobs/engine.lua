@@ -27,6 +27,7 @@ local engine = {}
 ---@class jobs.Brief
 ---@field is_service? boolean Runs on every core, reloads, and may create the store.
 ---@field watches? boolean
+---@field outwaits_rests? boolean A suspend without a duration rests a queue, as for a service.
 ---@field check? fun() Refuses what the loaded scripts cannot do.
 ---@field direct fun(process: jobs.Process): integer? Works. An exit status ends the whole engine.
 
@@ -52,7 +53,7 @@ local function open_store(process, brief)
   end
   local ok, message, is_missing = session.try_store(memo.store or location, {
     create = brief.is_service and not memo.store and may_create(request),
-    rest = brief.is_service and REST or nil,
+    rest = (brief.is_service or brief.outwaits_rests) and REST or nil,
   })
   if is_missing and brief.is_service and not memo.store then
     message = (

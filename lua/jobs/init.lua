@@ -14,6 +14,10 @@ local parts = {
   find_item = { "jobs.queue", "find_item" },
   cron = { "jobs.task", "declare" },
   lock = { "jobs.lock" },
+  operation = { "jobs.operation", "declare" },
+  batch = { "jobs.batch", "declare" },
+  start_batch = { "jobs.batch", "start" },
+  find_batch = { "jobs.batch", "find" },
   route = { "jobs.route", "declare" },
 
   db = { "jobs.db" },

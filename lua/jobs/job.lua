@@ -98,6 +98,6 @@ function Job:step(name, fn)
   return table.unpack(results, 1, results.n)
 end
 
-native.define(Job, function(id, stage) return require("jobs.batch").of_job(id, stage) end)
+native.define(Job, function(id) return require("jobs.batch").of_job(id) end)
 
 return Job

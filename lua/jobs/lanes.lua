@@ -20,6 +20,8 @@ local lanes = {}
 local SOURCES = {
   worker = "jobs.worker",
   task = "jobs.task",
+  operation = "jobs.operation",
+  batch = "jobs.batch",
 }
 
 ---The options that everything which runs has.

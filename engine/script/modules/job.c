@@ -29,15 +29,14 @@ static int get_field(lua_State *L) {
   } else if (strcmp(name, "batch") == 0 && handle->item.batch != 0) {
     lua_pushvalue(L, lua_upvalueindex(2));
     lua_pushinteger(L, handle->item.batch);
-    lua_pushinteger(L, handle->item.stage);
-    lua_call(L, 2, 1);
+    lua_call(L, 1, 1);
   } else {
     lua_getfield(L, lua_upvalueindex(1), name);
   }
   return 1;
 }
 
-/* define(methods, function(batch id, stage) -> job.batch) */
+/* define(methods, function(batch id) -> job.batch) */
 static int define(lua_State *L) {
   lua_settop(L, 2);
   luaL_newmetatable(L, JOB_HANDLE);

@@ -38,10 +38,10 @@ static int close_lane(lua_State *L) {
   return 0;
 }
 
-/* help(queue, last_id): see lane_help */
+/* help(queue, last_id) -> whether it will: see lane_help */
 static int help(lua_State *L) {
-  lane_help(check_lane(L), luaL_checkinteger(L, 2));
-  return 0;
+  lua_pushboolean(L, lane_help(check_lane(L), luaL_checkinteger(L, 2)));
+  return 1;
 }
 
 /* suspension(queue) -> reason | nil */

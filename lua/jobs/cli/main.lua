@@ -25,6 +25,7 @@ local COMMANDS = {
   "exec",
   "queue",
   "item",
+  "batch",
   "task",
   "lock",
   "token",

@@ -1,0 +1,66 @@
+/* stage.h: the items of a batch, stage by stage: finding them, adding to them, and saving what an
+ * operation leaves after each pass. batch.h decides when each stage runs. */
+#pragma once
+
+#include "core/item.h"
+#include "store/batches.h"
+
+#define CALLBACK_STAGE (-1)
+#define PLAN_STAGE 0
+#define LAST_STAGE INT64_MAX
+
+/* A batch's spans in one state and a run of stages. */
+struct part {
+  int64_t batch;
+  enum item_state state;
+  int64_t first_stage;
+  int64_t last_stage;
+};
+
+bool part_first(struct store *store, struct part part, struct span *span);
+/* `change` must take each span out of the part. */
+void part_change(struct store *store, struct part part,
+                 void (*change)(struct store *, struct span *));
+
+/* Whether an item of those stages is ready, delayed or running. */
+bool stages_are_live(struct store *store, int64_t batch, int64_t first_stage, int64_t last_stage);
+/* Lets a held span run. */
+void stage_release(struct store *store, struct span *span);
+
+enum stage_state { STAGE_WAITING, STAGE_RUNNING, STAGE_SUCCEEDED, STAGE_FAILED, STAGE_SKIPPED };
+enum stage_state stage_state(struct store *store, const struct batch_row *row, int64_t stage);
+
+/* Where work goes, other than into a stage with a number. */
+enum {
+  NEW_STAGE = -2,     /* at the end */
+  CURRENT_STAGE = -3, /* the running one; for a plan, its last if that has members, or a new one */
+};
+
+struct addition {
+  int64_t batch;
+  int64_t stage;    /* its number is written here */
+  bool is_planning; /* it comes from the batch's plan */
+  bool is_operation;
+  const char *kind; /* these two describe a new stage */
+  const char *name;
+};
+
+/* Counts so many items in, and fills in `model` for the caller to push them. Fails if the batch is
+ * over, or if only its plan may add to it yet. */
+bool stage_add(struct store *store, struct addition *addition, int64_t count, struct span *model,
+               struct error *err);
+
+/* What an operation leaves after a pass. */
+struct pass {
+  int64_t batch;
+  int64_t stage;
+  struct bytes results;
+  struct bytes sandbox;
+  struct bytes message; /* none keeps the last */
+  double fraction;      /* negative keeps the last */
+};
+
+/* Saves it, and says whether the batch still runs. */
+bool stage_save_pass(struct store *store, const struct pass *pass);
+/* Gives a running operation's item its attempts and crashes back. */
+void stage_forgive(struct store *store, int64_t item);

@@ -1,0 +1,51 @@
+-- The brief of `luajobs batch run` and `batch resume`: one batch, through its last callback. Any
+-- running engine shares the work.
+local engine = require "jobs.engine"
+local verbs = require "jobs.verbs.batch"
+local work = require "jobs.native.work"
+
+local LOOK_EVERY = 0.1
+local LOOK_WHILE_IDLE = 0.02
+
+---@class jobs.BatchReport
+---@field begin fun(batch: table) Once, however often the process is replaced.
+---@field update fun(batch: table)
+---@field finish fun(batch: table): integer Also when interrupted. Returns the exit status.
+
+---@param check? fun() Refuses what the scripts cannot do, before the store is opened.
+---@param obtain fun(): table Starts or finds the batch.
+---@param report jobs.BatchReport
+---@return jobs.Brief
+return function(check, obtain, report)
+  local brief = { check = check, outwaits_rests = true }
+
+  function brief.direct(process)
+    local memo = process.memo
+    if not memo.batch then
+      local batch = obtain()
+      memo.batch = batch.id
+      engine.save_memo(process)
+      report.begin(batch)
+    end
+    for _, lane in ipairs(process.lanes) do
+      if lane.role == "batch" or lane.role == "worker" then
+        work.open_lane(lane.queue, { batch = memo.batch, only_members = true })
+      end
+    end
+    local batch, event = verbs.describe(memo.batch), nil
+    while not batch.settled and event ~= "stopped" do
+      report.update(batch)
+      event = event == "idle" and work.work(LOOK_WHILE_IDLE) or work.work(LOOK_EVERY, true)
+      batch = verbs.describe(memo.batch)
+    end
+    if event ~= "stopped" then -- items that a drain has started are not the batch's own
+      for _, lane in ipairs(process.lanes) do
+        work.close_lane(lane.queue)
+      end
+      engine.drain()
+    end
+    return report.finish(batch)
+  end
+
+  return brief
+end

@@ -1,0 +1,34 @@
+-- The operation behind batch:drain. It runs no item itself: it has this process claim the queue's
+-- items up to a mark, so that the worker's own limits and endings apply, and waits for them.
+local queues = require "jobs.native.queue"
+local registry = require "jobs.registry"
+local wait = require "jobs.native.wait"
+local work = require "jobs.native.work"
+
+local FIRST_LOOK, SLOWEST_LOOK = 0.001, 0.1
+local REST = 1
+
+---@param context jobs.Context
+---@param name string
+local function pass(context, name)
+  local worker, why = registry.find("worker", name)
+  if not worker then context.job:fail(why) end
+  local sandbox, queue = context.sandbox, queues.describe(name)
+  local left = queue.ready + queue.claimed
+  if not sandbox.last_id then
+    sandbox.last_id, sandbox.total, sandbox.left = queues.last_id(), left, left
+  end
+  if not queues.has_work(name, sandbox.last_id) then return end
+
+  -- Waiting in a job for a queue that is held back would keep `cron` and --until-idle going.
+  local is_held = queue.paused or (queue.rest and not queue.rest.key)
+  if is_held or not work.help(name, sandbox.last_id) then context.job:delay(REST) end
+  sandbox.left = math.min(sandbox.left, left) -- later pushes are in the count, but not in the work
+  sandbox.look = math.min(2 * (sandbox.look or FIRST_LOOK), SLOWEST_LOOK)
+  context.finished = 1 - math.max(sandbox.left, 1) / math.max(sandbox.total, 1)
+  context.message = "Draining " .. name
+  wait.sleep(sandbox.look)
+end
+
+---@type jobs.Declaration
+return { name = "@drain", place = "", options = { concurrency = 1000 }, body = pass }

@@ -1,0 +1,113 @@
+-- jobs.operation: a function that a batch calls pass after pass, until it says that it is finished.
+-- One job runs many passes, so its arguments are decoded once and its context stays in memory.
+local batches = require "jobs.native.batch"
+local jobs = require "jobs"
+local lanes = require "jobs.lanes"
+local mistake = require "jobs.mistake"
+local native = require "jobs.native.operation"
+local options = require "jobs.options"
+local registry = require "jobs.registry"
+local steady = require("jobs.native.system").steady
+local tables = require "jobs.tables"
+local wait = require "jobs.native.wait"
+
+local operation = {}
+
+---@class jobs.OperationOptions
+---@field title? string
+---@field concurrency? integer Batches that run it at once; 10 by default.
+---@field attempts? integer For each pass; 1 by default.
+---@field backoff? number|string|fun(attempt: integer): number|string
+---@field timeout? number|string|false For each pass; an hour by default.
+
+---@class jobs.Context
+---@field sandbox table This operation's own; kept between passes.
+---@field results table Shared by all operations of the batch.
+---@field message? string Shown with the batch's progress.
+---@field finished number 1 as each pass starts; below 1 asks for another.
+---@field job jobs.Job
+---@field has_time fun(self: jobs.Context): boolean Whether this pass should do some more.
+
+local PASS_SECONDS = 0.1
+local PASS_TO_SAVE = 10
+local FIELDS = { sandbox = true, results = true, message = true, finished = true }
+
+operation.PREFIX = "@operation:"
+
+---@type fun(name: string, options: jobs.OperationOptions|function, fn?: fun(context: jobs.Context, args: any): any)
+operation.declare = registry.declarer {
+  kind = "operation",
+  options = tables.merge(lanes.options, { concurrency = options.integer(1, 1000000) }),
+}
+
+---A misspelt `finished` would end the operation after one pass, and look like success.
+local function set_field(context, name, value)
+  if not FIELDS[name] then
+    local hint = mistake.suggest(name, FIELDS)
+    hint = hint ~= "" and hint or "; keep your own values in context.sandbox"
+    mistake.raise("an operation's context has no field %s%s", mistake.show(name), hint)
+  end
+  rawset(context, name, value)
+end
+
+local function message_of(context)
+  return context.message ~= nil and tostring(context.message) or nil
+end
+
+---@param declaration jobs.Declaration
+local function refuse_finished(declaration, value)
+  local text = '%s: operation "%s" must leave a number in context.finished, not %s'
+  error(text:format(declaration.place, declaration.name, mistake.show(value)), 0)
+end
+
+---@param declaration jobs.Declaration
+---@param args any
+---@param job jobs.Job
+local function run_passes(declaration, args, job)
+  local what = ('the context of the operation "%s"'):format(declaration.name)
+  local longest =
+    math.min(jobs.settings.transaction_limit, declaration.options.timeout or math.huge)
+  local deadline, cost, is_in_pass = 0, 0, false
+  local context <close> = setmetatable({
+    sandbox = native.sandbox() or {},
+    results = batches.results(job.batch.id) or {},
+    job = job,
+  }, {
+    __index = { has_time = function() return steady() < deadline end },
+    __newindex = set_field,
+    __close = function(self)
+      if is_in_pass then native.leave_pass(what, self.results, self.sandbox, message_of(self)) end
+    end,
+  })
+  repeat
+    deadline = steady() + math.min(math.max(PASS_SECONDS, PASS_TO_SAVE * cost), longest / 2)
+    context.finished, is_in_pass = 1, true
+    local result, failure = declaration.body(context, args)
+    is_in_pass = false
+    if result == nil and failure ~= nil then return nil, failure end
+
+    local finished, step = context.finished, nil
+    if type(finished) ~= "number" or finished ~= finished then
+      refuse_finished(declaration, finished)
+    end
+    local sandbox = finished < 1 and context.sandbox or nil
+    local fraction = math.max(0, math.min(finished, 1))
+    step, cost = native.end_pass(what, context.results, sandbox, message_of(context), fraction)
+    if step == "wait" then wait.sleep(0) end
+  until step == "stop"
+end
+
+---@param declaration jobs.Declaration
+---@return jobs.Lane[]
+function operation.lanes(declaration)
+  return {
+    {
+      queue = operation.PREFIX .. declaration.name,
+      role = "batch",
+      options = declaration.options,
+      handler = function(args, job) return run_passes(declaration, args, job) end,
+    },
+  }
+end
+
+return operation
