@@ -18,6 +18,8 @@
 
 struct watch {
   int fd;
+  GHashTable *open_files; /* by watch and name */
+  int64_t written_us;     /* when one of them last was */
 };
 
 static bool fail(const char *what, struct error *err) {
@@ -33,12 +35,14 @@ struct watch *watch_new(struct error *err) {
     return NULL;
   }
   struct watch *watch = g_new(struct watch, 1);
-  watch->fd = fd;
+  *watch = (struct watch){fd, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
   return watch;
 }
 
 void watch_free(struct watch *watch) {
-  if (watch != NULL) close(watch->fd);
+  if (watch == NULL) return;
+  g_hash_table_unref(watch->open_files);
+  close(watch->fd);
   g_free(watch);
 }
 
@@ -59,10 +63,23 @@ static bool matters(const struct inotify_event *event, const char *ending) {
          ((event->mask & IN_ISDIR) || g_str_has_suffix(event->name, ending));
 }
 
-static int64_t quiet_us(const struct inotify_event *event) {
-  if (event->mask & IN_ISDIR) return AFTER_REMOVAL_US;
-  if (event->mask & (IN_CREATE | IN_MODIFY)) return WHILE_OPEN_US;
-  return event->mask & (IN_DELETE | IN_MOVED_FROM) ? AFTER_REMOVAL_US : AFTER_SAVE_US;
+/* A link is created without being opened, so a file counts as open only for a while. */
+static void note_opening(struct watch *watch, const struct inotify_event *event) {
+  int64_t now_us = clock_steady_us();
+  if (now_us - watch->written_us > WHILE_OPEN_US) g_hash_table_remove_all(watch->open_files);
+  g_autofree char *file = g_strdup_printf("%d/%s", event->wd, event->len > 0 ? event->name : "");
+  if (event->mask & (IN_CREATE | IN_MODIFY)) {
+    g_hash_table_add(watch->open_files, g_steal_pointer(&file));
+    watch->written_us = now_us;
+  } else if (!(event->mask & IN_ATTRIB)) {
+    g_hash_table_remove(watch->open_files, file);
+  }
+}
+
+static int64_t quiet_us(struct watch *watch, const struct inotify_event *event) {
+  if (!(event->mask & IN_ISDIR)) note_opening(watch, event);
+  if (g_hash_table_size(watch->open_files) > 0) return WHILE_OPEN_US;
+  return event->mask & (IN_ISDIR | IN_DELETE | IN_MOVED_FROM) ? AFTER_REMOVAL_US : AFTER_SAVE_US;
 }
 
 int64_t watch_read(struct watch *watch, const char *ending) {
@@ -71,7 +88,7 @@ int64_t watch_read(struct watch *watch, const char *ending) {
   for (ssize_t size; (size = read(watch->fd, buffer, sizeof buffer)) > 0;) {
     for (const char *at = buffer; at < buffer + size;) {
       const struct inotify_event *event = (const void *)at;
-      if (matters(event, ending)) wait_us = quiet_us(event);
+      if (matters(event, ending)) wait_us = quiet_us(watch, event);
       at += sizeof *event + event->len;
     }
   }

@@ -10,8 +10,7 @@
 static struct pulse *own_pulse; /* NOLINT(*-avoid-non-const-global-variables) */
 
 static void retire(int number) {
-  enum order working = ORDER_WORK;
-  atomic_compare_exchange_strong(&own_pulse->order, &working, ORDER_RETIRE);
+  pulse_retire(own_pulse);
 }
 
 void berth_enter(struct berth *berth, int supervisor) {
@@ -37,23 +36,19 @@ void berth_refuse(const struct berth *berth, const char *error) {
   channel_send(berth->channel, &message, -1);
 }
 
-void berth_report_loaded(struct berth *berth, const struct engine_settings *settings) {
-  channel_send(berth->channel, &(struct message){MESSAGE_LOADED, .settings = *settings}, -1);
-  struct message answer;
-  while (!channel_receive(berth->channel, &answer, &berth->listener) || answer.kind != MESSAGE_GO) {
-    poll(&(struct pollfd){berth->channel, POLLIN}, 1, -1);
-  }
-  g_strlcpy(berth->address, answer.text, sizeof berth->address);
-}
-
 static void confirm_verdict(void *berth, int64_t number) {
   berth_say(berth, MESSAGE_STORED, number);
 }
 
 static void hear(void *context, int fd, int events) {
   struct berth *berth = context;
-  for (struct message message; channel_receive(fd, &message, NULL);) {
-    if (message.kind == MESSAGE_VERDICT) {
+  struct message message;
+  for (int passed_fd; channel_receive(fd, &message, &passed_fd);) {
+    if (message.kind == MESSAGE_GO) {
+      berth->may_go = true;
+      berth->listener = passed_fd;
+      g_strlcpy(berth->address, message.text, sizeof berth->address);
+    } else if (message.kind == MESSAGE_VERDICT) {
       worker_judge(berth->worker, &message.verdict, message.number, confirm_verdict, berth);
     } else if (message.kind == MESSAGE_RELOADED) {
       g_queue_push_tail(&berth->reloads, g_memdup2(&message, sizeof message));
@@ -62,11 +57,16 @@ static void hear(void *context, int fd, int events) {
   }
 }
 
-void berth_attach(struct berth *berth, struct worker *worker) {
+void berth_attach(struct berth *berth, struct worker *worker,
+                  const struct engine_settings *settings) {
   berth->worker = worker;
+  channel_send(berth->channel, &(struct message){MESSAGE_LOADED, .settings = *settings}, -1);
+  while (!berth->may_go) {
+    poll(&(struct pollfd){berth->channel, POLLIN}, 1, -1);
+    hear(berth, berth->channel, UV_READABLE);
+  }
   berth->poller = poller_new(worker_loop(worker), berth->channel, hear, berth);
   poller_want(berth->poller, UV_READABLE);
-  hear(berth, berth->channel, UV_READABLE); /* a verdict comes before the first claim */
 }
 
 void berth_detach(struct berth *berth) {

@@ -21,12 +21,13 @@ struct berth {
   struct pulse *pulse;
   struct commons *commons;
 
-  /* Set by berth_report_loaded. */
+  /* Set by berth_attach. */
   int listener; /* or -1 */
   char address[NAME_SIZE];
 
   /* Private. */
   int channel;
+  bool may_go;
   struct worker *worker;
   struct poller *poller;
   GQueue reloads; /* of message */
@@ -37,11 +38,11 @@ struct berth {
 void berth_enter(struct berth *berth, int supervisor);
 
 void berth_refuse(const struct berth *berth, const char *error);
-/* Waits until the supervisor lets this process start work. */
-void berth_report_loaded(struct berth *berth, const struct engine_settings *settings);
 
-/* In between, the worker stores verdicts, and has news when a reload has an outcome. */
-void berth_attach(struct berth *berth, struct worker *worker);
+/* Reports that the scripts have loaded, and waits until the supervisor lets this process start.
+ * Until berth_detach, the worker stores verdicts, and has news when a reload has an outcome. */
+void berth_attach(struct berth *berth, struct worker *worker,
+                  const struct engine_settings *settings);
 void berth_detach(struct berth *berth);
 /* The next such outcome, which the caller stores and then confirms by its number. */
 bool berth_take_reload(struct berth *berth, struct message *outcome);

@@ -3,7 +3,7 @@
 #include <stdalign.h>
 #include <sys/socket.h>
 
-void channel_send(int fd, const struct message *message, int passed_fd) {
+bool channel_send(int fd, const struct message *message, int passed_fd) {
   alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof passed_fd)] = {0};
   struct iovec body = {(void *)message, sizeof *message};
   struct msghdr packet = {.msg_iov = &body, .msg_iovlen = 1};
@@ -14,7 +14,7 @@ void channel_send(int fd, const struct message *message, int passed_fd) {
     *header = (struct cmsghdr){CMSG_LEN(sizeof passed_fd), SOL_SOCKET, SCM_RIGHTS};
     memcpy(CMSG_DATA(header), &passed_fd, sizeof passed_fd);
   }
-  sendmsg(fd, &packet, MSG_DONTWAIT | MSG_NOSIGNAL);
+  return sendmsg(fd, &packet, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
 }
 
 bool channel_receive(int fd, struct message *message, int *passed_fd) {

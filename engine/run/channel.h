@@ -15,6 +15,7 @@ struct engine_settings {
 
 enum message_kind {
   /* From a worker. */
+  MESSAGE_DECLARED, /* the scripts have run; what is left, such as migrations, may take any time */
   MESSAGE_LOADED,   /* settings */
   MESSAGE_REFUSED,  /* text: why it could not load */
   MESSAGE_RELOAD,   /* ticket: someone has asked for one */
@@ -38,7 +39,7 @@ struct message {
   };
 };
 
-/* Never blocks; a peer that is gone or hopelessly behind misses it. `passed_fd` is -1 for none. */
-void channel_send(int fd, const struct message *message, int passed_fd);
+/* Never blocks: fails if the peer is gone or far behind. `passed_fd` is -1 for none. */
+bool channel_send(int fd, const struct message *message, int passed_fd);
 /* Never blocks. Sets *passed_fd, unless NULL, to the descriptor that came with it or to -1. */
 bool channel_receive(int fd, struct message *message, int *passed_fd);

@@ -145,7 +145,8 @@ void job_show_deadline(struct job *job) {
   struct pulse *pulse = worker->pulse;
   if (job->loss != LOST_NOTHING) return;
   bool is_write = worker->savepoints->len > 0 && worker->write_deadline_us < job->deadline_us;
-  pulse->blame.deadline_kind = is_write ? DEADLINE_TRANSACTION : DEADLINE_TIMEOUT;
+  atomic_store_explicit(&pulse->blame.deadline_kind,
+                        is_write ? DEADLINE_TRANSACTION : DEADLINE_TIMEOUT, memory_order_relaxed);
   atomic_store_explicit(&pulse->deadline_us,
                         is_write ? worker->write_deadline_us : job->deadline_us,
                         memory_order_relaxed);

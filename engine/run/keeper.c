@@ -1,6 +1,10 @@
 /* keeper.c: the thread that acts while the Lua thread cannot. It interrupts a job that is past its
  * deadline, settles a turn that a slow job has stalled, and syncs off the jobs' path. */
+#include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/thread.h"
 #include "run/state.h"
@@ -21,8 +25,9 @@ struct keeper {
   bool is_stopping;
   bool is_dozing;
   bool wants_sync;
-  int64_t synced; /* a commit's number */
-  bool has_failed;
+  int64_t synced;  /* a commit's number */
+  bool is_failing; /* the last sync did */
+  bool has_failed; /* the same, until keeper_synced has said so */
   struct error failure;
 };
 
@@ -55,6 +60,25 @@ static void watch_over(struct keeper *keeper) {
   }
 }
 
+/* Descriptors that one job leaks would fail the next. A new one gets the lowest free number. */
+static bool is_short_of_descriptors(void) {
+  struct rlimit limit;
+  int fd = open("/", O_PATH | O_CLOEXEC);
+  if (fd < 0) return errno == EMFILE;
+  close(fd);
+  return getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)fd > limit.rlim_cur / 8 * 7;
+}
+
+void keeper_check_descriptors(struct worker *worker) {
+  if (worker->options.engine == 0 || !is_short_of_descriptors() || !pulse_retire(worker->pulse)) {
+    return;
+  }
+  log_format(worker_log(worker), LOG_WARN,
+             "process %d is running out of file descriptors, so a new one takes over; "
+             "if no job leaks them, raise the limit (ulimit -n)",
+             getpid());
+}
+
 static void sync_commits(struct keeper *keeper) {
   struct worker *worker = keeper->worker;
   bool is_awaited = keeper->wants_sync;
@@ -64,6 +88,8 @@ static void sync_commits(struct keeper *keeper) {
   g_mutex_unlock(&keeper->mutex);
   struct error err;
   bool synced = store_sync(worker->store, &err);
+  if (!synced && !keeper->is_failing) log_format(worker_log(worker), LOG_ERROR, "%s", err.message);
+  keeper->is_failing = !synced;
   g_mutex_lock(&keeper->mutex);
   if (synced) {
     keeper->synced = commit;
@@ -82,6 +108,7 @@ static void *keep(void *context) {
   while (!keeper->is_stopping) {
     g_mutex_unlock(&keeper->mutex);
     watch_over(keeper);
+    keeper_check_descriptors(keeper->worker);
     g_mutex_lock(&keeper->mutex);
     int64_t now_us = clock_steady_us();
     if (keeper->wants_sync || now_us >= next_sync_us) {

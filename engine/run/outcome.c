@@ -126,6 +126,7 @@ void job_prepare_ending(struct job *job) {
   }
   if (job->ending.outcome == OUTCOME_RETRY && job->facts.count > 0) {
     job->ending.delay_us = backoff_us(job->facts.lane, job->facts.attempt);
+    keeper_check_descriptors(worker); /* before the next job fails for the same reason */
   }
   if (job->ending.message != NULL && job->loss == LOST_NOTHING && !job->errand.is_quiet) {
     log_ending(job->facts.lane, job->facts.item.id, job->facts.attempt, &job->ending,
@@ -255,5 +256,9 @@ void verdict_store(struct worker *worker, const struct verdict *verdict) {
   for (int i = 0; !is_blameless && i < verdict->blame.count; i++) {
     charge(worker, verdict, verdict->blame.ids[i]);
   }
-  upkeep_recover(worker->store, verdict->owner);
+  for (struct owner owner = {0}; store_next_owner(worker->store, owner.id, &owner);) {
+    if (owner.engine == worker->options.engine && owner.pid == verdict->pid) {
+      upkeep_recover(worker->store, owner.id);
+    }
+  }
 }

@@ -14,6 +14,9 @@
 /* For a job to unwind after it is interrupted. Past it, the job is taken to be stuck in C. */
 #define GRACE_US SECOND
 #define STUCK_US (500 * MILLISECOND)
+#define STOPPING_US (100 * MILLISECOND)
+/* A file that loops in Lua is stopped much sooner, by its process, which can name the line. */
+#define LONGEST_LOAD_S 30
 
 struct process *process_fork(struct snapshot *snapshot, struct berth *berth, struct error *err) {
   struct process *process = g_new(struct process, 1);
@@ -57,11 +60,14 @@ static void move(struct process *process, enum process_state to) {
   process->state = to;
 }
 
+void process_accept(struct process *process) {
+  move(process, PROCESS_LOADED);
+}
+
 void process_release(struct process *process, int listener, const char *address) {
   struct message go = {MESSAGE_GO};
   g_strlcpy(go.text, address != NULL ? address : "", sizeof go.text);
-  channel_send(process->channel, &go, listener);
-  move(process, PROCESS_WORKING);
+  if (channel_send(process->channel, &go, listener)) move(process, PROCESS_WORKING);
 }
 
 void process_kill(struct process *process, enum kill_reason reason) {
@@ -71,7 +77,7 @@ void process_kill(struct process *process, enum kill_reason reason) {
 }
 
 void process_order(struct process *process, enum order order) {
-  if (process->state == PROCESS_LOADING) process_kill(process, KILLED_BLAMELESS);
+  if (process->state < PROCESS_WORKING) process_kill(process, KILLED_BLAMELESS);
   if (order < process->pulse->order) return;
   process->pulse->order = order;
   channel_send(process->channel, &(struct message){MESSAGE_NUDGE}, -1);
@@ -87,10 +93,20 @@ static int64_t resident_bytes(pid_t pid) {
   return second != NULL ? g_ascii_strtoll(second, NULL, 10) * sysconf(_SC_PAGESIZE) : 0;
 }
 
+/* One that is deep in the kernel may not stop at all, and must not hold the supervisor up. */
+static void stop(pid_t pid) {
+  kill(pid, SIGSTOP);
+  int64_t until_us = clock_steady_us() + STOPPING_US;
+  siginfo_t change = {0};
+  while (waitid(P_PID, (id_t)pid, &change, WSTOPPED | WEXITED | WNOWAIT | WNOHANG) == 0 &&
+         change.si_pid == 0 && clock_steady_us() < until_us) {
+    g_usleep(MILLISECOND);
+  }
+}
+
 /* Stops the process first, and looks again: the job may have ended at the last moment. */
 static void kill_if_overdue(struct process *process) {
-  kill(process->pid, SIGSTOP);
-  waitid(P_PID, (id_t)process->pid, &(siginfo_t){0}, WSTOPPED | WEXITED | WNOWAIT);
+  stop(process->pid);
   if (pulse_overdue_us(process->pulse, clock_steady_us()) > GRACE_US) {
     process_kill(process, KILLED_FOR_DEADLINE);
   } else {
@@ -103,6 +119,9 @@ void process_enforce_limits(struct process *process, int64_t memory_limit) {
   int64_t overdue_us = pulse_overdue_us(process->pulse, clock_steady_us());
   if (resident_bytes(process->pid) > memory_limit) {
     process_kill(process, KILLED_FOR_MEMORY);
+  } else if (!process->has_declared &&
+             clock_steady_us() - process->started_us > LONGEST_LOAD_S * SECOND) {
+    process_kill(process, KILLED_FOR_LOADING);
   } else if (overdue_us > GRACE_US) {
     kill_if_overdue(process);
   } else if (overdue_us >= 0) {
@@ -121,6 +140,8 @@ static void describe(const struct process *process, int status, int64_t memory_l
     g_snprintf(cause, size, "reached memory_limit (%" PRId64 " MiB)", memory_limit >> 20);
   } else if (process->kill_reason == KILLED_FOR_DEADLINE) {
     g_strlcpy(cause, "was killed, since a job would not stop", size);
+  } else if (process->kill_reason == KILLED_FOR_LOADING) {
+    g_snprintf(cause, size, "was killed after %d s; loading only declares things", LONGEST_LOAD_S);
   } else if (WIFSIGNALED(status)) {
     g_snprintf(cause, size, "died of signal %d (%s)", WTERMSIG(status),
                g_strsignal(WTERMSIG(status)));
@@ -133,7 +154,7 @@ bool process_judge(const struct process *process, int status, int64_t memory_lim
                    struct verdict *verdict) {
   const struct pulse *pulse = process->pulse;
   *verdict = (struct verdict){
-      .owner = pulse->owner,
+      .pid = process->pid,
       .blame = pulse->blame,
       .missed_deadline = process->kill_reason == KILLED_FOR_DEADLINE,
       .duration_us = clock_steady_us() - pulse->blame.started_us,
@@ -141,5 +162,5 @@ bool process_judge(const struct process *process, int status, int64_t memory_lim
   verdict->blame.count = CLAMP(verdict->blame.count, 0, BLAMED_RANGES);
   if (process->kill_reason == KILLED_BLAMELESS) verdict->blame.count = 0;
   describe(process, status, memory_limit, verdict->cause, sizeof verdict->cause);
-  return verdict->owner != 0;
+  return pulse->owner != 0 || status != 0; /* it may have died just as it was getting an id */
 }

@@ -5,12 +5,18 @@
 
 #include "run/berth.h"
 
-/*   LOADING --it reports, and is told to go--> WORKING --a reload, or the end--> RETIRING
+/*   LOADING --it reports--> LOADED --it is told to go--> WORKING --a reload, or the end--> RETIRING
  *
  * It may die in any of them. */
-enum process_state { PROCESS_LOADING, PROCESS_WORKING, PROCESS_RETIRING };
+enum process_state { PROCESS_LOADING, PROCESS_LOADED, PROCESS_WORKING, PROCESS_RETIRING };
 
-enum kill_reason { NOT_KILLED, KILLED_FOR_DEADLINE, KILLED_FOR_MEMORY, KILLED_BLAMELESS };
+enum kill_reason {
+  NOT_KILLED,
+  KILLED_FOR_DEADLINE,
+  KILLED_FOR_MEMORY,
+  KILLED_FOR_LOADING,
+  KILLED_BLAMELESS,
+};
 
 struct process {
   pid_t pid;
@@ -19,6 +25,8 @@ struct process {
   struct snapshot *snapshot;
   struct pulse *pulse;
   int64_t started_us;
+  bool has_declared; /* see MESSAGE_DECLARED */
+  int64_t last_notice;
   enum kill_reason kill_reason;
 };
 
@@ -26,17 +34,19 @@ struct process {
 struct process *process_fork(struct snapshot *snapshot, struct berth *berth, struct error *err);
 void process_free(struct process *process);
 
-/* Tells it to start work, to retire or to halt. One that is still loading is killed instead. */
+void process_accept(struct process *process);
+/* Tells it to start work, to retire or to halt. One that has not started is killed instead. */
 void process_release(struct process *process, int listener, const char *address);
 void process_order(struct process *process, enum order order);
 void process_kill(struct process *process, enum kill_reason reason);
 
 /* Interrupts a job that is past its deadline, and kills the process if that does not end the job,
- * or if it uses more memory than it may. */
+ * if it uses more memory than it may, or if a script never finishes loading. */
 void process_enforce_limits(struct process *process, int64_t memory_limit);
 /* Whether one job has kept it from doing anything else for a while. */
 bool process_is_stuck(const struct process *process);
 
-/* Once it has ended with that status from waitpid. False if it left nothing behind in the store. */
+/* Once it has ended with that status from waitpid. False if it has taken itself out of the store.
+ */
 bool process_judge(const struct process *process, int status, int64_t memory_limit,
                    struct verdict *verdict);

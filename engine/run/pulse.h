@@ -23,8 +23,8 @@ enum deadline_kind { DEADLINE_TIMEOUT, DEADLINE_TRANSACTION, DEADLINE_STOP };
 struct blame {
   int64_t owner;
   int64_t started_us;
-  enum deadline_kind deadline_kind;
-  int count; /* 0 between jobs */
+  _Atomic enum deadline_kind deadline_kind; /* the keeper changes it too */
+  int count;                                /* 0 between jobs */
   struct range ids[BLAMED_RANGES];
 };
 
@@ -38,6 +38,12 @@ struct pulse {
   struct blame blame;
 };
 
+/* False if it has another order already. A signal handler may call it. */
+static inline bool pulse_retire(struct pulse *pulse) {
+  enum order working = ORDER_WORK;
+  return atomic_compare_exchange_strong(&pulse->order, &working, ORDER_RETIRE);
+}
+
 /* How long the executing job has been past its deadline; negative if it is not. */
 static inline int64_t pulse_overdue_us(const struct pulse *pulse, int64_t now_us) {
   return pulse->busy_since_us == 0 || pulse->is_blocked ? -1 : now_us - pulse->deadline_us;
@@ -45,7 +51,7 @@ static inline int64_t pulse_overdue_us(const struct pulse *pulse, int64_t now_us
 
 /* What a supervisor found when a process ended, for another process to act on. */
 struct verdict {
-  int64_t owner;
+  int64_t pid;
   struct blame blame;
   bool missed_deadline; /* or else it crashed */
   int64_t duration_us;

@@ -16,6 +16,28 @@ struct ancestor {
   const struct ancestor *parent;
 };
 
+/* A path, and what it led to: all zeros for nothing. */
+struct waypoint {
+  char *path;
+  dev_t device;
+  ino_t inode;
+};
+
+static struct waypoint follow(char *path) {
+  struct stat file;
+  return stat(path, &file) == 0 ? (struct waypoint){path, file.st_dev, file.st_ino}
+                                : (struct waypoint){path};
+}
+
+static void add_waypoint(struct snapshot *snapshot, const char *path) {
+  struct waypoint waypoint = follow(g_strdup(path));
+  g_array_append_val(snapshot->waypoints, waypoint);
+}
+
+static void clear_waypoint(void *waypoint) {
+  g_free(((struct waypoint *)waypoint)->path);
+}
+
 static bool is_ancestor(const struct ancestor *ancestor, const struct stat *directory) {
   for (; ancestor != NULL; ancestor = ancestor->parent) {
     if (ancestor->directory->st_dev == directory->st_dev &&
@@ -68,26 +90,33 @@ static bool read_path(const struct reading *reading, const char *path,
   for (const struct dirent *entry; ok && (entry = readdir(directory)) != NULL;) {
     if (entry->d_name[0] == '.' || (entry->d_type == DT_REG && !is_script(entry->d_name))) continue;
     g_autofree char *child = g_build_filename(path, entry->d_name, NULL);
+    if (g_file_test(child, G_FILE_TEST_IS_SYMLINK)) add_waypoint(reading->snapshot, child);
     ok = read_path(reading, child, &self);
   }
   closedir(directory);
   return ok;
 }
 
+static bool find_dir(struct snapshot *snapshot, const char *dir, struct error *err) {
+  add_waypoint(snapshot, dir);
+  snapshot->dir = realpath(dir, NULL);
+  return (snapshot->dir != NULL && g_file_test(snapshot->dir, G_FILE_TEST_IS_DIR)) ||
+         error_set(
+             err, ERROR_MISSING,
+             "there is no jobs directory at %s; name it with -d, or make one with `luajobs init`",
+             dir);
+}
+
 struct snapshot *snapshot_take(const char *dir, struct watch *watch, struct error *err) {
-  char *real = realpath(dir, NULL);
-  if (real == NULL || !g_file_test(real, G_FILE_TEST_IS_DIR)) {
-    error_set(err, ERROR_MISSING,
-              "there is no jobs directory at %s; name it with -d, or make one with `luajobs init`",
-              dir);
-    free(real);
-    return NULL;
-  }
   struct snapshot *snapshot = g_rc_box_new(struct snapshot);
-  snapshot->dir = real;
   snapshot->files =
       g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_bytes_unref);
-  if (read_path(&(struct reading){snapshot, watch, err}, real, NULL)) return snapshot;
+  snapshot->waypoints = g_array_new(false, false, sizeof(struct waypoint));
+  g_array_set_clear_func(snapshot->waypoints, clear_waypoint);
+  if (find_dir(snapshot, dir, err) &&
+      read_path(&(struct reading){snapshot, watch, err}, snapshot->dir, NULL)) {
+    return snapshot;
+  }
   snapshot_unref(snapshot);
   return NULL;
 }
@@ -98,6 +127,7 @@ struct snapshot *snapshot_ref(struct snapshot *snapshot) {
 
 static void clear(void *pointer) {
   struct snapshot *snapshot = pointer;
+  g_array_unref(snapshot->waypoints);
   g_hash_table_unref(snapshot->files);
   free(snapshot->dir);
 }
@@ -106,13 +136,24 @@ void snapshot_unref(struct snapshot *snapshot) {
   if (snapshot != NULL) g_rc_box_release_full(snapshot, clear);
 }
 
+/* A link that leads nowhere may be halfway through being replaced. */
+bool snapshot_has_moved(const struct snapshot *snapshot) {
+  for (guint i = 0; i < snapshot->waypoints->len; i++) {
+    const struct waypoint *then = &g_array_index(snapshot->waypoints, struct waypoint, i);
+    struct waypoint now = follow(then->path);
+    if (now.inode != 0 && (now.inode != then->inode || now.device != then->device)) return true;
+  }
+  return false;
+}
+
 static gboolean differs(void *path, void *text, void *others) {
   GBytes *other = g_hash_table_lookup(others, path);
   return other == NULL || !g_bytes_equal(text, other);
 }
 
 bool snapshot_equal(const struct snapshot *a, const struct snapshot *b) {
-  return a != NULL && b != NULL && strcmp(a->dir, b->dir) == 0 &&
+  if (a == NULL || b == NULL) return a == b;
+  return strcmp(a->dir, b->dir) == 0 &&
          g_hash_table_size(a->files) == g_hash_table_size(b->files) &&
          g_hash_table_find(a->files, differs, b->files) == NULL;
 }

@@ -11,10 +11,14 @@
 struct snapshot {
   char *dir;         /* with its links resolved */
   GHashTable *files; /* GBytes by their path below it */
+  GArray *waypoints; /* private */
 };
 
 /* Reads every script but hidden ones and specs, and adds what it reads to `watch` unless NULL. */
 struct snapshot *snapshot_take(const char *dir, struct watch *watch, struct error *err);
 struct snapshot *snapshot_ref(struct snapshot *snapshot);
 void snapshot_unref(struct snapshot *snapshot);
+/* Whether the directory's path, or a link in it, now leads to something else. */
+bool snapshot_has_moved(const struct snapshot *snapshot);
+/* Either may be NULL. */
 bool snapshot_equal(const struct snapshot *a, const struct snapshot *b);

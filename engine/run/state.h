@@ -260,6 +260,8 @@ struct keeper *keeper_start(struct worker *worker);
 void keeper_stop(struct keeper *keeper);
 /* Tells it that jobs are running, and whether one of them waits for a sync. */
 void keeper_rouse(struct keeper *keeper, bool wants_sync);
+/* Retires a supervised process that has few left. Any thread may call it. */
+void keeper_check_descriptors(struct worker *worker);
 /* The number of the last commit that is on disk. Fails once for each sync that did. */
 bool keeper_synced(struct keeper *keeper, int64_t *commit, struct error *err);
 

@@ -9,35 +9,29 @@
 
 #include "base/clock.h"
 #include "io/listen.h"
-#include "run/process.h"
+#include "run/crew.h"
+#include "run/lookout.h"
 
 #define TICK_US (100 * MILLISECOND)
 #define HALT_US SECOND          /* for halted processes to hand their jobs back */
-#define RESTART_PAUSE_US SECOND /* after a process that failed with no job to blame */
-#define SPARE_US (5 * SECOND)   /* before a process that was added is retired again */
-#define MOST_EXTRA_PROCESSES 64
+#define RESTART_PAUSE_US SECOND /* after a process that could not start */
 
 struct supervisor {
   const struct supervisor_options *options;
   struct engine_settings settings;
   struct berth berth; /* what every process's starts from */
   int signals;
-  GPtrArray *processes;
+  struct crew crew;
   int64_t next_start_us;
-  int64_t last_needed_us; /* the extra processes */
 
+  struct lookout *lookout;
   struct snapshot *snapshot; /* the last good one; NULL until one has loaded */
-  struct snapshot *tried;    /* the last one, good or not */
   struct process *scout;
-  struct watch *watch;
-  int64_t look_us; /* when to look for changes */
-  int64_t ticket;
+  int64_t asked_ticket;
+  int64_t ticket; /* the latest that had been asked when the last snapshot was taken */
 
   int listener;
   char *address;
-
-  GQueue notices; /* of message: sent to every process, until one has stored it */
-  int64_t last_notice;
 
   enum order order;
   int64_t escalates_us;
@@ -45,14 +39,9 @@ struct supervisor {
   GString *refusal;
 };
 
-#define EACH_PROCESS(process, supervisor)                                            \
-  for (struct process **each = (struct process **)(supervisor)->processes->pdata,    \
-                      **stop = each + (supervisor)->processes->len, *process = NULL; \
-       each != stop && (process = *each) != NULL; each++)
-
 static void close_descriptors(struct supervisor *supervisor) {
-  g_ptr_array_set_size(supervisor->processes, 0);
-  g_clear_pointer(&supervisor->watch, watch_free);
+  crew_clear(&supervisor->crew);
+  g_clear_pointer(&supervisor->lookout, lookout_free);
   if (supervisor->listener >= 0) close(supervisor->listener);
   if (supervisor->signals >= 0) close(supervisor->signals);
 }
@@ -67,25 +56,8 @@ static struct process *start_process(struct supervisor *supervisor, struct snaps
     supervisor->options->run_process(supervisor->options->context, &berth);
     abort();
   }
-  if (process != NULL) g_ptr_array_add(supervisor->processes, process);
+  if (process != NULL) g_queue_push_tail(&supervisor->crew.processes, process);
   return process;
-}
-
-static void post(struct supervisor *supervisor, struct message *notice) {
-  notice->number = ++supervisor->last_notice;
-  g_queue_push_tail(&supervisor->notices, g_memdup2(notice, sizeof *notice));
-  EACH_PROCESS(process, supervisor) {
-    if (process->state == PROCESS_WORKING) channel_send(process->channel, notice, -1);
-  }
-}
-
-static void forget_notice(struct supervisor *supervisor, int64_t number) {
-  for (GList *link = supervisor->notices.head; link != NULL; link = link->next) {
-    if (((struct message *)link->data)->number != number) continue;
-    g_free(link->data);
-    g_queue_delete_link(&supervisor->notices, link);
-    return;
-  }
 }
 
 static void give_order(struct supervisor *supervisor, enum order order) {
@@ -97,7 +69,7 @@ static void give_order(struct supervisor *supervisor, enum order order) {
       (order == ORDER_HALT ? HALT_US : supervisor->settings.shutdown_timeout_us);
   if (supervisor->listener >= 0) close(supervisor->listener);
   supervisor->listener = -1;
-  EACH_PROCESS(process, supervisor) process_order(process, order);
+  EACH_PROCESS(process, &supervisor->crew) process_order(process, order);
 }
 
 /* Reloading. */
@@ -106,7 +78,7 @@ static void conclude_reload(struct supervisor *supervisor, const char *error) {
   struct message outcome = {MESSAGE_RELOADED, .ticket = supervisor->ticket};
   g_strlcpy(outcome.text, error, sizeof outcome.text);
   supervisor->scout = NULL;
-  post(supervisor, &outcome);
+  crew_post(&supervisor->crew, &outcome);
 }
 
 static void refuse(struct supervisor *supervisor, const char *error) {
@@ -121,17 +93,11 @@ static void refuse(struct supervisor *supervisor, const char *error) {
   conclude_reload(supervisor, error);
 }
 
-static void reload(struct supervisor *supervisor, bool only_if_changed) {
-  if (supervisor->order != ORDER_WORK) return;
+static void reload_if_due(struct supervisor *supervisor) {
   struct error err;
-  struct snapshot *snapshot = snapshot_take(supervisor->options->dir, supervisor->watch, &err);
-  if (only_if_changed && (snapshot == NULL ? supervisor->tried == NULL
-                                           : snapshot_equal(snapshot, supervisor->tried))) {
-    snapshot_unref(snapshot);
-    return;
-  }
-  snapshot_unref(supervisor->tried);
-  supervisor->tried = snapshot;
+  struct snapshot *snapshot = NULL;
+  if (!lookout_check(supervisor->lookout, &snapshot, &err)) return;
+  supervisor->ticket = supervisor->asked_ticket;
   if (supervisor->scout != NULL) process_kill(supervisor->scout, KILLED_BLAMELESS);
   supervisor->scout = snapshot != NULL ? start_process(supervisor, snapshot, &err) : NULL;
   if (supervisor->scout == NULL) refuse(supervisor, err.message);
@@ -149,13 +115,6 @@ static bool open_listener(struct supervisor *supervisor, const char *wanted, str
   return true;
 }
 
-static void release(struct supervisor *supervisor, struct process *process) {
-  process_release(process, supervisor->listener, supervisor->address);
-  for (GList *link = supervisor->notices.head; link != NULL; link = link->next) {
-    channel_send(process->channel, link->data, -1);
-  }
-}
-
 static void accept_scout(struct supervisor *supervisor, const struct engine_settings *settings) {
   struct process *scout = supervisor->scout;
   struct error err;
@@ -168,12 +127,12 @@ static void accept_scout(struct supervisor *supervisor, const struct engine_sett
   snapshot_unref(supervisor->snapshot);
   supervisor->snapshot = snapshot_ref(scout->snapshot);
   supervisor->next_start_us = 0;
-  EACH_PROCESS(process, supervisor) {
+  EACH_PROCESS(process, &supervisor->crew) {
     if (process != scout) process_order(process, ORDER_RETIRE);
   }
   if (supervisor->options->is_service) conclude_reload(supervisor, "");
   supervisor->scout = NULL;
-  release(supervisor, scout);
+  process_accept(scout);
 }
 
 /* Looking after the processes. */
@@ -195,17 +154,19 @@ static void hear_refusal(struct supervisor *supervisor, struct process *process,
 static void hear(struct supervisor *supervisor, struct process *process,
                  const struct message *message) {
   bool is_loading = process->state == PROCESS_LOADING;
-  if (message->kind == MESSAGE_LOADED && process == supervisor->scout) {
+  if (message->kind == MESSAGE_DECLARED) {
+    process->has_declared = true;
+  } else if (message->kind == MESSAGE_LOADED && process == supervisor->scout) {
     accept_scout(supervisor, &message->settings);
   } else if (message->kind == MESSAGE_LOADED && is_loading) {
-    release(supervisor, process);
+    process_accept(process);
   } else if (message->kind == MESSAGE_REFUSED && is_loading) {
     hear_refusal(supervisor, process, message->text);
-  } else if (message->kind == MESSAGE_RELOAD && message->ticket > supervisor->ticket) {
-    supervisor->ticket = message->ticket;
-    reload(supervisor, false);
+  } else if (message->kind == MESSAGE_RELOAD && message->ticket > supervisor->asked_ticket) {
+    supervisor->asked_ticket = message->ticket;
+    lookout_ask(supervisor->lookout);
   } else if (message->kind == MESSAGE_STORED) {
-    forget_notice(supervisor, message->number);
+    crew_forget(&supervisor->crew, message->number);
   } else if (message->kind == MESSAGE_FINISHED) {
     supervisor->status = MAX(supervisor->status, (int)message->number);
     give_order(supervisor, ORDER_RETIRE);
@@ -228,20 +189,22 @@ static void bury(struct supervisor *supervisor, struct process *process, int sta
     g_autofree char *error =
         g_strconcat("the process that loaded the scripts ", verdict->cause, NULL);
     refuse(supervisor, error);
-  } else if (process->kill_reason != KILLED_BLAMELESS && (has_left_things || status != 0)) {
+  } else if (process->kill_reason != KILLED_BLAMELESS && has_left_things) {
     log_format(&supervisor->settings.log, LOG_WARN, "process %d %s", process->pid, verdict->cause);
     supervisor->berth.commons->crashes++;
-    if (verdict->blame.count == 0 && clock_steady_us() - process->started_us < TICK_US) {
-      supervisor->next_start_us = clock_steady_us() + TICK_US;
+    if (verdict->blame.count == 0) { /* so nothing will keep it from happening again */
+      supervisor->next_start_us = MAX(supervisor->next_start_us, process->started_us + TICK_US);
     }
   }
-  g_ptr_array_remove(supervisor->processes, process);
-  if (has_left_things) post(supervisor, &notice);
+  if (has_left_things && process->has_declared) crew_post(&supervisor->crew, &notice);
+  g_queue_remove(&supervisor->crew.processes, process);
+  process_free(process);
 }
 
 static void reap(struct supervisor *supervisor) {
-  for (guint i = supervisor->processes->len; i-- > 0;) {
-    struct process *process = supervisor->processes->pdata[i];
+  for (GList *link = supervisor->crew.processes.head; link != NULL;) {
+    struct process *process = link->data;
+    link = link->next;
     siginfo_t ended = {0};
     waitid(P_PID, (id_t)process->pid, &ended, WEXITED | WNOHANG | WNOWAIT);
     if (ended.si_pid == 0) continue;
@@ -252,34 +215,14 @@ static void reap(struct supervisor *supervisor) {
   }
 }
 
-static void keep_numbers(struct supervisor *supervisor, int64_t now_us) {
+static void keep_numbers(struct supervisor *supervisor) {
   if (supervisor->order != ORDER_WORK || supervisor->snapshot == NULL) return;
-  int64_t count = 0;
-  int64_t free_count = 0;
-  struct process *spare = NULL;
-  EACH_PROCESS(process, supervisor) {
-    if (process->state == PROCESS_RETIRING || process == supervisor->scout) continue;
-    if (process->pulse->order != ORDER_WORK) { /* someone has sent it SIGTERM */
-      process_order(process, ORDER_RETIRE);
-      continue;
-    }
-    count++;
-    if (process_is_stuck(process)) continue;
-    free_count++;
-    spare = process;
-  }
-  int64_t wanted = supervisor->settings.processes;
-  if (free_count < 2) supervisor->last_needed_us = now_us;
-  if (count > wanted && now_us - supervisor->last_needed_us > SPARE_US) {
-    process_order(spare, ORDER_RETIRE);
-  }
-  if (supervisor->options->is_service && free_count == 0 && count >= wanted) {
-    wanted = MIN(count + 1, wanted + MOST_EXTRA_PROCESSES);
-  }
-  for (struct error err; count < wanted && now_us >= supervisor->next_start_us; count++) {
+  int64_t lacking = crew_balance(&supervisor->crew, supervisor->scout,
+                                 supervisor->settings.processes, supervisor->options->is_service);
+  for (struct error err; lacking > 0 && clock_steady_us() >= supervisor->next_start_us; lacking--) {
     if (start_process(supervisor, supervisor->snapshot, &err) != NULL) continue;
     log_format(&supervisor->settings.log, LOG_ERROR, "%s", err.message);
-    supervisor->next_start_us = now_us + RESTART_PAUSE_US;
+    supervisor->next_start_us = clock_steady_us() + RESTART_PAUSE_US;
   }
 }
 
@@ -290,7 +233,7 @@ static void read_signals(struct supervisor *supervisor) {
     if (signal.ssi_signo == SIGCHLD) {
       reap(supervisor);
     } else if (signal.ssi_signo == SIGHUP && supervisor->options->is_service) {
-      reload(supervisor, false);
+      lookout_ask(supervisor->lookout);
     } else {
       if (supervisor->order == ORDER_WORK && supervisor->options->is_service) {
         log_format(&supervisor->settings.log, LOG_INFO,
@@ -301,58 +244,44 @@ static void read_signals(struct supervisor *supervisor) {
   }
 }
 
-/* No event tells of a link above the directory that now leads elsewhere, so this asks. */
-static bool dir_has_moved(const struct supervisor *supervisor) {
-  char real[PATH_MAX];
-  bool exists = realpath(supervisor->options->dir, real) != NULL;
-  return exists && (supervisor->tried == NULL || strcmp(real, supervisor->tried->dir) != 0);
-}
-
-static void follow_changes(struct supervisor *supervisor, int64_t now_us) {
-  if (supervisor->watch == NULL) return;
-  int64_t quiet_us = watch_read(supervisor->watch, SCRIPT_ENDING);
-  if (quiet_us >= 0) supervisor->look_us = now_us + quiet_us;
-  if (now_us < supervisor->look_us && (supervisor->look_us < NEVER || !dir_has_moved(supervisor))) {
-    return;
-  }
-  supervisor->look_us = NEVER;
-  reload(supervisor, true);
-}
-
-static void escalate(struct supervisor *supervisor, int64_t now_us) {
-  if (supervisor->order == ORDER_WORK || now_us < supervisor->escalates_us) return;
+static void escalate(struct supervisor *supervisor) {
+  if (supervisor->order == ORDER_WORK || clock_steady_us() < supervisor->escalates_us) return;
   if (supervisor->order == ORDER_HALT) {
-    EACH_PROCESS(process, supervisor) process_kill(process, KILLED_BLAMELESS);
+    EACH_PROCESS(process, &supervisor->crew) process_kill(process, KILLED_BLAMELESS);
   }
   give_order(supervisor, ORDER_HALT);
 }
 
 static void wait_for_events(const struct supervisor *supervisor) {
-  g_autofree struct pollfd *fds = g_new(struct pollfd, supervisor->processes->len + 2);
+  g_autofree struct pollfd *fds = g_new(struct pollfd, supervisor->crew.processes.length + 2);
   nfds_t count = 0;
+  int64_t wait_us = TICK_US;
   fds[count++] = (struct pollfd){supervisor->signals, POLLIN};
-  if (supervisor->watch != NULL)
-    fds[count++] = (struct pollfd){watch_fd(supervisor->watch), POLLIN};
-  EACH_PROCESS(process, supervisor) fds[count++] = (struct pollfd){process->channel, POLLIN};
-  int64_t wait_us = CLAMP(supervisor->look_us - clock_steady_us(), 0, TICK_US);
+  if (supervisor->order == ORDER_WORK) {
+    fds[count++] = (struct pollfd){lookout_fd(supervisor->lookout), POLLIN};
+    wait_us = CLAMP(lookout_next_us(supervisor->lookout) - clock_steady_us(), 0, TICK_US);
+  }
+  EACH_PROCESS(process, &supervisor->crew) {
+    /* A killed one's would be readable all through the time that it takes to die. */
+    if (process->kill_reason == NOT_KILLED)
+      fds[count++] = (struct pollfd){process->channel, POLLIN};
+  }
   poll(fds, count, (int)((wait_us + MILLISECOND - 1) / MILLISECOND));
 }
 
 static void supervise(struct supervisor *supervisor) {
-  reload(supervisor, false);
-  while (supervisor->order == ORDER_WORK || supervisor->processes->len > 0) {
+  lookout_ask(supervisor->lookout);
+  while (supervisor->order == ORDER_WORK || supervisor->crew.processes.length > 0) {
     wait_for_events(supervisor);
-    for (guint i = 0; i < supervisor->processes->len; i++) {
-      hear_all(supervisor, supervisor->processes->pdata[i]);
-    }
+    EACH_PROCESS(process, &supervisor->crew) hear_all(supervisor, process);
     read_signals(supervisor);
-    int64_t now_us = clock_steady_us();
-    follow_changes(supervisor, now_us);
-    EACH_PROCESS(process, supervisor) {
+    if (supervisor->order == ORDER_WORK) reload_if_due(supervisor);
+    crew_deliver(&supervisor->crew, supervisor->listener, supervisor->address);
+    EACH_PROCESS(process, &supervisor->crew) {
       process_enforce_limits(process, supervisor->settings.memory_limit);
     }
-    keep_numbers(supervisor, now_us);
-    escalate(supervisor, now_us);
+    keep_numbers(supervisor);
+    escalate(supervisor);
   }
 }
 
@@ -371,15 +300,14 @@ static bool prepare(struct supervisor *supervisor, struct error *err) {
   }
   g_autoptr(GRand) random = g_rand_new(); /* not the global one, which every fork would repeat */
   supervisor->berth.engine = ((int64_t)g_rand_int(random) << 20 | getpid()) + 1;
-  return !supervisor->options->watches || (supervisor->watch = watch_new(err)) != NULL;
+  supervisor->lookout = lookout_new(supervisor->options->dir, supervisor->options->watches, err);
+  return supervisor->lookout != NULL;
 }
 
 bool supervisor_run(const struct supervisor_options *options, int *status, GString *refusal) {
   struct supervisor supervisor = {
       .options = options,
       .settings = {.memory_limit = INT64_MAX, .log = options->log},
-      .processes = g_ptr_array_new_with_free_func((GDestroyNotify)process_free),
-      .look_us = NEVER,
       .listener = -1,
       .refusal = refusal,
   };
@@ -390,13 +318,11 @@ bool supervisor_run(const struct supervisor_options *options, int *status, GStri
     g_string_assign(refusal, err.message);
   }
   close_descriptors(&supervisor);
-  g_queue_clear_full(&supervisor.notices, g_free);
   g_free(supervisor.address);
-  snapshot_unref(supervisor.tried);
   snapshot_unref(supervisor.snapshot);
-  g_ptr_array_unref(supervisor.processes);
-  if (supervisor.berth.commons != MAP_FAILED)
+  if (supervisor.berth.commons != MAP_FAILED) {
     munmap(supervisor.berth.commons, sizeof(struct commons));
+  }
   *status = supervisor.status;
   return refusal->len == 0;
 }

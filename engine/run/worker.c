@@ -211,6 +211,11 @@ static bool settle_unless_resting(struct worker *worker, bool may_claim) {
   return worker_is_resting(worker) || worker_settle(worker, may_claim);
 }
 
+/* Whoever hears news turns to the store, and a failure there is news again. */
+static bool has_news(const struct worker *worker) {
+  return worker->has_news && !worker_is_resting(worker);
+}
+
 static enum worker_event take_turns(struct worker *worker, int64_t until_us, bool until_idle) {
   worker->should_look = true;
   for (;;) {
@@ -225,8 +230,8 @@ static enum worker_event take_turns(struct worker *worker, int64_t until_us, boo
     if (worker->is_idle) return WORKER_IDLE;
     int64_t look_us = intakes_send(worker);
     int64_t alarm_us = MIN(next_alarm_us(worker, works), look_us);
-    poll_loop(worker, has_runnable(worker) || worker->has_news, MIN(until_us, alarm_us));
-    if (worker->has_news) {
+    poll_loop(worker, has_runnable(worker) || has_news(worker), MIN(until_us, alarm_us));
+    if (has_news(worker)) {
       worker->has_news = false;
       return WORKER_NEWS;
     }
@@ -237,7 +242,8 @@ static enum worker_event take_turns(struct worker *worker, int64_t until_us, boo
 enum worker_event worker_work(struct worker *worker, int64_t until_us, bool until_idle,
                               struct error *err) {
   assert(worker->job == NULL && worker->savepoints->len == 0);
-  if (worker_owner(worker, err) == 0) return WORKER_FAILED;
+  /* If this fails, so will the turns, which get an id as soon as the store lets them. */
+  if (worker_owner(worker, err) == 0 && until_idle) return WORKER_FAILED;
   worker_lock(worker);
   worker_listen(worker);
   enum worker_event event = take_turns(worker, until_us, until_idle);

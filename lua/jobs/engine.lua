@@ -28,6 +28,7 @@ local engine = {}
 ---@field is_service? boolean Runs on every core, reloads, and may create the store.
 ---@field watches? boolean
 ---@field outwaits_rests? boolean A suspend without a duration rests a queue, as for a service.
+---@field is_endless? boolean A process that fails is replaced, where otherwise the engine exits 1.
 ---@field check? fun() Refuses what the loaded scripts cannot do.
 ---@field direct fun(process: jobs.Process): integer? Works. An exit status ends the whole engine.
 
@@ -74,6 +75,7 @@ end
 ---@param brief jobs.Brief
 local function prepare(process, brief)
   session.load(process.snapshot, process.request, true)
+  native.say "declared"
   if brief.check then brief.check() end
   open_store(process, brief)
   process.lanes = lanes.install_all()
@@ -109,9 +111,9 @@ local function live(process, brief)
   end
   ok, result = pcall(serve, process, brief)
   if not ok then require("jobs.cli.output").fail(result) end
-  local status = ok and result or not ok and not brief.is_service and 1
+  local status = ok and result or not ok and not brief.is_endless and 1
   if status then native.say("finished", status) end
-  os.exit(ok or not brief.is_service, true)
+  os.exit(ok or not brief.is_endless, true)
 end
 
 ---Runs an engine until it is done or told to stop, and returns its exit status.

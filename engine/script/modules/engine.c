@@ -84,18 +84,18 @@ static int loaded(lua_State *L) {
                                      field_integer(L, 1, "memory_limit"), host_of(L)->log};
   const char *listen = field_bytes(L, 1, "listen").data;
   if (listen != NULL) g_strlcpy(settings.listen, listen, sizeof settings.listen);
-  berth_report_loaded(berth, &settings);
-  berth_attach(berth, host_worker(L));
+  berth_attach(berth, host_worker(L), &settings);
   memory_guard(L, settings.memory_limit, berth->pulse);
   lua_pushstring(L, berth->listener >= 0 ? berth->address : NULL);
   return 1;
 }
 
-/* say("reload", ticket), say("finished", exit status), say("stored", number) */
+/* say("declared"), say("reload", ticket), say("finished", exit status), say("stored", number) */
 static int say(lua_State *L) {
-  static const char *const names[] = {"reload", "finished", "stored", NULL};
-  static const enum message_kind kinds[] = {MESSAGE_RELOAD, MESSAGE_FINISHED, MESSAGE_STORED};
-  berth_say(check_berth(L), kinds[luaL_checkoption(L, 1, NULL, names)], luaL_checkinteger(L, 2));
+  static const char *const names[] = {"declared", "reload", "finished", "stored", NULL};
+  static const enum message_kind kinds[] = {MESSAGE_DECLARED, MESSAGE_RELOAD, MESSAGE_FINISHED,
+                                            MESSAGE_STORED};
+  berth_say(check_berth(L), kinds[luaL_checkoption(L, 1, NULL, names)], luaL_optinteger(L, 2, 0));
   return 0;
 }
 

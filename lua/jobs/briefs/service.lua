@@ -63,7 +63,7 @@ end
 ---@param wanted jobs.ServiceOptions
 ---@return jobs.Brief
 return function(wanted)
-  local brief = { is_service = true, watches = wanted.watches }
+  local brief = { is_service = true, watches = wanted.watches, is_endless = not wanted.until_idle }
 
   function brief.check()
     for name in pairs(wanted.queues or {}) do
