@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -55,19 +56,42 @@ static bool write_schema(struct sqlite *sqlite, const char *draft, struct error 
   return written;
 }
 
+/* An empty file, as mktemp or touch leave it, is not one. */
+static bool is_taken(const char *path) {
+  struct stat file;
+  return stat(path, &file) == 0 ? !S_ISREG(file.st_mode) || file.st_size > 0 : errno != ENOENT;
+}
+
+/* SQLite would replay the WAL of a store that was deleted into the new one. */
+static bool create(struct sqlite *sqlite, const char *path, struct error *err) {
+  static const char *const endings[] = {"", "-wal", "-shm"};
+  for (size_t i = 0; i < G_N_ELEMENTS(endings); i++) {
+    g_autofree char *leftover = g_strconcat(path, endings[i], NULL);
+    if (unlink(leftover) != 0 && errno != ENOENT) return fail_on("create", path, err);
+  }
+  return publish(sqlite, path, write_schema, err);
+}
+
+/* Those who would create it take turns, by a lock on its folder. */
 static bool find_or_create(struct sqlite *sqlite, struct error *err) {
   const char *path = sqlite->options.location;
-  struct stat file;
-  bool exists = stat(path, &file) == 0;
-  if (!exists && errno != ENOENT) return fail_on("open the store", path, err);
-  if (exists && (!S_ISREG(file.st_mode) || file.st_size > 0)) return true;
+  if (is_taken(path)) return true;
   if (!sqlite->options.create) {
     return error_set(err, ERROR_MISSING,
                      "there is no store at %s; `luajobs init` or `luajobs run` creates one", path);
   }
-  if (exists) unlink(path); /* empty, as mktemp or touch leave it */
-  /* Whoever loses a race to create it uses the winner's. */
-  return publish(sqlite, path, write_schema, err) || g_file_test(path, G_FILE_TEST_IS_REGULAR);
+  g_autofree char *real = realpath(path, NULL);
+  if (real == NULL && g_file_test(path, G_FILE_TEST_IS_SYMLINK)) {
+    return error_set(err, ERROR_INVALID, "the store %s is a symbolic link to nothing", path);
+  }
+  if (real != NULL) path = real;
+  g_autofree char *folder = g_path_get_dirname(path);
+  int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (fd < 0) return fail_on("create", path, err);
+  bool exists = (flock(fd, LOCK_EX) == 0 || fail_on("lock", folder, err)) &&
+                (is_taken(path) || create(sqlite, path, err));
+  close(fd);
+  return exists;
 }
 
 static int64_t header_field(const unsigned char *header, int offset) {
@@ -78,18 +102,25 @@ static int64_t header_field(const unsigned char *header, int offset) {
 
 /* Running any statement could already change a foreign file. The header is read through SQLite's
  * own descriptor, since closing another would drop the locks that this process has on the file. */
-static bool check_header(const struct sqlite *sqlite, struct error *err) {
-  struct link link = {.sqlite = (struct sqlite *)sqlite};
-  sqlite3_file *file = NULL;
-  unsigned char header[HEADER_SIZE] = {0};
-  bool opened = sqlite3_open_v2(sqlite->path, &link.db, SQLITE_OPEN_READONLY, NULL) == SQLITE_OK ||
-                link_fail(&link, err);
-  if (opened) {
-    sqlite3_file_control(link.db, "main", SQLITE_FCNTL_FILE_POINTER, &file);
-    file->pMethods->xRead(file, header, sizeof header, 0);
+static bool read_header(struct sqlite *sqlite, unsigned char *header, struct error *err) {
+  struct link link = {.sqlite = sqlite};
+  bool is_read = sqlite3_open_v2(sqlite->path, &link.db, SQLITE_OPEN_READONLY, NULL) == SQLITE_OK ||
+                 link_fail(&link, err);
+  if (is_read) {
+    sqlite3_file *file = link_file(&link, SQLITE_FCNTL_FILE_POINTER);
+    int code = file->pMethods->xRead(file, header, HEADER_SIZE, 0);
+    is_read = code == SQLITE_OK || code == SQLITE_IOERR_SHORT_READ ||
+              fail_on("read the store", sqlite->path, err);
   }
   link_close(&link);
-  if (!opened) return false;
+  return is_read;
+}
+
+static bool check_header(struct sqlite *sqlite, struct error *err) {
+  unsigned char header[HEADER_SIZE] = {0};
+  if (S_ISREG(sqlite->file.st_mode) && !read_header(sqlite, header, err)) {
+    return false;
+  }
   if (header_field(header, APPLICATION_OFFSET) != APPLICATION_ID) {
     return error_set(err, ERROR_INVALID, "%s is not a luajobs store; it was left as it is",
                      sqlite->path);
@@ -125,13 +156,24 @@ static bool check_version(struct sqlite *sqlite, struct error *err) {
 bool sqlite_open_file(struct sqlite *sqlite, struct error *err) {
   if (!find_or_create(sqlite, err)) return false;
   sqlite->path = realpath(sqlite->options.location, NULL);
-  if (sqlite->path == NULL) return fail_on("open the store", sqlite->options.location, err);
+  if (sqlite->path == NULL || stat(sqlite->path, &sqlite->file) != 0) {
+    return fail_on("open the store", sqlite->options.location, err);
+  }
   if (!check_header(sqlite, err)) return false;
   if (access(sqlite->path, W_OK) != 0) return fail_on("write to the store", sqlite->path, err);
   sqlite->sidecar = sidecar_open(sqlite->path, &sqlite->options, err);
   /* The read at the end maps the WAL's index, which the checkpoint lock is part of. */
   return sqlite->sidecar != NULL && link_open(&sqlite->main, err) && check_version(sqlite, err) &&
          link_run(&sqlite->main, "PRAGMA journal_mode = WAL; PRAGMA user_version", err);
+}
+
+bool sqlite_is_in_place(const struct sqlite *sqlite, struct error *err) {
+  struct stat file;
+  return (stat(sqlite->path, &file) == 0 && file.st_ino == sqlite->file.st_ino) ||
+         error_set(
+             err, ERROR_STORE,
+             "the store %s was deleted or replaced while in use; restart to use what is there now",
+             sqlite->path);
 }
 
 static bool write_copy(struct sqlite *sqlite, const char *draft, struct error *err) {

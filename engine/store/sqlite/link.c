@@ -61,6 +61,12 @@ bool link_run(struct link *link, const char *sql, struct error *err) {
   return sqlite3_exec(link->db, sql, NULL, NULL, NULL) == SQLITE_OK || link_fail(link, err);
 }
 
+sqlite3_file *link_file(const struct link *link, int which) {
+  sqlite3_file *file = NULL;
+  sqlite3_file_control(link->db, "main", which, (void *)&file);
+  return file;
+}
+
 bool link_fail(const struct link *link, struct error *err) {
   int code = sqlite3_errcode(link->db) & 0xff;
   int cause = code == SQLITE_IOERR || code == SQLITE_CANTOPEN ? sqlite3_system_errno(link->db) : 0;

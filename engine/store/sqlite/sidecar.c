@@ -23,6 +23,7 @@ enum { GATE_BYTE, WRITE_BYTE, FIRST_OWNER_BYTE };
 struct shared {
   atomic_uint wakes;
   atomic_int writer_pid;
+  struct sync_failures sync_failures;
 };
 #define SHARED_SIZE 4096
 #define PROGRESS_SLOTS 65521
@@ -137,8 +138,9 @@ static void *complain(void *context) {
 
 /* The next writer holds the gate while it waits, so the last one cannot slip back in before it. */
 static bool queue_for_lock(struct sidecar *sidecar) {
-  if (sidecar->complainer == NULL)
+  if (sidecar->complainer == NULL) {
     sidecar->complainer = thread_start("patience", complain, sidecar);
+  }
   complain_at(sidecar, clock_steady_us() + sidecar->patience_us);
   bool locked = set_lock(sidecar, F_OFD_SETLKW, F_WRLCK, GATE_BYTE, 1) &&
                 set_lock(sidecar, F_OFD_SETLKW, F_WRLCK, WRITE_BYTE, 1);
@@ -172,6 +174,10 @@ bool sidecar_is_held(struct sidecar *sidecar, int64_t owner) {
       .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = FIRST_OWNER_BYTE + owner, .l_len = 1};
   return owner == sidecar->held_owner || fcntl(sidecar->fd, F_OFD_GETLK, &lock) != 0 ||
          lock.l_type != F_UNLCK;
+}
+
+struct sync_failures *sidecar_sync_failures(struct sidecar *sidecar) {
+  return &sidecar->shared->sync_failures;
 }
 
 void sidecar_wake(struct sidecar *sidecar) {

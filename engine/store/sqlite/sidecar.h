@@ -2,6 +2,8 @@
  * prove that they are alive, wake each other and show progress. It holds nothing that must last. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "store/notes.h"
 #include "store/store.h"
 
@@ -19,6 +21,13 @@ void sidecar_unlock(struct sidecar *sidecar);
 
 bool sidecar_hold(struct sidecar *sidecar, int64_t owner, struct error *err);
 bool sidecar_is_held(struct sidecar *sidecar, int64_t owner);
+
+/* Over all processes. */
+struct sync_failures {
+  atomic_uint count;
+  atomic_uint mended;
+};
+struct sync_failures *sidecar_sync_failures(struct sidecar *sidecar);
 
 void sidecar_wake(struct sidecar *sidecar);
 void sidecar_listen(struct sidecar *sidecar, void (*on_wake)(void *), void *context);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sqlite3.h>
+#include <sys/stat.h>
 
 #include "store/driver.h"
 #include "store/sqlite/sidecar.h"
@@ -19,6 +20,7 @@ struct link {
 struct sqlite {
   struct connection connection;
   char *path;
+  struct stat file; /* as it was opened */
   struct store_options options;
   struct sidecar *sidecar;
 
@@ -40,6 +42,8 @@ struct sqlite {
 bool link_open(struct link *link, struct error *err);
 void link_close(struct link *link);
 bool link_run(struct link *link, const char *sql, struct error *err);
+/* `which` is SQLITE_FCNTL_FILE_POINTER, or SQLITE_FCNTL_JOURNAL_POINTER for the WAL. */
+sqlite3_file *link_file(const struct link *link, int which);
 /* Fills err from the link's last failure, and returns false. */
 bool link_fail(const struct link *link, struct error *err);
 /* Sleeps before another try at a lock that a program other than luajobs holds. */
@@ -49,6 +53,8 @@ struct value link_column(sqlite3_stmt *statement, int index);
 
 /* file.c */
 bool sqlite_open_file(struct sqlite *sqlite, struct error *err);
+/* Fails if the path no longer leads to the file that is open, whose commits nobody would find. */
+bool sqlite_is_in_place(const struct sqlite *sqlite, struct error *err);
 bool sqlite_backup(struct connection *connection, const char *path, struct error *err);
 bool sqlite_verify(struct connection *connection, struct error *err);
 

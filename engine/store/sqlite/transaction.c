@@ -22,14 +22,8 @@ void sqlite_watch_wal(struct sqlite *sqlite) {
   sqlite3_wal_hook(sqlite->main.db, note_frames, sqlite);
 }
 
-static sqlite3_file *file_of(const struct link *link, int which) {
-  sqlite3_file *file = NULL;
-  sqlite3_file_control(link->db, "main", which, &file);
-  return file;
-}
-
 static int set_checkpoint_lock(struct sqlite *sqlite, int action) {
-  sqlite3_file *file = file_of(&sqlite->main, SQLITE_FCNTL_FILE_POINTER);
+  sqlite3_file *file = link_file(&sqlite->main, SQLITE_FCNTL_FILE_POINTER);
   return file->pMethods->xShmLock(file, CHECKPOINT_LOCK, 1, action | SQLITE_SHM_EXCLUSIVE);
 }
 
@@ -45,8 +39,7 @@ static void end_turn(struct sqlite *sqlite) {
 }
 
 /* The checkpoint lock is taken second, because recovering the WAL in BEGIN needs it free. Another
- * program's checkpoint may hold it and wait for the write lock, so that is given up between tries.
- */
+ * program's checkpoint may hold it and wait for the write lock, so each try gives that up. */
 static bool begin_write(struct sqlite *sqlite, struct error *err) {
   for (int tries = 0; sqlite_run(sqlite, "BEGIN IMMEDIATE", err); tries++) {
     int code = set_checkpoint_lock(sqlite, SQLITE_SHM_LOCK);
@@ -71,7 +64,9 @@ bool sqlite_begin(struct connection *connection, enum store_access access, struc
 static bool open_janitor(struct sqlite *sqlite, struct error *err) {
   struct link *janitor = &sqlite->janitor;
   if (janitor->db != NULL) return true;
-  if (link_open(janitor, err) && link_run(janitor, "PRAGMA user_version", err)) return true;
+  if (sqlite_is_in_place(sqlite, err) && link_open(janitor, err) &&
+      link_run(janitor, "PRAGMA user_version", err))
+    return true;
   link_close(janitor);
   return false;
 }
@@ -83,15 +78,52 @@ static void checkpoint(struct sqlite *sqlite) {
   unlock_checkpoints(sqlite);
   g_mutex_lock(&sqlite->janitor_mutex);
   if (open_janitor(sqlite, &ignored) && sqlite_run(sqlite, "BEGIN IMMEDIATE", &ignored)) {
-    sqlite3_wal_checkpoint_v2(sqlite->janitor.db, "main", SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    int code = sqlite3_wal_checkpoint_v2(sqlite->janitor.db, "main", SQLITE_CHECKPOINT_PASSIVE,
+                                         NULL, NULL);
+    if (code == SQLITE_IOERR_FSYNC) sidecar_sync_failures(sqlite->sidecar)->count++;
     sqlite_run(sqlite, "ROLLBACK", &ignored);
   }
   g_mutex_unlock(&sqlite->janitor_mutex);
   sqlite->checkpoint_at = sqlite->wal_frames + CHECKPOINT_FRAMES;
 }
 
+static bool sync_wal(struct link *link, struct error *err) {
+  sqlite3_file *wal = link_file(link, SQLITE_FCNTL_JOURNAL_POINTER);
+  if (wal->pMethods->xSync(wal, SQLITE_SYNC_NORMAL | SQLITE_SYNC_DATAONLY) == SQLITE_OK)
+    return true;
+  sidecar_sync_failures(link->sqlite->sidecar)->count++;
+  return error_set(err, ERROR_STORE, "cannot sync the store %s: %s", link->sqlite->path,
+                   g_strerror(errno));
+}
+
+static bool rewrite_wal(struct sqlite *sqlite, struct error *err) {
+  sqlite3_file *wal = link_file(&sqlite->main, SQLITE_FCNTL_JOURNAL_POINTER);
+  char block[16384];
+  sqlite3_int64 size = 0;
+  int code = wal->pMethods->xFileSize(wal, &size);
+  for (sqlite3_int64 at = 0; code == SQLITE_OK && at < size; at += (int)sizeof block) {
+    int amount = (int)MIN(size - at, (int)sizeof block);
+    code = wal->pMethods->xRead(wal, block, amount, at);
+    if (code == SQLITE_OK) code = wal->pMethods->xWrite(wal, block, amount, at);
+  }
+  return code == SQLITE_OK || error_set(err, ERROR_STORE, "cannot write to the store %s: %s",
+                                        sqlite->path, sqlite3_errstr(code));
+}
+
+/* When a sync fails, Linux drops what it could not write, and lets the next one succeed. Recovery
+ * would stop at that hole and lose every later commit, so a writer first writes it all again. */
+static bool mend_wal(struct sqlite *sqlite, struct error *err) {
+  struct sync_failures *failures = sidecar_sync_failures(sqlite->sidecar);
+  unsigned count = failures->count;
+  if (count == failures->mended) return true;
+  if (!rewrite_wal(sqlite, err) || !sync_wal(&sqlite->main, err)) return false;
+  failures->mended = count;
+  return true;
+}
+
 bool sqlite_commit(struct connection *connection, struct error *err) {
   struct sqlite *sqlite = (struct sqlite *)connection;
+  if (sqlite->has_turn && !mend_wal(sqlite, err)) return false;
   if (!sqlite_run(sqlite, "COMMIT", err)) return false;
   if (sqlite->has_turn && sqlite->wal_frames >= sqlite->checkpoint_at) checkpoint(sqlite);
   end_turn(sqlite);
@@ -105,19 +137,20 @@ void sqlite_rollback(struct connection *connection) {
   end_turn(sqlite);
 }
 
-/* A commit is either in the WAL, or a checkpoint has moved it and synced it there. */
-static bool sync_wal(struct sqlite *sqlite, struct error *err) {
-  sqlite3_file *wal = file_of(&sqlite->janitor, SQLITE_FCNTL_JOURNAL_POINTER);
-  return wal->pMethods->xSync(wal, SQLITE_SYNC_NORMAL | SQLITE_SYNC_DATAONLY) == SQLITE_OK ||
-         error_set(err, ERROR_STORE, "cannot sync the store %s: %s", sqlite->path,
-                   g_strerror(errno));
+static bool is_mended(struct sqlite *sqlite, struct error *err) {
+  const struct sync_failures *failures = sidecar_sync_failures(sqlite->sidecar);
+  return failures->count == failures->mended ||
+         error_set(err, ERROR_STORE, "cannot sync the store %s: an earlier sync failed",
+                   sqlite->path);
 }
 
+/* A commit is either in the WAL, or a checkpoint has moved it and synced it there. */
 bool sqlite_sync(struct connection *connection, struct error *err) {
   struct sqlite *sqlite = (struct sqlite *)connection;
   if (sqlite->options.scratch) return true;
   g_mutex_lock(&sqlite->janitor_mutex);
-  bool synced = open_janitor(sqlite, err) && sync_wal(sqlite, err);
+  bool synced = open_janitor(sqlite, err) && sync_wal(&sqlite->janitor, err) &&
+                sqlite_is_in_place(sqlite, err) && is_mended(sqlite, err);
   g_mutex_unlock(&sqlite->janitor_mutex);
   return synced;
 }
