@@ -1,0 +1,98 @@
+local faults = require "support.faults"
+local sandbox = require "support.sandbox"
+
+after_each(sandbox.close_all)
+
+describe("a running job", function()
+  local ways = { waits = 'kit.wait "gate"', loops = 'kit.spin "gate"', blocks = 'kit.block "pipe"' }
+
+  for way, body in pairs(ways) do
+    for _, verb in ipairs { "cancelled", "cleared" } do
+      it(("that %s is stopped when it is %s, and frees its slot"):format(way, verb), function()
+        local box = faults.box(([[
+          jobs.worker("one", { concurrency = 1 }, function(name)
+            if name == "first" then kit.mark "runs" pcall(function() %s end) end
+            kit.record(name)
+          end)]]):format(body))
+        box:pipe "pipe"
+        local id = box:push("one", { "first" })[1]
+        box:engine("--processes", 1)
+        box:await_marks "runs"
+        if verb == "cancelled" then
+          box:ok("item", "cancel", id)
+        else
+          box:ok("queue", "clear", "one")
+        end
+        box:push("one", { "second" })
+        box:await_rows(1)
+        assert.same({ "second" }, box:rows())
+        assert.same(faults.EMPTY, box:counts "one")
+        assert.equal(1, #box:marks "runs")
+      end)
+    end
+  end
+
+  it("commits nothing if it goes on just after a cancel", function()
+    local box = faults.box [[
+      jobs.worker("one", function() kit.mark "runs" kit.block "pipe" kit.record "late" end)]]
+    box:pipe "pipe"
+    local id = box:push("one", 1)[1]
+    local engine = box:start("run", "--until-idle")
+    box:await_marks "runs"
+    box:ok("item", "cancel", id)
+    box:spawn("sh", "-c", ": > pipe")
+    assert.equal(0, engine:wait().code)
+    assert.same({}, box:rows())
+  end)
+end)
+
+-- By the 3,000th quick job, a process claims hundreds at a time.
+describe("claiming ahead", function()
+  local function stall(how, options)
+    local box = faults.box(([[
+      jobs.worker("quick", { %s }, function(n)
+        if n == 3000 then kit.mark "stalled" %s end
+        jobs.db:exec("INSERT INTO done VALUES (?)", tostring(n))
+        if kit.is_open "gate" then kit.mark("order", n) end
+      end)]]):format(options or "", how))
+    box:pipe "pipe"
+    box:push("quick", 4000)
+    local engine = box:engine("--processes", 1)
+    box:await_marks "stalled"
+    return box, engine
+  end
+
+  for way, how in pairs { Lua = 'kit.spin "gate"', C = 'kit.block "pipe"' } do
+    it("holds nothing behind a job that turns slow in " .. way, function()
+      local box = stall(how, "concurrency = 1")
+      box:await_rows(2999)
+      assert.same({ ready = 1000, delayed = 0, claimed = 1, dead = 0 }, box:counts "quick")
+      assert.equal(3001, box:exec [[return jobs.queue("quick"):claim().data]])
+    end)
+  end
+
+  it("leaves the rest to other processes meanwhile", function()
+    local box = stall 'kit.block "pipe"'
+    box:await_rows(3999)
+    box:unblock "pipe"
+    box:await_rows(4000)
+    assert.same({ 4000, 4000 }, box:tally())
+  end)
+
+  it("starts nothing after a pause", function()
+    local box, engine = stall('kit.block "pipe"', "concurrency = 1")
+    box:ok("queue", "pause", "quick")
+    box:unblock "pipe"
+    box:await_rows(3000)
+    engine:stop()
+    assert.same({ 3000, 3000 }, box:tally())
+  end)
+
+  it("lets a higher priority go first", function()
+    local box = stall('kit.block "pipe"', "concurrency = 1")
+    box:ok("queue", "push", "quick", '"urgent"', "--priority", 1)
+    box:open "gate"
+    box:unblock "pipe"
+    assert.same({ "3000", "urgent", "3001" }, { table.unpack(box:await_marks("order", 3), 1, 3) })
+  end)
+end)

@@ -1,0 +1,130 @@
+local faults = require "support.faults"
+local sandbox = require "support.sandbox"
+local uv = require "luv"
+
+after_each(sandbox.close_all)
+
+local SCRIPT = [[
+  jobs.worker("slow", { attempts = 1, concurrency = 20 }, function(n)
+    kit.mark "runs"
+    kit.wait "gate"
+    jobs.db:exec("INSERT INTO done VALUES (?)", n .. ("."):rep(5000))
+  end)
+  jobs.cron("tick", { every = "1s" }, function() kit.mark "ticks" end)
+]]
+
+local function shell(box, script)
+  local result = box:spawn("sh", "-ec", script):wait()
+  assert(result.code == 0, result.err)
+end
+
+-- From now on the box's processes share a mount namespace, in which the store is on a small disk.
+local function move_to_small_disk(box)
+  local mount = "mkdir disk; mount -t tmpfs -o size=4m none disk; echo > mounted; exec sleep 600"
+  local holder = box:spawn("unshare", "--map-root-user", "--mount", "sh", "-ec", mount)
+  sandbox.eventually(function() return box:read "mounted" or not holder:is_running() end)
+  if not holder:is_running() then return false end
+  local spawn = box.spawn
+  function box:spawn(...)
+    return spawn(self, "nsenter", "-t", holder.pid, "-U", "-m", "-w", "--preserve-credentials", ...)
+  end
+  box.env.LUAJOBS_STORE = "disk/jobs.db"
+  box:ok "init"
+  return true
+end
+
+local function ticks_used(engine)
+  local ticks = 0
+  for _, pid in ipairs(engine:children()) do
+    local stat = require("support.process").read("/proc/" .. pid .. "/stat") or ""
+    local user, system = stat:match(("%) %S+" .. (" %S+"):rep(10) .. " (%d+) (%d+)"))
+    ticks = ticks + (user or 0) + (system or 0)
+  end
+  return ticks
+end
+
+-- The engine has 20 jobs waiting. `fill` makes its writes fail, and `free` ends that.
+local function assert_recovers(box, cause, fill, free)
+  box:push("slow", 20)
+  local engine = box:engine("--processes", 2)
+  box:await_marks("runs", 20)
+  fill(engine)
+  box:open "gate"
+  faults.await_log(engine, cause)
+  local ticks = ticks_used(engine)
+  sandbox.sleep(2)
+  assert.is_true(ticks_used(engine) - ticks < 50, "it spins")
+  assert.is_true(faults.count(engine:errors(), "\n") < 10, engine:errors())
+
+  free(engine)
+  box:await_rows(20)
+  box:await_marks("ticks", #box:marks "ticks" + 1)
+  assert.same({ 20, 20 }, box:tally())
+  assert.same(faults.EMPTY, box:counts "slow")
+  assert.equal(0, engine:stop().code)
+  box:ok("store", "check")
+end
+
+local function limit(pids, option)
+  for _, pid in ipairs(pids) do
+    assert(os.execute(("prlimit --pid %d %s"):format(pid, option)))
+  end
+end
+
+describe("a disk #sqlite", function()
+  local FILL = "cat /dev/zero > disk/filler || true"
+
+  it("that fills fails a push, costs no attempt, and needs no restart", function()
+    local box = faults.box(SCRIPT)
+    if not move_to_small_disk(box) then return pending "mounting is not permitted here" end
+    assert_recovers(box, "disk is full", function()
+      shell(box, FILL)
+      local result = box:run("queue", "push", "slow", ('"%s"'):format(("x"):rep(100000)))
+      assert.equal(1, result.code)
+      assert.matches("disk is full", result.err)
+    end, function() shell(box, "rm disk/filler") end)
+  end)
+
+  it("that is full keeps a process that is replaced meanwhile waiting too", function()
+    local box = faults.box(SCRIPT)
+    if not move_to_small_disk(box) then return pending "mounting is not permitted here" end
+    assert_recovers(box, "disk is full", function(engine)
+      shell(box, FILL)
+      uv.kill(engine:children()[1], "sigterm")
+    end, function() shell(box, "rm disk/filler") end)
+  end)
+
+  it("that is full ends `run --until-idle` with the cause", function()
+    local box = faults.box(SCRIPT)
+    if not move_to_small_disk(box) then return pending "mounting is not permitted here" end
+    box:push("slow", 1)
+    box:start("exec", "-e", 'require("kit").mark "open" jobs.sleep(600)')
+    box:await_marks "open"
+    shell(box, FILL)
+    local result = box:run("run", "--until-idle")
+    assert.equal(1, result.code)
+    assert.matches("disk is full", result.err)
+  end)
+
+  it("that is read-only is named, and its store is left as it was", function()
+    local box = faults.box(SCRIPT)
+    if not move_to_small_disk(box) then return pending "mounting is not permitted here" end
+    box:push("slow", 3)
+    shell(box, "mount -o remount,ro disk")
+    for _, result in ipairs { box:run "run", box:run("queue", "push", "slow") } do
+      assert.equal(1, result.code)
+      assert.matches("disk/jobs.db: Read%-only file system", result.err)
+    end
+    shell(box, "mount -o remount,rw disk")
+    assert.equal(3, box:counts("slow").ready)
+  end)
+
+  it("whose writes fail for a while is met in the same way", function()
+    assert_recovers(
+      faults.box(SCRIPT),
+      "disk I/O error",
+      function(engine) limit(engine:children(), "--fsize=8192:") end,
+      function(engine) limit(engine:children(), "--fsize=unlimited:") end
+    )
+  end)
+end)

@@ -1,0 +1,143 @@
+local faults = require "support.faults"
+local sandbox = require "support.sandbox"
+
+after_each(sandbox.close_all)
+
+local WORKER = 'jobs.worker("quick", { attempts = 1 }, kit.record)'
+
+local function shell(box, script, ...)
+  local result = box:spawn("sh", "-ec", script, sandbox.program, ...):wait()
+  assert(result.code == 0, result.err)
+  return result.out
+end
+
+local function assert_fails(box, pattern, ...)
+  local result = box:run(...)
+  assert.equal(1, result.code, result.err)
+  assert.matches(pattern, result.err)
+end
+
+describe("a file that is not this program's store #sqlite", function()
+  local cases = {
+    ["some text"] = { "echo 'a shopping list' > other.db", "is not a luajobs store" },
+    ["another program's database"] = {
+      "sqlite3 other.db 'CREATE TABLE t (x)'",
+      "is not a luajobs store",
+    },
+    ["a newer store"] = {
+      "cp jobs.db other.db; sqlite3 other.db 'PRAGMA user_version = 99'",
+      "has format 99",
+    },
+    ["a pipe"] = { "mkfifo other.db", "is not a luajobs store" },
+  }
+  for name, case in pairs(cases) do
+    it(("is refused untouched if it is %s"):format(name), function()
+      local box = faults.box(WORKER)
+      local look = "ls -l --full-time other.db*; test -p other.db || cksum other.db"
+      local before = shell(box, case[1] .. ";" .. look)
+      for _, command in ipairs { { "init" }, { "run" }, { "queue", "push", "quick" } } do
+        table.insert(command, "--store=other.db")
+        assert_fails(box, case[2], table.unpack(command))
+      end
+      assert.equal(before, shell(box, look))
+    end)
+  end
+
+  it("is refused untouched if only its WAL says that it is newer", function()
+    local box = faults.box(WORKER)
+    shell(box, "sqlite3 jobs.db '.dbconfig no_ckpt_on_close on' 'PRAGMA user_version = 99'")
+    local before = shell(box, "cksum jobs.db jobs.db-wal")
+    assert_fails(box, "has format 99", "run")
+    assert.equal(before, shell(box, "cksum jobs.db jobs.db-wal"))
+  end)
+end)
+
+describe("a store #sqlite", function()
+  it("that is created anew takes nothing from the WAL of a deleted one", function()
+    local box = faults.box(WORKER)
+    local engine = box:engine()
+    box:push("unread", 500)
+    engine:kill()
+    os.remove(box.root .. "/jobs.db")
+    box:ok "init"
+    assert.same(faults.EMPTY, box:counts "unread")
+    box:ok("store", "check")
+  end)
+
+  it("is created once by engines that start together", function()
+    local box = sandbox.new({}, { init = false })
+    box:file("jobs.db", "")
+    shell(box, 'for i in 1 2 3 4 5 6; do ("$0" init && "$0" queue push q) & done; wait')
+    assert.equal(6, box:counts("q").ready)
+  end)
+
+  it("confirms nothing once it has been deleted", function()
+    local code = 'jobs.queue("q"):push(1) os.remove "jobs.db" jobs.queue("q"):push(2)'
+    assert_fails(faults.box(), "deleted or replaced", "exec", "-e", code)
+  end)
+
+  it("that is damaged says so, to commands and to `store check`", function()
+    local box = faults.box(WORKER)
+    box:push("quick", 5000)
+    local bytes = box:read "jobs.db"
+    box:file("jobs.db", bytes:sub(1, 8 * 4096) .. ("\xAA"):rep(#bytes - 8 * 4096))
+    assert_fails(box, "jobs%.db.*malformed", "run", "--until-idle")
+    assert_fails(box, "jobs%.db.*malformed", "queue", "push", "quick")
+    assert_fails(box, "jobs%.db", "store", "check")
+  end)
+
+  it("makes writers wait for another program, without an error", function()
+    local box =
+      faults.box 'jobs.worker("quick", function(n, job) kit.record(n .. "@" .. job.attempt) end)'
+    local engine = box:engine("--processes", 4)
+    local shells = {}
+    for i = 1, 8 do
+      local loop = 'for n in 1 2 3 4 5 6; do "$0" queue push quick "$1$n"; done'
+      shells[i] = box:spawn("sh", "-ec", loop, sandbox.program, i)
+    end
+    box:await_rows(1)
+    shell(
+      box,
+      [[sqlite3 jobs.db '.timeout 30000' 'BEGIN IMMEDIATE' \
+        "INSERT INTO done VALUES ('x@1')" '.shell sleep 1' COMMIT]]
+    )
+    for _, pusher in ipairs(shells) do
+      assert.same({ 0, "" }, { pusher:wait().code, pusher:errors() })
+    end
+    box:await_rows(49)
+    assert.same({ 49, 49 }, box:tally())
+    assert.equal(49, faults.count(table.concat(box:rows(), " "), "@1"))
+    assert.not_matches('"level":"[we]', engine:stop().err)
+  end)
+
+  it("names the wait once it has lasted transaction_limit", function()
+    local box = faults.box(WORKER, "transaction_limit = 0.1")
+    box:pipe "pipe"
+    box:exec "return 1"
+    box:spawn("sqlite3", "jobs.db", "BEGIN IMMEDIATE", ".shell echo > held; cat pipe", "COMMIT")
+    box:await_marks "held"
+    local push = box:start("queue", "push", "quick")
+    faults.await_log(push, "another program has locked")
+    box:unblock "pipe"
+    assert.equal(0, push:wait().code)
+  end)
+
+  it("and its WAL level off, whatever has passed through", function()
+    local box = faults.box [[
+      jobs.worker("pass", function(data, job) if data == "bad" then job:fail "bad" end end)]]
+    box:exec [[jobs.queue("pass"):push "bad" jobs.queue("pass"):push(1, { delay = "365d" })]]
+    box:engine()
+    box:spawn("sh", "-c", 'while "$0" queue list && test ! -e gate; do :; done', sandbox.program)
+    box:exec [[
+      local queue, list = jobs.queue "pass", {}
+      for i = 1, 1000 do list[i] = ("x"):rep(1024) end
+      for _ = 1, 60 do
+        queue:push_many(list)
+        while queue:count() > 1 do jobs.sleep(0.001) end
+      end]]
+    box:open "gate"
+    assert.is_true(box:size "jobs.db" < 4 << 20)
+    assert.is_true(box:size "jobs.db-wal" < 30 << 20)
+    assert.same({ ready = 0, delayed = 1, claimed = 0, dead = 1 }, box:counts "pass")
+  end)
+end)
