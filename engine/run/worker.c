@@ -296,6 +296,13 @@ const struct tally *worker_tally(const struct worker *worker) {
   return worker->tally;
 }
 
+bool worker_has_fault(struct worker *worker) {
+  worker_lock(worker);
+  bool has_fault = worker->fault_us != 0;
+  worker_unlock(worker);
+  return has_fault;
+}
+
 enum order worker_order(const struct worker *worker) {
   return worker->pulse->order;
 }

@@ -105,6 +105,8 @@ uv_loop_t *worker_loop(struct worker *worker);
 struct timers *worker_timers(const struct worker *worker);
 const struct log *worker_log(const struct worker *worker);
 const struct tally *worker_tally(const struct worker *worker);
+/* Whether the store has failed, and not worked since. */
+bool worker_has_fault(struct worker *worker);
 enum order worker_order(const struct worker *worker);
 /* For the few calls that any thread may make at any time. For the rest, see access.h. */
 struct store *worker_store(const struct worker *worker);

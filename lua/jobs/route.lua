@@ -16,7 +16,8 @@ local route = {}
 route.TIMEOUT = 60
 
 ---The first segments of the engine's own paths.
-route.RESERVED = { [""] = true, api = true, health = true, metrics = true }
+route.RESERVED =
+  { [""] = true, api = true, dashboard = true, health = true, metrics = true, ["sign-in"] = true }
 
 ---@param path string
 ---@return boolean
@@ -60,7 +61,10 @@ end
 ---@type fun(name: string, options: jobs.RouteOptions|jobs.RouteHandler, fn?: jobs.RouteHandler)
 route.declare = registry.declarer {
   kind = "route",
-  options = { public = options.boolean, timeout = options.default(lanes.options.timeout, route.TIMEOUT) },
+  options = {
+    public = options.boolean,
+    timeout = options.default(lanes.options.timeout, route.TIMEOUT),
+  },
   check = check,
 }
 

@@ -26,7 +26,9 @@ local server = {}
 -- The first segments of their paths are in route.RESERVED.
 local BUILT_IN = {
   "jobs.server.api",
+  "jobs.server.dashboard",
   "jobs.server.health",
+  "jobs.server.metrics",
 }
 
 local LANE = "@route:"

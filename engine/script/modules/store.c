@@ -90,6 +90,12 @@ static int is_writing(lua_State *L) {
   return 1;
 }
 
+/* has_fault() -> whether the store has failed, and not worked since */
+static int has_fault(lua_State *L) {
+  lua_pushboolean(L, worker_has_fault(host_worker(L)));
+  return 1;
+}
+
 /* backup(path), verify() -> true | nil, message */
 static int backup(lua_State *L) {
   struct error err;
@@ -175,17 +181,11 @@ static int processes(lua_State *L, struct store *store) {
 }
 
 int module_store(lua_State *L) {
-  static const luaL_Reg functions[] = {{"open", open_store},
-                                       {"close", close_store},
-                                       {"loading", loading},
-                                       {"now", now},
-                                       {"set_clock", set_clock},
-                                       {"tidy", tidy},
-                                       {"owner", owner},
-                                       {"is_writing", is_writing},
-                                       {"backup", backup},
-                                       {"verify", verify},
-                                       {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"open", open_store}, {"close", close_store},     {"loading", loading},
+      {"now", now},         {"set_clock", set_clock},   {"tidy", tidy},
+      {"owner", owner},     {"is_writing", is_writing}, {"has_fault", has_fault},
+      {"backup", backup},   {"verify", verify},         {NULL, NULL}};
   static const struct verb verbs[] = {{"get", get, ACCESS_PEEK},
                                       {"set", set, ACCESS_APPEND},
                                       {"all", all, ACCESS_PEEK},

@@ -12,6 +12,7 @@ local work = require "jobs.native.work"
 ---@field queues? table<string, true> Only these.
 ---@field until_idle? boolean
 ---@field watches boolean
+---@field prints_link? boolean
 
 ---@param process jobs.Process
 ---@param wanted jobs.ServiceOptions
@@ -45,6 +46,12 @@ local function announce(process)
   })
 end
 
+---@param address string
+local function print_link(address)
+  local token = require("jobs.server.access").token() or require("jobs.verbs.token").show().token
+  io.stdout:write("Dashboard: ", require("jobs.server.passes").link(address, token), "\n"):flush()
+end
+
 ---Stores the outcomes of reloads, and passes on a request for one.
 ---@param process jobs.Process
 ---@param outcomes table[] Those that are yet to be stored.
@@ -70,6 +77,9 @@ return function(wanted)
       registry.need("worker", name)
     end
     if jobs.settings.listen then require("jobs.verbs.token").from_environment() end
+    if wanted.prints_link and not jobs.settings.listen then
+      require("jobs.mistake").refuse("usage", "--print-link needs --listen")
+    end
   end
 
   function brief.direct(process)
@@ -77,6 +87,7 @@ return function(wanted)
     local server = process.address and require "jobs.server"
     if server then server.open(process) end
     if process.is_first then announce(process) end
+    if process.is_first and wanted.prints_link then print_link(process.address) end
     local outcomes = {}
     local event = work.work(0)
     while event ~= "stopped" and event ~= "idle" do

@@ -2,11 +2,14 @@
 --
 -- What runs code or names a file stays on the command line: a token must not be worth a shell.
 local engine = require "jobs.verbs.engine"
+local figures = require "jobs.verbs.figures"
 local item = require "jobs.verbs.item"
 local lock = require "jobs.verbs.lock"
+local matches = require "jobs.verbs.matches"
 local mistake = require "jobs.mistake"
 local push = require "jobs.server.push"
 local queue = require "jobs.verbs.queue"
+local registry = require "jobs.registry"
 local replies = require "jobs.server.reply"
 local session = require "jobs.session"
 local task = require "jobs.verbs.task"
@@ -76,6 +79,20 @@ local function next_times(_, given)
   return task.next(expression, given)
 end
 
+local function matching(name, verb, own)
+  local query = { state = text, search = text, cause = text, after = number, [own] = number }
+  local function call(request, given) return verb(request.params.name, given) end
+  return { name, call, query = query }
+end
+
+local function list_plans()
+  local plans = require("jobs.json").array()
+  for i, declaration in ipairs(registry.list "batch") do
+    plans[i] = { name = declaration.name, title = declaration.options.title or declaration.name }
+  end
+  return plans
+end
+
 ---The engine names the copy, so that no caller can have a file written where it likes.
 local function back_up()
   if session.location:find "^%a[%w+]*://" then
@@ -129,7 +146,10 @@ local function list_endpoints(process)
 
     { "GET /api/tasks", task.list },
     { "GET /api/tasks/:name", calling(task.show) },
-    { "POST /api/tasks/:name/run", function(request) return task.queue(request.params.name), 202 end },
+    {
+      "POST /api/tasks/:name/run",
+      function(request) return task.queue(request.params.name), 202 end,
+    },
     { "POST /api/tasks/:name/pause", calling(task.set_paused, true) },
     { "POST /api/tasks/:name/resume", calling(task.set_paused, false) },
     {
@@ -140,6 +160,22 @@ local function list_endpoints(process)
 
     { "GET /api/locks", calling(lock.list) },
     { "POST /api/locks/:name/release", calling(lock.release) },
+
+    matching("GET /api/queues/:name/matches", matches.list, "limit"),
+    matching("POST /api/queues/:name/matches/retry", matches.retry, "last"),
+    matching("POST /api/queues/:name/matches/cancel", matches.cancel, "last"),
+    { "GET /api/plans", list_plans },
+    { "GET /api/rates", figures.rates },
+    {
+      "GET /api/history",
+      function(_, given) return figures.history(given) end,
+      query = { queue = text, period = text },
+    },
+    {
+      "GET /api/causes",
+      function(_, given) return figures.causes(given) end,
+      query = { queue = text, limit = number },
+    },
   }
 end
 
@@ -156,7 +192,8 @@ return function(process)
       local result, status, headers = call(request, read_query(request, readers))
       return replies.result(result), status, headers
     end
-    routes[i] = { name = endpoint[1], handler = handler, access = endpoint.access, timeout = TIMEOUT }
+    routes[i] =
+      { name = endpoint[1], handler = handler, access = endpoint.access, timeout = TIMEOUT }
   end
   return routes
 end

@@ -3,6 +3,7 @@
 local backends = require "jobs.verbs.backends"
 local database = require "jobs.backends.database"
 local engines = require "jobs.engines"
+local figures = require "jobs.native.figures"
 local json = require "jobs.json"
 local native = require "jobs.native.queue"
 local options = require "jobs.options"
@@ -143,9 +144,16 @@ local function mentions(item, text)
   return all:lower():find(text, 1, true) ~= nil
 end
 
+local function is_match(item, search, cause)
+  local last = cause and item.errors and item.errors[1]
+  return (not cause or last and figures.cause_of(last.message or "") == cause)
+    and (not search or mentions(item, search))
+end
+
 local SHOW_OPTIONS = {
   state = database.state,
   search = options.string,
+  cause = options.string,
   after = options.default(options.integer(0, 1 << 62), 0),
   limit = options.default(options.integer(1, 1000000), 50),
   seconds = options.duration,
@@ -153,6 +161,7 @@ local SHOW_OPTIONS = {
 local PAGE = 200
 
 ---Items by id. `search` looks in the id, payload, key and last error, for at most `seconds`.
+---`cause` is that of a group of dead items.
 ---@param name string
 ---@param given? table
 ---@return jobs.Item[] items
@@ -164,11 +173,11 @@ function queue.show(name, given)
   local found = json.array()
   store.tidy()
   repeat
-    local count = search and PAGE or math.min(PAGE, wanted.limit - #found + 1)
+    local count = (search or wanted.cause) and PAGE or math.min(PAGE, wanted.limit - #found + 1)
     local page = backends.items(check(name), wanted.state, after, count)
     for _, item in ipairs(page) do
       if #found == wanted.limit then return found, after end
-      found[#found + 1] = (not search or mentions(item, search)) and item or nil
+      found[#found + 1] = is_match(item, search, wanted.cause) and item or nil
       after = item.id
     end
     if #page < count then return found end

@@ -32,6 +32,7 @@ return {
       :option("--processes", "How many worker processes; one for each core by default.")
       :argname "N"
     parser:option("--listen", "Serve HTTP on this address."):argname "HOST:PORT"
+    parser:flag("--print-link", "Print a link that signs in to the dashboard once.")
     parser:option("--queues", "Work on these queues only."):argname "A,B"
     parser:flag("--until-idle", "Exit once no job runs and none can be claimed; start no tasks.")
     parser:flag("--no-watch", "Reload only on SIGHUP or `luajobs reload`.")
@@ -41,6 +42,7 @@ return {
       request,
       service {
         queues = args.queues and set_of(args.queues),
+        prints_link = args.print_link,
         until_idle = args.until_idle,
         watches = not args.no_watch,
       }

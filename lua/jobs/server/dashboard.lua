@@ -1,0 +1,110 @@
+-- The dashboard's files, and signing in to it. Its pages get their data from /api.
+--
+-- A browser sends a cookie whichever page asks it to, and SameSite lets a neighbouring subdomain or
+-- port through. So for /api and for signing in or out, a request must also carry a header that only
+-- a script of the same origin can add.
+local access = require "jobs.server.access"
+local crypto = require "jobs.crypto"
+local passes = require "jobs.server.passes"
+local replies = require "jobs.server.reply"
+local system = require "jobs.native.system"
+
+local TYPES = {
+  html = "text/html; charset=utf-8",
+  css = "text/css; charset=utf-8",
+  js = "text/javascript; charset=utf-8",
+  svg = "image/svg+xml",
+}
+local POLICY = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+  .. "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'; "
+  .. "require-trusted-types-for 'script'"
+local SIGN_IN_FILES = { "base.css", "icon.svg", "sign-in.js" }
+
+---@return string body, integer status, table headers
+local function send_file(name)
+  local media_type = TYPES[name:match "^[%w-]+%.(%a+)$"]
+  local text = media_type and system.embedded("jobs/dashboard/" .. name)
+  if not text then replies.refuse(404, "there is no such file") end
+  local headers = {
+    ["Content-Type"] = media_type,
+    ["Content-Security-Policy"] = POLICY,
+    ["Cache-Control"] = "no-store",
+    ["Referrer-Policy"] = "same-origin",
+  }
+  return text, 200, headers
+end
+
+---Ports share their cookies, so each token has a name of its own.
+local function cookie_name(token) return "luajobs_" .. crypto.hmac(token, "cookie"):sub(1, 8) end
+
+local function session_of(request, token)
+  return (request.headers.cookie or ""):match(cookie_name(token) .. "=(%x+)")
+end
+
+---It names no Path, so the browser takes the folder of /sign-in, whatever a proxy puts before it.
+local function set_cookie(request, token, session, seconds)
+  local secure = (request.headers.origin or ""):find "^https:" and "; Secure" or ""
+  local cookie = "%s=%s; Max-Age=%d; HttpOnly; SameSite=Lax%s"
+  return nil, 204, { ["Set-Cookie"] = cookie:format(cookie_name(token), session, seconds, secure) }
+end
+
+local function is_from_own_page(request)
+  return request.headers["x-requested-with"] == "luajobs"
+    and (request.headers["sec-fetch-site"] or "same-origin") == "same-origin"
+end
+
+---The cookie does not open the user's own routes, which may change things even on a GET.
+local function has_session(request, token)
+  local folder = request.path:match "^/([^/]*)"
+  local only_reads = folder == "" or folder == "dashboard" or folder == "metrics"
+  return (only_reads or folder == "api" and is_from_own_page(request))
+    and passes.is_valid("session", session_of(request, token), token)
+end
+
+local function send_page(request)
+  if not access.find_refusal(request) then return send_file "index.html" end
+  local text, _, headers = send_file "sign-in.html"
+  headers["WWW-Authenticate"] = "Bearer"
+  return text, 401, headers
+end
+
+---@return string token
+local function check_origin(request)
+  if not is_from_own_page(request) then replies.refuse(403, "only the dashboard may ask this") end
+  return access.token() or replies.refuse(401, "there is no token yet; run `luajobs token`") --[[@as string]]
+end
+
+local function sign_in(request)
+  local token, form = check_origin(request), request:form()
+  if form.code and not passes.spend("code", form.code, token) then
+    replies.refuse(401, "this link has been used, or is too old")
+  elseif not form.code and not crypto.equal(form.token, token) then
+    replies.refuse(401, "the token is wrong")
+  end
+  return set_cookie(request, token, passes.issue("session", token), passes.LIFETIMES.session)
+end
+
+local function sign_out(request)
+  local token = check_origin(request)
+  passes.spend("session", session_of(request, token), token)
+  return set_cookie(request, token, "", 0)
+end
+
+---@return jobs.Route[]
+return function()
+  access.allow(has_session)
+  local routes = {
+    { name = "GET /", access = "public", handler = send_page },
+    { name = "POST /sign-in", access = "public", handler = sign_in },
+    { name = "DELETE /sign-in", access = "public", handler = sign_out },
+    {
+      name = "GET /dashboard/:file",
+      handler = function(request) return send_file(request.params.file) end,
+    },
+  }
+  for _, name in ipairs(SIGN_IN_FILES) do
+    local function handler() return send_file(name) end
+    routes[#routes + 1] = { name = "GET /dashboard/" .. name, access = "public", handler = handler }
+  end
+  return routes
+end
