@@ -1,5 +1,5 @@
 /*            publish            claim               done, with `keep`
- *   HIDDEN ----------> READY ----------> LEASED or ------------------> KEPT
+ *   HIDDEN, OFFERED -> READY ----------> LEASED or ------------------> KEPT
  *                      ^ ^ ^ <---------- CLAIMED ---------------------> (removed)
  *                      | | |   release    |    |    done
  *                      | | +- DELAYED <---+    | failed for good
@@ -25,6 +25,7 @@
 
 static const unsigned allowed_moves[ITEM_STATES] = {
     [ITEM_HIDDEN] = TO(READY) | TO(DELAYED),
+    [ITEM_OFFERED] = TO(READY) | TO(DELAYED),
     [ITEM_READY] = TO_ANY_ENDING | TO(LEASED) | TO(CLAIMED) | TO(HELD),
     [ITEM_DELAYED] = TO_ANY_ENDING | TO(CLAIMED) | TO(HELD),
     [ITEM_LEASED] = TO_ANY_ENDING | TO(LEASED),

@@ -70,6 +70,21 @@ void queue_stage(struct store *store, struct span *model, int64_t owner) {
   store_set_slots(store, model->queue, owner, 0, 0);
 }
 
+bool queue_admit(struct store *store, struct span *span) {
+  if (span->state == ITEM_OFFERED) span->due_us = span->changed_us > span->created_us ? span->changed_us : 0;
+  struct span twin;
+  if (find_twin(store, span, &twin)) {
+    struct bytes payload = store_payload(store, span->id);
+    g_autoptr(GBytes) copy = g_bytes_new(payload.data, payload.size);
+    replace(store, &twin, span, bytes_in(copy));
+    store_remove_span(store, span);
+    return false;
+  }
+  span->owner = 0;
+  item_move(store, span, span->due_us != 0 ? ITEM_DELAYED : ITEM_READY, span->due_us);
+  return true;
+}
+
 struct publication {
   int64_t owner;
   int64_t count;
@@ -77,18 +92,7 @@ struct publication {
 
 static bool publish_span(struct store *store, struct span *span, void *context) {
   struct publication *publication = context;
-  if (span->owner != publication->owner) return true;
-  struct span twin;
-  if (find_twin(store, span, &twin)) {
-    struct bytes payload = store_payload(store, span->id);
-    g_autoptr(GBytes) copy = g_bytes_new(payload.data, payload.size);
-    replace(store, &twin, span, bytes_in(copy));
-    store_remove_span(store, span);
-    return true;
-  }
-  span->owner = 0;
-  item_move(store, span, span->due_us != 0 ? ITEM_DELAYED : ITEM_READY, span->due_us);
-  publication->count += span->count;
+  if (span->owner == publication->owner && queue_admit(store, span)) publication->count += span->count;
   return true;
 }
 

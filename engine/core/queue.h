@@ -17,6 +17,9 @@ void queue_stage(struct store *store, struct span *model, int64_t owner);
 /* Returns how many were not duplicates. */
 int64_t queue_publish(struct store *store, const char *queue, int64_t owner);
 
+/* Publishes one hidden or offered span, unless it is a duplicate, and says whether it did. */
+bool queue_admit(struct store *store, struct span *span);
+
 /* Makes a live item ready, at once or after a delay. */
 void queue_put_off(struct store *store, struct span *span, int64_t delay_us);
 

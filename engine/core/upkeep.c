@@ -24,10 +24,12 @@ void upkeep_expire(struct store *store) {
     struct span *span = SPAN_AT(spans, i);
     if (span->state == ITEM_KEPT) {
       store_remove_span(store, span);
-      continue;
+    } else if (span->state == ITEM_OFFERED) {
+      queue_admit(store, span);
+    } else {
+      if (span->state == ITEM_CLAIMED) span->attempts++;
+      queue_put_off(store, span, 0);
     }
-    if (span->state == ITEM_CLAIMED) span->attempts++;
-    queue_put_off(store, span, 0);
   }
   batch_advance_all(store, spans);
 }

@@ -52,6 +52,7 @@ int64_t pushes_store(const struct host *host, struct store *store, struct span *
                      size_t position) {
   const size_t *offsets = &g_array_index(host->offsets, size_t, 2 * position);
   const char *buffer = host->buffer->str;
+  if (position == 0) store_expect_items(store, (int64_t)pushes_count(host));
   if (offsets[2] > offsets[1]) {
     queue_set_unique(model, 'p', (struct bytes){buffer + offsets[1], offsets[2] - offsets[1]});
   }

@@ -5,12 +5,14 @@
  * processes; every rule above relies on that instead of on row locks. */
 #pragma once
 
+#include "store/items.h"
 #include "store/notes.h"
 #include "store/query.h"
 #include "store/store.h"
 
 struct connection {
   const struct driver *driver;
+  struct store *store;
 };
 struct cursor;
 
@@ -52,15 +54,45 @@ struct driver {
   bool (*read_progress)(struct connection *, struct progress *);
   bool (*backup)(struct connection *, const char *path, struct error *);
   bool (*verify)(struct connection *, struct error *);
+  const char *user_tables; /* selects their names, quoted */
+
+  /* What only a database on a server has. */
+
+  /* Like start, for a statement whose rows nobody reads. Its failure may be reported later. */
+  bool (*run)(struct connection *, const char *sql, const struct argument *, struct error *);
+  const char *announcement; /* a statement to run before the commit, in place of `wake` after it */
+  const char *shut_out;     /* one that keeps out even those who write without a turn */
+  /* Item ids, in place of the counter. take_ids gives at least one. */
+  struct range (*take_ids)(struct store *, int64_t wanted);
+  int64_t (*last_id)(struct store *);
+  void (*skip_ids)(struct store *, int64_t last);
+  int64_t (*now_us)(const struct connection *);
+  /* Rises whenever this process may have lost what it held, without the store saying so. */
+  int64_t (*doubts)(const struct connection *);
+  struct session *(*session_open)(struct connection *, struct error *);
+  bool (*adopt)(struct connection *, struct session *, struct error *);
+  void (*session_close)(struct connection *, struct session *);
 };
 
 /* The start of each driver's query. */
 struct query {
   struct store *store;
   bool writes;
+  int descriptor;
 };
 
+/* Only PostgreSQL has them. */
+struct session {
+  bool has_written;
+  struct wire *wire;
+};
+
+/* Fails unless the plan has as many parameters as the SQL. */
+bool query_check_count(size_t expected, bool is_script, const struct query_plan *plan,
+                       struct error *err);
+
 struct connection *sqlite_open(const struct store_options *options, struct error *err);
+struct connection *postgres_open(const struct store_options *options, struct error *err);
 
 /* The engine's tables, in SQLite's dialect. */
 extern const char store_schema[];

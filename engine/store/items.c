@@ -10,6 +10,7 @@
 
 /* Pushes this close together share their creation time, so that a loop of them is one span. */
 #define SAME_MOMENT MILLISECOND
+#define MOST_IDS_A_TAKE 65536
 
 void backlog_write_counts(struct store *store) {
   struct backlog *backlog = &store->backlog;
@@ -100,17 +101,37 @@ void backlog_write(struct store *store) {
 void backlog_forget(struct store *store) {
   struct backlog *backlog = &store->backlog;
   backlog->last_id = backlog->span.count = backlog->pack_ids.count = backlog->removed.count = 0;
+  backlog->free_ids.count = backlog->ids_wanted = 0;
   backlog->counted_queue[0] = '\0';
   g_string_truncate(backlog->pack, 0);
   store->read_ids.count = 0;
 }
 
+void store_expect_items(struct store *store, int64_t count) {
+  store->backlog.ids_wanted = MAX(store->backlog.ids_wanted, count);
+}
+
+/* Those left over are dropped with the transaction, so that later pushes have higher ids. */
+static int64_t take_id(struct store *store) {
+  struct backlog *backlog = &store->backlog;
+  if (backlog->free_ids.count == 0) {
+    int64_t wanted = CLAMP(backlog->ids_wanted, 1, MOST_IDS_A_TAKE);
+    backlog->free_ids = store->connection->driver->take_ids(store, wanted);
+    backlog->ids_wanted = 2 * backlog->free_ids.count;
+  }
+  backlog->free_ids.count--;
+  return backlog->free_ids.id++;
+}
+
 int64_t store_last_id(struct store *store) {
+  const struct driver *driver = store->connection->driver;
+  if (driver->last_id != NULL) return driver->last_id(store);
   return store->backlog.last_id != 0 ? store->backlog.last_id : sql_counter(store, "item");
 }
 
 int64_t store_new_place(struct store *store) {
   assert(store_is_writing(store));
+  if (store->connection->driver->take_ids != NULL) return take_id(store);
   return store->backlog.last_id = store_last_id(store) + 1;
 }
 

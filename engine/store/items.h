@@ -24,6 +24,7 @@ enum item_state {
   ITEM_KEPT,      /* done, and readable until `due` */
   ITEM_HELD,      /* by its batch: its turn has not come, or it was skipped */
   ITEM_DISMISSED, /* a member that was cancelled or cleared, which its batch can still retry */
+  ITEM_OFFERED,   /* by luajobs.push in SQL: due at once to be admitted, and to run at `changed` */
   ITEM_STATES,
 };
 
@@ -38,6 +39,7 @@ enum item_line { LINE_PLAIN, LINE_KEYED, LINE_BATCHED };
 #define CLAIMED "4"
 #define DEAD "5"
 #define HELD "7"
+#define OFFERED "9"
 #define IS_LIVE "state >= " READY " AND state <= " CLAIMED
 #define PLAIN "0"
 #define KEYED "1"
@@ -79,6 +81,8 @@ struct span {
 
 /* Adds one item like `model`, and returns its id. */
 int64_t store_add_item(struct store *store, const struct span *model, struct bytes payload);
+/* A hint that so many are about to be added. */
+void store_expect_items(struct store *store, int64_t count);
 /* An id that no item will have: a place behind everything pushed so far. */
 int64_t store_new_place(struct store *store);
 int64_t store_last_id(struct store *store);

@@ -46,18 +46,17 @@ void payloads_add(struct store *store, int64_t id, struct bytes payload) {
   append_payload(backlog->pack, payload);
 }
 
-/* Widens the range to the whole gap between its living neighbours, and drops the packs inside. */
+#define GAP_START "coalesce((SELECT id + count FROM luajobs_items WHERE id < :id ORDER BY id DESC LIMIT 1), 0)"
+#define GAP_END "coalesce((SELECT min(id) FROM luajobs_items WHERE id > :id), 9223372036854775807)"
+
+/* Widens the range to the whole gap between its living neighbours, and drops the packs inside. It is
+ * one statement, since on PostgreSQL an application's push may commit into that gap at any time. */
 void payloads_collect(struct store *store, struct range removed) {
   payloads_write(store);
-  int64_t low = sql_int(store,
-                        "SELECT id + count FROM luajobs_items WHERE id < :id"
-                        " ORDER BY id DESC LIMIT 1",
-                        ARGUMENTS(INT(id, removed.id)));
-  int64_t high = sql_int(store, "SELECT id FROM luajobs_items WHERE id > :id ORDER BY id LIMIT 1",
-                         ARGUMENTS(INT(id, removed.id)));
   sql_run(store,
-          "DELETE FROM luajobs_payloads WHERE id >= :low AND id < :high AND id + count <= :high",
-          ARGUMENTS(INT(low, low), INT(high, high != 0 ? high : INT64_MAX)));
+          "DELETE FROM luajobs_payloads"
+          " WHERE id >= " GAP_START " AND id < " GAP_END " AND id + count <= " GAP_END,
+          ARGUMENTS(INT(id, removed.id)));
 }
 
 static bool holds(struct range ids, int64_t id) {
@@ -85,23 +84,54 @@ static bool read_pack(struct store *store, int64_t id) {
   return holds(store->read_ids, id);
 }
 
+struct visiting {
+  int64_t next;
+  int64_t stop;
+  bool (*visit)(void *context, int64_t id, struct bytes payload);
+  void *context;
+};
+
+/* False if the pack is damaged. */
+static bool visit_pack(struct visiting *visiting, struct range ids, struct bytes rest) {
+  for (int64_t skipped = ids.id; skipped < visiting->next; skipped++) next_payload(&rest);
+  while (visiting->next < visiting->stop && holds(ids, visiting->next)) {
+    struct bytes payload = next_payload(&rest);
+    if (payload.data == NULL) return false;
+    if (!visiting->visit(visiting->context, visiting->next++, payload)) visiting->stop = visiting->next;
+  }
+  return true;
+}
+
+/* Many to a statement. A large one ends the run, so that little is fetched in vain. */
+static void visit_small_packs(struct store *store, struct visiting *visiting) {
+  payloads_write(store);
+  g_auto(Rows) rows = sql_select(store,
+                                 "SELECT id, count, CASE WHEN length(data) <= :size THEN data END"
+                                 " FROM luajobs_payloads WHERE id >= :id AND id < :stop"
+                                 " ORDER BY id LIMIT 256",
+                                 ARGUMENTS(INT(size, PACK_SIZE), INT(id, visiting->next),
+                                           INT(stop, visiting->stop)));
+  while (visiting->next < visiting->stop && rows_next(&rows) && rows_int(&rows, 0) == visiting->next) {
+    struct range ids = {visiting->next, rows_int(&rows, 1)};
+    if (!visit_pack(visiting, ids, rows_bytes(&rows, 2))) return;
+  }
+}
+
 int64_t store_each_payload(struct store *store, struct range ids,
                            bool (*visit)(void *context, int64_t id, struct bytes payload),
                            void *context) {
-  int64_t id = ids.id;
-  while (holds(ids, id) && read_pack(store, id)) {
-    struct bytes rest = {store->read_pack->str, store->read_pack->len};
-    for (int64_t skipped = store->read_ids.id; skipped < id; skipped++) next_payload(&rest);
-    for (; holds(ids, id) && holds(store->read_ids, id); id++) {
-      struct bytes payload = next_payload(&rest);
-      if (payload.data == NULL) goto damaged;
-      if (!visit(context, id, payload)) return id + 1 - ids.id;
+  struct visiting visiting = {ids.id, ids.id + ids.count, visit, context};
+  while (visiting.next < visiting.stop) {
+    const GString *pack = store->read_pack;
+    if (!read_pack(store, visiting.next) ||
+        !visit_pack(&visiting, store->read_ids, (struct bytes){pack->str, pack->len})) {
+      report_damage(store, visiting.next);
+      break;
     }
+    bool has_many_more = visiting.stop - visiting.next > store->read_ids.count;
+    if (has_many_more && pack->len <= PACK_SIZE) visit_small_packs(store, &visiting);
   }
-  if (!holds(ids, id)) return ids.count;
-damaged:
-  report_damage(store, id);
-  return id - ids.id;
+  return visiting.next - ids.id;
 }
 
 static bool remember(void *context, int64_t id, struct bytes payload) {

@@ -8,6 +8,36 @@ struct query *query_new(struct store *store, struct bytes sql, struct error *err
   return query;
 }
 
+bool store_has_sessions(const struct store *store) {
+  return store->connection->driver->session_open != NULL;
+}
+
+struct session *session_open(struct store *store, struct error *err) {
+  return store->connection->driver->session_open(store->connection, err);
+}
+
+bool session_has_written(const struct session *session) {
+  return session != NULL && session->has_written;
+}
+
+void session_close(struct store *store, struct session *session) {
+  if (session != NULL) store->connection->driver->session_close(store->connection, session);
+}
+
+bool query_check_count(size_t expected, bool is_script, const struct query_plan *plan,
+                       struct error *err) {
+  if (is_script && expected + plan->count > 0) {
+    return error_set(err, ERROR_INVALID, "SQL with parameters must be one statement");
+  }
+  return plan->count == expected ||
+         error_set(err, ERROR_INVALID, "the statement has %zu parameter%s, and was given %zu",
+                   expected, expected == 1 ? "" : "s", plan->count);
+}
+
+int query_descriptor(const struct query *query) {
+  return query->descriptor;
+}
+
 bool query_writes(const struct query *query) {
   return query->writes;
 }

@@ -11,6 +11,19 @@
 
 struct query;
 
+/* A transaction for the user's SQL alone, on a database where several can write at once. It holds
+ * up no other writer until the store adopts it, which is how its writes come to be committed. */
+struct session;
+
+bool store_has_sessions(const struct store *store);
+/* Fails with ERROR_CONFLICT while too many are open. */
+struct session *session_open(struct store *store, struct error *err);
+bool session_has_written(const struct session *session);
+/* Undoes its writes. */
+void session_close(struct store *store, struct session *session);
+/* Like store_begin for writing, but the transaction is the session's, and the session is closed. */
+void store_adopt(struct store *store, struct session *session);
+
 struct query_plan {
   const struct value *parameters; /* copied */
   size_t count;
@@ -19,6 +32,9 @@ struct query_plan {
   bool apart;
   bool (*should_stop)(void *context); /* asked now and then while it runs */
   void *context;
+  struct session *session; /* to run in, if not NULL */
+  bool may_yield;          /* in a session: a slow one answers QUERY_WAITING */
+  bool can_run_again;      /* its caller does so after ERROR_CONFLICT */
 };
 
 /* Rows, one after the other, which own their bytes. */
@@ -29,7 +45,7 @@ struct result {
   int64_t changes;
 };
 
-enum query_status { QUERY_MORE, QUERY_DONE, QUERY_STOPPED, QUERY_FAILED };
+enum query_status { QUERY_MORE, QUERY_DONE, QUERY_WAITING, QUERY_STOPPED, QUERY_FAILED };
 
 /* `sql` ends with a zero. Text with several statements counts as a write, and takes no parameters.
  */
@@ -40,6 +56,8 @@ bool query_start(struct query *query, const struct query_plan *plan, struct erro
 /* Appends up to `limit` rows. A write always runs to its end, and drops the rows past the limit. */
 enum query_status query_fetch(struct query *query, size_t limit, struct result *result,
                               struct error *err);
+/* After QUERY_WAITING, fetch again when this is readable. */
+int query_descriptor(const struct query *query);
 void query_free(struct query *query);
 
 /* Fails if the writes so far break a deferred constraint, which would fail the whole commit. */

@@ -1,11 +1,14 @@
 #include "store/sql.h"
 
+#include <assert.h>
+
 void store_poison(struct store *store, const struct error *cause) {
   if (!store->is_poisoned) store->poison = *cause;
   store->is_poisoned = true;
 }
 
 Rows sql_select(struct store *store, const char *sql, const struct argument *arguments) {
+  assert(store->is_open);
   Rows rows = {.store = store};
   if (store->is_poisoned) return rows;
   rows.cursor = store->connection->driver->start(store->connection, sql, arguments, &store->poison);
@@ -54,6 +57,11 @@ void rows_copy(const Rows *rows, int column, char *text, size_t capacity) {
 }
 
 void sql_run(struct store *store, const char *sql, const struct argument *arguments) {
+  const struct driver *driver = store->connection->driver;
+  if (driver->run != NULL && !store->is_poisoned) {
+    store->is_poisoned = !driver->run(store->connection, sql, arguments, &store->poison);
+    return;
+  }
   Rows rows = sql_select(store, sql, arguments);
   while (rows_next(&rows)) continue;
 }

@@ -9,6 +9,8 @@
 /* Writes that are held back so that a run of them costs one statement. See items.c. */
 struct backlog {
   int64_t last_id;  /* handed out; 0 until this transaction needs one */
+  struct range free_ids; /* from a driver that hands them out */
+  int64_t ids_wanted;
   struct span span; /* being added, unless its count is 0 */
   GString *pack;    /* the payloads of pack_ids */
   struct range pack_ids;
@@ -85,6 +87,13 @@ bool sql_bytes(struct store *store, const char *sql, const struct argument *argu
 /* Adds to a named counter and returns its new value. */
 int64_t sql_count(struct store *store, const char *counter, int64_t amount);
 int64_t sql_counter(struct store *store, const char *counter);
+
+/* The marks that move.h leaves, among the named values. */
+#define MOVE_SPACE "move"
+#define MOVED_TO "to"
+#define ARRIVING_FROM "from"
+/* store_open, without a look at them. */
+struct store *store_connect(const struct store_options *options, struct error *err);
 
 void store_poison(struct store *store, const struct error *cause);
 

@@ -4,14 +4,52 @@
 
 #include "base/clock.h"
 #include "store/sql.h"
+#include "store/values.h"
 
-struct store *store_open(const struct store_options *options, struct error *err) {
-  struct connection *connection = sqlite_open(options, err);
+static struct connection *open_connection(const struct store_options *options, struct error *err) {
+  const char *scheme = strstr(options->location, "://") != NULL ? g_uri_peek_scheme(options->location) : NULL;
+  if (scheme == NULL) return sqlite_open(options, err);
+  if (strcmp(scheme, "postgres") != 0 && strcmp(scheme, "postgresql") != 0) {
+    error_set(err, ERROR_INVALID, "a store is a file or a postgres:// address, not %s://", scheme);
+    return NULL;
+  }
+#ifdef LUAJOBS_POSTGRES
+  return postgres_open(options, err);
+#else
+  error_set(err, ERROR_INVALID, "this luajobs was built without PostgreSQL's library, libpq");
+  return NULL;
+#endif
+}
+
+struct store *store_connect(const struct store_options *options, struct error *err) {
+  struct connection *connection = open_connection(options, err);
   if (connection == NULL) return NULL;
   struct store *store = g_new0(struct store, 1);
   store->connection = connection;
+  connection->store = store;
   store->backlog.pack = g_string_new(NULL);
   store->read_pack = g_string_new(NULL);
+  return store;
+}
+
+void store_check_marks(struct store *store) {
+  g_autoptr(GString) other = g_string_new(NULL);
+  struct error err;
+  if (store_get_value(store, MOVE_SPACE, bytes_of(MOVED_TO), other)) {
+    error_set(&err, ERROR_STORE, "this store has been moved to %s; use that one", other->str);
+    store_poison(store, &err);
+  } else if (store_get_value(store, MOVE_SPACE, bytes_of(ARRIVING_FROM), other)) {
+    error_set(&err, ERROR_STORE, "the move of %s to this store is unfinished; run it again", other->str);
+    store_poison(store, &err);
+  }
+}
+
+struct store *store_open(const struct store_options *options, struct error *err) {
+  struct store *store = store_connect(options, err);
+  if (store == NULL) return NULL;
+  store_begin(store, STORE_READ);
+  store_check_marks(store);
+  if (!store_commit(store, err)) g_clear_pointer(&store, store_close);
   return store;
 }
 
@@ -32,6 +70,14 @@ void store_begin(struct store *store, enum store_access access) {
   store->is_poisoned = !store->connection->driver->begin(store->connection, access, &store->poison);
 }
 
+void store_adopt(struct store *store, struct session *session) {
+  assert(!store->is_open);
+  store->is_open = true;
+  store->access = STORE_WRITE;
+  store->is_poisoned = !store->connection->driver->adopt(store->connection, session, &store->poison);
+  session_close(store, session);
+}
+
 static void end_transaction(struct store *store) {
   backlog_forget(store);
   store->is_open = store->is_poisoned = store->announces = false;
@@ -41,9 +87,10 @@ bool store_commit(struct store *store, struct error *err) {
   assert(store->is_open);
   const struct driver *driver = store->connection->driver;
   backlog_write(store);
+  if (store->announces && driver->announcement != NULL) sql_run(store, driver->announcement, NO_ARGUMENTS);
   if (!store->is_poisoned) store->is_poisoned = !driver->commit(store->connection, &store->poison);
   if (!store_check(store, err)) return false;
-  if (store->announces) driver->wake(store->connection);
+  if (store->announces && driver->wake != NULL) driver->wake(store->connection);
   end_transaction(store);
   return true;
 }
@@ -89,7 +136,9 @@ void store_undo(struct store *store) {
 }
 
 int64_t store_now_us(const struct store *store) {
-  return store->stopped_clock_us != 0 ? store->stopped_clock_us : clock_wall_us();
+  const struct driver *driver = store->connection->driver;
+  if (store->stopped_clock_us != 0) return store->stopped_clock_us;
+  return driver->now_us != NULL ? driver->now_us(store->connection) : clock_wall_us();
 }
 
 void store_set_clock(struct store *store, int64_t now_us) {
@@ -110,7 +159,9 @@ void store_upset(struct store *store) {
 }
 
 int64_t store_upsets(struct store *store) {
-  return sql_counter(store, "upsets");
+  const struct driver *driver = store->connection->driver;
+  int64_t upsets = sql_counter(store, "upsets");
+  return driver->doubts != NULL ? upsets ^ driver->doubts(store->connection) << 32 : upsets;
 }
 
 bool store_was_upset_here(struct store *store) {

@@ -22,10 +22,12 @@ struct store_options {
   bool create;
   bool scratch;          /* for tests: nothing is synced */
   int64_t patience_us;   /* a writer that has waited this long logs who holds it up, and waits on */
+  int64_t absence_us;  /* a host that a server has not heard from for this long loses its leases */
   const struct log *log; /* must outlive the store */
 };
 
-/* Refuses a foreign file or a newer format without touching it.
+/* `location` is a file, or a postgres:// address. Refuses a foreign one or a newer format without
+ * touching it, and one that was moved.
  * Fails with ERROR_MISSING when there is no store and `create` is off. */
 struct store *store_open(const struct store_options *options, struct error *err);
 void store_close(struct store *store);
@@ -64,6 +66,8 @@ void store_listen(struct store *store, void (*on_wake)(void *), void *context);
  * not start. An owner that sees store_upsets change checks what it holds. */
 void store_upset(struct store *store);
 int64_t store_upsets(struct store *store);
+/* Poisons a store that has been moved away. A move upsets it. */
+void store_check_marks(struct store *store);
 /* Whether store_upset was called on this store since the last time it was asked. */
 bool store_was_upset_here(struct store *store);
 

@@ -163,13 +163,7 @@ bool sqlite_query_start(struct query *base, const struct query_plan *plan, struc
     if (!borrowed) return false;
   }
   size_t expected = (size_t)sqlite3_bind_parameter_count(query->statement);
-  if (plan->count != expected) {
-    return query->script != NULL
-               ? error_set(err, ERROR_INVALID, "SQL with parameters must be one statement")
-               : error_set(err, ERROR_INVALID,
-                           "the statement has %zu parameter%s, and was given %zu", expected,
-                           expected == 1 ? "" : "s", plan->count);
-  }
+  if (!query_check_count(expected, query->script != NULL, plan, err)) return false;
   sqlite3_reset(query->statement);
   for (size_t i = 0; i < plan->count; i++) {
     if (link_bind(query->statement, (int)i + 1, plan->parameters[i], SQLITE_TRANSIENT)) {

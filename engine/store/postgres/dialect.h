@@ -1,0 +1,12 @@
+/* dialect.h: SQL as PostgreSQL takes it. */
+#pragma once
+
+#include "store/driver.h"
+
+/* The engine's own SQL: luajobs_NAME is luajobs.NAME, :name is the position of that argument, and
+ * SQLite's types and hints are replaced. The caller frees the result. */
+char *dialect_of_engine(const char *sql, const struct argument *arguments);
+
+/* The user's: `?` and `?N` become $N, and `??` is the operator `?`. Returns its statements, or NULL
+ * if one would reach the engine's tables, transactions or connections. */
+GPtrArray *dialect_of_user(const char *sql, size_t *parameters, struct error *err);

@@ -1,0 +1,151 @@
+/* driver.c: the PostgreSQL driver's table, and the engine's own statements. */
+#include "base/clock.h"
+#include "store/postgres/postgres.h"
+#include "store/sql.h"
+
+/* A long run of statements is answered now and then, to keep the buffers on both sides small. */
+#define MOST_UNANSWERED 500
+
+struct cursor {
+  PGresult *result;
+  int row;
+};
+
+static struct postgres *postgres_of(struct connection *connection) {
+  return (struct postgres *)connection;
+}
+
+static bool run(struct connection *connection, const char *sql, const struct argument *arguments,
+                struct error *err) {
+  struct wire *wire = postgres_of(connection)->wire;
+  wire_send(wire, sql, arguments);
+  return wire->sent - wire->answered < MOST_UNANSWERED || turn_finish(wire->postgres, err);
+}
+
+static struct cursor *start(struct connection *connection, const char *sql,
+                            const struct argument *arguments, struct error *err) {
+  struct wire *wire = postgres_of(connection)->wire;
+  wire_send(wire, sql, arguments);
+  wire_want(wire);
+  if (!turn_finish(wire->postgres, err)) return NULL;
+  return g_memdup2(&(struct cursor){g_steal_pointer(&wire->result), -1}, sizeof(struct cursor));
+}
+
+static enum step step(struct cursor *cursor, struct error *err) {
+  return ++cursor->row < PQntuples(cursor->result) ? STEP_ROW : STEP_DONE;
+}
+
+static struct value column(struct cursor *cursor, int index) {
+  return binary_value(cursor->result, cursor->row, index);
+}
+
+static void finish(struct cursor *cursor) {
+  PQclear(cursor->result);
+  g_free(cursor);
+}
+
+/* Others may draw from the sequence at the same time. Then only the first number is used. */
+static struct range take_ids(struct store *store, int64_t wanted) {
+  g_auto(Rows) rows = sql_select(store,
+                                 "SELECT min(id), max(id) FROM ("
+                                 "  SELECT nextval('luajobs.item_ids') AS id, generate_series(1, :wanted)"
+                                 ") AS drawn",
+                                 ARGUMENTS(INT(wanted, wanted)));
+  if (!rows_next(&rows)) return (struct range){1, 1};
+  bool is_whole = rows_int(&rows, 1) - rows_int(&rows, 0) + 1 == wanted;
+  return (struct range){rows_int(&rows, 0), is_whole ? wanted : 1};
+}
+
+static int64_t last_id(struct store *store) {
+  return sql_int(store, "SELECT CASE WHEN is_called THEN last_value END FROM luajobs.item_ids",
+                 NO_ARGUMENTS);
+}
+
+static void skip_ids(struct store *store, int64_t last) {
+  sql_run(store, "SELECT setval('luajobs.item_ids', greatest(:last, last_value)) FROM luajobs.item_ids",
+          ARGUMENTS(INT(last, last)));
+}
+
+static int64_t now_us(const struct connection *connection) {
+  return clock_steady_us() + ((const struct postgres *)connection)->clock_offset_us;
+}
+
+static int64_t doubts(const struct connection *connection) {
+  const struct postgres *postgres = (const struct postgres *)connection;
+  return postgres->connections + postgres->losses;
+}
+
+static bool backup(struct connection *connection, const char *path, struct error *err) {
+  return error_set(err, ERROR_INVALID, "a PostgreSQL store is backed up with its database, by pg_dump");
+}
+
+/* The server keeps its own files. */
+static bool verify(struct connection *connection, struct error *err) {
+  return true;
+}
+
+static void close_all(struct connection *connection) {
+  struct postgres *postgres = postgres_of(connection);
+  presence_stop(postgres);
+  wire_close(postgres->janitor);
+  g_ptr_array_unref(postgres->idle);
+  g_mutex_clear(&postgres->janitor_mutex);
+  g_mutex_clear(&postgres->pool_mutex);
+  g_free(postgres->sync_level);
+  g_free(postgres->name);
+  g_free(postgres->url);
+  g_free(postgres);
+}
+
+static const struct driver driver = {
+    .close = close_all,
+    .begin = postgres_begin,
+    .commit = postgres_commit,
+    .rollback = postgres_rollback,
+    .sync = postgres_sync,
+    .run = run,
+    .start = start,
+    .step = step,
+    .column = column,
+    .finish = finish,
+    .query_new = postgres_query_new,
+    .query_start = postgres_query_start,
+    .query_fetch = postgres_query_fetch,
+    .query_free = postgres_query_free,
+    .check_constraints = postgres_check_constraints,
+    .listen = postgres_listen,
+    .hold = postgres_hold,
+    .is_held = postgres_is_held,
+    .post_progress = postgres_post_progress,
+    .read_progress = postgres_read_progress,
+    .backup = backup,
+    .verify = verify,
+    .user_tables = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables"
+                   " WHERE schemaname = ANY (current_schemas(false)) AND schemaname <> 'luajobs'"
+                   "   AND has_table_privilege(format('%I.%I', schemaname, tablename), 'SELECT')",
+    .announcement = "NOTIFY " CHANNEL,
+    .adopt = postgres_adopt,
+    .shut_out = "LOCK TABLE luajobs_items IN SHARE ROW EXCLUSIVE MODE",
+    .take_ids = take_ids,
+    .last_id = last_id,
+    .skip_ids = skip_ids,
+    .now_us = now_us,
+    .doubts = doubts,
+    .session_open = postgres_session_open,
+    .session_close = postgres_session_close,
+};
+
+struct connection *postgres_open(const struct store_options *options, struct error *err) {
+  struct postgres *postgres = g_new0(struct postgres, 1);
+  postgres->connection.driver = &driver;
+  postgres->options = *options;
+  postgres->options.location = postgres->url = g_strdup(options->location);
+  postgres->idle = g_ptr_array_new_with_free_func((GDestroyNotify)wire_close);
+  g_mutex_init(&postgres->pool_mutex);
+  g_mutex_init(&postgres->janitor_mutex);
+  if (postgres_read_address(postgres, err) && postgres_set_up(postgres, err)) {
+    return &postgres->connection;
+  }
+  close_all(&postgres->connection);
+  return NULL;
+}

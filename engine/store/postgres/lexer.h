@@ -1,0 +1,24 @@
+/* lexer.h: splits PostgreSQL's SQL into just enough tokens to find parameters, names and the ends
+ * of statements, without being misled by strings and comments. */
+#pragma once
+
+#include "base/bytes.h"
+
+enum token_kind {
+  TOKEN_END,
+  TOKEN_SPACE, /* comments too */
+  TOKEN_WORD,
+  TOKEN_QUOTED_NAME,
+  TOKEN_STRING,
+  TOKEN_OTHER, /* one character */
+};
+
+struct token {
+  enum token_kind kind;
+  struct bytes text;
+};
+
+/* Takes the first token off *sql. One that is never closed reaches to the end. */
+struct token lexer_next(const char **sql);
+/* Whatever its case. */
+bool token_is(struct token token, const char *word);

@@ -1,0 +1,169 @@
+/* setup.c: reading the address, and recognising or creating the schema. */
+#include "base/clock.h"
+#include "store/postgres/dialect.h"
+#include "store/postgres/postgres.h"
+#include "store/sql.h"
+
+#define OLDEST_SERVER 140000 /* idle_session_timeout */
+
+/* clang-format off */
+static const char additions[] =
+    "CREATE TABLE luajobs.format AS SELECT " G_STRINGIFY(STORE_FORMAT) " AS version;"
+    /* Not a counter, so that an application's open transaction holds up nobody. */
+    "CREATE SEQUENCE luajobs.item_ids;"
+    "CREATE UNLOGGED TABLE luajobs.progress ("
+    "  slot bigint PRIMARY KEY,"
+    "  item bigint NOT NULL,"
+    "  created bigint NOT NULL,"
+    "  fraction double precision NOT NULL,"
+    "  message text NOT NULL"
+    ");"
+
+    /* A pack fits its row, uncompressed. */
+    "ALTER TABLE luajobs.payloads SET (toast_tuple_target = 8160), ALTER data SET STORAGE EXTERNAL;"
+    /* Rows come and go by the thousand, so vacuuming must not wait for a share of a large backlog,
+     * and a queue's contents at one moment say nothing about the next. */
+    "DO $$ DECLARE name text; BEGIN"
+    "  FOR name IN SELECT tablename FROM pg_tables WHERE schemaname = 'luajobs' LOOP"
+    "    EXECUTE format('ALTER TABLE luajobs.%I SET (autovacuum_vacuum_scale_factor = 0.01,"
+    "      autovacuum_vacuum_threshold = 500, autovacuum_vacuum_cost_delay = 0,"
+    "      vacuum_truncate = false)', name);"
+    "  END LOOP;"
+    "  FOR name IN SELECT attname FROM pg_attribute"
+    "    WHERE attrelid = 'luajobs.items'::regclass AND attnum > 0 LOOP"
+    "    EXECUTE format('ALTER TABLE luajobs.items ALTER %I SET STATISTICS 0', name);"
+    "  END LOOP;"
+    "END $$;"
+
+    /* It only offers the item, taking no lock; the next engine or command admits it under the
+     * ordinary rules. The payload is JSON under CBOR's tag 262, as the only one in its pack. */
+    "CREATE FUNCTION luajobs.push(queue text, payload jsonb, delay interval DEFAULT '0',"
+    "  priority bigint DEFAULT 0, key text DEFAULT NULL, unique_key text DEFAULT NULL)"
+    " RETURNS bigint LANGUAGE plpgsql AS $$"
+    " DECLARE"
+    "  json bytea := convert_to(payload::text, 'UTF8');"
+    "  name bytea := convert_to(unique_key, 'UTF8');"
+    "  now bigint := extract(epoch FROM clock_timestamp()) * 1000000;"
+    "  new_id bigint := nextval('luajobs.item_ids');"
+    " BEGIN"
+    "  IF queue IS NULL OR octet_length(queue) NOT BETWEEN 1 AND 200 OR queue ~ '^@|[[:cntrl:]]' THEN"
+    "    RAISE 'luajobs.push: the queue must be 1 to 200 bytes of text that does not start with @';"
+    "  ELSIF json IS NULL OR length(json) > 16777216 THEN"
+    "    RAISE 'luajobs.push: the payload must be JSON of at most 16 MiB';"
+    "  ELSIF octet_length(key) NOT BETWEEN 1 AND 255 OR key ~ '[[:cntrl:]]' THEN"
+    "    RAISE 'luajobs.push: the key must be 1 to 255 bytes of text';"
+    "  ELSIF delay < '0' OR delay > '1000 years' OR priority NOT BETWEEN -2 ^ 53 AND 2 ^ 53 THEN"
+    "    RAISE 'luajobs.push: the delay or the priority is out of range';"
+    "  END IF;"
+    "  INSERT INTO luajobs.items (id, count, queue, state, line, priority, place, created, changed,"
+    "      due, owner, attempts, crashes, flags, batch, stage, key, unique_key)"
+    "    VALUES (new_id, 1, queue, " OFFERED ", CASE WHEN key IS NULL THEN " PLAIN " ELSE " KEYED " END,"
+    "      priority, new_id, now, now + extract(epoch FROM delay) * 1000000, 1, 0, 0, 0, 0, 0, 0,"
+    "      coalesce(key, ''), CASE WHEN length(name) < 64 THEN 'k' || name ELSE 'K' || sha256(name) END);"
+    "  INSERT INTO luajobs.payloads"
+    "    VALUES (new_id, 1, int4send(length(json) + 8) || '\\xd901065a' || int4send(length(json)) || json);"
+    "  IF EXISTS (SELECT FROM luajobs.values WHERE space = '" MOVE_SPACE "') THEN"
+    "    RAISE 'luajobs.push: this store has been moved, or its move is unfinished';"
+    "  END IF;"
+    "  NOTIFY " CHANNEL ";"
+    "  RETURN new_id;"
+    " END $$;";
+/* clang-format on */
+
+static const char *option_of(const PQconninfoOption *options, const char *name) {
+  while (options->keyword != NULL && strcmp(options->keyword, name) != 0) options++;
+  return options->val != NULL ? options->val : "";
+}
+
+/* libpq's own messages about a bad address quote it, password and all. With a stray "@" or "/" in
+ * the password, it takes part of that for the host or the port, and would quote those. */
+bool postgres_read_address(struct postgres *postgres, struct error *err) {
+  const char *authority = strstr(postgres->url, "://") + 3;
+  const char *at = strrchr(authority, '@');
+  PQconninfoOption *options = PQconninfoParse(postgres->url, NULL);
+  bool is_clear = options != NULL && (at == NULL || at == authority + strcspn(authority, "@/?"));
+  if (is_clear) {
+    const char *port = option_of(options, "port");
+    postgres->name = g_strdup_printf("postgres://%s%s%s/%s", option_of(options, "host"),
+                                     port[0] != '\0' ? ":" : "", port, option_of(options, "dbname"));
+  }
+  PQconninfoFree(options);
+  return is_clear ||
+         error_set(err, ERROR_INVALID,
+                   "the store's address is not of the form postgres://USER:PASSWORD@HOST:PORT/DATABASE; "
+                   "in a password, write @ / ? and %% as %%40 %%2F %%3F and %%25");
+}
+
+/* Several statements in one text need libpq's simple protocol, which blocks and has no pipeline. */
+static bool create_schema(struct wire *wire, struct error *err) {
+  g_autofree char *tables = dialect_of_engine(store_schema, NO_ARGUMENTS);
+  g_autofree char *script =
+      g_strconcat("CREATE SCHEMA IF NOT EXISTS luajobs;", tables, additions,
+                  "SET LOCAL synchronous_commit = on; COMMIT", NULL);
+  PQexitPipelineMode(wire->conn);
+  PGresult *result = PQexec(wire->conn, script);
+  bool created = PQresultStatus(result) == PGRES_COMMAND_OK ||
+                 error_set(err, ERROR_STORE, "cannot create the store %s: %s", wire->postgres->name,
+                           g_strchomp(PQerrorMessage(wire->conn)));
+  PQclear(result);
+  PQenterPipelineMode(wire->conn);
+  return created;
+}
+
+static const PGresult *survey(struct wire *wire, struct error *err) {
+  return wire_ask(wire,
+                  "SELECT count(*), count(*) FILTER (WHERE relname = 'format'),"
+                  "  (SELECT reset_val FROM pg_settings WHERE name = 'synchronous_commit')"
+                  " FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace"
+                  " WHERE nspname = 'luajobs'",
+                  NO_ARGUMENTS, err);
+}
+
+static bool find_or_create(struct postgres *postgres, struct wire *wire, struct error *err) {
+  const PGresult *found = survey(wire, err);
+  if (found != NULL && binary_value(found, 0, 0).integer == 0 && postgres->options.create) {
+    wire_send(wire, BEGIN_WRITE, NO_ARGUMENTS);
+    wire_send(wire, "SELECT pg_advisory_xact_lock(" TURN_LOCK ", 0)", NO_ARGUMENTS);
+    found = survey(wire, err); /* another may have created it meanwhile */
+    if (found == NULL || (binary_value(found, 0, 0).integer == 0 && !create_schema(wire, err))) {
+      return false;
+    }
+    wire_send(wire, "COMMIT", NO_ARGUMENTS);
+    found = survey(wire, err);
+  }
+  if (found == NULL) return false;
+  const char *level = binary_value(found, 0, 2).bytes.data;
+  postgres->sync_level = g_strdup(strcmp(level, "off") == 0 ? "on" : level);
+  if (binary_value(found, 0, 0).integer == 0) {
+    return error_set(err, ERROR_MISSING,
+                     "there is no store at %s; `luajobs init` or `luajobs run` creates one", postgres->name);
+  }
+  return binary_value(found, 0, 1).integer > 0 ||
+         error_set(err, ERROR_INVALID,
+                   "the schema luajobs of %s is not a luajobs store; it was left as it is", postgres->name);
+}
+
+static bool check(struct postgres *postgres, struct wire *wire, struct error *err) {
+  if (PQserverVersion(wire->conn) < OLDEST_SERVER) {
+    return error_set(err, ERROR_INVALID, "the store %s needs PostgreSQL 14 or later", postgres->name);
+  }
+  if (!find_or_create(postgres, wire, err)) return false;
+  const PGresult *format = wire_ask(wire, "SELECT max(version) FROM luajobs.format", NO_ARGUMENTS, err);
+  if (format == NULL || !store_check_format(binary_value(format, 0, 0).integer, postgres->name, err)) {
+    return false;
+  }
+  /* This host's clock is the best first guess. */
+  postgres->clock_offset_us = clock_wall_us() - clock_steady_us();
+  return wire_read_clock(wire, NEVER) ||
+         error_set(err, ERROR_STORE, "cannot use the store %s: the connection was lost", postgres->name);
+}
+
+bool postgres_set_up(struct postgres *postgres, struct error *err) {
+  struct wire *wire = wire_open(postgres, err);
+  if (wire == NULL || !check(postgres, wire, err)) {
+    wire_close(wire);
+    return false;
+  }
+  pool_give(wire, NULL);
+  return true;
+}
