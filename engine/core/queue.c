@@ -71,7 +71,8 @@ void queue_stage(struct store *store, struct span *model, int64_t owner) {
 }
 
 bool queue_admit(struct store *store, struct span *span) {
-  if (span->state == ITEM_OFFERED) span->due_us = span->changed_us > span->created_us ? span->changed_us : 0;
+  if (span->state == ITEM_OFFERED)
+    span->due_us = span->changed_us > span->created_us ? span->changed_us : 0;
   struct span twin;
   if (find_twin(store, span, &twin)) {
     struct bytes payload = store_payload(store, span->id);
@@ -92,7 +93,8 @@ struct publication {
 
 static bool publish_span(struct store *store, struct span *span, void *context) {
   struct publication *publication = context;
-  if (span->owner == publication->owner && queue_admit(store, span)) publication->count += span->count;
+  if (span->owner == publication->owner && queue_admit(store, span))
+    publication->count += span->count;
   return true;
 }
 

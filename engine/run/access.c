@@ -8,7 +8,7 @@ static guint depth(const struct worker *worker) {
 }
 
 bool access_is_writing(const struct worker *worker) {
-  return depth(worker) > 0;
+  return depth(worker) > 0 || (worker->job != NULL && worker->job->session != NULL);
 }
 
 static void depend_on_transaction(struct worker *worker) {
@@ -25,8 +25,13 @@ static void save(struct worker *worker) {
 static void unsave(struct worker *worker, bool keep) {
   guint endings_stored = g_array_index(worker->savepoints, guint, depth(worker) - 1);
   g_array_set_size(worker->savepoints, depth(worker) - 1);
+  bool is_adopted = worker->is_adopted && depth(worker) == 0;
+  if (is_adopted) worker->is_adopted = false;
   if (worker->is_broken) {
     worker->is_broken = depth(worker) > 0;
+  } else if (is_adopted) { /* the transaction holds no other job's writes */
+    if (!keep) worker->job->is_uncommitted = false;
+    if (!keep) shared_abort(worker, &(struct error){ERROR_INVALID});
   } else if (keep) {
     store_keep(worker->store);
   } else {
@@ -41,12 +46,40 @@ static bool check_store(struct worker *worker, struct error *err) {
   struct job *job = worker->job;
   if (job != NULL) job->is_uncommitted = false;
   shared_abort(worker, err);
-  if (job != NULL && err->kind == ERROR_STORE) job_force(job, OUTCOME_RELEASED, NULL);
-  if (job != NULL && err->kind != ERROR_STORE) job_force(job, OUTCOME_RETRY, err->message);
+  if (job != NULL && err->kind != ERROR_INVALID) job_force(job, OUTCOME_RELEASED, NULL);
+  if (job != NULL && !job_must_stop(job)) job_force(job, OUTCOME_RETRY, err->message);
   return false;
 }
 
+static bool begin_write(struct worker *worker, struct error *err) {
+  struct job *job = worker->job;
+  if (job != NULL && !job->keeps_writes) session_drop(worker, job);
+  bool adopts = session_is_pending(worker);
+  if (adopts) session_merge(worker);
+  shared_begin(worker);
+  if (job == NULL) return true;
+  if (adopts) g_array_append_val(worker->savepoints, worker->endings_stored);
+  worker->is_adopted |= adopts;
+  if (!check_store(worker, err)) return false;
+  if (job->is_forced || (job->loss != LOST_NOTHING && job_must_stop(job))) {
+    return error_set(err, ERROR_INVALID, "the job has been stopped");
+  }
+  depend_on_transaction(worker);
+  if (depth(worker) == 0) save(worker);
+  job_note_write(job);
+  return true;
+}
+
+void writes_gather(struct worker *worker) {
+  struct job *job = worker->job;
+  struct error ignored; /* a failure stops the job */
+  if (job->keeps_writes && job->statement == NULL) begin_write(worker, &ignored);
+  session_drop(worker, job);
+}
+
 bool writes_close(struct worker *worker, bool keep, struct error *err) {
+  if (worker->job != NULL && worker->job->session != NULL) writes_gather(worker);
+  if (worker->job != NULL) worker->job->write_deadline_us = 0;
   if (depth(worker) == 0) return true;
   bool holds = !keep || worker->is_broken || store_check_constraints(worker->store, err);
   while (depth(worker) > 0) unsave(worker, keep && holds);
@@ -56,22 +89,6 @@ bool writes_close(struct worker *worker, bool keep, struct error *err) {
     shared_check_upsets(worker);
   }
   return check_store(worker, err) && holds;
-}
-
-static bool begin_write(struct worker *worker, struct error *err) {
-  struct job *job = worker->job;
-  shared_begin(worker);
-  if (job == NULL) return true;
-  if (!check_store(worker, err)) return false;
-  if (job->is_forced || (job->loss != LOST_NOTHING && job_must_stop(job))) {
-    return error_set(err, ERROR_INVALID, "the job has been stopped");
-  }
-  depend_on_transaction(worker);
-  if (depth(worker) > 0) return true;
-  save(worker);
-  worker->write_deadline_us = clock_steady_us() + worker->options.transaction_limit_us;
-  job_show_deadline(job);
-  return true;
 }
 
 struct store *access_begin(struct worker *worker, enum access access, struct error *err) {

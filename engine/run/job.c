@@ -15,8 +15,13 @@ struct job_facts *job_facts(struct job *job) {
   return &job->facts;
 }
 
+void job_postpone(struct job *job, int64_t by_us) {
+  job->deadline_us += by_us;
+  if (job->write_deadline_us != 0) job->write_deadline_us += by_us;
+}
+
 static void discount_frozen_time(struct job *job) {
-  job->deadline_us += job->worker->frozen_us - job->frozen_mark_us;
+  job_postpone(job, job->worker->frozen_us - job->frozen_mark_us);
   job->frozen_mark_us = job->worker->frozen_us;
 }
 
@@ -144,12 +149,17 @@ void job_show_deadline(struct job *job) {
   struct worker *worker = job->worker;
   struct pulse *pulse = worker->pulse;
   if (job->loss != LOST_NOTHING) return;
-  bool is_write = worker->savepoints->len > 0 && worker->write_deadline_us < job->deadline_us;
+  bool is_write = job->write_deadline_us != 0 && job->write_deadline_us < job->deadline_us;
   atomic_store_explicit(&pulse->blame.deadline_kind,
                         is_write ? DEADLINE_TRANSACTION : DEADLINE_TIMEOUT, memory_order_relaxed);
-  atomic_store_explicit(&pulse->deadline_us,
-                        is_write ? worker->write_deadline_us : job->deadline_us,
+  atomic_store_explicit(&pulse->deadline_us, is_write ? job->write_deadline_us : job->deadline_us,
                         memory_order_relaxed);
+}
+
+void job_note_write(struct job *job) {
+  if (job->write_deadline_us != 0) return;
+  job->write_deadline_us = clock_steady_us() + job->worker->options.transaction_limit_us;
+  job_show_deadline(job);
 }
 
 bool job_must_stop(struct job *job) {

@@ -117,6 +117,11 @@ static bool is_last_failure(const struct job *job) {
 void job_prepare_ending(struct job *job) {
   struct worker *worker = job->worker;
   if (worker->statements.length > 0) statements_drop(worker);
+  if (job->session != NULL || job->statement != NULL) {
+    worker_lock(worker);
+    writes_gather(worker);
+    worker_unlock(worker);
+  }
   if (worker->savepoints->len > 0 && job->keeps_writes) {
     struct error err;
     worker_lock(worker);

@@ -26,12 +26,14 @@ static bool commit_shared(struct worker *worker, struct error *err) {
 void session_merge(struct worker *worker) {
   struct error ignored; /* those whom it concerns are told */
   commit_shared(worker, &ignored);
-  shared_adopt(worker, g_steal_pointer(session_of(worker)));
+  struct session **session = session_of(worker);
+  shared_adopt(worker, g_steal_pointer(session));
 }
 
 void session_drop(struct worker *worker, struct job *job) {
   if (job != NULL && job->statement != NULL) statement_end(job->statement);
-  session_close(worker->store, g_steal_pointer(job != NULL ? &job->session : &worker->session));
+  struct session **session = job != NULL ? &job->session : &worker->session;
+  session_close(worker->store, g_steal_pointer(session));
 }
 
 static void wake(void *statement) {
@@ -60,7 +62,8 @@ static enum query_status begin_waiting(struct statement *statement, int64_t unti
   statement->timer = (struct timer){wake, statement};
   if (until_us != 0) timer_set(worker->timers, &statement->timer, until_us);
   if (statement->query == NULL) return QUERY_WAITING;
-  statement->poller = poller_new(&worker->loop, query_descriptor(statement->query), hear, statement);
+  statement->poller =
+      poller_new(&worker->loop, query_descriptor(statement->query), hear, statement);
   poller_want(statement->poller, UV_READABLE);
   return QUERY_WAITING;
 }

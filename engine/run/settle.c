@@ -27,18 +27,19 @@ static bool still_holds(struct worker *worker, const struct job *job) {
   return true;
 }
 
-/* Another process took this one for dead, and gave its leases and locks away. */
+/* This process was cut off for too long, so that its leases and locks are anyone's to recover. */
 static bool was_given_up(struct worker *worker) {
   struct owner owner;
   return worker->owner != 0 &&
-         !(store_next_owner(worker->store, worker->owner - 1, &owner) && owner.id == worker->owner);
+         !(store_next_owner(worker->store, worker->owner - 1, &owner) &&
+           owner.id == worker->owner && store_is_alive(worker->store, worker->owner));
 }
 
 /* This is the fence: it runs before anything is written, and nobody else can write meanwhile. */
-void shared_check_upsets(struct worker *worker) {
+static void check_upsets(struct worker *worker, int64_t upsets) {
   store_was_upset_here(worker->store);
-  int64_t upsets = store_upsets(worker->store);
   if (upsets == worker->upsets) return;
+  store_check_marks(worker->store);
   worker->upsets = upsets;
   worker->is_stale = worker->has_news = worker->should_look = true;
   bool has_lost_all = was_given_up(worker);
@@ -46,17 +47,30 @@ void shared_check_upsets(struct worker *worker) {
     if (has_lost_all || !still_holds(worker, link->data)) job_lose(link->data, LOST_ITEM);
   }
   if (has_lost_all && !store_has_failed(worker->store)) {
+    worker->former_owner = worker->owner;
     worker->owner = 0;
     lanes_forget_slots(worker);
   }
 }
 
-void shared_begin(struct worker *worker) {
-  if (store_is_writing(worker->store)) return;
+void shared_check_upsets(struct worker *worker) {
+  check_upsets(worker, store_upsets(worker->store));
+}
+
+void shared_adopt(struct worker *worker, struct session *session) {
   int64_t since_us = worker->is_keeper ? 0 : worker_freeze(worker);
-  store_begin(worker->store, STORE_WRITE);
+  if (session != NULL) {
+    store_adopt(worker->store, session);
+  } else {
+    store_begin(worker->store, STORE_WRITE);
+  }
+  int64_t upsets = store_upsets(worker->store); /* which may be what waits for the turn */
   if (!worker->is_keeper) worker_thaw(worker, since_us);
-  shared_check_upsets(worker);
+  check_upsets(worker, upsets);
+}
+
+void shared_begin(struct worker *worker) {
+  if (!store_is_writing(worker->store)) shared_adopt(worker, NULL);
 }
 
 static void finish(struct worker *worker, bool committed) {
@@ -114,6 +128,7 @@ bool shared_commit(struct worker *worker, struct error *err) {
 
 void shared_register(struct worker *worker) {
   if (worker->owner != 0) return;
+  if (worker->former_owner != 0) upkeep_recover(worker->store, worker->former_owner);
   worker->owner = worker->next_owner = store_add_owner(worker->store, worker->options.engine);
 }
 

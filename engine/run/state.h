@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "core/figures.h"
 #include "run/job.h"
+#include "run/statement.h"
 
 /* A claim is sized to take this long to run. Longer would save nothing, and would show. */
 #define GROUP_US (5 * MILLISECOND)
@@ -58,6 +59,7 @@ struct job {
 
   int64_t started_us; /* 0 until it has */
   int64_t deadline_us;
+  int64_t write_deadline_us; /* 0 unless it has a write open */
   int64_t frozen_mark_us;
   struct timer timer;
   struct waiter *waiter;
@@ -69,7 +71,9 @@ struct job {
   int64_t last_commit; /* the number of the one with its latest writes */
   int64_t flushed_commit;
   struct waiter flush;
-  GArray *locks; /* of lock_release: what it holds */
+  struct session *session;
+  struct statement *statement; /* that it waits for */
+  GArray *locks;               /* of lock_release: what it holds */
 
   bool is_ending;
   bool is_forced;
@@ -114,7 +118,8 @@ struct worker {
   struct tally *tally;
   struct tally own_tally;
   int64_t owner;
-  int64_t next_owner; /* the same, if it was added by the open transaction */
+  int64_t former_owner; /* that it lost, and that no sibling will recover */
+  int64_t next_owner;   /* the same, if it was added by the open transaction */
 
   uv_loop_t loop;
   uv_async_t bell; /* other threads wake the loop with it */
@@ -148,9 +153,10 @@ struct worker {
   /* The shared transaction. */
   GArray *endings; /* of pending */
   guint endings_stored;
-  GArray *savepoints; /* for each open one, endings_stored as it began */
-  int transactions;   /* how many of them are the user's */
-  int64_t write_deadline_us;
+  GArray *savepoints;      /* for each open one, endings_stored as it began */
+  int transactions;        /* how many of them are the user's */
+  struct session *session; /* outside a job; see session.c */
+  bool is_adopted; /* the outermost savepoint stands for a session, and is none in the store */
   bool has_job_writes;
   bool is_draft;     /* the access in progress is */
   bool is_broken;    /* the transaction was lost under open savepoints */
@@ -199,7 +205,10 @@ void job_free(struct job *job);
 int64_t job_run(struct job *job, int64_t now_us);
 void job_wake(struct job *job);
 void job_lose(struct job *job, enum loss loss);
+void job_postpone(struct job *job, int64_t by_us);
 void job_show_deadline(struct job *job);
+/* Starts the clock of transaction_limit, unless it runs. */
+void job_note_write(struct job *job);
 void job_force(struct job *job, enum outcome outcome, const char *message);
 
 /* outcome.c */
@@ -214,11 +223,14 @@ char *deadline_message(const struct worker *worker, const struct lane *lane,
                        enum deadline_kind kind);
 
 /* access.c */
+/* Makes the executing job's session, if it has written, part of the shared transaction. */
+void writes_gather(struct worker *worker);
 /* Keeps or undoes all that the executing job has open. Fails on a deferred constraint. */
 bool writes_close(struct worker *worker, bool keep, struct error *err);
 
 /* settle.c */
 void shared_begin(struct worker *worker);
+void shared_adopt(struct worker *worker, struct session *session);
 bool shared_commit(struct worker *worker, struct error *err);
 void shared_abort(struct worker *worker, const struct error *cause);
 void shared_register(struct worker *worker);
@@ -281,6 +293,17 @@ void locks_finish(struct worker *worker, bool committed);
 void locks_release_all(struct job *job);
 GArray *lock_releases_new(void);
 
+/* session.c */
+enum query_status session_run(struct statement *statement, const struct statement_request *request,
+                              struct error *err);
+void session_stop_waiting(struct statement *statement);
+/* Whether the executing job, or else the code outside jobs, has a session with writes. */
+bool session_is_pending(struct worker *worker);
+void session_merge(struct worker *worker);
+void session_drop(struct worker *worker, struct job *job);
+
 /* statement.c */
+struct query_plan statement_plan(struct statement *statement,
+                                 const struct statement_request *request);
 void statements_buffer(struct worker *worker);
 void statements_drop(struct worker *worker);

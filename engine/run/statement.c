@@ -14,7 +14,14 @@ static bool should_stop(void *context) {
           (now_us > pulse->deadline_us || pulse->order == ORDER_HALT));
 }
 
+struct query_plan statement_plan(struct statement *statement,
+                                 const struct statement_request *request) {
+  return (struct query_plan){request->parameters, request->count, .should_stop = should_stop,
+                             .context = statement, .can_run_again = statement->worker->job != NULL};
+}
+
 void statement_end(struct statement *statement) {
+  session_stop_waiting(statement);
   if (statement->query == NULL) return;
   struct worker *worker = statement->worker;
   worker_lock(worker);
@@ -34,7 +41,8 @@ static enum query_status fetch(struct statement *statement, size_t limit, struct
 static bool start(struct statement *statement, const struct statement_request *request,
                   bool is_apart, struct error *err) {
   statement->is_apart = is_apart;
-  struct query_plan plan = {request->parameters, request->count, is_apart, should_stop, statement};
+  struct query_plan plan = statement_plan(statement, request);
+  plan.apart = is_apart;
   return query_start(statement->query, &plan, err);
 }
 
@@ -79,25 +87,37 @@ static bool conclude(struct statement *statement, enum query_status status) {
   return false;
 }
 
-bool statement_run(struct statement *statement, struct worker *worker,
-                   const struct statement_request *request, struct error *err) {
-  if (statement->rows.names == NULL) result_init(&statement->rows);
-  result_empty(&statement->rows);
-  statement->worker = worker;
-  statement->gives_way_us = NEVER;
+static enum query_status run_shared(struct statement *statement,
+                                    const struct statement_request *request, struct error *err) {
+  struct worker *worker = statement->worker;
   worker_lock(worker);
   statement->query = query_new(worker->store, request->sql, err);
   if (statement->query == NULL || query_writes(statement->query)) {
     worker_unlock(worker);
-    return statement->query != NULL && conclude(statement, run_write(statement, request, err));
+    return statement->query != NULL ? run_write(statement, request, err) : QUERY_FAILED;
   }
   enum query_status status = run_read(statement, request, err);
-  if (status == QUERY_MORE && !request->streams) status = QUERY_DONE;
-  if (status == QUERY_MORE) {
-    statement->link = (GList){.data = statement};
-    g_queue_push_tail_link(&worker->statements, &statement->link);
-  }
-  return conclude(statement, status);
+  if (status != QUERY_MORE) return status;
+  if (!request->streams) return QUERY_DONE;
+  statement->link = (GList){.data = statement};
+  g_queue_push_tail_link(&worker->statements, &statement->link);
+  return status;
+}
+
+bool statements_can_yield(const struct worker *worker) {
+  return store_has_sessions(worker->store) && worker->savepoints->len == 0;
+}
+
+enum query_status statement_run(struct statement *statement, struct worker *worker,
+                                const struct statement_request *request, struct error *err) {
+  if (statement->rows.names == NULL) result_init(&statement->rows);
+  result_empty(&statement->rows);
+  statement->worker = worker;
+  statement->gives_way_us = NEVER;
+  enum query_status status =
+      (statements_can_yield(worker) ? session_run : run_shared)(statement, request, err);
+  if (status == QUERY_WAITING) return status;
+  return conclude(statement, status) ? QUERY_DONE : QUERY_FAILED;
 }
 
 bool statement_fetch(struct statement *statement, struct error *err) {

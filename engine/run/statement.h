@@ -3,12 +3,13 @@
  */
 #pragma once
 
-#include "run/worker.h"
+#include "run/job.h"
 #include "store/query.h"
 
 /* Start it as all zeros. It can be used again after statement_end. */
 struct statement {
   struct result rows;
+  struct waiter waiter;
 
   /* Private. */
   struct worker *worker;
@@ -18,6 +19,9 @@ struct statement {
   GList link;
   bool has_failed;
   struct error failure;
+  struct job *job; /* while that waits for it */
+  struct poller *poller;
+  struct timer timer;
 };
 
 struct statement_request {
@@ -28,10 +32,15 @@ struct statement_request {
   /* Fetches a few rows at a time. What is left when the job next writes or waits is buffered,
    * since the snapshot that it reads would be stale by then. */
   bool streams;
+  bool may_yield;
 };
 
-bool statement_run(struct statement *statement, struct worker *worker,
-                   const struct statement_request *request, struct error *err);
+/* Whether one could ask its job to yield, so that each job needs a statement of its own. */
+bool statements_can_yield(const struct worker *worker);
+/* Gives QUERY_DONE, QUERY_FAILED or QUERY_WAITING. After that last, wait for its waiter with the
+ * job's writes left open, and call this again with the same request. */
+enum query_status statement_run(struct statement *statement, struct worker *worker,
+                                const struct statement_request *request, struct error *err);
 /* Replaces the rows with the next ones, or with none at the end. */
 bool statement_fetch(struct statement *statement, struct error *err);
 /* Drops what has not been fetched. */

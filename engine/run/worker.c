@@ -71,6 +71,8 @@ void worker_close(struct worker *worker) {
   keeper_stop(worker->keeper);
   worker->keeper = NULL;
   statements_drop(worker);
+  for (GList *link = worker->jobs.head; link != NULL; link = link->next)
+    session_drop(worker, link->data);
   leave_store(worker);
   store_close(worker->store);
   for (GList *link; (link = g_queue_pop_head_link(&worker->jobs)) != NULL;) job_free(link->data);
@@ -110,7 +112,7 @@ void worker_thaw(struct worker *worker, int64_t since_us) {
     worker->frozen_us += frozen_us;
     if (worker->pulse->busy_since_us != 0) {
       worker->pulse->busy_since_us += frozen_us;
-      worker->job->deadline_us += frozen_us;
+      job_postpone(worker->job, frozen_us);
       job_show_deadline(worker->job);
     }
   }

@@ -9,7 +9,7 @@ static const char *const state_names[ITEM_STATES] = {
     [ITEM_HIDDEN] = "hidden",  [ITEM_READY] = "ready",     [ITEM_DELAYED] = "delayed",
     [ITEM_LEASED] = "claimed", [ITEM_CLAIMED] = "claimed", [ITEM_DEAD] = "dead",
     [ITEM_KEPT] = "done",      [ITEM_HELD] = "held",       [ITEM_DISMISSED] = "cancelled",
-[ITEM_OFFERED] = "ready",
+    [ITEM_OFFERED] = "ready",
 };
 
 static int decode(lua_State *L) {

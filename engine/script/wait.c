@@ -24,21 +24,27 @@ bool wait_can_yield(lua_State *L) {
   return host_job(host) != NULL && L == host->running && host->can_yield && lua_isyieldable(L);
 }
 
-int wait_for(lua_State *L, struct waiter *waiter, lua_KFunction resume) {
-  struct host *host = host_of(L);
-  struct worker *worker = host_worker(L);
-  struct job *job = worker_job(worker);
-  struct error err;
-  wait_check_stop(L);
-  if (!worker_prepare_wait(worker, &err)) host_raise(L, &err);
+static void push_continuation(lua_State *L, struct waiter *waiter, lua_KFunction resume) {
   luaL_checkstack(L, 2, NULL);
   lua_pushlightuserdata(L, waiter);
   lua_pushlightuserdata(L, (void *)resume);
-  if (wait_can_yield(L)) {
-    job_wait(job, waiter);
-    host->is_yielding = true;
-    return lua_yieldk(L, 0, 0, go_on);
-  }
+}
+
+int wait_aside(lua_State *L, struct waiter *waiter, lua_KFunction resume) {
+  struct host *host = host_of(L);
+  push_continuation(L, waiter, resume);
+  job_wait(host_job(host), waiter);
+  host->is_yielding = true;
+  return lua_yieldk(L, 0, 0, go_on);
+}
+
+int wait_for(lua_State *L, struct waiter *waiter, lua_KFunction resume) {
+  struct worker *worker = host_worker(L);
+  struct error err;
+  wait_check_stop(L);
+  if (!worker_prepare_wait(worker, &err)) host_raise(L, &err);
+  if (wait_can_yield(L)) return wait_aside(L, waiter, resume);
+  push_continuation(L, waiter, resume);
   if (!worker_block(worker, waiter, &err)) host_raise(L, &err);
   return go_on(L, LUA_OK, 0);
 }

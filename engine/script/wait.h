@@ -14,6 +14,9 @@
  * user's own coroutines too; where Lua cannot yield, and outside a job, it blocks. */
 int wait_for(lua_State *L, struct waiter *waiter, lua_KFunction resume);
 
+/* The same where wait_can_yield, with the job's writes left open: for its own SQL alone. */
+int wait_aside(lua_State *L, struct waiter *waiter, lua_KFunction resume);
+
 /* Whether wait_for would yield here. */
 bool wait_can_yield(lua_State *L);
 /* Raises if the executing job has an ending forced on it. */

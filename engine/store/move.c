@@ -85,10 +85,12 @@ static bool copy_pages(struct copying *copying, const struct table *table) {
   const char *page_end = lasting(
       "SELECT max(%s) FROM (SELECT %s FROM %s WHERE %s > :after ORDER BY %s LIMIT %d) AS page", id,
       id, table->name, id, id, ROWS_A_PAGE);
-  const char *page = lasting("SELECT * FROM %s WHERE %s > :after AND %s <= :last", table->name, id, id);
+  const char *page =
+      lasting("SELECT * FROM %s WHERE %s > :after AND %s <= :last", table->name, id, id);
   for (int64_t after = 0, last;
        (last = sql_int(copying->from, page_end, ARGUMENTS(INT(after, after)))) != 0; after = last) {
-    if (!copy_rows(copying, table, page, ARGUMENTS(INT(after, after), INT(last, last)))) return false;
+    if (!copy_rows(copying, table, page, ARGUMENTS(INT(after, after), INT(last, last))))
+      return false;
   }
   return true;
 }
@@ -107,9 +109,9 @@ static bool copy_table(struct copying *copying, const struct table *table) {
   int64_t expected = sql_int(copying->from, count, NO_ARGUMENTS);
   int64_t found = sql_int(copying->to, count, NO_ARGUMENTS);
   return store_check(copying->from, copying->err) && store_check(copying->to, copying->err) &&
-         (found == expected ||
-          error_set(copying->err, ERROR_STORE, "%s arrived with %" PRId64 " of its %" PRId64 " rows",
-                    table->name, found, expected));
+         (found == expected || error_set(copying->err, ERROR_STORE,
+                                         "%s arrived with %" PRId64 " of its %" PRId64 " rows",
+                                         table->name, found, expected));
 }
 
 static bool copy_tables(struct store *from, struct store *to, struct error *err) {
@@ -122,7 +124,8 @@ static bool copy_tables(struct store *from, struct store *to, struct error *err)
     if (!copy_table(&copying, &table)) return false;
   }
   int64_t last_id = store_last_id(from);
-  sql_run(to, "UPDATE luajobs_counters SET value = :id WHERE name = 'item'", ARGUMENTS(INT(id, last_id)));
+  sql_run(to, "UPDATE luajobs_counters SET value = :id WHERE name = 'item'",
+          ARGUMENTS(INT(id, last_id)));
   if (to->connection->driver->skip_ids != NULL) to->connection->driver->skip_ids(to, last_id);
   return true;
 }
@@ -152,7 +155,8 @@ static bool commit_and_sync(struct store *store, struct error *err) {
 static bool is_unused(struct store *store, const char *name, struct error *err) {
   int64_t pid = sql_int(store, "SELECT pid FROM luajobs_owners LIMIT 1", NO_ARGUMENTS);
   return pid == 0 ||
-         error_set(err, ERROR_INVALID, "process %" PRId64 " is using %s; stop every engine first", pid, name);
+         error_set(err, ERROR_INVALID, "process %" PRId64 " is using %s; stop every engine first",
+                   pid, name);
 }
 
 static bool has_no_user_rows(struct store *store, struct error *err) {
@@ -217,12 +221,12 @@ static bool are_distinct(struct store *from, struct store *to, struct error *err
   g_autoptr(GString) found = g_string_new(NULL);
   store_begin(to, STORE_READ);
   store_get_value(to, "probe", bytes_of(""), found);
-  return store_commit(to, err) &&
-         (strcmp(found->str, probe) != 0 || error_set(err, ERROR_INVALID, "that is the same store"));
+  return store_commit(to, err) && (strcmp(found->str, probe) != 0 ||
+                                   error_set(err, ERROR_INVALID, "that is the same store"));
 }
 
-static bool move_between(struct store *from, struct store *to, const struct move *move, int64_t *items,
-                         struct error *err) {
+static bool move_between(struct store *from, struct store *to, const struct move *move,
+                         int64_t *items, struct error *err) {
   if (!are_distinct(from, to, err)) return false;
   take_over(from);
   if (!has_mark(from, MOVED_TO, move->to_name)) {

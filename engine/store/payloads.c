@@ -46,11 +46,13 @@ void payloads_add(struct store *store, int64_t id, struct bytes payload) {
   append_payload(backlog->pack, payload);
 }
 
-#define GAP_START "coalesce((SELECT id + count FROM luajobs_items WHERE id < :id ORDER BY id DESC LIMIT 1), 0)"
+#define GAP_START \
+  "coalesce((SELECT id + count FROM luajobs_items WHERE id < :id ORDER BY id DESC LIMIT 1), 0)"
 #define GAP_END "coalesce((SELECT min(id) FROM luajobs_items WHERE id > :id), 9223372036854775807)"
 
-/* Widens the range to the whole gap between its living neighbours, and drops the packs inside. It is
- * one statement, since on PostgreSQL an application's push may commit into that gap at any time. */
+/* Widens the range to the whole gap between its living neighbours, and drops the packs inside. It
+ * is one statement, since on PostgreSQL an application's push may commit into that gap at any time.
+ */
 void payloads_collect(struct store *store, struct range removed) {
   payloads_write(store);
   sql_run(store,
@@ -97,7 +99,8 @@ static bool visit_pack(struct visiting *visiting, struct range ids, struct bytes
   while (visiting->next < visiting->stop && holds(ids, visiting->next)) {
     struct bytes payload = next_payload(&rest);
     if (payload.data == NULL) return false;
-    if (!visiting->visit(visiting->context, visiting->next++, payload)) visiting->stop = visiting->next;
+    if (!visiting->visit(visiting->context, visiting->next++, payload))
+      visiting->stop = visiting->next;
   }
   return true;
 }
@@ -105,13 +108,14 @@ static bool visit_pack(struct visiting *visiting, struct range ids, struct bytes
 /* Many to a statement. A large one ends the run, so that little is fetched in vain. */
 static void visit_small_packs(struct store *store, struct visiting *visiting) {
   payloads_write(store);
-  g_auto(Rows) rows = sql_select(store,
-                                 "SELECT id, count, CASE WHEN length(data) <= :size THEN data END"
-                                 " FROM luajobs_payloads WHERE id >= :id AND id < :stop"
-                                 " ORDER BY id LIMIT 256",
-                                 ARGUMENTS(INT(size, PACK_SIZE), INT(id, visiting->next),
-                                           INT(stop, visiting->stop)));
-  while (visiting->next < visiting->stop && rows_next(&rows) && rows_int(&rows, 0) == visiting->next) {
+  g_auto(Rows) rows = sql_select(
+      store,
+      "SELECT id, count, CASE WHEN length(data) <= :size THEN data END"
+      " FROM luajobs_payloads WHERE id >= :id AND id < :stop"
+      " ORDER BY id LIMIT 256",
+      ARGUMENTS(INT(size, PACK_SIZE), INT(id, visiting->next), INT(stop, visiting->stop)));
+  while (visiting->next < visiting->stop && rows_next(&rows) &&
+         rows_int(&rows, 0) == visiting->next) {
     struct range ids = {visiting->next, rows_int(&rows, 1)};
     if (!visit_pack(visiting, ids, rows_bytes(&rows, 2))) return;
   }

@@ -8,7 +8,7 @@
 
 /* Writes that are held back so that a run of them costs one statement. See items.c. */
 struct backlog {
-  int64_t last_id;  /* handed out; 0 until this transaction needs one */
+  int64_t last_id;       /* handed out; 0 until this transaction needs one */
   struct range free_ids; /* from a driver that hands them out */
   int64_t ids_wanted;
   struct span span; /* being added, unless its count is 0 */

@@ -7,7 +7,8 @@
 #include "store/values.h"
 
 static struct connection *open_connection(const struct store_options *options, struct error *err) {
-  const char *scheme = strstr(options->location, "://") != NULL ? g_uri_peek_scheme(options->location) : NULL;
+  const char *scheme =
+      strstr(options->location, "://") != NULL ? g_uri_peek_scheme(options->location) : NULL;
   if (scheme == NULL) return sqlite_open(options, err);
   if (strcmp(scheme, "postgres") != 0 && strcmp(scheme, "postgresql") != 0) {
     error_set(err, ERROR_INVALID, "a store is a file or a postgres:// address, not %s://", scheme);
@@ -39,7 +40,8 @@ void store_check_marks(struct store *store) {
     error_set(&err, ERROR_STORE, "this store has been moved to %s; use that one", other->str);
     store_poison(store, &err);
   } else if (store_get_value(store, MOVE_SPACE, bytes_of(ARRIVING_FROM), other)) {
-    error_set(&err, ERROR_STORE, "the move of %s to this store is unfinished; run it again", other->str);
+    error_set(&err, ERROR_STORE, "the move of %s to this store is unfinished; run it again",
+              other->str);
     store_poison(store, &err);
   }
 }
@@ -74,7 +76,8 @@ void store_adopt(struct store *store, struct session *session) {
   assert(!store->is_open);
   store->is_open = true;
   store->access = STORE_WRITE;
-  store->is_poisoned = !store->connection->driver->adopt(store->connection, session, &store->poison);
+  store->is_poisoned =
+      !store->connection->driver->adopt(store->connection, session, &store->poison);
   session_close(store, session);
 }
 
@@ -87,7 +90,8 @@ bool store_commit(struct store *store, struct error *err) {
   assert(store->is_open);
   const struct driver *driver = store->connection->driver;
   backlog_write(store);
-  if (store->announces && driver->announcement != NULL) sql_run(store, driver->announcement, NO_ARGUMENTS);
+  if (store->announces && driver->announcement != NULL)
+    sql_run(store, driver->announcement, NO_ARGUMENTS);
   if (!store->is_poisoned) store->is_poisoned = !driver->commit(store->connection, &store->poison);
   if (!store_check(store, err)) return false;
   if (store->announces && driver->wake != NULL) driver->wake(store->connection);

@@ -20,8 +20,8 @@ struct store;
 struct store_options {
   const char *location;
   bool create;
-  bool scratch;          /* for tests: nothing is synced */
-  int64_t patience_us;   /* a writer that has waited this long logs who holds it up, and waits on */
+  bool scratch;        /* for tests: nothing is synced */
+  int64_t patience_us; /* a writer that has waited this long logs who holds it up, and waits on */
   int64_t absence_us;  /* a host that a server has not heard from for this long loses its leases */
   const struct log *log; /* must outlive the store */
 };

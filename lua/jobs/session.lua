@@ -7,6 +7,7 @@ local scripts = require "jobs.scripts"
 local settings = require "jobs.settings"
 local store = require "jobs.native.store"
 local system = require "jobs.native.system"
+local tables = require "jobs.tables"
 local values = require "jobs.values"
 
 local session = {}
@@ -22,12 +23,34 @@ session.location = nil
 
 local function is_url(location) return location:find "^%a[%w+]*://" ~= nil end
 
----Where the open store is, without its password.
+---Where a store is, by default the open one, without its password.
+---@param location? string
 ---@return string
-function session.shown_location()
-  local location = assert(session.location)
+function session.shown_location(location)
+  location = location or assert(session.location)
   if not is_url(location) then return location end
   return (location:gsub("^(.-://[^/@:]*):.*@", "%1@"):gsub("([?&]password=)[^&]*", "%1..."))
+end
+
+---A location as it was typed, with a relative path made absolute.
+---@param location string
+---@return string
+function session.absolute(location)
+  return is_url(location) and location or system.absolute(location)
+end
+
+---What the engine needs to open a store.
+---@param location string
+---@param how? { create?: boolean, scratch?: boolean, rest?: number }
+---@return table
+function session.store_options(location, how)
+  return tables.merge(how or {}, {
+    location = location,
+    name = session.shown_location(system.real(location) or location),
+    transaction_limit = jobs.settings.transaction_limit,
+    host_timeout = jobs.settings.host_timeout,
+    keep_batches = jobs.settings.keep_batches,
+  })
 end
 
 ---@param flags table `dir`, and any settings.
@@ -36,8 +59,8 @@ function session.request(flags)
   local overrides, why = settings.overrides(flags)
   if not overrides then
     return mistake.refuse("usage", "%s", why)
-  elseif overrides.store and not is_url(overrides.store) then
-    overrides.store = system.absolute(overrides.store)
+  elseif overrides.store then
+    overrides.store = session.absolute(overrides.store)
   end
   local dir = flags.dir or (os.getenv "LUAJOBS_DIR" or ""):match ".+"
   return { dir = system.absolute(dir or "jobs"), is_default_dir = not dir, overrides = overrides }
@@ -58,15 +81,7 @@ end
 ---@return string? message
 ---@return boolean? is_missing
 function session.try_store(location, how)
-  how = how or {}
-  local ok, message, is_missing = store.open {
-    location = location,
-    create = how.create,
-    scratch = how.scratch,
-    rest = how.rest,
-    transaction_limit = jobs.settings.transaction_limit,
-    keep_batches = jobs.settings.keep_batches,
-  }
+  local ok, message, is_missing = store.open(session.store_options(location, how))
   session.location = ok and location or session.location
   return ok, message, is_missing
 end

@@ -6,12 +6,13 @@ local tables = require "jobs.tables"
 local settings = {}
 
 ---@class jobs.Settings
----@field store? string A file's path.
+---@field store? string A file's path, or a postgres:// address.
 ---@field processes integer
 ---@field listen? string
 ---@field timezone string
 ---@field shutdown_timeout number
 ---@field transaction_limit number
+---@field host_timeout number
 ---@field memory_limit integer In bytes.
 ---@field keep_batches number
 ---@field log { level: string, format?: string }
@@ -86,12 +87,16 @@ end)
 
 ---@type jobs.Schema
 local schema = {
-  store = options.text(4096),
+  store = options.kind("a path or an address", function(value, what)
+    if options.text(4096).read(value, what) then return value end
+    return nil, what .. " must be a file's path or a postgres:// address" -- it may hold a password
+  end),
   processes = options.integer(1, 256),
   listen = address,
   timezone = options.default(options.timezone, "UTC"),
   shutdown_timeout = options.default(options.duration, 25),
   transaction_limit = options.default(options.positive_duration, 10),
+  host_timeout = options.default(options.positive_duration, 30),
   memory_limit = options.default(size, 1 << 30),
   keep_batches = options.default(options.duration, 30 * 86400),
   log = log,
@@ -110,6 +115,7 @@ local FROM_ENVIRONMENT = {
   "timezone",
   "shutdown_timeout",
   "transaction_limit",
+  "host_timeout",
   "memory_limit",
   "keep_batches",
   "log",

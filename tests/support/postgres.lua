@@ -21,16 +21,17 @@ end
 
 -- Runs SQL through psql. Returns its rows as lines, or nil and the error.
 function postgres.try(url, sql)
-  local command = ("psql -XqAt -v ON_ERROR_STOP=1 '%s' 2>&1 <<'END_OF_SQL'\n%s\nEND_OF_SQL"):format(url, sql)
+  local command = ("psql -XqAt -v ON_ERROR_STOP=1 '%s' 2>&1 <<'END_OF_SQL'\n%s\nEND_OF_SQL"):format(
+    url,
+    sql
+  )
   local pipe = assert(io.popen(command))
   local output = pipe:read "a":gsub("\n$", "")
   if pipe:close() then return output end
   return nil, output
 end
 
-function postgres.sql(url, sql)
-  return (assert(postgres.try(url, sql)))
-end
+function postgres.sql(url, sql) return (assert(postgres.try(url, sql))) end
 
 local databases = 0
 
@@ -48,9 +49,10 @@ Server.__index = Server
 function Server:resume()
   local words = { here .. "/postgres-server", self.folder, self.port, table.unpack(self.options) }
   self.process = process.start(words, { files = self.folder .. "/server" })
-  process.eventually(function()
-    return not self.process:is_running() or postgres.try(self.url, "SELECT 1")
-  end, 60)
+  process.eventually(
+    function() return not self.process:is_running() or postgres.try(self.url, "SELECT 1") end,
+    60
+  )
   assert(self.process:is_running(), self.process:errors())
 end
 
@@ -65,15 +67,14 @@ function Server:stop()
   os.execute(("rm -rf %q"):format(self.folder))
 end
 
-function Server:create_database()
-  return (postgres.create_database(self.port))
-end
+function Server:create_database() return (postgres.create_database(self.port)) end
 
 -- Returns a server with `port`, and `url` for its first database. The options are the server's own,
 -- such as "--fsync=off".
 function postgres.start(...)
   local folder = assert(uv.fs_mkdtemp((os.getenv "TMPDIR" or "/tmp") .. "/luajobs-postgres-XXXXXX"))
-  local server = setmetatable({ folder = folder, port = postgres.free_port(), options = { ... } }, Server)
+  local server =
+    setmetatable({ folder = folder, port = postgres.free_port(), options = { ... } }, Server)
   server.url = postgres.url(server.port, "postgres")
   server:resume()
   return server

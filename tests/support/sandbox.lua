@@ -5,6 +5,7 @@
 --   box:ok("queue", "push", "mail")
 --   box:drain()
 --   assert.equal(0, box:exec [[return jobs.queue("mail"):count()]])
+local postgres = require "support.postgres"
 local process = require "support.process"
 local uv = require "luv"
 
@@ -16,6 +17,8 @@ local sandbox = {
   eventually = process.eventually,
   sleep = process.sleep,
   now = process.now,
+  -- Set in the pass that runs the specs on PostgreSQL.
+  postgres_port = tonumber(os.getenv "LUAJOBS_TEST_POSTGRES" or ""),
 }
 
 local open = {}
@@ -117,13 +120,19 @@ function sandbox.records(log)
   return records
 end
 
--- Writes the scripts, by their paths, and unless `how.init` is false creates the store.
+-- Writes the scripts, by their paths, and unless `how.init` is false creates the store, which
+-- `how.store` may name.
 function sandbox.new(scripts, how)
   local root = assert(uv.fs_mkdtemp((os.getenv "TMPDIR" or "/tmp") .. "/luajobs-spec-XXXXXX"))
   local box = setmetatable({ root = uv.fs_realpath(root), processes = {}, env = {} }, Box)
   table.insert(open, box)
   for name in pairs(uv.os_environ()) do
     if name:find "^LUAJOBS_" then box.env[name] = false end
+  end
+  if how and how.store then
+    box.env.LUAJOBS_STORE = how.store
+  elseif sandbox.postgres_port then
+    box.env.LUAJOBS_STORE, box.database = postgres.create_database(sandbox.postgres_port)
   end
   make_folders(box.root .. "/.process/")
   box:write("empty.lua", "") -- or `init` would write its example
@@ -139,6 +148,10 @@ function sandbox.close_all()
     local box = table.remove(open)
     for _, started in ipairs(box.processes) do
       if started:is_running() then started:kill() end
+    end
+    if box.database then
+      local server = postgres.url(sandbox.postgres_port, "postgres")
+      postgres.sql(server, ("DROP DATABASE %s WITH (FORCE)"):format(box.database))
     end
     os.execute(("rm -rf %q"):format(box.root))
   end

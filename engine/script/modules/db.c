@@ -8,10 +8,23 @@
 #define CURSOR "jobs.Cursor"
 #define FEW_PARAMETERS 16
 #define FIRST_PARAMETER 3
-/* The cursor that the functions which return at once all use. */
-#define SHARED_CURSOR lua_upvalueindex(1)
+#define MOST_VALUES_KEPT 4096
+#define FORM lua_upvalueindex(1)
+#define SHARED_CURSOR lua_upvalueindex(2) /* for the calls that are over when they return */
+
+/* One of the five methods: how many rows it wants, and how it returns them. The cursor is on top.
+ */
+struct cursor;
+struct form {
+  const char *name;
+  size_t most_rows;
+  bool streams;
+  int (*answer)(lua_State *L, struct cursor *cursor);
+};
 
 struct cursor {
+  const struct form *form;
+  bool is_own; /* to one call */
   struct statement statement;
   guint next; /* the first value of the next row */
 };
@@ -58,24 +71,50 @@ _Noreturn static void refuse(lua_State *L, const struct error *err) {
   stack_raise(L);
 }
 
-/* The arguments end at index `top`. */
-static void run(lua_State *L, int top, struct cursor *cursor, size_t most_rows, bool streams) {
-  struct worker *worker = host_worker(L);
-  if (!lua_istable(L, 1) || top < 2 || lua_type(L, 2) != LUA_TSTRING) {
-    lua_pushliteral(L, "call jobs.db's methods with a colon and SQL, as in jobs.db:exec(sql, ...)");
-    stack_raise(L);
-  }
+/* The stack holds the arguments and then the cursor. It comes here again after each wait. */
+static int run(lua_State *L, int unused_status, lua_KContext unused_context) {
+  int top = lua_gettop(L);
+  struct cursor *cursor = lua_touserdata(L, top);
   struct bytes sql = stack_check_bytes(L, 2);
-  luaL_argcheck(L, strlen(sql.data) == sql.size, 2, "SQL cannot hold a zero byte");
-  size_t count = (size_t)(top - FIRST_PARAMETER) + 1;
+  size_t count = (size_t)(top - FIRST_PARAMETER);
   struct value few[FEW_PARAMETERS];
   struct value *parameters =
       count <= FEW_PARAMETERS ? few : lua_newuserdatauv(L, count * sizeof *few, 0);
   for (size_t i = 0; i < count; i++) parameters[i] = read_parameter(L, FIRST_PARAMETER + (int)i);
   struct error err;
+  struct statement_request request = {sql,
+                                      parameters,
+                                      count,
+                                      cursor->form->most_rows,
+                                      cursor->form->streams,
+                                      cursor->is_own && wait_can_yield(L)};
+  enum query_status status = statement_run(&cursor->statement, host_of(L)->worker, &request, &err);
+  if (status == QUERY_FAILED) refuse(L, &err);
+  lua_settop(L, top);
+  if (status == QUERY_WAITING) return wait_aside(L, &cursor->statement.waiter, run);
   cursor->next = 0;
-  struct statement_request request = {sql, parameters, count, most_rows, streams};
-  if (!statement_run(&cursor->statement, worker, &request, &err)) refuse(L, &err);
+  int results = cursor->form->answer(L, cursor);
+  bool keeps_rows = cursor->form->streams || (!cursor->is_own && cursor->next < MOST_VALUES_KEPT);
+  if (!keeps_rows) result_destroy(&cursor->statement.rows);
+  return results;
+}
+
+static int call_method(lua_State *L) {
+  const struct form *form = lua_touserdata(L, FORM);
+  const struct worker *worker = host_worker(L);
+  if (!lua_istable(L, 1) || lua_type(L, 2) != LUA_TSTRING) {
+    lua_pushliteral(L, "call jobs.db's methods with a colon and SQL, as in jobs.db:exec(sql, ...)");
+    stack_raise(L);
+  }
+  luaL_argcheck(L, strlen(lua_tostring(L, 2)) == lua_rawlen(L, 2), 2,
+                "SQL cannot hold a zero byte");
+  if (form->streams || statements_can_yield(worker)) {
+    push_cursor(L)->is_own = true;
+  } else {
+    lua_pushvalue(L, SHARED_CURSOR);
+  }
+  ((struct cursor *)lua_touserdata(L, -1))->form = form;
+  return run(L, LUA_OK, 0);
 }
 
 static void push_value(lua_State *L, struct value value) {
@@ -110,37 +149,25 @@ static bool push_row(lua_State *L, struct cursor *cursor) {
   return true;
 }
 
-static struct cursor *run_shared(lua_State *L, size_t most_rows) {
-  struct cursor *cursor = lua_touserdata(L, SHARED_CURSOR);
-  run(L, lua_gettop(L), cursor, most_rows, false);
-  return cursor;
-}
-
-/* exec -> how many rows it changed */
-static int exec(lua_State *L) {
-  lua_pushinteger(L, run_shared(L, 0)->statement.rows.changes);
+static int answer_exec(lua_State *L, struct cursor *cursor) {
+  lua_pushinteger(L, cursor->statement.rows.changes);
   return 1;
 }
 
-/* query -> all rows */
-static int query(lua_State *L) {
-  struct cursor *cursor = run_shared(L, SIZE_MAX);
+static int answer_query(lua_State *L, struct cursor *cursor) {
   list_push_new(L);
   while (push_row(L, cursor)) list_append(L);
   lua_pop(L, 1);
-  if (cursor->next > 4096) result_destroy(&cursor->statement.rows); /* too large to keep */
   return 1;
 }
 
-/* one -> the first row, or nil */
-static int one(lua_State *L) {
-  push_row(L, run_shared(L, 1));
+static int answer_one(lua_State *L, struct cursor *cursor) {
+  push_row(L, cursor);
   return 1;
 }
 
-/* value -> the first column of the first row, or nil */
-static int value(lua_State *L) {
-  const GArray *values = run_shared(L, 1)->statement.rows.values;
+static int answer_value(lua_State *L, struct cursor *cursor) {
+  const GArray *values = cursor->statement.rows.values;
   push_value(L, values->len > 0 ? g_array_index(values, struct value, 0) : (struct value){0});
   return 1;
 }
@@ -157,15 +184,13 @@ static int next_row(lua_State *L) {
   return 1;
 }
 
-/* each -> an iterator over the rows, for a generic for */
-static int each(lua_State *L) {
-  int top = lua_gettop(L);
-  run(L, top, push_cursor(L), SIZE_MAX, true);
-  lua_pushvalue(L, top + 1);
+/* What a generic for takes: the iterator, two values that it ignores, and the cursor to close. */
+static int answer_each(lua_State *L, struct cursor *cursor) {
+  lua_pushvalue(L, -1);
   lua_pushcclosure(L, next_row, 1);
   lua_pushnil(L);
   lua_pushnil(L);
-  lua_pushvalue(L, top + 1);
+  lua_pushvalue(L, -4);
   return 4;
 }
 
@@ -188,12 +213,19 @@ int module_db(lua_State *L) {
   luaL_newmetatable(L, CURSOR);
   luaL_setfuncs(L, (const luaL_Reg[]){{"__close", end_cursor}, {"__gc", end_cursor}, {NULL, NULL}},
                 0);
-  static const luaL_Reg functions[] = {{"exec", exec}, {"query", query},
-                                       {"one", one},   {"value", value},
-                                       {"each", each}, {"transaction", transaction},
-                                       {NULL, NULL}};
-  luaL_newlibtable(L, functions);
-  push_cursor(L);
-  luaL_setfuncs(L, functions, 1);
+  static const struct form forms[] = {{"exec", 0, false, answer_exec},
+                                      {"query", SIZE_MAX, false, answer_query},
+                                      {"one", 1, false, answer_one},
+                                      {"value", 1, false, answer_value},
+                                      {"each", SIZE_MAX, true, answer_each}};
+  lua_newtable(L);
+  for (size_t i = 0; i < G_N_ELEMENTS(forms); i++) {
+    lua_pushlightuserdata(L, (void *)&forms[i]);
+    push_cursor(L);
+    lua_pushcclosure(L, call_method, 2);
+    lua_setfield(L, -2, forms[i].name);
+  }
+  lua_pushcfunction(L, transaction);
+  lua_setfield(L, -2, "transaction");
   return 1;
 }

@@ -3,6 +3,7 @@
 #include "script/control.h"
 #include "script/items.h"
 #include "script/runner.h"
+#include "store/move.h"
 #include "store/owners.h"
 #include "store/values.h"
 
@@ -12,17 +13,39 @@ static int return_success(lua_State *L, bool ok, const struct error *err) {
   return 1;
 }
 
-/* open{ location, create, scratch, transaction_limit, keep_batches, rest }
+static struct store_options read_store_options(lua_State *L, int index) {
+  return (struct store_options){
+      .location = field_bytes(L, index, "location").data,
+      .create = field_boolean(L, index, "create"),
+      .scratch = field_boolean(L, index, "scratch"),
+      .patience_us = field_duration(L, index, "transaction_limit", NEVER),
+      .absence_us = field_duration(L, index, "host_timeout", NEVER),
+      .log = &host_of(L)->log,
+  };
+}
+
+/* move(from, to, leaves_tables) -> how many items | nil, message. Both are as for open, with a
+ * name. */
+static int move(lua_State *L) {
+  struct move move = {read_store_options(L, 1), read_store_options(L, 2),
+                      field_bytes(L, 1, "name").data, field_bytes(L, 2, "name").data,
+                      lua_toboolean(L, 3)};
+  int64_t items;
+  struct error err;
+  if (!store_move(&move, &items, &err)) return stack_push_failure(L, &err);
+  lua_pushinteger(L, items);
+  return 1;
+}
+
+/* open{ location, create, scratch, transaction_limit, host_timeout, keep_batches, rest }
  *   -> true | nil, message, whether it is just missing */
 static int open_store(lua_State *L) {
   struct host *host = host_of(L);
   luaL_argcheck(L, host->worker == NULL, 1, "a store is open already");
-  int64_t limit_us = field_duration(L, 1, "transaction_limit", NEVER);
   struct worker_options options = {
-      .store = {field_bytes(L, 1, "location").data, field_boolean(L, 1, "create"),
-                field_boolean(L, 1, "scratch"), limit_us, &host->log},
+      .store = read_store_options(L, 1),
       .runner = runner_of(host),
-      .transaction_limit_us = limit_us,
+      .transaction_limit_us = field_duration(L, 1, "transaction_limit", NEVER),
       .keep_batches_us = field_duration(L, 1, "keep_batches", NEVER),
       .default_rest_us = field_duration(L, 1, "rest", 0),
   };
@@ -185,7 +208,8 @@ int module_store(lua_State *L) {
       {"open", open_store}, {"close", close_store},     {"loading", loading},
       {"now", now},         {"set_clock", set_clock},   {"tidy", tidy},
       {"owner", owner},     {"is_writing", is_writing}, {"has_fault", has_fault},
-      {"backup", backup},   {"verify", verify},         {NULL, NULL}};
+      {"backup", backup},   {"verify", verify},         {"move", move},
+      {NULL, NULL}};
   static const struct verb verbs[] = {{"get", get, ACCESS_PEEK},
                                       {"set", set, ACCESS_APPEND},
                                       {"all", all, ACCESS_PEEK},

@@ -78,8 +78,9 @@ static const char *refusal_of_verb(struct token verb) {
   if (is_one_of(verb, transactions)) {
     return "transactions are the engine's; use jobs.transaction or jobs.commit";
   }
-  return is_one_of(verb, connections) ? "the store's connections and their settings are the engine's"
-                                      : NULL;
+  return is_one_of(verb, connections)
+             ? "the store's connections and their settings are the engine's"
+             : NULL;
 }
 
 /* Of the engine's schema, only its function for pushing is for everyone. */
@@ -106,7 +107,8 @@ static const char *read_statement(const char **sql, GString *out, size_t *parame
     if (token_is(token, ";") && depth <= 0) break;
     if (out->len == 0 && token.kind == TOKEN_SPACE) continue;
     if (out->len == 0 && refusal_of_verb(token) != NULL) return refusal_of_verb(token);
-    if (is_engine_name(token, *sql)) return "tables named luajobs_* or luajobs.* are the engine's own";
+    if (is_engine_name(token, *sql))
+      return "tables named luajobs_* or luajobs.* are the engine's own";
     depth += token_is(token, "(") - token_is(token, ")");
     if (token_is(token, "?")) {
       append_parameter(out, sql, parameters);

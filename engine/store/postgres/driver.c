@@ -46,11 +46,12 @@ static void finish(struct cursor *cursor) {
 
 /* Others may draw from the sequence at the same time. Then only the first number is used. */
 static struct range take_ids(struct store *store, int64_t wanted) {
-  g_auto(Rows) rows = sql_select(store,
-                                 "SELECT min(id), max(id) FROM ("
-                                 "  SELECT nextval('luajobs.item_ids') AS id, generate_series(1, :wanted)"
-                                 ") AS drawn",
-                                 ARGUMENTS(INT(wanted, wanted)));
+  g_auto(Rows) rows =
+      sql_select(store,
+                 "SELECT min(id), max(id) FROM ("
+                 "  SELECT nextval('luajobs.item_ids') AS id, generate_series(1, :wanted)"
+                 ") AS drawn",
+                 ARGUMENTS(INT(wanted, wanted)));
   if (!rows_next(&rows)) return (struct range){1, 1};
   bool is_whole = rows_int(&rows, 1) - rows_int(&rows, 0) + 1 == wanted;
   return (struct range){rows_int(&rows, 0), is_whole ? wanted : 1};
@@ -62,7 +63,8 @@ static int64_t last_id(struct store *store) {
 }
 
 static void skip_ids(struct store *store, int64_t last) {
-  sql_run(store, "SELECT setval('luajobs.item_ids', greatest(:last, last_value)) FROM luajobs.item_ids",
+  sql_run(store,
+          "SELECT setval('luajobs.item_ids', greatest(:last, last_value)) FROM luajobs.item_ids",
           ARGUMENTS(INT(last, last)));
 }
 
@@ -76,7 +78,8 @@ static int64_t doubts(const struct connection *connection) {
 }
 
 static bool backup(struct connection *connection, const char *path, struct error *err) {
-  return error_set(err, ERROR_INVALID, "a PostgreSQL store is backed up with its database, by pg_dump");
+  return error_set(err, ERROR_INVALID,
+                   "a PostgreSQL store is backed up with its database, by pg_dump");
 }
 
 /* The server keeps its own files. */
@@ -120,9 +123,10 @@ static const struct driver driver = {
     .read_progress = postgres_read_progress,
     .backup = backup,
     .verify = verify,
-    .user_tables = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables"
-                   " WHERE schemaname = ANY (current_schemas(false)) AND schemaname <> 'luajobs'"
-                   "   AND has_table_privilege(format('%I.%I', schemaname, tablename), 'SELECT')",
+    .user_tables =
+        "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables"
+        " WHERE schemaname = ANY (current_schemas(false)) AND schemaname <> 'luajobs'"
+        "   AND has_table_privilege(format('%I.%I', schemaname, tablename), 'SELECT')",
     .announcement = "NOTIFY " CHANNEL,
     .adopt = postgres_adopt,
     .shut_out = "LOCK TABLE luajobs_items IN SHARE ROW EXCLUSIVE MODE",

@@ -26,7 +26,8 @@ struct guest_query {
 struct session *postgres_session_open(struct connection *connection, struct error *err) {
   struct postgres *postgres = (struct postgres *)connection;
   if (postgres->sessions >= MOST_SESSIONS) {
-    error_set(err, ERROR_CONFLICT, "all of this process's %d connections are in use", MOST_SESSIONS);
+    error_set(err, ERROR_CONFLICT, "all of this process's %d connections are in use",
+              MOST_SESSIONS);
     return NULL;
   }
   struct wire *wire = pool_take(postgres, err);
@@ -43,12 +44,14 @@ void postgres_session_close(struct connection *connection, struct session *sessi
   g_free(session);
 }
 
-struct query *postgres_query_new(struct connection *connection, struct bytes sql, struct error *err) {
+struct query *postgres_query_new(struct connection *connection, struct bytes sql,
+                                 struct error *err) {
   size_t parameters;
   GPtrArray *statements = dialect_of_user(sql.data, &parameters, err);
   if (statements == NULL) return NULL;
   struct guest_query *query = g_new(struct guest_query, 1);
-  *query = (struct guest_query){{.writes = true}, (struct postgres *)connection, statements, parameters};
+  *query =
+      (struct guest_query){{.writes = true}, (struct postgres *)connection, statements, parameters};
   return &query->query;
 }
 
@@ -58,7 +61,8 @@ static void enter(struct guest_query *query) {
   if (!query->is_first) wire_send(query->wire, "SAVEPOINT guest", NO_ARGUMENTS);
   bool gives_way = query->plan.session == NULL && query->plan.can_run_again;
   wire_send(query->wire,
-            "SELECT set_config('enable_seqscan', NULL, true), set_config('enable_bitmapscan', NULL, true),"
+            "SELECT set_config('enable_seqscan', NULL, true), set_config('enable_bitmapscan', "
+            "NULL, true),"
             "  set_config('enable_sort', NULL, true), set_config('jit', NULL, true),"
             "  set_config('plan_cache_mode', NULL, true), set_config('lock_timeout', :wait, true)",
             ARGUMENTS(TEXT(wait, gives_way ? "200ms" : "0")));
@@ -88,9 +92,11 @@ static bool recover(struct guest_query *query, struct error *err) {
   struct wire *wire = query->wire;
   struct error cause;
   if (err->kind == ERROR_INVALID) {
-    const char *const undoing[][2] = {{"ROLLBACK TO guest", "RELEASE guest"}, {"ROLLBACK", BEGIN_WRITE}};
+    const char *const undoing[][2] = {{"ROLLBACK TO guest", "RELEASE guest"},
+                                      {"ROLLBACK", BEGIN_WRITE}};
     for (int i = 0; i < 2; i++) {
-      wire_count(wire, PQsendQueryParams(wire->conn, undoing[query->is_first][i], 0, NULL, NULL, NULL, NULL, 0));
+      wire_count(wire, PQsendQueryParams(wire->conn, undoing[query->is_first][i], 0, NULL, NULL,
+                                         NULL, NULL, 0));
     }
     if (wire_finish(wire, &cause)) {
       query->wire = NULL;
@@ -154,7 +160,8 @@ static void read_rows(const PGresult *rows, size_t limit, struct result *result)
     }
   }
   for (int row = 0; row < PQntuples(rows) && (size_t)row < limit; row++) {
-    for (int column = 0; column < PQnfields(rows); column++) result_add_text(result, rows, row, column);
+    for (int column = 0; column < PQnfields(rows); column++)
+      result_add_text(result, rows, row, column);
   }
   if (rows != NULL && !g_str_has_prefix(PQcmdStatus((PGresult *)rows), "SELECT")) {
     result->changes = g_ascii_strtoll(PQcmdTuples((PGresult *)rows), NULL, 10);

@@ -11,7 +11,8 @@ static struct wire *take_idle(struct postgres *postgres) {
   GPtrArray *idle = postgres->idle;
   g_mutex_lock(&postgres->pool_mutex);
   struct wire *wire = idle->len > 0 ? g_ptr_array_steal_index(idle, idle->len - 1) : NULL;
-  if (idle->len > 0 && clock_steady_us() - ((struct wire *)idle->pdata[0])->idle_since_us > IDLE_US) {
+  if (idle->len > 0 &&
+      clock_steady_us() - ((struct wire *)idle->pdata[0])->idle_since_us > IDLE_US) {
     g_ptr_array_remove_index(idle, 0);
   }
   g_mutex_unlock(&postgres->pool_mutex);
@@ -27,7 +28,8 @@ struct wire *pool_take(struct postgres *postgres, struct error *err) {
 
 void pool_give(struct wire *wire, const char *ending) {
   struct postgres *postgres = wire->postgres;
-  if (ending != NULL) wire_count(wire, PQsendQueryParams(wire->conn, ending, 0, NULL, NULL, NULL, NULL, 0));
+  if (ending != NULL)
+    wire_count(wire, PQsendQueryParams(wire->conn, ending, 0, NULL, NULL, NULL, NULL, 0));
   wire_flush(wire);
   if (wire->is_lost || PQflush(wire->conn) != 0) {
     wire_close(wire);

@@ -16,14 +16,27 @@
 #define CHANNEL "luajobs"
 #define BEGIN_WRITE "BEGIN ISOLATION LEVEL READ COMMITTED" /* to see what the last writer did */
 
-enum { OID_BOOL = 16, OID_BYTEA = 17, OID_INT8 = 20, OID_INT2 = 21, OID_INT4 = 23, OID_TEXT = 25,
-       OID_FLOAT4 = 700, OID_FLOAT8 = 701, OID_NUMERIC = 1700 };
+enum {
+  OID_BOOL = 16,
+  OID_BYTEA = 17,
+  OID_INT8 = 20,
+  OID_INT2 = 21,
+  OID_INT4 = 23,
+  OID_TEXT = 25,
+  OID_FLOAT4 = 700,
+  OID_FLOAT8 = 701,
+  OID_NUMERIC = 1700
+};
 
-#define ENGINE_PLANNER(is_local)                               \
-  " set_config('enable_seqscan', 'off', " is_local "),"       \
-  " set_config('enable_bitmapscan', 'off', " is_local "),"    \
-  " set_config('enable_sort', 'off', " is_local "),"          \
-  " set_config('jit', 'off', " is_local "),"                  \
+#define ENGINE_PLANNER(is_local)                      \
+  " set_config('enable_seqscan', 'off', " is_local    \
+  "),"                                                \
+  " set_config('enable_bitmapscan', 'off', " is_local \
+  "),"                                                \
+  " set_config('enable_sort', 'off', " is_local       \
+  "),"                                                \
+  " set_config('jit', 'off', " is_local               \
+  "),"                                                \
   " set_config('plan_cache_mode', 'force_generic_plan', " is_local ")"
 
 /* One connection, in pipeline mode. One thread at a time uses it. */
@@ -33,16 +46,16 @@ struct wire {
   GHashTable *prepared; /* the numbers of statements, by the address of their text */
   GPtrArray *unsure;    /* those prepared since the last answer without an error */
   unsigned last_number;
-  int64_t sent;    /* commands */
+  int64_t sent; /* commands */
   int64_t answered;
-  int syncs;       /* that have not been answered */
+  int syncs; /* that have not been answered */
   bool needs_sync;
-  int64_t wanted;  /* the command whose result is kept */
+  int64_t wanted; /* the command whose result is kept */
   PGresult *result;
-  PGresult *last;  /* the latest with rows, apart from that */
+  PGresult *last; /* the latest with rows, apart from that */
   PGresult *failure;
   bool is_lost;
-  int64_t losses;  /* postgres->losses when it was opened */
+  int64_t losses; /* postgres->losses when it was opened */
   int64_t idle_since_us;
 };
 
@@ -54,7 +67,7 @@ struct postgres {
   _Atomic int64_t clock_offset_us; /* from steady time to the server's */
 
   struct wire *wire; /* of the open transaction */
-  bool has_turn; /* or has asked for it */
+  bool has_turn;     /* or has asked for it */
   bool awaits_turn;
   bool has_user_writes; /* whose deferred constraints are unchecked */
 
@@ -86,7 +99,7 @@ void wire_want(struct wire *wire);
 void wire_flush(struct wire *wire);
 
 struct patience {
-  int64_t until_us; /* steady time */
+  int64_t until_us;                   /* steady time */
   bool (*should_stop)(void *context); /* asked ten times a second; may be NULL */
   void *context;
 };
@@ -136,7 +149,8 @@ bool turn_finish(struct postgres *postgres, struct error *err);
 /* guest.c */
 struct session *postgres_session_open(struct connection *connection, struct error *err);
 void postgres_session_close(struct connection *connection, struct session *session);
-struct query *postgres_query_new(struct connection *connection, struct bytes sql, struct error *err);
+struct query *postgres_query_new(struct connection *connection, struct bytes sql,
+                                 struct error *err);
 bool postgres_query_start(struct query *query, const struct query_plan *plan, struct error *err);
 enum query_status postgres_query_fetch(struct query *query, size_t limit, struct result *result,
                                        struct error *err);

@@ -85,7 +85,8 @@ static bool serve(struct presence *presence) {
   }
   if (owner == 0) return ok;
   ok = ok && wire_ask(presence->wire,
-                      "SELECT pg_advisory_unlock_all(), pg_advisory_lock_shared(" OWNER_LOCK ", " OWNER_KEY ")",
+                      "SELECT pg_advisory_unlock_all(), pg_advisory_lock_shared(" OWNER_LOCK
+                      ", " OWNER_KEY ")",
                       ARGUMENTS(INT(owner, owner)), &err);
   g_mutex_lock(&presence->mutex);
   presence->owner = ok ? owner : 0;
@@ -109,9 +110,11 @@ static bool hear_announcements(struct presence *presence) {
 
 /* Returns false once it is to stop. */
 static bool rest(struct presence *presence, int64_t until_us) {
-  struct pollfd sockets[] = {{presence->bell, POLLIN},
-                             {presence->wire != NULL ? PQsocket(presence->wire->conn) : -1, POLLIN}};
-  poll(sockets, G_N_ELEMENTS(sockets), (int)(MAX(until_us - clock_steady_us(), 0) / MILLISECOND) + 1);
+  struct pollfd sockets[] = {
+      {presence->bell, POLLIN},
+      {presence->wire != NULL ? PQsocket(presence->wire->conn) : -1, POLLIN}};
+  poll(sockets, G_N_ELEMENTS(sockets),
+       (int)(MAX(until_us - clock_steady_us(), 0) / MILLISECOND) + 1);
   eventfd_t count;
   if (sockets[0].revents != 0) eventfd_read(presence->bell, &count);
   g_mutex_lock(&presence->mutex);
@@ -136,7 +139,8 @@ static void *attend(void *context) {
     }
   } while (rest(presence, beat_us));
   struct error ignored; /* closing alone would free the lock a moment after this process has gone */
-  if (presence->wire != NULL) wire_ask(presence->wire, "SELECT pg_advisory_unlock_all()", NO_ARGUMENTS, &ignored);
+  if (presence->wire != NULL)
+    wire_ask(presence->wire, "SELECT pg_advisory_unlock_all()", NO_ARGUMENTS, &ignored);
   wire_close(presence->wire);
   return NULL;
 }
@@ -187,12 +191,13 @@ bool postgres_is_held(struct connection *connection, int64_t owner) {
     pid = presence->owner == owner ? presence->server_pid : -1;
     g_mutex_unlock(&presence->mutex);
   }
-  return sql_int(connection->store,
-                 "SELECT count(*) FROM pg_locks"
-                 " WHERE locktype = 'advisory' AND classid = " OWNER_LOCK " AND objid = " OWNER_KEY
-                 "   AND objsubid = 2 AND :pid IN (0, pid)"
-                 "   AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
-                 ARGUMENTS(INT(owner, owner), INT(pid, pid))) > 0;
+  return sql_int(
+             connection->store,
+             "SELECT count(*) FROM pg_locks"
+             " WHERE locktype = 'advisory' AND classid = " OWNER_LOCK " AND objid = " OWNER_KEY
+             "   AND objsubid = 2 AND :pid IN (0, pid)"
+             "   AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
+             ARGUMENTS(INT(owner, owner), INT(pid, pid))) > 0;
 }
 
 void presence_abandon(struct postgres *postgres) {

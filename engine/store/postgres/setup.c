@@ -84,22 +84,23 @@ bool postgres_read_address(struct postgres *postgres, struct error *err) {
   bool is_clear = options != NULL && (at == NULL || at == authority + strcspn(authority, "@/?"));
   if (is_clear) {
     const char *port = option_of(options, "port");
-    postgres->name = g_strdup_printf("postgres://%s%s%s/%s", option_of(options, "host"),
-                                     port[0] != '\0' ? ":" : "", port, option_of(options, "dbname"));
+    postgres->name =
+        g_strdup_printf("postgres://%s%s%s/%s", option_of(options, "host"),
+                        port[0] != '\0' ? ":" : "", port, option_of(options, "dbname"));
   }
   PQconninfoFree(options);
   return is_clear ||
-         error_set(err, ERROR_INVALID,
-                   "the store's address is not of the form postgres://USER:PASSWORD@HOST:PORT/DATABASE; "
-                   "in a password, write @ / ? and %% as %%40 %%2F %%3F and %%25");
+         error_set(
+             err, ERROR_INVALID,
+             "the store's address is not of the form postgres://USER:PASSWORD@HOST:PORT/DATABASE; "
+             "in a password, write @ / ? and %% as %%40 %%2F %%3F and %%25");
 }
 
 /* Several statements in one text need libpq's simple protocol, which blocks and has no pipeline. */
 static bool create_schema(struct wire *wire, struct error *err) {
   g_autofree char *tables = dialect_of_engine(store_schema, NO_ARGUMENTS);
-  g_autofree char *script =
-      g_strconcat("CREATE SCHEMA IF NOT EXISTS luajobs;", tables, additions,
-                  "SET LOCAL synchronous_commit = on; COMMIT", NULL);
+  g_autofree char *script = g_strconcat("CREATE SCHEMA IF NOT EXISTS luajobs;", tables, additions,
+                                        "SET LOCAL synchronous_commit = on; COMMIT", NULL);
   PQexitPipelineMode(wire->conn);
   PGresult *result = PQexec(wire->conn, script);
   bool created = PQresultStatus(result) == PGRES_COMMAND_OK ||
@@ -136,26 +137,32 @@ static bool find_or_create(struct postgres *postgres, struct wire *wire, struct 
   postgres->sync_level = g_strdup(strcmp(level, "off") == 0 ? "on" : level);
   if (binary_value(found, 0, 0).integer == 0) {
     return error_set(err, ERROR_MISSING,
-                     "there is no store at %s; `luajobs init` or `luajobs run` creates one", postgres->name);
+                     "there is no store at %s; `luajobs init` or `luajobs run` creates one",
+                     postgres->name);
   }
   return binary_value(found, 0, 1).integer > 0 ||
          error_set(err, ERROR_INVALID,
-                   "the schema luajobs of %s is not a luajobs store; it was left as it is", postgres->name);
+                   "the schema luajobs of %s is not a luajobs store; it was left as it is",
+                   postgres->name);
 }
 
 static bool check(struct postgres *postgres, struct wire *wire, struct error *err) {
   if (PQserverVersion(wire->conn) < OLDEST_SERVER) {
-    return error_set(err, ERROR_INVALID, "the store %s needs PostgreSQL 14 or later", postgres->name);
+    return error_set(err, ERROR_INVALID, "the store %s needs PostgreSQL 14 or later",
+                     postgres->name);
   }
   if (!find_or_create(postgres, wire, err)) return false;
-  const PGresult *format = wire_ask(wire, "SELECT max(version) FROM luajobs.format", NO_ARGUMENTS, err);
-  if (format == NULL || !store_check_format(binary_value(format, 0, 0).integer, postgres->name, err)) {
+  const PGresult *format =
+      wire_ask(wire, "SELECT max(version) FROM luajobs.format", NO_ARGUMENTS, err);
+  if (format == NULL ||
+      !store_check_format(binary_value(format, 0, 0).integer, postgres->name, err)) {
     return false;
   }
   /* This host's clock is the best first guess. */
   postgres->clock_offset_us = clock_wall_us() - clock_steady_us();
   return wire_read_clock(wire, NEVER) ||
-         error_set(err, ERROR_STORE, "cannot use the store %s: the connection was lost", postgres->name);
+         error_set(err, ERROR_STORE, "cannot use the store %s: the connection was lost",
+                   postgres->name);
 }
 
 bool postgres_set_up(struct postgres *postgres, struct error *err) {

@@ -16,7 +16,8 @@ bool postgres_begin(struct connection *connection, enum store_access access, str
   struct postgres *postgres = (struct postgres *)connection;
   postgres->wire = pool_take(postgres, err);
   if (postgres->wire == NULL) return false;
-  wire_send(postgres->wire, access == STORE_READ ? "BEGIN ISOLATION LEVEL REPEATABLE READ" : BEGIN_WRITE,
+  wire_send(postgres->wire,
+            access == STORE_READ ? "BEGIN ISOLATION LEVEL REPEATABLE READ" : BEGIN_WRITE,
             NO_ARGUMENTS);
   return access == STORE_READ || ask_for_turn(postgres, err);
 }
@@ -35,15 +36,16 @@ static void look_into_holder(struct postgres *postgres, bool complains) {
   struct error ignored;
   struct wire *wire = pool_take(postgres, &ignored);
   if (wire == NULL) return;
-  const PGresult *holder = wire_ask(
-      wire,
-      "SELECT pid, CASE WHEN wait_event IN ('ClientRead', 'ClientWrite')"
-      "    AND state_change < now() - :silence * interval '1 microsecond'"
-      "  THEN pg_terminate_backend(pid) ELSE false END"
-      " FROM pg_locks JOIN pg_stat_activity USING (pid)"
-      " WHERE locktype = 'advisory' AND classid = " TURN_LOCK " AND objsubid = 2 AND granted"
-      "   AND datname = current_database()",
-      ARGUMENTS(INT(silence, postgres->options.patience_us + SILENCE_GRACE_US)), &ignored);
+  const PGresult *holder =
+      wire_ask(wire,
+               "SELECT pid, CASE WHEN wait_event IN ('ClientRead', 'ClientWrite')"
+               "    AND state_change < now() - :silence * interval '1 microsecond'"
+               "  THEN pg_terminate_backend(pid) ELSE false END"
+               " FROM pg_locks JOIN pg_stat_activity USING (pid)"
+               " WHERE locktype = 'advisory' AND classid = " TURN_LOCK
+               " AND objsubid = 2 AND granted"
+               "   AND datname = current_database()",
+               ARGUMENTS(INT(silence, postgres->options.patience_us + SILENCE_GRACE_US)), &ignored);
   bool has_ended = holder != NULL && PQntuples(holder) > 0 && binary_value(holder, 0, 1).integer;
   if (has_ended || (complains && holder != NULL && PQntuples(holder) > 0)) {
     log_format(postgres->options.log, LOG_WARN,
@@ -58,7 +60,8 @@ bool turn_finish(struct postgres *postgres, struct error *err) {
   int64_t wait_us = postgres->awaits_turn ? postgres->options.patience_us : NEVER;
   postgres->awaits_turn = false;
   for (bool is_first = true;
-       !wire_await(postgres->wire, (struct patience){clock_steady_us() + wait_us}); is_first = false) {
+       !wire_await(postgres->wire, (struct patience){clock_steady_us() + wait_us});
+       is_first = false) {
     look_into_holder(postgres, is_first);
     wait_us = SECOND;
   }

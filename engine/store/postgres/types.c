@@ -31,13 +31,18 @@ static void set(struct parameters *parameters, int i, struct value value) {
 }
 
 Parameters parameters_of(const struct value *given, size_t count) {
-  Parameters parameters = {given, (int)count, g_new0(Oid, count), g_new0(char *, count),
-                           g_new0(int, count), g_new0(int, count)};
+  Parameters parameters = {given,
+                           (int)count,
+                           g_new0(Oid, count),
+                           g_new0(char *, count),
+                           g_new0(int, count),
+                           g_new0(int, count)};
   for (int i = 0; i < parameters.count; i++) set(&parameters, i, given[i]);
   return parameters;
 }
 
-bool parameters_adapt(struct parameters *parameters, const PGresult *description, struct error *err) {
+bool parameters_adapt(struct parameters *parameters, const PGresult *description,
+                      struct error *err) {
   for (int i = 0; i < parameters->count; i++) {
     struct value value = parameters->given[i];
     Oid type = PQparamtype(description, i);
@@ -45,9 +50,9 @@ bool parameters_adapt(struct parameters *parameters, const PGresult *description
     if (value.type != VALUE_TEXT) continue;
     parameters->formats[i] = type == OID_BYTEA;
     if (type != OID_BYTEA && !is_text(value.bytes)) {
-      return error_set(err, ERROR_INVALID,
-                       "parameter %d is not UTF-8 text; on PostgreSQL, such bytes need a bytea column",
-                       i + 1);
+      return error_set(
+          err, ERROR_INVALID,
+          "parameter %d is not UTF-8 text; on PostgreSQL, such bytes need a bytea column", i + 1);
     }
   }
   return true;

@@ -18,7 +18,8 @@ typedef struct parameters {
 
 Parameters parameters_of(const struct value *given, size_t count);
 /* Given the statement's description. Fails for bytes that would go where only text can. */
-bool parameters_adapt(struct parameters *parameters, const PGresult *description, struct error *err);
+bool parameters_adapt(struct parameters *parameters, const PGresult *description,
+                      struct error *err);
 void parameters_clear(struct parameters *parameters);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Parameters, parameters_clear)
 

@@ -23,14 +23,14 @@ static bool fail_with(const struct wire *wire, enum error_kind kind, const char 
 static bool configure(struct wire *wire, struct error *err) {
   const struct store_options *options = &wire->postgres->options;
   int64_t idle_ms = MIN(MAX(options->absence_us, options->patience_us * 2), DAY) / MILLISECOND;
-  const PGresult *result =
-      wire_ask(wire,
-               "SELECT pg_backend_pid(), set_config('synchronous_commit', 'off', false),"
-               "  set_config('idle_in_transaction_session_timeout', :idle::text, false),"
-               "  set_config('statement_timeout', '0', false), set_config('lock_timeout', '0', false),"
-               "  set_config('standard_conforming_strings', 'on', false),"
-               "  set_config('extra_float_digits', '3', false)," ENGINE_PLANNER("false"),
-               ARGUMENTS(INT(idle, idle_ms)), err);
+  const PGresult *result = wire_ask(
+      wire,
+      "SELECT pg_backend_pid(), set_config('synchronous_commit', 'off', false),"
+      "  set_config('idle_in_transaction_session_timeout', :idle::text, false),"
+      "  set_config('statement_timeout', '0', false), set_config('lock_timeout', '0', false),"
+      "  set_config('standard_conforming_strings', 'on', false),"
+      "  set_config('extra_float_digits', '3', false)," ENGINE_PLANNER("false"),
+      ARGUMENTS(INT(idle, idle_ms)), err);
   return result != NULL &&
          (binary_value(result, 0, 0).integer == PQbackendPID(wire->conn) ||
           fail_with(wire, ERROR_INVALID,
@@ -41,7 +41,8 @@ static bool configure(struct wire *wire, struct error *err) {
 
 struct wire *wire_open(struct postgres *postgres, struct error *err) {
   /* Those before the address are defaults, which it may override. */
-  const char *names[] = {"connect_timeout", "fallback_application_name", "dbname", "client_encoding", NULL};
+  const char *names[] = {"connect_timeout", "fallback_application_name", "dbname",
+                         "client_encoding", NULL};
   const char *values[] = {"5", "luajobs", postgres->url, "UTF8", NULL};
   struct wire *wire = g_new(struct wire, 1);
   *wire = (struct wire){.postgres = postgres,
@@ -50,8 +51,8 @@ struct wire *wire_open(struct postgres *postgres, struct error *err) {
                         .prepared = g_hash_table_new(NULL, NULL),
                         .unsure = g_ptr_array_new()};
   PQsetNoticeProcessor(wire->conn, drop_notice, NULL);
-  bool is_open = (PQstatus(wire->conn) == CONNECTION_OK && PQsetnonblocking(wire->conn, true) == 0 &&
-                  PQenterPipelineMode(wire->conn)) ||
+  bool is_open = (PQstatus(wire->conn) == CONNECTION_OK &&
+                  PQsetnonblocking(wire->conn, true) == 0 && PQenterPipelineMode(wire->conn)) ||
                  fail_with(wire, ERROR_STORE, PQerrorMessage(wire->conn), err);
   if (is_open && configure(wire, err)) {
     postgres->connections++;
@@ -84,9 +85,11 @@ void wire_want(struct wire *wire) {
 }
 
 static void prepare(struct wire *wire, const char *sql, const struct argument *arguments,
-                        char name[16]) {
-  static const Oid oids[] = {[VALUE_INTEGER] = OID_INT8, [VALUE_FLOAT] = OID_FLOAT8,
-                             [VALUE_TEXT] = OID_TEXT, [VALUE_BLOB] = OID_BYTEA};
+                    char name[16]) {
+  static const Oid oids[] = {[VALUE_INTEGER] = OID_INT8,
+                             [VALUE_FLOAT] = OID_FLOAT8,
+                             [VALUE_TEXT] = OID_TEXT,
+                             [VALUE_BLOB] = OID_BYTEA};
   unsigned number = GPOINTER_TO_UINT(g_hash_table_lookup(wire->prepared, sql));
   g_snprintf(name, 16, "luajobs%u", number != 0 ? number : wire->last_number + 1);
   if (number != 0) return;
@@ -169,7 +172,8 @@ bool wire_await(struct wire *wire, struct patience patience) {
   while (wire->syncs > 0 && !wire->is_lost) {
     int64_t left_us = patience.until_us - clock_steady_us();
     if (exchange(wire, CLAMP(left_us, 0, LOOK_US))) continue;
-    if (left_us <= 0 || (patience.should_stop != NULL && patience.should_stop(patience.context))) break;
+    if (left_us <= 0 || (patience.should_stop != NULL && patience.should_stop(patience.context)))
+      break;
   }
   return wire->syncs == 0 || wire->is_lost;
 }
@@ -180,12 +184,14 @@ bool wire_is_sound(struct wire *wire) {
 }
 
 static enum error_kind kind_of(const char *state) {
-  static const char *const outages[] = {"08", "53100", "53300", "57P", "58", "XX", "25P03", "25006"};
+  static const char *const outages[] = {"08", "53100", "53300", "57P",
+                                        "58", "XX",    "25P03", "25006"};
   for (size_t i = 0; i < G_N_ELEMENTS(outages); i++) {
     if (state == NULL || g_str_has_prefix(state, outages[i])) return ERROR_STORE;
   }
   /* Deadlocks and the like; and a lock that was not free in time. */
-  return g_str_has_prefix(state, "40") || strcmp(state, "55P03") == 0 ? ERROR_CONFLICT : ERROR_INVALID;
+  return g_str_has_prefix(state, "40") || strcmp(state, "55P03") == 0 ? ERROR_CONFLICT
+                                                                      : ERROR_INVALID;
 }
 
 bool wire_check(struct wire *wire, struct error *err) {
@@ -216,7 +222,8 @@ const PGresult *wire_ask(struct wire *wire, const char *sql, const struct argume
                          struct error *err) {
   wire_send(wire, sql, arguments);
   wire_want(wire);
-  wire->is_lost |= !wire_await(wire, (struct patience){clock_steady_us() + wire->postgres->options.absence_us});
+  wire->is_lost |=
+      !wire_await(wire, (struct patience){clock_steady_us() + wire->postgres->options.absence_us});
   return wire_check(wire, err) ? wire->result : NULL;
 }
 

@@ -142,8 +142,9 @@ static const struct driver driver = {
     .read_progress = read_progress,
     .backup = sqlite_backup,
     .verify = sqlite_verify,
-    .user_tables = "SELECT format('\"%w\"', name) FROM sqlite_schema WHERE type = 'table'"
-                   " AND name NOT GLOB 'luajobs_*' AND name NOT GLOB 'sqlite_*'",
+    .user_tables =
+        "SELECT format('\"%w\"', name) FROM sqlite_schema WHERE type = 'table'"
+        " AND name NOT GLOB 'luajobs_*' AND name NOT GLOB 'sqlite_*'",
 };
 
 struct connection *sqlite_open(const struct store_options *options, struct error *err) {

@@ -4,7 +4,7 @@ local output = require "jobs.cli.output"
 ---@type jobs.Command
 return {
   name = "store",
-  summary = "Back up or check the store.",
+  summary = "Back up, check or move the store.",
   commands = {
     {
       name = "backup",
@@ -13,6 +13,7 @@ return {
       run = function(args) return engine.backup(args.file) end,
       show = function(result) output.line("Wrote %s", result.backup) end,
     },
+    require "jobs.cli.commands.store_move",
     {
       name = "check",
       summary = "Read the whole store, and check it for damage.",

@@ -1,0 +1,37 @@
+local migration = require "jobs.migration"
+local mistake = require "jobs.mistake"
+local output = require "jobs.cli.output"
+local session = require "jobs.session"
+local store = require "jobs.native.store"
+
+---@type jobs.Command
+return {
+  name = "move",
+  summary = "Move the store to PostgreSQL, or back to a file. Stop every engine first.",
+  needs = "nothing",
+  define = function(parser)
+    parser:argument("target", "A postgres:// address, or a file.")
+    parser:flag("--leave-tables", "Move although your own tables hold rows, which you will copy.")
+  end,
+  run = function(args, request)
+    session.load(session.snapshot(request), request)
+    local source, target = session.locate(request), session.absolute(args.target)
+    if session.try_store(source) then -- it does not open if an earlier move got far enough
+      store.tidy()
+      store.close()
+    end
+    local items, why = store.move(
+      session.store_options(source),
+      session.store_options(target, { create = true }),
+      args.leave_tables
+    )
+    if not items then mistake.refuse("invalid", "%s", why) end
+    session.open_store(target)
+    migration.apply()
+    return { store = session.shown_location(), items = items }
+  end,
+  show = function(result)
+    output.line("Moved the store, with %s, to %s", output.count(result.items, "item"), result.store)
+    output.line 'The old one now refuses work. Set "store" to the new one.'
+  end,
+}
