@@ -91,16 +91,16 @@ static bool take(struct taking *taking, struct span *span, int64_t most) {
   return true;
 }
 
-/* When the rest of the span's key ends, or 0. */
-static int64_t rest_of(const struct taking *taking, const struct span *span) {
+/* Delays the span if its key is resting, so that no claim has to pass it twice, and says so. */
+static bool set_aside(const struct taking *taking, struct span *span) {
   struct rest rest;
   bool rests = taking->has_resting_keys && span->key[0] != '\0' &&
                store_first_rest(taking->store, span->queue, span->key, &rest) &&
                strcmp(rest.key, span->key) == 0;
-  return rests ? rest.ends_us : 0;
+  if (rests) item_move(taking->store, span, ITEM_DELAYED, rest.ends_us);
+  return rests;
 }
 
-/* What a resting key has at the front is delayed, so that no claim has to pass it twice. */
 static void take_in_order(struct taking *taking) {
   const struct claim *claim = taking->claim;
   g_autoptr(GArray) spans = spans_new();
@@ -109,9 +109,7 @@ static void take_in_order(struct taking *taking) {
                     spans);
   for (guint i = 0; i < spans->len && !taking->is_full; i++) {
     struct span *span = SPAN_AT(spans, i);
-    int64_t rest_ends_us = rest_of(taking, span);
-    if (rest_ends_us != 0) {
-      item_move(taking->store, span, ITEM_DELAYED, rest_ends_us);
+    if (set_aside(taking, span)) {
       taking->has_moved_some = true;
     } else if (!take(taking, span, INT64_MAX)) {
       return;
@@ -127,7 +125,7 @@ static bool take_lap(struct taking *taking, int64_t priority, char turn[NAME_SIZ
   bool took = false;
   struct span span;
   while (!taking->is_full && store_next_keyed(taking->store, queue, priority, turn, &span)) {
-    if (rest_of(taking, &span) == 0 && take(taking, &span, 1)) {
+    if (!set_aside(taking, &span) && take(taking, &span, 1)) {
       took = true;
     } else if (taking->is_full) {
       break; /* it keeps its turn */
@@ -157,9 +155,8 @@ int64_t claim_lease(struct store *store, const struct claim *claim, const struct
   struct rest rest;
   struct taking taking = {.store = store, .claim = claim, .haul = haul};
   taking.has_resting_keys = store_first_rest(store, claim->queue, "", &rest);
-  g_autoptr(GHashTable) running = NULL;
   if (claim->per_key > 0) {
-    taking.running = running = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    taking.running = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     item_each(store, claim->queue, ITEM_LEASED, count_running, &taking);
   }
   if (claim->per_key > 0 && claim->reach.last_place == INT64_MAX) {
@@ -167,6 +164,7 @@ int64_t claim_lease(struct store *store, const struct claim *claim, const struct
   } else {
     take_in_order(&taking);
   }
+  g_clear_pointer(&taking.running, g_hash_table_unref);
   *goes_on = taking.has_moved_some;
   return taking.taken;
 }

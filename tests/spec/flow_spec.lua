@@ -130,6 +130,7 @@ describe("suspending a key", function()
         end]]
       )
       assert.same({ "b1 1", "b2 1" }, scene.play(box))
+      assert.is_true(box:counts("w").delayed > 0) -- set aside, where no claim looks
       assert.matches('^key "a" is suspended until .*: 429$', scene.listed(box, "w").blocked)
       box:exec [[jobs.state.set("up", true)]]
       box:ok("queue", "resume", "w")
@@ -165,6 +166,17 @@ describe("chunk", function()
     assert.same(counts { dead = 4 }, box:counts "w")
     assert.same({ 4, 2 }, { scene.item(box, 3).result, scene.item(box, 10).result })
     contains(scene.item(box, 8).errors[1].message, "no")
+  end)
+
+  it("that suspends its keys does not rest the items without one", function()
+    local box = scene.new(
+      [[jobs.worker("w", { chunk = 2, concurrency = 1 }, function(list, job)
+        if list[1] == "keyed" then job:suspend("429", "1h", { key = true }) end
+        print(table.concat(list, ","))
+      end)]],
+      [[jobs.queue("w"):push("keyed", { key = "k" }) jobs.queue("w"):push "free"]]
+    )
+    assert.same({ "free" }, scene.play(box))
   end)
 
   it("counts as one start under a rate", function()
