@@ -33,7 +33,7 @@ struct lane *runner_add_lane(lua_State *L, const char *queue, struct lane_option
 
 static void push_data(lua_State *L, const struct job_facts *facts) {
   const struct haul *haul = facts->haul;
-  if (facts->count == 0) {
+  if (haul == NULL) {
     lua_rawgeti(L, LUA_REGISTRYINDEX, facts->script_ref);
   } else if (lane_options(facts->lane)->chunk == 0) {
     payload_decode(L, haul_payload(haul, HAUL_ITEM(haul, facts->first)));

@@ -15,6 +15,7 @@ return {
   define = function(parser) parser:argument("directory", "The jobs directory."):args "?" end,
   run = function(_, request)
     local mistakes = session.find_mistakes(session.snapshot(request), request)
+    ---@type table<string, any>
     local result = { ok = #mistakes == 0, mistakes = json.array(mistakes) }
     for _, kind in ipairs(KINDS) do
       result[plural(kind)] = #registry.list(kind)

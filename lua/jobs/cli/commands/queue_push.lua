@@ -21,9 +21,9 @@ local function read_items(args)
   local wanted = { encoding = args.encoding, separator = args.separator, header = args.header }
   local csv = require "jobs.csv"
   verbs.options(wanted, csv.read_options, "a CSV file")
-  local step, state, _, closer = csv.rows(args.file, wanted)
+  local next_row, _, _, closer = csv.rows(args.file, wanted)
   return function()
-    local row, _, line = step(state)
+    local row, _, line = next_row()
     return row and line, row
   end, closer
 end
