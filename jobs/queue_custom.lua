@@ -43,7 +43,10 @@ jobs.backend("queue_custom", { reliable = true }, function(name)
     end)
   end
 
-  function queue:count() return db:value("SELECT count(*) FROM queue_custom WHERE name = ?", name) end
+  function queue:count()
+    local sql = "SELECT count(*) FROM queue_custom WHERE name = ?"
+    return db:value(sql, name)
+  end
 
   function queue:claim(lease)
     local sql = [[

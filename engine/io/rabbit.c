@@ -50,7 +50,6 @@ struct rabbit {
   amqp_connection_state_t connection; /* or NULL */
   int64_t session;
   uint64_t published;
-  bool has_taken;
 
   GMutex mutex; /* guards the rest */
   int socket;
@@ -98,7 +97,6 @@ static void disconnect(struct rabbit *rabbit) {
   g_clear_pointer(&rabbit->connection, amqp_destroy_connection);
   rabbit->session = 0;
   rabbit->published = 0;
-  rabbit->has_taken = false;
 }
 
 void rabbit_free(struct rabbit *rabbit) {
@@ -290,7 +288,6 @@ static bool take(struct rabbit *rabbit, struct rabbit_request *request, struct e
     message.session = rabbit->session;
     message.tag = tag;
     g_array_append_val(request->messages, message);
-    rabbit->has_taken = true;
   }
   return true;
 }
@@ -313,8 +310,6 @@ static bool let_go(struct rabbit *rabbit, struct rabbit_request *request, struct
 }
 
 static bool purge(struct rabbit *rabbit, struct rabbit_request *request, struct error *err) {
-  if (rabbit->has_taken) amqp_basic_recover(rabbit->connection, CHANNEL, true);
-  if (rabbit->has_taken && !check_call(rabbit, err)) return false;
   const amqp_queue_purge_ok_t *purged =
       amqp_queue_purge(rabbit->connection, CHANNEL, amqp_cstring_bytes(rabbit->queue));
   if (!check_call(rabbit, err)) return false;

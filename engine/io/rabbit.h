@@ -31,7 +31,7 @@ enum rabbit_verb {
   RABBIT_ACK,     /* removes the messages, and counts those that were still held */
   RABBIT_REQUEUE, /* hands them back, and counts the same */
   RABBIT_COUNT,   /* those that nobody holds */
-  RABBIT_PURGE,   /* removes and counts those, and the ones held here */
+  RABBIT_PURGE,   /* removes and counts those */
 };
 
 struct rabbit_request {

@@ -9,28 +9,6 @@ local wait = require "jobs.native.wait"
 
 local mail = {}
 
----@class jobs.SmtpSettings
----@field host string
----@field port? integer
----@field security? "starttls"|"tls"|"none"
----@field user? string
----@field password? string
----@field from? string the default sender
----@field timeout? number|string|false 2 min unless given
----@field ca_file? string certificates to trust in place of the system's
-
----@type jobs.Schema
-local SETTINGS = {
-  host = options.string,
-  port = options.integer(1, 65535),
-  security = options.one_of("starttls", "tls", "none"),
-  user = options.string,
-  password = options.string,
-  from = options.string,
-  timeout = options.either(options.positive_duration, options.one_of(false)),
-  ca_file = options.string,
-}
-
 ---@class jobs.Attachment
 ---@field path? string a file; or else
 ---@field content? string
@@ -85,11 +63,11 @@ local TYPES = {
   zip = "application/zip",
 }
 
----Checks the `smtp` setting, and fills in its defaults.
+---The `smtp` setting, with its defaults filled in.
 ---@param given? jobs.SmtpSettings
 ---@return jobs.SmtpSettings
 local function read_settings(given)
-  local server = options.check(given, SETTINGS, 'the setting "smtp"')
+  local server = tables.merge(given or {})
   if not server.host then
     mistake.raise('mail needs a server: put smtp = { host = "..." } in settings.lua')
   elseif (server.user == nil) ~= (server.password == nil) then

@@ -57,6 +57,26 @@ local address = options.test(
   function(value) return type(value) == "string" and #value < 256 and value:find ":%d+$" end
 )
 
+---@class jobs.SmtpSettings
+---@field host string
+---@field port? integer
+---@field security? "starttls"|"tls"|"none"
+---@field user? string
+---@field password? string
+---@field from? string the default sender
+---@field timeout? number|string|false 2 min unless given
+---@field ca_file? string certificates to trust in place of the system's
+local smtp = options.record {
+  host = options.string,
+  port = options.integer(1, 65535),
+  security = options.one_of("starttls", "tls", "none"),
+  user = options.string,
+  password = options.string,
+  from = options.string,
+  timeout = options.either(options.positive_duration, options.one_of(false)),
+  ca_file = options.string,
+}
+
 local amqp_url = options.kind("a URL", function(value, what)
   if type(value) == "string" and value:find "^amqps?://[!-~]*$" then return value end
   return nil, what .. " must be like amqp://user:password@host:port/vhost" -- it may hold a password
@@ -100,7 +120,7 @@ local schema = {
   memory_limit = options.default(size, 1 << 30),
   keep_batches = options.default(options.duration, 30 * 86400),
   log = log,
-  smtp = options.table,
+  smtp = smtp,
   rabbitmq = rabbitmq,
   queue_default = options.name,
   queue_service = backends,

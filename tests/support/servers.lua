@@ -23,8 +23,8 @@ function Server:stop()
   if self.log_path then os.remove(self.log_path) end
 end
 
--- A certificate for 127.0.0.1, and the authority that signed it.
-function servers.certificate()
+-- A certificate for 127.0.0.1 and any `name`, and the authority that signed it.
+function servers.certificate(name)
   local dir = assert(luv.fs_mkdtemp(luv.os_tmpdir() .. "/luajobs-tls-XXXXXX"))
   local make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 "
   assert(os.execute(table.concat({
@@ -32,7 +32,8 @@ function servers.certificate()
     make .. "-subj /CN=authority -keyout ca.key -out ca.pem",
     make
       .. "-subj /CN=server -keyout key.pem -out server.pem -CA ca.pem -CAkey ca.key "
-      .. "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+      .. "-addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1"
+      .. (name and ",DNS:" .. name or ""),
   }, " && ")))
   return {
     ca_file = dir .. "/ca.pem",

@@ -31,14 +31,21 @@ local function pass_on(self, method, first, second)
   return first, second
 end
 
+-- Within an open write, what it creates may yet be undone, so it does not count.
+local function create(self)
+  local is_alone = not store.is_writing()
+  pass_on(self, "create", self.source.methods.create())
+  if is_alone and store.is_writing() then require("jobs.native.wait").sleep(0) end
+  self.is_created = is_alone
+end
+
 local function call(self, method, ...)
   local source = source_of(self)
   local methods = source.methods
   if not methods[method] then
     mistake.raise('backend "%s" has no method "%s"', source.backend, method)
   elseif methods.create and not self.is_created then
-    pass_on(self, "create", methods.create())
-    self.is_created = not store.is_writing() -- an open write may yet be undone
+    create(self)
   end
   return pass_on(self, method, methods[method](...))
 end
@@ -133,7 +140,10 @@ function Adapter:delay(item, duration)
   return act(self, "delay", item, options.argument(duration, options.duration, "a delay"))
 end
 
-function Adapter:extend(item, lease) return act(self, "extend", item, database.read_lease(lease)) end
+function Adapter:extend(item, lease)
+  lease = database.read_lease(lease)
+  return act(self, "extend", item, lease)
+end
 
 local function act_on_all(self, method, items)
   options.argument(items, options.list, "the items")
@@ -160,6 +170,9 @@ end
 ---@param name string
 ---@param source jobs.Source
 ---@return jobs.Adapter
-function adapter.new(name, source) return setmetatable({ name = name, source = source }, Adapter) end
+function adapter.new(name, source)
+  local self = { name = name, source = source }
+  return setmetatable(self, Adapter)
+end
 
 return adapter

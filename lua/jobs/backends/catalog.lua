@@ -11,7 +11,7 @@ local catalog = {}
 ---@class jobs.Source
 ---@field backend string
 ---@field reliable boolean
----@field home "store"|"process"|"outside" Where its items are: among the engine's, in memory, or not.
+---@field home "store"|"process"|"outside" Where its items are. "store" means among the engine's.
 ---@field is_unique? boolean
 ---@field pushes_plainly? boolean A push is the store's own, with no user code in between.
 ---@field methods table<string, function> Without their `self`.
@@ -58,7 +58,9 @@ BUILT_IN.unique = tables.merge(BUILT_IN.database, { is_unique = true })
 ---@field extends? string The backend that supplies the methods which this one leaves out.
 ---@field reliable? boolean Whether it keeps its items through a crash. By default, as its base.
 
----@type fun(name: string, options: jobs.BackendOptions|function, factory?: fun(name: string, base?: jobs.Queue): table)
+---@alias jobs.BackendFactory fun(name: string, base?: jobs.Queue): table
+
+---@type fun(name: string, options: jobs.BackendOptions|function, factory?: jobs.BackendFactory)
 catalog.declare = registry.declarer {
   kind = "backend",
   options = { extends = options.name, reliable = options.boolean },
@@ -94,6 +96,13 @@ local function inherit(source, parent)
   local own = tables.merge(source.methods)
   for name, method in pairs(parent.methods) do
     if not own[name] and not own[OPTIONAL[name]] then source.methods[name] = method end
+  end
+  if own.create and parent.methods.create then
+    function source.methods.create()
+      local done, why = parent.methods.create()
+      if done == nil and why ~= nil then return nil, why end
+      return own.create()
+    end
   end
   source.home, source.is_unique = parent.home, parent.is_unique
   source.pushes_plainly = parent.pushes_plainly and not own.push and not own.push_many
@@ -137,7 +146,7 @@ local function open(backend, name, stored)
   if parent and source.reliable == nil then source.reliable = parent.reliable end
   local own = source.methods
   if parent and parent.home == "store" and own.push and own.claim and own.delete then
-    -- It is read through its `claim`, so what it leaves to its base must be out of the engine's way.
+    -- It is read through its `claim`, so what it gives its base must be out of the engine's way.
     stored.name = "@backend:" .. name
   elseif parent then
     inherit(source, parent)

@@ -9,6 +9,7 @@ local native = require "jobs.native.intake"
 local payload = require "jobs.native.payload"
 local push = require "jobs.native.push"
 local registry = require "jobs.registry"
+local store = require "jobs.native.store"
 local tables = require "jobs.tables"
 local values = require "jobs.values"
 local wait = require "jobs.native.wait"
@@ -44,25 +45,35 @@ local function options_of(item)
   return assert(database.read_push_options { key = item.key, priority = item.priority })
 end
 
-local function store_all(name, items)
+local function push_item(name, item) push.one(name, item.data, options_of(item)) end
+
+-- One bad item must not stop those behind it. A failure of the store gets past the pcall.
+local function store_one(name, item)
+  local why = item.unreadable or select(2, pcall(push_item, name, item))
+  if not why then return end
+  local is_kept = type(item.data) == "string" or pcall(payload.encode, item.data)
+  store_dead(name, not is_kept and tostring(item.data) or item.data, tostring(why))
+end
+
+-- Another backend could take the receipt's ids for its own.
+local function receipt_of(backend) return backend.source.backend .. "\n" .. backend.name end
+
+---@param backend jobs.Adapter
+local function store_all(backend, items)
   local receipt = {}
   for i, item in ipairs(items) do
-    if item.unreadable then
-      store_dead(name, item.data, tostring(item.unreadable))
-    else
-      push.one(name, item.data, options_of(item))
-    end
+    store_one(backend.name, item)
     receipt[i] = tables.merge(item)
     receipt[i].data = nil
   end
   local is_storable, bytes = pcall(payload.encode, receipt)
-  if is_storable then require("jobs.native.store").set(RECEIPTS, name, bytes) end
+  if is_storable then store.set(RECEIPTS, receipt_of(backend), bytes) end
 end
 
 ---@param backend jobs.Adapter
 local function delete_all(backend, items)
   backend:delete_many(items)
-  values.set(RECEIPTS, backend.name, nil)
+  values.set(RECEIPTS, receipt_of(backend), nil)
 end
 
 ---One look. Returns false if the backend was empty.
@@ -70,13 +81,13 @@ end
 local function look(backend)
   local name = backend.name
   local lock <close> = require("jobs.lock").acquire("@intake:" .. name, { wait = TIMEOUT })
-  local receipt = lock and values.get(RECEIPTS, name)
+  local receipt = lock and values.get(RECEIPTS, receipt_of(backend))
   if receipt then delete_all(backend, receipt) end
   local room = lock and math.min(native.vacancy(name), MOST_AT_ONCE) or 0
   if room == 0 then return true end
   local items = backend:claim_many(room, LEASE)
   if #items == 0 then return false end
-  store_all(name, items)
+  store_all(backend, items)
   wait.flush()
   delete_all(backend, items)
   return true

@@ -44,19 +44,38 @@ function Joined:counts()
   return counts
 end
 
+---Those that the engine has not taken in, if the backend can list them.
+---@param backend jobs.Adapter
+---@param wanted { state?: string, after: integer, limit: integer }
+---@return jobs.Item[]
+function joined.items_outside(backend, wanted)
+  local items = {}
+  if not backend.source.methods.items or wanted.state == "dead" or wanted.state == "done" then
+    return items
+  end
+  local after = wanted.after
+  repeat
+    local page, from =
+      backend:items { state = wanted.state, after = after, limit = wanted.limit }, after
+    for _, item in ipairs(page) do
+      item.id = options.argument(item.id, options.integer(1), "the id of a backend's item")
+      item.queue, item.backend = backend.name, backend.source.backend
+      item.state, item.attempt, item.errors = item.state or "ready", item.attempt or 1, {}
+      local is_wanted = item.id > after and item.state == (wanted.state or item.state)
+      items[#items + 1] = is_wanted and #items < wanted.limit and item or nil
+      after = math.max(after, item.id)
+    end
+  until #items == wanted.limit or #page < wanted.limit or after == from
+  return items
+end
+
 local function by_id(a, b) return a.id < b.id end
 
 function Joined:items(given)
   local backend, stored = parts_of(self)
   if not stored then return backend:items(given) end
-  local wanted, items = database.read_items_options(given), stored:items(given)
-  for _, item in ipairs(backend.source.methods.items and backend:items(given) or {}) do
-    item.id = options.argument(item.id, options.integer(1), "the id of a backend's item")
-    item.queue, item.backend = self.name, backend.source.backend
-    item.state, item.attempt, item.errors = item.state or "ready", item.attempt or 1, {}
-    local is_wanted = item.id > wanted.after and item.state == (wanted.state or item.state)
-    items[#items + 1] = is_wanted and item or nil
-  end
+  local wanted = database.read_items_options(given)
+  local items = append(stored:items(wanted), joined.items_outside(backend, wanted))
   table.sort(items, by_id)
   return table.move(items, 1, wanted.limit, 1, {})
 end

@@ -131,16 +131,20 @@ function Rabbit:release(item)
   return self:delete(item)
 end
 
----The broker does not tell how many messages others hold.
-function Rabbit:count() return request(self.consumer, "count") + #tables.sorted_keys(self.held) end
-
-function Rabbit:clear()
-  wait.flush()
+local function all_held(self)
   local held = {}
   for _, message in pairs(self.held) do
     held[#held + 1] = message
   end
-  return let_go(self, "ack", held) + request(self.consumer, "purge")
+  return held
+end
+
+---The broker does not tell how many messages others hold.
+function Rabbit:count() return request(self.consumer, "count") + #all_held(self) end
+
+function Rabbit:clear()
+  wait.flush()
+  return let_go(self, "ack", all_held(self)) + request(self.consumer, "purge")
 end
 
 ---@param name string

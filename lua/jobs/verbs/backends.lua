@@ -12,6 +12,8 @@ local backends = { named = choice.named }
 
 local SHARE_ITEMS = 1000
 local SHARE_BYTES = 1 << 20
+-- Added to a backend's own ids, or `item cancel` on one would hit some item in the store.
+local OUTSIDE_IDS = 1000000000000000
 
 ---@return jobs.Adapter? backend Only one that keeps items outside the store's own.
 local function outside(name)
@@ -41,8 +43,14 @@ end
 ---@param limit integer
 ---@return jobs.Item[]
 function backends.items(name, state, after, limit)
-  if not outside(name) then return native.items(name, state, after, limit) end
-  return queue.get(name):items { state = state, after = after, limit = limit }
+  local items = native.items(name, state, after, limit)
+  local backend = #items < limit and outside(name)
+  if not backend then return items end
+  local wanted = { state = state, after = math.max(after - OUTSIDE_IDS, 0), limit = limit - #items }
+  for _, item in ipairs(require("jobs.backends.joined").items_outside(backend, wanted)) do
+    items[#items + 1], item.id = item, item.id + OUTSIDE_IDS
+  end
+  return items
 end
 
 ---@param name string

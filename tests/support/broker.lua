@@ -1,0 +1,105 @@
+-- Debian's rabbitmq-server, with its files in a scratch folder and all its ports on loopback.
+local process = require "support.process"
+local socket = require "socket"
+local uv = require "luv"
+
+local broker = {}
+
+local STARTUP = 120 -- seconds
+
+local Broker = {}
+Broker.__index = Broker
+
+local function free_ports(count)
+  local listeners, ports = {}, {}
+  for i = 1, count do
+    listeners[i] = assert(socket.bind("127.0.0.1", 0))
+    ports[i] = math.tointeger(select(2, listeners[i]:getsockname()))
+  end
+  for _, listener in ipairs(listeners) do
+    listener:close()
+  end
+  return table.unpack(ports)
+end
+
+local function await(started, port)
+  process.eventually(function()
+    local connection = socket.connect("127.0.0.1", port)
+    return connection and connection:close() or not started:is_running()
+  end, STARTUP)
+  assert(started:is_running(), started:output() .. started:errors())
+  return started
+end
+
+function Broker:spawn(words, input)
+  self.spawned = self.spawned + 1
+  local files = ("%s/process-%d"):format(self.dir, self.spawned)
+  return process.start(words, { cwd = self.dir, env = self.env, files = files, input = input })
+end
+
+function Broker:start()
+  self.server = self:spawn { "/usr/lib/rabbitmq/bin/rabbitmq-server" }
+  await(self.server, self.port)
+end
+
+-- SIGKILL, so only what is on its disk survives.
+function Broker:crash()
+  self.server:signal "sigkill"
+  self.server:wait()
+end
+
+function Broker:close()
+  if self.server then self:crash() end
+  self.mapper:kill()
+  os.execute(("rm -rf %q"):format(self.dir))
+end
+
+-- Runs one of amqp-tools, such as "get", and returns { code, out, err }.
+function Broker:tool(name, words, input)
+  return self:spawn({ "amqp-" .. name, "--url", self.url, table.unpack(words) }, input):wait()
+end
+
+local CONFIG = [[
+listeners.tcp.1 = 127.0.0.1:%d
+listeners.ssl.1 = 127.0.0.1:%d
+ssl_options.certfile = %s
+ssl_options.keyfile = %s
+default_user = spec
+default_pass = spec-secret
+disk_free_limit.absolute = 1MB
+]]
+
+-- Does not start the server itself. The certificate is support.servers' for "localhost".
+function broker.new(certificate)
+  local dir = assert(uv.fs_mkdtemp(uv.os_tmpdir() .. "/luajobs-broker-XXXXXX"))
+  local port, tls_port, mapper_port, cluster_port = free_ports(4)
+  process.write(
+    dir .. "/rabbitmq.conf",
+    CONFIG:format(port, tls_port, certificate.files:match "(%S+) (%S+)")
+  )
+  process.write(dir .. "/plugins", "[].")
+  local self = setmetatable({ dir = dir, port = port, spawned = 0 }, Broker)
+  self.url = "amqp://spec:spec-secret@127.0.0.1:" .. port
+  self.tls_url = "amqps://spec:spec-secret@localhost:" .. tls_port
+  self.env = {
+    HOME = dir,
+    LD_PRELOAD = false,
+    ERL_EPMD_ADDRESS = "127.0.0.1",
+    ERL_EPMD_PORT = mapper_port,
+    ERL_FLAGS = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +S 1 +sbwt none"
+      .. " +sbwtdcpu none +sbwtdio none",
+    RUNNING_UNDER_SYSTEMD = "true", -- the script then becomes the server, so signals reach it
+    RABBITMQ_NODENAME = "spec@localhost",
+    RABBITMQ_DIST_PORT = cluster_port,
+    RABBITMQ_CONF_ENV_FILE = dir .. "/none",
+    RABBITMQ_CONFIG_FILE = dir .. "/rabbitmq.conf",
+    RABBITMQ_ADVANCED_CONFIG_FILE = dir .. "/none.config",
+    RABBITMQ_ENABLED_PLUGINS_FILE = dir .. "/plugins",
+    RABBITMQ_MNESIA_BASE = dir .. "/data",
+    RABBITMQ_LOG_BASE = dir .. "/log",
+  }
+  self.mapper = await(self:spawn { "epmd" }, mapper_port)
+  return self
+end
+
+return broker
