@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 
 #include "base/clock.h"
 #include "io/poller.h"
@@ -10,6 +12,7 @@
 
 /* Taking only a few in each turn of the loop leaves the other processes their share of a burst. */
 enum { ACCEPTS_A_TURN = 8 };
+enum { DEFER_S = 1 };
 #define REST_US (20 * MILLISECOND)
 
 struct acceptor {
@@ -59,6 +62,10 @@ struct acceptor *acceptor_new(uv_loop_t *loop, int listener, acceptor_allows *al
     error_set(err, ERROR_OUTSIDE, "cannot use the listening socket: %s", g_strerror(errno));
     return NULL;
   }
+  /* A connection is offered only once its request is there, or after this long. So it goes to a
+   * process that is free then, and not to one that a job has tied up since it connected. */
+  int defer_s = DEFER_S;
+  setsockopt(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &defer_s, sizeof defer_s);
   struct acceptor *acceptor = g_new(struct acceptor, 1);
   *acceptor = (struct acceptor){.poller = poller_new(loop, fd, on_ready, acceptor),
                                 .rest = timeout_new(loop, watch, acceptor),

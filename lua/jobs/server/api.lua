@@ -1,6 +1,7 @@
 -- The commands' verbs under /api. openapi.json, beside this file, describes them.
 --
 -- What runs code or names a file stays on the command line: a token must not be worth a shell.
+local batch = require "jobs.verbs.batch"
 local engine = require "jobs.verbs.engine"
 local figures = require "jobs.verbs.figures"
 local item = require "jobs.verbs.item"
@@ -12,7 +13,10 @@ local queue = require "jobs.verbs.queue"
 local registry = require "jobs.registry"
 local replies = require "jobs.server.reply"
 local session = require "jobs.session"
+local system = require "jobs.native.system"
+local tables = require "jobs.tables"
 local task = require "jobs.verbs.task"
+local unescape = require("jobs.server.request").unescape
 
 -- From a query's text to what a verb takes. Text that does not fit is left for the verb to refuse.
 local function text(value) return value end
@@ -59,18 +63,34 @@ local function escape(value)
   return (value:gsub("[^%w._~-]", function(byte) return ("%%%02X"):format(byte:byte()) end))
 end
 
+---Answers with a page of a list, and unless it is the last, with a link to the next.
+---@param cursor string The parameter that says where a page starts.
+---@param list fun(request: jobs.HttpRequest, query: table): table[], integer?
+local function paging(cursor, list)
+  return function(request, given)
+    if type(given.limit) == "number" and given.limit > MOST_SHOWN then
+      replies.refuse(400, '"limit" must be at most %d; the header Link has the rest', MOST_SHOWN)
+    end
+    local page, position = list(request, given)
+    if not position then return page end
+    local path = request.path:gsub("[^/]+", function(part) return escape(unescape(part)) end)
+    local link = ("%s?%s=%d"):format(path, cursor, position)
+    for _, name in ipairs(tables.sorted_keys(request.query)) do
+      link = name == cursor and link or ("%s&%s=%s"):format(link, name, escape(request.query[name]))
+    end
+    return page, 200, { Link = ('<%s>; rel="next"'):format(link) }
+  end
+end
+
 local function show_queue(request, given)
-  if type(given.limit) == "number" and given.limit > MOST_SHOWN then
-    replies.refuse(400, '"limit" must be at most %d; the header Link leads to the rest', MOST_SHOWN)
-  end
   given.seconds = SEARCH_SECONDS
-  local items, after = queue.show(request.params.name, given)
-  if not after then return items end
-  local link = ("/api/queues/%s/items?after=%d"):format(escape(request.params.name), after)
-  for name, value in pairs(request.query) do
-    link = name == "after" and link or ("%s&%s=%s"):format(link, name, escape(value))
-  end
-  return items, 200, { Link = ('<%s>; rel="next"'):format(link) }
+  return queue.show(request.params.name, given)
+end
+
+local function start_batch(request, given)
+  local args = request.body == "" and {} or request:json()
+  local started = batch.start(request.params.name, args, given)
+  return started, started.duplicate and 200 or 201
 end
 
 local function next_times(_, given)
@@ -93,6 +113,8 @@ local function list_plans()
   return plans
 end
 
+local function describe_api() return replies.json(system.embedded "jobs/server/openapi.json") end
+
 ---The engine names the copy, so that no caller can have a file written where it likes.
 local function back_up()
   if session.location:find "^%a[%w+]*://" then
@@ -105,6 +127,7 @@ end
 ---@return jobs.Endpoint[]
 local function list_endpoints(process)
   return {
+    { "GET /api/openapi.json", describe_api },
     { "GET /api/status", engine.status },
     { "POST /api/reload", function() return engine.reload(process.request.dir) end },
     { "POST /api/store/check", engine.verify },
@@ -114,7 +137,7 @@ local function list_endpoints(process)
     { "GET /api/queues/:name", calling(queue.describe) },
     {
       "GET /api/queues/:name/items",
-      show_queue,
+      paging("after", show_queue),
       query = { state = text, search = text, after = number, limit = number },
     },
     {
@@ -143,6 +166,25 @@ local function list_endpoints(process)
     { "GET /api/items/:id", calling(item.show) },
     { "POST /api/items/:id/retry", calling(item.retry) },
     { "POST /api/items/:id/cancel", calling(item.cancel) },
+
+    {
+      "GET /api/batches",
+      paging("before", function(_, given) return batch.list(given) end),
+      query = { state = text, before = number, limit = number },
+    },
+    { "POST /api/batches/:name/start", start_batch, query = { title = text, unique = text } },
+    {
+      "GET /api/batches/:id",
+      function(request, given) return batch.show(request.params.id, given) end,
+      query = { results = flag, first_stage = number },
+    },
+    { "POST /api/batches/:id/cancel", calling(batch.cancel) },
+    { "POST /api/batches/:id/retry", calling(batch.retry) },
+    {
+      "POST /api/batches/prune",
+      function(_, given) return batch.prune(given) end,
+      query = { older_than = number, all = flag },
+    },
 
     { "GET /api/tasks", task.list },
     { "GET /api/tasks/:name", calling(task.show) },

@@ -54,5 +54,5 @@ return function(request, given)
   if JSON_LINES[requests.media_type(request)] then return push_lines(request, wanted) end
   local result = queue.push(request.params.name, read_item(request), wanted)
   if result.duplicate then return result, 200 end
-  return { id = result.id }, 201
+  return replies.json('{"id":' .. json.encode(result.id) .. "}\n"), 201
 end

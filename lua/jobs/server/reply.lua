@@ -24,9 +24,11 @@ local JsonText = {}
 function replies.json(text) return setmetatable({ text = text }, JsonText) end
 
 ---A verb's result as a body, written as `--json` prints it.
----@param result any
+---@param result any Or a body that is JSON already.
 ---@return jobs.JsonText
-function replies.result(result) return replies.json(verbs.to_json(result) .. "\n") end
+function replies.result(result)
+  return getmetatable(result) == JsonText and result or replies.json(verbs.to_json(result) .. "\n")
+end
 
 local status_kind = options.integer(200, 599)
 local value_kind = options.test(

@@ -4,14 +4,19 @@ local tables = require "jobs.tables"
 
 local router = {}
 
----@class jobs.Router
----@field fixed table<string, jobs.Router> By segment.
----@field any? jobs.Router For a parameter.
+---@class jobs.RouterNode
+---@field fixed table<string, jobs.RouterNode> By segment.
+---@field any? jobs.RouterNode For a parameter.
 ---@field ends table<string, { route: jobs.Route, params: table<string, integer> }> By method.
+
+---@class jobs.Router
+---@field root jobs.RouterNode
+---@field last { method: string, path: string, found: table?, segments: string[] }
 local Router = {}
 Router.__index = Router
 
-local function new_node() return setmetatable({ fixed = {}, ends = {} }, Router) end
+---@return jobs.RouterNode
+local function new_node() return { fixed = {}, ends = {} } end
 
 ---@param name string A route's.
 ---@return string? method
@@ -43,7 +48,7 @@ function router.new(routes)
     end
     node.ends[assert(method)] = { route = route, params = params }
   end
-  return root
+  return setmetatable({ root = root, last = {} }, Router)
 end
 
 ---Segments are decoded one by one, so that %2F is no separator.
@@ -68,13 +73,17 @@ end
 ---@return jobs.Route? route
 ---@return table<string, string> params
 function Router:find(method, path)
-  local segments, params = segments_of(path), {}
-  local found = search(self, segments, 1, rawget, method == "HEAD" and "GET" or method)
-  if not found then return nil, params end
-  for name, depth in pairs(found.params) do
-    params[name] = segments[depth]
+  local last, params = self.last, {}
+  -- Under load, one request is mostly like the one before.
+  if last.path ~= path or last.method ~= method then
+    last.method, last.path, last.segments = method, path, segments_of(path)
+    last.found = search(self.root, last.segments, 1, rawget, method == "HEAD" and "GET" or method)
   end
-  return found.route, params
+  if not last.found then return nil, params end
+  for name, depth in pairs(last.found.params) do
+    params[name] = last.segments[depth]
+  end
+  return last.found.route, params
 end
 
 local function collect(ends, methods)
@@ -88,7 +97,7 @@ end
 ---@return string?
 function Router:methods(path)
   local methods = {}
-  search(self, segments_of(path), 1, collect, methods)
+  search(self.root, segments_of(path), 1, collect, methods)
   methods.HEAD = methods.GET
   return next(methods) and table.concat(tables.sorted_keys(methods), ", ")
 end
