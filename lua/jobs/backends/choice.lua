@@ -6,6 +6,8 @@ local tables = require "jobs.tables"
 
 local choice = {}
 
+local NONE = {}
+
 ---@type table<string, jobs.Adapter> By backend and queue. Some hold their items.
 local opened = {}
 
@@ -17,10 +19,10 @@ function choice.reset() opened = {} end
 ---@return string backend
 ---@return boolean? must_be_reliable
 function choice.of(name)
-  local settings = jobs.settings or {}
-  local reliable = (settings.queue_reliable_service or {})[name]
+  local settings = jobs.settings or NONE
+  local reliable = (settings.queue_reliable_service or NONE)[name]
   if reliable then return reliable, true end
-  return (settings.queue_service or {})[name] or settings.queue_default or "database"
+  return (settings.queue_service or NONE)[name] or settings.queue_default or "database"
 end
 
 ---@param name string

@@ -67,6 +67,7 @@ local PUSH_OPTIONS = {
 ---@return table? checked
 ---@return string? mistake
 function database.read_push_options(given, is_unique)
+  if given == nil then return { unique = is_unique or nil } end
   local checked, why = options.read(given, PUSH_OPTIONS, "a push")
   if checked and is_unique then checked.unique = checked.unique or true end
   if not checked then

@@ -191,8 +191,20 @@ end
 ---@return { id: integer, duplicate: boolean }
 function queue.push(name, data, given)
   local checked = backends.check_push(name, given)
-  local id, existing = require("jobs.queue").get(name):push(data, checked)
+  local id, existing = require("jobs.queue").get(name):push(data, next(checked) and checked or nil)
   return { id = id ~= true and (id or existing) or json.null, duplicate = not id }
+end
+
+---@param name string
+---@param list any[]
+---@param given? jobs.PushOptions
+---@return { ids: any[], pushed: integer, duplicates: integer }
+function queue.push_many(name, list, given)
+  local checked, ids, pushed = backends.check_push(name, given), json.array(), 0
+  for i, id in ipairs(require("jobs.queue").get(name):push_many(list, checked)) do
+    ids[i], pushed = id == true and json.null or id, pushed + (id and 1 or 0)
+  end
+  return { ids = ids, pushed = pushed, duplicates = #list - pushed }
 end
 
 ---Pushes all that an iterator gives, or if it raises, nothing. Only outside a job.
