@@ -55,8 +55,8 @@ static void on_ready(void *context, int listener, int events) {
   }
 }
 
-struct acceptor *acceptor_new(uv_loop_t *loop, int listener, acceptor_allows *allows, acceptor_take *take, void *context,
-                              struct error *err) {
+struct acceptor *acceptor_new(uv_loop_t *loop, int listener, acceptor_allows *allows,
+                              acceptor_take *take, void *context, struct error *err) {
   int fd = fcntl(listener, F_DUPFD_CLOEXEC, 0);
   if (fd < 0) {
     error_set(err, ERROR_OUTSIDE, "cannot use the listening socket: %s", g_strerror(errno));
@@ -69,7 +69,8 @@ struct acceptor *acceptor_new(uv_loop_t *loop, int listener, acceptor_allows *al
   struct acceptor *acceptor = g_new(struct acceptor, 1);
   *acceptor = (struct acceptor){.poller = poller_new(loop, fd, on_ready, acceptor),
                                 .rest = timeout_new(loop, watch, acceptor),
-                                .allows = allows, .take = take,
+                                .allows = allows,
+                                .take = take,
                                 .context = context};
   watch(acceptor);
   return acceptor;

@@ -14,6 +14,6 @@ typedef bool acceptor_allows(void *context);
 typedef void acceptor_take(void *context, int fd, const struct sockaddr *peer, socklen_t size);
 
 /* Starts accepting, on a duplicate of the listener. */
-struct acceptor *acceptor_new(uv_loop_t *loop, int listener, acceptor_allows *allows, acceptor_take *take, void *context,
-                              struct error *err);
+struct acceptor *acceptor_new(uv_loop_t *loop, int listener, acceptor_allows *allows,
+                              acceptor_take *take, void *context, struct error *err);
 void acceptor_free(struct acceptor *acceptor);

@@ -187,6 +187,10 @@ static void begin_slice(struct job *job, int64_t now_us) {
     job->waiter->job = NULL;
     job->waiter = NULL;
   }
+  if (worker->answering == job) {
+    worker->answering = NULL;
+    worker->has_answered = true;
+  }
   worker->job = job;
   pulse->blame.owner = job->ending.owner;
   pulse->blame.started_us = job->started_us;
@@ -259,6 +263,9 @@ void job_wait(struct job *job, struct waiter *waiter) {
   assert(job->waiter == NULL && job->worker->savepoints->len == 0);
   job->waiter = waiter;
   waiter->job = job;
+  struct worker *worker = job->worker;
+  bool is_next = worker->answering == NULL && !worker->has_answered;
+  if (is_next && job->errand.is_request && waiter == &job->flush) worker->answering = job;
 }
 
 struct waiter *job_flush(struct job *job) {

@@ -31,7 +31,8 @@ struct errand {
   /* Its ending is committed in the turn in which this is called. May be NULL. */
   void (*ended)(void *context, enum outcome outcome, struct bytes message);
   void *context;
-  bool is_quiet; /* its failure is not logged, since `ended` reports it */
+  bool is_quiet;   /* its failure is not logged, since `ended` reports it */
+  bool is_request; /* a client waits, so nothing is claimed between its sync and its answer */
 };
 
 /* Starts it in the next turn. */

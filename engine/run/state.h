@@ -146,6 +146,8 @@ struct worker {
   GQueue woken;
   GQueue spare_jobs;
   GPtrArray *flushing;
+  struct job *answering; /* a request that waits for its sync: see owes_no_answer */
+  bool has_answered;     /* since the last settle */
   int64_t last_serial;
   _Atomic int64_t turn_started_us;
   int64_t frozen_us; /* all the time for which waiting jobs could not have gone on */

@@ -218,20 +218,28 @@ static bool has_news(const struct worker *worker) {
   return worker->has_news && !worker_is_resting(worker);
 }
 
+/* A request is answered before more is claimed, or the very item that it has pushed could tie the
+ * process up first. One claim comes between two such requests, so they starve no queue. */
+static bool owes_no_answer(struct worker *worker) {
+  worker->has_answered = false;
+  return worker->answering == NULL;
+}
+
 static enum worker_event take_turns(struct worker *worker, int64_t until_us, bool until_idle) {
   worker->should_look = true;
   for (;;) {
     run_jobs(worker);
     bool works = worker->pulse->order == ORDER_WORK;
+    bool claims = owes_no_answer(worker) && works;
     worker->wants_idle = until_idle;
     worker->is_idle = false;
-    if (!settle_unless_resting(worker, works) && until_idle && worker->jobs.length == 0) {
+    if (!settle_unless_resting(worker, claims) && until_idle && worker->jobs.length == 0) {
       return WORKER_FAILED;
     }
     if (!works && worker->jobs.length == 0 && worker->portions->len == 0) return WORKER_STOPPED;
     if (worker->is_idle) return WORKER_IDLE;
     int64_t look_us = intakes_send(worker);
-    int64_t alarm_us = MIN(next_alarm_us(worker, works), look_us);
+    int64_t alarm_us = MIN(next_alarm_us(worker, claims), look_us);
     poll_loop(worker, has_runnable(worker) || has_news(worker), MIN(until_us, alarm_us));
     if (has_news(worker)) {
       worker->has_news = false;

@@ -7,7 +7,8 @@
 
 #include "script/wait.h"
 
-/* For a client between two requests to send the next, and so learn that it should connect afresh. */
+/* For a client between two requests to send the next, and so learn that it should connect afresh.
+ */
 #define GRACE_US SECOND
 /* A body of up to this size costs less than asking first whether its sender may send one. */
 #define SMALL_BODY (64 << 10)
@@ -91,7 +92,8 @@ static int screen(lua_State *L) {
   struct server_request *request = lua_touserdata(L, 2);
   push_call(L, &screen_key, request);
   lua_call(L, 2, 2);
-  if (!lua_isnil(L, -2)) server_reply_error(request, (int)lua_tointeger(L, -2), lua_tostring(L, -1));
+  if (!lua_isnil(L, -2))
+    server_reply_error(request, (int)lua_tointeger(L, -2), lua_tostring(L, -1));
   return 0;
 }
 
@@ -129,9 +131,11 @@ static int dispatch(lua_State *L) {
   struct exchange *exchange = g_new(struct exchange, 1);
   *exchange = (struct exchange){.link.data = exchange, .service = service, .request = request};
   g_queue_push_tail_link(&service->exchanges, &exchange->link);
-  exchange->job = worker_send(
-      worker,
-      &(struct errand){.lane = lane, .argument = argument, .ended = end_exchange, exchange});
+  exchange->job = worker_send(worker, &(struct errand){.lane = lane,
+                                                       .argument = argument,
+                                                       .ended = end_exchange,
+                                                       .context = exchange,
+                                                       .is_request = true});
   return 0;
 }
 
