@@ -60,6 +60,16 @@ local function refuse_finished(declaration, value)
   error(text:format(declaration.place, declaration.name, mistake.show(value)), 0)
 end
 
+---Lets a turn go by, and returns how much of that was likely spent on committing the context. The
+---rest was other jobs' time, and must not lengthen the next pass.
+---@param save_seconds number
+---@return number
+local function commit(save_seconds)
+  local started = steady()
+  wait.sleep(0)
+  return math.min(steady() - started, 2 * save_seconds)
+end
+
 ---@param declaration jobs.Declaration
 ---@param args any
 ---@param job jobs.Job
@@ -93,7 +103,7 @@ local function run_passes(declaration, args, job)
     local sandbox = finished < 1 and context.sandbox or nil
     local fraction = math.max(0, math.min(finished, 1))
     step, cost = native.end_pass(what, context.results, sandbox, message_of(context), fraction)
-    if step == "wait" then wait.sleep(0) end
+    if step == "wait" then cost = cost + commit(cost) end
   until step == "stop"
 end
 

@@ -1,12 +1,14 @@
 -- What an operator can do with batches. No verb here costs more for a larger batch, except that
 -- cancel, retry and prune touch each of its failures.
 local batches = require "jobs.batch"
+local engines = require "jobs.engines"
 local jobs = require "jobs"
 local json = require "jobs.json"
 local mistake = require "jobs.mistake"
 local native = require "jobs.native.batch"
 local operation = require "jobs.operation"
 local options = require "jobs.options"
+local queues = require "jobs.verbs.queue"
 local registry = require "jobs.registry"
 local stages = require "jobs.native.stage"
 local store = require "jobs.native.store"
@@ -97,18 +99,23 @@ end
 
 ---Why the batch is not getting on, if it is not.
 ---@param id integer|string
+---@param runs_here? boolean This process works on it, so it needs no other engine.
 ---@return string?
-function batch.obstacle(id)
+function batch.obstacle(id, runs_here)
   local row = row_of(id)
   if row.settled then return nil end
   local queue, kind, name = awaited(row)
-  local is_declared, why = registry.find(kind, name)
-  if not is_declared then return why end
-  local found = require("jobs.verbs.queue").describe(queue)
+  local declaration, why = registry.find(kind, name)
+  if not declaration then return why end
+  local running = runs_here and {} or engines.list()
+  if runs_here or (#running > 0 and declaration.options.manual) then -- which holds no member back
+    running = { { served = { [queue] = true } } }
+  end
+  local found = queues.describe(queue, running)
   if found.claimed > 0 then
     return nil
-  elseif found.blocked == "its worker is manual" then -- which holds no member back
-    return #require("jobs.engines").list() == 0 and "no engine is running" or nil
+  elseif #running == 0 then
+    return "no engine is running"
   elseif found.blocked == json.null then
     return found.ready == 0 and found.delayed > 0 and "waiting for a retry or a delay" or nil
   end

@@ -46,9 +46,9 @@ end
 
 ---With --json, only the batch as it ended up is printed.
 ---@param args table
----@param finds_obstacle fun(batch: table): string?
+---@param runs_here boolean
 ---@return jobs.BatchReport
-local function reporter(args, finds_obstacle)
+local function reporter(args, runs_here)
   local meter = not args.json and progress.meter()
   return {
     begin = function(begun)
@@ -56,7 +56,7 @@ local function reporter(args, finds_obstacle)
       io.stdout:flush()
     end,
     update = function(running)
-      if meter then meter:show(running, finds_obstacle(running)) end
+      if meter then meter:show(running, batch.obstacle(running.id, runs_here)) end
     end,
     finish = function(ended)
       if meter then meter:finish(ended) end
@@ -66,19 +66,13 @@ local function reporter(args, finds_obstacle)
   }
 end
 
----This process is the engine, so it is no obstacle that there is no other.
-local function obstacle_here(running)
-  local obstacle = batch.obstacle(running.id)
-  return obstacle and not obstacle:find "no [%a ]*engine" and obstacle or nil
-end
-
 local function see_through(args, request, check, obtain)
-  local brief = require "jobs.briefs.batch"(check, obtain, reporter(args, obstacle_here))
+  local brief = require "jobs.briefs.batch"(check, obtain, reporter(args, true))
   return nil, require("jobs.engine").run(request, brief)
 end
 
 local function watch(args)
-  local report = reporter(args, function(running) return batch.obstacle(running.id) end)
+  local report = reporter(args, false)
   local watched = batch.describe(args.id)
   report.begin(watched)
   while not watched.settled do
