@@ -49,7 +49,7 @@ static bool add_item(void *context, int64_t id, struct bytes payload) {
   GString *payloads = taking->haul->payloads;
   struct claimed_item item = {
       id,          span->created_us, span->changed_us, span->attempts, span->crashes,
-      span->batch, span->stage,      payloads->len,    payload.size};
+      span->batch, span->stage,      span->flags,      payloads->len,  payload.size};
   g_array_append_val(taking->haul->items, item);
   g_string_append_len(payloads, payload.data, (gssize)payload.size);
   taking->is_full = ++taking->taken == taking->claim->count ||

@@ -11,6 +11,7 @@ struct claimed_item {
   int64_t crashes;
   int64_t batch;
   int64_t stage;
+  int64_t flags;
   size_t offset; /* of its payload in `payloads` */
   size_t size;
 };

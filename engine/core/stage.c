@@ -82,7 +82,11 @@ bool stage_add(struct store *store, struct addition *addition, int64_t count, st
   model->batch = row.id;
   model->stage = addition->stage;
   model->state = is_running && row.stage == addition->stage ? ITEM_READY : ITEM_HELD;
-  model->flags = addition->is_operation ? FLAG_IS_VITAL : 0;
+  if (addition->is_operation) {
+    model->flags = FLAG_IS_VITAL;
+  } else if (row.flags & BATCH_ALLOWS_FAILURES) {
+    model->flags = FLAG_MAY_FAIL;
+  }
   return true;
 }
 

@@ -152,6 +152,10 @@ static void suspend_lane(struct job *job) {
   }
 }
 
+static bool stops_batch(const struct job *job) {
+  return is_member(job) && !(job->facts.item.flags & FLAG_MAY_FAIL) && is_last_failure(job);
+}
+
 void job_hand_in(struct job *job, int64_t now_us) {
   struct worker *worker = job->worker;
   struct ending *ending = &job->ending;
@@ -161,7 +165,7 @@ void job_hand_in(struct job *job, int64_t now_us) {
   if (job->locks != NULL) locks_release_all(job);
   if (ending->outcome == OUTCOME_SUSPENDED) suspend_lane(job);
   /* Either may decide that what is in hand is not to run. */
-  if (ending->outcome == OUTCOME_SUSPENDED || (is_member(job) && is_last_failure(job))) {
+  if (ending->outcome == OUTCOME_SUSPENDED || stops_batch(job)) {
     worker->is_stale = true;
   }
   ending->duration_us = now_us - job->started_us;

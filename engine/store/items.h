@@ -50,6 +50,7 @@ enum item_flag {
   FLAG_REPLACEABLE = 2,
   FLAG_HAS_FAILED = 4, /* its batch has counted it as failed */
   FLAG_IS_VITAL = 8,   /* a plan or an operation: its batch cannot go on without it */
+  FLAG_MAY_FAIL = 16,  /* a member whose failure does not stop its batch */
 };
 
 /* Consecutive ids. */
