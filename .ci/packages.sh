@@ -13,7 +13,7 @@ test_packages+=(openssl python3-aiosmtpd)
 test_packages+=(rabbitmq-server amqp-tools)
 format_packages=(clang-format npm:npm ca-certificates)
 lint_packages=(clang-tidy shellcheck lua-check libcmocka-dev)
-bench_packages=(lua5.4 lua-luv)
+bench_packages=(lua5.4 lua-luv lua-dkjson wrk nginx-light:/usr/sbin/nginx postgresql)
 peer_packages=(redis-server beanstalkd postgresql npm:npm ca-certificates g++ make python3:python3)
 
 # Tools that Debian lacks. They go into the cache folder, which all checkouts share.

@@ -1,0 +1,79 @@
+-- Several engines on one PostgreSQL.
+local rig = require "bench.rig"
+local statistics = require "bench.statistics"
+
+-- `concurrency` holds over all engines, so each engine that is added brings 250 more.
+local function engines_rate(engines, n)
+  local script = [[
+    jobs.worker("bench", { concurrency = %d }, function(data)
+      jobs.sleep(0.05)
+      probe.ran(data)
+    end)
+  ]]
+  local bench = rig.new(script:format(250 * engines)):load(n * engines)
+  for _ = 1, engines do
+    bench:engine("--processes", 1)
+  end
+  return bench:drain(n * engines) / engines
+end
+
+-- A producer keeps the queue at 100,000 items or so, and notes the rate and the size each tenth.
+local SOAK = [[
+  local queue, pushed, rates, sizes = jobs.queue "bench", 0, {}, {}
+  for tenth = 1, 10 do
+    local start, done = probe.now(), pushed - queue:count()
+    repeat
+      probe.await_count(100000)
+      queue:push_many(probe.payloads(pushed + 1, pushed + 10000))
+      pushed = pushed + 10000
+    until probe.now() - start >= n / 10
+    rates[tenth] = (pushed - queue:count() - done) / (probe.now() - start)
+    sizes[tenth] = jobs.db:value "SELECT pg_database_size(current_database())" / 2 ^ 20
+  end
+  probe.await_count()
+  return { pushed = pushed, rates = rates, sizes = sizes }
+]]
+
+-- The first tenth warms up. Sizes rise and fall with each vacuum, so their peaks are compared.
+local function soak(seconds)
+  local bench = rig.new()
+  bench:engine()
+  local run = bench:produce(SOAK, seconds)
+  bench:verify(run.pushed)
+  return {
+    value = statistics.median { table.unpack(run.rates, 8, 10) },
+    early = statistics.median { table.unpack(run.rates, 2, 4) },
+    size = math.max(table.unpack(run.sizes, 7, 10)),
+    early_size = math.max(table.unpack(run.sizes, 2, 5)),
+  }
+end
+
+return {
+  {
+    name = "scaling",
+    about = "jobs that wait 50 ms, on one engine and on four (PostgreSQL only)",
+    n = 20000,
+    small = 500,
+    measure = function(n) return { value = engines_rate(4, n), one = engines_rate(1, n) } end,
+    postgres = { { "each of four engines", unit = "jobs/s", versus = ".one", required = 0.9 } },
+  },
+  {
+    name = "soak",
+    about = "10 minutes at full speed (PostgreSQL only, and only when it is named)",
+    on_request = true,
+    n = 600,
+    small = 2,
+    measure = soak,
+    postgres = {
+      { "the last minutes", unit = "jobs/s", versus = ".early", required = rig.SAME },
+      {
+        "the database",
+        unit = "MiB",
+        figure = "size",
+        versus = ".early_size",
+        at_most = true,
+        required = rig.FLAT,
+      },
+    },
+  },
+}

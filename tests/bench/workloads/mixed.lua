@@ -1,0 +1,219 @@
+-- Inputs that the engine was not tuned to. They have no targets: their ratios to the plain path
+-- show where it is slowest.
+local files = require "bench.files"
+local rig = require "bench.rig"
+
+local workloads = {}
+
+local function add(name, about, n, small, measure, rows)
+  workloads[#workloads + 1] =
+    { name = name, about = about, n = n, small = small, measure = measure, rows = rows }
+end
+
+local function add_drain(name, about, script, fill)
+  local rows = { { about, unit = "jobs/s", versus = "drain" } }
+  add(name, about, 100000, 2000, rig.drain_of(script, fill), rows)
+end
+
+-- The payload is a string that starts with its id. A call pushes 10,000 or 10 MB at most.
+local function payloads_of(size)
+  local script = [[
+    jobs.worker("bench", function(text) probe.ran { id = tonumber(text:sub(1, 10)) } end)
+  ]]
+  local push = [[
+    local size, lists = %d, {}
+    local filler, per_call = ("x"):rep(size - 10), math.min(10000000 // size, 10000)
+    for id = 1, n do
+      if (id - 1) %% per_call == 0 then lists[#lists + 1] = {} end
+      table.insert(lists[#lists], ("%%010d"):format(id) .. filler)
+    end
+    return probe.seconds(function()
+      for _, list in ipairs(lists) do jobs.queue("bench"):push_many(list) end
+    end)
+  ]]
+  return function(n)
+    local bench = rig.new(script):load(0)
+    local pushed = n / bench:produce(push:format(size), n)
+    local drained = bench:drain(n)
+    return {
+      push = pushed,
+      drain = drained,
+      push_mb = pushed * size / 1e6,
+      drain_mb = drained * size / 1e6,
+    }
+  end
+end
+
+local IN_JOBS = {
+  { "pushed", unit = "jobs/s", figure = "push", versus = "bulk" },
+  { "drained", unit = "jobs/s", figure = "drain", versus = "drain" },
+}
+local IN_BYTES = {
+  { "pushed", unit = "MB/s", figure = "push_mb" },
+  { "drained", unit = "MB/s", figure = "drain_mb" },
+}
+
+add("payload_10B", "payloads of 10 bytes", 100000, 1000, payloads_of(10), IN_JOBS)
+add("payload_1kB", "payloads of 1 kB", 100000, 1000, payloads_of(1000), IN_JOBS)
+add("payload_100kB", "payloads of 100 kB", 2000, 20, payloads_of(100000), IN_BYTES)
+add("payload_10MB", "payloads of 10 MB", 20, 2, payloads_of(10000000), IN_BYTES)
+
+add_drain(
+  "queues",
+  "1,000 queues, filled in turn",
+  [[for i = 1, 1000 do jobs.worker("q" .. i, probe.ran) end]],
+  [[probe.fill_singly(n, function(id) return nil, "q" .. id % 1000 + 1 end)]]
+)
+
+add(
+  "trickled",
+  "a drain of items that were each pushed in a transaction of their own",
+  10000,
+  200,
+  rig.drain_of(nil, [[for id = 1, n do jobs.queue("bench"):push(probe.payload(id)) end]]),
+  { { "pushed one at a time", unit = "jobs/s", versus = "drain" } }
+)
+
+add_drain(
+  "priorities",
+  "ten priorities, and a third delayed briefly",
+  nil,
+  [[
+    math.randomseed(1)
+    probe.fill_singly(n, function(id)
+      return { priority = math.random(10), delay = id % 3 == 0 and math.random() / 20 or nil }
+    end)
+  ]]
+)
+
+add_drain(
+  "failing",
+  "a tenth fail once",
+  [[
+    jobs.worker("bench", { backoff = 0 }, function(data, job)
+      if data.id % 10 == 0 and job.attempt == 1 then error "try again" end
+      probe.ran(data)
+    end)
+  ]]
+)
+
+-- With ten at once, the slow ones alone would allow 200,000 jobs a second.
+add_drain(
+  "quick_and_slow",
+  "one in 1,000 waits 50 ms",
+  [[
+    jobs.worker("bench", function(data)
+      if data.id % 1000 == 0 then jobs.sleep(0.05) end
+      probe.ran(data)
+    end)
+  ]]
+)
+
+add_drain(
+  "read_write",
+  "each reads a row, then updates it",
+  [[
+    jobs.migration("accounts", function(db)
+      db:exec "CREATE TABLE accounts (id INTEGER PRIMARY KEY, balance BIGINT)"
+      for id = 0, 999 do db:exec("INSERT INTO accounts VALUES (?, 0)", id) end
+    end)
+    jobs.worker("bench", function(data)
+      local id = data.id % 1000
+      local balance = jobs.db:value("SELECT balance FROM accounts WHERE id = ?", id)
+      jobs.db:exec("UPDATE accounts SET balance = ? WHERE id = ?", balance + 1, id)
+      probe.ran(data)
+    end)
+  ]]
+)
+
+add_drain(
+  "pushing",
+  "half the jobs each push one of the others",
+  [[
+    jobs.worker("bench", function(data)
+      jobs.queue("next"):push(probe.payload(data.id * 2))
+      probe.ran { id = data.id * 2 - 1 }
+    end)
+    jobs.worker("next", probe.ran)
+  ]],
+  "probe.fill(n // 2)"
+)
+
+local function claims_of(count)
+  local code = [[
+    probe.fill(n)
+    local queue = jobs.queue "bench"
+    return probe.seconds(function()
+      repeat
+        local items = queue:claim_many(%d)
+        for _, item in ipairs(items) do probe.ran(item.data) end
+      until queue:delete_many(items) == 0
+    end)
+  ]]
+  return function(n)
+    local bench = rig.new()
+    local seconds = bench:produce(code:format(count), n)
+    bench:verify(n)
+    return n / seconds
+  end
+end
+
+add("claim_one", "claiming and deleting by hand, one at a time", 1000, 50, claims_of(1), {
+  { "by hand, each step synced", unit = "jobs/s", versus = "single" },
+})
+
+add("claim_many", "the same, 1,000 at a time", 100000, 2000, claims_of(1000), {
+  { "by hand, 1,000 at a time", unit = "jobs/s", versus = "drain" },
+})
+
+local function dead(n)
+  local bench = rig.new [[
+    local is_broken = os.getenv "BROKEN"
+    jobs.worker("bench", function(data, job)
+      if is_broken then job:fail "broken" end
+      probe.ran(data)
+    end)
+  ]]
+  bench:produce("probe.fill(n)", n)
+  local dying = bench:time("run", "--until-idle", { env = { BROKEN = "1" } })
+  local retrying = bench:load(0):time("queue", "retry", "bench")
+  return { dying = n / dying, retry = n / retrying, drain = bench:drain(n) }
+end
+
+add("dead", "a million items die, are retried, and run", 1000000, 2000, dead, {
+  { "a million die", unit = "jobs/s", figure = "dying", versus = "drain" },
+  { "`queue retry`", unit = "jobs/s", figure = "retry", versus = "bulk" },
+  { "and run", unit = "jobs/s", figure = "drain", versus = "drain" },
+})
+
+for _, extension in ipairs { "jsonl", "json", "csv" } do
+  local function measure(bytes)
+    local bench = rig.new()
+    local path, count = files.write(bench.box, extension, bytes)
+    local seconds = bench:time("queue", "push", "bench", "--file", path)
+    bench:verify_stored(count)
+    return count / seconds
+  end
+  add("file_" .. extension, "queue push --file with 50 MB", 50e6, 1e5, measure, {
+    { "50 MB", unit = "jobs/s", versus = "bulk" },
+  })
+end
+
+local function commands(runs)
+  local bench = rig.new()
+  local result = {
+    version = bench:typical_ms(runs, "--version"),
+    list = bench:typical_ms(runs, "queue", "list"),
+    push = bench:typical_ms(runs, "queue", "push", "bench", '{"id": 1}'),
+  }
+  bench:verify_stored(runs)
+  return result
+end
+
+add("commands", "how long commands take, from start to exit", 21, 3, commands, {
+  { "`--version`", unit = "ms", figure = "version" },
+  { "`queue list`", unit = "ms", figure = "list" },
+  { "`queue push`", unit = "ms", figure = "push" },
+})
+
+return workloads
