@@ -33,7 +33,7 @@ lanes.options = {
   timeout = options.default(options.either(options.positive_duration, options.one_of(false)), 3600),
 }
 
----@param lane jobs.Lane
+---@param lane { queue: string, options: table, handler: function }
 function lanes.install(lane)
   local given, backoff = lane.options, nil
   local native = tables.merge({ concurrency = 10, attempts = 1 }, given)

@@ -17,6 +17,8 @@ local requests
 ---@class jobs.QueueOptions
 ---@field backend? string By default, the one that the settings pick.
 ---@field reliable? boolean Refuse a backend that could lose items.
+
+---@type jobs.Schema
 local OPTIONS = { backend = options.name, reliable = options.boolean }
 
 ---@param name string

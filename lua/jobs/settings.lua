@@ -66,6 +66,8 @@ local address = options.test(
 ---@field from? string the default sender
 ---@field timeout? number|string|false 2 min unless given
 ---@field ca_file? string certificates to trust in place of the system's
+
+---@type jobs.Kind
 local smtp = options.record {
   host = options.string,
   port = options.integer(1, 65535),

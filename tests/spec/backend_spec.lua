@@ -253,7 +253,8 @@ describe("a backend that extends another", function()
       ["settings.lua"] = settings 'queue_service = { mail = "counted" }',
       ["counted.lua"] = [[
         jobs.backend("counted", { extends = "database" }, function()
-          return { create = function() jobs.state.set("made", (jobs.state.get "made" or 0) + 1) end }
+          local function create() jobs.state.set("made", (jobs.state.get "made" or 0) + 1) end
+          return { create = create }
         end)
         jobs.worker("fill", function() for n = 1, 3 do jobs.queue("mail"):push(n) end end)
       ]],

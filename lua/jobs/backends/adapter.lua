@@ -71,7 +71,7 @@ function adapter.as_job(fn)
     queue = "@call",
     options = {},
     handler = function(given) given() end,
-  } --[[@as jobs.Lane]]
+  }
   local ok, message = require("jobs.native.intake").run("@call", fn)
   if not ok then error(message, 0) end
   require("jobs.native.wait").flush()

@@ -103,7 +103,7 @@ function intake.feed(backend)
     handler = function(_, job)
       if not look(backend) then job:delay(0) end
     end,
-  } --[[@as jobs.Lane]]
+  }
   native.feed(backend.name, looks)
 end
 

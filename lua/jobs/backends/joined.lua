@@ -75,7 +75,7 @@ function Joined:items(given)
   local backend, stored = parts_of(self)
   if not stored then return backend:items(given) end
   local wanted = database.read_items_options(given)
-  local items = append(stored:items(wanted), joined.items_outside(backend, wanted))
+  local items = append(stored:items(given), joined.items_outside(backend, wanted))
   table.sort(items, by_id)
   return table.move(items, 1, wanted.limit, 1, {})
 end
