@@ -98,7 +98,7 @@ static void log_ending(const struct lane *lane, int64_t id, int64_t attempt,
   g_snprintf(numbers[1], sizeof numbers[1], "%" PRId64, attempt);
   struct log_field fields[] = {
       {"queue", bytes_of(lane->queue)},
-      {"id", bytes_of(numbers[0]), true},
+      {"job", bytes_of(numbers[0]), true},
       {"attempt", bytes_of(numbers[1]), true},
       {"outcome", bytes_of(outcome_names[is_last ? OUTCOME_DEAD : ending->outcome])},
       {"traceback", bytes_in(ending->traceback)},

@@ -11,7 +11,7 @@ local PUSH_THREE = [[jobs.queue("w"):push_many { "a", "b", "c" }]]
 describe("a worker", function()
   it("gets the payload and the facts of its job", function()
     local box = scene.new(
-      [[jobs.worker("w", { title = "Work" }, function(data, job)
+      [[jobs.worker("w", { title = "Work", timeout = false }, function(data, job)
         print(data.n, job.id, job.queue, job.attempt, job.created <= jobs.now(), job.batch)
       end)]],
       [[jobs.queue("w"):push { n = 7 }]]
@@ -71,7 +71,8 @@ describe("a job that fails", function()
       end)]],
       PUSH_ONE
     )
-    box:drain()
+    local last = table.remove(sandbox.records(box:drain("--processes", 1)))
+    assert.same({ "error", 1, 3, "dead" }, { last.level, last.job, last.attempt, last.outcome })
     local item = scene.item(box, 1)
     assert.same({ "dead", 3, 3 }, { item.state, item.attempt, #item.errors })
     assert.equal("jobs/main.lua:2: mailbox full", item.errors[1].message)
