@@ -14,6 +14,9 @@ on_shell() {
     xargs -0 grep -lZE '^(#!.*\b(ba)?sh$|# shellcheck shell=)' | xargs -0 "$@"
 }
 
+# Formats and lints the JavaScript and CSS.
+run_biome() { "$biome" check --config-path=.biome.json --error-on-warnings --colors=off "$@"; }
+
 run_clang_tidy() {
   configure_for_tests build &&
     sources -name '*.c' | xargs -0 -n 4 -P "$(nproc)" clang-tidy -p build --quiet
@@ -28,21 +31,23 @@ run_language_server() {
 # need_linters [PACKAGE...]: installs the linters, and these packages with them.
 need_linters() {
   need "${build_packages[@]}" "${format_packages[@]}" "${lint_packages[@]}" "$@"
-  need_stylua
+  need_formatters
   need_language_server
 }
 
 format() {
   need "${format_packages[@]}"
-  need_stylua
+  need_formatters
   on_c clang-format -i
   on_lua "$stylua"
+  run_biome --write --linter-enabled=false
 }
 
 lint() {
   local advice="It comes from conda-forge: put micromamba, mamba or conda on PATH, and run this again."
   check clang-format on_c clang-format --dry-run --Werror
   check stylua on_lua "$stylua" --check
+  check biome run_biome
   check shellcheck on_shell shellcheck --external-sources
   check luacheck on_lua luacheck --quiet --no-color
   if [[ -x $language_server ]]; then

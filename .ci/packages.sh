@@ -11,6 +11,8 @@ build_packages=(
 test_packages=(lua5.4 lua-busted lua-luv lua-socket libcmocka-dev sqlite3 faketime curl tzdata)
 test_packages+=(openssl python3-aiosmtpd)
 test_packages+=(rabbitmq-server amqp-tools)
+test_packages+=(prometheus:promtool)
+browser_packages=(chromium:chromium nginx-light:nginx npm:npm ca-certificates)
 format_packages=(clang-format npm:npm ca-certificates)
 lint_packages=(clang-tidy shellcheck lua-check libcmocka-dev)
 bench_packages=(lua5.4 lua-luv lua-dkjson wrk nginx-light:/usr/sbin/nginx postgresql)
@@ -18,10 +20,13 @@ peer_packages=(redis-server beanstalkd postgresql npm:npm ca-certificates g++ ma
 
 # Tools that Debian lacks. They go into the cache folder, which all checkouts share.
 stylua_version=2.5.2
+biome_version=2.6.12
+playwright_version=1.56.1 # it runs on Debian 12's Node.js 18
 language_server_version=3.17.1
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/luajobs
-stylua_prefix=$cache/stylua-$stylua_version
-stylua=$stylua_prefix/node_modules/.bin/stylua
+stylua=$cache/stylua-$stylua_version/node_modules/.bin/stylua
+biome=$cache/biome-$biome_version/node_modules/.bin/biome
+playwright=$cache/playwright-$playwright_version/node_modules/playwright-core
 language_server_prefix=$cache/lua-language-server-$language_server_version
 language_server=$language_server_prefix/bin/lua-language-server
 
@@ -55,12 +60,24 @@ need() {
   "${sudo[@]}" "$(dirname "${BASH_SOURCE[0]}")/install-packages" "${missing[@]}" >&2
 }
 
-need_stylua() {
-  [[ -x $stylua ]] && return
-  echo "Installing StyLua $stylua_version from npm into $stylua_prefix" >&2
-  mkdir -p "$stylua_prefix"
-  npm install --prefix "$stylua_prefix" --ignore-scripts --no-audit --no-fund --loglevel=error \
-    "@johnnymorganz/stylua-bin@$stylua_version" >&2
+# need_from_npm PATH PACKAGE: installs it into the folder that PATH starts with, unless PATH exists.
+need_from_npm() {
+  local prefix=${1%/node_modules/*}
+  [[ -e $1 ]] && return
+  echo "Installing $2 from npm into $prefix" >&2
+  mkdir -p "$prefix"
+  npm install --prefix "$prefix" --ignore-scripts --no-audit --no-fund --loglevel=error "$2" >&2
+}
+
+need_formatters() {
+  need_from_npm "$stylua" "@johnnymorganz/stylua-bin@$stylua_version"
+  need_from_npm "$biome" "@biomejs/biome@$biome_version"
+}
+
+need_browser() {
+  need "${browser_packages[@]}"
+  need_from_npm "$playwright" "playwright-core@$playwright_version"
+  export LUAJOBS_PLAYWRIGHT=$playwright
 }
 
 # Leaves $language_server missing where there is no client for conda-forge.

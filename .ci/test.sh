@@ -4,9 +4,10 @@
 # Specs mostly wait for the processes that they start, so more run at once than there are cores.
 tests_at_once=${LUAJOBS_TEST_JOBS:-4}
 
-# find_tests PATH...: the specs and unit tests at or under the paths, one a line.
+# find_tests PATH...: the specs, unit tests and browser tests at or under the paths, one a line.
 find_tests() {
-  find "$@" -type f \( -path 'tests/spec/*_spec.lua' -o -path 'tests/unit/*_test.c' \) | sort -u
+  find "$@" -type f \( -path 'tests/spec/*_spec.lua' -o -path 'tests/unit/*_test.c' \
+    -o -path 'tests/browser/*_test.mjs' \) | sort -u
 }
 
 # Orders the files on standard input by the time that they last took, new ones first.
@@ -30,7 +31,10 @@ run_tests() {
 test_everything() {
   local folder files
   mapfile -t files < <(find_tests tests)
+  need_browser
   for folder in build build-sanitize; do
+    # The browser tests are about the pages, which sanitizers do not see.
+    if [[ $folder != build ]]; then mapfile -t files < <(find_tests tests/spec tests/unit); fi
     check "$folder: compile" build_for_tests "$folder" all
     $check_passed || continue
     run_tests "$folder" "$folder" "${files[@]}"
@@ -51,12 +55,14 @@ test_paths() {
     [[ $path == /* ]] || path=$base/$path
     found=$(find_tests "$(realpath -m --relative-to=. "$path")" 2>/dev/null) || true
     if [[ -z $found ]]; then
-      echo "$path: no tests there; they are tests/spec/**/*_spec.lua and tests/unit/*_test.c" >&2
+      echo "$path: no tests there; they are tests/spec/**/*_spec.lua, tests/unit/*_test.c" \
+        "and tests/browser/*_test.mjs" >&2
       exit 2
     fi
     mapfile -t -O "${#files[@]}" files <<<"$found"
   done
   for file in "${files[@]}"; do
+    if [[ $file == *.mjs ]]; then need_browser; fi
     if [[ $file == *.c ]]; then targets+=("$(basename "$file" .c)"); else targets+=(luajobs jobs); fi
   done
 

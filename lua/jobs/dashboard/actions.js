@@ -16,8 +16,18 @@ export function tell(text, tone = "plain") {
 /** Resolves to the fields of `body` as FormData, or to null if the answer is no. */
 function ask({ title, body, yes, isDestructive }) {
   const no = h("button", { type: "button", onclick: () => dialog.close() }, "Go back");
-  const answers = h("div.buttons", no, h(isDestructive ? "button.danger" : "button.primary", { value: "yes" }, yes));
-  const form = h("form", { method: "dialog" }, h("h2", { id: "question" }, title), h("div.body", body), answers);
+  const answers = h(
+    "div.buttons",
+    no,
+    h(isDestructive ? "button.danger" : "button.primary", { value: "yes" }, yes),
+  );
+  const form = h(
+    "form",
+    { method: "dialog" },
+    h("h2", { id: "question" }, title),
+    h("div.body", body),
+    answers,
+  );
   dialog.replaceChildren(form);
   dialog.returnValue = "";
   dialog.showModal();
@@ -34,11 +44,20 @@ export function action(label, work, question) {
     try {
       tell(await work(answer));
     } catch (error) {
-      tell(error instanceof Refusal ? `Refused: ${error.message}` : "The engine did not answer, so this may not be done.", "bad");
+      tell(
+        error instanceof Refusal
+          ? `Refused: ${error.message}`
+          : "The engine did not answer, so this may not be done.",
+        "bad",
+      );
     }
     dispatchEvent(new Event("changed"));
   }
-  return h(question?.isDestructive ? "button.risky" : "button", { type: "button", "data-key": label, onclick }, label);
+  return h(
+    question?.isDestructive ? "button.risky" : "button",
+    { type: "button", "data-key": label, onclick },
+    label,
+  );
 }
 
 export function destructive(label, work, question) {

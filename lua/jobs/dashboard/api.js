@@ -41,7 +41,7 @@ export async function change(method, address, query, body) {
 export const post = (address, query, body) => change("POST", address, query, body);
 
 // JavaScript would round 9007199254740993, and show 2.0 as 2.
-function keepDigits(key, value, context) {
+function keepDigits(_key, value, context) {
   return typeof value === "number" && context ? JSON.rawJSON(context.source) : value;
 }
 

@@ -1,7 +1,7 @@
 // Finds the page for the address, and keeps it fresh. A page is an async function of its part of
 // the path and its query, which returns its elements.
 import { Refusal, send } from "./api.js";
-import { batchPage, batchesPage } from "./batches.js";
+import { batchesPage, batchPage } from "./batches.js";
 import { deadPage } from "./dead.js";
 import { h, patch } from "./dom.js";
 import { itemPage } from "./item.js";
@@ -35,18 +35,24 @@ let latestLoad = 0;
 let timer;
 
 function readAddress() {
-  const [, section = "", name, search] = /^#\/([^/?]*)(?:\/([^?]+))?\/?(?:\?(.*))?$/.exec(location.hash) ?? [];
+  const [, section = "", name, search] =
+    /^#\/([^/?]*)(?:\/([^?]+))?\/?(?:\?(.*))?$/.exec(location.hash) ?? [];
   return { section, name, query: Object.fromEntries(new URLSearchParams(search)) };
 }
 
 function notFound(why) {
-  return [heading({ title: "Not found" }), card(null, empty(why, link("#/", "Back to the overview")))];
+  return [
+    heading({ title: "Not found" }),
+    card(null, empty(why, link("#/", "Back to the overview"))),
+  ];
 }
 
 async function load({ section, name, query }) {
   const page = PAGES.get(name ? `${section}/*` : section);
   try {
-    return page ? await page(query, name && decodeURIComponent(name)) : notFound("There is no such page");
+    return page
+      ? await page(query, name && decodeURIComponent(name))
+      : notFound("There is no such page");
   } catch (error) {
     if (!(error instanceof Refusal || error instanceof URIError)) throw error;
     return notFound(error.message[0].toUpperCase() + error.message.slice(1));
@@ -59,7 +65,8 @@ function show(elements, section) {
   patch(main, h("div", elements));
   document.title = `${main.querySelector("h1").textContent} · luajobs`;
   for (const entry of document.querySelectorAll(".side nav a")) {
-    entry.ariaCurrent = entry.hash === `#/${section === "items" ? "queues" : section}` ? "page" : null;
+    entry.ariaCurrent =
+      entry.hash === `#/${section === "items" ? "queues" : section}` ? "page" : null;
   }
   if (isNewPage && shownHash !== undefined) {
     main.focus({ preventScroll: true });
@@ -92,7 +99,8 @@ async function refresh() {
 
 live.onclick = () => live.setAttribute("aria-pressed", !isLive());
 document.querySelector("#skip").onclick = () => main.focus();
-document.querySelector("#sign-out").onclick = () => send("DELETE", "sign-in").then(() => location.reload());
+document.querySelector("#sign-out").onclick = () =>
+  send("DELETE", "sign-in").then(() => location.reload());
 addEventListener("keydown", (event) => {
   const search = main.querySelector("input[type=search]");
   if (event.key !== "/" || !search || event.target.matches("input, textarea")) return;

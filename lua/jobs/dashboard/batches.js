@@ -4,7 +4,25 @@ import { get, getWithValues, path, post, withQuery } from "./api.js";
 import { h } from "./dom.js";
 import { number } from "./format.js";
 import { itemButtons, valueCard } from "./item.js";
-import { badge, buttons, card, empty, facts, failure, heading, itemLink, link, note, nothing, pager, progress, queueLink, table, tabs, when } from "./parts.js";
+import {
+  badge,
+  buttons,
+  card,
+  empty,
+  facts,
+  failure,
+  heading,
+  itemLink,
+  link,
+  note,
+  nothing,
+  pager,
+  progress,
+  queueLink,
+  table,
+  tabs,
+  when,
+} from "./parts.js";
 
 const PAGE = 25;
 const STAGES_A_PAGE = 50;
@@ -23,20 +41,37 @@ const share = ({ processed, total }) => `${number(processed)} of ${number(total)
 
 function startButton(plans) {
   async function start(form) {
-    const batch = await post(path`batches/${form.get("name")}/start`, { title: form.get("title") }, form.get("args").trim());
+    const batch = await post(
+      path`batches/${form.get("name")}/start`,
+      { title: form.get("title") },
+      form.get("args").trim(),
+    );
     location.hash = batchHref(batch.id);
     return `Started batch ${batch.id}.`;
   }
   const body = [
-    h("label", "Batch", h("select", { name: "name" }, plans.map(({ name }) => h("option", { value: name }, name)))),
+    h(
+      "label",
+      "Batch",
+      h(
+        "select",
+        { name: "name" },
+        plans.map(({ name }) => h("option", { value: name }, name)),
+      ),
+    ),
     h("label", "Title (optional)", h("input", { name: "title" })),
-    h("label", "Arguments as JSON (optional)", h("textarea", { name: "args", rows: 4, spellcheck: "false" })),
+    h(
+      "label",
+      "Arguments as JSON (optional)",
+      h("textarea", { name: "args", rows: 4, spellcheck: "false" }),
+    ),
   ];
   return action("Start a batch", start, { title: "Start a batch", body, yes: "Start" });
 }
 
 function batchButtons({ id, state }) {
-  const change = (verb, result) => () => post(path`batches/${id}/${verb}`).then(() => `${result} batch ${id}.`);
+  const change = (verb, result) => () =>
+    post(path`batches/${id}/${verb}`).then(() => `${result} batch ${id}.`);
   return [
     (state === "failed" || state === "cancelled") && action("Retry", change("retry", "Retried")),
     state === "running" &&
@@ -49,28 +84,53 @@ function batchButtons({ id, state }) {
 }
 
 export async function batchesPage({ state = "", before }) {
-  const [found, plans] = await Promise.all([get("batches", { state, before, limit: PAGE + 1 }), get("plans")]);
+  const [found, plans] = await Promise.all([
+    get("batches", { state, before, limit: PAGE + 1 }),
+    get("plans"),
+  ]);
   const batches = found.slice(0, PAGE);
   const hrefOf = (query) => withQuery("#/batches", { state, ...query });
   const columns = [
-    ["Batch", (batch) => [link(batchHref(batch.id), batch.title), note(`#${batch.id} · ${batch.name}`)], "name"],
+    [
+      "Batch",
+      (batch) => [link(batchHref(batch.id), batch.title), note(`#${batch.id} · ${batch.name}`)],
+      "name",
+    ],
     ["State", (batch) => badge(batch.state)],
-    ["Progress", (batch) => bar(batch.progress / 100, batch.state, batch.error ?? batch.message), "wide"],
-    ["Done", (batch) => [share(batch), batch.failed > 0 && h("div.note.bad", `${number(batch.failed)} failed`)], "number"],
+    [
+      "Progress",
+      (batch) => bar(batch.progress / 100, batch.state, batch.error ?? batch.message),
+      "wide",
+    ],
+    [
+      "Done",
+      (batch) => [
+        share(batch),
+        batch.failed > 0 && h("div.note.bad", `${number(batch.failed)} failed`),
+      ],
+      "number",
+    ],
     ["Started", (batch) => when(batch.created_at), "number"],
     ["", (batch) => buttons(batchButtons(batch)), "actions"],
   ];
-  const advice = plans.length > 0 ? "Start one with the button above." : ["Declare one in a script with ", h("code", "jobs.batch(name, function)"), "."];
+  const advice =
+    plans.length > 0
+      ? "Start one with the button above."
+      : ["Declare one in a script with ", h("code", "jobs.batch(name, function)"), "."];
   return [
     heading({ title: "Batches", actions: plans.length > 0 && startButton(plans) }),
     card(null, [
-      h("header", tabs("State", STATES, state, (chosen) => hrefOf({ state: chosen }))),
+      h(
+        "header",
+        tabs("State", STATES, state, (chosen) => hrefOf({ state: chosen })),
+      ),
       table(batches, (batch) => batch.id, columns, empty(`No ${state} batches`, advice)),
       (before || found.length > PAGE) &&
         pager(
           "",
           before && h("a.button", { href: hrefOf() }, "Newest"),
-          found.length > PAGE && h("a.button", { href: hrefOf({ before: batches.at(-1).id }) }, "Older"),
+          found.length > PAGE &&
+            h("a.button", { href: hrefOf({ before: batches.at(-1).id }) }, "Older"),
         ),
     ]),
   ];
@@ -78,16 +138,43 @@ export async function batchesPage({ state = "", before }) {
 
 function stagesCard({ id, stages, stage_count: count }) {
   const columns = [
-    ["Stage", (stage) => [`${stage.number}. `, stage.kind === "operation" ? stage.name : queueLink(stage.name), note(stage.kind)], "name"],
+    [
+      "Stage",
+      (stage) => [
+        `${stage.number}. `,
+        stage.kind === "operation" ? stage.name : queueLink(stage.name),
+        note(stage.kind),
+      ],
+      "name",
+    ],
     ["State", (stage) => badge(stage.state)],
-    ["Progress", (stage) => bar(stage.total > 0 ? stage.processed / stage.total : Number(stage.state === "succeeded"), stage.state), "wide"],
+    [
+      "Progress",
+      (stage) =>
+        bar(
+          stage.total > 0 ? stage.processed / stage.total : Number(stage.state === "succeeded"),
+          stage.state,
+        ),
+      "wide",
+    ],
     ["Done", share, "number"],
   ];
   const [first, last] = [stages[0]?.number, stages.at(-1)?.number];
-  const go = (stage, label) => h("a.button", { href: batchHref(id, { first_stage: stage }) }, label);
+  const go = (stage, label) =>
+    h("a.button", { href: batchHref(id, { first_stage: stage }) }, label);
   return card("Stages", [
-    table(stages, (stage) => stage.number, columns, empty("No stages", "They show once the batch's plan has run.")),
-    stages.length < count && pager(`${first} to ${last} of ${number(count)}`, first > 1 && go(Math.max(first - STAGES_A_PAGE, 1), "Earlier"), last < count && go(last + 1, "Later")),
+    table(
+      stages,
+      (stage) => stage.number,
+      columns,
+      empty("No stages", "They show once the batch's plan has run."),
+    ),
+    stages.length < count &&
+      pager(
+        `${first} to ${last} of ${number(count)}`,
+        first > 1 && go(Math.max(first - STAGES_A_PAGE, 1), "Earlier"),
+        last < count && go(last + 1, "Later"),
+      ),
   ]);
 }
 
@@ -98,7 +185,13 @@ function failuresCard({ failures }) {
     ["Error", (item) => failure(item.error ?? item.state, item.traceback), "wide"],
     ["", (item) => buttons(itemButtons(item)[0]), "actions"],
   ];
-  return failures.length > 0 && card("Failures", table(failures, (item) => item.id, columns));
+  return (
+    failures.length > 0 &&
+    card(
+      "Failures",
+      table(failures, (item) => item.id, columns),
+    )
+  );
 }
 
 export async function batchPage({ first_stage }, id) {
@@ -115,7 +208,13 @@ export async function batchPage({ first_stage }, id) {
   ]);
   const hasResults = !["null", "{}", "[]"].includes(batch.results);
   return [
-    heading({ title: batch.title, parent: link("#/batches", "Batches"), status: badge(batch.state), about: `#${batch.id} · ${batch.name}`, actions: batchButtons(batch) }),
+    heading({
+      title: batch.title,
+      parent: link("#/batches", "Batches"),
+      status: badge(batch.state),
+      about: `#${batch.id} · ${batch.name}`,
+      actions: batchButtons(batch),
+    }),
     card(null, about),
     failuresCard(batch),
     stagesCard(batch),

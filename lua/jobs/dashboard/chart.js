@@ -45,17 +45,31 @@ function area(points, [{ field, tone }], top) {
 }
 
 function chart(points, { title, about, series, draw, isTime }) {
-  const highest = Math.max(...points.map((point) => series.reduce((total, { field }) => total + point[field], 0)));
+  const highest = Math.max(
+    ...points.map((point) => series.reduce((total, { field }) => total + point[field], 0)),
+  );
   const [top, mark, exact] = isTime
     ? [roundUpDuration(Math.max(highest, 0.01)), duration, duration]
     : [roundUp(Math.max(highest, 2)), compact, number];
   const readout = (point) =>
-    [clock(point.time), ...series.map(({ field }) => `${field} ${point[field] == null ? "–" : exact(point[field])}`)].join(" · ");
-  const column = (point, x) => svg("rect", { x, width: 1, height: HEIGHT }, svg("title", {}, readout(point)));
+    [
+      clock(point.time),
+      ...series.map(({ field }) => `${field} ${point[field] == null ? "–" : exact(point[field])}`),
+    ].join(" · ");
+  const column = (point, x) =>
+    svg("rect", { x, width: 1, height: HEIGHT }, svg("title", {}, readout(point)));
   const plot = svg(
     "svg",
-    { viewBox: `0 0 ${points.length} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": `${title}: at most ${exact(highest)}; lately ${readout(points.at(-1))}` },
-    svg("path", { class: "grid", d: [0, 0.5, 1].map((y) => `M0,${y * HEIGHT}H${points.length}`).join("") }),
+    {
+      viewBox: `0 0 ${points.length} ${HEIGHT}`,
+      preserveAspectRatio: "none",
+      role: "img",
+      "aria-label": `${title}: at most ${exact(highest)}; lately ${readout(points.at(-1))}`,
+    },
+    svg("path", {
+      class: "grid",
+      d: [0, 0.5, 1].map((y) => `M0,${y * HEIGHT}H${points.length}`).join(""),
+    }),
     draw(points, series, top),
     points.map(column),
   );
@@ -63,9 +77,17 @@ function chart(points, { title, about, series, draw, isTime }) {
   return h(
     "figure.card.chart",
     h("figcaption", h("h3", title), h("span.muted", about), h("span.legend", legend)),
-    h("div.marks", [top, top / 2, 0].map((value) => h("span", mark(value)))),
+    h(
+      "div.marks",
+      [top, top / 2, 0].map((value) => h("span", mark(value))),
+    ),
     plot,
-    h("div.times", h("span", clock(points[0].time)), h("span", clock(points[points.length / 2].time)), h("span", "now")),
+    h(
+      "div.times",
+      h("span", clock(points[0].time)),
+      h("span", clock(points[points.length / 2].time)),
+      h("span", "now"),
+    ),
   );
 }
 
@@ -75,13 +97,32 @@ export function charts({ step, points }, period, hrefOf) {
     { field: "failed", tone: "bad" },
   ];
   const specs = [
-    { title: "Jobs", about: `per ${duration(step).replace(/^1 /, "")}`, series: outcomes, draw: bars },
-    { title: "Backlog", about: "items ready", series: [{ field: "backlog", tone: "busy" }], draw: area },
-    { title: "Waiting time", about: "mean", series: [{ field: "wait", tone: "warn" }], draw: bars, isTime: true },
+    {
+      title: "Jobs",
+      about: `per ${duration(step).replace(/^1 /, "")}`,
+      series: outcomes,
+      draw: bars,
+    },
+    {
+      title: "Backlog",
+      about: "items ready",
+      series: [{ field: "backlog", tone: "busy" }],
+      draw: area,
+    },
+    {
+      title: "Waiting time",
+      about: "mean",
+      series: [{ field: "wait", tone: "warn" }],
+      draw: bars,
+      isTime: true,
+    },
   ];
   return h(
     "section.history",
     h("header", h("h2", "History"), tabs("Period", PERIODS, period, hrefOf)),
-    h("div.charts", specs.map((spec) => chart(points, spec))),
+    h(
+      "div.charts",
+      specs.map((spec) => chart(points, spec)),
+    ),
   );
 }

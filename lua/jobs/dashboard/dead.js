@@ -22,12 +22,21 @@ async function changeAll(queue, verb, result, filter) {
 export function matchButtons(queue, filter) {
   const { state, search, cause } = filter;
   const which = [
-    h("p", `Every ${state} item of `, h("strong", queue), search && [" that contains ", h("strong", search)], cause ? " with this error:" : "."),
+    h(
+      "p",
+      `Every ${state} item of `,
+      h("strong", queue),
+      search && [" that contains ", h("strong", search)],
+      cause ? " with this error:" : ".",
+    ),
     cause && h("p.error", cause),
   ];
   return [
     (state === "dead" || state === "delayed") &&
-      action("Retry all", () => changeAll(queue, "retry", "Retried", filter), { title: "Run these items again now?", body: which }),
+      action("Retry all", () => changeAll(queue, "retry", "Retried", filter), {
+        title: "Run these items again now?",
+        body: which,
+      }),
     state !== "done" &&
       destructive("Cancel all", () => changeAll(queue, "cancel", "Cancelled", filter), {
         title: "Cancel these items?",
@@ -39,18 +48,28 @@ export function matchButtons(queue, filter) {
 export function causesTable(causes, { withQueue }) {
   const filterOf = ({ cause }) => ({ state: "dead", cause });
   const columns = [
-    ["Error", (group) => h("a.mono", { href: queueHref(group.queue, filterOf(group)) }, group.cause), "name wide"],
+    [
+      "Error",
+      (group) => h("a.mono", { href: queueHref(group.queue, filterOf(group)) }, group.cause),
+      "name wide",
+    ],
     withQueue && ["Queue", (group) => queueLink(group.queue)],
     ["Items", (group) => number(group.count), "number"],
     ["", (group) => buttons(matchButtons(group.queue, filterOf(group))), "actions"],
   ];
-  const none = empty("Nothing is dead", "An item comes here when its last attempt has failed, and stays until you retry or cancel it.");
+  const none = empty(
+    "Nothing is dead",
+    "An item comes here when its last attempt has failed, and stays until you retry or cancel it.",
+  );
   return table(causes, (group) => `${group.queue} ${group.cause}`, columns.filter(Boolean), none);
 }
 
 export async function deadPage() {
   const causes = await get("causes", { limit: MOST_CAUSES });
-  const which = causes.length === MOST_CAUSES ? `The ${MOST_CAUSES} commonest errors` : "Grouped by their last error";
+  const which =
+    causes.length === MOST_CAUSES
+      ? `The ${MOST_CAUSES} commonest errors`
+      : "Grouped by their last error";
   return [
     heading({ title: "Dead items", about: `${which}, in which # stands for any number or id.` }),
     card(null, causesTable(causes, { withQueue: true })),

@@ -4,7 +4,8 @@ const HANDLERS = ["onclick", "onsubmit"];
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (HANDLERS.includes(name)) element[name] = value;
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : value);
   }
   element.append(...children.flat(Infinity).filter((child) => child != null && child !== false));
   return element;
@@ -14,7 +15,11 @@ function fill(element, attributes, children) {
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
-  return fill(document.createElement(tag), { class: classes.join(" ") || null, ...attributes }, children);
+  return fill(
+    document.createElement(tag),
+    { class: classes.join(" ") || null, ...attributes },
+    children,
+  );
 }
 
 export function svg(tag, attributes, ...children) {
@@ -36,21 +41,26 @@ function patchAttributes(old, fresh) {
   for (const name of HANDLERS) old[name] = fresh[name];
 }
 
+function patchNode(old, fresh) {
+  if (old.nodeType === Node.ELEMENT_NODE) {
+    patchAttributes(old, fresh);
+    patch(old, fresh);
+  } else if (old.data !== fresh.data) {
+    old.data = fresh.data;
+  }
+}
+
 /** Gives `parent` the children of `model`, and keeps focus, selections and what is being typed. */
 export function patch(parent, model) {
-  const wanted = [...model.childNodes];
-  wanted.forEach((fresh, index) => {
-    const rest = [...parent.childNodes].slice(index);
-    const found = rest.findIndex((node) => isSameKind(node, fresh));
-    if (found < 0) return parent.insertBefore(fresh, rest[0] ?? null);
-    const old = rest[found];
-    rest.slice(0, found).forEach((node) => node.remove());
-    if (old.nodeType === Node.ELEMENT_NODE) {
-      patchAttributes(old, fresh);
-      patch(old, fresh);
-    } else if (old.data !== fresh.data) {
-      old.data = fresh.data;
+  const left = [...parent.childNodes];
+  for (const fresh of [...model.childNodes]) {
+    const found = left.findIndex((old) => isSameKind(old, fresh));
+    if (found < 0) {
+      parent.insertBefore(fresh, left[0] ?? null);
+      continue;
     }
-  });
-  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+    for (const skipped of left.splice(0, found)) skipped.remove();
+    patchNode(left.shift(), fresh);
+  }
+  for (const old of left) old.remove();
 }

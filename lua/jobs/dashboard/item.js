@@ -3,7 +3,20 @@ import { action, destructive } from "./actions.js";
 import { getWithValues, path, post } from "./api.js";
 import { h } from "./dom.js";
 import { number } from "./format.js";
-import { badge, card, code, empty, facts, failure, heading, link, progress, queueHref, queueLink, when } from "./parts.js";
+import {
+  badge,
+  card,
+  code,
+  empty,
+  facts,
+  failure,
+  heading,
+  link,
+  progress,
+  queueHref,
+  queueLink,
+  when,
+} from "./parts.js";
 
 const LONGEST_SHOWN = 200_000;
 
@@ -26,18 +39,24 @@ export function itemButtons({ id, queue, state }) {
 
 export function valueCard(title, json) {
   if (json === undefined) return null;
-  const warning = json.length > LONGEST_SHOWN && h("span.muted", `The first ${number(LONGEST_SHOWN)} characters`);
+  const warning =
+    json.length > LONGEST_SHOWN && h("span.muted", `The first ${number(LONGEST_SHOWN)} characters`);
   return card(title, h("div.padded", code(json.slice(0, LONGEST_SHOWN))), warning);
 }
 
 function attempts(errors) {
   if (errors.length === 0) return empty("No attempt has failed");
   const entry = (error, index) =>
-    h("li", { "data-key": error.time }, h("p", h("strong", `Attempt ${error.attempt} `), h("span.muted", when(error.time))), failure(error.message, error.traceback, index === 0));
+    h(
+      "li",
+      { "data-key": error.time },
+      h("p", h("strong", `Attempt ${error.attempt} `), h("span.muted", when(error.time))),
+      failure(error.message, error.traceback, index === 0),
+    );
   return h("ol.attempts", [...errors].reverse().map(entry));
 }
 
-export async function itemPage(query, id) {
+export async function itemPage(_query, id) {
   const item = await getWithValues(path`items/${id}`, ["data", "result"]);
   const about = facts([
     ["Queue", queueLink(item.queue)],
@@ -52,7 +71,12 @@ export async function itemPage(query, id) {
     ["Progress", item.progress && progress(item.progress.fraction, item.progress.message)],
   ]);
   return [
-    heading({ title: `Item ${item.id}`, parent: queueLink(item.queue), status: badge(item.state), actions: itemButtons(item) }),
+    heading({
+      title: `Item ${item.id}`,
+      parent: queueLink(item.queue),
+      status: badge(item.state),
+      actions: itemButtons(item),
+    }),
     card(null, about),
     valueCard("Payload", item.data ?? item.unreadable),
     valueCard("Result", item.result),

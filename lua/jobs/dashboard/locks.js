@@ -2,7 +2,18 @@
 import { destructive } from "./actions.js";
 import { get, path, post } from "./api.js";
 import { h } from "./dom.js";
-import { age, buttons, card, empty, heading, itemLink, note, nothing, table, when } from "./parts.js";
+import {
+  age,
+  buttons,
+  card,
+  empty,
+  heading,
+  itemLink,
+  note,
+  nothing,
+  table,
+  when,
+} from "./parts.js";
 
 function releaseButton({ name }) {
   const work = () => post(path`locks/${name}/release`).then(() => `Released ${name}.`);
@@ -14,7 +25,10 @@ function releaseButton({ name }) {
 }
 
 function holder(lock) {
-  return [lock.item ? itemLink(lock.item) : nothing(), lock.host && note(`${lock.host}, pid ${lock.pid}`)];
+  return [
+    lock.item ? itemLink(lock.item) : nothing(),
+    lock.host && note(`${lock.host}, pid ${lock.pid}`),
+  ];
 }
 
 export async function locksPage() {
@@ -27,6 +41,17 @@ export async function locksPage() {
     ["Token", (lock) => lock.token, "number"],
     ["", (lock) => buttons(releaseButton(lock)), "actions"],
   ];
-  const none = empty("No lock is held", "A job takes one with ", h("code", "jobs.lock.acquire(name)"), ".");
-  return [heading({ title: "Locks" }), card(null, table(await get("locks"), (lock) => lock.name, columns, none))];
+  const none = empty(
+    "No lock is held",
+    "A job takes one with ",
+    h("code", "jobs.lock.acquire(name)"),
+    ".",
+  );
+  return [
+    heading({ title: "Locks" }),
+    card(
+      null,
+      table(await get("locks"), (lock) => lock.name, columns, none),
+    ),
+  ];
 }

@@ -25,7 +25,9 @@ export function badge(state) {
 }
 
 function timeElement(time, say) {
-  return time ? h("time", { datetime: time, title: new Date(time).toString() }, say(time)) : nothing();
+  return time
+    ? h("time", { datetime: time, title: new Date(time).toString() }, say(time))
+    : nothing();
 }
 
 export const when = (time) => timeElement(time, relative);
@@ -38,12 +40,22 @@ export function progress(fraction, message, tone = "busy") {
 }
 
 export function heading({ title, parent, status, about, actions }) {
-  const names = h("div", parent && h("p.parent", parent), h("div.title", h("h1", title), status), about && h("p.muted", about));
+  const names = h(
+    "div",
+    parent && h("p.parent", parent),
+    h("div.title", h("h1", title), status),
+    about && h("p.muted", about),
+  );
   return h("header.heading", names, actions && buttons(actions));
 }
 
 export function card(title, body, extra) {
-  return h("section.card", { "data-key": title }, title && h("header", h("h2", title), extra), body);
+  return h(
+    "section.card",
+    { "data-key": title },
+    title && h("header", h("h2", title), extra),
+    body,
+  );
 }
 
 export function empty(title, ...advice) {
@@ -53,7 +65,12 @@ export function empty(title, ...advice) {
 /** `choices` are [value, label, count]. */
 export function tabs(label, choices, current, hrefOf) {
   const tab = ([value, text, count]) =>
-    h("a", { href: hrefOf(value), "aria-current": value === current && "true" }, text, count != null && h("span", number(count)));
+    h(
+      "a",
+      { href: hrefOf(value), "aria-current": value === current && "true" },
+      text,
+      count != null && h("span", number(count)),
+    );
   return h("nav.tabs", { "aria-label": label }, choices.map(tab));
 }
 
@@ -70,7 +87,10 @@ export function table(rows, keyOf, columns, otherwise) {
 /** Takes [name, value] pairs, and leaves out those with no value. */
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => value != null && value !== false);
-  return h("dl.facts", given.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 export function tile(label, value, detail, tone = "plain") {
@@ -78,7 +98,8 @@ export function tile(label, value, detail, tone = "plain") {
 }
 
 export function failure(message, traceback, isOpen = false) {
-  const trace = traceback && h("details", { open: isOpen }, h("summary", "Traceback"), code(traceback));
+  const trace =
+    traceback && h("details", { open: isOpen }, h("summary", "Traceback"), code(traceback));
   return [h("p.error", message), trace];
 }
 

@@ -6,7 +6,22 @@ import { causesTable, matchButtons } from "./dead.js";
 import { h } from "./dom.js";
 import { number, plural } from "./format.js";
 import { itemButtons } from "./item.js";
-import { badge, buttons, card, empty, heading, itemLink, link, note, pager, progress, queueHref, table, tabs, when } from "./parts.js";
+import {
+  badge,
+  buttons,
+  card,
+  empty,
+  heading,
+  itemLink,
+  link,
+  note,
+  pager,
+  progress,
+  queueHref,
+  table,
+  tabs,
+  when,
+} from "./parts.js";
 import { pauseButton, withRate } from "./queues.js";
 
 const PAGE = 25;
@@ -23,7 +38,11 @@ const STATES = {
 async function findItems(name, filter, after) {
   const [items, deadline] = [[], Date.now() + SEARCH_MS];
   do {
-    const share = await get(path`queues/${name}/matches`, { ...filter, after, limit: PAGE - items.length });
+    const share = await get(path`queues/${name}/matches`, {
+      ...filter,
+      after,
+      limit: PAGE - items.length,
+    });
     items.push(...share.items);
     after = share.next?.after;
   } while (after && items.length < PAGE && Date.now() < deadline);
@@ -31,7 +50,8 @@ async function findItems(name, filter, after) {
 }
 
 function clearButton({ name, ready, delayed, claimed, dead }) {
-  const work = async () => `Removed ${plural((await change("DELETE", path`queues/${name}/items`)).cleared, "item")}.`;
+  const work = async () =>
+    `Removed ${plural((await change("DELETE", path`queues/${name}/items`)).cleared, "item")}.`;
   return destructive("Clear", work, {
     title: `Clear ${name}?`,
     body: `This removes its ${plural(ready + delayed + claimed + dead, "item")} for good, and stops its running jobs.`,
@@ -46,8 +66,19 @@ function searchForm(name, filter) {
     if (href === location.hash) dispatchEvent(new Event("changed"));
     else location.hash = href;
   }
-  const input = h("input", { type: "search", name: "search", value: filter.search, placeholder: "Search payloads, ids, keys and errors", "aria-label": "Search" });
-  return h("form", { role: "search", "data-key": queueHref(name, filter), onsubmit }, input, h("button", "Search"));
+  const input = h("input", {
+    type: "search",
+    name: "search",
+    value: filter.search,
+    placeholder: "Search payloads, ids, keys and errors",
+    "aria-label": "Search",
+  });
+  return h(
+    "form",
+    { role: "search", "data-key": queueHref(name, filter), onsubmit },
+    input,
+    h("button", "Search"),
+  );
 }
 
 function summaryCell(item) {
@@ -55,7 +86,9 @@ function summaryCell(item) {
     h("code.preview", item.preview),
     item.key && note(`key: ${item.key}`),
     item.error && h("div.note.bad", item.error),
-    item.progress && item.state === "claimed" && progress(item.progress.fraction, item.progress.message),
+    item.progress &&
+      item.state === "claimed" &&
+      progress(item.progress.fraction, item.progress.message),
   ];
 }
 
@@ -65,13 +98,23 @@ function itemsTable({ items, after }, { state, search, cause }) {
     ["Item", (item) => itemLink(item.id), "name"],
     ["Payload", summaryCell, "wide"],
     ["Attempt", (item) => item.attempt, "number"],
-    [timeTitle, (item) => when(state === "ready" ? item.created : (item.due ?? item.since)), "number"],
+    [
+      timeTitle,
+      (item) => when(state === "ready" ? item.created : (item.due ?? item.since)),
+      "number",
+    ],
     ["", (item) => buttons(itemButtons(item)), "actions"],
   ];
   const none =
     search || cause
-      ? empty(after ? "Nothing matches so far" : "Nothing matches", after ? "There is more to search." : "Try other words, or another state.")
-      : empty(`No ${state} items`, advice.split("`").map((text, index) => (index % 2 ? h("code", text) : text)));
+      ? empty(
+          after ? "Nothing matches so far" : "Nothing matches",
+          after ? "There is more to search." : "Try other words, or another state.",
+        )
+      : empty(
+          `No ${state} items`,
+          advice.split("`").map((text, index) => (index % 2 ? h("code", text) : text)),
+        );
   return table(items, (item) => item.id, columns, none);
 }
 
@@ -83,15 +126,34 @@ function itemsCard(queue, filter, found, isFirstPage) {
   return h(
     "section.card",
     { "data-still": isSearch }, // a search is not repeated every two seconds
-    h("header", tabs("State", choices, filter.state, (state) => queueHref(name, { state, search: filter.search }))),
-    h("div.toolbar", searchForm(name, filter), (found.items.length > 0 || isCutShort) && buttons(matchButtons(name, filter))),
-    filter.cause && h("p.filter", h("span", "With the error ", h("code", filter.cause)), link(queueHref(name, { ...filter, cause: null }), "Show all")),
+    h(
+      "header",
+      tabs("State", choices, filter.state, (state) =>
+        queueHref(name, { state, search: filter.search }),
+      ),
+    ),
+    h(
+      "div.toolbar",
+      searchForm(name, filter),
+      (found.items.length > 0 || isCutShort) && buttons(matchButtons(name, filter)),
+    ),
+    filter.cause &&
+      h(
+        "p.filter",
+        h("span", "With the error ", h("code", filter.cause)),
+        link(queueHref(name, { ...filter, cause: null }), "Show all"),
+      ),
     itemsTable(found, filter),
     (found.after || !isFirstPage) &&
       pager(
         isCutShort ? `Searched up to item ${found.after}.` : "",
         !isFirstPage && h("a.button", { href: queueHref(name, filter) }, "First page"),
-        found.after && h("a.button", { href: queueHref(name, { ...filter, after: found.after }) }, isCutShort ? "Search on" : "Next page"),
+        found.after &&
+          h(
+            "a.button",
+            { href: queueHref(name, { ...filter, after: found.after }) },
+            isCutShort ? "Search on" : "Next page",
+          ),
       ),
   );
 }
@@ -104,7 +166,9 @@ export async function queuePage(query, name) {
     get("rates"),
     get("history", { queue: name, period }),
     findItems(name, filter, query.after),
-    state === "dead" && !query.cause && !query.search ? get("causes", { queue: name, limit: 5 }) : [],
+    state === "dead" && !query.cause && !query.search
+      ? get("causes", { queue: name, limit: 5 })
+      : [],
   ]);
   const queue = withRate(described, rates);
   const rate = `${number(queue.done)} done and ${number(queue.failed)} failed in the last minute`;
@@ -113,7 +177,9 @@ export async function queuePage(query, name) {
       title: name,
       parent: link("#/queues", "Queues"),
       status: badge(queue.status),
-      about: [queue.title !== name && queue.title, !queue.paused && queue.blocked, rate].filter(Boolean).join(" · "),
+      about: [queue.title !== name && queue.title, !queue.paused && queue.blocked, rate]
+        .filter(Boolean)
+        .join(" · "),
       actions: [pauseButton(queue), clearButton(queue)],
     }),
     charts(history, period, (chosen) => queueHref(name, { ...query, period: chosen })),
