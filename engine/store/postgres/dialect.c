@@ -53,8 +53,7 @@ char *dialect_of_engine(const char *sql, const struct argument *arguments) {
       append_position(out, lexer_next(&sql), arguments);
     } else if (has_prefix(token)) {
       if (!token_is(previous, "INDEX")) g_string_append(out, "luajobs.");
-      g_string_append_len(out, token.text.data + strlen(PREFIX),
-                          (gssize)(token.text.size - strlen(PREFIX)));
+      append(out, token);
     } else if (type_of(token) != NULL) {
       g_string_append(out, type_of(token));
     } else {

@@ -49,7 +49,7 @@ static struct range take_ids(struct store *store, int64_t wanted) {
   g_auto(Rows) rows =
       sql_select(store,
                  "SELECT min(id), max(id) FROM ("
-                 "  SELECT nextval('luajobs.item_ids') AS id, generate_series(1, :wanted)"
+                 "  SELECT nextval('luajobs.luajobs_item_ids') AS id, generate_series(1, :wanted)"
                  ") AS drawn",
                  ARGUMENTS(INT(wanted, wanted)));
   if (!rows_next(&rows)) return (struct range){1, 1};
@@ -58,13 +58,13 @@ static struct range take_ids(struct store *store, int64_t wanted) {
 }
 
 static int64_t last_id(struct store *store) {
-  return sql_int(store, "SELECT CASE WHEN is_called THEN last_value END FROM luajobs.item_ids",
+  return sql_int(store, "SELECT CASE WHEN is_called THEN last_value END FROM luajobs_item_ids",
                  NO_ARGUMENTS);
 }
 
 static void skip_ids(struct store *store, int64_t last) {
   sql_run(store,
-          "SELECT setval('luajobs.item_ids', greatest(:last, last_value)) FROM luajobs.item_ids",
+          "SELECT setval('luajobs.luajobs_item_ids', greatest(:last, last_value)) FROM luajobs_item_ids",
           ARGUMENTS(INT(last, last)));
 }
 

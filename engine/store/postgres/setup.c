@@ -8,10 +8,10 @@
 
 /* clang-format off */
 static const char additions[] =
-    "CREATE TABLE luajobs.format AS SELECT " G_STRINGIFY(STORE_FORMAT) " AS version;"
+    "CREATE TABLE luajobs.luajobs_format AS SELECT " G_STRINGIFY(STORE_FORMAT) " AS version;"
     /* Not a counter, so that an application's open transaction holds up nobody. */
-    "CREATE SEQUENCE luajobs.item_ids;"
-    "CREATE UNLOGGED TABLE luajobs.progress ("
+    "CREATE SEQUENCE luajobs.luajobs_item_ids;"
+    "CREATE UNLOGGED TABLE luajobs.luajobs_progress ("
     "  slot bigint PRIMARY KEY,"
     "  item bigint NOT NULL,"
     "  created bigint NOT NULL,"
@@ -20,7 +20,7 @@ static const char additions[] =
     ");"
 
     /* A pack fits its row, uncompressed. */
-    "ALTER TABLE luajobs.payloads SET (toast_tuple_target = 8160), ALTER data SET STORAGE EXTERNAL;"
+    "ALTER TABLE luajobs.luajobs_payloads SET (toast_tuple_target = 8160), ALTER data SET STORAGE EXTERNAL;"
     /* Rows come and go by the thousand, so vacuuming must not wait for a share of a large backlog,
      * and a queue's contents at one moment say nothing about the next. */
     "DO $$ DECLARE name text; BEGIN"
@@ -30,8 +30,8 @@ static const char additions[] =
     "      vacuum_truncate = false)', name);"
     "  END LOOP;"
     "  FOR name IN SELECT attname FROM pg_attribute"
-    "    WHERE attrelid = 'luajobs.items'::regclass AND attnum > 0 LOOP"
-    "    EXECUTE format('ALTER TABLE luajobs.items ALTER %I SET STATISTICS 0', name);"
+    "    WHERE attrelid = 'luajobs.luajobs_items'::regclass AND attnum > 0 LOOP"
+    "    EXECUTE format('ALTER TABLE luajobs.luajobs_items ALTER %I SET STATISTICS 0', name);"
     "  END LOOP;"
     "END $$;"
 
@@ -44,7 +44,7 @@ static const char additions[] =
     "  json bytea := convert_to(payload::text, 'UTF8');"
     "  name bytea := convert_to(unique_key, 'UTF8');"
     "  now bigint := extract(epoch FROM clock_timestamp()) * 1000000;"
-    "  new_id bigint := nextval('luajobs.item_ids');"
+    "  new_id bigint := nextval('luajobs.luajobs_item_ids');"
     " BEGIN"
     "  IF queue IS NULL OR octet_length(queue) NOT BETWEEN 1 AND 200 OR queue ~ '^@|[[:cntrl:]]' THEN"
     "    RAISE 'luajobs.push: the queue must be 1 to 200 bytes of text that does not start with @';"
@@ -55,14 +55,14 @@ static const char additions[] =
     "  ELSIF delay < '0' OR delay > '1000 years' OR priority NOT BETWEEN -2 ^ 53 AND 2 ^ 53 THEN"
     "    RAISE 'luajobs.push: the delay or the priority is out of range';"
     "  END IF;"
-    "  INSERT INTO luajobs.items (id, count, queue, state, line, priority, place, created, changed,"
+    "  INSERT INTO luajobs.luajobs_items (id, count, queue, state, line, priority, place, created, changed,"
     "      due, owner, attempts, crashes, flags, batch, stage, key, unique_key)"
     "    VALUES (new_id, 1, queue, " OFFERED ", CASE WHEN key IS NULL THEN " PLAIN " ELSE " KEYED " END,"
     "      priority, new_id, now, now + extract(epoch FROM delay) * 1000000, 1, 0, 0, 0, 0, 0, 0,"
     "      coalesce(key, ''), CASE WHEN length(name) < 64 THEN 'k' || name ELSE 'K' || sha256(name) END);"
-    "  INSERT INTO luajobs.payloads"
+    "  INSERT INTO luajobs.luajobs_payloads"
     "    VALUES (new_id, 1, int4send(length(json) + 8) || '\\xd901065a' || int4send(length(json)) || json);"
-    "  IF EXISTS (SELECT FROM luajobs.values WHERE space = '" MOVE_SPACE "') THEN"
+    "  IF EXISTS (SELECT FROM luajobs.luajobs_values WHERE space = '" MOVE_SPACE "') THEN"
     "    RAISE 'luajobs.push: this store has been moved, or its move is unfinished';"
     "  END IF;"
     "  NOTIFY " CHANNEL ";"
@@ -113,7 +113,7 @@ static bool create_schema(struct wire *wire, struct error *err) {
 
 static const PGresult *survey(struct wire *wire, struct error *err) {
   return wire_ask(wire,
-                  "SELECT count(*), count(*) FILTER (WHERE relname = 'format'),"
+                  "SELECT count(*), count(*) FILTER (WHERE relname = 'luajobs_format'),"
                   "  (SELECT reset_val FROM pg_settings WHERE name = 'synchronous_commit')"
                   " FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace"
                   " WHERE nspname = 'luajobs'",
@@ -153,7 +153,7 @@ static bool check(struct postgres *postgres, struct wire *wire, struct error *er
   }
   if (!find_or_create(postgres, wire, err)) return false;
   const PGresult *format =
-      wire_ask(wire, "SELECT max(version) FROM luajobs.format", NO_ARGUMENTS, err);
+      wire_ask(wire, "SELECT max(version) FROM luajobs_format", NO_ARGUMENTS, err);
   if (format == NULL ||
       !store_check_format(binary_value(format, 0, 0).integer, postgres->name, err)) {
     return false;

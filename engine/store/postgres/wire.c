@@ -19,7 +19,8 @@ static bool fail_with(const struct wire *wire, enum error_kind kind, const char 
 }
 
 /* Commits are not synced one by one, as on SQLite. The planner's settings keep every statement of
- * the engine on its index, whatever the statistics said when a queue happened to be empty. */
+ * the engine on its index, whatever the statistics said when a queue happened to be empty.
+ * The user's tables stay out of the engine's schema even if the role has its name. */
 static bool configure(struct wire *wire, struct error *err) {
   const struct store_options *options = &wire->postgres->options;
   int64_t idle_ms = MIN(MAX(options->absence_us, options->patience_us * 2), DAY) / MILLISECOND;
@@ -28,7 +29,10 @@ static bool configure(struct wire *wire, struct error *err) {
       "SELECT pg_backend_pid(), set_config('synchronous_commit', 'off', false),"
       "  set_config('idle_in_transaction_session_timeout', :idle::text, false),"
       "  set_config('statement_timeout', '0', false), set_config('lock_timeout', '0', false),"
-      "  set_config('standard_conforming_strings', 'on', false),"
+      "  set_config('search_path', CASE current_user"
+"    WHEN 'luajobs' THEN regexp_replace(current_setting('search_path'), '\"[$]user\",?', '')"
+"    ELSE current_setting('search_path') END, false),"
+"  set_config('standard_conforming_strings', 'on', false),"
       "  set_config('extra_float_digits', '3', false)," ENGINE_PLANNER("false"),
       ARGUMENTS(INT(idle, idle_ms)), err);
   return result != NULL &&
