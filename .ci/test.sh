@@ -28,6 +28,24 @@ run_tests() {
     tally 0 1 0 0 "$2: the test runner crashed"
 }
 
+# run_on_postgres FOLDER FILE...: another pass, in which each sandbox's store is a database on a
+# server of this run's own. It leaves out the files that have no sandbox, or are all about SQLite.
+run_on_postgres() {
+  local folder port server files
+  mapfile -t files < <(grep -lE 'support\.(sandbox|scene)' "${@:2}" |
+    xargs -r grep -LE '^describe\(".*#sqlite|support\.postgres')
+  folder=$(mktemp -d)
+  port=$(lua5.4 -e 'package.path = "tests/?.lua;" .. package.path
+    print(require("support.postgres").free_port())')
+  tests/support/postgres-server "$folder" "$port" --fsync=off --max_connections=400 >"$folder.log" 2>&1 &
+  server=$!
+  until pg_isready --quiet --host=127.0.0.1 --port="$port" || ! kill -0 "$server"; do sleep 0.1; done
+  LUAJOBS_TEST_POSTGRES=$port run_tests "$1" "$1, PostgreSQL" "${files[@]}"
+  kill -QUIT "$server" || cat "$folder.log"
+  wait "$server" || true
+  rm -rf "$folder" "$folder.log"
+}
+
 test_everything() {
   local folder files
   mapfile -t files < <(find_tests tests)
@@ -38,6 +56,7 @@ test_everything() {
     check "$folder: compile" build_for_tests "$folder" all
     $check_passed || continue
     run_tests "$folder" "$folder" "${files[@]}"
+    if [[ $folder == build ]]; then run_on_postgres "$folder" "${files[@]}"; fi
   done
 }
 

@@ -101,24 +101,25 @@ void backlog_write(struct store *store) {
 void backlog_forget(struct store *store) {
   struct backlog *backlog = &store->backlog;
   backlog->last_id = backlog->span.count = backlog->pack_ids.count = backlog->removed.count = 0;
-  backlog->free_ids.count = backlog->ids_wanted = 0;
+  backlog->free_ids.count = backlog->ids_expected = backlog->ids_taken = 0;
   backlog->counted_queue[0] = '\0';
   g_string_truncate(backlog->pack, 0);
   store->read_ids.count = 0;
 }
 
 void store_expect_items(struct store *store, int64_t count) {
-  store->backlog.ids_wanted = MAX(store->backlog.ids_wanted, count);
+  store->backlog.ids_expected = count;
 }
 
 /* Those left over are dropped with the transaction, so that later pushes have higher ids. */
 static int64_t take_id(struct store *store) {
   struct backlog *backlog = &store->backlog;
   if (backlog->free_ids.count == 0) {
-    int64_t wanted = CLAMP(backlog->ids_wanted, 1, MOST_IDS_A_TAKE);
+    int64_t wanted = CLAMP(MAX(backlog->ids_expected, backlog->ids_taken / 8), 1, MOST_IDS_A_TAKE);
     backlog->free_ids = store->connection->driver->take_ids(store, wanted);
-    backlog->ids_wanted = 2 * backlog->free_ids.count;
   }
+  backlog->ids_expected--;
+  backlog->ids_taken++;
   backlog->free_ids.count--;
   return backlog->free_ids.id++;
 }

@@ -10,7 +10,8 @@
 struct backlog {
   int64_t last_id;       /* handed out; 0 until this transaction needs one */
   struct range free_ids; /* from a driver that hands them out */
-  int64_t ids_wanted;
+  int64_t ids_expected;
+  int64_t ids_taken;
   struct span span; /* being added, unless its count is 0 */
   GString *pack;    /* the payloads of pack_ids */
   struct range pack_ids;

@@ -46,12 +46,12 @@ static void finish(struct cursor *cursor) {
 
 /* Others may draw from the sequence at the same time. Then only the first number is used. */
 static struct range take_ids(struct store *store, int64_t wanted) {
-  g_auto(Rows) rows =
-      sql_select(store,
-                 "SELECT min(id), max(id) FROM ("
-                 "  SELECT nextval('luajobs.luajobs_item_ids') AS id, generate_series(1, :wanted)"
-                 ") AS drawn",
-                 ARGUMENTS(INT(wanted, wanted)));
+  g_auto(Rows) rows = sql_select(
+      store,
+      "SELECT min(id), max(id) FROM ("
+      "  SELECT nextval('luajobs.luajobs_item_ids') AS id FROM generate_series(1, :wanted)"
+      ") AS drawn",
+      ARGUMENTS(INT(wanted, wanted)));
   if (!rows_next(&rows)) return (struct range){1, 1};
   bool is_whole = rows_int(&rows, 1) - rows_int(&rows, 0) + 1 == wanted;
   return (struct range){rows_int(&rows, 0), is_whole ? wanted : 1};
@@ -64,7 +64,8 @@ static int64_t last_id(struct store *store) {
 
 static void skip_ids(struct store *store, int64_t last) {
   sql_run(store,
-          "SELECT setval('luajobs.luajobs_item_ids', greatest(:last, last_value)) FROM luajobs_item_ids",
+          "SELECT setval('luajobs.luajobs_item_ids', greatest(:last, last_value)) FROM "
+          "luajobs_item_ids",
           ARGUMENTS(INT(last, last)));
 }
 

@@ -30,9 +30,9 @@ static bool configure(struct wire *wire, struct error *err) {
       "  set_config('idle_in_transaction_session_timeout', :idle::text, false),"
       "  set_config('statement_timeout', '0', false), set_config('lock_timeout', '0', false),"
       "  set_config('search_path', CASE current_user"
-"    WHEN 'luajobs' THEN regexp_replace(current_setting('search_path'), '\"[$]user\",?', '')"
-"    ELSE current_setting('search_path') END, false),"
-"  set_config('standard_conforming_strings', 'on', false),"
+      "    WHEN 'luajobs' THEN regexp_replace(current_setting('search_path'), '\"[$]user\",?', '')"
+      "    ELSE current_setting('search_path') END, false),"
+      "  set_config('standard_conforming_strings', 'on', false),"
       "  set_config('extra_float_digits', '3', false)," ENGINE_PLANNER("false"),
       ARGUMENTS(INT(idle, idle_ms)), err);
   return result != NULL &&
