@@ -13,7 +13,7 @@ local lanes = {}
 ---@field queue string
 ---@field role "worker"|"dead"|"task"|"batch"
 ---@field declaration jobs.Declaration
----@field options table `attempts`, `backoff` and `timeout` as users give them, and the engine's own.
+---@field options table `attempts`, `backoff` and `timeout` as users give them, and the engine's.
 ---@field handler fun(data: any, job: jobs.Job): any
 
 -- Each module's `lanes(declaration)` gives the lanes of one declaration.

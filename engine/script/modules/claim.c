@@ -135,9 +135,15 @@ static bool load_item(lua_State *L, struct worker *worker, struct haul *haul) {
   }
   if (store == NULL || !access_end(worker, true, &err)) host_raise(L, &err);
   if (!holds) return false;
-  struct claimed_item item = {
-      id, span.created_us,    span.changed_us, span.attempts, span.crashes, span.batch, span.stage,
-      0,  haul->payloads->len};
+  struct claimed_item item = {id,
+                              span.created_us,
+                              span.changed_us,
+                              span.attempts,
+                              span.crashes,
+                              span.batch,
+                              span.stage,
+                              span.flags,
+                              .size = haul->payloads->len};
   g_array_append_val(haul->items, item);
   return true;
 }
