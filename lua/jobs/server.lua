@@ -20,6 +20,7 @@ local server = {}
 ---@field handler jobs.RouteHandler
 ---@field access? jobs.Access Who may call it; by default, only those with the token.
 ---@field timeout? number|false
+---@field query? table<string, function> The parameters of one under /api.
 ---@field is_built_in? boolean Its verbs' refusals are the client's mistakes, and not bugs.
 
 -- Each of these modules returns a function that takes the jobs.Process and gives a list of routes.

@@ -235,7 +235,7 @@ return function(process)
       return replies.result(result), status, headers
     end
     routes[i] =
-      { name = endpoint[1], handler = handler, access = endpoint.access, timeout = TIMEOUT }
+      { name = endpoint[1], handler = handler, query = readers, access = endpoint.access, timeout = TIMEOUT }
   end
   return routes
 end
