@@ -75,7 +75,8 @@ describe("the API", function()
 
   -- Returns the JSON of the reply, which must have that status, and then the reply.
   local function call(status, target, body, headers)
-    local reply, operation = web:call(target, { body = body, headers = headers }), find_operation(target)
+    local reply, operation =
+      web:call(target, { body = body, headers = headers }), find_operation(target)
     assert.equal(status, reply.status, target .. ": " .. reply.body)
     local response = operation.responses[status < 400 and tostring(status) or "default"]
     conform(reply.json, resolve(response).content["application/json"].schema, target)
@@ -83,7 +84,7 @@ describe("the API", function()
     return reply.json, reply
   end
 
-  local function push(queue, body) return call(201, "POST /api/queues/" .. queue, body or "{}").id end
+  local function push(path, body) return call(201, "POST /api/queues/" .. path, body).id end
 
   local function await(target, field, value)
     sandbox.eventually(function() return call(200, target)[field] == value end)
@@ -117,7 +118,8 @@ describe("the API", function()
     assert.matches("Content%-Type: application/jsonl", call(400, target, "1\n2\n").error)
     assert.matches("100000 items", call(413, target, ("1\n"):rep(100001), LINES).error)
     assert.equal(0, call(200, "GET /api/queues/lines").ready)
-    local result = call(201, target .. "?unique", "\u{FEFF}false\r\n\r\n[2]\r\nfalse\r\nnull", LINES)
+    local result =
+      call(201, target .. "?unique", "\u{FEFF}false\r\n\r\n[2]\r\nfalse\r\nnull", LINES)
     assert.same({ 3, 1, false }, { result.pushed, result.duplicates, result.ids[3] })
     assert.same({ 2 }, call(200, "GET /api/items/" .. result.ids[2]).data)
   end)
@@ -139,7 +141,8 @@ describe("the API", function()
 
   it("changes no payload in transit", function()
     local stored = '{"a":[],"f":2.0,"n":9007199254740993,"o":{},"z":null}'
-    local id = push("transit/items?delay=1h", '{"n":9007199254740993,"f":2.0,"a":[],"o":{},"z":null}')
+    local id =
+      push("transit/items?delay=1h", '{"n":9007199254740993,"f":2.0,"a":[],"o":{},"z":null}')
     local function assert_unchanged()
       assert.matches(stored, web:call("GET /api/items/" .. id).body, 1, true)
       assert.matches(stored, box:ok("item", "show", id, "--json"), 1, true)

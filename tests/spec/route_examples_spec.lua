@@ -16,14 +16,15 @@ describe("the example rss_import.lua", function()
         return file and file:read("a") or "gone", file and 200 or 404
       end)]],
     }
-    local env = { RSS_FEED = ("http://%s/rss"):format(client.start(site, "--processes", 1).address) }
+    local env =
+      { RSS_FEED = ("http://%s/rss"):format(client.start(site, "--processes", 1).address) }
     box = sandbox.new { ["rss_import.lua"] = example "rss_import.lua" }
     box:ok("queue", "pause", "exqueue_import")
     web = client.start(box, "--processes", 1, { env = env })
   end)
   after_each(sandbox.close_all)
 
-  local function publish(items) site:file("feed", "<rss><channel>" .. items .. "</channel></rss>") end
+  local function publish(xml) site:file("feed", "<rss><channel>" .. xml .. "</channel></rss>") end
 
   it("fills the queue from a feed, and empties that queue alone", function()
     local items = { "<item><description>No title</description></item>" }
@@ -51,7 +52,7 @@ describe("the example rss_import.lua", function()
   end)
 
   it("stores a page for each item, and warns of one without a body", function()
-    publish "<item><title>Bare</title></item><item><title>T</title><description>B</description></item>"
+    publish "<item><title>X</title></item><item><title>T</title><description>B</description></item>"
     local id = web:ok("POST /exqueue").items[2].id
     web.engine:stop()
     box:ok("queue", "resume", "exqueue_import")

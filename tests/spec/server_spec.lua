@@ -95,16 +95,20 @@ describe("the server", function()
     assert.same(ids, stored)
   end)
 
-  it("answers 503 for writes that were lost, and 201 only for those that were not #sqlite", function()
-    local box = sandbox.new()
-    -- No file may grow past 1 MiB, as if the disk were full.
-    local limited = 'trap "" XFSZ; ulimit -f 2048; exec "$0" run --listen 127.0.0.1:0 --processes 1'
-    local web = client.attach(box, box:spawn("sh", "-c", limited, sandbox.program))
-    assert.equal(201, web:call(PUSH, { body = "1" }).status)
-    assert.equal(503, web:call(PUSH, { body = ('"%s"'):format(("x"):rep(3 << 20)) }).status)
-    sandbox.eventually(function() return web:call(PUSH, { body = "2" }).status == 201 end)
-    assert.equal(2, box:counts("mail").ready)
-  end)
+  it(
+    "answers 503 for writes that were lost, and 201 only for those that were not #sqlite",
+    function()
+      local box = sandbox.new()
+      -- No file may grow past 1 MiB, as if the disk were full.
+      local limited =
+        'trap "" XFSZ; ulimit -f 2048; exec "$0" run --listen 127.0.0.1:0 --processes 1'
+      local web = client.attach(box, box:spawn("sh", "-c", limited, sandbox.program))
+      assert.equal(201, web:call(PUSH, { body = "1" }).status)
+      assert.equal(503, web:call(PUSH, { body = ('"%s"'):format(("x"):rep(3 << 20)) }).status)
+      sandbox.eventually(function() return web:call(PUSH, { body = "2" }).status == 201 end)
+      assert.equal(2, box:counts("mail").ready)
+    end
+  )
 
   -- /slow answers once the state has "go".
   local function versioned(version)

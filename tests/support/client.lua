@@ -44,7 +44,8 @@ function Connection:receive()
   end
   local size = not self.is_head and tonumber(reply.headers["content-length"]) or 0
   reply.body = size > 0 and assert(self.socket:receive(size)) or ""
-  reply.json = reply.headers["content-type"] == "application/json" and json.decode(reply.body) or nil
+  reply.json = reply.headers["content-type"] == "application/json" and json.decode(reply.body)
+    or nil
   return reply
 end
 

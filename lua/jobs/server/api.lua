@@ -234,8 +234,13 @@ return function(process)
       local result, status, headers = call(request, read_query(request, readers))
       return replies.result(result), status, headers
     end
-    routes[i] =
-      { name = endpoint[1], handler = handler, query = readers, access = endpoint.access, timeout = TIMEOUT }
+    routes[i] = {
+      name = endpoint[1],
+      handler = handler,
+      query = readers,
+      access = endpoint.access,
+      timeout = TIMEOUT,
+    }
   end
   return routes
 end

@@ -64,7 +64,7 @@ local function encode(body)
   return JSON, getmetatable(body) == JsonText and body.text or json.encode(body) .. "\n"
 end
 
----Takes a handler's results. It raises if they cannot be sent, while its writes can still be undone.
+---Takes a handler's results. Raises if they cannot be sent, while its writes can still be undone.
 ---@param body any
 ---@param status any
 ---@param given any
