@@ -7,7 +7,8 @@ local jobs = require "jobs"
 jobs.migration("products", "CREATE TABLE products (sku TEXT PRIMARY KEY, name TEXT NOT NULL)")
 
 local PRODUCTS_A_PASS = 3
-local SAVE = "INSERT INTO products VALUES (?, ?) ON CONFLICT (sku) DO UPDATE SET name = excluded.name"
+local SAVE =
+  "INSERT INTO products VALUES (?, ?) ON CONFLICT (sku) DO UPDATE SET name = excluded.name"
 
 -- It leaves `context.finished` at 1, so it takes one pass.
 jobs.operation("clear_missing", function(context, products)

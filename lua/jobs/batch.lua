@@ -18,11 +18,13 @@ local batch = {}
 ---@field on_progress? fun(batch: jobs.Batch) At most once a second.
 ---@field on_failure? fun(batch: jobs.Batch, err: string) At the first failure.
 ---@field on_success? fun(batch: jobs.Batch) When everything has succeeded.
----@field finished? fun(success: boolean, results: table, remaining: jobs.Remaining[], batch: jobs.Batch)
+---@field finished? jobs.Finished Last, however it ended.
 ---@field attempts? integer Of the plan and each callback; 1 and 20 by default.
 ---@field backoff? number|string|fun(attempt: integer): number|string
 ---@field timeout? number|string|false
 
+---@alias jobs.Plan fun(batch: jobs.Batch, args: any): any
+---@alias jobs.Finished fun(ok: boolean, results: table, left: jobs.Remaining[], batch: jobs.Batch)
 ---@alias jobs.Remaining { name: string, args: any }
 
 ---@class jobs.Batch
@@ -49,7 +51,7 @@ local CALLBACK_ATTEMPTS = 20
 local SMALL_RESULTS = 64 * 1024
 local FEW_MEMBERS = 1000
 
----@type fun(name: string, options: jobs.BatchOptions|function, plan?: fun(batch: jobs.Batch, args: any): any)
+---@type fun(name: string, options: jobs.BatchOptions|function, plan?: jobs.Plan)
 batch.declare = registry.declarer {
   kind = "batch",
   options = tables.merge(lanes.options, {

@@ -28,13 +28,15 @@ local operation = {}
 ---@field job jobs.Job
 ---@field has_time fun(self: jobs.Context): boolean Whether this pass should do some more.
 
+---@alias jobs.Pass fun(context: jobs.Context, args: any): any
+
 local PASS_SECONDS = 0.1
 local PASS_TO_SAVE = 10
 local FIELDS = { sandbox = true, results = true, message = true, finished = true }
 
 operation.PREFIX = "@operation:"
 
----@type fun(name: string, options: jobs.OperationOptions|function, fn?: fun(context: jobs.Context, args: any): any)
+---@type fun(name: string, options: jobs.OperationOptions|function, fn?: jobs.Pass)
 operation.declare = registry.declarer {
   kind = "operation",
   options = tables.merge(lanes.options, { concurrency = options.integer(1, 1000000) }),
@@ -96,13 +98,13 @@ local function run_passes(declaration, args, job)
     is_in_pass = false
     if result == nil and failure ~= nil then return nil, failure end
 
-    local finished, step = context.finished, nil
+    local finished = context.finished
     if type(finished) ~= "number" or finished ~= finished then
       refuse_finished(declaration, finished)
     end
-    local sandbox = finished < 1 and context.sandbox or nil
     local fraction = math.max(0, math.min(finished, 1))
-    step, cost = native.end_pass(what, context.results, sandbox, message_of(context), fraction)
+    step, cost =
+      native.end_pass(what, context.results, context.sandbox, message_of(context), fraction)
     if step == "wait" then cost = cost + commit(cost) end
   until step == "stop"
 end

@@ -38,7 +38,8 @@ static int64_t save_context(lua_State *L, struct job *job, bool is_whole, bool *
   size_t split = buffer->len;
   payload_encode_large(L, SANDBOX, buffer, lua_tostring(L, WHAT), "context.sandbox");
   pass.results = (struct bytes){buffer->str, split};
-  pass.sandbox = (struct bytes){buffer->str + split, buffer->len - split};
+  /* The last sandbox is not needed, but a mistake in it should show with small input too. */
+  pass.sandbox = (struct bytes){buffer->str + split, pass.fraction < 1 ? buffer->len - split : 0};
   int64_t encoding_us = clock_steady_us() - started_us;
 
   struct error err;
