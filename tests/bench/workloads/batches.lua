@@ -96,7 +96,15 @@ return {
     n = 10000,
     small = 200,
     measure = fanout,
-    rows = { { "10,000 members", unit = "jobs/s", peers = { "bullmq" }, required = 10, goal = 20 } },
+    rows = {
+      {
+        "10,000 members and a callback",
+        unit = "jobs/s",
+        peers = { "bullmq" },
+        required = 10,
+        goal = 20,
+      },
+    },
   },
   {
     name = "big_fanout",

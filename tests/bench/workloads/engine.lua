@@ -280,7 +280,9 @@ return {
     n = 4000,
     small = 40,
     measure = cpu,
-    rows = { { "two processes", unit = "jobs/s", versus = ".plain_lua", required = 0.9, goal = 1 } },
+    rows = {
+      { "on two processes", unit = "jobs/s", versus = ".plain_lua", required = 0.9, goal = 1 },
+    },
   },
   {
     name = "backlog",
