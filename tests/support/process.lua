@@ -13,11 +13,13 @@ function process.sleep(seconds)
   uv.update_time()
   timer:start(math.ceil(seconds * 1000), 0, function()
     is_over = true
-    timer:close()
+    uv.stop()
   end)
   while not is_over do
     uv.run "once"
   end
+  timer:close()
+  uv.run "nowait" -- luv crashes at exit on a handle that is still closing
 end
 
 -- Calls `condition` until it returns a true value, which is returned. Errors count as "not yet".
