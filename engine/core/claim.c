@@ -25,6 +25,22 @@ void haul_destroy(struct haul *haul) {
   g_clear_pointer(&haul->items, g_array_unref);
 }
 
+void haul_add(struct haul *haul, const struct span *span, int64_t id, size_t size) {
+  struct claimed_item item = {
+      .id = id,
+      .created_us = span->created_us,
+      .ready_us = span->changed_us,
+      .attempts = span->attempts,
+      .crashes = span->crashes,
+      .batch = span->batch,
+      .stage = span->stage,
+      .flags = span->flags,
+      .offset = haul->payloads->len - size,
+      .size = size,
+  };
+  g_array_append_val(haul->items, item);
+}
+
 struct bytes haul_payload(const struct haul *haul, const struct claimed_item *item) {
   return (struct bytes){haul->payloads->str + item->offset, item->size};
 }
@@ -45,13 +61,9 @@ struct taking {
 
 static bool add_item(void *context, int64_t id, struct bytes payload) {
   struct taking *taking = context;
-  const struct span *span = taking->span;
   GString *payloads = taking->haul->payloads;
-  struct claimed_item item = {
-      id,          span->created_us, span->changed_us, span->attempts, span->crashes,
-      span->batch, span->stage,      span->flags,      payloads->len,  payload.size};
-  g_array_append_val(taking->haul->items, item);
   g_string_append_len(payloads, payload.data, (gssize)payload.size);
+  haul_add(taking->haul, taking->span, id, payload.size);
   taking->is_full = ++taking->taken == taking->claim->count ||
                     (taking->expires_us == 0 && payloads->len >= HAUL_BYTES);
   return !taking->is_full;

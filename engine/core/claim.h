@@ -26,6 +26,8 @@ struct haul {
 void haul_init(struct haul *haul);
 void haul_empty(struct haul *haul);
 void haul_destroy(struct haul *haul);
+/* Adds an item of the span, whose payload is the last `size` bytes of `payloads`. */
+void haul_add(struct haul *haul, const struct span *span, int64_t id, size_t size);
 struct bytes haul_payload(const struct haul *haul, const struct claimed_item *item);
 
 struct claim {

@@ -134,18 +134,8 @@ static bool load_item(lua_State *L, struct worker *worker, struct haul *haul) {
     g_string_append_len(haul->payloads, stored.data, (gssize)stored.size);
   }
   if (store == NULL || !access_end(worker, true, &err)) host_raise(L, &err);
-  if (!holds) return false;
-  struct claimed_item item = {id,
-                              span.created_us,
-                              span.changed_us,
-                              span.attempts,
-                              span.crashes,
-                              span.batch,
-                              span.stage,
-                              span.flags,
-                              .size = haul->payloads->len};
-  g_array_append_val(haul->items, item);
-  return true;
+  if (holds) haul_add(haul, &span, id, haul->payloads->len);
+  return holds;
 }
 
 /* process(queue, item) -> its outcome, or false if the claim has passed to someone else */
