@@ -126,7 +126,7 @@ function engine.run(request, brief)
     process.request = request
     live(process, brief)
   end)
-  return status or mistake.refuse("invalid", "%s", refusal) --[[@as integer]]
+  return status or mistake.refuse("invalid", "%s", refusal)
 end
 
 ---Works until nothing runs and nothing can be claimed. Returns false if it was told to stop.

@@ -23,7 +23,9 @@ local worker = {}
 
 local ATTEMPTS = 20
 
----@type fun(name: string, options: jobs.WorkerOptions|function, fn?: fun(data: any, job: jobs.Job): any)
+---@alias jobs.Handler fun(data: any, job: jobs.Job): any
+
+---@type fun(name: string, options: jobs.WorkerOptions|jobs.Handler, fn?: jobs.Handler)
 worker.declare = registry.declarer {
   kind = "worker",
   options = tables.merge(lanes.options, {

@@ -235,9 +235,7 @@ function Queue:release_many(items) return finish(self, items, "released") end
 ---@return "done"|"retry"|"dead"|"requeued"|"delayed"|"suspended"|false
 function Queue:process(item)
   local declaration, why = registry.find("worker", name_of(self))
-  if not declaration then
-    return mistake.raise("%s", why) --[[@as false]]
-  end
+  if not declaration then return mistake.raise("%s", why) end
   require("jobs.lanes").install(require("jobs.worker").lanes(declaration)[1])
   local outcome = claims.process(self.name, options.argument(item, claimed, "an item"))
   require("jobs.native.wait").flush()

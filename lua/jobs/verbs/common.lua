@@ -24,7 +24,7 @@ end
 ---@return table
 function verbs.options(given, schema, what)
   local checked, why = options.read(given, schema, what)
-  return checked or mistake.refuse("usage", "%s", why) --[[@as table]]
+  return checked or mistake.refuse("usage", "%s", why)
 end
 
 ---An id, which may come as text.

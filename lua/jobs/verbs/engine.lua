@@ -104,14 +104,14 @@ end
 ---@return { backup: string }
 function engine.backup(path)
   local ok, why = store.backup(system.absolute(path))
-  return ok and { backup = system.absolute(path) } or mistake.refuse("invalid", "%s", why) --[[@as table]]
+  return ok and { backup = system.absolute(path) } or mistake.refuse("invalid", "%s", why)
 end
 
 ---@return { store: string, ok: true }
 function engine.verify()
   local ok, why = store.verify()
   return ok and { store = session.shown_location(), ok = true }
-    or mistake.refuse("invalid", "%s", why) --[[@as table]]
+    or mistake.refuse("invalid", "%s", why)
 end
 
 return engine
