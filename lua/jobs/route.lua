@@ -7,7 +7,7 @@ local router = require "jobs.server.router"
 local route = {}
 
 ---A table is sent as JSON and a string as plain text. Then come the status and the headers.
----@alias jobs.RouteHandler fun(request: jobs.HttpRequest): any, integer?, table?
+---@alias jobs.RouteHandler fun(request: jobs.RouteRequest): any, integer?, table?
 
 ---@class jobs.RouteOptions
 ---@field public? boolean It needs no token.

@@ -35,7 +35,7 @@ local BUILT_IN = {
 local LANE = "@route:"
 
 ---@class jobs.Call
----@field request jobs.HttpRequest
+---@field request jobs.RouteRequest
 ---@field route jobs.Route
 ---@field arrived number Steady time.
 

@@ -136,6 +136,8 @@ describe("the API", function()
     assert.matches("invalid JSON", call(400, "POST /api/queues/bad/items", "").error)
     assert.matches("queue's name", call(400, "POST /api/queues/@task:yearly/items", "{}").error)
     assert.matches("200 levels", call(400, "POST /api/queues/bad/items", ("["):rep(300)).error)
+    local floats = "[" .. ("0.1,"):rep(1900000) .. "1]"
+    assert.matches("16 MiB", call(413, "POST /api/queues/bad/items", floats).error)
     assert.equal(0, call(200, "GET /api/queues/bad").ready)
   end)
 
@@ -221,6 +223,7 @@ describe("the API", function()
     assert.equal("import", call(200, "GET /api/locks")[1].name)
     call(200, "POST /api/locks/import/release")
     call(404, "POST /api/locks/import/release")
+    call(404, ("POST /api/locks/%s/release"):format(("a"):rep(1001)))
   end)
 
   it("gives what the commands print", function()

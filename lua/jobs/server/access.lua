@@ -23,15 +23,15 @@ function access.token(arrived)
   return stored_token
 end
 
----@type (fun(request: jobs.HttpRequest, token: string): boolean)[]
+---@type (fun(request: jobs.RouteRequest, token: string): boolean)[]
 local proofs = {}
 
 ---Adds another way to show the full token, for requests that have no bearer token. `proves` may
 ---be called outside a job and before the body has come, and must neither wait nor write.
----@param proves fun(request: jobs.HttpRequest, token: string): boolean
+---@param proves fun(request: jobs.RouteRequest, token: string): boolean
 function access.allow(proves) proofs[#proofs + 1] = proves end
 
----@param request jobs.HttpRequest
+---@param request jobs.RouteRequest
 ---@param token? string
 local function is_proven(request, token)
   for _, proves in ipairs(proofs) do
@@ -41,7 +41,7 @@ local function is_proven(request, token)
 end
 
 ---Why the request may not go on, unless it may.
----@param request jobs.HttpRequest
+---@param request jobs.RouteRequest
 ---@param needed? jobs.Access
 ---@param arrived? number Steady time.
 ---@return integer? status

@@ -26,7 +26,7 @@ local function number(value) return tonumber(value) or value end
 local function flag(value) return (value == "true" or value == "") or value ~= "false" and value end
 
 ---A misspelt parameter is refused: to ignore one could clear a whole queue.
----@param request jobs.HttpRequest
+---@param request jobs.RouteRequest
 ---@param readers table<string, function>
 ---@return table
 local function read_query(request, readers)
@@ -43,7 +43,7 @@ end
 
 ---@class jobs.Endpoint
 ---@field [1] string The route's name.
----@field [2] fun(request: jobs.HttpRequest, query: table): any, integer?, table?
+---@field [2] fun(request: jobs.RouteRequest, query: table): any, integer?, table?
 ---@field query? table<string, function>
 ---@field access? jobs.Access
 
@@ -65,7 +65,7 @@ end
 
 ---Answers with a page of a list, and unless it is the last, with a link to the next.
 ---@param cursor string The parameter that says where a page starts.
----@param list fun(request: jobs.HttpRequest, query: table): table[], integer?
+---@param list fun(request: jobs.RouteRequest, query: table): table[], integer?
 local function paging(cursor, list)
   return function(request, given)
     if type(given.limit) == "number" and given.limit > MOST_SHOWN then

@@ -1,5 +1,6 @@
 -- POST /api/queues/:name/items
 local json = require "jobs.native.json"
+local payload = require "jobs.native.payload"
 local queue = require "jobs.verbs.queue"
 local replies = require "jobs.server.reply"
 local requests = require "jobs.server.request"
@@ -12,6 +13,17 @@ local JSON_LINES = {
 -- They are one transaction, which holds up other writers.
 local MOST_LINES = 100000
 
+-- A payload takes at most 2.25 times the bytes of its JSON, as a list of short floats does.
+local SURELY_FITS = 7 << 20
+
+---@param list any[]
+local function check_sizes(list)
+  for _, data in ipairs(list) do
+    local fits, why = pcall(payload.encode, data)
+    if not fits then replies.refuse(413, "%s", why) end
+  end
+end
+
 ---@param body string
 ---@return any[]
 local function read_lines(body)
@@ -23,7 +35,7 @@ local function read_lines(body)
   return list
 end
 
----@param request jobs.HttpRequest
+---@param request jobs.RouteRequest
 ---@param given? table
 local function push_lines(request, given)
   local ok, list = pcall(read_lines, request.body)
@@ -31,21 +43,24 @@ local function push_lines(request, given)
     replies.refuse(400, "%s", list)
   elseif #list > MOST_LINES then
     replies.refuse(413, "the body is over the limit of %d items", MOST_LINES)
+  elseif #request.body > SURELY_FITS then
+    check_sizes(list)
   end
   local result = queue.push_many(request.params.name, list, given)
   return result, result.pushed > 0 and 201 or 200
 end
 
----@param request jobs.HttpRequest
+---@param request jobs.RouteRequest
 local function read_item(request)
   local ok, data = pcall(json.decode, request.body)
+  if ok and #request.body > SURELY_FITS then check_sizes { data } end
   if ok then return data end
   local has_lines = pcall(json.decode, request.body:match "^[^\n]*")
   local hint = has_lines and "; for JSON Lines, send Content-Type: application/jsonl" or ""
   replies.refuse(400, "the body is %s%s", data, hint)
 end
 
----@param request jobs.HttpRequest
+---@param request jobs.RouteRequest
 ---@param given table The push options.
 ---@return table result
 ---@return integer status

@@ -5,7 +5,7 @@ local replies = require "jobs.server.reply"
 
 local requests = {}
 
----@class jobs.HttpRequest
+---@class jobs.RouteRequest
 ---@field method string
 ---@field path string As it was sent, without the query.
 ---@field params table<string, string> What stood at each `:name` of the route's path.
@@ -37,7 +37,7 @@ local function read_fields(text)
 end
 
 ---The body's type in lower case, without its parameters; "" if none is named.
----@param request jobs.HttpRequest
+---@param request jobs.RouteRequest
 ---@return string
 function requests.media_type(request)
   return (request.headers["content-type"] or ""):match("^[^;%s]*"):lower()
@@ -73,7 +73,7 @@ end
 ---@param request table What the engine has read, which becomes the result.
 ---@param query string
 ---@param params table<string, string>
----@return jobs.HttpRequest
+---@return jobs.RouteRequest
 function requests.new(request, query, params)
   request.query, request.params = read_fields(query), params
   return setmetatable(request, Request)

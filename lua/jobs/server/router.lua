@@ -38,8 +38,9 @@ function router.new(routes)
     for segment in path:gmatch "/([^/]*)" do
       depth = depth + 1
       if segment:find "^:" then
-        node.any = node.any or new_node()
-        node, params[segment:sub(2)] = node.any, depth
+        local child = node.any or new_node()
+        node.any, params[segment:sub(2)] = child, depth
+        node = child
       else
         segment = requests.unescape(segment)
         node.fixed[segment] = node.fixed[segment] or new_node()

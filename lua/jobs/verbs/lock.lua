@@ -13,7 +13,7 @@ lock.list = native.list
 ---@param name string
 ---@return { name: string, released: true }
 function lock.release(name)
-  if not locks.release(name) then
+  if #name == 0 or #name > native.longest_name or not locks.release(name) then
     mistake.refuse("missing", "nobody holds the lock %s", mistake.show(name))
   end
   return { name = name, released = true }
