@@ -10,7 +10,7 @@ local route = {}
 ---@alias jobs.RouteHandler fun(request: jobs.RouteRequest): any, integer?, table?
 
 ---@class jobs.RouteOptions
----@field public? boolean It needs no token.
+---@field public public? boolean It needs no token.
 ---@field timeout? number|string|false A minute by default.
 
 route.TIMEOUT = 60
