@@ -40,8 +40,13 @@ function session.absolute(location)
 end
 
 ---What the engine needs to open a store.
+---@class jobs.StoreOptions
+---@field create? boolean
+---@field scratch? boolean
+---@field rest? number How long a suspend without a duration rests a queue.
+
 ---@param location string
----@param how? { create?: boolean, scratch?: boolean, rest?: number }
+---@param how? jobs.StoreOptions
 ---@return table
 function session.store_options(location, how)
   return tables.merge(how or {}, {
@@ -76,7 +81,7 @@ function session.locate(request)
 end
 
 ---@param location string
----@param how? { create?: boolean, scratch?: boolean, rest?: number }
+---@param how? jobs.StoreOptions
 ---@return boolean? ok
 ---@return string? message
 ---@return boolean? is_missing
@@ -87,7 +92,7 @@ function session.try_store(location, how)
 end
 
 ---@param location string
----@param how? { create?: boolean, scratch?: boolean, rest?: number }
+---@param how? jobs.StoreOptions
 function session.open_store(location, how)
   local ok, message = session.try_store(location, how)
   if not ok then mistake.refuse("invalid", "%s", message) end
