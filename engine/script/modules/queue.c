@@ -80,12 +80,14 @@ static int by_id(const void *a, const void *b) {
   return ((const struct span *)a)->id < ((const struct span *)b)->id ? -1 : 1;
 }
 
-/* items(queue, state, after, limit) -> items, by id, each with its latest error */
+/* items(queue, state, after, limit, bytes) -> items, by id, each with its latest error; and
+ * true if it stopped short because their payloads had reached that many bytes */
 static int items(lua_State *L, struct store *store) {
   const char *queue = luaL_checkstring(L, 1);
   unsigned states = check_states(L, 2);
   int64_t after = luaL_checkinteger(L, 3);
   int64_t limit = luaL_checkinteger(L, 4);
+  int64_t room = luaL_optinteger(L, 5, INT64_MAX);
   GArray *all = items_push_spans(L);
   GArray *some = items_push_spans(L);
   for (enum item_state state = 0; state < ITEM_STATES; state++) {
@@ -98,6 +100,11 @@ static int items(lua_State *L, struct store *store) {
   for (guint i = 0; i < all->len; i++) {
     const struct span *span = SPAN_AT(all, i);
     for (int64_t id = MAX(span->id, after + 1); id < span->id + span->count && limit-- > 0; id++) {
+      if (room <= 0) {
+        lua_pushboolean(L, true);
+        return 2;
+      }
+      room -= (int64_t)store_payload(store, id).size;
       items_push(L, store, span, id, 1);
       list_append(L);
     }

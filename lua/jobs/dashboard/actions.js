@@ -53,11 +53,7 @@ export function action(label, work, question) {
     }
     dispatchEvent(new Event("changed"));
   }
-  return h(
-    question?.isDestructive ? "button.risky" : "button",
-    { type: "button", "data-key": label, onclick },
-    label,
-  );
+  return h(question?.isDestructive ? "button.risky" : "button", { type: "button", onclick }, label);
 }
 
 export function destructive(label, work, question) {

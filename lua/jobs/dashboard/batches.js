@@ -136,6 +136,10 @@ export async function batchesPage({ state = "", before }) {
   ];
 }
 
+function fractionOf({ state, processed, total, fraction }) {
+  return state === "succeeded" ? 1 : (fraction ?? processed / Math.max(total, 1));
+}
+
 function stagesCard({ id, stages, stage_count: count }) {
   const columns = [
     [
@@ -148,15 +152,7 @@ function stagesCard({ id, stages, stage_count: count }) {
       "name",
     ],
     ["State", (stage) => badge(stage.state)],
-    [
-      "Progress",
-      (stage) =>
-        bar(
-          stage.total > 0 ? stage.processed / stage.total : Number(stage.state === "succeeded"),
-          stage.state,
-        ),
-      "wide",
-    ],
+    ["Progress", (stage) => bar(fractionOf(stage), stage.state), "wide"],
     ["Done", share, "number"],
   ];
   const [first, last] = [stages[0]?.number, stages.at(-1)?.number];

@@ -49,7 +49,7 @@ export function causesTable(causes, { withQueue }) {
   const filterOf = ({ cause }) => ({ state: "dead", cause });
   const columns = [
     [
-      "Error",
+      withQueue ? "Error" : "Commonest errors",
       (group) => h("a.mono", { href: queueHref(group.queue, filterOf(group)) }, group.cause),
       "name wide",
     ],

@@ -26,91 +26,60 @@ const MOST_PROBLEMS = 8;
 
 const review = (href) => h("a.button", { href }, "Review");
 
+function problem(tone, key, text, mend) {
+  return h(`li.${tone}`, { "data-key": key }, h("div", text), buttons(mend));
+}
+
 function queueProblem(queue) {
-  const [name, waiting] = [queueLink(queue.name), `${plural(queue.ready, "item")} waiting`];
-  if (queue.status === "failing") {
-    const href = queueHref(queue.name, { state: queue.delayed > 0 ? "delayed" : "dead" });
-    return {
-      tone: "bad",
-      text: [name, ` is failing: ${plural(queue.failed, "job")} in the last minute`],
-      mend: review(href),
-    };
-  } else if (queue.status === "blocked") {
-    return {
-      tone: "warn",
-      text: [name, ` has ${waiting}: ${queue.blocked}`],
-      mend: review(queueHref(queue.name)),
-    };
-  } else if (queue.status === "paused" || queue.status === "suspended") {
-    const detail = !queue.paused && note(queue.blocked);
-    return {
-      tone: "warn",
-      text: [name, ` is ${queue.status}, with ${waiting}`, detail],
-      mend: pauseButton(queue),
-    };
+  const { name, status, blocked } = queue;
+  const say = (tone, text, mend) => problem(tone, `queue ${name}`, [queueLink(name), text], mend);
+  const waiting = `${plural(queue.ready, "item")} waiting`;
+  if (status === "failing") {
+    const href = queueHref(name, { state: queue.delayed > 0 ? "delayed" : "dead" });
+    const text = ` is failing: ${plural(queue.failed, "job")} in the last minute`;
+    return say("bad", text, review(href));
+  } else if (status === "blocked") {
+    return say("warn", ` has ${waiting}: ${blocked}`, review(queueHref(name)));
+  } else if (status === "paused" || status === "suspended") {
+    const text = [` is ${status}, with ${waiting}`, !queue.paused && note(blocked)];
+    return say("warn", text, pauseButton(queue));
   }
 }
 
-function taskProblem(task) {
-  const href = path`#/tasks/${task.name}`;
-  return (
-    task.error && {
-      tone: "warn",
-      text: ["The last run of ", link(href, task.name), " failed", note(task.error)],
-      mend: review(href),
-    }
-  );
+function taskProblem({ name, error }) {
+  const href = path`#/tasks/${name}`;
+  const text = ["The last run of ", link(href, name), " failed", note(error)];
+  return error && problem("warn", `task ${name}`, text, review(href));
 }
 
-function findProblems(status, queues, tasks) {
+const isBad = (element) => element.classList.contains("bad");
+
+function findProblems({ reload_error: refusal }, queues, tasks) {
   const dead = sum(queues, "dead");
-  return [
-    status.reload_error && {
-      tone: "bad",
-      text: [
-        "The last reload was refused, so the old scripts still run",
-        code(status.reload_error),
-      ],
-    },
+  const refused = "The last reload was refused, so the old scripts still run";
+  const died = `${plural(dead, "item is", "items are")} dead`;
+  const all = [
+    refusal && problem("bad", "reload", [refused, code(refusal)]),
     ...queues.map(queueProblem),
     ...tasks.map(taskProblem),
-    dead > 0 && {
-      tone: "warn",
-      text: `${plural(dead, "item is", "items are")} dead`,
-      mend: review("#/dead"),
-    },
-  ]
-    .filter(Boolean)
-    .sort((a, b) => (b.tone === "bad") - (a.tone === "bad"));
+    dead > 0 && problem("warn", "dead", died, review("#/dead")),
+  ];
+  return all.filter(Boolean).sort((a, b) => isBad(b) - isBad(a));
+}
+
+function headline(problems, done, running) {
+  const flow = (done > 0 && "Work is flowing") || (running > 0 && "Jobs are running");
+  if (problems.length === 0) return h("h2.good", flow || "All is quiet, and nothing is held up");
+  const start = flow ? `${flow}, but` : "No job was done in the last minute, and";
+  const things = plural(problems.length, "thing needs", "things need");
+  return h(isBad(problems[0]) ? "h2.bad" : "h2.warn", `${start} ${things} attention`);
 }
 
 function verdict(problems, done, running) {
-  const flow =
-    done > 0
-      ? "Work is flowing"
-      : running > 0
-        ? "Jobs are running"
-        : "No job was done in the last minute";
-  const [tone, title] =
-    problems.length > 0
-      ? [
-          problems[0].tone,
-          `${flow}${done + running > 0 ? ", but" : ", and"} ${plural(problems.length, "thing needs", "things need")} attention`,
-        ]
-      : ["good", done + running > 0 ? flow : "All is quiet, and nothing is held up"];
-  const row = (problem) =>
-    h(
-      `li.${problem.tone}`,
-      { "data-key": h("p", problem.text[0]).textContent },
-      h("div", problem.text),
-      buttons(problem.mend),
-    );
   const more = problems.length - MOST_PROBLEMS;
-  const rows = [
-    problems.slice(0, MOST_PROBLEMS).map(row),
-    more > 0 && h("li", link("#/queues", `and ${more} more`)),
-  ];
-  return h("section.card.verdict", h(`h2.${tone}`, title), problems.length > 0 && h("ul", rows));
+  const rest = more > 0 && h("li", link("#/queues", `and ${more} more`));
+  const list = problems.length > 0 && h("ul", problems.slice(0, MOST_PROBLEMS), rest);
+  return h("section.card.verdict", headline(problems, done, running), list);
 }
 
 function tiles(queues, rates, running) {

@@ -9,7 +9,6 @@ import { itemButtons } from "./item.js";
 import {
   badge,
   buttons,
-  card,
   empty,
   heading,
   itemLink,
@@ -118,43 +117,38 @@ function itemsTable({ items, after }, { state, search, cause }) {
   return table(items, (item) => item.id, columns, none);
 }
 
-function itemsCard(queue, filter, found, isFirstPage) {
+function itemsPager(name, filter, { items, after }, isFirstPage) {
+  const isCutShort = after && items.length < PAGE;
+  const go = (query, label) => h("a.button", { href: queueHref(name, query) }, label);
+  const first = !isFirstPage && go(filter, "First page");
+  const next = after && go({ ...filter, after }, isCutShort ? "Search on" : "Next page");
+  return (first || next) && pager(isCutShort ? `Searched up to item ${after}.` : "", first, next);
+}
+
+function causeFilter(name, filter) {
+  const all = link(queueHref(name, { ...filter, cause: null }), "Show all");
+  return h("p.filter", h("span", "With the error ", h("code", filter.cause)), all);
+}
+
+function itemsCard(queue, filter, { found, causes, isFirstPage }) {
   const { name } = queue;
-  const isSearch = Boolean(filter.search || filter.cause);
   const choices = Object.entries(STATES).map(([state, [label]]) => [state, label, queue[state]]);
-  const isCutShort = found.after && found.items.length < PAGE;
+  const hrefOf = (state) => queueHref(name, { state, search: filter.search });
+  const mayMatch = found.items.length > 0 || found.after;
   return h(
     "section.card",
-    { "data-still": isSearch }, // a search is not repeated every two seconds
-    h(
-      "header",
-      tabs("State", choices, filter.state, (state) =>
-        queueHref(name, { state, search: filter.search }),
-      ),
-    ),
+    { "data-still": Boolean(filter.search || filter.cause) }, // so a search is not repeated
+    h("header", tabs("State", choices, filter.state, hrefOf)),
+    causes.length > 0 && h("div.causes", causesTable(causes, { withQueue: false })),
     h(
       "div.toolbar",
+      { "data-key": "toolbar" },
       searchForm(name, filter),
-      (found.items.length > 0 || isCutShort) && buttons(matchButtons(name, filter)),
+      mayMatch && buttons(matchButtons(name, filter)),
     ),
-    filter.cause &&
-      h(
-        "p.filter",
-        h("span", "With the error ", h("code", filter.cause)),
-        link(queueHref(name, { ...filter, cause: null }), "Show all"),
-      ),
+    filter.cause && causeFilter(name, filter),
     itemsTable(found, filter),
-    (found.after || !isFirstPage) &&
-      pager(
-        isCutShort ? `Searched up to item ${found.after}.` : "",
-        !isFirstPage && h("a.button", { href: queueHref(name, filter) }, "First page"),
-        found.after &&
-          h(
-            "a.button",
-            { href: queueHref(name, { ...filter, after: found.after }) },
-            isCutShort ? "Search on" : "Next page",
-          ),
-      ),
+    itemsPager(name, filter, found, isFirstPage),
   );
 }
 
@@ -183,7 +177,6 @@ export async function queuePage(query, name) {
       actions: [pauseButton(queue), clearButton(queue)],
     }),
     charts(history, period, (chosen) => queueHref(name, { ...query, period: chosen })),
-    causes.length > 0 && card("Commonest errors", causesTable(causes, { withQueue: false })),
-    itemsCard(described, filter, found, !query.after),
+    itemsCard(described, filter, { found, causes, isFirstPage: !query.after }),
   ];
 }

@@ -33,7 +33,7 @@ const status = (task) => badge(task.running ? "running" : task.paused ? "paused"
 const schedule = (task) => [h("code", task.schedule), note(task.timezone)];
 
 function lastRun(task) {
-  if (!task.last_run) return h("span.muted", "never");
+  if (!task.last_run) return h("span.muted", "has not run yet");
   return [
     badge(task.outcome),
     " ",

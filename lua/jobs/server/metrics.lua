@@ -3,7 +3,6 @@ local engines = require "jobs.engines"
 local figures = require "jobs.native.figures"
 local queues = require "jobs.native.queue"
 local store = require "jobs.native.store"
-local system = require "jobs.native.system"
 local tables = require "jobs.tables"
 
 local TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -14,9 +13,9 @@ local function number(value)
   return value == math.huge and "+Inf" or tostring(math.tointeger(value) or value)
 end
 
-local function label(name, value)
-  return ('%s="%s"'):format(name, (system.visible(value):gsub('[\\"]', "\\%0")))
-end
+local ESCAPES = { ["\\"] = "\\\\", ['"'] = '\\"', ["\n"] = "\\n" }
+
+local function label(name, value) return ('%s="%s"'):format(name, value:gsub(".", ESCAPES)) end
 
 ---Starts a family, and returns what adds a sample to it.
 ---@param lines string[]

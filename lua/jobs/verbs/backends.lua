@@ -12,6 +12,7 @@ local backends = { named = choice.named }
 
 local SHARE_ITEMS = 1000
 local SHARE_BYTES = 1 << 20
+local PAGE_BYTES = 1 << 18
 -- Added to a backend's own ids, or `item cancel` on one would hit some item in the store.
 local OUTSIDE_IDS = 1000000000000000
 
@@ -41,11 +42,12 @@ end
 ---@param state? string
 ---@param after integer
 ---@param limit integer
----@return jobs.Item[]
+---@return jobs.Item[] items
+---@return boolean? is_cut There are more, but these weigh enough.
 function backends.items(name, state, after, limit)
-  local items = native.items(name, state, after, limit)
-  local backend = #items < limit and outside(name)
-  if not backend then return items end
+  local items, is_cut = native.items(name, state, after, limit, PAGE_BYTES)
+  local backend = #items < limit and not is_cut and outside(name)
+  if not backend then return items, is_cut end
   local wanted = { state = state, after = math.max(after - OUTSIDE_IDS, 0), limit = limit - #items }
   for _, item in ipairs(require("jobs.backends.joined").items_outside(backend, wanted)) do
     items[#items + 1], item.id = item, item.id + OUTSIDE_IDS

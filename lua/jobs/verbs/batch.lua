@@ -138,6 +138,10 @@ function batch.show(id, given)
   local first = wanted.first_stage
     or math.max(1, math.min(row.stage - SHOWN_EARLIER_STAGES, row.stages - SHOWN_STAGES + 1))
   shown.stages = stages.list(row.id, first, math.min(first + SHOWN_STAGES - 1, row.stages))
+  local current = row.state == "running" and shown.stages[row.stage - first + 1]
+  if current and current.kind == "operation" and row.fraction > 0 then
+    current.fraction = row.fraction
+  end
   shown.stage_count = row.stages
   shown.failures = stages.failures(row.id, SHOWN_FAILURES)
   shown.blocked = batch.obstacle(row.id) or json.null

@@ -174,13 +174,13 @@ function queue.show(name, given)
   store.tidy()
   repeat
     local count = (search or wanted.cause) and PAGE or math.min(PAGE, wanted.limit - #found + 1)
-    local page = backends.items(check(name), wanted.state, after, count)
+    local page, is_cut = backends.items(check(name), wanted.state, after, count)
     for _, item in ipairs(page) do
       if #found == wanted.limit then return found, after end
       found[#found + 1] = is_match(item, search, wanted.cause) and item or nil
       after = item.id
     end
-    if #page < count then return found end
+    if #page < count and not is_cut then return found end
   until system.steady() > deadline
   return found, after
 end
