@@ -66,6 +66,10 @@ set_target_properties(luajobs PROPERTIES ENABLE_EXPORTS ON)
 add_library(jobs MODULE)
 target_link_libraries(jobs PRIVATE engine)
 set_target_properties(jobs PROPERTIES PREFIX "")
+# Lua unloads its modules as it closes, which neither our threads nor GLib would survive.
+target_link_options(jobs PRIVATE -Wl,-z,nodelete)
+
+include(.packaging/install.cmake)
 # It stays loaded when a Lua state closes, since what it caches for the process would leak.
 target_link_options(jobs PRIVATE LINKER:-z,nodelete)
 

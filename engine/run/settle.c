@@ -222,8 +222,8 @@ static bool has_reason_to_look(struct worker *worker, struct agenda agenda) {
 
 /* Called when nothing could be claimed. A sibling that holds slots will ask again after them. */
 static void note_idleness(struct worker *worker) {
-  worker->is_idle = worker->wants_idle && worker->jobs.length == 0 && !worker->should_look &&
-                    worker->wake_us > store_now_us(worker->store) &&
+  worker->is_idle = worker->wants_idle && worker->jobs.length == jobs_awaiting_clock(worker) &&
+                    !worker->should_look && worker->wake_us > store_now_us(worker->store) &&
                     (worker->options.engine == 0 ||
                      store_slots_of_engine(worker->store, worker->options.engine) == 0) &&
                     !intakes_owe_look(worker);

@@ -183,6 +183,10 @@ struct worker {
   guint releases_stored;
   struct ledger ledger;
 
+  /* In a test. */
+  bool has_stopped_clock;
+  GQueue naps;
+
   /* The store's last failure. */
   struct error fault;
   int64_t fault_us; /* 0 once it works again */
@@ -303,6 +307,9 @@ void session_stop_waiting(struct statement *statement);
 bool session_is_pending(struct worker *worker);
 void session_merge(struct worker *worker);
 void session_drop(struct worker *worker, struct job *job);
+
+/* stopped_clock.c */
+guint jobs_awaiting_clock(const struct worker *worker);
 
 /* statement.c */
 struct query_plan statement_plan(struct statement *statement,

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "io/listen.h"
+#include "io/notify.h"
 #include "run/crew.h"
 #include "run/lookout.h"
 
@@ -21,6 +22,7 @@ struct supervisor {
   struct engine_settings settings;
   struct berth berth; /* what every process's starts from */
   int signals;
+  struct notifier *notifier;
   struct crew crew;
   int64_t next_start_us;
 
@@ -42,6 +44,7 @@ struct supervisor {
 static void close_descriptors(struct supervisor *supervisor) {
   crew_clear(&supervisor->crew);
   g_clear_pointer(&supervisor->lookout, lookout_free);
+  g_clear_pointer(&supervisor->notifier, notifier_free);
   if (supervisor->listener >= 0) close(supervisor->listener);
   if (supervisor->signals >= 0) close(supervisor->signals);
 }
@@ -62,6 +65,7 @@ static struct process *start_process(struct supervisor *supervisor, struct snaps
 
 static void give_order(struct supervisor *supervisor, enum order order) {
   if (order <= supervisor->order) return;
+  if (supervisor->order == ORDER_WORK) notify_stopping(supervisor->notifier);
   supervisor->order = order;
   supervisor->scout = NULL;
   supervisor->escalates_us =
@@ -79,6 +83,8 @@ static void conclude_reload(struct supervisor *supervisor, const char *error) {
   g_strlcpy(outcome.text, error, sizeof outcome.text);
   supervisor->scout = NULL;
   crew_post(&supervisor->crew, &outcome);
+  g_autofree char *refusal = g_strconcat("Reload refused: ", error, NULL);
+  notify_ready(supervisor->notifier, error[0] != '\0' ? refusal : "Running");
 }
 
 static void refuse(struct supervisor *supervisor, const char *error) {
@@ -98,6 +104,7 @@ static void reload_if_due(struct supervisor *supervisor) {
   struct snapshot *snapshot = NULL;
   if (!lookout_check(supervisor->lookout, &snapshot, &err)) return;
   supervisor->ticket = supervisor->asked_ticket;
+  if (supervisor->snapshot != NULL) notify_reloading(supervisor->notifier);
   if (supervisor->scout != NULL) process_kill(supervisor->scout, KILLED_BLAMELESS);
   supervisor->scout = snapshot != NULL ? start_process(supervisor, snapshot, &err) : NULL;
   if (supervisor->scout == NULL) refuse(supervisor, err.message);
@@ -286,6 +293,7 @@ static void supervise(struct supervisor *supervisor) {
 }
 
 static bool prepare(struct supervisor *supervisor, struct error *err) {
+  if (supervisor->options->is_service) supervisor->notifier = notifier_new();
   sigset_t signals;
   sigemptyset(&signals);
   static const int handled[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};

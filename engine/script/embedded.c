@@ -36,10 +36,18 @@ void embedded_install(lua_State *L) {
   lua_pop(L, 1);
 }
 
-int luaopen_jobs(lua_State *L) {
+static int require_embedded(lua_State *L, const char *name) {
   embedded_install(L);
   lua_getglobal(L, "require");
-  lua_pushliteral(L, "jobs.init");
+  lua_pushstring(L, name);
   lua_call(L, 1, 1);
   return 1;
+}
+
+int luaopen_jobs(lua_State *L) {
+  return require_embedded(L, "jobs.init");
+}
+
+int luaopen_jobs_testing(lua_State *L) {
+  return require_embedded(L, "jobs.testing");
 }

@@ -23,3 +23,5 @@ const struct embedded_file *embedded_find(const char *path);
 
 /* The entry point of jobs.so, and the module "jobs" in the binary. */
 __attribute__((visibility("default"))) int luaopen_jobs(lua_State *L);
+/* Lets a spec require "jobs.testing" before "jobs". */
+__attribute__((visibility("default"))) int luaopen_jobs_testing(lua_State *L);

@@ -105,7 +105,7 @@ local function encode_body(method, given)
   return given.body or (EXPECTS_BODY[method] and "" or nil), "application/octet-stream"
 end
 
----@class jobs.HttpRequest
+---@class jobs.PreparedRequest
 ---@field method string
 ---@field url string with the query
 ---@field headers table<string, string> by lower-case name
@@ -120,7 +120,7 @@ local function add_header(request, name, value)
   request.headers[name:lower()] = value
 end
 
----@return jobs.HttpRequest
+---@return jobs.PreparedRequest
 local function prepare(what, method, url, given)
   options.argument(url, options.string, "the URL")
   given = options.check(given, OPTIONS, what)
@@ -152,8 +152,11 @@ local function prepare(what, method, url, given)
   return request
 end
 
+---Also for jobs.testing, whose requests to routes take the same options.
+http.prepare = prepare
+
 ---Every request leaves through this function, which a test may replace.
----@type fun(request: jobs.HttpRequest): table?, string?
+---@type fun(request: jobs.PreparedRequest): table?, string?
 http.transport = native.fetch
 
 ---@return jobs.HttpResponse?

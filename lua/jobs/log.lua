@@ -5,6 +5,10 @@ local native = require "jobs.native.log"
 local options = require "jobs.options"
 local tables = require "jobs.tables"
 
+---@class jobs.log: jobs.Logger
+---@field listener? fun(level: string, channel?: string, message: any, fields: table) A test's.
+local log = {}
+
 local RESERVED = { time = true, level = true, message = true }
 
 local function field(name, value)
@@ -18,6 +22,7 @@ local function by_text(a, b) return tostring(a) < tostring(b) end
 local function write(level, channel, message, given)
   given = given == nil and {}
     or options.argument(given, options.table, "the fields of a log record")
+  if log.listener then log.listener(level, channel, message, given) end
   if not native.wants(level) then return end
   local queue, id = current_job()
   local own = { channel = channel, job = id, queue = given.queue == nil and queue or nil }
@@ -42,10 +47,10 @@ end
 ---@field warn fun(message: any, fields?: table)
 ---@field error fun(message: any, fields?: table)
 
+---@param logger table
 ---@param channel? string
 ---@return jobs.Logger
-local function new_logger(channel)
-  local logger = {}
+local function make_logger(logger, channel)
   for _, level in ipairs { "debug", "info", "warn", "error" } do
     logger[level] = function(first, second, third)
       if first == logger then -- called with a colon
@@ -57,14 +62,13 @@ local function new_logger(channel)
   return logger
 end
 
----@class jobs.log: jobs.Logger
-local log = new_logger()
+make_logger(log)
 
 ---A logger whose records carry that name.
 ---@param name string
 ---@return jobs.Logger
 function log.channel(name)
-  return new_logger(options.argument(name, options.string, "a channel's name"))
+  return make_logger({}, options.argument(name, options.string, "a channel's name"))
 end
 
 return log

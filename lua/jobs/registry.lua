@@ -11,6 +11,7 @@ local registry = {}
 ---@field options table Checked, with the defaults filled in.
 ---@field body any The function.
 ---@field place string Such as "jobs/mail.lua:3", or "".
+---@field is_replaceable? boolean
 
 ---@type table<string, table<string, jobs.Declaration>>
 local declared = {}
@@ -36,6 +37,32 @@ end
 function registry.all(kind)
   declared[kind] = declared[kind] or {}
   return declared[kind]
+end
+
+---Every declaration so far, for `add`.
+---@return table
+function registry.copy()
+  local copy = {}
+  for kind, all in pairs(declared) do
+    copy[kind] = tables.merge(all)
+  end
+  return copy
+end
+
+---@param copy table
+function registry.add(copy)
+  for kind, all in pairs(copy) do
+    declared[kind] = tables.merge(registry.all(kind), all)
+  end
+end
+
+---Lets a test declare again what is declared now, to put its own function in that place.
+function registry.allow_replacing()
+  for _, all in pairs(declared) do
+    for _, declaration in pairs(all) do
+      declaration.is_replaceable = true
+    end
+  end
 end
 
 ---In name order.
@@ -86,7 +113,9 @@ local function check(kind, declaration)
   if not name then return why end
   local what = ('%s "%s"'):format(kind.kind, name)
   local earlier = registry.all(kind.kind)[name]
-  if earlier then
+  if earlier and earlier.is_replaceable then
+    registry.all(kind.kind)[name] = nil
+  elseif earlier then
     return ("%s is declared twice; the first is at %s"):format(what, earlier.place)
   elseif is_sealed then
     return what .. " must be declared while the scripts load, not inside a job"

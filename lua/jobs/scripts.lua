@@ -7,7 +7,7 @@ local settings = require "jobs.settings"
 local system = require "jobs.native.system"
 local tables = require "jobs.tables"
 
-local scripts = {}
+local scripts = { is_loading = false }
 
 ---@class jobs.Snapshot
 ---@field dir string
@@ -46,19 +46,37 @@ local function search_snapshot(name)
   end
   return current and ("no file '%s.lua'"):format(label(current, base))
 end
-table.insert(package.searchers, 2, search_snapshot)
 
-local base_path, base_cpath = package.path, package.cpath
+---What the directory adds to package.path and package.cpath.
+local function search_paths(dir)
+  local lib = dir .. "/lib/"
+  return { path = lib .. "?.lua;" .. lib .. "?/init.lua;", cpath = lib .. "?.so;" }
+end
 
----@param snapshot jobs.Snapshot
-local function use(snapshot)
+---Forgets the loaded scripts, and takes their lib/ out of the reach of `require`.
+function scripts.unload()
+  registry.reset()
+  if not current then return end
   for name in pairs(required) do
     package.loaded[name] = nil
   end
-  current, required = snapshot, {}
-  package.path = ("%s/lib/?.lua;%s/lib/?/init.lua;%s"):format(snapshot.dir, snapshot.dir, base_path)
-  package.cpath = ("%s/lib/?.so;%s"):format(snapshot.dir, base_cpath)
-  jobs.dir = snapshot.dir
+  for field, added in pairs(search_paths(current.dir)) do
+    package[field] = package[field]:gsub(added:gsub("%p", "%%%0"), "", 1)
+  end
+  for i = #package.searchers, 1, -1 do
+    if package.searchers[i] == search_snapshot then table.remove(package.searchers, i) end
+  end
+  current, required = nil, {}
+end
+
+---@param snapshot jobs.Snapshot
+local function use(snapshot)
+  scripts.unload()
+  current, jobs.dir = snapshot, snapshot.dir
+  for field, added in pairs(search_paths(snapshot.dir)) do
+    package[field] = added .. package[field]
+  end
+  table.insert(package.searchers, 2, search_snapshot)
 end
 
 ---@return boolean ok
@@ -74,7 +92,9 @@ local function run_file(snapshot, path)
     end
   end, "", 1000000)
   native.loading(true)
+  scripts.is_loading = true
   local ok, result = coroutine.resume(thread)
+  scripts.is_loading = false
   native.loading(false)
   if not ok then return false, placed(snapshot, path, tostring(result)) end
   if coroutine.status(thread) ~= "dead" then
@@ -97,7 +117,6 @@ end
 ---@return string[] mistakes
 function scripts.load_settings(snapshot, overrides)
   use(snapshot)
-  registry.reset()
   local mistakes, file = {}, nil
   if snapshot.files[SETTINGS] then
     local ok, result = run_file(snapshot, SETTINGS)

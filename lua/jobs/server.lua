@@ -38,6 +38,7 @@ local LANE = "@route:"
 ---@field request jobs.RouteRequest
 ---@field route jobs.Route
 ---@field arrived number Steady time.
+---@field client? { send: function, undo: function } A test's, in place of the connection.
 
 ---@param call jobs.Call
 ---@return integer status, string[] headers, string body
@@ -53,15 +54,16 @@ local function trace(err) return { error = err, traceback = debug.traceback(nil,
 
 ---@param call jobs.Call
 local function serve(call)
+  local client = call.client or native
   local ok, status, headers, body = xpcall(respond, trace, call)
   if ok then
     wait.flush()
-    return native.send(status, headers, body)
+    return client.send(status, headers, body)
   end
-  native.undo()
+  client.undo()
   local failure = status --[[@as table]]
   local refusal = replies.as_refusal(failure.error, call.route.is_built_in)
-  if refusal then return native.send(replies.of_refusal(refusal)) end
+  if refusal then return client.send(replies.of_refusal(refusal)) end
   log.error(failure.error, { traceback = failure.traceback }) -- and the engine answers 500
 end
 
@@ -102,10 +104,11 @@ local function list_declared()
   return routes
 end
 
----Starts serving on the supervisor's socket.
----@param process jobs.Process
-function server.open(process)
-  local built_in, declared = install(list_built_in(process)), install(list_declared())
+---Installs those routes and the scripts'. The result gives the lane and the call for a request.
+---@param own_routes jobs.Route[]
+---@return fun(request: table, query: string): string, jobs.Call
+function server.dispatcher(own_routes)
+  local built_in, declared = install(own_routes), install(list_declared())
   local function router_for(path) return route.is_reserved(path) and built_in or declared end
 
   -- It needs the token like any other, so that strangers cannot tell which routes there are.
@@ -117,13 +120,18 @@ function server.open(process)
   end
   lanes.install { queue = LANE .. unknown.name, options = {}, handler = serve }
 
-  local function dispatch(request, query)
+  return function(request, query)
     local found, params = router_for(request.path):find(request.method, request.path)
     found = found or unknown
     return LANE .. found.name,
       { request = requests.new(request, query, params), route = found, arrived = steady() }
   end
+end
 
+---Starts serving on the supervisor's socket.
+---@param process jobs.Process
+function server.open(process)
+  local dispatch = server.dispatcher(list_built_in(process))
   native.open(dispatch, function(request, query)
     local _, call = dispatch(request, query)
     return access.find_refusal(call.request, call.route.access, call.arrived)

@@ -166,6 +166,18 @@ function settings.overrides(flags)
   return overrides
 end
 
+---Checks settings that are to beat the file's. It fills in no defaults.
+---@param given? table
+---@return table? overrides
+---@return string? mistakes
+function settings.check(given)
+  local checked, mistakes = options.read(given, schema, "the settings table")
+  for name in pairs(checked or {}) do
+    if not (given and given[name] ~= nil) then checked[name] = nil end
+  end
+  return checked, mistakes
+end
+
 ---@param file any What settings.lua returned.
 ---@param overrides table
 ---@return jobs.Settings? settings

@@ -1,5 +1,6 @@
 /* jobs.native.store: opening the store, its named values, and its upkeep. */
 #include "base/clock.h"
+#include "run/stopped_clock.h"
 #include "script/control.h"
 #include "script/items.h"
 #include "script/runner.h"
@@ -74,6 +75,10 @@ static int close_store(lua_State *L) {
 /* loading(is_loading): meanwhile the store cannot be used */
 static int loading(lua_State *L) {
   host_of(L)->is_loading = lua_toboolean(L, 1);
+  return 0;
+}
+
+static int guard(lua_State *L) {
   control_install(L);
   return 0;
 }
@@ -87,7 +92,7 @@ static int now(lua_State *L) {
 
 /* set_clock(time) */
 static int set_clock(lua_State *L) {
-  store_set_clock(worker_store(host_worker(L)), stack_check_time(L, 1));
+  worker_set_clock(host_worker(L), stack_check_time(L, 1));
   return 0;
 }
 
@@ -204,12 +209,13 @@ static int processes(lua_State *L, struct store *store) {
 }
 
 int module_store(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"open", open_store}, {"close", close_store},     {"loading", loading},
-      {"now", now},         {"set_clock", set_clock},   {"tidy", tidy},
-      {"owner", owner},     {"is_writing", is_writing}, {"has_fault", has_fault},
-      {"backup", backup},   {"verify", verify},         {"move", move},
-      {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"open", open_store},     {"close", close_store},
+                                       {"loading", loading},     {"now", now},
+                                       {"set_clock", set_clock}, {"tidy", tidy},
+                                       {"owner", owner},         {"is_writing", is_writing},
+                                       {"has_fault", has_fault}, {"backup", backup},
+                                       {"verify", verify},       {"move", move},
+                                       {"guard", guard},         {NULL, NULL}};
   static const struct verb verbs[] = {{"get", get, ACCESS_PEEK},
                                       {"set", set, ACCESS_APPEND},
                                       {"all", all, ACCESS_PEEK},

@@ -54,6 +54,9 @@ local BUILT_IN = {
 }
 BUILT_IN.unique = tables.merge(BUILT_IN.database, { is_unique = true })
 
+---@type table<string, string> Built-in backends that a test has put in the place of others.
+catalog.stand_ins = {}
+
 ---@class jobs.BackendOptions
 ---@field extends? string The backend that supplies the methods which this one leaves out.
 ---@field reliable? boolean Whether it keeps its items through a crash. By default, as its base.
@@ -84,7 +87,7 @@ end
 
 ---@return jobs.Source
 local function open_built_in(backend, name, stored)
-  local kind = BUILT_IN[backend]
+  local kind = BUILT_IN[catalog.stand_ins[backend] or backend]
   local object = kind.home == "store" and stored
     or require("jobs.backends." .. kind.module).new(name)
   return tables.merge(kind, { backend = backend, methods = bind(object) })

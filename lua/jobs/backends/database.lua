@@ -236,6 +236,7 @@ function Queue:release_many(items) return finish(self, items, "released") end
 function Queue:process(item)
   local declaration, why = registry.find("worker", name_of(self))
   if not declaration then return mistake.raise("%s", why) end
+  local _ <close> = require("jobs.guards").hold()
   require("jobs.lanes").install(require("jobs.worker").lanes(declaration)[1])
   local outcome = claims.process(self.name, options.argument(item, claimed, "an item"))
   require("jobs.native.wait").flush()

@@ -1,78 +1,9 @@
--- The command line: builds the parser from the commands' descriptions, and runs the one chosen.
-local argparse = require "jobs.cli.argparse"
+-- The command line: reads the words, and runs the command that they choose.
+local guards = require "jobs.guards"
 local output = require "jobs.cli.output"
+local parser = require "jobs.cli.parser"
 local printing = require "jobs.cli.printing"
 local session = require "jobs.session"
-local system = require "jobs.native.system"
-
----@class jobs.Command
----@field name string
----@field summary string
----@field commands? jobs.Command[] Its subcommands, if it is a group.
----@field define? fun(parser: table) Adds its arguments.
----@field needs? "nothing"|"tables" By default it needs the store; "tables" runs migrations too.
----@field run? fun(args: table, request: jobs.Request): any, integer? A result, and an exit status.
----@field show? fun(result: any, args: table) Prints the result for people.
-
--- Modules of jobs.cli.commands, in the order of the help.
-local COMMANDS = {
-  "init",
-  "run",
-  "cron",
-  "check",
-  "reload",
-  "status",
-  "exec",
-  "queue",
-  "item",
-  "batch",
-  "task",
-  "lock",
-  "token",
-  "store",
-}
-
----@param parent table
----@param command jobs.Command
-local function add_command(parent, command)
-  -- Its own target, or the command `store` would set the option of that name.
-  local parser = parent:command(command.name, command.summary):target "has_command"
-  for _, subcommand in ipairs(command.commands or {}) do
-    add_command(parser, subcommand)
-  end
-  if command.define then command.define(parser) end
-  if command.run then
-    parser:epilog "Every command also takes -d DIR, --store STORE and --json."
-    parser:action(function(args) args.command = command end)
-  end
-end
-
----@param words string[]
----@return table
-local function build_parser(words)
-  local parser = argparse("luajobs", "A durable job engine for Lua scripts."):help_max_width(100)
-  parser:option("-d --dir", "The jobs directory (or LUAJOBS_DIR; ./jobs by default).")
-  parser:option("--store", "The store (or LUAJOBS_STORE; DIR.db by default).")
-  parser:flag("--json", "Print JSON.")
-  parser:flag("--version", "Print the version."):action(function()
-    output.line("luajobs %s", system.version)
-    os.exit(0, true)
-  end)
-  -- When the first word names the command, the others need not be loaded.
-  local names = COMMANDS
-  for _, name in ipairs(COMMANDS) do
-    names = name == words[1] and { name } or names
-  end
-  for _, name in ipairs(names) do
-    add_command(parser, require("jobs.cli.commands." .. name))
-  end
-  function parser.error(current, message)
-    io.stderr:write(current:get_usage(), "\n\n")
-    output.fail(message)
-    os.exit(2, true)
-  end
-  return parser
-end
 
 ---The parser would take the "-5" of "--priority -5" for an option.
 ---@param words string[]
@@ -91,6 +22,7 @@ local function run(args)
   local command = args.command
   args.dir = args.directory or args.dir
   local request = session.request(args)
+  guards.install()
   printing.install()
   if command.needs ~= "nothing" then
     session.open(request, output.warn, command.needs == "tables")
@@ -106,6 +38,6 @@ end
 ---@return integer status
 return function(words)
   attach_negative_numbers(words)
-  local ok, result = pcall(run, build_parser(words):parse(words))
+  local ok, result = pcall(run, parser.build(words):parse(words))
   return ok and result or output.fail(result)
 end

@@ -4,14 +4,30 @@ local output = require "jobs.cli.output"
 local session = require "jobs.session"
 local system = require "jobs.native.system"
 
-local function write_template(dir, name)
-  local path = dir .. "/" .. name
+---Leaves a file that is there as it is.
+---@param written string[] Gets the path, if it was not.
+local function write_new(written, path, text)
+  if system.real(path) then return end
   local file, why = io.open(path, "w")
-  local ok = file and file:write(system.embedded("jobs/templates/" .. name .. ".txt"))
-  if not (file and ok and file:close()) then
+  if not (file and file:write(text) and file:close()) then
     mistake.refuse("invalid", "cannot write %s", why or path)
   end
-  return path
+  written[#written + 1] = path
+end
+
+local function write_example(written, dir)
+  for _, name in ipairs { "hello.lua", "hello_spec.lua" } do
+    write_new(written, dir .. "/" .. name, system.embedded("jobs/templates/" .. name .. ".txt"))
+  end
+end
+
+-- On many systems, busted starts under another version of Lua.
+local BUSTED = 'return { _all = { lua = "lua5.4", ROOT = { %q } } }\n'
+
+local function set_up_tools(written, dir)
+  local parent, name = dir:match "^(.*)/([^/]*)$"
+  write_new(written, parent .. "/.busted", BUSTED:format(name))
+  write_new(written, parent .. "/.luarc.json", require("jobs.cli.editor").settings(name))
 end
 
 local function has_scripts(snapshot)
@@ -25,22 +41,38 @@ return {
   name = "init",
   summary = "Create the store, and an example if there are no scripts.",
   needs = "nothing",
-  define = function(parser) parser:argument("directory", "The jobs directory."):args "?" end,
-  run = function(_, request)
+  define = function(parser)
+    parser:argument("directory", "The jobs directory."):args "?"
+    parser:flag("--tools", "Set up busted and an editor beside it, even if it has scripts.")
+  end,
+  run = function(args, request)
     local made, why = system.make_directory(request.dir)
     if not made then mistake.refuse("invalid", "cannot create %s", why) end
-    local example = not has_scripts(session.snapshot(request))
-      and write_template(request.dir, "hello.lua")
+    local written, is_new = require("jobs.json").array(), not has_scripts(session.snapshot(request))
+    if is_new then write_example(written, request.dir) end
+    if args.tools then
+      set_up_tools(written, request.dir)
+    elseif is_new then
+      pcall(set_up_tools, written, request.dir) -- the folder above need not be the user's
+    end
     session.load(session.snapshot(request), request)
     session.open_store(session.locate(request), { create = true })
     migration.apply()
-    return { dir = request.dir, store = session.shown_location(), example = example or nil }
+    return {
+      dir = request.dir,
+      store = session.shown_location(),
+      example = is_new and written[1] or nil,
+      written = written,
+    }
   end,
   show = function(result, args)
     output.line("The store is %s", result.store)
+    for _, path in ipairs(result.written) do
+      output.line("Wrote %s", path)
+    end
     if result.example then
       local dir = args.dir and " -d " .. args.dir or ""
-      output.line("Wrote %s. Try it:\n", result.example)
+      output.line "Try it:\n"
       output.line([[  luajobs queue push hello '{"name": "Ada"}'%s]], dir)
       output.line("  luajobs run%s", dir)
     end

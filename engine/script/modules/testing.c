@@ -1,0 +1,125 @@
+/* jobs.native.testing: what jobs.testing needs beyond the engine's own functions. */
+#include <ftw.h>
+#include <stdio.h>
+
+#include "run/stopped_clock.h"
+#include "script/wait.h"
+
+#define NAP "jobs.Nap"
+#define CALL "jobs.Call"
+#define OPEN_FOLDERS 16
+
+static int return_true(lua_State *L, int status, lua_KContext unused) {
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+static int end_nap(lua_State *L) {
+  nap_end(lua_touserdata(L, 1));
+  return 0;
+}
+
+/* nap(seconds) -> true once the clock has moved that far; nothing, and at once, where the test
+ * itself waits meanwhile and so could never move it */
+static int nap(lua_State *L) {
+  struct worker *worker = host_worker(L);
+  if (!wait_can_yield(L) || job_errand(worker_job(worker))->ended != NULL) return 0;
+  int64_t duration_us = stack_duration(L, 1, 0);
+  struct nap *sleep = lua_newuserdatauv(L, sizeof *sleep, 0);
+  nap_begin(sleep, worker, duration_us);
+  luaL_setmetatable(L, NAP);
+  lua_toclose(L, -1);
+  return wait_for(L, &sleep->waiter, return_true);
+}
+
+/* next_moment() -> the time at which an idle worker would next do something */
+static int next_moment(lua_State *L) {
+  stack_push_time(L, worker_next_moment_us(host_worker(L)));
+  return 1;
+}
+
+/* stop_jobs() -> whether any have yet to end */
+static int stop_jobs(lua_State *L) {
+  lua_pushboolean(L, worker_stop_jobs(host_worker(L)));
+  return 1;
+}
+
+struct call {
+  struct waiter waiter;
+  struct job *job;
+};
+
+static void hear_ending(void *context, enum outcome outcome, struct bytes message) {
+  struct call *call = context;
+  call->job = NULL;
+  waiter_wake(&call->waiter);
+}
+
+static int end_call(lua_State *L) {
+  struct call *call = lua_touserdata(L, 1);
+  if (call->job != NULL) job_abandon(g_steal_pointer(&call->job));
+  return 0;
+}
+
+/* call(lane, argument): runs the lane's handler as a job with no item, and waits for its end */
+static int call_lane(lua_State *L) {
+  struct worker *worker = host_worker(L);
+  struct lane *lane = worker_find_lane(worker, luaL_checkstring(L, 1));
+  luaL_argcheck(L, lane != NULL, 1, "no such lane");
+  lua_settop(L, 2);
+  int argument = luaL_ref(L, LUA_REGISTRYINDEX);
+  struct call *call = lua_newuserdatauv(L, sizeof *call, 0);
+  *call = (struct call){0};
+  luaL_setmetatable(L, CALL);
+  lua_toclose(L, -1);
+  call->job = worker_send(worker, &(struct errand){lane, .argument = argument, hear_ending, call});
+  return wait_for(L, &call->waiter, return_true);
+}
+
+/* undo(): the executing job will end without what it wrote since its last wait */
+static int undo(lua_State *L) {
+  struct job *job = host_job(host_of(L));
+  if (job != NULL) job_fail(job, (struct bytes){0}, (struct bytes){0});
+  return 0;
+}
+
+/* make_folder(parent) -> a new private one | nil, message */
+static int make_folder(lua_State *L) {
+  const char *parent = luaL_checkstring(L, 1);
+  char path[PATH_MAX];
+  g_snprintf(path, sizeof path, "%s/luajobs-test-XXXXXX", parent);
+  if (g_mkdtemp(path) == NULL) return luaL_fileresult(L, false, parent);
+  lua_pushstring(L, path);
+  return 1;
+}
+
+static int remove_entry(const char *path, const struct stat *file, int kind, struct FTW *place) {
+  return remove(path);
+}
+
+/* remove_folder(path) -> true | nil, message. It follows no link. */
+static int remove_folder(lua_State *L) {
+  const char *path = luaL_checkstring(L, 1);
+  int flags = FTW_DEPTH | FTW_PHYS | FTW_MOUNT;
+  return luaL_fileresult(L, nftw(path, remove_entry, OPEN_FOLDERS, flags) == 0, path);
+}
+
+static void define_closable(lua_State *L, const char *name, lua_CFunction close) {
+  luaL_newmetatable(L, name);
+  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", close}, {"__gc", close}, {NULL, NULL}}, 0);
+}
+
+int module_testing(lua_State *L) {
+  define_closable(L, NAP, end_nap);
+  define_closable(L, CALL, end_call);
+  static const luaL_Reg functions[] = {{"nap", nap},
+                                       {"next_moment", next_moment},
+                                       {"stop_jobs", stop_jobs},
+                                       {"call", call_lane},
+                                       {"undo", undo},
+                                       {"make_folder", make_folder},
+                                       {"remove_folder", remove_folder},
+                                       {NULL, NULL}};
+  luaL_newlib(L, functions);
+  return 1;
+}

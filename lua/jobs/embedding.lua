@@ -1,0 +1,63 @@
+-- jobs.open and jobs.close: the library in any Lua 5.4 program.
+local guards = require "jobs.guards"
+local jobs = require "jobs"
+local mistake = require "jobs.mistake"
+local options = require "jobs.options"
+local scripts = require "jobs.scripts"
+local session = require "jobs.session"
+local store = require "jobs.native.store"
+local system = require "jobs.native.system"
+
+local embedding = {}
+
+---@class jobs.OpenOptions
+---@field dir? string The jobs directory; LUAJOBS_DIR, or ./jobs, by default.
+---@field store? string LUAJOBS_STORE, or else the directory's, by default.
+local OPTIONS = { dir = options.text(4096), store = options.string }
+
+local is_ours = false
+
+local function resolved(location) return system.real(location) or session.absolute(location) end
+
+---@param wanted jobs.OpenOptions
+local function is_open_already(wanted)
+  return (not wanted.store or resolved(wanted.store) == resolved(session.location))
+    and (not wanted.dir or resolved(wanted.dir) == jobs.dir)
+end
+
+---@param wanted jobs.OpenOptions
+local function open(wanted)
+  local _ <close> = guards.hold()
+  session.open(session.request(wanted), function(message) jobs.log.warn(message) end, true)
+end
+
+---Loads the scripts and opens their store, as a command does. Raises if there is no store.
+---@param given? jobs.OpenOptions
+---@return jobs
+function embedding.open(given)
+  local wanted = options.check(given, OPTIONS, "jobs.open")
+  if scripts.is_loading then
+    mistake.raise "a script in the jobs directory needs no jobs.open"
+  elseif session.location and is_open_already(wanted) then
+    return jobs
+  elseif session.location then
+    mistake.raise("the store %s is open already; call jobs.close first", session.shown_location())
+  end
+  local ok, err = pcall(open, wanted)
+  is_ours = true
+  if not ok then
+    embedding.close()
+    mistake.raise("%s", tostring(err))
+  end
+  return jobs
+end
+
+---Frees this program's locks, and forgets the scripts. Exiting without it loses nothing.
+function embedding.close()
+  if not is_ours then return end
+  store.close()
+  is_ours, session.location = false, nil
+  scripts.unload()
+end
+
+return embedding

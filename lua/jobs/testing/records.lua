@@ -1,0 +1,58 @@
+-- testing.mail and testing.logs: what the jobs would have told the world.
+local log = require "jobs.log"
+local mistake = require "jobs.mistake"
+local options = require "jobs.options"
+local payload = require "jobs.native.payload"
+local tables = require "jobs.tables"
+local wait = require "jobs.native.wait"
+
+local records = {}
+
+---@class jobs.TestMail
+---@field sent jobs.Message[] As they were given, with the `content` of each attachment.
+local Mail = { sent = {} }
+records.Mail = Mail
+
+local refusal, logs = nil, {}
+
+---Makes sending fail with that message from now on, or with none, work again.
+---@param message? string
+function Mail:fail(message)
+  if self ~= Mail then mistake.raise "call it with a colon, as in testing.mail:fail(message)" end
+  refusal = message and options.argument(message, options.string, "why mail fails")
+end
+
+local function transport(_, message)
+  wait.sleep(0)
+  if refusal then return nil, refusal end
+  local copy = payload.decode(payload.encode(message))
+  for _, attachment in ipairs(copy.attachments or {}) do
+    if attachment.path then -- the job may well remove the file
+      local file <close>, why = io.open(attachment.path, "rb")
+      if not file then return nil, why end
+      attachment.content = file:read "a"
+    end
+  end
+  table.insert(Mail.sent, copy)
+  return true
+end
+
+---What jobs.log was given so far, at any level: each record's fields, `level` and `message`.
+---@return table[]
+function records.logs() return logs end
+
+---@param replace fun(owner: table, name: string, value: any)
+function records.install(replace)
+  refusal, logs, Mail.sent = nil, {}, {}
+  replace(require "jobs.mail", "transport", transport)
+  replace(
+    log,
+    "listener",
+    function(level, channel, message, fields)
+      logs[#logs + 1] =
+        tables.merge(fields, { level = level, channel = channel, message = message })
+    end
+  )
+end
+
+return records

@@ -1,0 +1,83 @@
+-- testing.request: calls a route as the server does, without a socket.
+local access = require "jobs.server.access"
+local http = require "jobs.http"
+local json = require "jobs.json"
+local mistake = require "jobs.mistake"
+local native = require "jobs.native.testing"
+local options = require "jobs.options"
+local running = require "jobs.testing.running"
+local server = require "jobs.server"
+local tokens = require "jobs.verbs.token"
+
+local routes = {}
+
+---@class jobs.TestRequest
+---@field headers? table<string, string|number>
+---@field query? table
+---@field body? string
+---@field json? any
+---@field form? table
+---@field token? false Send none; by default the request has the right one.
+local OPTIONS = {
+  headers = options.table,
+  query = options.table,
+  body = options.string,
+  json = options.any,
+  form = options.table,
+  token = options.one_of(false),
+}
+
+---@class jobs.TestResponse
+---@field status integer
+---@field headers table<string, string> By name in lower case.
+---@field body string
+local Response = {}
+Response.__index = Response
+
+---@return any
+function Response:json() return json.decode(self.body) end
+
+local function new_response(status, list, body)
+  local headers = {}
+  for i = 1, #list, 2 do
+    local name = list[i]:lower()
+    headers[name] = (headers[name] and headers[name] .. ", " or "") .. list[i + 1]
+  end
+  return setmetatable({ status = status, headers = headers, body = body }, Response)
+end
+
+---Calls one of the scripts' routes. A handler that fails gives a 500, and its error is logged.
+---@param what string Such as "POST /feeds/news".
+---@param given? jobs.TestRequest
+---@return jobs.TestResponse
+function routes.request(what, given)
+  given = options.check(given, OPTIONS, "testing.request")
+  local method, target = options.argument(what, options.string, "a request"):match "^(%u+) (/%S*)$"
+  if not method then
+    mistake.raise 'a request is a method and a path, such as "POST /feeds/news"'
+  end
+  local has_token = given.token == nil
+  given.token = nil
+  local sent = http.prepare("testing.request", method, target, given)
+  if has_token and not sent.headers.authorization then
+    sent.headers.authorization = "Bearer " .. (access.token() or tokens.show().token)
+  end
+  local path, query = sent.url:match "^([^?]*)%??(.*)$"
+  local request = {
+    method = method,
+    path = path,
+    headers = sent.headers,
+    body = sent.body or "",
+    peer = "127.0.0.1",
+  }
+
+  local response = new_response(500, {}, json.encode { error = "the request failed" })
+  running.with_lanes(function() end, function()
+    local lane, call = server.dispatcher {}(request, query)
+    call.client = { undo = native.undo, send = function(...) response = new_response(...) end }
+    native.call(lane, call)
+  end)
+  return response
+end
+
+return routes

@@ -1,0 +1,142 @@
+-- testing.drain, run_for and run_task: the worker's own turns, taken inside the test.
+local guards = require "jobs.guards"
+local http = require "jobs.testing.http"
+local lanes = require "jobs.lanes"
+local migration = require "jobs.migration"
+local mistake = require "jobs.mistake"
+local native = require "jobs.native.testing"
+local options = require "jobs.options"
+local registry = require "jobs.registry"
+local store = require "jobs.native.store"
+local system = require "jobs.native.system"
+local task = require "jobs.task"
+local tasks = require "jobs.native.task"
+local work = require "jobs.native.work"
+
+local running = {}
+
+local PATIENCE = 10 -- real seconds
+local LEAST_STEP = 0.000001
+
+---@type jobs.Lane[]
+local installed = {}
+
+---How many jobs started, and how many items had each ending.
+---@class jobs.Tally
+---@field started integer
+---@field done integer
+---@field failed integer Whether they are dead now, or will be retried.
+---@field requeued integer
+---@field delayed integer
+---@field suspended integer
+
+local function close_lanes()
+  for _, lane in ipairs(installed) do
+    work.close_lane(lane.queue)
+  end
+end
+
+---Opens the lanes that `choose` gives a reach for, calls `fn`, and closes them again.
+---@param choose fun(lane: jobs.Lane): table|false|nil
+---@param fn function
+---@return jobs.Tally
+function running.with_lanes(choose, fn)
+  local before = work.tally()
+  local _ <close> = guards.hold()
+  migration.apply() -- the test may have declared things since it started
+  installed = lanes.install_all()
+  local _ <close> = setmetatable({}, { __close = close_lanes })
+  for _, lane in ipairs(installed) do
+    local reach = choose(lane)
+    if reach then work.open_lane(lane.queue, reach) end
+  end
+  fn()
+  http.check()
+  local tally = work.tally()
+  for name, count in pairs(before) do
+    tally[name] = tally[name] - count
+  end
+  tally.failed, tally.retry, tally.dead, tally.released = tally.retry + tally.dead, nil, nil, nil
+  return tally
+end
+
+local function work_until_idle()
+  local deadline = system.steady() + PATIENCE
+  while work.work(math.max(deadline - system.steady(), 0), true) ~= "idle" do
+    if system.steady() >= deadline then
+      mistake.raise(
+        "the jobs are still running after %d s; does one queue itself for ever?",
+        PATIENCE
+      )
+    end
+  end
+end
+
+---@param lane jobs.Lane
+local function as_engine_does(lane)
+  return { only_members = lane.role == "worker" and lane.options.manual }
+end
+
+---Runs all that can run now, as `luajobs run --until-idle` does; or only the queues that are named.
+---@param ... string
+---@return jobs.Tally
+function running.drain(...)
+  local named = {}
+  for _, name in ipairs { ... } do
+    local worker, why = registry.find("worker", name)
+    named[name] = worker or mistake.raise("%s", why)
+  end
+  local function is_named(lane) return lane.role == "worker" and named[lane.queue] and {} end
+  return running.with_lanes(next(named) and is_named or as_engine_does, work_until_idle)
+end
+
+---Queues the slots that are due, and returns the time of the next.
+local function fire_tasks()
+  local soonest = math.huge
+  for _, declaration in ipairs(registry.list "task") do
+    soonest = math.min(soonest, tasks.fire(declaration.name, task.rule(declaration)))
+  end
+  return soonest
+end
+
+---Lets that much time pass as under `luajobs run`: each slot, retry and sleep comes on time.
+---@param duration number|string
+---@return jobs.Tally
+function running.run_for(duration)
+  local ends = store.now() + options.argument(duration, options.duration, "how long to run")
+  return running.with_lanes(as_engine_does, function()
+    while true do
+      local slot = fire_tasks()
+      work_until_idle()
+      local now, moment = store.now(), native.next_moment()
+      if now >= ends - LEAST_STEP / 2 then return end
+      -- A slot that has come is waiting for the run before it, which waits for a later moment.
+      moment = slot > now and math.min(moment, slot) or moment
+      store.set_clock(math.min(math.max(moment, now + LEAST_STEP), ends))
+    end
+  end)
+end
+
+---Runs one task now, and nothing that it pushes.
+---@param name string
+---@return { outcome: string, error?: string }? run nil while it sleeps.
+function running.run_task(name)
+  local declaration, why = registry.find("task", name)
+  if not declaration then mistake.raise("%s", why) end
+  local id = tasks.queue_now(name)
+  running.with_lanes(
+    function(lane) return lane.queue == task.queue_of(name) and {} end,
+    work_until_idle
+  )
+  local latest = tasks.describe(name, 1).runs[1]
+  return latest and latest.id == id and latest or nil
+end
+
+---Ends the jobs that still wait, so that their variables close.
+function running.stop()
+  installed = {}
+  local _ <close> = guards.hold()
+  if native.stop_jobs() then work_until_idle() end
+end
+
+return running
