@@ -44,6 +44,7 @@ void payloads_add(struct store *store, int64_t id, struct bytes payload) {
   }
   if (ids->count++ == 0) ids->id = id;
   append_payload(backlog->pack, payload);
+  if (backlog->pack->len > PACK_SIZE) payloads_write(store); /* too large to copy for a savepoint */
 }
 
 #define GAP_START \

@@ -9,6 +9,7 @@ void store_poison(struct store *store, const struct error *cause) {
 
 Rows sql_select(struct store *store, const char *sql, const struct argument *arguments) {
   assert(store->is_open);
+  if (store->depth_sent < store->depth) savepoints_send(store);
   Rows rows = {.store = store};
   if (store->is_poisoned) return rows;
   rows.cursor = store->connection->driver->start(store->connection, sql, arguments, &store->poison);
@@ -58,6 +59,7 @@ void rows_copy(const Rows *rows, int column, char *text, size_t capacity) {
 
 void sql_run(struct store *store, const char *sql, const struct argument *arguments) {
   const struct driver *driver = store->connection->driver;
+  if (store->depth_sent < store->depth) savepoints_send(store);
   if (driver->run != NULL && !store->is_poisoned) {
     store->is_poisoned = !driver->run(store->connection, sql, arguments, &store->poison);
     return;

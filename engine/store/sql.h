@@ -30,6 +30,9 @@ struct store {
   bool upset_here;
   int64_t stopped_clock_us;
   struct backlog backlog;
+  GArray *savepoints; /* see savepoints.c */
+  guint depth;
+  guint depth_sent;
   GString *read_pack; /* the pack read last, which holds the payloads of read_ids */
   struct range read_ids;
 };
@@ -97,6 +100,10 @@ int64_t sql_counter(struct store *store, const char *counter);
 struct store *store_connect(const struct store_options *options, struct error *err);
 
 void store_poison(struct store *store, const struct error *cause);
+
+GArray *savepoints_new(void);
+/* Tells the database of the open savepoints, as must be done before any statement. */
+void savepoints_send(struct store *store);
 
 void backlog_write(struct store *store);
 void backlog_write_span(struct store *store);

@@ -30,6 +30,7 @@ struct store *store_connect(const struct store_options *options, struct error *e
   connection->store = store;
   store->backlog.pack = g_string_new(NULL);
   store->read_pack = g_string_new(NULL);
+  store->savepoints = savepoints_new();
   return store;
 }
 
@@ -58,6 +59,7 @@ struct store *store_open(const struct store_options *options, struct error *err)
 void store_close(struct store *store) {
   if (store == NULL) return;
   store_rollback(store);
+  g_array_unref(store->savepoints);
   g_string_free(store->read_pack, true);
   g_string_free(store->backlog.pack, true);
   store->connection->driver->close(store->connection);
@@ -83,6 +85,7 @@ void store_adopt(struct store *store, struct session *session) {
 
 static void end_transaction(struct store *store) {
   backlog_forget(store);
+  store->depth = store->depth_sent = 0;
   store->is_open = store->is_poisoned = store->announces = false;
 }
 
@@ -121,22 +124,6 @@ bool store_is_writing(const struct store *store) {
 
 bool store_sync(struct store *store, struct error *err) {
   return store->connection->driver->sync(store->connection, err);
-}
-
-void store_save(struct store *store) {
-  backlog_write(store);
-  sql_run(store, "SAVEPOINT luajobs", NO_ARGUMENTS);
-}
-
-/* The backlog can stay: it belongs to the enclosing level now, and the next save writes it. */
-void store_keep(struct store *store) {
-  sql_run(store, "RELEASE luajobs", NO_ARGUMENTS);
-}
-
-void store_undo(struct store *store) {
-  backlog_forget(store);
-  sql_run(store, "ROLLBACK TO luajobs", NO_ARGUMENTS);
-  store_keep(store);
 }
 
 int64_t store_now_us(const struct store *store) {

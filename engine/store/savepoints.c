@@ -1,0 +1,52 @@
+/* savepoints.c: a savepoint is a copy of the backlog, and one in the database only once a statement
+ * runs inside it. So a job that only pushes costs no SQL, and its items join those of the job
+ * before it in one span. */
+#include <assert.h>
+
+#include "store/sql.h"
+
+static void clear_copy(void *backlog) {
+  g_string_free(((struct backlog *)backlog)->pack, true);
+}
+
+GArray *savepoints_new(void) {
+  GArray *copies = g_array_new(false, false, sizeof(struct backlog));
+  g_array_set_clear_func(copies, clear_copy);
+  return copies;
+}
+
+static void copy_backlog(struct backlog *to, const struct backlog *from) {
+  GString *pack = g_string_truncate(to->pack, 0);
+  *to = *from;
+  to->pack = g_string_append_len(pack, from->pack->str, (gssize)from->pack->len);
+}
+
+void store_save(struct store *store) {
+  if (store->depth == store->savepoints->len) {
+    g_array_append_val(store->savepoints, ((struct backlog){.pack = g_string_new(NULL)}));
+  }
+  copy_backlog(&g_array_index(store->savepoints, struct backlog, store->depth++), &store->backlog);
+}
+
+void savepoints_send(struct store *store) {
+  guint missing = store->depth - store->depth_sent;
+  store->depth_sent = store->depth;
+  for (; missing > 0; missing--) sql_run(store, "SAVEPOINT luajobs", NO_ARGUMENTS);
+}
+
+void store_keep(struct store *store) {
+  assert(store->depth > 0);
+  if (store->depth_sent > --store->depth) {
+    store->depth_sent--;
+    sql_run(store, "RELEASE luajobs", NO_ARGUMENTS);
+  }
+}
+
+/* What the backlog held before may have been written since. That is undone too, and so waits again.
+ */
+void store_undo(struct store *store) {
+  if (store->depth_sent == store->depth) sql_run(store, "ROLLBACK TO luajobs", NO_ARGUMENTS);
+  store_keep(store);
+  copy_backlog(&store->backlog, &g_array_index(store->savepoints, struct backlog, store->depth));
+  store->read_ids.count = 0;
+}
