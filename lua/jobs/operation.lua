@@ -103,6 +103,7 @@ local function run_passes(declaration, args, job)
       refuse_finished(declaration, finished)
     end
     local fraction = math.max(0, math.min(finished, 1))
+    local step
     step, cost =
       native.end_pass(what, context.results, context.sandbox, message_of(context), fraction)
     if step == "wait" then cost = cost + commit(cost) end
