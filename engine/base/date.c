@@ -44,7 +44,8 @@ bool date_parse(const char *text, const char *zone_name, int64_t *time_us, struc
                      "\"%s\" is not a time; write it like \"2026-01-31T09:30:00Z\"", text);
   }
   *time_us = g_date_time_to_unix(time) * SECOND + g_date_time_get_microsecond(time);
-  return true;
+  return (*time_us >= DATE_FIRST && *time_us <= DATE_LAST) ||
+         error_set(err, ERROR_INVALID, "\"%s\" is outside the years 1 to 9999 in UTC", text);
 }
 
 bool date_parse_rfc822(const char *text, int64_t *time_us, struct error *err) {
