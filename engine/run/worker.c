@@ -71,8 +71,9 @@ void worker_close(struct worker *worker) {
   keeper_stop(worker->keeper);
   worker->keeper = NULL;
   statements_drop(worker);
-  for (GList *link = worker->jobs.head; link != NULL; link = link->next)
+  for (GList *link = worker->jobs.head; link != NULL; link = link->next) {
     session_drop(worker, link->data);
+  }
   leave_store(worker);
   store_close(worker->store);
   for (GList *link; (link = g_queue_pop_head_link(&worker->jobs)) != NULL;) job_free(link->data);

@@ -20,6 +20,7 @@ local RECORDS, TICKETS = "engine", "reload"
 ---@field served table<string, true> The queues that it works on.
 ---@field reloads integer How many were accepted.
 ---@field reload { number: integer, ticket: integer, time: number, error?: string } The last one.
+---@field is_missed? boolean Another engine has found it without a process.
 ---@field processes table[] The living ones.
 
 ---The engines that are running, oldest first, and every living process.
@@ -38,14 +39,25 @@ function engines.list(with_jobs)
   return list, processes
 end
 
+---Whether any engine has run, and may merely be between two processes.
+---@return boolean
+function engines.has_records() return next(values.all(RECORDS)) ~= nil end
+
+---One whose only process is being replaced looks dead too, so it takes two looks.
 local function forget_the_dead()
-  local records = values.all(RECORDS)
+  local records, is_alive = values.all(RECORDS), {}
   for _, record in ipairs(engines.list()) do
-    records[tostring(record.id)] = nil
+    is_alive[tostring(record.id)] = true
   end
   for _, name in ipairs(tables.sorted_keys(records)) do
-    values.set(RECORDS, name, nil)
-    values.set(TICKETS, name, nil)
+    local record = records[name]
+    if record.is_missed and not is_alive[name] then
+      values.set(RECORDS, name, nil)
+      values.set(TICKETS, name, nil)
+    elseif record.is_missed or not is_alive[name] then
+      record.is_missed = not is_alive[name]
+      values.set(RECORDS, name, record)
+    end
   end
 end
 

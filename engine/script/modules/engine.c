@@ -84,6 +84,8 @@ static int loaded(lua_State *L) {
                                      field_integer(L, 1, "memory_limit"), host_of(L)->log};
   const char *listen = field_bytes(L, 1, "listen").data;
   if (listen != NULL) g_strlcpy(settings.listen, listen, sizeof settings.listen);
+  /* First, so that the store shows the engine as alive all through a reload. */
+  worker_owner(host_worker(L), &(struct error){0});
   berth_attach(berth, host_worker(L), &settings);
   memory_guard(L, settings.memory_limit, berth->pulse);
   lua_pushstring(L, berth->listener >= 0 ? berth->address : NULL);

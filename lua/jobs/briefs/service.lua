@@ -86,15 +86,17 @@ return function(wanted)
     process.served = open_lanes(process, wanted)
     local server = process.address and require "jobs.server"
     if server then server.open(process) end
+    local outcomes = {}
+    -- A store that fails is reported by the engine itself; this only has to try again.
+    local function follow() return pcall(follow_reloads, process, outcomes) end
+    local is_stored = follow()
     if process.is_first then announce(process) end
     if process.is_first and wanted.prints_link then print_link(process.address) end
-    local outcomes = {}
-    local event = work.work(0)
-    while event ~= "stopped" and event ~= "idle" do
-      -- A store that fails is reported by the engine itself; this only has to try again.
-      local is_stored = pcall(follow_reloads, process, outcomes)
+    local event
+    repeat
       event = work.work(not is_stored and 1 or nil, wanted.until_idle)
-    end
+      is_stored = event == "stopped" or follow()
+    until event == "stopped" or event == "idle"
     if server then server.drain() end
     return event == "idle" and 0 or nil
   end

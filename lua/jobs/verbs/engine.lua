@@ -56,7 +56,7 @@ end
 
 local LOOK_EVERY = 0.004
 -- An engine whose only process is being replaced has none for a moment.
-local GONE_AFTER = 3
+local REPLACED_WITHIN, GONE_AFTER = 1, 3
 
 ---@param record jobs.EngineRecord
 ---@param ticket integer
@@ -74,11 +74,21 @@ local function await_reload(record, ticket)
   return { error = "the engine stopped before it had reloaded" }
 end
 
+---@return jobs.EngineRecord[]
+local function find_engines()
+  local started, all = system.steady(), engines.list()
+  while #all == 0 and engines.has_records() and system.steady() - started < REPLACED_WITHIN do
+    wait.sleep(LOOK_EVERY)
+    all = engines.list()
+  end
+  return all
+end
+
 ---Reloads the engines that run that directory, or if there are none, all that use the store.
 ---@param dir? string
 ---@return { reloaded: integer }
 function engine.reload(dir)
-  local all, chosen = engines.list(), {}
+  local all, chosen = find_engines(), {}
   for _, record in ipairs(all) do
     local is_same = dir and (record.dir == dir or system.real(record.dir) == system.real(dir))
     chosen[#chosen + 1] = is_same and record or nil
