@@ -17,3 +17,27 @@ foreach(test IN LISTS tests)
   add_executable(${name} ${test})
   target_link_libraries(${name} PRIVATE test_support)
 endforeach()
+
+# Specs preload it into every program that they start, so it must need no sanitizer's runtime.
+add_library(disk_layer MODULE support/disk_layer.c)
+target_compile_definitions(disk_layer PRIVATE _GNU_SOURCE)
+target_compile_options(disk_layer PRIVATE -fno-sanitize=all)
+target_link_options(disk_layer PRIVATE -fno-sanitize=all)
+add_dependencies(jobs disk_layer)
+
+if(POSTGRES_FOUND)
+  target_compile_definitions(test_support PRIVATE LUAJOBS_POSTGRES)
+endif()
+
+# These two link only in the builds of ./dev fuzz and ./dev soak, but are linted in any.
+add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.c)
+target_include_directories(fuzzer PRIVATE unit)
+target_link_libraries(fuzzer PRIVATE test_support -fsanitize=fuzzer)
+
+add_library(glib_locks OBJECT EXCLUDE_FROM_ALL soak/glib_locks.c)
+target_link_libraries(glib_locks PRIVATE PkgConfig::LIBRARIES)
+target_link_options(glib_locks INTERFACE
+                    LINKER:--wrap=g_mutex_lock,--wrap=g_mutex_unlock,--wrap=g_cond_wait_until)
+if(LUAJOBS_SANITIZE STREQUAL "thread")
+  target_link_libraries(luajobs PRIVATE glib_locks)
+endif()

@@ -42,11 +42,6 @@ function kit.pid()
   return file:read "n"
 end
 
-function kit.die()
-  os.execute("kill -KILL " .. kit.pid())
-  while true do end
-end
-
 return kit
 ]]
 
@@ -149,6 +144,15 @@ function faults.await_log(process, pattern, times)
     end
   )
 end
+
+-- Of an engine that listens.
+function faults.url(engine) return "http://" .. engine:errors():match '"listen":"(.-)"' end
+
+-- `./dev soak` sets both.
+faults.SOAK_SECONDS = tonumber(os.getenv "LUAJOBS_SOAK" or "")
+faults.SEED = tonumber(os.getenv "LUAJOBS_SEED" or "1")
+
+function faults.scale(quick, long) return faults.SOAK_SECONDS and long or quick end
 
 faults.EMPTY = { ready = 0, delayed = 0, claimed = 0, dead = 0 }
 

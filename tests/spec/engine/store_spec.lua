@@ -71,6 +71,30 @@ describe("a store #sqlite", function()
     assert.equal(6, box:counts("q").ready)
   end)
 
+  -- Before SQLite 3.50.2, frames after such a rollback can be left without their checksums.
+  it("keeps through a crash what was committed after a large write was undone", function()
+    local box = faults.box()
+    local writer = box:start(
+      "exec",
+      "-e",
+      [[
+      jobs.db:exec "CREATE TABLE big (id INTEGER PRIMARY KEY, data BLOB)"
+      jobs.transaction(function()
+        pcall(jobs.transaction, function()
+          for id = 1, 1500 do jobs.db:exec("INSERT INTO big VALUES (?, zeroblob(4000))", id) end
+          jobs.db:exec "UPDATE big SET data = randomblob(4000) WHERE id >= 100"
+          error "undone"
+        end)
+        for n = 1, 20 do require("kit").record(n) end
+      end)
+      require("kit").mark "committed"
+      jobs.sleep(600)]]
+    )
+    box:await_marks "committed"
+    writer:kill()
+    assert.same({ 20, 20 }, box:tally())
+  end)
+
   it("confirms nothing once it has been deleted", function()
     local code = 'jobs.queue("q"):push(1) os.remove "jobs.db" jobs.queue("q"):push(2)'
     assert_fails(faults.box(), "deleted or replaced", "exec", "-e", code)

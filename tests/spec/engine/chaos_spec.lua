@@ -1,0 +1,62 @@
+local faults = require "support.faults"
+local load = require "support.load"
+local sandbox = require "support.sandbox"
+local uv = require "luv"
+
+after_each(sandbox.close_all)
+
+describe("under a mixed load, nothing is lost or doubled by", function()
+  before_each(function() math.randomseed(faults.SEED) end)
+
+  it("killing any process at any moment", function()
+    local running = load.start "close"
+    for _ = 1, faults.scale(40, 1000) do
+      sandbox.sleep(math.random() * 0.15)
+      local victim = math.random(10)
+      if victim == 1 then
+        running.producer:kill()
+        running:start_producer()
+      elseif victim == 2 then
+        running.producer:signal "sigstop" -- it must not call a port that is no longer the engine's
+        running.engine:kill()
+        running.producer:kill()
+        running:start()
+      else
+        local pids = sandbox.eventually(function()
+          local children = running.engine:children()
+          return children[1] and children
+        end)
+        uv.kill(pids[math.random(#pids)], "sigkill")
+      end
+    end
+    running:finish()
+    running:audit()
+  end)
+
+  it("reloads of good and broken scripts, and no request fails", function()
+    local running = load.start()
+    local box, engine = running.box, running.engine
+    for n = 1, faults.scale(30, 1000) do
+      local is_broken = math.random(4) == 1
+      local outcome = is_broken and "reload refused" or "reloaded the scripts"
+      local log_size = #engine:errors()
+      box:write("version.lua", (is_broken and "broken " or "-- ") .. n)
+      local way = math.random(3)
+      if way == 1 then
+        engine:signal "sighup"
+      elseif way == 2 then
+        local result = box:run "reload"
+        assert.equal(is_broken and 1 or 0, result.code, result.err)
+      end
+      sandbox.eventually(function() return engine:errors():find(outcome, log_size + 1, true) end)
+      sandbox.sleep(math.random() * 0.05)
+    end
+    running:finish()
+    running:audit()
+    assert.same({}, box:marks "refused")
+    for _, record in ipairs(sandbox.records(engine:errors())) do
+      local is_expected = record.message:find "^reload refused" or record.message:find "once more"
+      assert(record.level == "info" or is_expected, record.message)
+    end
+  end)
+end)
