@@ -210,7 +210,8 @@ bool batch_retry(struct store *store, int64_t id) {
     return false;
   }
   reopen(store, &row);
-  row.failing = row.error[0] = 0;
+  row.failing = 0;
+  row.error[0] = '\0';
   row.flags &= ~BATCH_LOST_VITAL;
   store_update_batch(store, &row);
   part_change(store, (struct part){id, ITEM_DEAD, PLAN_STAGE, LAST_STAGE}, revive_held);
