@@ -59,7 +59,7 @@ describe("luajobs cron", function()
     assert.equal("done", box:json("task", "show", "slow").outcome)
   end)
 
-  it("leaves an item that failed until it is due again", function()
+  it("leaves an item that failed until it is due again #sqlite", function()
     local box = trail.sandbox [[
       jobs.worker("flaky", { cron = {}, backoff = "5m" }, function(_, job)
         note(job.attempt)

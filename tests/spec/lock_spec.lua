@@ -250,7 +250,7 @@ describe("a persistent lock", function()
     assert.is_false(is_free(box, "a"))
   end)
 
-  it("lasts longer once it is extended, or taken again", function()
+  it("lasts longer once it is extended, or taken again #sqlite", function()
     local box = sandbox.new()
     local set_clock = clock.fake(box, "2030-01-01T00:00:00Z")
     box:exec [[

@@ -1,4 +1,4 @@
--- Which slots run, under a wall clock that the specs set.
+-- Which slots run, under a wall clock that the specs set. PostgreSQL would go by its own.
 local clock = require "support.clock"
 local sandbox = require "support.sandbox"
 local trail = require "support.trail"
@@ -14,7 +14,7 @@ end
 
 local function slots(box) return trail.read(box, "slot") end
 
-describe("a task's slots", function()
+describe("a task's slots #sqlite", function()
   after_each(sandbox.close_all)
 
   local function passes_at(options, ...)

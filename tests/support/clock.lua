@@ -1,5 +1,6 @@
 -- A wall clock for the programs of a sandbox, which a spec can set while they run. It keeps
--- ticking, and the monotonic clock is left alone. It takes libfaketime.
+-- ticking, and the monotonic clock is left alone. It takes libfaketime. A store on PostgreSQL
+-- goes by the server's clock, so tag such a test #sqlite.
 local uv = require "luv"
 
 require "jobs"
