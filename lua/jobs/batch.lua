@@ -47,6 +47,7 @@ local batch = {}
 local Batch = {}
 
 local CALLBACK_ATTEMPTS = 20
+local LARGE_PLAN_KIB = 16 * 1024
 -- What is larger is read only when it is asked for.
 local SMALL_RESULTS = 64 * 1024
 local FEW_MEMBERS = 1000
@@ -322,6 +323,17 @@ local function call_back(given, message, self)
   return given[name](self)
 end
 
+---Lua would let its heap grow to twice a large plan's list before it collected that.
+---@param plan jobs.Plan
+---@param self jobs.Batch
+---@param args any
+local function run_plan(plan, self, args)
+  local heap_kib = collectgarbage "count"
+  local result, failure = plan(self, args)
+  if collectgarbage "count" > 2 * heap_kib + LARGE_PLAN_KIB then collectgarbage() end
+  return nil, result == nil and failure or nil -- only what members return is kept
+end
+
 ---The lanes of its plan, its callbacks and its drains.
 ---@param declaration jobs.Declaration
 ---@return jobs.Lane[]
@@ -331,10 +343,7 @@ function batch.lanes(declaration)
     queue = "@plan:" .. declaration.name,
     role = "batch",
     options = given,
-    handler = function(args, job)
-      local result, failure = declaration.body(job.batch, args)
-      return nil, result == nil and failure or nil -- only what members return is kept
-    end,
+    handler = function(args, job) return run_plan(declaration.body, job.batch, args) end,
   }
   local callbacks = {
     queue = "@callback:" .. declaration.name,

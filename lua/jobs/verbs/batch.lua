@@ -109,6 +109,7 @@ function batch.obstacle(id, runs_here)
   if not declaration then return why end
   local running = runs_here and {} or engines.list()
   if runs_here or (#running > 0 and declaration.options.manual) then -- which holds no member back
+    ---@type table[]
     running = { { served = { [queue] = true } } }
   end
   local found = queues.describe(queue, running)
