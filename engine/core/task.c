@@ -41,7 +41,10 @@ static int64_t put_slot(struct store *store, const char *name, int64_t slot_us, 
 
 int64_t task_queue_now(struct store *store, const char *name) {
   struct span waiting;
-  if (!find_waiting(store, name, &waiting)) return put_slot(store, name, store_now_us(store), 0);
+  if (!find_waiting(store, name, &waiting)) {
+    /* A whole second, as a schedule's slots are: os.date takes no fraction. */
+    return put_slot(store, name, store_now_us(store) / SECOND * SECOND, 0);
+  }
   if (waiting.state == ITEM_DELAYED) queue_put_off(store, &waiting, 0);
   return waiting.id;
 }

@@ -12,7 +12,9 @@ describe("luajobs cron", function()
   it("prints nothing when all goes well, since a crontab would mail it", function()
     local box = trail.sandbox [[jobs.cron("tidy", function() note "tidy" end)]]
     assert.same({ code = 0, out = "", err = "" }, box:run "cron")
-    assert.equal(1, box:json("cron").done)
+    local summary = box:json "cron"
+    assert.equal(1, summary.done)
+    assert.matches("^20%d%d%-", summary.started)
     assert.same({ "tidy", "tidy" }, trail.read(box))
   end)
 

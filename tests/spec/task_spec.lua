@@ -109,7 +109,8 @@ describe("luajobs task", function()
   after_each(sandbox.close_all)
 
   local TASKS = [[
-    jobs.cron("good", { schedule = "30 2 * * *", timezone = "Europe/Berlin" }, function()
+    jobs.cron("good", { schedule = "30 2 * * *", timezone = "Europe/Berlin" }, function(tick)
+      assert(math.type(tick.time) == "integer")
       jobs.sleep(0.02)
     end)
     jobs.cron("bad", { every = "90s" }, function() note "bad" error "disk on fire" end)
@@ -139,7 +140,7 @@ describe("luajobs task", function()
     assert.equal(1, result.code)
     assert.matches("luajobs: [^\n]*disk on fire", result.err)
     assert.same({ "bad" }, trail.read(box))
-    assert.matches("failed.*main.lua:4: disk on fire.*traceback", (box:ok("task", "show", "bad")))
+    assert.matches("failed.*main.lua:5: disk on fire.*traceback", (box:ok("task", "show", "bad")))
 
     assert.equal("done", box:json("task", "run", "stubborn").outcome)
     local runs = box:json("task", "show", "stubborn").runs

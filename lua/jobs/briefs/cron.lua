@@ -131,7 +131,8 @@ return function(max_wait, report)
         run_batches(process)
       end
       local summary = work.tally()
-      summary.seconds, summary.skipped = jobs.now() - process.memo.started, not lock
+      summary.started = process.memo.started
+      summary.seconds, summary.skipped = jobs.now() - summary.started, not lock
       report(summary)
       return 0
     end,
