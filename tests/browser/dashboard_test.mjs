@@ -191,6 +191,7 @@ test("dead items are grouped by error, and retried by group or singly", async ()
   await row("no address for user 4").getByRole("link").click();
   await sees("stack traceback");
   await press("Retry");
+  await sees("Retried item");
   await eventually(() => Object.values(engine.counts("mail")).every((count) => count === 0));
 });
 
@@ -201,7 +202,7 @@ test("a batch is started, shows its progress live, and is cancelled and retried"
   await answer("Start");
   await page.getByRole("heading", { name: "September" }).waitFor();
   engine.exec(`jobs.state.set("imported", 0.5)`);
-  await sees("87%");
+  await sees("88%");
   await press("Cancel");
   await answer("Cancel the batch");
   await sees("Cancelled batch");

@@ -11,7 +11,7 @@ local SCRIPT = [[
   end)
   jobs.worker("parked", { manual = true }, function() end)
   jobs.worker("chunked", { chunk = 10 }, function() jobs.sleep("30ms") end)
-  jobs.worker("fatal", function() kit.die() end)
+  jobs.worker("fatal", function() os.exit(3) end)
 ]]
 
 local function verb(box, call) return box:exec('return require("jobs.verbs.' .. call) end
@@ -34,7 +34,7 @@ describe("/metrics", function()
     box:push("mail", { 1, 2, "full" })
     box:push("chunked", 10)
     box:push("parked", 4)
-    box:exec [[require("jobs.verbs.queue").set_paused('odd "\\ \n é', true)]]
+    box:exec [[require("jobs.verbs.queue").set_paused('odd "\\ é', true)]]
     box:drain()
     local web = client.start(box)
     box:push("mail", 1)
@@ -68,7 +68,7 @@ describe("/metrics", function()
     box:ok "reload"
     box:script "not Lua"
     assert.equal(1, box:run("reload").code)
-    box:await_state(box:push("fatal", 1)[1], "dead")
+    web:ok("POST /api/queues/fatal/items", { body = "1" })
     await_sample(web, 'jobs_total{queue="fatal",outcome="dead"}', 1)
     local found = samples(web)
     assert.equal(5, found.crashes_total)

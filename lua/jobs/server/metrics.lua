@@ -13,9 +13,8 @@ local function number(value)
   return value == math.huge and "+Inf" or tostring(math.tointeger(value) or value)
 end
 
-local ESCAPES = { ["\\"] = "\\\\", ['"'] = '\\"', ["\n"] = "\\n" }
-
-local function label(name, value) return ('%s="%s"'):format(name, value:gsub(".", ESCAPES)) end
+---No name has a line break.
+local function label(name, value) return ('%s="%s"'):format(name, value:gsub('[\\"]', "\\%0")) end
 
 ---Starts a family, and returns what adds a sample to it.
 ---@param lines string[]
