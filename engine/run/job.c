@@ -88,6 +88,9 @@ void job_free(struct job *job) {
 
 static void retire(struct job *job) {
   struct worker *worker = job->worker;
+  struct pulse *pulse = worker->pulse;
+  if (pulse->launcher.serial == job->facts.serial) pulse->launcher.serial = 0;
+  if (pulse->hoarder.serial == job->facts.serial) pulse->hoarder.serial = pulse->hoarded_bytes = 0;
   if (job->has_slot) job->facts.lane->running--;
   if (job->is_woken) g_queue_unlink(&worker->woken, &job->woken_link);
   if (job->last_commit != 0) g_ptr_array_remove_fast(worker->flushing, job);
@@ -218,14 +221,33 @@ static int64_t end_slice(struct job *job) {
   return now_us;
 }
 
+static void note_growth(struct job *job, int64_t bytes) {
+  struct pulse *pulse = job->worker->pulse;
+  job->heap_bytes += bytes;
+  if (job->heap_bytes <= pulse->hoarded_bytes && pulse->hoarder.serial != job->facts.serial) return;
+  pulse->hoarder = (struct suspect){job->facts.serial, pulse->blame};
+  pulse->hoarded_bytes = job->heap_bytes;
+}
+
+void job_note_launch(struct job *job) {
+  struct pulse *pulse = job->worker->pulse;
+  pulse->launcher = (struct suspect){job->facts.serial, pulse->blame};
+  pulse->launched_us = clock_steady_us();
+}
+
 int64_t job_run(struct job *job, int64_t now_us) {
   struct worker *worker = job->worker;
   bool is_first = job->started_us == 0;
+  int64_t heap_bytes = worker->pulse->heap_bytes;
   begin_slice(job, now_us);
   worker_unlock(worker);
   if (is_first && job->loss != LOST_NOTHING) job->facts.haul = NULL; /* its sender has freed it */
   worker->options.runner.resume(worker->options.runner.context, job);
-  if (job->waiter == NULL) job_prepare_ending(job);
+  if (job->waiter == NULL) {
+    job_prepare_ending(job);
+  } else {
+    note_growth(job, worker->pulse->heap_bytes - heap_bytes);
+  }
   now_us = end_slice(job);
 
   if (job->waiter == NULL) {

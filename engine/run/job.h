@@ -63,6 +63,9 @@ bool job_must_stop(struct job *job);
 /* Whether its ending, if it has one, keeps its writes. */
 bool job_keeps_writes(const struct job *job);
 
+/* It is about to start a program, and is charged if a signal ends the process just after. */
+void job_note_launch(struct job *job);
+
 /* Starts the next pass of an operation: attempts and the timeout count afresh. Returns whether it
  * may go on at once, or should wait for the next turn first. */
 bool job_next_pass(struct job *job);

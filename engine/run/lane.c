@@ -47,7 +47,8 @@ void lane_open(struct lane *lane, struct reach reach, int64_t closes_us) {
   lane->reach = reach;
   lane->closes_us = closes_us;
   if (closes_us > 0) g_clear_pointer(&lane->suspension, g_bytes_unref);
-  lane->worker->is_stale = lane->worker->should_look = true;
+  lane->worker->is_stale = true;
+  lane->worker->should_look = true;
 }
 
 bool lane_help(struct lane *lane, int64_t last_place) {

@@ -14,6 +14,7 @@
 /* For a job to unwind after it is interrupted. Past it, the job is taken to be stuck in C. */
 #define GRACE_US SECOND
 #define STUCK_US (500 * MILLISECOND)
+#define LAUNCH_US (250 * MILLISECOND) /* for a program to start, and signal its parent */
 #define STOPPING_US (100 * MILLISECOND)
 /* A file that loops in Lua is stopped much sooner, by its process, which can name the line. */
 #define LONGEST_LOAD_S 30
@@ -134,9 +135,29 @@ bool process_is_stuck(const struct process *process) {
   return since_us != 0 && !process->pulse->is_blocked && clock_steady_us() - since_us > STUCK_US;
 }
 
+static bool has_reached_memory_limit(const struct process *process) {
+  return process->kill_reason == KILLED_FOR_MEMORY || process->pulse->is_out_of_memory;
+}
+
+/* The job that was executing, unless one that was waiting is the more likely cause. Were that never
+ * charged, it would bring down one process after another for ever. */
+static struct blame find_blame(const struct process *process, int status, int64_t memory_limit) {
+  const struct pulse *pulse = process->pulse;
+  bool was_idle = pulse->blame.count == 0;
+  if (process->kill_reason == KILLED_BLAMELESS) return (struct blame){0};
+  if (has_reached_memory_limit(process)) {
+    bool has_hoarded = pulse->hoarded_bytes > memory_limit / (was_idle ? 16 : 2);
+    return has_hoarded ? pulse->hoarder.blame : pulse->blame;
+  }
+  bool has_just_launched =
+      pulse->launcher.serial != 0 && clock_steady_us() - pulse->launched_us < LAUNCH_US;
+  return was_idle && WIFSIGNALED(status) && has_just_launched ? pulse->launcher.blame
+                                                              : pulse->blame;
+}
+
 static void describe(const struct process *process, int status, int64_t memory_limit, char *cause,
                      size_t size) {
-  if (process->kill_reason == KILLED_FOR_MEMORY || process->pulse->is_out_of_memory) {
+  if (has_reached_memory_limit(process)) {
     g_snprintf(cause, size, "reached memory_limit (%" PRId64 " MiB)", memory_limit >> 20);
   } else if (process->kill_reason == KILLED_FOR_DEADLINE) {
     g_strlcpy(cause, "was killed, since a job would not stop", size);
@@ -155,12 +176,11 @@ bool process_judge(const struct process *process, int status, int64_t memory_lim
   const struct pulse *pulse = process->pulse;
   *verdict = (struct verdict){
       .pid = process->pid,
-      .blame = pulse->blame,
+      .blame = find_blame(process, status, memory_limit),
       .missed_deadline = process->kill_reason == KILLED_FOR_DEADLINE,
-      .duration_us = clock_steady_us() - pulse->blame.started_us,
   };
+  verdict->duration_us = clock_steady_us() - verdict->blame.started_us;
   verdict->blame.count = CLAMP(verdict->blame.count, 0, BLAMED_RANGES);
-  if (process->kill_reason == KILLED_BLAMELESS) verdict->blame.count = 0;
   describe(process, status, memory_limit, verdict->cause, sizeof verdict->cause);
   return pulse->owner != 0 || status != 0; /* it may have died just as it was getting an id */
 }

@@ -28,6 +28,12 @@ struct blame {
   struct range ids[BLAMED_RANGES];
 };
 
+/* A job that can bring its process down while it waits. */
+struct suspect {
+  int64_t serial; /* 0 for none, and once it has ended */
+  struct blame blame;
+};
+
 struct pulse {
   _Atomic enum order order;
   _Atomic int64_t busy_since_us; /* 0 unless a job's own code is executing */
@@ -36,6 +42,12 @@ struct pulse {
   atomic_bool is_out_of_memory;
   int64_t owner; /* the process's id in the store, or 0 */
   struct blame blame;
+
+  int64_t heap_bytes;     /* the runner keeps it */
+  struct suspect hoarder; /* has added most to that */
+  int64_t hoarded_bytes;
+  struct suspect launcher; /* was the last to start a program, which may send a signal */
+  int64_t launched_us;
 };
 
 /* False if it has another order already. A signal handler may call it. */

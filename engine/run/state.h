@@ -61,6 +61,7 @@ struct job {
   int64_t deadline_us;
   int64_t write_deadline_us; /* 0 unless it has a write open */
   int64_t frozen_mark_us;
+  int64_t heap_bytes; /* that its slices have added */
   struct timer timer;
   struct waiter *waiter;
   GList woken_link;

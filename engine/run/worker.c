@@ -159,7 +159,8 @@ static void run_jobs(struct worker *worker) {
   guint woken = worker->woken.length;
   if (woken == 0 && worker->portions->len == 0) return;
   if (worker->keeper == NULL) worker->keeper = keeper_start(worker);
-  int64_t now_us = worker->turn_started_us = clock_steady_us();
+  int64_t now_us = clock_steady_us();
+  worker->turn_started_us = now_us;
   keeper_rouse(worker->keeper, false);
   resume_woken(worker, woken, lanes_start(worker, now_us));
 }

@@ -90,6 +90,8 @@ static int start(lua_State *L) {
   options.environment = field_texts(L, 1, "environment", "a variable");
   struct operation *operation = operation_push(L, &child_type);
   fflush(NULL); /* as io.popen does: the program sees what Lua has written to files */
+  struct job *job = worker_job(host_worker(L));
+  if (job != NULL) job_note_launch(job);
   struct error err;
   operation->handle =
       child_start(worker_loop(host_worker(L)), &options, operation_wake, operation, &err);

@@ -47,7 +47,7 @@ sqlite3_file *link_file(const struct link *link, int which);
 /* Fills err from the link's last failure, and returns false. */
 bool link_fail(const struct link *link, struct error *err);
 /* Sleeps before another try at a lock that a program other than luajobs holds. */
-int link_wait(void *link, int tries);
+int link_wait(void *context, int tries);
 int link_bind(sqlite3_stmt *statement, int index, struct value value, sqlite3_destructor_type copy);
 struct value link_column(sqlite3_stmt *statement, int index);
 
@@ -71,8 +71,8 @@ bool sqlite_run(struct sqlite *sqlite, const char *sql, struct error *err);
 /* guest.c */
 void link_guard(struct link *link);
 struct query *sqlite_query_new(struct connection *connection, struct bytes sql, struct error *err);
-bool sqlite_query_start(struct query *query, const struct query_plan *plan, struct error *err);
-enum query_status sqlite_query_fetch(struct query *query, size_t limit, struct result *result,
+bool sqlite_query_start(struct query *base, const struct query_plan *plan, struct error *err);
+enum query_status sqlite_query_fetch(struct query *base, size_t limit, struct result *result,
                                      struct error *err);
-void sqlite_query_free(struct query *query);
+void sqlite_query_free(struct query *base);
 bool sqlite_check_constraints(struct connection *connection, struct error *err);

@@ -53,6 +53,43 @@ describe("a job that takes its process down", function()
     )
   end)
 
+  it("through a program that it waits for is charged too", function()
+    local box =
+      faults.box 'jobs.worker("killer", function() os.execute("kill -KILL " .. kit.pid()) end)'
+    local id = box:push("killer", 1)[1]
+    box:drain()
+    assert.equal(5, box:await_state(id, "dead").crashes)
+  end)
+
+  it("by holding memory while it waits is charged, and not the job that asks for more", function()
+    local box = faults.box(
+      [[
+      jobs.worker("hoarder", function()
+        local hoard = {}
+        for i = 1, 70 do hoard[i] = ("x"):rep(1 << 20) end
+        hoarded = true
+        jobs.sleep(600)
+      end)
+      jobs.worker("modest", function()
+        kit.mark "runs"
+        while not hoarded do jobs.sleep(0.01) end
+        local some = {}
+        for i = 1, 62 do some[i] = ("x"):rep(1 << 20) end
+      end)]],
+      'memory_limit = "128MiB"'
+    )
+    if os.getenv "LUAJOBS_PRELOAD" then return pending "a sanitizer's own memory would count" end
+    local modest = box:push("modest", 1)[1]
+    box:engine("--processes", 1)
+    box:await_marks "runs"
+    local hoarder = box:push("hoarder", 1)[1]
+    assert.matches(
+      "memory_limit",
+      sandbox.eventually(function() return box:item(hoarder).errors[1].message end)
+    )
+    assert.same({}, box:item(modest).errors)
+  end)
+
   it("runs alone after that, so the rest of its chunk gets done", function()
     local box = faults.box [[
       jobs.worker("chunked", { chunk = 10, attempts = 1 }, function(list)
