@@ -41,7 +41,8 @@ static void check_upsets(struct worker *worker, int64_t upsets) {
   if (upsets == worker->upsets) return;
   store_check_marks(worker->store);
   worker->upsets = upsets;
-  worker->is_stale = worker->has_news = worker->should_look = true;
+  worker->is_stale = worker->has_news = true;
+  worker->should_look = true;
   bool has_lost_all = was_given_up(worker);
   for (GList *link = worker->jobs.head; link != NULL; link = link->next) {
     if (has_lost_all || !still_holds(worker, link->data)) job_lose(link->data, LOST_ITEM);
@@ -106,7 +107,8 @@ void shared_abort(struct worker *worker, const struct error *cause) {
   store_rollback(worker->store);
   finish(worker, false);
   worker->is_broken = worker->savepoints->len > 0;
-  worker->is_stale = worker->should_look = true;
+  worker->is_stale = true;
+  worker->should_look = true;
   worker->upsets = -1;
   worker->fault = *cause;
   if (cause->kind == ERROR_STORE) worker_note_fault(worker, cause);
