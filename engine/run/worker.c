@@ -1,5 +1,6 @@
 /* worker.c: a worker's life, and its turns. */
 #include <assert.h>
+#include <unistd.h>
 
 #include "core/upkeep.h"
 #include "run/state.h"
@@ -8,8 +9,18 @@
 
 static void hear_bell(uv_async_t *bell) {}
 
+/* libuv aborts if its first loop gets one descriptor, and then no pipe. */
+static int find_descriptors(void) {
+  uv_file ends[4];
+  int count = 0, code = 0;
+  while (count < 4 && (code = uv_pipe(ends + count, 0, 0)) == 0) count += 2;
+  while (count > 0) close(ends[--count]);
+  return code;
+}
+
 static bool open_loop(struct worker *worker, struct error *err) {
-  int code = uv_loop_init(&worker->loop);
+  int code = find_descriptors();
+  if (code == 0) code = uv_loop_init(&worker->loop);
   if (code != 0) return error_set(err, ERROR_OUTSIDE, "cannot start: %s", uv_strerror(code));
   worker->timers = timers_new(&worker->loop, err);
   if (worker->timers == NULL) {

@@ -35,6 +35,7 @@ struct sqlite {
   int64_t user_rowid;
 
   struct link janitor; /* syncs and checkpoints */
+  atomic_bool has_janitor;
   GMutex janitor_mutex;
 };
 

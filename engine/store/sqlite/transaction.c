@@ -53,22 +53,27 @@ static bool begin_write(struct sqlite *sqlite, struct error *err) {
   return false;
 }
 
+/* The read opens the WAL. */
+static bool open_janitor(struct sqlite *sqlite, struct error *err) {
+  if (sqlite->has_janitor) return true;
+  struct link *janitor = &sqlite->janitor;
+  g_mutex_lock(&sqlite->janitor_mutex);
+  if (!sqlite->has_janitor) {
+    sqlite->has_janitor = sqlite_is_in_place(sqlite, err) && link_open(janitor, err) &&
+                          link_run(janitor, "PRAGMA user_version", err);
+  }
+  bool is_open = sqlite->has_janitor;
+  if (!is_open) link_close(janitor);
+  g_mutex_unlock(&sqlite->janitor_mutex);
+  return is_open;
+}
+
+/* With the janitor open first, a lack of descriptors fails a write and not the sync after it. */
 bool sqlite_begin(struct connection *connection, enum store_access access, struct error *err) {
   struct sqlite *sqlite = (struct sqlite *)connection;
   if (access == STORE_READ) return sqlite_run(sqlite, "BEGIN", err);
-  sqlite->has_turn = sidecar_lock(sqlite->sidecar, err);
+  sqlite->has_turn = open_janitor(sqlite, err) && sidecar_lock(sqlite->sidecar, err);
   return sqlite->has_turn && begin_write(sqlite, err);
-}
-
-/* The read opens the WAL. */
-static bool open_janitor(struct sqlite *sqlite, struct error *err) {
-  struct link *janitor = &sqlite->janitor;
-  if (janitor->db != NULL) return true;
-  if (sqlite_is_in_place(sqlite, err) && link_open(janitor, err) &&
-      link_run(janitor, "PRAGMA user_version", err))
-    return true;
-  link_close(janitor);
-  return false;
 }
 
 /* A failure loses nothing, since the WAL keeps what it has. A reader that holds on to an old
@@ -77,7 +82,7 @@ static void checkpoint(struct sqlite *sqlite) {
   struct error ignored;
   unlock_checkpoints(sqlite);
   g_mutex_lock(&sqlite->janitor_mutex);
-  if (open_janitor(sqlite, &ignored) && sqlite_run(sqlite, "BEGIN IMMEDIATE", &ignored)) {
+  if (sqlite_run(sqlite, "BEGIN IMMEDIATE", &ignored)) {
     int code = sqlite3_wal_checkpoint_v2(sqlite->janitor.db, "main", SQLITE_CHECKPOINT_PASSIVE,
                                          NULL, NULL);
     if (code == SQLITE_IOERR_FSYNC) sidecar_sync_failures(sqlite->sidecar)->count++;
@@ -148,9 +153,10 @@ static bool is_mended(struct sqlite *sqlite, struct error *err) {
 bool sqlite_sync(struct connection *connection, struct error *err) {
   struct sqlite *sqlite = (struct sqlite *)connection;
   if (sqlite->options.scratch) return true;
+  if (!open_janitor(sqlite, err)) return false;
   g_mutex_lock(&sqlite->janitor_mutex);
-  bool synced = open_janitor(sqlite, err) && sync_wal(&sqlite->janitor, err) &&
-                sqlite_is_in_place(sqlite, err) && is_mended(sqlite, err);
+  bool synced =
+      sync_wal(&sqlite->janitor, err) && sqlite_is_in_place(sqlite, err) && is_mended(sqlite, err);
   g_mutex_unlock(&sqlite->janitor_mutex);
   return synced;
 }

@@ -128,3 +128,32 @@ describe("a disk #sqlite", function()
     )
   end)
 end)
+
+describe("with too few descriptors #sqlite", function()
+  it("a push names the cause, at whichever step they run out", function()
+    local box, confirmed, failed = faults.box(), 0, 0
+    for most = 5, 24 do
+      local result =
+        box:spawn("prlimit", "--nofile=" .. most, sandbox.program, "queue", "push", "q"):wait()
+      if result.code == 0 then
+        confirmed = confirmed + 1
+      else
+        failed = failed + 1
+        assert.equal(1, result.code, most .. ": " .. result.err)
+        assert.matches("[Tt]oo many open files", result.err)
+      end
+    end
+    assert.is_true(confirmed > 0 and failed > 0)
+    assert.equal(confirmed, box:counts("q").ready)
+  end)
+
+  it("an engine's processes give way to new ones", function()
+    local box = faults.box 'jobs.worker("quick", { attempts = 1 }, kit.record)'
+    local engine = box:engine("--processes", 1)
+    limit(engine:children(), "--nofile=3:")
+    box:push("quick", 100)
+    box:await_rows(100)
+    faults.await_log(engine, "running out of file descriptors")
+    assert.same({ 100, 100 }, box:tally())
+  end)
+end)
