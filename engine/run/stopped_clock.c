@@ -70,7 +70,8 @@ void worker_set_clock(struct worker *worker, int64_t now_us) {
   worker_lock(worker);
   int64_t from_us = store_now_us(worker->store);
   store_set_clock(worker->store, now_us);
-  worker->has_stopped_clock = worker->should_look = true;
+  worker->has_stopped_clock = true;
+  worker->should_look = true;
   if (now_us > from_us) pass_time(worker, from_us, now_us - from_us);
   worker_unlock(worker);
 }
