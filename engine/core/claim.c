@@ -164,9 +164,8 @@ static void take_turns(struct taking *taking, const struct queue_row *row) {
 
 int64_t claim_lease(struct store *store, const struct claim *claim, const struct queue_row *row,
                     struct haul *haul, bool *goes_on) {
-  struct rest rest;
-  struct taking taking = {.store = store, .claim = claim, .haul = haul};
-  taking.has_resting_keys = store_first_rest(store, claim->queue, "", &rest);
+  struct taking taking = {
+      .store = store, .claim = claim, .haul = haul, .has_resting_keys = row->has_rests};
   if (claim->per_key > 0) {
     taking.running = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     item_each(store, claim->queue, ITEM_LEASED, count_running, &taking);

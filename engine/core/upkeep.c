@@ -9,10 +9,7 @@
 #define SPANS_AN_EXPIRY 2000
 
 int64_t upkeep_next_us(struct store *store) {
-  int64_t due_us = store_next_due_us(store);
-  int64_t rest_end_us = store_next_rest_end_us(store);
-  int64_t lock_expiry_us = store_next_lock_expiry_us(store);
-  return MIN(due_us, MIN(rest_end_us, lock_expiry_us));
+  return store_next_due_us(store);
 }
 
 void upkeep_expire(struct store *store) {

@@ -82,11 +82,7 @@ int64_t lane_room(struct lane *lane, struct queue_row *row) {
   if (!is_open(lane, clock_steady_us()) || lane->running >= lane->options.concurrency) return 0;
   store_get_queue(worker->store, lane->queue, row);
   int64_t room = lane->options.concurrency - (row->slots - lane->slots) - lane->running;
-  struct rest rest;
-  if (row->paused || room <= 0 ||
-      (store_first_rest(worker->store, lane->queue, "", &rest) && rest.key[0] == '\0')) {
-    return 0;
-  }
+  if (row->paused || row->is_resting || room <= 0) return 0;
   if (lane->options.rate.limit == 0) return room;
   int64_t frees_us = NEVER;
   int64_t allowed = rate_allowance(worker->store, lane->queue, lane->options.rate, row, &frees_us);

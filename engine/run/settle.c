@@ -233,9 +233,13 @@ static void note_idleness(struct worker *worker) {
 
 /* Reading first keeps idle processes out of the writers' way. */
 static bool finds_work(struct worker *worker, struct agenda agenda) {
+  if (agenda.claims) worker->wake_us = NEVER;
+  if (agenda.claims && lanes_could_claim(worker)) return true; /* first, since a job waits on it */
   if (store_upsets(worker->store) != worker->upsets || locks_could_move(worker)) return true;
   if (!agenda.claims) return false;
-  if (needs_upkeep(worker, agenda.checks) || lanes_could_claim(worker)) return true;
+  int64_t rate_frees_us = worker->wake_us;
+  if (needs_upkeep(worker, agenda.checks)) return true;
+  worker->wake_us = MIN(worker->wake_us, rate_frees_us);
   if (agenda.prunes && (could_prune(worker) || figures_miss_a_backlog(worker->store))) return true;
   note_idleness(worker);
   return false;

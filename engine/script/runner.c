@@ -99,7 +99,7 @@ int runner_note_traceback(lua_State *L) {
   if (!lua_rawequal(L, 1, -1)) {
     lua_pushvalue(L, 1);
     lua_rawsetp(L, LUA_REGISTRYINDEX, &noted_error_key);
-    luaL_traceback(L, L, NULL, 1);
+    stack_push_traceback(L, L, 1);
     lua_rawsetp(L, LUA_REGISTRYINDEX, &noted_traceback_key);
   }
   lua_settop(L, 1);
@@ -121,7 +121,7 @@ static int describe_error(lua_State *L) {
   if (was_noted) {
     lua_rawgetp(L, LUA_REGISTRYINDEX, &noted_traceback_key);
   } else {
-    luaL_traceback(L, lua_touserdata(L, 2), NULL, 0);
+    stack_push_traceback(L, lua_touserdata(L, 2), 0);
   }
   lua_pushnil(L);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &noted_error_key);

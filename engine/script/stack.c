@@ -6,6 +6,8 @@
 #include "base/date.h"
 #include "script/value.h"
 
+#define MOST_FRAMES 40
+
 struct bytes stack_check_bytes(lua_State *L, int index) {
   struct bytes bytes;
   bytes.data = luaL_checklstring(L, index, &bytes.size);
@@ -144,4 +146,39 @@ void stack_raise(lua_State *L) {
   }
   lua_error(L);
   abort();
+}
+
+static void add_frame(luaL_Buffer *text, const lua_Debug *frame) {
+  lua_State *L = text->L;
+  if (frame->currentline > 0) {
+    lua_pushfstring(L, "\n\t%s:%d: in ", frame->short_src, frame->currentline);
+  } else {
+    lua_pushfstring(L, "\n\t%s: in ", frame->short_src);
+  }
+  luaL_addvalue(text);
+  if (frame->name != NULL) {
+    lua_pushfstring(L, "function '%s'", frame->name);
+  } else if (frame->linedefined > 0) {
+    lua_pushfstring(L, "function <%s:%d>", frame->short_src, frame->linedefined);
+  } else {
+    lua_pushliteral(L, "main chunk");
+  }
+  luaL_addvalue(text);
+}
+
+void stack_push_traceback(lua_State *L, lua_State *thread, int level) {
+  luaL_Buffer text;
+  luaL_buffinit(L, &text);
+  luaL_addstring(&text, "stack traceback:");
+  lua_Debug frame;
+  for (int last = level + MOST_FRAMES; lua_getstack(thread, level, &frame); level++) {
+    if (level == last) {
+      luaL_addstring(&text, "\n\t...");
+      break;
+    }
+    lua_getinfo(thread, "Sln", &frame);
+    bool is_named_c = frame.what[0] == 'C' && frame.name != NULL;
+    if (is_named_c || strncmp(frame.source, "=[", 2) != 0) add_frame(&text, &frame);
+  }
+  luaL_pushresult(&text);
 }

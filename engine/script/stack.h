@@ -39,6 +39,9 @@ void set_time(lua_State *L, const char *name, int64_t time_us);
 void list_push_new(lua_State *L);
 void list_append(lua_State *L);
 
+/* Like luaL_traceback, without the engine's own frames, and without that one's search of every
+ * loaded module for each function's name, which costs far more than the rest of a failure. */
+void stack_push_traceback(lua_State *L, lua_State *thread, int level);
 /* Pushes "file:line" of the user's code that led here, if any did. */
 bool stack_push_place(lua_State *L);
 /* Raises the message on top, with that place. */

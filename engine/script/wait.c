@@ -3,7 +3,7 @@
 void wait_check_stop(lua_State *L) {
   struct job *job = host_job(host_of(L));
   if (job == NULL || !job_must_stop(job)) return;
-  luaL_traceback(L, L, NULL, 0);
+  stack_push_traceback(L, L, 0);
   job_trace(job, stack_check_bytes(L, -1));
   lua_pushliteral(L, "the job has been stopped");
   lua_error(L);

@@ -10,6 +10,8 @@
 
 /* Pushes this close together share their creation time, so that a loop of them is one span. */
 #define SAME_MOMENT MILLISECOND
+/* Removals this close together are cleaned up after as one, passing over what lives between. */
+#define NEAR_IDS 32
 #define MOST_IDS_A_TAKE 65536
 
 void backlog_write_counts(struct store *store) {
@@ -191,9 +193,10 @@ void store_update_span(struct store *store, const struct span *span, enum item_s
 
 void store_remove_span(struct store *store, const struct span *span) {
   struct range *removed = &store->backlog.removed;
-  if (removed->id + removed->count != span->id) write_removals(store);
+  int64_t stop = removed->id + removed->count;
+  if (span->id < removed->id || span->id > stop + NEAR_IDS) write_removals(store);
   if (removed->count == 0) removed->id = span->id;
-  removed->count += span->count;
+  removed->count = MAX(removed->count, span->id + span->count - removed->id);
   sql_run(store, "DELETE FROM luajobs_items WHERE id = :id", ARGUMENTS(INT(id, span->id)));
   count_span(store, span, span->state, -span->count);
 }

@@ -50,12 +50,6 @@ void store_remove_locks_of(struct store *store, int64_t owner) {
   sql_run(store, "DELETE FROM luajobs_waiters WHERE owner = :owner", ARGUMENTS(INT(owner, owner)));
 }
 
-int64_t store_next_lock_expiry_us(struct store *store) {
-  int64_t expires_us =
-      sql_int(store, "SELECT min(expires) FROM luajobs_locks WHERE expires > 0", NO_ARGUMENTS);
-  return expires_us != 0 ? expires_us : NEVER;
-}
-
 void store_remove_expired_locks(struct store *store) {
   sql_run(store, "DELETE FROM luajobs_locks WHERE expires > 0 AND expires <= :now",
           ARGUMENTS(INT(now, store_now_us(store))));

@@ -24,8 +24,6 @@ void store_remove_lock(struct store *store, struct bytes name);
 bool store_next_lock(struct store *store, GString *name);
 /* Removes what the owner holds, except persistent locks, and all its places in line. */
 void store_remove_locks_of(struct store *store, int64_t owner);
-/* When the next persistent lock runs out, or NEVER. */
-int64_t store_next_lock_expiry_us(struct store *store);
 void store_remove_expired_locks(struct store *store);
 
 struct waiter_row {

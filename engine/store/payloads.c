@@ -47,19 +47,14 @@ void payloads_add(struct store *store, int64_t id, struct bytes payload) {
   if (backlog->pack->len > PACK_SIZE) payloads_write(store); /* too large to copy for a savepoint */
 }
 
-#define GAP_START \
-  "coalesce((SELECT id + count FROM luajobs_items WHERE id < :id ORDER BY id DESC LIMIT 1), 0)"
-#define GAP_END "coalesce((SELECT min(id) FROM luajobs_items WHERE id > :id), 9223372036854775807)"
-
-/* Widens the range to the whole gap between its living neighbours, and drops the packs inside. It
- * is one statement, since on PostgreSQL an application's push may commit into that gap at any time.
- */
+/* It is one statement, since on PostgreSQL an application's push may commit at any time. */
 void payloads_collect(struct store *store, struct range removed) {
   payloads_write(store);
   sql_run(store,
-          "DELETE FROM luajobs_payloads"
-          " WHERE id >= " GAP_START " AND id < " GAP_END " AND id + count <= " GAP_END,
-          ARGUMENTS(INT(id, removed.id)));
+          "DELETE FROM luajobs_payloads AS pack"
+          " WHERE id >= (SELECT max(id) FROM luajobs_payloads WHERE id <= :id) AND id < :stop"
+          "   AND id >= " END_OF_ITEMS_BEFORE("pack.id + pack.count"),
+          ARGUMENTS(INT(id, removed.id), INT(stop, removed.id + removed.count)));
 }
 
 static bool holds(struct range ids, int64_t id) {

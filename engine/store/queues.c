@@ -11,13 +11,15 @@ static void write_counts(struct store *store) {
 void store_get_queue(struct store *store, const char *queue, struct queue_row *row) {
   write_counts(store);
   *row = (struct queue_row){0};
-  g_auto(Rows) rows = sql_select(store,
-                                 "SELECT ready, delayed, leased, claimed, dead,"
-                                 "  (SELECT sum(count) FROM luajobs_slots WHERE queue = :name),"
-                                 "  (SELECT sum(items) FROM luajobs_slots WHERE queue = :name),"
-                                 "  paused, starts, turn"
-                                 " FROM luajobs_queues WHERE name = :name",
-                                 ARGUMENTS(TEXT(name, queue)));
+  g_auto(Rows) rows =
+      sql_select(store,
+                 "SELECT ready, delayed, leased, claimed, dead,"
+                 "  (SELECT sum(count) FROM luajobs_slots WHERE queue = :name),"
+                 "  (SELECT sum(items) FROM luajobs_slots WHERE queue = :name),"
+                 "  (SELECT min(key) FROM luajobs_rests WHERE queue = :name AND ends + 0 > :now),"
+                 "  paused, starts, turn"
+                 " FROM luajobs_queues WHERE name = :name",
+                 ARGUMENTS(TEXT(name, queue), INT(now, store_now_us(store))));
   if (!rows_next(&rows)) return;
   int column = 0;
   for (int state = ITEM_READY; state <= ITEM_DEAD; state++) {
@@ -25,6 +27,9 @@ void store_get_queue(struct store *store, const char *queue, struct queue_row *r
   }
   row->slots = rows_int(&rows, column++);
   row->running = rows_int(&rows, column++);
+  struct bytes resting_key = rows_bytes(&rows, column++);
+  row->has_rests = resting_key.data != NULL;
+  row->is_resting = row->has_rests && resting_key.size == 0;
   row->paused = rows_int(&rows, column++) != 0;
   row->starts = rows_int(&rows, column++);
   rows_copy(&rows, column, row->turn, sizeof row->turn);
@@ -83,11 +88,6 @@ void store_remove_rest(struct store *store, const char *queue, const char *key) 
 void store_remove_ended_rests(struct store *store) {
   sql_run(store, "DELETE FROM luajobs_rests WHERE ends <= :now",
           ARGUMENTS(INT(now, store_now_us(store))));
-}
-
-int64_t store_next_rest_end_us(struct store *store) {
-  int64_t ends_us = sql_int(store, "SELECT min(ends) FROM luajobs_rests", NO_ARGUMENTS);
-  return ends_us != 0 ? ends_us : NEVER;
 }
 
 static void count_starts(struct store *store, const char *queue, int64_t change) {

@@ -8,6 +8,8 @@ struct queue_row {
   int64_t slots;               /* held by all processes together */
   int64_t running;             /* the most items that those slots can be working on */
   bool paused;
+  bool has_rests;
+  bool is_resting;      /* as a whole */
   int64_t starts;       /* the sum of its starts, below */
   char turn[NAME_SIZE]; /* the key that had the last turn */
 };
@@ -32,8 +34,6 @@ void store_set_rest(struct store *store, const char *queue, const char *key, int
 bool store_first_rest(struct store *store, const char *queue, const char *key, struct rest *rest);
 void store_remove_rest(struct store *store, const char *queue, const char *key);
 void store_remove_ended_rests(struct store *store);
-/* When the first rest of any queue ends, or NEVER. */
-int64_t store_next_rest_end_us(struct store *store);
 
 /* The recent starts of a queue with a rate. `count` may be negative, to take some back. */
 void store_add_starts(struct store *store, const char *queue, int64_t time_us, int64_t count);

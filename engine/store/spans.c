@@ -104,10 +104,14 @@ bool store_spans_due(struct store *store, int64_t from_us, int64_t until_us, int
 
 int64_t store_next_due_us(struct store *store) {
   backlog_write_span(store);
-  int64_t due_us = sql_int(store,
-                           "SELECT due FROM luajobs_items WHERE due > 0 AND state > " HIDDEN
-                           " ORDER BY due LIMIT 1",
-                           NO_ARGUMENTS);
+  int64_t due_us =
+      sql_int(store,
+              "SELECT min(due) FROM ("
+              "  SELECT min(due) AS due FROM luajobs_items WHERE due > 0 AND state > " HIDDEN
+              "  UNION ALL SELECT min(ends) FROM luajobs_rests"
+              "  UNION ALL SELECT min(expires) FROM luajobs_locks WHERE expires > 0"
+              ") AS earliest",
+              NO_ARGUMENTS);
   return due_us != 0 ? due_us : NEVER;
 }
 

@@ -18,7 +18,7 @@ bool store_spans_of(struct store *store, const char *queue, enum item_state stat
 /* Those of any queue whose `due` has come, earliest first. */
 bool store_spans_due(struct store *store, int64_t from_us, int64_t until_us, int64_t limit,
                      GArray *found);
-/* The earliest `due`, or NEVER. */
+/* The earliest `due`, end of a rest or expiry of a lock, or NEVER. */
 int64_t store_next_due_us(struct store *store);
 /* Live items with the same queue and unique key as `model`. */
 bool store_spans_like(struct store *store, const struct span *model, int64_t limit, GArray *found);

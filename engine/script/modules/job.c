@@ -53,7 +53,7 @@ static int finish(lua_State *L) {
   job_choose(job, outcome, stack_optional_bytes(L, 3),
              stack_duration(L, 4, outcome == OUTCOME_SUSPENDED ? -1 : 0), lua_toboolean(L, 5));
   if (outcome == OUTCOME_DEAD) {
-    luaL_traceback(L, L, NULL, 2);
+    stack_push_traceback(L, L, 2);
     job_trace(job, stack_check_bytes(L, -1));
   }
   lua_pushliteral(L, "the job has ended");
