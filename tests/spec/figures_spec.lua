@@ -79,8 +79,21 @@ describe("/metrics", function()
   end)
 end)
 
-describe("the history #sqlite", function()
-  it("has each minute's jobs and waiting time, and carries a backlog on", function()
+describe("the history", function()
+  it("and the rates count what has just run", function()
+    local box = faults.box(SCRIPT)
+    box:push("mail", { 1, 2, 3, "full" })
+    box:push("parked", 7)
+    box:drain()
+    local done, failed, points = 0, 0, verb(box, 'figures").history()').points
+    for _, point in ipairs(points) do
+      done, failed = done + point.done, failed + point.failed
+    end
+    assert.same({ 3, 2, 7 }, { done, failed, points[60].backlog })
+    assert.equal("mail", verb(box, 'figures").rates()')[1].queue)
+  end)
+
+  it("has each minute's jobs and waiting time, and carries a backlog on #sqlite", function()
     local box = faults.box(SCRIPT)
     local set_clock = clock.fake(box, "2030-01-01T12:00:00Z")
     box:push("mail", 3)
@@ -105,7 +118,7 @@ describe("the history #sqlite", function()
     assert.same({ 96, 3, 2, 0 }, { #day, day[95].done, day[95].failed, day[95].backlog })
   end)
 
-  it("forgets what is over a day old, except the backlog that still held", function()
+  it("forgets what is over a day old, except the backlog that still held #sqlite", function()
     local box = faults.box(SCRIPT)
     local set_clock = clock.fake(box, "2030-01-01T12:00:00Z")
     box:push("parked", 7)
@@ -119,7 +132,7 @@ describe("the history #sqlite", function()
     assert.same({ 7, 0, 1 }, { day[1].backlog, day[1].done, day[96].done })
   end)
 
-  it("is not written while the engine is idle, even with a dashboard open", function()
+  it("is not written while the engine is idle, even with a dashboard open #sqlite", function()
     local box = faults.box(SCRIPT)
     local web = client.start(box, "--processes", 1)
     box:push("mail", 1)

@@ -71,7 +71,9 @@ end
 ---@return string token
 local function check_origin(request)
   if not is_from_own_page(request) then replies.refuse(403, "only the dashboard may ask this") end
-  return access.token() or replies.refuse(401, "there is no token yet; run `luajobs token`") --[[@as string]]
+  local token = access.token()
+  if not token then replies.refuse(401, "there is no token yet; run `luajobs token`") end
+  return token --[[@as string]]
 end
 
 local function sign_in(request)

@@ -58,7 +58,7 @@ local LIST_OPTIONS = tables.merge(FILTER, { limit = options.default(options.inte
 
 ---In place of its payload and errors, each item has their starts, as `preview` and `error`.
 ---@param name string
----@param given? { state?: string, search?: string, cause?: string, after?: integer, limit?: integer }
+---@param given? table FILTER's options, and `limit`.
 ---@return { items: table[], next: { after: integer }? }
 function matches.list(name, given)
   local wanted, found = verbs.options(given, LIST_OPTIONS, "a search"), json.array()
