@@ -54,8 +54,13 @@ function taskProblem({ name, error }) {
 
 const isBad = (element) => element.classList.contains("bad");
 
-function findProblems({ reload_error: refusal }, queues, tasks) {
-  const dead = sum(queues, "dead");
+// A batch's plan and operations die on queues that are not listed.
+function countDead(queues, causes) {
+  const unlisted = causes.filter((group) => !queues.some((queue) => queue.name === group.queue));
+  return sum(queues, "dead") + sum(unlisted, "count");
+}
+
+function findProblems({ reload_error: refusal }, queues, tasks, dead) {
   const refused = "The last reload was refused, so the old scripts still run";
   const died = `${plural(dead, "item is", "items are")} dead`;
   const all = [
@@ -120,17 +125,22 @@ function enginesTable(engines) {
 
 export async function overviewPage(query) {
   const period = periodOf(query);
-  const [status, { queues, rates }, tasks, history] = await Promise.all([
+  const [status, { queues, rates }, tasks, causes, history] = await Promise.all([
     get("status"),
     loadQueues(),
     get("tasks"),
+    get("causes"),
     get("history", { period }),
   ]);
   const load = (queue) => queue.ready + queue.claimed + queue.done + queue.failed;
   const busiest = new Set([...queues].sort((a, b) => load(b) - load(a)).slice(0, MOST_QUEUES));
   return [
     heading({ title: "Overview" }),
-    verdict(findProblems(status, queues, tasks), sum(rates, "done"), status.running.length),
+    verdict(
+      findProblems(status, queues, tasks, countDead(queues, causes)),
+      sum(rates, "done"),
+      status.running.length,
+    ),
     tiles(queues, rates, status.running.length),
     charts(history, period, (chosen) => withQuery("#/", { period: chosen })),
     card(
