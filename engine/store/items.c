@@ -13,11 +13,19 @@
 /* Removals this close together are cleaned up after as one, passing over what lives between. */
 #define NEAR_IDS 32
 #define MOST_IDS_A_TAKE 65536
+#define MOST_COUNTED_QUEUES 32
 
-void backlog_write_counts(struct store *store) {
-  struct backlog *backlog = &store->backlog;
-  if (backlog->counted_queue[0] == '\0') return;
-  const int64_t *changes = backlog->count_changes;
+void backlog_init(struct backlog *backlog) {
+  *backlog = (struct backlog){.pack = g_string_new(NULL),
+                              .counts = g_array_new(false, true, sizeof(struct count_changes))};
+}
+
+void backlog_destroy(struct backlog *backlog) {
+  g_array_unref(backlog->counts);
+  g_string_free(backlog->pack, true);
+}
+
+static void write_count_changes(struct store *store, const char *queue, const int64_t *changes) {
   sql_run(store,
           "INSERT INTO luajobs_queues AS queue (name, ready, delayed, leased, claimed, dead)"
           " VALUES (:name, :ready, :delayed, :leased, :claimed, :dead)"
@@ -27,20 +35,36 @@ void backlog_write_counts(struct store *store) {
           "   leased = queue.leased + :leased,"
           "   claimed = queue.claimed + :claimed,"
           "   dead = queue.dead + :dead",
-          ARGUMENTS(TEXT(name, backlog->counted_queue), INT(ready, changes[ITEM_READY]),
+          ARGUMENTS(TEXT(name, queue), INT(ready, changes[ITEM_READY]),
                     INT(delayed, changes[ITEM_DELAYED]), INT(leased, changes[ITEM_LEASED]),
                     INT(claimed, changes[ITEM_CLAIMED]), INT(dead, changes[ITEM_DEAD])));
-  backlog->counted_queue[0] = '\0';
 }
 
-static void count(struct store *store, const char *queue, enum item_state state, int64_t change) {
-  struct backlog *backlog = &store->backlog;
-  if (strcmp(backlog->counted_queue, queue) != 0) {
-    backlog_write_counts(store);
-    g_strlcpy(backlog->counted_queue, queue, sizeof backlog->counted_queue);
-    memset(backlog->count_changes, 0, sizeof backlog->count_changes);
+void backlog_write_counts(struct store *store) {
+  GArray *counts = store->backlog.counts;
+  for (guint i = 0; i < counts->len; i++) {
+    const struct count_changes *changes = &g_array_index(counts, struct count_changes, i);
+    write_count_changes(store, changes->queue, changes->of);
   }
-  backlog->count_changes[state] += change;
+  g_array_set_size(counts, 0);
+}
+
+/* Several queues are held back at once, since on PostgreSQL each update of a row has to pass all
+ * the earlier ones of its transaction. */
+static void count(struct store *store, const char *queue, enum item_state state, int64_t change) {
+  GArray *counts = store->backlog.counts;
+  struct count_changes *changes = NULL;
+  for (guint i = counts->len; changes == NULL && i-- > 0;) {
+    struct count_changes *held = &g_array_index(counts, struct count_changes, i);
+    if (strcmp(held->queue, queue) == 0) changes = held;
+  }
+  if (changes == NULL) {
+    if (counts->len == MOST_COUNTED_QUEUES) backlog_write_counts(store);
+    g_array_set_size(counts, counts->len + 1);
+    changes = &g_array_index(counts, struct count_changes, counts->len - 1);
+    g_strlcpy(changes->queue, queue, sizeof changes->queue);
+  }
+  changes->of[state] += change;
 }
 
 static void count_span(struct store *store, const struct span *span, enum item_state state,
@@ -104,7 +128,7 @@ void backlog_forget(struct store *store) {
   struct backlog *backlog = &store->backlog;
   backlog->last_id = backlog->span.count = backlog->pack_ids.count = backlog->removed.count = 0;
   backlog->free_ids.count = backlog->ids_expected = backlog->ids_taken = 0;
-  backlog->counted_queue[0] = '\0';
+  g_array_set_size(backlog->counts, 0);
   g_string_truncate(backlog->pack, 0);
   store->read_ids.count = 0;
 }

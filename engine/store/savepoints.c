@@ -5,25 +5,25 @@
 
 #include "store/sql.h"
 
-static void clear_copy(void *backlog) {
-  g_string_free(((struct backlog *)backlog)->pack, true);
-}
-
 GArray *savepoints_new(void) {
   GArray *copies = g_array_new(false, false, sizeof(struct backlog));
-  g_array_set_clear_func(copies, clear_copy);
+  g_array_set_clear_func(copies, (GDestroyNotify)backlog_destroy);
   return copies;
 }
 
 static void copy_backlog(struct backlog *to, const struct backlog *from) {
   GString *pack = g_string_truncate(to->pack, 0);
+  GArray *counts = g_array_set_size(to->counts, 0);
   *to = *from;
+  to->counts = g_array_append_vals(counts, from->counts->data, from->counts->len);
   to->pack = g_string_append_len(pack, from->pack->str, (gssize)from->pack->len);
 }
 
 void store_save(struct store *store) {
   if (store->depth == store->savepoints->len) {
-    g_array_append_val(store->savepoints, ((struct backlog){.pack = g_string_new(NULL)}));
+    struct backlog copy;
+    backlog_init(&copy);
+    g_array_append_val(store->savepoints, copy);
   }
   copy_backlog(&g_array_index(store->savepoints, struct backlog, store->depth++), &store->backlog);
 }

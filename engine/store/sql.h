@@ -6,6 +6,11 @@
 #include "store/driver.h"
 #include "store/items.h"
 
+struct count_changes {
+  char queue[NAME_SIZE];
+  int64_t of[ITEM_STATES];
+};
+
 /* Writes that are held back so that a run of them costs one statement. See items.c. */
 struct backlog {
   int64_t last_id;       /* handed out; 0 until this transaction needs one */
@@ -16,8 +21,7 @@ struct backlog {
   GString *pack;    /* the payloads of pack_ids */
   struct range pack_ids;
   struct range removed; /* covers items whose payloads and notes are still there */
-  char counted_queue[NAME_SIZE];
-  int64_t count_changes[ITEM_STATES];
+  GArray *counts;       /* of count_changes */
 };
 
 struct store {
@@ -110,6 +114,8 @@ GArray *savepoints_new(void);
 /* Tells the database of the open savepoints, as must be done before any statement. */
 void savepoints_send(struct store *store);
 
+void backlog_init(struct backlog *backlog);
+void backlog_destroy(struct backlog *backlog);
 void backlog_write(struct store *store);
 void backlog_write_span(struct store *store);
 void backlog_write_counts(struct store *store);

@@ -28,7 +28,7 @@ struct store *store_connect(const struct store_options *options, struct error *e
   struct store *store = g_new0(struct store, 1);
   store->connection = connection;
   connection->store = store;
-  store->backlog.pack = g_string_new(NULL);
+  backlog_init(&store->backlog);
   store->read_pack = g_string_new(NULL);
   store->savepoints = savepoints_new();
   return store;
@@ -61,7 +61,7 @@ void store_close(struct store *store) {
   store_rollback(store);
   g_array_unref(store->savepoints);
   g_string_free(store->read_pack, true);
-  g_string_free(store->backlog.pack, true);
+  backlog_destroy(&store->backlog);
   store->connection->driver->close(store->connection);
   g_free(store);
 }
