@@ -3,6 +3,7 @@
 #include "store/postgres/lexer.h"
 
 #define PREFIX "luajobs_"
+#define UNION " UNION ALL "
 #define MOST_PARAMETERS 65535
 
 static void append(GString *out, struct token token) {
@@ -40,8 +41,24 @@ static const char *type_of(struct token token) {
   return NULL;
 }
 
-char *dialect_of_engine(const char *sql, const struct argument *arguments) {
+/* SQLite merges the parts of an ordered union as they come off their indexes. PostgreSQL sorts all
+ * of their rows unless each part has the order itself, which SQLite does not allow. */
+static char *order_each_part(const char *sql) {
+  const char *order = g_strrstr(sql, " ORDER BY ");
+  if (order == NULL || strstr(sql, UNION) == NULL || strstr(order, UNION) != NULL) {
+    return g_strdup(sql);
+  }
+  g_autofree char *body = g_strndup(sql, (size_t)(order - sql));
+  g_auto(GStrv) parts = g_strsplit(body, UNION, -1);
   GString *out = g_string_new(NULL);
+  for (size_t i = 0; parts[i] != NULL; i++) {
+    g_string_append_printf(out, "%s(%s%s)", i > 0 ? UNION : "", parts[i], order);
+  }
+  return g_string_free(g_string_append(out, order), false);
+}
+
+char *dialect_of_engine(const char *sql, const struct argument *arguments) {
+  g_autoptr(GString) out = g_string_new(NULL);
   struct token previous = {0};
   for (struct token token; (token = lexer_next(&sql)).kind != TOKEN_END;) {
     if (token_is(token, "WITHOUT")) { /* ROWID */
@@ -61,7 +78,7 @@ char *dialect_of_engine(const char *sql, const struct argument *arguments) {
     }
     if (token.kind != TOKEN_SPACE) previous = token;
   }
-  return g_string_free(out, false);
+  return order_each_part(out->str);
 }
 
 static bool is_one_of(struct token token, const char *const *words) {
@@ -99,16 +116,31 @@ static void append_parameter(GString *out, const char **sql, size_t *highest) {
   g_string_append_printf(out, " $%zu ", number);
 }
 
-/* Appends one statement, up to a semicolon outside parentheses. Returns why not, or NULL. */
+/* What is open, in which a semicolon ends no statement. */
+struct nesting {
+  int parentheses;
+  int blocks; /* a function's BEGIN ATOMIC, and each CASE inside that */
+};
+
+static void follow_nesting(struct nesting *nesting, struct token token, const char *rest) {
+  nesting->parentheses += token_is(token, "(") - token_is(token, ")");
+  if (nesting->blocks > 0) {
+    nesting->blocks += token_is(token, "CASE") - token_is(token, "END");
+  } else if (token_is(token, "BEGIN") && token_is(next_solid(&rest), "ATOMIC")) {
+    nesting->blocks = 1;
+  }
+}
+
+/* Appends one statement, without its semicolon. Returns why not, or NULL. */
 static const char *read_statement(const char **sql, GString *out, size_t *parameters) {
-  int depth = 0;
+  struct nesting nesting = {0};
   for (struct token token; (token = lexer_next(sql)).kind != TOKEN_END;) {
-    if (token_is(token, ";") && depth <= 0) break;
+    if (token_is(token, ";") && nesting.parentheses <= 0 && nesting.blocks == 0) break;
     if (out->len == 0 && token.kind == TOKEN_SPACE) continue;
     if (out->len == 0 && refusal_of_verb(token) != NULL) return refusal_of_verb(token);
     if (is_engine_name(token, *sql))
       return "tables named luajobs_* or luajobs.* are the engine's own";
-    depth += token_is(token, "(") - token_is(token, ")");
+    follow_nesting(&nesting, token, *sql);
     if (token_is(token, "?")) {
       append_parameter(out, sql, parameters);
     } else {

@@ -3,9 +3,9 @@
 
 #include "store/driver.h"
 
-/* The engine's own SQL: its tables are in the schema luajobs, :name is the position of that argument, and
- * SQLite's types and hints are replaced. The caller frees the result.
- * The tables keep their prefix: for a role named luajobs, that schema comes first on the path. */
+/* The engine's own SQL: its tables are in the schema luajobs, :name is the position of that
+ * argument, and SQLite's types and hints are replaced. The caller frees the result. The tables keep
+ * their prefix: for a role named luajobs, that schema comes first on the path. */
 char *dialect_of_engine(const char *sql, const struct argument *arguments);
 
 /* The user's: `?` and `?N` become $N, and `??` is the operator `?`. Returns its statements, or NULL

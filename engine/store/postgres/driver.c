@@ -44,17 +44,17 @@ static void finish(struct cursor *cursor) {
   g_free(cursor);
 }
 
-/* Others may draw from the sequence at the same time. Then only the first number is used. */
+/* An application may draw from the sequence at the same time, which ends the run there. */
 static struct range take_ids(struct store *store, int64_t wanted) {
-  g_auto(Rows) rows = sql_select(
-      store,
-      "SELECT min(id), max(id) FROM ("
-      "  SELECT nextval('luajobs.luajobs_item_ids') AS id FROM generate_series(1, :wanted)"
-      ") AS drawn",
-      ARGUMENTS(INT(wanted, wanted)));
+  g_auto(Rows) rows =
+      sql_select(store,
+                 "SELECT first, coalesce(("
+                 "  SELECT n FROM (SELECT generate_series(1, :wanted - 1) AS n) AS others"
+                 "  WHERE nextval('luajobs.luajobs_item_ids') <> first + n LIMIT 1), :wanted)"
+                 " FROM nextval('luajobs.luajobs_item_ids') AS first",
+                 ARGUMENTS(INT(wanted, wanted)));
   if (!rows_next(&rows)) return (struct range){1, 1};
-  bool is_whole = rows_int(&rows, 1) - rows_int(&rows, 0) + 1 == wanted;
-  return (struct range){rows_int(&rows, 0), is_whole ? wanted : 1};
+  return (struct range){rows_int(&rows, 0), rows_int(&rows, 1)};
 }
 
 static int64_t last_id(struct store *store) {
@@ -91,11 +91,8 @@ static bool verify(struct connection *connection, struct error *err) {
 static void close_all(struct connection *connection) {
   struct postgres *postgres = postgres_of(connection);
   presence_stop(postgres);
-  wire_close(postgres->janitor);
   g_ptr_array_unref(postgres->idle);
-  g_mutex_clear(&postgres->janitor_mutex);
   g_mutex_clear(&postgres->pool_mutex);
-  g_free(postgres->sync_level);
   g_free(postgres->name);
   g_free(postgres->url);
   g_free(postgres);
@@ -130,7 +127,11 @@ static const struct driver driver = {
         "   AND has_table_privilege(format('%I.%I', schemaname, tablename), 'SELECT')",
     .announcement = "NOTIFY " CHANNEL,
     .adopt = postgres_adopt,
-    .shut_out = "LOCK TABLE luajobs_items IN SHARE ROW EXCLUSIVE MODE",
+    .shut_out =
+        "DO $$ BEGIN"
+        "  LOCK TABLE luajobs.luajobs_items IN SHARE ROW EXCLUSIVE MODE;"
+        "  UPDATE luajobs.luajobs_format SET version = version;" /* see luajobs.push */
+        " END $$",
     .take_ids = take_ids,
     .last_id = last_id,
     .skip_ids = skip_ids,
@@ -147,7 +148,6 @@ struct connection *postgres_open(const struct store_options *options, struct err
   postgres->options.location = postgres->url = g_strdup(options->location);
   postgres->idle = g_ptr_array_new_with_free_func((GDestroyNotify)wire_close);
   g_mutex_init(&postgres->pool_mutex);
-  g_mutex_init(&postgres->janitor_mutex);
   if (postgres_read_address(postgres, err) && postgres_set_up(postgres, err)) {
     return &postgres->connection;
   }

@@ -56,15 +56,12 @@ struct query *postgres_query_new(struct connection *connection, struct bytes sql
 }
 
 /* Whoever has the turn holds up every writer, and among them may be the holder of the row that it
- * wants. So a job gives way soon, and runs again. */
+ * wants. A job that cannot yield holds up its process in the same way. So those give way soon, and
+ * run again. */
 static void enter(struct guest_query *query) {
   if (!query->is_first) wire_send(query->wire, "SAVEPOINT guest", NO_ARGUMENTS);
-  bool gives_way = query->plan.session == NULL && query->plan.can_run_again;
-  wire_send(query->wire,
-            "SELECT set_config('enable_seqscan', NULL, true), set_config('enable_bitmapscan', "
-            "NULL, true),"
-            "  set_config('enable_sort', NULL, true), set_config('jit', NULL, true),"
-            "  set_config('plan_cache_mode', NULL, true), set_config('lock_timeout', :wait, true)",
+  bool gives_way = !query->plan.may_yield && query->plan.can_run_again;
+  wire_send(query->wire, "SELECT set_config('lock_timeout', :wait, true)," USUAL_PLANNER,
             ARGUMENTS(TEXT(wait, gives_way ? "200ms" : "0")));
 }
 
@@ -92,12 +89,8 @@ static bool recover(struct guest_query *query, struct error *err) {
   struct wire *wire = query->wire;
   struct error cause;
   if (err->kind == ERROR_INVALID) {
-    const char *const undoing[][2] = {{"ROLLBACK TO guest", "RELEASE guest"},
-                                      {"ROLLBACK", BEGIN_WRITE}};
-    for (int i = 0; i < 2; i++) {
-      wire_count(wire, PQsendQueryParams(wire->conn, undoing[query->is_first][i], 0, NULL, NULL,
-                                         NULL, NULL, 0));
-    }
+    wire_send_once(wire, query->is_first ? "ROLLBACK" : "ROLLBACK TO guest");
+    wire_send_once(wire, query->is_first ? BEGIN_WRITE : "RELEASE guest");
     if (wire_finish(wire, &cause)) {
       query->wire = NULL;
       return false;

@@ -1,4 +1,4 @@
-/* pool.c: the connections that transactions borrow, and the janitor's, which syncs. */
+/* pool.c: the connections that transactions borrow, and what borrows one beside them. */
 #include "base/clock.h"
 #include "store/postgres/postgres.h"
 #include "store/sql.h"
@@ -28,8 +28,7 @@ struct wire *pool_take(struct postgres *postgres, struct error *err) {
 
 void pool_give(struct wire *wire, const char *ending) {
   struct postgres *postgres = wire->postgres;
-  if (ending != NULL)
-    wire_count(wire, PQsendQueryParams(wire->conn, ending, 0, NULL, NULL, NULL, NULL, 0));
+  if (ending != NULL) wire_send_once(wire, ending);
   wire_flush(wire);
   if (wire->is_lost || PQflush(wire->conn) != 0) {
     wire_close(wire);
@@ -42,67 +41,50 @@ void pool_give(struct wire *wire, const char *ending) {
   g_mutex_unlock(&postgres->pool_mutex);
 }
 
-/* A crash of the server ends every connection, and may lose what was not synced. So a sync vouches
- * for a commit only if its connection is older than that commit. */
-static void drop_janitor(struct postgres *postgres) {
-  g_clear_pointer(&postgres->janitor, wire_close);
-  postgres->has_lost_unsynced |= postgres->has_unsynced;
-  postgres->has_unsynced = false;
-}
-
-static bool open_janitor(struct postgres *postgres, struct error *err) {
-  if (postgres->janitor != NULL && !wire_is_sound(postgres->janitor)) drop_janitor(postgres);
-  if (postgres->janitor == NULL) postgres->janitor = wire_open(postgres, err);
-  return postgres->janitor != NULL;
-}
-
-/* A janitor that is busy syncing is open, and its sync will find out if it is no longer. */
-bool janitor_prepare(struct postgres *postgres, struct error *err) {
-  if (!g_mutex_trylock(&postgres->janitor_mutex)) return true;
-  bool is_open = open_janitor(postgres, err);
-  g_mutex_unlock(&postgres->janitor_mutex);
-  return is_open;
+void pool_note_commit(const struct wire *wire) {
+  atomic_compare_exchange_strong(&wire->postgres->unsynced_era, &(int64_t){0}, wire->era);
 }
 
 /* A commit that waits for the disk puts all of the log before it there too. It must have written
- * something itself, and an empty message is the least that it can. */
-static bool flush_log(struct postgres *postgres, struct error *err) {
-  return wire_ask(postgres->janitor,
-                  "SELECT set_config('synchronous_commit', :level, true),"
-                  "  pg_logical_emit_message(true, 'luajobs', '')",
-                  ARGUMENTS(TEXT(level, postgres->sync_level)), err) != NULL;
+ * something itself, and an empty message is the least that it can. It waits as the server is set
+ * to, standbys included, unless that is not at all. What was committed in an earlier era may be
+ * gone. */
+static bool flush_log(struct wire *wire, struct error *err) {
+  int64_t era = atomic_exchange(&wire->postgres->unsynced_era, 0);
+  if (era != 0 && era != wire->era) {
+    return error_set(err, ERROR_STORE, "cannot sync the store %s: its server has restarted",
+                     wire->postgres->name);
+  }
+  bool flushed = wire_ask(wire,
+                          "SELECT CASE set_config('synchronous_commit', NULL, true)"
+                          "    WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END,"
+                          "  pg_logical_emit_message(true, 'luajobs', '')",
+                          NO_ARGUMENTS, err) != NULL;
+  if (!flushed && era != 0) wire->postgres->unsynced_era = era;
+  return flushed;
 }
 
 bool postgres_sync(struct connection *connection, struct error *err) {
-  struct postgres *postgres = (struct postgres *)connection;
-  g_mutex_lock(&postgres->janitor_mutex);
-  if (postgres->janitor == NULL) drop_janitor(postgres);
-  bool synced = open_janitor(postgres, err);
-  if (synced && postgres->has_lost_unsynced) {
-    synced = error_set(err, ERROR_STORE, "cannot sync the store %s: the connection was lost",
-                       postgres->name);
-  }
-  postgres->has_unsynced = postgres->has_lost_unsynced = false;
-  synced = synced && flush_log(postgres, err);
-  g_mutex_unlock(&postgres->janitor_mutex);
+  struct wire *wire = pool_take((struct postgres *)connection, err);
+  if (wire == NULL) return false;
+  bool synced = flush_log(wire, err);
+  pool_give(wire, NULL);
   return synced;
 }
 
 void postgres_post_progress(struct connection *connection, const struct progress *progress) {
-  struct postgres *postgres = (struct postgres *)connection;
   struct error ignored;
-  g_mutex_lock(&postgres->janitor_mutex);
-  if (open_janitor(postgres, &ignored)) {
-    wire_ask(postgres->janitor,
-             "INSERT INTO luajobs_progress VALUES (:slot, :item, :created, :fraction, :message)"
-             " ON CONFLICT (slot) DO UPDATE SET"
-             "   item = :item, created = :created, fraction = :fraction, message = :message",
-             ARGUMENTS(INT(slot, progress->item % PROGRESS_SLOTS), INT(item, progress->item),
-                       INT(created, progress->created_us), REAL(fraction, progress->fraction),
-                       TEXT(message, progress->message)),
-             &ignored);
-  }
-  g_mutex_unlock(&postgres->janitor_mutex);
+  struct wire *wire = pool_take((struct postgres *)connection, &ignored);
+  if (wire == NULL) return;
+  wire_ask(wire,
+           "INSERT INTO luajobs_progress VALUES (:slot, :item, :created, :fraction, :message)"
+           " ON CONFLICT (slot) DO UPDATE SET"
+           "   item = :item, created = :created, fraction = :fraction, message = :message",
+           ARGUMENTS(INT(slot, progress->item % PROGRESS_SLOTS), INT(item, progress->item),
+                     INT(created, progress->created_us), REAL(fraction, progress->fraction),
+                     TEXT(message, progress->message)),
+           &ignored);
+  pool_give(wire, NULL);
 }
 
 bool postgres_read_progress(struct connection *connection, struct progress *progress) {

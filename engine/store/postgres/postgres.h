@@ -13,6 +13,7 @@
 /* Advisory locks: the first key is one of these, and the second 0 or the owner's id. */
 #define TURN_LOCK "1279938370"
 #define OWNER_LOCK "1279938371"
+#define TAKE_TURN "SELECT pg_advisory_xact_lock(" TURN_LOCK ", 0)"
 #define CHANNEL "luajobs"
 #define BEGIN_WRITE "BEGIN ISOLATION LEVEL READ COMMITTED" /* to see what the last writer did */
 
@@ -28,16 +29,18 @@ enum {
   OID_NUMERIC = 1700
 };
 
-#define ENGINE_PLANNER(is_local)                      \
-  " set_config('enable_seqscan', 'off', " is_local    \
-  "),"                                                \
-  " set_config('enable_bitmapscan', 'off', " is_local \
-  "),"                                                \
-  " set_config('enable_sort', 'off', " is_local       \
-  "),"                                                \
-  " set_config('jit', 'off', " is_local               \
-  "),"                                                \
-  " set_config('plan_cache_mode', 'force_generic_plan', " is_local ")"
+/* A list to select, which gives that value to each setting that narrows the planner's choice. */
+/* clang-format off */
+#define SET_PLANNER(enabled, cache_mode, is_local)                  \
+  " set_config('enable_seqscan', " enabled ", " is_local "),"       \
+  " set_config('enable_bitmapscan', " enabled ", " is_local "),"    \
+  " set_config('enable_sort', " enabled ", " is_local "),"          \
+  " set_config('enable_incremental_sort', " enabled ", " is_local ")," \
+  " set_config('jit', " enabled ", " is_local "),"                  \
+  " set_config('plan_cache_mode', " cache_mode ", " is_local ")"
+/* clang-format on */
+#define ENGINE_PLANNER(is_local) SET_PLANNER("'off'", "'force_generic_plan'", is_local)
+#define USUAL_PLANNER SET_PLANNER("NULL", "NULL", "true")
 
 /* One connection, in pipeline mode. One thread at a time uses it. */
 struct wire {
@@ -55,6 +58,7 @@ struct wire {
   PGresult *last; /* the latest with rows, apart from that */
   PGresult *failure;
   bool is_lost;
+  int64_t era;    /* when its server last started, or recovered from a crash */
   int64_t losses; /* postgres->losses when it was opened */
   int64_t idle_since_us;
 };
@@ -75,11 +79,7 @@ struct postgres {
   GPtrArray *idle;
   int sessions;
 
-  GMutex janitor_mutex;
-  struct wire *janitor; /* syncs, and posts progress */
-  atomic_bool has_unsynced;
-  bool has_lost_unsynced;
-  char *sync_level; /* synchronous_commit as the server has it, but never off */
+  _Atomic int64_t unsynced_era; /* of the oldest commit that is not synced, or 0 */
 
   struct presence *presence;
   _Atomic int64_t losses;      /* of the presence, after which no older wire is trusted */
@@ -91,6 +91,8 @@ struct wire *wire_open(struct postgres *postgres, struct error *err);
 void wire_close(struct wire *wire);
 /* Queues a literal in the engine's dialect, which is prepared once. Its results are binary. */
 void wire_send(struct wire *wire, const char *sql, const struct argument *arguments);
+/* Queues a statement without parameters, and leaves nothing prepared on the server. */
+void wire_send_once(struct wire *wire, const char *sql);
 /* Counts a command that was queued through libpq itself, given what that returned. */
 void wire_count(struct wire *wire, int queued);
 /* Keeps the result of the command that was queued last, in wire->result. */
@@ -109,7 +111,10 @@ bool wire_await(struct wire *wire, struct patience patience);
 bool wire_check(struct wire *wire, struct error *err);
 /* Both, with no limit. */
 bool wire_finish(struct wire *wire, struct error *err);
-/* Runs one statement. Its result lasts until the next. */
+/* The result of the command that was queued last, which lasts until the next. A server that takes
+ * longer than the host timeout counts as lost. */
+const PGresult *wire_answer(struct wire *wire, struct error *err);
+/* wire_send, and then that. */
 const PGresult *wire_ask(struct wire *wire, const char *sql, const struct argument *arguments,
                          struct error *err);
 /* Reads what has arrived unasked, and says whether the wire still stands. */
@@ -121,7 +126,8 @@ bool wire_read_clock(struct wire *wire, int64_t until_us);
 struct wire *pool_take(struct postgres *postgres, struct error *err);
 /* Queues a literal that ends its transaction, unless NULL. Closes a wire that cannot be reused. */
 void pool_give(struct wire *wire, const char *ending);
-bool janitor_prepare(struct postgres *postgres, struct error *err);
+/* Says that the wire has committed something, which the next sync must vouch for. */
+void pool_note_commit(const struct wire *wire);
 bool postgres_sync(struct connection *connection, struct error *err);
 void postgres_post_progress(struct connection *connection, const struct progress *progress);
 bool postgres_read_progress(struct connection *connection, struct progress *progress);

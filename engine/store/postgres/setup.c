@@ -4,8 +4,6 @@
 #include "store/postgres/postgres.h"
 #include "store/sql.h"
 
-#define OLDEST_SERVER 140000 /* idle_session_timeout */
-
 /* clang-format off */
 static const char additions[] =
     "CREATE TABLE luajobs.luajobs_format AS SELECT " G_STRINGIFY(STORE_FORMAT) " AS version;"
@@ -36,10 +34,11 @@ static const char additions[] =
     "END $$;"
 
     /* It only offers the item, taking no lock; the next engine or command admits it under the
-     * ordinary rules. The payload is JSON under CBOR's tag 262, as the only one in its pack. */
+     * ordinary rules. The payload is JSON under CBOR's tag 262, as the only one in its pack. It runs
+     * with its owner's rights, so a caller needs only to be allowed into the schema. */
     "CREATE FUNCTION luajobs.push(queue text, payload jsonb, delay interval DEFAULT '0',"
     "  priority bigint DEFAULT 0, key text DEFAULT NULL, unique_key text DEFAULT NULL)"
-    " RETURNS bigint LANGUAGE plpgsql AS $$"
+    " RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$"
     " DECLARE"
     "  json bytea := convert_to(payload::text, 'UTF8');"
     "  name bytea := convert_to(unique_key, 'UTF8');"
@@ -50,10 +49,14 @@ static const char additions[] =
     "    RAISE 'luajobs.push: the queue must be 1 to 200 bytes of text that does not start with @';"
     "  ELSIF json IS NULL OR length(json) > 16777216 THEN"
     "    RAISE 'luajobs.push: the payload must be JSON of at most 16 MiB';"
+    "  ELSIF payload @? 'strict $.**{200} ? (@.type() == \"array\" || @.type() == \"object\")' THEN"
+    "    RAISE 'luajobs.push: the payload is nested more than 200 levels deep';"
     "  ELSIF octet_length(key) NOT BETWEEN 1 AND 255 OR key ~ '[[:cntrl:]]' THEN"
     "    RAISE 'luajobs.push: the key must be 1 to 255 bytes of text';"
-    "  ELSIF delay < '0' OR delay > '1000 years' OR priority NOT BETWEEN -2 ^ 53 AND 2 ^ 53 THEN"
-    "    RAISE 'luajobs.push: the delay or the priority is out of range';"
+    "  ELSIF delay IS NULL OR delay NOT BETWEEN '0' AND '1000 years' THEN"
+    "    RAISE 'luajobs.push: the delay must be from 0 to 1000 years';"
+    "  ELSIF priority IS NULL OR priority NOT BETWEEN -9007199254740992 AND 9007199254740992 THEN"
+    "    RAISE 'luajobs.push: the priority must be from -2^53 to 2^53';"
     "  END IF;"
     "  INSERT INTO luajobs.luajobs_items (id, count, queue, state, line, priority, place, created, changed,"
     "      due, owner, attempts, crashes, flags, batch, stage, key, unique_key)"
@@ -62,6 +65,10 @@ static const char additions[] =
     "      coalesce(key, ''), CASE WHEN length(name) < 64 THEN 'k' || name ELSE 'K' || sha256(name) END);"
     "  INSERT INTO luajobs.luajobs_payloads"
     "    VALUES (new_id, 1, int4send(length(json) + 8) || '\\xd901065a' || int4send(length(json)) || json);"
+    /* A snapshot from before a move would not show its mark, but fails on the row that it changed. */
+    "  IF current_setting('transaction_isolation') <> 'read committed' THEN"
+    "    PERFORM FROM luajobs.luajobs_format FOR SHARE;"
+    "  END IF;"
     "  IF EXISTS (SELECT FROM luajobs.luajobs_values WHERE space = '" MOVE_SPACE "') THEN"
     "    RAISE 'luajobs.push: this store has been moved, or its move is unfinished';"
     "  END IF;"
@@ -76,14 +83,16 @@ static const char *option_of(const PQconninfoOption *options, const char *name) 
 }
 
 /* libpq's own messages about a bad address quote it, password and all. With a stray "@" or "/" in
- * the password, it takes part of that for the host or the port, and would quote those. */
+ * the password, or no host after it, it takes part of that for the host or the port, and would
+ * quote those. */
 bool postgres_read_address(struct postgres *postgres, struct error *err) {
   const char *authority = strstr(postgres->url, "://") + 3;
   const char *at = strrchr(authority, '@');
   PQconninfoOption *options = PQconninfoParse(postgres->url, NULL);
   bool is_clear = options != NULL && (at == NULL || at == authority + strcspn(authority, "@/?"));
+  const char *port = is_clear ? option_of(options, "port") : "";
+  is_clear = is_clear && port[strspn(port, "0123456789,")] == '\0';
   if (is_clear) {
-    const char *port = option_of(options, "port");
     postgres->name =
         g_strdup_printf("postgres://%s%s%s/%s", option_of(options, "host"),
                         port[0] != '\0' ? ":" : "", port, option_of(options, "dbname"));
@@ -99,68 +108,66 @@ bool postgres_read_address(struct postgres *postgres, struct error *err) {
 /* Several statements in one text need libpq's simple protocol, which blocks and has no pipeline. */
 static bool create_schema(struct wire *wire, struct error *err) {
   g_autofree char *tables = dialect_of_engine(store_schema, NO_ARGUMENTS);
-  g_autofree char *script = g_strconcat("CREATE SCHEMA IF NOT EXISTS luajobs;", tables, additions,
-                                        "SET LOCAL synchronous_commit = on; COMMIT", NULL);
+  /* IF NOT EXISTS would need the right to create a schema even if one was made for it. */
+  g_autofree char *script = g_strconcat(
+      "DO $$ BEGIN IF to_regnamespace('luajobs') IS NULL THEN CREATE SCHEMA luajobs; END IF; END "
+      "$$;",
+      tables, additions, "SET LOCAL synchronous_commit = on; COMMIT", NULL);
   PQexitPipelineMode(wire->conn);
   PGresult *result = PQexec(wire->conn, script);
+  const char *reason = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
   bool created = PQresultStatus(result) == PGRES_COMMAND_OK ||
                  error_set(err, ERROR_STORE, "cannot create the store %s: %s", wire->postgres->name,
-                           g_strchomp(PQerrorMessage(wire->conn)));
+                           reason != NULL ? reason : "the connection was lost");
   PQclear(result);
   PQenterPipelineMode(wire->conn);
   return created;
 }
 
-static const PGresult *survey(struct wire *wire, struct error *err) {
-  return wire_ask(wire,
-                  "SELECT count(*), count(*) FILTER (WHERE relname = 'luajobs_format'),"
-                  "  (SELECT reset_val FROM pg_settings WHERE name = 'synchronous_commit')"
-                  " FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace"
-                  " WHERE nspname = 'luajobs'",
-                  NO_ARGUMENTS, err);
+/* How many tables and the like the schema holds, or -1. */
+static int64_t count_relations(struct wire *wire, struct error *err) {
+  const PGresult *found = wire_ask(wire,
+                                   "SELECT count(*) FROM pg_class"
+                                   " JOIN pg_namespace ON pg_namespace.oid = relnamespace"
+                                   " WHERE nspname = 'luajobs'",
+                                   NO_ARGUMENTS, err);
+  return found != NULL ? binary_value(found, 0, 0).integer : -1;
 }
 
-static bool find_or_create(struct postgres *postgres, struct wire *wire, struct error *err) {
-  const PGresult *found = survey(wire, err);
-  if (found != NULL && binary_value(found, 0, 0).integer == 0 && postgres->options.create) {
-    wire_send(wire, BEGIN_WRITE, NO_ARGUMENTS);
-    wire_send(wire, "SELECT pg_advisory_xact_lock(" TURN_LOCK ", 0)", NO_ARGUMENTS);
-    found = survey(wire, err); /* another may have created it meanwhile */
-    if (found == NULL || (binary_value(found, 0, 0).integer == 0 && !create_schema(wire, err))) {
-      return false;
-    }
-    wire_send(wire, "COMMIT", NO_ARGUMENTS);
-    found = survey(wire, err);
-  }
-  if (found == NULL) return false;
-  const char *level = binary_value(found, 0, 2).bytes.data;
-  postgres->sync_level = g_strdup(strcmp(level, "off") == 0 ? "on" : level);
-  if (binary_value(found, 0, 0).integer == 0) {
-    return error_set(err, ERROR_MISSING,
-                     "there is no store at %s; `luajobs init` or `luajobs run` creates one",
-                     postgres->name);
-  }
-  return binary_value(found, 0, 1).integer > 0 ||
-         error_set(err, ERROR_INVALID,
-                   "the schema luajobs of %s is not a luajobs store; it was left as it is",
+/* Leaves it to the caller to find out what a schema that is not empty holds. */
+static bool create_if_empty(struct postgres *postgres, struct wire *wire, struct error *err) {
+  wire_send(wire, BEGIN_WRITE, NO_ARGUMENTS);
+  if (postgres->options.create) wire_send(wire, TAKE_TURN, NO_ARGUMENTS);
+  int64_t relations = count_relations(wire, err);
+  if (relations != 0) return relations > 0 && wire_ask(wire, "COMMIT", NO_ARGUMENTS, err) != NULL;
+  if (postgres->options.create) return create_schema(wire, err);
+  return error_set(err, ERROR_MISSING,
+                   "there is no store at %s; `luajobs init` or `luajobs run` creates one",
                    postgres->name);
 }
 
+static const PGresult *read_format(struct wire *wire, struct error *err) {
+  return wire_ask(wire, "SELECT version FROM luajobs_format", NO_ARGUMENTS, err);
+}
+
 static bool check(struct postgres *postgres, struct wire *wire, struct error *err) {
-  if (PQserverVersion(wire->conn) < OLDEST_SERVER) {
-    return error_set(err, ERROR_INVALID, "the store %s needs PostgreSQL 14 or later",
-                     postgres->name);
+  const PGresult *format = read_format(wire, err);
+  if (format == NULL && err->kind == ERROR_INVALID) {
+    if (!create_if_empty(postgres, wire, err)) return false;
+    format = read_format(wire, err);
   }
-  if (!find_or_create(postgres, wire, err)) return false;
-  const PGresult *format =
-      wire_ask(wire, "SELECT max(version) FROM luajobs_format", NO_ARGUMENTS, err);
-  if (format == NULL ||
-      !store_check_format(binary_value(format, 0, 0).integer, postgres->name, err)) {
-    return false;
+  if (format == NULL) {
+    return err->kind == ERROR_INVALID &&
+           error_prefix(
+               err,
+               "the schema luajobs of %s is no store that this role can use, and was left as it is",
+               postgres->name);
   }
+  int64_t version = PQntuples(format) > 0 ? binary_value(format, 0, 0).integer : 0;
+  if (!store_check_format(version, postgres->name, err)) return false;
   /* This host's clock is the best first guess. */
   postgres->clock_offset_us = clock_wall_us() - clock_steady_us();
-  return wire_read_clock(wire, NEVER) ||
+  return wire_read_clock(wire, clock_steady_us() + postgres->options.absence_us) ||
          error_set(err, ERROR_STORE, "cannot use the store %s: the connection was lost",
                    postgres->name);
 }

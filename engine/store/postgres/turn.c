@@ -6,10 +6,9 @@
 /* No job may keep a write open past transaction_limit, and the supervisor needs this to end one. */
 #define SILENCE_GRACE_US (2 * SECOND)
 
-static bool ask_for_turn(struct postgres *postgres, struct error *err) {
-  wire_send(postgres->wire, "SELECT pg_advisory_xact_lock(" TURN_LOCK ", 0)", NO_ARGUMENTS);
+static void ask_for_turn(struct postgres *postgres) {
+  wire_send(postgres->wire, TAKE_TURN, NO_ARGUMENTS);
   postgres->has_turn = postgres->awaits_turn = true;
-  return janitor_prepare(postgres, err);
 }
 
 bool postgres_begin(struct connection *connection, enum store_access access, struct error *err) {
@@ -19,15 +18,17 @@ bool postgres_begin(struct connection *connection, enum store_access access, str
   wire_send(postgres->wire,
             access == STORE_READ ? "BEGIN ISOLATION LEVEL REPEATABLE READ" : BEGIN_WRITE,
             NO_ARGUMENTS);
-  return access == STORE_READ || ask_for_turn(postgres, err);
+  if (access == STORE_WRITE) ask_for_turn(postgres);
+  return true;
 }
 
 bool postgres_adopt(struct connection *connection, struct session *session, struct error *err) {
   struct postgres *postgres = (struct postgres *)connection;
   postgres->wire = g_steal_pointer(&session->wire);
+  if (postgres->wire == NULL) return error_set(err, ERROR_STORE, "the job's connection was lost");
   postgres->has_user_writes = true;
-  return postgres->wire != NULL ? ask_for_turn(postgres, err)
-                                : error_set(err, ERROR_STORE, "the job's connection was lost");
+  ask_for_turn(postgres);
+  return true;
 }
 
 /* The server's own timeout does not reach a client that froze halfway through a message. So those
@@ -93,7 +94,7 @@ bool postgres_commit(struct connection *connection, struct error *err) {
   if (strcmp(PQcmdStatus(wire->result), "COMMIT") != 0) {
     return error_set(err, ERROR_STORE, "the store %s rolled the transaction back", postgres->name);
   }
-  postgres->has_unsynced = true;
+  pool_note_commit(wire);
   end_turn(postgres, NULL);
   return true;
 }

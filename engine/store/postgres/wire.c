@@ -8,6 +8,8 @@
 #include "store/sql.h"
 
 #define MOST_ARGUMENTS 40
+#define OLDEST_SERVER 140000 /* idle_session_timeout */
+#define KEEPALIVE_S "15"
 #define LOOK_US (100 * MILLISECOND)
 
 static void drop_notice(void *context, const char *message) {}
@@ -20,45 +22,80 @@ static bool fail_with(const struct wire *wire, enum error_kind kind, const char 
 
 /* Commits are not synced one by one, as on SQLite. The planner's settings keep every statement of
  * the engine on its index, whatever the statistics said when a queue happened to be empty.
- * The user's tables stay out of the engine's schema even if the role has its name. */
+ * The user's tables stay out of the engine's schema even if the role has its name. The server is
+ * to notice a client that has gone, even in the middle of a statement, where it is able to.
+ *
+ * The server's main process outlives the crash of another, but recovery resets the statistics. So
+ * the later of those two times is the era.
+ *
+ * A pooler makes up its own process id. Behind one nothing is set or prepared, since that would
+ * stay on a connection that others use next. */
 static bool configure(struct wire *wire, struct error *err) {
   const struct store_options *options = &wire->postgres->options;
-  int64_t idle_ms = MIN(MAX(options->absence_us, options->patience_us * 2), DAY) / MILLISECOND;
-  const PGresult *result = wire_ask(
-      wire,
-      "SELECT pg_backend_pid(), set_config('synchronous_commit', 'off', false),"
-      "  set_config('idle_in_transaction_session_timeout', :idle::text, false),"
-      "  set_config('statement_timeout', '0', false), set_config('lock_timeout', '0', false),"
+  int idle_ms =
+      (int)(MAX(MIN(options->absence_us, DAY), MIN(options->patience_us, DAY) * 2) / MILLISECOND);
+  /* clang-format off */
+  g_autofree char *sql = g_strdup_printf(
+      "SELECT (extract(epoch FROM greatest(pg_postmaster_start_time(),"
+      "    pg_stat_get_bgwriter_stat_reset_time())) * 1000000)::bigint,"
+      "  set_config('synchronous_commit', 'off', false),"
+      "  set_config('idle_in_transaction_session_timeout', '%d', false),"
+      "  set_config('idle_session_timeout', '0', false),"
+      "  set_config('statement_timeout', '0', false),"
+      "  set_config('lock_timeout', '0', false),"
+      "  set_config('tcp_keepalives_idle', '" KEEPALIVE_S "', false),"
+      "  set_config('tcp_keepalives_interval', '" KEEPALIVE_S "', false),"
+      "  set_config('client_connection_check_interval',"
+      "    CASE WHEN strpos(version(), 'linux') > 0 THEN '1s' ELSE '0' END, false),"
       "  set_config('search_path', CASE current_user"
       "    WHEN 'luajobs' THEN regexp_replace(current_setting('search_path'), '\"[$]user\",?', '')"
       "    ELSE current_setting('search_path') END, false),"
       "  set_config('standard_conforming_strings', 'on', false),"
-      "  set_config('extra_float_digits', '3', false)," ENGINE_PLANNER("false"),
-      ARGUMENTS(INT(idle, idle_ms)), err);
-  return result != NULL &&
-         (binary_value(result, 0, 0).integer == PQbackendPID(wire->conn) ||
-          fail_with(wire, ERROR_INVALID,
-                    "this is a connection pooler, such as PgBouncer; leases need connections of "
-                    "their own, which transaction mode does not give, so name the server itself",
-                    err));
+      "  set_config('extra_float_digits', '3', false),"
+      ENGINE_PLANNER("false")
+      " WHERE pg_backend_pid() = %d",
+      idle_ms, PQbackendPID(wire->conn));
+  /* clang-format on */
+  wire_send_once(wire, sql);
+  const PGresult *result = wire_answer(wire, err);
+  if (result == NULL) return false;
+  if (PQntuples(result) == 0) {
+    return fail_with(wire, ERROR_INVALID,
+                     "this is a connection pooler, such as PgBouncer; leases need connections of "
+                     "their own, which transaction mode does not give, so name the server itself",
+                     err);
+  }
+  wire->era = binary_value(result, 0, 0).integer;
+  return true;
+}
+
+static PGconn *connect_to(const char *url) {
+  /* Those before the address are defaults, which it may override. */
+  const char *names[] = {
+      "connect_timeout",           "keepalives_idle", "keepalives_interval", "tcp_user_timeout",
+      "fallback_application_name", "dbname",          "client_encoding",     NULL};
+  const char *values[] = {"5", KEEPALIVE_S, KEEPALIVE_S, "60000", "luajobs", url, "UTF8", NULL};
+  return PQconnectdbParams(names, values, true);
+}
+
+static bool start_pipeline(struct wire *wire, struct error *err) {
+  if (PQstatus(wire->conn) != CONNECTION_OK || PQsetnonblocking(wire->conn, true) != 0 ||
+      !PQenterPipelineMode(wire->conn)) {
+    return fail_with(wire, ERROR_STORE, PQerrorMessage(wire->conn), err);
+  }
+  return PQserverVersion(wire->conn) >= OLDEST_SERVER ||
+         fail_with(wire, ERROR_INVALID, "it takes PostgreSQL 14 or later", err);
 }
 
 struct wire *wire_open(struct postgres *postgres, struct error *err) {
-  /* Those before the address are defaults, which it may override. */
-  const char *names[] = {"connect_timeout", "fallback_application_name", "dbname",
-                         "client_encoding", NULL};
-  const char *values[] = {"5", "luajobs", postgres->url, "UTF8", NULL};
   struct wire *wire = g_new(struct wire, 1);
   *wire = (struct wire){.postgres = postgres,
                         .losses = postgres->losses,
-                        .conn = PQconnectdbParams(names, values, true),
+                        .conn = connect_to(postgres->url),
                         .prepared = g_hash_table_new(NULL, NULL),
                         .unsure = g_ptr_array_new()};
   PQsetNoticeProcessor(wire->conn, drop_notice, NULL);
-  bool is_open = (PQstatus(wire->conn) == CONNECTION_OK &&
-                  PQsetnonblocking(wire->conn, true) == 0 && PQenterPipelineMode(wire->conn)) ||
-                 fail_with(wire, ERROR_STORE, PQerrorMessage(wire->conn), err);
-  if (is_open && configure(wire, err)) {
+  if (start_pipeline(wire, err) && configure(wire, err)) {
     postgres->connections++;
     return wire;
   }
@@ -81,6 +118,10 @@ void wire_count(struct wire *wire, int queued) {
   wire->sent++;
   wire->needs_sync = true;
   if (!queued) wire->is_lost = true;
+}
+
+void wire_send_once(struct wire *wire, const char *sql) {
+  wire_count(wire, PQsendQueryParams(wire->conn, sql, 0, NULL, NULL, NULL, NULL, 1));
 }
 
 void wire_want(struct wire *wire) {
@@ -222,13 +263,17 @@ bool wire_finish(struct wire *wire, struct error *err) {
   return wire_check(wire, err);
 }
 
-const PGresult *wire_ask(struct wire *wire, const char *sql, const struct argument *arguments,
-                         struct error *err) {
-  wire_send(wire, sql, arguments);
+const PGresult *wire_answer(struct wire *wire, struct error *err) {
   wire_want(wire);
   wire->is_lost |=
       !wire_await(wire, (struct patience){clock_steady_us() + wire->postgres->options.absence_us});
   return wire_check(wire, err) ? wire->result : NULL;
+}
+
+const PGresult *wire_ask(struct wire *wire, const char *sql, const struct argument *arguments,
+                         struct error *err) {
+  wire_send(wire, sql, arguments);
+  return wire_answer(wire, err);
 }
 
 static int64_t signed_of(const unsigned char *data, size_t size) {
