@@ -21,7 +21,14 @@ local session = {}
 ---@type string? Where the open store is.
 session.location = nil
 
-local function is_url(location) return location:find "^%a[%w+]*://" ~= nil end
+---Refuses a mistyped address, whose password would show in every message about a file of that name.
+local function is_url(location)
+  if location:find "^%a[%w+]*://" then return true end
+  if location:find "^[%a:]+:/" or location:find "password%s*=" then
+    mistake.refuse("usage", "a store is a file or a postgres:// address, and this is neither")
+  end
+  return false
+end
 
 ---Where a store is, by default the open one, without its password.
 ---@param location? string
@@ -29,7 +36,7 @@ local function is_url(location) return location:find "^%a[%w+]*://" ~= nil end
 function session.shown_location(location)
   location = location or assert(session.location)
   if not is_url(location) then return location end
-  return (location:gsub("^(.-://[^/@:]*):.*@", "%1@"):gsub("([?&]password=)[^&]*", "%1..."))
+  return (location:gsub("^(.-://[^/@:]*):.*@", "%1@"):gsub("([?&]%a*password=)[^&]*", "%1..."))
 end
 
 ---A location as it was typed, with a relative path made absolute.

@@ -3,6 +3,15 @@ local mistake = require "jobs.mistake"
 local output = require "jobs.cli.output"
 local session = require "jobs.session"
 local store = require "jobs.native.store"
+local system = require "jobs.native.system"
+
+---A file must have the same name in the marks before it exists as after, so its links are resolved.
+---@param location string
+---@return string
+local function resolve(location)
+  local folder, name = location:match "^(/.*)(/[^/]*)$"
+  return folder and (system.real(folder) or folder) .. name or location
+end
 
 ---@type jobs.Command
 return {
@@ -15,7 +24,7 @@ return {
   end,
   run = function(args, request)
     session.load(session.snapshot(request), request)
-    local source, target = session.locate(request), session.absolute(args.target)
+    local source, target = session.locate(request), resolve(session.absolute(args.target))
     if session.try_store(source) then -- it does not open if an earlier move got far enough
       store.tidy()
       store.close()
@@ -27,7 +36,15 @@ return {
     )
     if not items then mistake.refuse("invalid", "%s", why) end
     session.open_store(target)
-    migration.apply()
+    local migrated, failure = pcall(migration.apply)
+    if not migrated then
+      mistake.refuse(
+        "invalid",
+        "%s\nthe store has been moved to %s; correct that, and run `luajobs init` on it",
+        tostring(failure),
+        session.shown_location()
+      )
+    end
     return { store = session.shown_location(), items = items }
   end,
   show = function(result)
