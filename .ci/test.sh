@@ -29,15 +29,17 @@ run_tests() {
 }
 
 # run_on_postgres FOLDER FILE...: another pass, in which each sandbox's store is a database on a
-# server of this run's own. It leaves out the files that have no sandbox, or are all about SQLite.
+# server of this run's own. It leaves out the files that have no sandbox, are all about SQLite, or
+# start a server themselves.
 run_on_postgres() {
   local folder port server files
-  mapfile -t files < <(grep -lE 'support\.(sandbox|scene)' "${@:2}" |
-    xargs -r grep -LE '^describe\(".*#sqlite|support\.postgres')
+  mapfile -t files < <(grep -lE 'support\.(sandbox|scene)' "${@:2}" | grep -v '^tests/spec/postgres/' |
+    xargs -r grep -lP '^describe\((?!.*#sqlite)')
   folder=$(mktemp -d)
   port=$(lua5.4 -e 'package.path = "tests/?.lua;" .. package.path
     print(require("support.postgres").free_port())')
-  tests/support/postgres-server "$folder" "$port" --fsync=off --max_connections=400 >"$folder.log" 2>&1 &
+  tests/support/postgres-server "$folder" "$port" --fsync=off --full_page_writes=off \
+    --max_connections=400 >"$folder.log" 2>&1 &
   server=$!
   until pg_isready --quiet --host=127.0.0.1 --port="$port" || ! kill -0 "$server"; do sleep 0.1; done
   LUAJOBS_TEST_POSTGRES=$port run_tests "$1" "$1, PostgreSQL" "${files[@]}"

@@ -275,15 +275,19 @@ describe("a unique item", function()
     "goes by equal tables in any order, or by its key",
     function()
       assert.same(
-        { { 1, false, 2 }, { 3, false }, false, 4 },
+        { { true, false, true }, { true, false }, false, true },
         with_queue [[
       local up, down, long = {}, {}, ("k"):rep(500)
       for n = 1, 40 do up["k" .. n], down["k" .. 41 - n] = n, 41 - n end
+      local function are_new(ids)
+        for i, id in ipairs(ids) do ids[i] = id and true end
+        return ids
+      end
       return {
-        q:push_many({ { up }, { down }, { up, 1 } }, { unique = true }),
-        q:push_many({ "a", "b" }, { unique = long, delay = 60 }),
+        are_new(q:push_many({ { up }, { down }, { up, 1 } }, { unique = true })),
+        are_new(q:push_many({ "a", "b" }, { unique = long, delay = 60 })),
         q:push("c", { unique = long }),
-        q:push("d", { unique = long .. "!" }),
+        q:push("d", { unique = long .. "!" }) and true,
       }]]
       )
     end

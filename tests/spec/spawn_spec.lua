@@ -52,7 +52,8 @@ describe("running programs", function()
 
     it("sets the directory and environment, without the engine's secrets", function()
       box.env.LUAJOBS_TOKEN, box.env.LUAJOBS_PUSH_TOKEN = "all", "push"
-      box.env.LUAJOBS_STORE, box.env.KEPT, box.env.GONE = box.root .. "/jobs.db", "kept", "gone"
+      box.env.LUAJOBS_STORE = box.env.LUAJOBS_STORE or box.root .. "/jobs.db"
+      box.env.KEPT, box.env.GONE = "kept", "gone"
       assert.equal(
         box.root .. "/jobs kept a=b\n",
         box:exec [[

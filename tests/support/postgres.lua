@@ -16,12 +16,24 @@ function postgres.free_port()
 end
 
 function postgres.url(port, database)
-  return ("postgres://luajobs:secret@127.0.0.1:%d/%s?sslmode=disable"):format(port, database)
+  return ("postgres://luajobs@127.0.0.1:%d/%s?sslmode=disable"):format(port, database)
+end
+
+local psql
+
+-- On Debian, the one on the path is a Perl script that takes longer to start than psql to finish.
+function postgres.psql()
+  if not psql then
+    local found <close> = assert(io.popen "ls -rv /usr/lib/postgresql/*/bin/psql 2>/dev/null")
+    psql = found:read "l" or "psql"
+  end
+  return psql
 end
 
 -- Runs SQL through psql. Returns its rows as lines, or nil and the error.
 function postgres.try(url, sql)
-  local command = ("psql -XqAt -v ON_ERROR_STOP=1 '%s' 2>&1 <<'END_OF_SQL'\n%s\nEND_OF_SQL"):format(
+  local command = ("%s -XqAt -v ON_ERROR_STOP=1 '%s' 2>&1 <<'END_OF_SQL'\n%s\nEND_OF_SQL"):format(
+    postgres.psql(),
     url,
     sql
   )
@@ -33,14 +45,28 @@ end
 
 function postgres.sql(url, sql) return (assert(postgres.try(url, sql))) end
 
-local databases = 0
+local EMPTY_IT = [[
+  SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND pid <> pg_backend_pid();
+  DROP SCHEMA IF EXISTS luajobs, public CASCADE;
+  CREATE SCHEMA public]]
 
--- Returns the address of a new, empty database on the server at that port, and its name.
-function postgres.create_database(port)
-  databases = databases + 1
-  local name = ("spec_%d_%d"):format(uv.os_getpid(), databases)
-  postgres.sql(postgres.url(port, "postgres"), "CREATE DATABASE " .. name)
-  return postgres.url(port, name), name
+local databases, spare = 0, {}
+
+-- Returns the address of an empty database on the server at that port, and a function that gives
+-- it back. Emptying one is much cheaper than dropping it and creating another.
+function postgres.lend_database(port)
+  spare[port] = spare[port] or {}
+  local url = table.remove(spare[port])
+  if url then
+    postgres.sql(url, EMPTY_IT)
+  else
+    databases = databases + 1
+    local name = ("spec_%d_%d"):format(uv.os_getpid(), databases)
+    postgres.sql(postgres.url(port, "postgres"), "CREATE DATABASE " .. name)
+    url = postgres.url(port, name)
+  end
+  return url, function() table.insert(spare[port], url) end
 end
 
 local Server = {}
@@ -67,7 +93,7 @@ function Server:stop()
   os.execute(("rm -rf %q"):format(self.folder))
 end
 
-function Server:create_database() return (postgres.create_database(self.port)) end
+function Server:create_database() return (postgres.lend_database(self.port)) end
 
 -- Returns a server with `port`, and `url` for its first database. The options are the server's own,
 -- such as "--fsync=off".

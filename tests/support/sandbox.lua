@@ -132,7 +132,7 @@ function sandbox.new(scripts, how)
   if how and how.store then
     box.env.LUAJOBS_STORE = how.store
   elseif sandbox.postgres_port then
-    box.env.LUAJOBS_STORE, box.database = postgres.create_database(sandbox.postgres_port)
+    box.env.LUAJOBS_STORE, box.return_database = postgres.lend_database(sandbox.postgres_port)
   end
   make_folders(box.root .. "/.process/")
   box:write("empty.lua", "") -- or `init` would write its example
@@ -149,10 +149,7 @@ function sandbox.close_all()
     for _, started in ipairs(box.processes) do
       if started:is_running() then started:kill() end
     end
-    if box.database then
-      local server = postgres.url(sandbox.postgres_port, "postgres")
-      postgres.sql(server, ("DROP DATABASE %s WITH (FORCE)"):format(box.database))
-    end
+    if box.return_database then box.return_database() end
     os.execute(("rm -rf %q"):format(box.root))
   end
 end

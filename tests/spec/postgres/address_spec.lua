@@ -1,0 +1,110 @@
+local application = require "support.application"
+local faults = require "support.faults"
+local postgres = require "support.postgres"
+local sandbox = require "support.sandbox"
+local scene = require "support.scene"
+local uv = require "luv"
+
+local server
+setup(function() server = application.start_server() end)
+teardown(function() server:stop() end)
+after_each(sandbox.close_all)
+
+local function hides_password(text) assert(not text:find "sesame", text) end
+
+describe("a store's address", function()
+  setup(function()
+    postgres.sql(server.url, "CREATE ROLE ada LOGIN PASSWORD 'open@sesame'")
+    postgres.sql(server.url, "CREATE DATABASE shop OWNER ada")
+  end)
+
+  local function address(text)
+    return (text:gsub("HERE", "127.0.0.1:" .. server.port):gsub("FREE", postgres.free_port()))
+  end
+
+  it("that is wrong gets a clear message, without the password", function()
+    local box = sandbox.new({}, { init = false })
+    local malformed = "not of the form postgres://USER:PASSWORD@HOST:PORT/DATABASE"
+    for given, message in pairs {
+      ["postgres://ada:sesame@HERE/shop"] = 'password authentication failed for user "ada"',
+      ["postgres://ada@HERE/shop?password=sesame"] = "password authentication failed",
+      ["postgres://ada:open%40sesame@HERE/none"] = 'database "none" does not exist',
+      ["postgres://ada:sesame@127.0.0.1:FREE/shop"] = "Connection refused",
+      ["postgres://ada:open@sesame@HERE/shop"] = malformed,
+      ["postgres://ada:sesame/open@HERE/shop"] = malformed,
+      ["postgres://ada:sesame%zz@HERE/shop"] = malformed,
+      ["postgres://127.0.0.1:sesame/shop"] = malformed,
+      ["postgres://ada:sesame@HERE/shop?colour=red"] = malformed,
+      ["postgres:/ada:sesame@HERE/shop"] = "a postgres:// address",
+      ["jdbc:postgresql://HERE/shop?password=sesame"] = "a postgres:// address",
+      ["host=127.0.0.1 password=sesame"] = "a postgres:// address",
+      ["mysql://ada:sesame@HERE/shop"] = "a postgres:// address",
+    } do
+      for _, command in ipairs { "status", "run" } do
+        local result = box:run(command, "--store", address(given))
+        assert.not_equal(0, result.code)
+        scene.contains(result.err, message)
+        hides_password(result.err .. result.out)
+      end
+    end
+  end)
+
+  it("that is right shows its password in no log, status or child's environment", function()
+    local script = [[jobs.worker("env", function() print(jobs.spawn({ "env" }).stdout) end)]]
+    local url = address "postgres://ada:open%40sesame@HERE/shop?sslpassword=sesame"
+    local box = sandbox.new({ ["env.lua"] = script }, { store = url, init = false })
+    local missing = box:run "status"
+    scene.fails(missing, 1, "there is no store at postgres://127.0.0.1")
+    local shown = { missing.err, box:ok "init" }
+    local engine = box:engine("--processes", 1)
+    box:ok("queue", "push", "env")
+    faults.await_log(engine, "PATH=")
+    hides_password(table.concat(shown) .. box:ok "status" .. box:ok("store", "check", "--json"))
+    hides_password(engine:stop().err)
+  end)
+
+  it("may name a database in which the role owns only the schema", function()
+    local box = sandbox.new({}, { init = false })
+    application.sql(box, "CREATE SCHEMA luajobs AUTHORIZATION ada")
+    box:ok("init", "--store", (box.env.LUAJOBS_STORE:gsub("luajobs@", "ada:open%%40sesame@")))
+  end)
+
+  it("is refused if the schema holds something else, or a newer format", function()
+    local box = sandbox.new({}, { init = false })
+    application.sql(box, "CREATE SCHEMA luajobs CREATE TABLE mine (n int)")
+    scene.fails(box:run "init", 1, "left as it is")
+    application.sql(box, "DROP TABLE luajobs.mine")
+    box:ok "init"
+    application.sql(box, "UPDATE luajobs.luajobs_format SET version = 99")
+    scene.fails(box:run "status", 1, "has format 99")
+  end)
+
+  it("is refused if it is PgBouncer's, whose connections are left as they were", function()
+    local box, port = sandbox.new(), postgres.free_port()
+    local settings = [[
+      [databases]
+      * = host=127.0.0.1 port=%d
+      [pgbouncer]
+      listen_addr = 127.0.0.1
+      listen_port = %d
+      unix_socket_dir =
+      auth_type = trust
+      auth_file = users
+      pool_mode = transaction
+      default_pool_size = 1
+    ]]
+    box:file("users", '"luajobs" ""\n')
+    box:file(
+      "pooler.ini",
+      settings:format(server.port, port) .. (uv.getuid() == 0 and "user = nobody" or "")
+    )
+    uv.fs_chmod(box.root, tonumber("755", 8))
+    box:spawn("/usr/sbin/pgbouncer", "pooler.ini")
+    local url = box.env.LUAJOBS_STORE:gsub(":%d+/", ":" .. port .. "/")
+    sandbox.eventually(function() return postgres.sql(url, "SELECT 1") end)
+    for _, command in ipairs { "status", "run" } do
+      scene.fails(box:run(command, "--store", url), 1, "PgBouncer")
+    end
+    assert.equal("on", postgres.sql(url, "SHOW synchronous_commit"))
+  end)
+end)
