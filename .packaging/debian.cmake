@@ -1,4 +1,4 @@
 # Run by CPack on the staged files, to put them as Debian expects.
-set(share ${CPACK_TEMPORARY_INSTALL_DIRECTORY}/share)
+set(share ${CPACK_TEMPORARY_INSTALL_DIRECTORY}/usr/share)
 file(RENAME ${share}/zsh/site-functions ${share}/zsh/vendor-completions)
 execute_process(COMMAND gzip -9n ${share}/man/man1/luajobs.1 COMMAND_ERROR_IS_FATAL ANY)
