@@ -3,6 +3,8 @@
  * A job's statements run in a session of its own, which holds up nobody, and the job yields while
  * one is slow. When it first needs the engine's tables, which at the latest is to wait or to end,
  * the session becomes the shared transaction. From there on all is as on SQLite. */
+#include <assert.h>
+
 #include "io/poller.h"
 #include "run/access.h"
 #include "run/state.h"
@@ -56,6 +58,7 @@ void session_stop_waiting(struct statement *statement) {
 /* For the query if there is one, and until the time given. */
 static enum query_status begin_waiting(struct statement *statement, int64_t until_us) {
   struct worker *worker = statement->worker;
+  assert(worker->job != NULL); /* nothing else can yield */
   statement->job = worker->job;
   statement->job->statement = statement;
   statement->waiter = (struct waiter){0};

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "store/owners.h"
 #include "store/sql.h"
 #include "store/values.h"
 
@@ -152,11 +153,15 @@ static bool commit_and_sync(struct store *store, struct error *err) {
   return store_commit(store, err) && store_sync(store, err);
 }
 
+/* What dead processes held is copied as it is, and recovered in the target. */
 static bool is_unused(struct store *store, const char *name, struct error *err) {
-  int64_t pid = sql_int(store, "SELECT pid FROM luajobs_owners LIMIT 1", NO_ARGUMENTS);
-  return pid == 0 ||
-         error_set(err, ERROR_INVALID, "process %" PRId64 " is using %s; stop every engine first",
-                   pid, name);
+  for (struct owner owner = {0}; store_next_owner(store, owner.id, &owner);) {
+    if (!store_is_alive(store, owner.id)) continue;
+    return error_set(err, ERROR_INVALID,
+                     "process %" PRId64 " on %s is using %s; stop every engine first", owner.pid,
+                     owner.host, name);
+  }
+  return true;
 }
 
 static bool has_no_user_rows(struct store *store, struct error *err) {

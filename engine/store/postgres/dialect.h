@@ -4,8 +4,8 @@
 #include "store/driver.h"
 
 /* The engine's own SQL: its tables are in the schema luajobs, :name is the position of that
- * argument, and SQLite's types and hints are replaced. The caller frees the result. The tables keep
- * their prefix: for a role named luajobs, that schema comes first on the path. */
+ * argument, and SQLite's types and hints are replaced. An ORDER BY after a UNION ALL is repeated in
+ * each part, so such a union must be the whole statement. The caller frees the result. */
 char *dialect_of_engine(const char *sql, const struct argument *arguments);
 
 /* The user's: `?` and `?N` become $N, and `??` is the operator `?`. Returns its statements, or NULL

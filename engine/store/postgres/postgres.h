@@ -157,8 +157,8 @@ struct session *postgres_session_open(struct connection *connection, struct erro
 void postgres_session_close(struct connection *connection, struct session *session);
 struct query *postgres_query_new(struct connection *connection, struct bytes sql,
                                  struct error *err);
-bool postgres_query_start(struct query *query, const struct query_plan *plan, struct error *err);
-enum query_status postgres_query_fetch(struct query *query, size_t limit, struct result *result,
+bool postgres_query_start(struct query *base, const struct query_plan *plan, struct error *err);
+enum query_status postgres_query_fetch(struct query *base, size_t limit, struct result *result,
                                        struct error *err);
-void postgres_query_free(struct query *query);
+void postgres_query_free(struct query *base);
 bool postgres_check_constraints(struct connection *connection, struct error *err);

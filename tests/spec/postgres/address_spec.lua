@@ -106,5 +106,7 @@ describe("a store's address", function()
       scene.fails(box:run(command, "--store", url), 1, "PgBouncer")
     end
     assert.equal("on", postgres.sql(url, "SHOW synchronous_commit"))
+    postgres.sql(url, "SELECT luajobs.push('mail', '{}')")
+    assert.equal(1, box:counts("mail").ready)
   end)
 end)

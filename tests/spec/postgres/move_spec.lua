@@ -112,6 +112,17 @@ describe("store move", function()
     succeeds(push(box, file))
   end)
 
+  it("recovers what a killed engine held", function()
+    local box, file, url = two_stores()
+    box:write("slow.lua", [[jobs.worker("slow", function() print "began" jobs.sleep "1h" end)]])
+    box:ok("queue", "push", "slow", "--store", file)
+    local engine = box:engine("--store", file)
+    sandbox.eventually(function() return engine:errors():find "began" end)
+    engine:kill()
+    succeeds(move(box, file, url))
+    assert.same(scene.counts { ready = 1 }, box:counts "slow")
+  end)
+
   it("can be killed while it copies, which leaves the old store at work", function()
     local box, file, url = two_stores()
     box:ok "init"

@@ -25,10 +25,6 @@ return {
   run = function(args, request)
     session.load(session.snapshot(request), request)
     local source, target = session.locate(request), resolve(session.absolute(args.target))
-    if session.try_store(source) then -- it does not open if an earlier move got far enough
-      store.tidy()
-      store.close()
-    end
     local items, why = store.move(
       session.store_options(source),
       session.store_options(target, { create = true }),
