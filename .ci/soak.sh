@@ -61,11 +61,13 @@ build_fuzzer() {
 }
 
 # fuzz_target SECONDS TARGET: what it has learnt, and any input that fails, stay in build-fuzz/.
+# Leaks are looked for only at the end, since Lua frees an input's garbage much later.
 fuzz_target() {
   local corpus=build-fuzz/corpus/$2 start=$SECONDS
   mkdir -p "$corpus"
   if FUZZ_TARGET=$2.lua FUZZ_CORPUS=$corpus G_SLICE=always-malloc build-fuzz/tests/fuzzer \
-    -max_total_time="$1" -timeout=10 -artifact_prefix="build-fuzz/$2-" "$corpus" &>"$corpus.log"; then
+    -max_total_time="$1" -timeout=10 -detect_leaks=0 -artifact_prefix="build-fuzz/$2-" \
+    "$corpus" &>"$corpus.log"; then
     tally 1 0 0 $((SECONDS - start)) "fuzz: $2 ($(grep -o '[0-9]* runs' "$corpus.log"))"
   else
     tally 0 1 0 $((SECONDS - start)) "fuzz: $2" "$(grep -av '^#[0-9]' "$corpus.log" | tail -n 50)"

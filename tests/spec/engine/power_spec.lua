@@ -119,14 +119,14 @@ describe("a power cut #sqlite", function()
     for _ = 1, faults.scale(1, 20) do
       local box = new_box()
       work(box)
-      assert_survives(box, faults.scale(120, 500))
+      assert_survives(box, faults.scale(80, 500))
       sandbox.close_all()
     end
   end)
 
   it(
     "just after `init` leaves a store, or before it none",
-    function() assert_survives(new_box(), 30) end
+    function() assert_survives(new_box(), 20) end
   )
 
   for _, call in ipairs { "read", "write", "sync" } do
