@@ -95,7 +95,7 @@ void worker_note_fault(struct worker *worker, const struct error *cause) {
   int64_t now_us = clock_steady_us();
   bool is_new = worker->fault_logged_us == 0 || now_us - worker->fault_logged_us > FAULT_LOG_US;
   if (is_new && worker->options.engine != 0) {
-    log_format(worker_log(worker), LOG_ERROR, "%s; nothing is lost, and work resumes when it can",
+    log_format(worker_log(worker), LOG_ERROR, "%s; work resumes when it can, with no attempt spent",
                cause->message);
     worker->fault_logged_us = now_us;
   }

@@ -70,7 +70,9 @@ static void leave_store(struct worker *worker) {
   if (worker->owner != 0) upkeep_recover(worker->store, worker->owner);
   ledger_store(worker);
   worker->owner = 0;
-  if (shared_commit(worker, &err) && store_sync(worker->store, &err)) worker->pulse->owner = 0;
+  if (!shared_commit(worker, &err)) return;
+  worker->pulse->owner = 0;
+  if (!store_sync(worker->store, &err)) worker_note_fault(worker, &err);
 }
 
 static void close_handle(uv_handle_t *handle, void *unused) {
