@@ -13,6 +13,8 @@ local embedding = {}
 ---@class jobs.OpenOptions
 ---@field dir? string The jobs directory; LUAJOBS_DIR, or ./jobs, by default.
 ---@field store? string LUAJOBS_STORE, or else the directory's, by default.
+
+---@type jobs.Schema
 local OPTIONS = { dir = options.text(4096), store = options.string }
 
 local is_ours = false

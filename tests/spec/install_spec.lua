@@ -45,13 +45,14 @@ local PREFIXES = {
   ["the packed rock"] = "packed",
 }
 
--- A mistake on each line but the first, which only the annotations can reveal.
+-- A mistake on each line but the first and the last, which only the annotations can reveal.
 local WRONG = [[
 local jobs, testing = require "jobs", require "jobs.testing"
 jobs.queue("mail"):shove({})
 jobs.worker("mail", {}, function(_, job) job:progress("half") end)
 jobs.http.get(404)
 testing.clock:advance({})
+assert.pushed("mail")
 ]]
 
 describe("away from the checkout,", function()

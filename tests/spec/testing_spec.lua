@@ -61,6 +61,11 @@ describe("each test", function()
     assert.equal("by the test", jobs.state.get "seen")
   end)
 
+  it("has the tables of a migration that it declares, at once", function()
+    jobs.migration("notes", "CREATE TABLE notes (text TEXT)")
+    assert.equal(0, jobs.db:value "SELECT count(*) FROM notes")
+  end)
+
   it("keeps what is meant for RabbitMQ in its store", function()
     jobs.queue("events", { backend = "rabbitmq" }):push "event"
     assert.same({ "event" }, testing.pushed "events")

@@ -4,6 +4,10 @@ local mistake = require "jobs.mistake"
 
 local assertions = {}
 
+---@class luassert
+---@field pushed fun(queue: string, fields?: any)
+---@field not_pushed fun(queue: string, fields?: any)
+
 ---Whether `value` has all that `wanted` has. A list must match in length too.
 local function includes(value, wanted)
   if type(value) ~= "table" or type(wanted) ~= "table" then return value == wanted end

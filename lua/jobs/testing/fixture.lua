@@ -25,6 +25,8 @@ local fixture = {}
 ---@field settings? table They replace those of the same name in settings.lua.
 ---@field env? table<string, string|false> What os.getenv answers; false is unset.
 ---@field time? number|string Where the clock starts.
+
+---@type jobs.Schema
 local OPTIONS = {
   dir = options.either(options.text(4096), options.one_of(false)),
   scripts = options.list,
@@ -67,6 +69,7 @@ local empty_store
 ---@field folder string
 ---@field env table<string, string|false>
 ---@field undo function[]
+
 ---@type jobs.Test?
 local test
 
@@ -175,6 +178,10 @@ local function prepare()
   open_store(this.folder .. "/.store")
   clock.Clock:set(wanted.time)
   migration.apply()
+  replace(jobs, "migration", function(...)
+    migration.declare(...)
+    migration.apply()
+  end)
 end
 
 ---Ends what still runs, and removes the store. Busted does this after each test.

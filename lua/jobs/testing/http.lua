@@ -28,6 +28,8 @@ function Sent:json() return json.decode(self.body or "") end
 ---@field body? string
 ---@field json? any
 ---@field error? string No response comes, and this is the message.
+
+---@type jobs.Schema
 local REPLY = {
   status = options.default(options.integer(100, 599), 200),
   headers = options.table,

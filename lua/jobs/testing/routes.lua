@@ -18,6 +18,8 @@ local routes = {}
 ---@field json? any
 ---@field form? table
 ---@field token? false Send none; by default the request has the right one.
+
+---@type jobs.Schema
 local OPTIONS = {
   headers = options.table,
   query = options.table,

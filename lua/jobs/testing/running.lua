@@ -2,7 +2,6 @@
 local guards = require "jobs.guards"
 local http = require "jobs.testing.http"
 local lanes = require "jobs.lanes"
-local migration = require "jobs.migration"
 local mistake = require "jobs.mistake"
 local native = require "jobs.native.testing"
 local options = require "jobs.options"
@@ -43,8 +42,7 @@ end
 function running.with_lanes(choose, fn)
   local before = work.tally()
   local _ <close> = guards.hold()
-  migration.apply() -- the test may have declared things since it started
-  installed = lanes.install_all()
+  installed = lanes.install_all() -- the test may have declared more since the last time
   local _ <close> = setmetatable({}, { __close = close_lanes })
   for _, lane in ipairs(installed) do
     local reach = choose(lane)
