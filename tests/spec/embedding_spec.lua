@@ -14,7 +14,8 @@ local SCRIPTS = {
 }
 
 local function start_host(box, code)
-  return box:spawn(os.getenv "LUAJOBS_LUA", "-e", 'jobs = require "jobs" ' .. code)
+  local how = { env = { LUAJOBS_PRELOAD = os.getenv "LUAJOBS_PRELOAD" } }
+  return box:spawn(os.getenv "LUAJOBS_LUA", "-e", 'jobs = require "jobs" ' .. code, how)
 end
 
 local function host(box, code)
