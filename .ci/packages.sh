@@ -11,6 +11,7 @@ build_packages=(
 test_packages=(lua5.4 lua-busted lua-luv lua-socket libcmocka-dev sqlite3 faketime curl tzdata)
 test_packages+=(openssl python3-aiosmtpd)
 test_packages+=(postgresql pgbouncer)
+test_packages+=(ccache git luarocks dpkg-dev file groff-base zsh fish)
 test_packages+=(rabbitmq-server amqp-tools)
 test_packages+=(prometheus:promtool)
 browser_packages=(chromium:chromium nginx-light:nginx npm:npm ca-certificates)

@@ -7,7 +7,7 @@ tests_at_once=${LUAJOBS_TEST_JOBS:-4}
 # find_tests PATH...: the specs, unit tests and browser tests at or under the paths, one a line.
 find_tests() {
   find "$@" -type f \( -path 'tests/spec/*_spec.lua' -o -path 'tests/unit/*_test.c' \
-    -o -path 'tests/browser/*_test.mjs' \) | sort -u
+    -o -path 'tests/browser/*_test.mjs' -o -path 'jobs/*_spec.lua' \) | sort -u
 }
 
 # Orders the files on standard input by the time that they last took, new ones first.
@@ -50,11 +50,11 @@ run_on_postgres() {
 
 test_everything() {
   local folder files
-  mapfile -t files < <(find_tests tests)
+  mapfile -t files < <(find_tests tests jobs)
   need_browser
   for folder in build build-sanitize; do
     # The browser tests are about the pages, which sanitizers do not see.
-    if [[ $folder != build ]]; then mapfile -t files < <(find_tests tests/spec tests/unit); fi
+    if [[ $folder != build ]]; then mapfile -t files < <(find_tests tests/spec tests/unit jobs); fi
     check "$folder: compile" build_for_tests "$folder" all
     $check_passed || continue
     run_tests "$folder" "$folder" "${files[@]}"
@@ -70,14 +70,14 @@ test_paths() {
     folder=build-sanitize
     shift
   fi
-  (($#)) || set -- "$PWD/tests"
+  (($#)) || set -- "$PWD/tests" "$PWD/jobs"
 
   for path; do
     [[ $path == /* ]] || path=$base/$path
     found=$(find_tests "$(realpath -m --relative-to=. "$path")" 2>/dev/null) || true
     if [[ -z $found ]]; then
-      echo "$path: no tests there; they are tests/spec/**/*_spec.lua, tests/unit/*_test.c" \
-        "and tests/browser/*_test.mjs" >&2
+      echo "$path: no tests there; they are tests/spec/**/*_spec.lua, jobs/*_spec.lua," \
+        "tests/unit/*_test.c and tests/browser/*_test.mjs" >&2
       exit 2
     fi
     mapfile -t -O "${#files[@]}" files <<<"$found"
