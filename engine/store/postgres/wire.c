@@ -83,8 +83,13 @@ static bool start_pipeline(struct wire *wire, struct error *err) {
       !PQenterPipelineMode(wire->conn)) {
     return fail_with(wire, ERROR_STORE, PQerrorMessage(wire->conn), err);
   }
-  return PQserverVersion(wire->conn) >= OLDEST_SERVER ||
-         fail_with(wire, ERROR_INVALID, "it takes PostgreSQL 14 or later", err);
+  if (PQserverVersion(wire->conn) < OLDEST_SERVER) {
+    return fail_with(wire, ERROR_INVALID, "it takes PostgreSQL 14 or later", err);
+  }
+  /* In another, one foreign letter in a job's error would fail the commit of its whole turn. */
+  const char *encoding = PQparameterStatus(wire->conn, "server_encoding");
+  return g_strcmp0(encoding, "UTF8") == 0 || g_strcmp0(encoding, "SQL_ASCII") == 0 ||
+         fail_with(wire, ERROR_INVALID, "the database's encoding must be UTF8", err);
 }
 
 struct wire *wire_open(struct postgres *postgres, struct error *err) {

@@ -16,6 +16,7 @@ describe("a store's address", function()
   setup(function()
     postgres.sql(server.url, "CREATE ROLE ada LOGIN PASSWORD 'open@sesame'")
     postgres.sql(server.url, "CREATE DATABASE shop OWNER ada")
+    postgres.sql(server.url, "CREATE DATABASE latin TEMPLATE template0 ENCODING 'LATIN1'")
   end)
 
   local function address(text)
@@ -29,6 +30,7 @@ describe("a store's address", function()
       ["postgres://ada:sesame@HERE/shop"] = 'password authentication failed for user "ada"',
       ["postgres://ada@HERE/shop?password=sesame"] = "password authentication failed",
       ["postgres://ada:open%40sesame@HERE/none"] = 'database "none" does not exist',
+      ["postgres://ada:open%40sesame@HERE/latin"] = "encoding must be UTF8",
       ["postgres://ada:sesame@127.0.0.1:FREE/shop"] = "Connection refused",
       ["postgres://ada:open@sesame@HERE/shop"] = malformed,
       ["postgres://ada:sesame/open@HERE/shop"] = malformed,

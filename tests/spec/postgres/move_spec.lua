@@ -15,7 +15,7 @@ local SCRIPT = [[
   jobs.batch("letters", {}, function(batch) batch:parallel("mail", { { n = "member" } }) end)
 ]]
 
--- Returns a sandbox whose store is a file, and the options that name either store.
+-- Returns a sandbox, a store that is a file, and the address of an empty database.
 local function two_stores()
   local box = sandbox.new({ ["main.lua"] = SCRIPT }, { init = false })
   local file, url = box.root .. "/jobs.db", box.env.LUAJOBS_STORE
@@ -23,7 +23,7 @@ local function two_stores()
   return box, file, url
 end
 
-local function move(box, from, to, ...) return box:run("store", "move", to, "--store", from, ...) end
+local function move(box, from, ...) return box:run("--store", from, "store", "move", ...) end
 
 local function succeeds(result) assert(result.code == 0, result.err) end
 

@@ -124,7 +124,7 @@ describe("jobs.db on PostgreSQL", function()
     "gives back the Lua values that went in",
     function()
       scene.new():exec [[
-      jobs.db:exec "CREATE TABLE t (i BIGINT, f DOUBLE PRECISION, s TEXT, b BYTEA, y BOOLEAN, n INT)"
+      jobs.db:exec "CREATE TABLE t (i BIGINT, f FLOAT8, s TEXT, b BYTEA, y BOOLEAN, n INT)"
       for _, given in ipairs {
         { i = math.mininteger, f = 0.1, s = "it's \\ ? é", b = "\0\255\\x", y = true },
         { i = math.maxinteger, f = 2.0, s = "", b = "", y = false, n = 0 },
@@ -205,7 +205,7 @@ describe("jobs.db on PostgreSQL", function()
   end)
 
   local ACCOUNTS = [[
-    jobs.migration("accounts", "CREATE TABLE accounts AS SELECT id, 0 AS n FROM generate_series(1, 2) id")
+    jobs.migration("accounts", "CREATE TABLE accounts (id, n) AS VALUES (1, 0), (2, 0)")
     local function add(id) jobs.db:exec("UPDATE accounts SET n = n + 1 WHERE id = ?", id) end
   ]]
 
