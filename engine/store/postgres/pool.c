@@ -4,6 +4,7 @@
 #include "store/sql.h"
 
 #define IDLE_US (30 * SECOND)
+#define STOCK 2
 #define PROGRESS_SLOTS 65521
 
 /* The latest is used again, so that after a burst the others fall idle and are closed. */
@@ -11,7 +12,7 @@ static struct wire *take_idle(struct postgres *postgres) {
   GPtrArray *idle = postgres->idle;
   g_mutex_lock(&postgres->pool_mutex);
   struct wire *wire = idle->len > 0 ? g_ptr_array_steal_index(idle, idle->len - 1) : NULL;
-  if (idle->len > 0 &&
+  if (idle->len >= STOCK &&
       clock_steady_us() - ((struct wire *)idle->pdata[0])->idle_since_us > IDLE_US) {
     g_ptr_array_remove_index(idle, 0);
   }
@@ -39,6 +40,14 @@ void pool_give(struct wire *wire, const char *ending) {
   g_mutex_lock(&postgres->pool_mutex);
   g_ptr_array_add(postgres->idle, wire);
   g_mutex_unlock(&postgres->pool_mutex);
+}
+
+void pool_stock(struct postgres *postgres) {
+  struct error ignored; /* whoever needs one will try again */
+  struct wire *wires[STOCK];
+  int count = 0;
+  while (count < STOCK && (wires[count] = pool_take(postgres, &ignored)) != NULL) count++;
+  while (count > 0) pool_give(wires[--count], NULL);
 }
 
 void pool_note_commit(const struct wire *wire) {

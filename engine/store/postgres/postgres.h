@@ -126,6 +126,9 @@ bool wire_read_clock(struct wire *wire, int64_t until_us);
 struct wire *pool_take(struct postgres *postgres, struct error *err);
 /* Queues a literal that ends its transaction, unless NULL. Closes a wire that cannot be reused. */
 void pool_give(struct wire *wire, const char *ending);
+/* Opens one for each thread that works, while it can: a job may use up the process's descriptors.
+ */
+void pool_stock(struct postgres *postgres);
 /* Says that the wire has committed something, which the next sync must vouch for. */
 void pool_note_commit(const struct wire *wire);
 bool postgres_sync(struct connection *connection, struct error *err);

@@ -169,6 +169,7 @@ void postgres_listen(struct connection *connection, void (*on_wake)(void *), voi
   presence->context = context;
   presence->on_wake = on_wake;
   ring_and_unlock(presence);
+  pool_stock(presence->postgres);
 }
 
 bool postgres_hold(struct connection *connection, int64_t owner, struct error *err) {
