@@ -208,6 +208,26 @@ describe("jobs.db", function()
     end
   )
 
+  it("lets no table be renamed to one of the engine's names #sqlite", function()
+    local box = scene.new()
+    box:exec [[jobs.db:exec "CREATE TABLE mine (a TEXT)"]]
+    scene.refuses(box, {
+      { [[jobs.db:exec "ALTER TABLE mine RENAME TO luajobs_mine"]], "the engine's own" },
+      { [[jobs.db:exec "SELECT 1; alter table mine rename/**/to'LUAJOBS_x'"]], "the engine's own" },
+    })
+    box:exec [[jobs.db:exec "ALTER TABLE mine RENAME a TO luajobs_id; ALTER TABLE mine RENAME TO b"]]
+  end)
+
+  it(
+    "refuses what would silently lose a value #sqlite",
+    function()
+      scene.refuses(scene.new(), {
+        { [[jobs.db:value("SELECT ?", 0 / 0)]], "parameter 1 is NaN" },
+        { [[jobs.db:one "SELECT 1 AS id, 2 AS id"]], 'two columns are named "id"' },
+      })
+    end
+  )
+
   it("lets a job go on after a statement that failed", function()
     local box = scene.new(
       [[jobs.worker("w", function() note "a" print((pcall(note, "a"))) note "b" end)]],

@@ -131,6 +131,19 @@ static void push_value(lua_State *L, struct value value) {
   }
 }
 
+/* In a row keyed by name, the second would silently take the place of the first. */
+static void check_names(lua_State *L, const GPtrArray *names) {
+  for (guint i = 1; i < names->len; i++) {
+    for (guint j = 0; j < i; j++) {
+      if (!g_str_equal(names->pdata[i], names->pdata[j])) continue;
+      struct error err;
+      error_set(&err, ERROR_INVALID, "two columns are named \"%s\"; rename one with AS",
+                (const char *)names->pdata[i]);
+      refuse(L, &err);
+    }
+  }
+}
+
 /* Pushes the next row, or nil. A finalizer that ran a query meanwhile would take the rows away. */
 static bool push_row(lua_State *L, struct cursor *cursor) {
   const struct result *rows = &cursor->statement.rows;
@@ -138,6 +151,7 @@ static bool push_row(lua_State *L, struct cursor *cursor) {
     lua_pushnil(L);
     return false;
   }
+  if (cursor->next == 0) check_names(L, rows->names);
   struct host *host = host_of(L);
   host->is_busy = true;
   lua_createtable(L, 0, (int)rows->names->len);

@@ -1,8 +1,11 @@
 /* guest.c: the user's SQL, kept away from what is the engine's. */
+#include <math.h>
+
 #include "store/sql.h"
 #include "store/sqlite/sqlite.h"
 
 #define ENGINE_PREFIX "luajobs_"
+#define ENGINE_TABLES "tables named " ENGINE_PREFIX "* are the engine's own"
 #define MOST_CACHED 256
 #define STEPS_BETWEEN_CHECKS 10000
 
@@ -47,9 +50,7 @@ static const char *refusal_of(int action, const char *first, const char *second)
       second = NULL; /* a column */
       /* fall through */
     default:
-      return is_engine_name(first) || is_engine_name(second) ? "tables named " ENGINE_PREFIX
-                                                               "* are the engine's own"
-                                                             : NULL;
+      return is_engine_name(first) || is_engine_name(second) ? ENGINE_TABLES : NULL;
   }
 }
 
@@ -96,6 +97,15 @@ static bool fail(struct link *link, struct error *err) {
   }
 }
 
+/* The authorizer is told a renamed table's old name only. */
+static bool renames_to_engine_name(const char *sql) {
+#define GAP "(?>\\s|;|--[^\\n]*|/\\*.*?\\*/)*+"
+  static const char pattern[] = "^" GAP "ALTER\\b.*\\bRENAME" GAP "TO" GAP "[\"'`[]?" ENGINE_PREFIX;
+#undef GAP
+  return strcasestr(sql, ENGINE_PREFIX) != NULL &&
+         g_regex_match_simple(pattern, sql, G_REGEX_CASELESS | G_REGEX_DOTALL | G_REGEX_RAW, 0);
+}
+
 /* Prepares the first statement, or none if `sql` holds only comments, and moves past it. */
 static bool prepare(struct guest_query *query, struct link *link, const char **sql,
                     sqlite3_stmt **statement, struct error *err) {
@@ -103,7 +113,10 @@ static bool prepare(struct guest_query *query, struct link *link, const char **s
   link->refusal = NULL;
   int code = sqlite3_prepare_v3(link->db, *sql, -1, SQLITE_PREPARE_PERSISTENT, statement, sql);
   link->guest = NULL;
-  return code == SQLITE_OK || fail(link, err);
+  if (code != SQLITE_OK) return fail(link, err);
+  if (*statement == NULL || !renames_to_engine_name(sqlite3_sql(*statement))) return true;
+  g_clear_pointer(statement, finalize);
+  return error_set(err, ERROR_INVALID, ENGINE_TABLES);
 }
 
 static bool is_blank(struct guest_query *query, const char *sql) {
@@ -166,6 +179,10 @@ bool sqlite_query_start(struct query *base, const struct query_plan *plan, struc
   if (!query_check_count(expected, query->script != NULL, plan, err)) return false;
   sqlite3_reset(query->statement);
   for (size_t i = 0; i < plan->count; i++) {
+    if (plan->parameters[i].type == VALUE_FLOAT && isnan(plan->parameters[i].real)) {
+      return error_set(err, ERROR_INVALID, "parameter %zu is NaN, which SQLite would take for NULL",
+                       i + 1);
+    }
     if (link_bind(query->statement, (int)i + 1, plan->parameters[i], SQLITE_TRANSIENT)) {
       return fail(query->link, err);
     }
