@@ -16,7 +16,8 @@ struct intake {
   int64_t sent_us;
   int64_t due_us;
   int64_t silent_until_us;
-  int64_t mark; /* how many jobs had started before the last look, unless it found something */
+  bool has_failed; /* at the last look that ran to its end */
+  int64_t mark;    /* how many jobs had started before the last look, unless it found something */
 };
 
 void lane_feed(struct lane *lane, struct lane *looks) {
@@ -56,6 +57,7 @@ static void end_look(void *context, enum outcome outcome, struct bytes message) 
   struct intake *intake = context;
   if (message.data != NULL) report(intake, message);
   if (message.data == NULL) intake->silent_until_us = 0;
+  if (outcome != OUTCOME_RELEASED) intake->has_failed = message.data != NULL;
   intake->job = NULL;
   intake->due_us = outcome == OUTCOME_DONE ? 0 : clock_steady_us() + REST_US;
   if (outcome == OUTCOME_DONE) intake->mark = NO_MARK;
@@ -99,6 +101,14 @@ bool intakes_owe_look(struct worker *worker) {
     owes = true;
   }
   return owes;
+}
+
+const char *intakes_failing_queue(const struct worker *worker) {
+  for (GSList *link = worker->intakes; link != NULL; link = link->next) {
+    const struct intake *intake = link->data;
+    if (intake->has_failed) return intake->lane->queue;
+  }
+  return NULL;
 }
 
 void intakes_forget_looks(struct worker *worker) {

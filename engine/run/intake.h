@@ -11,3 +11,5 @@
 void lane_feed(struct lane *lane, struct lane *looks);
 /* How many more items than are ready could start now. Needs a transaction. */
 int64_t lane_vacancy(struct lane *lane);
+/* A queue whose last look failed, or NULL. */
+const char *intakes_failing_queue(const struct worker *worker);

@@ -139,4 +139,14 @@ function engine.drain()
   return event == "idle"
 end
 
+---The exit status once there is nothing to claim. A broken backend must not pass for an empty one.
+---@return integer
+function engine.idle_status()
+  local queue = work.failing_queue()
+  if not queue then return 0 end
+  return require("jobs.cli.output").fail(
+    ('the backend of "%s" failed, so it may still hold items'):format(queue)
+  )
+end
+
 return engine

@@ -158,7 +158,8 @@ describe("the intake", function()
       end
     ]]
     local box = new_box(5, { options = "concurrency = 2", methods = methods })
-    assert.matches('cannot fetch the items of \\"notes\\".*the disk is on fire', box:drain())
+    local result = box:run("run", "--until-idle")
+    assert.matches('cannot fetch the items of \\"notes\\".*the disk is on fire', result.err)
     assert.same({ 1, 2 }, sorted(seen(box)))
     box:exec [[jobs.state.set("mended", true)]]
     box:drain()
@@ -175,6 +176,16 @@ describe("the intake", function()
     engine:signal "sigterm"
     assert.equal(0, engine:wait(20).code)
     assert.equal(1, rows(box))
+  end)
+
+  it("does not take a broken backend for an empty one", function()
+    local methods = "function queue:claim() return nil, 'out of order' end"
+    local box = new_box(1, { options = "cron = {}", methods = methods })
+    for _, command in ipairs { { "run", "--until-idle" }, { "queue", "run", "notes" }, { "cron" } } do
+      local result = box:run(table.unpack(command))
+      assert.equal(1, result.code)
+      assert.matches("may still hold items", result.err)
+    end
   end)
 
   it("reports a broken backend once, and goes on when it is mended", function()

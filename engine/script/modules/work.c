@@ -1,5 +1,6 @@
 /* jobs.native.work: which queues and tasks this process works on, and the working itself. */
 #include "base/clock.h"
+#include "run/intake.h"
 #include "script/runner.h"
 
 static struct lane *check_lane(lua_State *L) {
@@ -83,6 +84,12 @@ static int tally(lua_State *L) {
   return 1;
 }
 
+/* failing_queue() -> the name of one whose backend failed at the last look, or nil */
+static int failing_queue(lua_State *L) {
+  lua_pushstring(L, intakes_failing_queue(host_worker(L)));
+  return 1;
+}
+
 int module_work(lua_State *L) {
   static const luaL_Reg functions[] = {{"add_lane", add_lane},
                                        {"open_lane", open_lane},
@@ -92,6 +99,7 @@ int module_work(lua_State *L) {
                                        {"work", work},
                                        {"suspension", suspension},
                                        {"tally", tally},
+                                       {"failing_queue", failing_queue},
                                        {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;

@@ -134,7 +134,7 @@ return function(max_wait, report)
       summary.started = process.memo.started
       summary.seconds, summary.skipped = jobs.now() - summary.started, not lock
       report(summary)
-      return 0
+      return engine.idle_status()
     end,
   }
 end

@@ -36,7 +36,7 @@ return function(name, limits, report)
       work.open_lane("@dead:" .. name)
       engine.drain()
     end
-    return report(memo.summary)
+    return math.max(report(memo.summary), engine.idle_status())
   end
 
   return brief

@@ -1,4 +1,5 @@
 -- The brief of `luajobs run`: every queue and task, until it is told to stop.
+local engine = require "jobs.engine"
 local engines = require "jobs.engines"
 local jobs = require "jobs"
 local native = require "jobs.native.engine"
@@ -98,7 +99,7 @@ return function(wanted)
       is_stored = event == "stopped" or follow()
     until event == "stopped" or event == "idle"
     if server then server.drain() end
-    return event == "idle" and 0 or nil
+    return event == "idle" and engine.idle_status() or nil
   end
 
   return brief
