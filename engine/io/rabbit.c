@@ -31,6 +31,8 @@ bool rabbit_perform(struct rabbit *rabbit, struct rabbit_request *request, struc
 #include <amqp_ssl_socket.h>
 #include <amqp_tcp_socket.h>
 #include <inttypes.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
@@ -142,6 +144,12 @@ static bool check_call(struct rabbit *rabbit, struct error *err) {
   return check_reply(amqp_get_rpc_reply(rabbit->connection), err);
 }
 
+/* rabbitmq-c sends with no deadline, and a broker that is short of memory or disk stops reading. */
+static void limit_sending(int socket, struct timeval timeout) {
+  int limit_ms = (int)MIN(timeout.tv_sec * 1000 + timeout.tv_usec / 1000, INT_MAX);
+  setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &limit_ms, sizeof limit_ms);
+}
+
 static bool open_socket(struct rabbit *rabbit, struct error *err) {
   const struct amqp_connection_info *address = &rabbit->address;
   amqp_socket_t *socket =
@@ -154,6 +162,7 @@ static bool open_socket(struct rabbit *rabbit, struct error *err) {
           amqp_socket_open_noblock(socket, address->host, address->port, &rabbit->timeout), err)) {
     return error_prefix(err, "cannot connect");
   }
+  limit_sending(amqp_socket_get_sockfd(socket), rabbit->timeout);
   return set_socket(rabbit, amqp_socket_get_sockfd(socket)) ||
          check_status(AMQP_STATUS_SOCKET_CLOSED, err);
 }

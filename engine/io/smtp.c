@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <glib.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -196,6 +197,9 @@ static void configure(struct smtp *smtp, const struct smtp_server *server,
   curl_easy_setopt(curl, CURLOPT_URL, smtp->url);
   curl_easy_setopt(curl, CURLOPT_USE_SSL,
                    (long)(server->security == SMTP_PLAIN ? CURLUSESSL_NONE : CURLUSESSL_ALL));
+  /* Whatever our timeout, libcurl would give up on an answer after two minutes, and a message that
+   * the server then took would be sent again. */
+  curl_easy_setopt(curl, CURLOPT_SERVER_RESPONSE_TIMEOUT, (long)(INT_MAX / 1000));
   curl_easy_setopt(curl, CURLOPT_USERNAME, server->user);
   curl_easy_setopt(curl, CURLOPT_PASSWORD, server->password);
   curl_easy_setopt(curl, CURLOPT_MAIL_FROM, message->sender);

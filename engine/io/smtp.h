@@ -1,7 +1,8 @@
 /* smtp.h: hands one message to a mail server.
  *
  * Each message has a thread and a connection of its own. libcurl blocks while the server decides
- * whether to take a message, which can be many seconds, so it cannot run on the loop. */
+ * whether to take a message, which can be many seconds, so it cannot run on the loop: see
+ * smtp_done in its lib/smtp.c. */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,5 @@
 local broker = require "support.broker"
+local proxy = require "support.proxy"
 local sandbox = require "support.sandbox"
 local servers = require "support.servers"
 local socket = require "socket"
@@ -144,6 +145,23 @@ describe("the rabbitmq backend", function()
     box:ok("queue", "push", "tls", '{"n": 1}')
     box:drain()
     assert.equal(1, seen(box))
+  end)
+
+  it("gives up on a broker that has stopped reading", function()
+    local link <close> = proxy.start(tonumber(server.url:match ":(%d+)"))
+    local url = server.url:gsub(":%d+", ":" .. link.port)
+    local box = new_box("deaf", ("{ url = %q, timeout = 2 }"):format(url))
+    local script = [[
+      jobs.queue("deaf"):push(1)
+      jobs.log.info "connected"
+      while not io.open "cut" do jobs.sleep "20ms" end
+      jobs.queue("deaf"):push(("x"):rep(15 << 20))
+    ]]
+    local pusher = box:start("exec", "-e", script)
+    sandbox.eventually(function() return pusher:errors():find "connected" end)
+    link:cut()
+    box:file("cut", "")
+    assert.matches("RabbitMQ at", pusher:wait(20).err)
   end)
 
   it("reports a wrong password without showing it", function()
