@@ -1,6 +1,8 @@
 -- Reads RSS (0.9 to 2.0) and Atom (0.3 and 1.0) into one shape.
 local date = require "jobs.native.date"
+local entities = require "jobs.feed.entities"
 local html = require "jobs.html"
+local native = require "jobs.native.xml"
 local xml = require "jobs.xml"
 
 local feed = {}
@@ -116,14 +118,16 @@ local function read_entry(element)
   }
 end
 
+-- Templates often put blank lines before the declaration. Swapping them keeps line numbers right.
+local function mend(text) return entities.to_numbers((text:gsub("^(%s+)(<%?xml[^>]*>)", "%2%1"))) end
+
 ---Reads a feed, with its entries in the order given.
 ---@param text string
 ---@return { title: string?, link: string?, entries: jobs.FeedEntry[] }? feed
 ---@return string? message
 function feed.parse(text)
   if type(text) ~= "string" then error("expected a feed as a string, got " .. type(text), 2) end
-  -- Templates often put blank lines before the declaration. Swapping them keeps line numbers right.
-  local root, message = xml.parse((text:gsub("^(%s+)(<%?xml[^>]*>)", "%2%1")))
+  local root, message = xml.parse(#text > native.MOST_BYTES and text or mend(text))
   if not root then return nil, message end
   normalize(root, {})
   local channel = root.name == "feed" and root or root:find("channel")

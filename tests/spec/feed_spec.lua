@@ -69,6 +69,14 @@ describe("jobs.feed.parse", function()
     assert.same({ { id = "1", link = "yes", body = body, published = 60 } }, entries)
   end)
 
+  it("reads HTML's entities, but leaves them in CDATA", function()
+    local entry = assert(feed.parse [=[<rss><channel><item>
+      <title>caf&eacute;&nbsp;&mdash;&euro;&amp;nbsp;&yuml;</title>
+      <description><![CDATA[a&nbsp;b]]>&hellip;</description></item></channel></rss>]=]).entries[1]
+    assert.same({ "café\u{A0}—€&nbsp;ÿ", "a&nbsp;b…" }, { entry.title, entry.body })
+    assert.matches("undefined entity", select(2, feed.parse "<rss>&unheard;</rss>"))
+  end)
+
   it("says what is not a feed", function()
     assert.matches("not an RSS or Atom feed", select(2, feed.parse("<html/>")))
     assert.matches("bad XML at line 1", select(2, feed.parse("")))

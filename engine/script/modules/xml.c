@@ -63,5 +63,7 @@ static int parse(lua_State *L) {
 int module_xml(lua_State *L) {
   static const luaL_Reg functions[] = {{"parse", parse}, {NULL, NULL}};
   luaL_newlib(L, functions);
+  lua_pushinteger(L, XML_MOST_BYTES);
+  lua_setfield(L, -2, "MOST_BYTES");
   return 1;
 }

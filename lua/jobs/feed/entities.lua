@@ -1,0 +1,55 @@
+-- HTML's named characters, which feeds use although XML does not define them.
+local entities = {}
+
+-- Those of HTML 4. Each has the code after the one before it, unless it gives its own.
+local NAMES = [[
+  nbsp=160 iexcl cent pound curren yen brvbar sect uml copy ordf laquo not shy reg macr deg plusmn
+  sup2 sup3 acute micro para middot cedil sup1 ordm raquo frac14 frac12 frac34 iquest Agrave
+  Aacute Acirc Atilde Auml Aring AElig Ccedil Egrave Eacute Ecirc Euml Igrave Iacute Icirc Iuml
+  ETH Ntilde Ograve Oacute Ocirc Otilde Ouml times Oslash Ugrave Uacute Ucirc Uuml Yacute THORN
+  szlig agrave aacute acirc atilde auml aring aelig ccedil egrave eacute ecirc euml igrave iacute
+  icirc iuml eth ntilde ograve oacute ocirc otilde ouml divide oslash ugrave uacute ucirc uuml
+  yacute thorn yuml OElig=338 oelig Scaron=352 scaron Yuml=376 fnof=402 circ=710 tilde=732
+  Alpha=913 Beta Gamma Delta Epsilon Zeta Eta Theta Iota Kappa Lambda Mu Nu Xi Omicron Pi Rho
+  Sigma=931 Tau Upsilon Phi Chi Psi Omega alpha=945 beta gamma delta epsilon zeta eta theta iota
+  kappa lambda mu nu xi omicron pi rho sigmaf sigma tau upsilon phi chi psi omega thetasym=977
+  upsih piv=982 ensp=8194 emsp thinsp=8201 zwnj=8204 zwj lrm rlm ndash=8211 mdash lsquo=8216 rsquo
+  sbquo ldquo=8220 rdquo bdquo dagger=8224 Dagger bull hellip=8230 permil=8240 prime=8242 Prime
+  lsaquo=8249 rsaquo oline=8254 frasl=8260 euro=8364 image=8465 weierp=8472 real=8476 trade=8482
+  alefsym=8501 larr=8592 uarr rarr darr harr crarr=8629 lArr=8656 uArr rArr dArr hArr forall=8704
+  part=8706 exist empty=8709 nabla=8711 isin notin ni=8715 prod=8719 sum=8721 minus lowast=8727
+  radic=8730 prop=8733 infin ang=8736 and=8743 or cap cup int there4=8756 sim=8764 cong=8773
+  asymp=8776 ne=8800 equiv le=8804 ge sub=8834 sup nsub sube=8838 supe oplus=8853 otimes=8855
+  perp=8869 sdot=8901 lceil=8968 rceil lfloor rfloor lang=9001 rang loz=9674 spades=9824
+  clubs=9827 hearts=9829 diams
+]]
+
+local REFERENCES = {}
+do
+  local code = 0
+  for name, own in NAMES:gmatch "(%w+)=?(%d*)" do
+    code = tonumber(own) or code + 1
+    REFERENCES[name] = ("&#%d;"):format(code)
+  end
+end
+
+---Writes them by number, except in CDATA, where they are text, and those that the document defines.
+---@param text string
+---@return string
+function entities.to_numbers(text)
+  local references = setmetatable({}, { __index = REFERENCES })
+  for name in text:gmatch "<!ENTITY%s+(%w+)%s" do
+    references[name] = false
+  end
+  local parts, at = {}, 1
+  while at <= #text do
+    local start = text:find("<![CDATA[", at, true) or #text + 1
+    local stop = text:find("]]>", start, true) or #text + 1
+    parts[#parts + 1] = text:sub(at, start - 1):gsub("&(%w+);", references)
+    parts[#parts + 1] = text:sub(start, stop - 1)
+    at = stop
+  end
+  return table.concat(parts)
+end
+
+return entities
