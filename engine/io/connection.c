@@ -225,7 +225,10 @@ bool server_reply(struct server_request *request, const struct server_reply *rep
                                                          MHD_RESPMEM_MUST_COPY);
   if (connection->response == NULL) g_error("out of memory");
   for (size_t i = 0; i < reply->header_count; i++) {
-    MHD_add_response_header(connection->response, reply->headers[i].name, reply->headers[i].value);
+    /* libmicrohttpd leaves out a header that is empty; to HTTP, a space is the same value. */
+    const char *value = reply->headers[i].value;
+    MHD_add_response_header(connection->response, reply->headers[i].name,
+                            *value != '\0' ? value : " ");
   }
   free_body(connection);
   connection->unread = connection->state == HEADERS;

@@ -3,8 +3,20 @@
 #include <lualib.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/resource.h>
 
 #include "script/embedded.h"
+
+enum { WANTED_FILES = 8192 };
+
+/* The usual limit of 1,024 is less than a full set of connections takes, or a few hundred jobs that
+ * each run a program. */
+static void allow_more_files(void) {
+  struct rlimit files;
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur >= WANTED_FILES) return;
+  files.rlim_cur = files.rlim_max < WANTED_FILES ? files.rlim_max : WANTED_FILES;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
 
 static int run_command(lua_State *L) {
   char **arguments = lua_touserdata(L, 1);
@@ -26,6 +38,7 @@ int main(int count, char **arguments) {
   /* Both are better met as a failed write, which says what happened. */
   (void)signal(SIGPIPE, SIG_IGN);
   (void)signal(SIGXFSZ, SIG_IGN);
+  allow_more_files();
   lua_State *L = count > 0 ? luaL_newstate() : NULL;
   if (L == NULL) return 1;
   lua_pushcfunction(L, run_command);

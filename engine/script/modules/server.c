@@ -2,7 +2,6 @@
  * then runs there as an errand, and so has all that a job has. */
 #include "io/server.h"
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "script/wait.h"
@@ -12,7 +11,6 @@
 #define GRACE_US SECOND
 /* A body of up to this size costs less than asking first whether its sender may send one. */
 #define SMALL_BODY (64 << 10)
-#define WANTED_FILES 8192
 #define MOST_REPLY_HEADERS 100
 
 /* Keys in the registry. */
@@ -239,14 +237,6 @@ static void close_service(void *context) {
   uv_close((uv_handle_t *)&service->watch, free_service);
 }
 
-/* The usual limit of 1,024 would leave the jobs no descriptor beside a full set of connections. */
-static void allow_more_files(void) {
-  struct rlimit files;
-  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
-  files.rlim_cur = MAX(files.rlim_cur, MIN(files.rlim_max, WANTED_FILES));
-  setrlimit(RLIMIT_NOFILE, &files);
-}
-
 /* open(dispatch, screen). Both get a request and its query, outside any job, and must not wait.
  *   dispatch -> the lane to run it on, and the argument for that lane's handler
  *   screen   -> nothing to let a large body be read, or a status and a message */
@@ -257,7 +247,6 @@ static int open_server(lua_State *L) {
   lua_settop(L, 2);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &screen_key);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &dispatch_key);
-  allow_more_files();
 
   struct service *service = g_new(struct service, 1);
   *service = (struct service){.watch.data = service, .host = host};
