@@ -11,5 +11,8 @@ struct draft *draft_open(const char *path, struct error *err);
 bool draft_write(struct draft *draft, struct bytes bytes, struct error *err);
 /* Syncs the draft and puts it at its path. It keeps the permissions of a file that it replaces. */
 bool draft_publish(struct draft *draft, struct error *err);
+/* Instead adds it to the file at its path: after `heading` if that is empty, and otherwise on a new
+ * line. Those who append take turns, and a failure leaves the file's content as it was. */
+bool draft_append(struct draft *draft, struct bytes heading, struct error *err);
 /* An unpublished draft is discarded. */
 void draft_close(struct draft *draft);

@@ -1,4 +1,6 @@
 -- Reads and writes CSV files as streams of rows.
+local drafts = require "jobs.native.draft"
+local extras = require "jobs.csv.extras"
 local json = require "jobs.json"
 local layout = require "jobs.csv.layout"
 local mistake = require "jobs.mistake"
@@ -13,6 +15,8 @@ local separator = options.test(
 )
 
 local POSITION = "^(%d+):(%d+):(%d+)$"
+local MOST_CELLS = 16384
+local ROWS_A_WRITE = 64
 
 -- The keys of a row, with false for a column that has no name.
 local function column_names(cells)
@@ -38,6 +42,7 @@ end
 ---@field separator? string found among comma, semicolon, tab and "|" unless given
 ---@field header? integer|false the header's line, or false if there is none
 ---@field columns? string[] names to use in place of the header's
+---@field extra_rows? "skip"|"keep" settles a first row that looks like units, or a last like totals
 
 ---@type jobs.Schema
 csv.read_options = {
@@ -49,6 +54,7 @@ csv.read_options = {
   separator = separator,
   header = options.either(options.integer(1), options.one_of(false)),
   columns = options.list,
+  extra_rows = options.one_of("skip", "keep"),
 }
 
 ---Iterates over a file's rows, keyed by its header: `for row, position, line in csv.rows(path)`.
@@ -90,14 +96,33 @@ function csv.rows(path, given)
       break
     end
   end
+  local units = given.header ~= false and extras.find_units(found.rows or {}, found.line)
+  local first_line = found.line
+  if units and must(extras.skips(given, "units", units)) then first_line = units + 1 end
   if offset then must(reader:seek(offset, skip, from_line)) end
 
-  local function next_row()
+  local first_key = names and names[1] or 1
+  local function read_row()
     local row, position, line = reader:read(names)
     if not row then
-      must(row, position, line)
-    elseif line < found.line then -- "sep=;" in a file with no header
-      return next_row()
+      return must(row, position, line)
+    elseif line < first_line or found.fenced and row[first_key] == layout.FENCE then
+      return read_row()
+    end
+    return row, position, line
+  end
+
+  local ahead
+  local function next_row()
+    local row, position, line
+    if ahead then
+      row, position, line, ahead = ahead[1], ahead[2], ahead[3], nil
+    else
+      row, position, line = read_row()
+    end
+    if row and names and extras.TOTALS[row[first_key]] and extras.has_only_sums(row, first_key) then
+      ahead = { read_row() }
+      if not ahead[1] and must(extras.skips(given, "totals", line)) then return nil end
     end
     return row, position, line
   end
@@ -152,6 +177,11 @@ local function sorted_keys(rows)
     end
   end
   table.sort(keys)
+  if math.type(keys[1]) == "integer" and keys[1] >= 1 and keys[#keys] <= MOST_CELLS then
+    for index = 1, keys[#keys] do -- a nil in every list is still a column
+      keys[index] = index
+    end
+  end
   return keys
 end
 
@@ -170,17 +200,36 @@ local WRITE_OPTIONS = {
   escape_formulas = options.boolean,
 }
 
-local function write_header(file, columns, given)
+local function format_heading(columns, given)
   local names = {}
   for _, column in ipairs(columns) do
     names[column] = column
   end
   local header = type(columns[1]) == "string" and format_row(names, columns, given) or ""
-  return file:write(given.bom ~= false and "\u{FEFF}" or "", header)
+  return (given.bom ~= false and "\u{FEFF}" or "") .. header
 end
 
----Writes rows keyed by column under a header, or rows that are lists with none.
----@param path string
+---@return integer? count
+---@return string? message
+local function write_rows(file, heading, rows, columns, given)
+  local count, lines = 0, { heading }
+  repeat
+    local row = type(rows) == "function" and rows() or type(rows) == "table" and rows[count + 1]
+    if row then
+      count, lines[#lines + 1] = count + 1, format_row(row, columns, given)
+    end
+    if not row or #lines >= ROWS_A_WRITE then
+      local ok, message = file:write(table.concat(lines))
+      if not ok then return nil, message end
+      lines = {}
+    end
+  until not row
+  return count
+end
+
+---Writes rows keyed by column under a header, or rows that are lists with none: all of them or,
+---after a failure or an error, none.
+---@param path string "-" for standard output
 ---@param rows table[]|fun(): table? a list, or a function that returns each row and then nil
 ---@param given? jobs.CsvWriteOptions
 ---@return integer? count the rows written, or nil if the file could not be
@@ -195,23 +244,20 @@ function csv.write(path, rows, given)
   end
   local columns = given.columns or sorted_keys(rows)
 
-  local file <close>, open_error = io.open(path, given.append and "ab" or "wb")
-  if not file then return nil, open_error end
-  ---@type integer, file*?, string?
-  local count, ok, message = 0, file, nil
-  if (file:seek("end") or 0) == 0 then
-    ok, message = write_header(file, columns, given)
+  local heading = format_heading(columns, given)
+  if path == "-" then return write_rows(io.stdout, heading, rows, columns, given) end
+
+  local draft <close>, open_error = drafts.open(path)
+  if not draft then return nil, open_error end
+  local count, message = write_rows(draft, given.append and "" or heading, rows, columns, given)
+  if not count then return nil, message end
+  local ok
+  if given.append then
+    ok, message = draft:append(heading)
+  else
+    ok, message = draft:publish()
   end
-  while ok do
-    local row = streamed and rows() or not streamed and rows[count + 1]
-    if not row then
-      ok, message = file:flush()
-      break
-    end
-    count = count + 1
-    ok, message = file:write(format_row(row, columns, given))
-  end
-  if not ok then return nil, ("%s: %s"):format(path, message) end
+  if not ok then return nil, message end
   return count
 end
 

@@ -113,6 +113,53 @@ describe("jobs.csv", function()
     assert.same(rows, (read()))
   end)
 
+  it("asks about a row of units or totals", function()
+    local data = { { item = "Total", weight = "2" }, { item = "tea", weight = "3" } }
+    for place, text in pairs {
+      ["line 2: this row looks like units"] = "item,weight\n,kg\nTotal,2\ntea,3\n",
+      ["line 4: this row looks like totals"] = "item,weight\nTotal,2\ntea,3\nTotal,5\n",
+    } do
+      refuses(text, place)
+      assert.same(data, parse(text, { extra_rows = "skip" }))
+      assert.equal(3, #parse(text, { extra_rows = "keep" }))
+    end
+    assert.equal(1, #parse "company,country\nTotal,France\n")
+  end)
+
+  it("passes over a Markdown fence", function()
+    assert.same({ { a = "1", b = "2" } }, parse "```csv\na,b\n1,2\n```\n")
+    assert.same({ { a = "1" } }, parse "```\na\n1\n```\n")
+  end)
+
+  it("leaves the file as it was when writing fails half way", function()
+    for _, append in ipairs { false, true } do
+      save "id\nold\n"
+      local count = 0
+      local function rows()
+        count = count + 1
+        return { id = count < 5000 and count or {} }
+      end
+      assert.has_error(
+        function() csv.write(path, rows, { columns = { "id" }, append = append }) end
+      )
+      assert.equal("id\nold\n", contents())
+    end
+  end)
+
+  it("replaces the file that a link leads to", function()
+    local link = path .. ".link"
+    assert(require("luv").fs_symlink(path, link))
+    finally(function() os.remove(link) end)
+    csv.write(link, { { 1, nil, 3 } }, { bom = false })
+    assert.equal("1,,3\r\n", contents())
+  end)
+
+  it("appends on a new line", function()
+    save "id\n1"
+    csv.write(path, { { id = 2 } }, { columns = { "id" }, append = true })
+    assert.same({ { id = "1" }, { id = "2" } }, (read()))
+  end)
+
   it("writes no formulas", function()
     csv.write(path, { { "=1+1", "@x", "+1", "-1+2", "\t=1", "-5", -5, 0.1 } }, { bom = false })
     assert.equal("'=1+1,'@x,'+1,'-1+2,\"'\t=1\",-5,-5,0.1\r\n", contents())

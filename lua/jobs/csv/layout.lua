@@ -1,6 +1,9 @@
 -- Works out a CSV file's separator and header from its first rows.
 local layout = {}
 
+---Around a table that was copied from Markdown.
+layout.FENCE = "```"
+
 local SEPARATORS = { ",", ";", "\t", "|" }
 local SAMPLE_ROWS = 50
 
@@ -66,10 +69,17 @@ end
 local UNCLEAR = 'cannot tell whether this line or line %d is the header; set the option "header" '
   .. "to the header's line"
 
+---@class jobs.CsvLayout
+---@field separator string
+---@field line integer
+---@field fenced? boolean
+---@field spaced? boolean
+---@field rows? table[] the first few, each a list with its `line`, if there are several columns
+
 ---Finds the separator, and the line of the header or, if there is none, of the first row.
 ---@param reader table
 ---@param options jobs.CsvReadOptions
----@return { separator: string, line: integer, spaced: boolean? }? layout
+---@return jobs.CsvLayout? layout
 ---@return string? message
 ---@return integer? line
 function layout.find(reader, options)
@@ -82,6 +92,8 @@ function layout.find(reader, options)
   if declared then
     separators, first_line = { options.separator or declared }, math.max(first_line, top.line + 1)
   end
+  local fenced = top and top[1]:find("^" .. layout.FENCE .. "%a*%s*$") ~= nil
+  if fenced then first_line = math.max(first_line, top.line + 1) end
 
   local best, rival
   for _, separator in ipairs(separators) do
@@ -101,13 +113,19 @@ function layout.find(reader, options)
   elseif best and best.titled and looks_like_data(best.header) then
     return nil, UNCLEAR:format(best.header.line), rows[1].line
   elseif best then
-    return { separator = best.separator, line = best.header.line, spaced = is_spaced(best.header) }
+    return {
+      separator = best.separator,
+      line = best.header.line,
+      fenced = fenced,
+      spaced = is_spaced(best.header),
+      rows = rows,
+    }
   elseif allow_titles and rows[3] and rows[2].line > rows[1].line + 1 then
     if rows[3].line == rows[2].line + 1 then -- one column, whose first line stands apart
       return nil, UNCLEAR:format(rows[2].line), rows[1].line
     end
   end
-  return { separator = separators[1], line = first_line }
+  return { separator = separators[1], line = first_line, fenced = fenced }
 end
 
 return layout

@@ -12,13 +12,21 @@ local FORMATS = { jsonl = "jsonl", ndjson = "jsonl", json = "json", csv = "csv",
 local function read_items(args)
   local format = args.format or FORMATS[(args.file:match "%.(%w+)$" or ""):lower()]
   if format ~= "csv" then
-    if args.encoding or args.separator or args.header then
-      mistake.refuse("usage", "--encoding, --separator and --header are for CSV; add --format csv")
+    if args.encoding or args.separator or args.header or args.extra_rows then
+      mistake.refuse(
+        "usage",
+        "--encoding, --separator, --header and --extra-rows are for CSV; add --format csv"
+      )
     end
     local step, state, _, closer = json.items(args.file, format)
     return state == nil and step or function() return step(state) end, closer
   end
-  local wanted = { encoding = args.encoding, separator = args.separator, header = args.header }
+  local wanted = {
+    encoding = args.encoding,
+    separator = args.separator,
+    header = args.header,
+    extra_rows = args.extra_rows,
+  }
   local csv = require "jobs.csv"
   verbs.options(wanted, csv.read_options, "a CSV file")
   local next_row, _, _, closer = csv.rows(args.file, wanted)
@@ -66,6 +74,9 @@ return {
     parser:option("--encoding", "A CSV file's, if it is not UTF-8.")
     parser:option("--separator", "A CSV file's, if it cannot be told.")
     parser:option("--header", "The line of a CSV file's header."):argname("LINE"):convert(tonumber)
+    parser
+      :option("--extra-rows", "Settles a CSV row that looks like units or totals.")
+      :choices { "skip", "keep" }
     parser:option("--delay", 'Not before this long, such as 30 or "5m".'):argname "DURATION"
     parser:option("--at", "Not before this time."):argname "TIME"
     parser:option("--priority", "Higher goes first."):argname("N"):convert(tonumber)
