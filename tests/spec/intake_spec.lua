@@ -125,7 +125,7 @@ describe("the intake", function()
     ]]
     local box = new_box(3, { options = "keep = '1h'", methods = methods })
     box:drain()
-    assert.same({ 2, 3 }, seen(box))
+    assert.same({ 2, 3 }, sorted(seen(box)))
     assert.matches("function", box:json("queue", "show", "notes")[1].errors[1].message)
     assert.equal("k", box:json("queue", "show", "notes", "--state", "done")[1].key)
   end)
