@@ -227,6 +227,27 @@ local function write_rows(file, heading, rows, columns, given)
   return count
 end
 
+-- The file's header, if it has some of these columns but not exactly them, in this order.
+local function other_header(path, columns, given)
+  local is_read, header = pcall(function()
+    local next_row, _, _, reader =
+      csv.rows(path, { header = false, separator = given.separator or "," })
+    local _ <close> = reader
+    return next_row()
+  end)
+  local names = is_read and header and column_names(header)
+  if not names then return nil end
+  local wanted, shares, differs = {}, false, false
+  for _, column in ipairs(columns) do
+    wanted[column] = true
+  end
+  for index = 1, math.max(#names, #columns) do
+    shares = shares or wanted[names[index]]
+    differs = differs or (names[index] or nil) ~= columns[index]
+  end
+  return shares and differs and table.concat(header, ", ") or nil
+end
+
 ---Writes rows keyed by column under a header, or rows that are lists with none: all of them or,
 ---after a failure or an error, none.
 ---@param path string "-" for standard output
@@ -249,6 +270,8 @@ function csv.write(path, rows, given)
 
   local draft <close>, open_error = drafts.open(path)
   if not draft then return nil, open_error end
+  local other = given.append and other_header(path, columns, given)
+  if other then return nil, ("cannot append to %s: its columns are %s"):format(path, other) end
   local count, message = write_rows(draft, given.append and "" or heading, rows, columns, given)
   if not count then return nil, message end
   local ok

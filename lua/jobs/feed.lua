@@ -119,7 +119,10 @@ local function read_entry(element)
 end
 
 -- Templates often put blank lines before the declaration. Swapping them keeps line numbers right.
-local function mend(text) return entities.to_numbers((text:gsub("^(%s+)(<%?xml[^>]*>)", "%2%1"))) end
+local function mend(text)
+  text = text:gsub("^(%s+)(<%?xml[^>]*>)", "%2%1")
+  return entities.to_numbers(text)
+end
 
 ---Reads a feed, with its entries in the order given.
 ---@param text string

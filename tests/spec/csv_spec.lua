@@ -154,6 +154,12 @@ describe("jobs.csv", function()
     assert.equal("1,,3\r\n", contents())
   end)
 
+  it("appends under no header that has the columns in another order", function()
+    save "b,a\n2,1\n"
+    local _, message = csv.write(path, { { a = 1 } }, { columns = { "a", "b" }, append = true })
+    assert.matches("its columns are b, a", message)
+  end)
+
   it("appends on a new line", function()
     save "id\n1"
     csv.write(path, { { id = 2 } }, { columns = { "id" }, append = true })

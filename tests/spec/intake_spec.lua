@@ -181,7 +181,8 @@ describe("the intake", function()
   it("does not take a broken backend for an empty one", function()
     local methods = "function queue:claim() return nil, 'out of order' end"
     local box = new_box(1, { options = "cron = {}", methods = methods })
-    for _, command in ipairs { { "run", "--until-idle" }, { "queue", "run", "notes" }, { "cron" } } do
+    local commands = { { "run", "--until-idle" }, { "queue", "run", "notes" }, { "cron" } }
+    for _, command in ipairs(commands) do
       local result = box:run(table.unpack(command))
       assert.equal(1, result.code)
       assert.matches("may still hold items", result.err)

@@ -1,4 +1,4 @@
--- The manual's limits. Those of payloads, JSON, CSV rows, requests and programs are with their topics.
+-- The manual's limits. Those of payloads, CSV rows, requests and programs are with their topics.
 local client = require "support.client"
 local sandbox = require "support.sandbox"
 local scene = require "support.scene"

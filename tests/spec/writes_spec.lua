@@ -215,7 +215,7 @@ describe("jobs.db", function()
       { [[jobs.db:exec "ALTER TABLE mine RENAME TO luajobs_mine"]], "the engine's own" },
       { [[jobs.db:exec "SELECT 1; alter table mine rename/**/to'LUAJOBS_x'"]], "the engine's own" },
     })
-    box:exec [[jobs.db:exec "ALTER TABLE mine RENAME a TO luajobs_id; ALTER TABLE mine RENAME TO b"]]
+    box:exec [[jobs.db:exec "ALTER TABLE mine RENAME a TO luajobs_a; ALTER TABLE mine RENAME TO b"]]
   end)
 
   it(
