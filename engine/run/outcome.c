@@ -169,15 +169,17 @@ void job_hand_in(struct job *job, int64_t now_us) {
     worker->is_stale = true;
   }
   ending->duration_us = now_us - job->started_us;
+  bool is_last = is_last_failure(job);
   for (guint i = 0; i < job->ids->len; i++) {
     ending->ids = g_array_index(job->ids, struct range, i);
-    struct ending *added = endings_add(worker, ending, job->is_uncommitted);
+    struct pending *added = endings_add(worker, ending, job->is_uncommitted);
+    added->is_last_failure = is_last;
     if (job->result == NULL || ending->outcome != OUTCOME_DONE) continue;
     for (int64_t n = 0; n < ending->ids.count; n++) {
-      ending_add_result(added, ending->ids.id + n, job->result);
+      ending_add_result(&added->ending, ending->ids.id + n, job->result);
     }
   }
-  enum outcome outcome = is_last_failure(job) ? OUTCOME_DEAD : ending->outcome;
+  enum outcome outcome = is_last ? OUTCOME_DEAD : ending->outcome;
   ledger_add(job, outcome, now_us);
   if (job->errand.ended != NULL) {
     job->errand.ended(job->errand.context, outcome, bytes_in(ending->message));
@@ -190,22 +192,22 @@ static bool can_join(const struct ending *last, const struct ending *next) {
          (next->outcome == OUTCOME_DONE || next->outcome == OUTCOME_RELEASED);
 }
 
-struct ending *endings_add(struct worker *worker, const struct ending *ending,
-                           bool is_uncommitted) {
+struct pending *endings_add(struct worker *worker, const struct ending *ending,
+                            bool is_uncommitted) {
   GArray *endings = worker->endings;
   if (endings->len > worker->endings_stored) {
     struct pending *last = &g_array_index(endings, struct pending, endings->len - 1);
     if (can_join(&last->ending, ending)) {
       last->ending.ids.count += ending->ids.count;
       last->is_uncommitted |= is_uncommitted;
-      return &last->ending;
+      return last;
     }
   }
   struct pending pending = {*ending, is_uncommitted};
   if (ending->message != NULL) g_bytes_ref(ending->message);
   if (ending->traceback != NULL) g_bytes_ref(ending->traceback);
   g_array_append_val(endings, pending);
-  return &g_array_index(endings, struct pending, endings->len - 1).ending;
+  return &g_array_index(endings, struct pending, endings->len - 1);
 }
 
 void endings_store(struct worker *worker) {
@@ -220,11 +222,13 @@ void endings_store(struct worker *worker) {
 void endings_finish(struct worker *worker, bool committed) {
   for (guint i = 0; i < worker->endings->len; i++) {
     struct pending *pending = &g_array_index(worker->endings, struct pending, i);
-    if (committed) worker->tally->outcomes[pending->ending.outcome] += pending->count;
+    enum outcome outcome = pending->is_last_failure ? OUTCOME_DEAD : pending->ending.outcome;
+    if (committed) worker->tally->outcomes[outcome] += pending->count;
     if (!committed && !pending->is_uncommitted) continue;
     ending_clear(&pending->ending);
     pending->ending.outcome = OUTCOME_RELEASED;
     pending->ending.delay_us = 0;
+    pending->is_last_failure = false;
   }
   if (committed) g_array_set_size(worker->endings, 0);
   worker->endings_stored = 0;
@@ -253,9 +257,10 @@ static void charge(struct worker *worker, const struct verdict *verdict, struct 
                      ? policy_gives_up(ending.policy, span.attempts + 1, batch_counts(&span))
                      : span.crashes + 1 >= MOST_CRASHES;
   if (count > 0) log_ending(lane, ids.id, span.attempts + 1, &ending, is_last);
-  worker->tally->outcomes[ending.outcome] += count;
+  enum outcome outcome = is_last ? OUTCOME_DEAD : ending.outcome;
+  worker->tally->outcomes[outcome] += count;
   struct figures figures = {0};
-  figures.outcomes[is_last ? OUTCOME_DEAD : ending.outcome] = count;
+  figures.outcomes[outcome] = count;
   figures_store(worker->store, lane->queue, &figures);
   ending_clear(&ending);
 }

@@ -73,5 +73,5 @@ struct verdict {
 /* An engine's jobs so far, over all the processes that it has had. */
 struct tally {
   _Atomic int64_t started;
-  _Atomic int64_t outcomes[OUTCOMES];
+  _Atomic int64_t outcomes[OUTCOMES]; /* a failure that was the last counts as OUTCOME_DEAD */
 };
