@@ -51,7 +51,12 @@ Response.__index = Response
 ---The body as JSON; nil and a message if it is not.
 ---@return any value
 ---@return string? message
-function Response:json() return json.decode(self.body) end
+function Response:json()
+  if getmetatable(self) ~= Response then
+    mistake.raise "call it with a colon, as in response:json()"
+  end
+  return json.decode(self.body)
+end
 
 local function as_text(value, kind, name)
   local value_type = type(value)

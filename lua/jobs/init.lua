@@ -12,7 +12,7 @@ return setmetatable(jobs, {
     local part = parts[name]
     if not part then
       if name == "dir" or name == "settings" then return nil end
-      mistake.raise("there is no jobs.%s%s", tostring(name), mistake.suggest(name, parts))
+      mistake.raise("there is no jobs.%s%s", tostring(name), mistake.suggest_or_list(name, parts))
     end
     local module = require(part[1])
     jobs[name] = part[2] and module[part[2]] or module

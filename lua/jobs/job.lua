@@ -14,6 +14,13 @@ local wait = require "jobs.native.wait"
 ---@field batch? jobs.Batch The one that the item belongs to.
 local Job = {}
 
+---For a method that checks its arguments, which a dot would have shifted by one.
+local function check_self(self)
+  if type(self) ~= "userdata" then
+    mistake.raise 'call a job\'s methods with a colon, as in job:delay("5m")'
+  end
+end
+
 ---Makes the item dead now. Like the next three, it never returns, and keeps what the job wrote.
 ---@param reason any
 function Job:fail(reason)
@@ -27,6 +34,7 @@ function Job:requeue() native.finish(self, "requeued") end
 ---Makes the item ready again later, with no attempt spent.
 ---@param duration number|string
 function Job:delay(duration)
+  check_self(self)
   local seconds = options.argument(duration, options.duration, "job:delay's time")
   native.finish(self, "delayed", nil, seconds)
 end
@@ -58,6 +66,7 @@ local fraction_kind = options.test(
 ---@param fraction number
 ---@param message? string
 function Job:progress(fraction, message)
+  check_self(self)
   options.argument(fraction, fraction_kind, "job:progress's fraction")
   native.progress(self, fraction, message ~= nil and tostring(message) or nil)
 end
@@ -83,6 +92,7 @@ end
 ---@param fn function
 ---@return any ...
 function Job:step(name, fn)
+  check_self(self)
   options.argument(name, options.name, "a step's name")
   options.argument(fn, options.func, "what job:step runs")
   local stored = native.get_step(self, name)

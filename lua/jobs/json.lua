@@ -24,9 +24,7 @@ local ENCODE_OPTIONS = { pretty = options.boolean }
 ---@return string
 function json.encode(value, given)
   local wanted = given ~= nil and options.check(given, ENCODE_OPTIONS, "jobs.json.encode") or nil
-  local ok, result = pcall(native.encode, value, wanted)
-  if not ok then error(result, 2) end
-  return result
+  return native.encode(value, wanted)
 end
 
 ---Reads one JSON value. For text that is not JSON, returns nil and a message with line and column.

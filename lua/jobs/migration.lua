@@ -67,6 +67,9 @@ local function run_pending()
   end
 end
 
+---Refuses one whose SQL has changed since it ran, and runs none.
+function migration.verify() pending() end
+
 ---Runs those that have not run, all or none: scripts that keep running expect the old tables.
 function migration.apply()
   if #pending() > 0 then transaction(run_pending) end

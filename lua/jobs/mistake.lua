@@ -1,5 +1,6 @@
 -- Telling users what they got wrong, and where.
 local system = require "jobs.native.system"
+local tables = require "jobs.tables"
 
 local mistake = {}
 
@@ -29,6 +30,17 @@ end
 ---@return boolean
 function mistake.is_refusal(err) return getmetatable(err) == Refusal end
 
+---A call such as `jobs.http:get(url)` passes the module as its first argument.
+---@param value any
+---@return string? words What to say of the value, if it is such a module.
+function mistake.stray_module(value)
+  for name, module in pairs(package.loaded) do
+    if rawequal(module, value) and (name .. "."):find "^jobs%." and name ~= "jobs.db" then
+      return name:gsub("%.init$", "") .. " itself; call its functions with a dot, not a colon"
+    end
+  end
+end
+
 ---A value as a message shows it.
 ---@param value any
 ---@return string
@@ -38,6 +50,7 @@ function mistake.show(value)
     return ('"%s%s"'):format(system.visible(value:sub(1, 60)), #value > 60 and "..." or "")
   end
   return (kind == "nil" or kind == "number" or kind == "boolean") and tostring(value)
+    or mistake.stray_module(value)
     or "a " .. kind
 end
 
@@ -76,6 +89,15 @@ function mistake.suggest(name, known)
     end
   end
   return best and ('; did you mean "%s"?'):format(best) or ""
+end
+
+---The same, but with all the keys when none is near.
+---@param name any
+---@param known table<string, any>
+---@return string
+function mistake.suggest_or_list(name, known)
+  local hint = mistake.suggest(name, known)
+  return hint ~= "" and hint or "; it has " .. table.concat(tables.sorted_keys(known), ", ")
 end
 
 return mistake

@@ -150,8 +150,7 @@ function options.read_one(value, kind, what)
 end
 
 local function unknown_option(name, schema, what)
-  local hint = mistake.suggest(name, schema)
-  if hint == "" then hint = "; it has " .. table.concat(tables.sorted_keys(schema), ", ") end
+  local hint = mistake.suggest_or_list(name, schema)
   return ("%s has no option %s%s"):format(what, mistake.show(name), hint)
 end
 
@@ -185,6 +184,8 @@ function options.read(given, schema, what)
     end
   end
   if mistakes then
+    local stray = mistake.stray_module(given)
+    if stray then return nil, ("%s was given %s"):format(what, stray) end
     table.sort(mistakes)
     return nil, table.concat(mistakes, "\n")
   end

@@ -28,6 +28,8 @@ local METHODS = options.one_of("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS
 ---@param path string
 ---@return string? mistake
 local function check_params(path)
+  local foreign, bare = path:match "/([{<]([%w_]+)[}>])"
+  if foreign then return ('write a parameter as ":%s", not "%s"'):format(bare, foreign) end
   local seen = {}
   for name in path:gmatch "/:([^/]*)" do
     if not name:find "^[%a_][%w_]*$" then

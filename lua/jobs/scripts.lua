@@ -79,6 +79,11 @@ local function use(snapshot)
   table.insert(package.searchers, 2, search_snapshot)
 end
 
+local function with_hint(message)
+  if not message:find("(global 'jobs')", 1, true) then return message end
+  return message .. '; start the file with: local jobs = require "jobs"'
+end
+
 ---@return boolean ok
 ---@return any result What the file returned, or else the mistake.
 local function run_file(snapshot, path)
@@ -96,7 +101,7 @@ local function run_file(snapshot, path)
   local ok, result = coroutine.resume(thread)
   scripts.is_loading = false
   native.loading(false)
-  if not ok then return false, placed(snapshot, path, tostring(result)) end
+  if not ok then return false, placed(snapshot, path, with_hint(tostring(result))) end
   if coroutine.status(thread) ~= "dead" then
     return false, placed(snapshot, path, "attempt to yield from outside a coroutine")
   end

@@ -65,6 +65,14 @@ function session.store_options(location, how)
   })
 end
 
+---It is ./jobs, unless this is that directory itself, where `init` would nest a second one.
+---@return string
+local function default_dir()
+  local dir = system.absolute "jobs"
+  local here = dir:match "^(.*/jobs)/jobs$"
+  return here and not system.real(dir) and system.real(here .. ".db") and here or dir
+end
+
 ---@param flags table `dir`, and any settings.
 ---@return jobs.Request
 function session.request(flags)
@@ -75,7 +83,11 @@ function session.request(flags)
     overrides.store = session.absolute(overrides.store)
   end
   local dir = flags.dir or (os.getenv "LUAJOBS_DIR" or ""):match ".+"
-  return { dir = system.absolute(dir or "jobs"), is_default_dir = not dir, overrides = overrides }
+  return {
+    dir = dir and system.absolute(dir) or default_dir(),
+    is_default_dir = not dir,
+    overrides = overrides,
+  }
 end
 
 ---Where the loaded settings say that the store is. A relative path starts beside the directory.
@@ -173,7 +185,8 @@ function session.open(request, warn, migrates)
 
   local ok, message = session.try_store(session.locate(request))
   if not ok then
-    mistake.refuse("invalid", "%s%s", lacks_settings and mistakes[1] .. "\n" or "", message)
+    local cause = (lacks_settings or not snapshot) and mistakes[1]
+    mistake.refuse("invalid", "%s%s", cause and cause .. "\n" or "", message)
   end
   if #mistakes == 0 and snapshot and migrates then
     local migrated, err = pcall(require("jobs.migration").apply)

@@ -38,6 +38,10 @@ end
 ---@return integer status
 return function(words)
   attach_negative_numbers(words)
+  if words[1] == "help" then
+    table.remove(words, 1)
+    table.insert(words, "--help")
+  end
   local ok, result = pcall(run, parser.build(words):parse(words))
   return ok and result or output.fail(result)
 end

@@ -66,8 +66,11 @@ local function build(words)
     add_command(parser, require("jobs.cli.commands." .. name))
   end
   function parser.error(current, message)
-    io.stderr:write(current:get_usage(), "\n\n")
-    output.fail(message)
+    local lacks_command = message:find "command is required"
+      or message:find "^unknown command[^\n]*$"
+    io.stderr:write(lacks_command and current:get_help() or current:get_usage(), "\n\n")
+    local hint = message == "too many arguments" and "; put one that has spaces in single quotes"
+    output.fail(message .. (hint or ""))
     os.exit(2, true)
   end
   return parser

@@ -1,4 +1,5 @@
 local json = require "jobs.json"
+local migration = require "jobs.migration"
 local output = require "jobs.cli.output"
 local registry = require "jobs.registry"
 local session = require "jobs.session"
@@ -6,6 +7,17 @@ local session = require "jobs.session"
 local KINDS = { "worker", "task", "operation", "batch", "route", "migration", "backend" }
 
 local function plural(kind) return kind == "batch" and "batches" or kind .. "s" end
+
+---An engine would refuse a migration that was edited after it ran. Only the store can tell.
+---@param request jobs.Request
+---@return string? mistake
+local function find_edited_migration(request)
+  if not (next(registry.all "migration") and session.try_store(session.locate(request))) then
+    return nil
+  end
+  local ok, err = pcall(migration.verify)
+  return not ok and tostring(err) or nil
+end
 
 ---@type jobs.Command
 return {
@@ -15,6 +27,7 @@ return {
   define = function(parser) parser:argument("directory", "The jobs directory."):args "?" end,
   run = function(_, request)
     local mistakes = session.find_mistakes(session.snapshot(request), request)
+    mistakes[1] = mistakes[1] or find_edited_migration(request)
     ---@type table<string, any>
     local result = { ok = #mistakes == 0, mistakes = json.array(mistakes) }
     for _, kind in ipairs(KINDS) do
