@@ -68,6 +68,7 @@ describe("a newcomer's mistake", function()
   it("of unquoted JSON is told to quote it", function()
     local box = scene.new()
     fails(box:run("queue", "push", "w", "{a:", "1}"), 2, "single quotes")
+    fails(box:run("queue", "push", "w", "{a:1}"), 1, "quote it for the shell")
   end)
 
   it("of no command, or of `help`, gets the commands", function()

@@ -38,8 +38,10 @@ end
 
 local function decode(text)
   local ok, value = pcall(json.decode, text)
-  if not ok then mistake.refuse("invalid", "the payload is %s", value) end
-  return value
+  if ok then return value end
+  -- The shell takes the double quotes out of JSON that is not in single ones.
+  local hint = text:find '"' and "" or [[; quote it for the shell, as in '{"name": "Ada"}']]
+  return mistake.refuse("invalid", "the payload is %s%s", value, hint)
 end
 
 local function push_options(args)
