@@ -7,7 +7,6 @@
 #define DEAD_QUEUE "@dead:"
 #define TASK_QUEUE "@task:"
 #define PLAN_QUEUE "@plan:"
-#define OPERATION_QUEUE "@operation:"
 #define CALLBACK_QUEUE "@callback:"
 
 /* How many spans a loop over any number of them holds in memory. */

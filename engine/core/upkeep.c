@@ -31,10 +31,18 @@ void upkeep_expire(struct store *store) {
   batch_advance_all(store, spans);
 }
 
+static bool has_living_process(struct store *store, int64_t engine) {
+  for (struct owner owner = {0}; store_next_owner(store, owner.id, &owner);) {
+    if (owner.engine == engine && store_is_alive(store, owner.id)) return true;
+  }
+  return false;
+}
+
 int64_t upkeep_find_dead(struct store *store, int64_t engine) {
   for (struct owner owner = {0}; store_next_owner(store, owner.id, &owner);) {
     bool is_sibling = engine != 0 && owner.engine == engine;
-    if (!is_sibling && !store_is_alive(store, owner.id)) return owner.id;
+    if (is_sibling || store_is_alive(store, owner.id)) continue;
+    if (owner.engine == 0 || !has_living_process(store, owner.engine)) return owner.id;
   }
   return 0;
 }

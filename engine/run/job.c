@@ -92,6 +92,7 @@ static void retire(struct job *job) {
   if (pulse->launcher.serial == job->facts.serial) pulse->launcher.serial = 0;
   if (pulse->hoarder.serial == job->facts.serial) pulse->hoarder.serial = pulse->hoarded_bytes = 0;
   if (job->has_slot) job->facts.lane->running--;
+  if (job->loss != LOST_NOTHING) job->facts.lane->stopping--;
   if (job->is_woken) g_queue_unlink(&worker->woken, &job->woken_link);
   if (job->last_commit != 0) g_ptr_array_remove_fast(worker->flushing, job);
   release_parts(job);
@@ -141,6 +142,7 @@ void waiter_wake(struct waiter *waiter) {
 void job_lose(struct job *job, enum loss loss) {
   if (job->loss != LOST_NOTHING) return;
   job->loss = loss;
+  job->facts.lane->stopping++;
   if (job == job->worker->job) {
     job->worker->pulse->blame.deadline_kind = DEADLINE_STOP;
     job->worker->pulse->deadline_us = clock_steady_us();

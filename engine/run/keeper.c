@@ -81,7 +81,6 @@ void keeper_check_descriptors(struct worker *worker) {
 
 static void sync_commits(struct keeper *keeper) {
   struct worker *worker = keeper->worker;
-  bool is_awaited = keeper->wants_sync;
   keeper->wants_sync = false;
   int64_t commit = worker->commits;
   if (commit == keeper->synced) return;
@@ -97,7 +96,7 @@ static void sync_commits(struct keeper *keeper) {
     keeper->failure = err;
   }
   keeper->has_failed = !synced;
-  if (is_awaited || keeper->wants_sync) uv_async_send(&worker->bell);
+  uv_async_send(&worker->bell); /* even unasked: a job may be just about to wait for this sync */
 }
 
 static void *keep(void *context) {

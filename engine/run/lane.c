@@ -80,6 +80,9 @@ static struct reach reach_of(const struct lane *lane) {
 int64_t lane_room(struct lane *lane, struct queue_row *row) {
   struct worker *worker = lane->worker;
   if (!is_open(lane, clock_steady_us()) || lane->running >= lane->options.concurrency) return 0;
+  /* A lease names a process and not a job. If this one got back an item that it has lost, the old
+   * job's ending would release it under the new job. */
+  if (lane->stopping > 0) return 0;
   store_get_queue(worker->store, lane->queue, row);
   int64_t room = lane->options.concurrency - (row->slots - lane->slots) - lane->running;
   if (row->paused || row->is_resting || room <= 0) return 0;

@@ -26,6 +26,7 @@ struct lane {
   GBytes *suspension;
 
   int64_t running;
+  int64_t stopping;   /* jobs that have a loss, and have yet to end */
   int64_t slots;      /* that the store has for us */
   int64_t next_slots; /* that it will have after this transaction */
   int64_t new_slots;  /* of those, for what this transaction has claimed */

@@ -1,6 +1,9 @@
 #include "script/control.h"
 
 #include "script/host.h"
+#include "script/stack.h"
+
+#define IS_TAKEN "a job is waiting in it, or it is a job's own"
 
 static bool is_ending(lua_State *L) {
   const struct job *job = host_job(host_of(L));
@@ -45,10 +48,37 @@ static int fail_resume(lua_State *L, lua_State *thread, enum manner manner) {
   return 2;
 }
 
-/* The coroutine is at index 1, and what is above it goes to it. */
-static int drive(lua_State *L, int unused, lua_KContext manner) {
+/* Only the engine may go on with a job's own coroutine, or with one in which a job waits. The
+ * registry has both kinds under their addresses. */
+static bool is_engines(lua_State *L, lua_State *thread) {
+  bool is_listed = lua_rawgetp(L, LUA_REGISTRYINDEX, thread) != LUA_TNIL;
+  lua_pop(L, 1);
+  return is_listed;
+}
+
+static void set_engines(lua_State *L, lua_State *thread, bool is_listed) {
+  if (is_listed) {
+    lua_pushboolean(L, true);
+  } else {
+    lua_pushnil(L);
+  }
+  lua_rawsetp(L, LUA_REGISTRYINDEX, thread);
+}
+
+static int refuse_resume(lua_State *L, enum manner manner) {
+  lua_pushboolean(L, false);
+  lua_pushliteral(L, "cannot resume this coroutine: " IS_TAKEN);
+  if (manner == AS_WRAP) stack_raise(L);
+  return 2;
+}
+
+/* The coroutine is at index 1, and what is above it goes to it. `entry` is LUA_YIELD after a wait.
+ */
+static int drive(lua_State *L, int entry, lua_KContext manner) {
   struct host *host = host_of(L);
   lua_State *thread = lua_tothread(L, 1);
+  if (entry == LUA_YIELD) set_engines(L, thread, false);
+  if (is_engines(L, thread)) return refuse_resume(L, (enum manner)manner);
   int count = lua_gettop(L) - 1;
   if (!lua_checkstack(thread, count)) return luaL_error(L, "too many arguments to resume");
   lua_xmove(L, thread, count);
@@ -61,7 +91,10 @@ static int drive(lua_State *L, int unused, lua_KContext manner) {
   host->running = outer;
   host->can_yield = could_yield;
 
-  if (host->is_yielding) return lua_yieldk(L, 0, manner, drive);
+  if (host->is_yielding) {
+    set_engines(L, thread, true);
+    return lua_yieldk(L, 0, manner, drive);
+  }
   if (status != LUA_OK && status != LUA_YIELD) return fail_resume(L, thread, (enum manner)manner);
   luaL_checkstack(L, count + 1, "too many results to resume");
   if (manner == AS_RESUME) lua_pushboolean(L, true);
@@ -98,9 +131,15 @@ static int pass_on_ending(lua_State *L) {
   return !was_ending && is_ending(L) ? lua_error(L) : lua_gettop(L);
 }
 
-static void guard_field(lua_State *L, const char *name) {
+static int close_coroutine(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTHREAD);
+  if (!is_engines(L, lua_tothread(L, 1))) return pass_on_ending(L);
+  return luaL_error(L, "cannot close this coroutine: " IS_TAKEN);
+}
+
+static void guard_field(lua_State *L, const char *name, lua_CFunction guard) {
   lua_getfield(L, -1, name);
-  if (lua_tocfunction(L, -1) != pass_on_ending) lua_pushcclosure(L, pass_on_ending, 1);
+  if (lua_tocfunction(L, -1) != guard) lua_pushcclosure(L, guard, 1);
   lua_setfield(L, -2, name);
 }
 
@@ -108,9 +147,9 @@ void control_install(lua_State *L) {
   lua_register(L, "pcall", protected_call);
   lua_register(L, "xpcall", handled_call);
   lua_pushglobaltable(L);
-  guard_field(L, "load");
+  guard_field(L, "load", pass_on_ending);
   lua_getfield(L, -1, "coroutine");
-  guard_field(L, "close");
+  guard_field(L, "close", close_coroutine);
   luaL_setfuncs(L, (const luaL_Reg[]){{"resume", resume}, {"wrap", wrap}, {NULL, NULL}}, 0);
   lua_pop(L, 2);
 }

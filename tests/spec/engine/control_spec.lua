@@ -32,6 +32,30 @@ describe("a running job", function()
     end
   end
 
+  it("whose item is cleared and retried at once does not take it from the next run", function()
+    local box = faults.box [[
+      jobs.worker("member", function(n)
+        kit.mark "runs"
+        kit.wait "gate"
+        kit.record(n)
+      end)
+      jobs.batch("one", function(batch) batch:parallel("member", { 1 }) end)
+      jobs.worker("restart", function(id)
+        jobs.queue("member"):clear()
+        jobs.find_batch(id):retry()
+      end)]]
+    local batch = box:exec [[return jobs.start_batch("one").id]]
+    local engine = box:engine("--processes", 1)
+    box:await_marks "runs"
+    box:push("restart", { batch })
+    box:await_marks("runs", 2)
+    box:open "gate"
+    box:await_rows(1)
+    engine:stop()
+    assert.same({ "1" }, box:rows())
+    assert.equal(2, #box:marks "runs")
+  end)
+
   it("commits nothing if it goes on just after a cancel", function()
     local box = faults.box [[
       jobs.worker("one", function() kit.mark "runs" kit.block "pipe" kit.record "late" end)]]
@@ -47,6 +71,33 @@ describe("a running job", function()
 end)
 
 -- By the 3,000th quick job, a process claims hundreds at a time.
+describe("a coroutine in which one job waits", function()
+  for way, misuse in pairs {
+    resumed = "assert(coroutine.resume(shared))",
+    closed = "coroutine.close(shared)",
+    ["resumed, if it is the job's own"] = "assert(coroutine.resume(own))",
+  } do
+    it("cannot be " .. way .. " by another", function()
+      local box = faults.box(([[
+        local shared, own = coroutine.create(function() jobs.sleep(0.01) kit.wait "gate" end)
+        jobs.worker("first", { attempts = 1, timeout = 5 }, function()
+          own = coroutine.running()
+          jobs.queue("second"):push(1)
+          assert(coroutine.resume(shared))
+          kit.record "first"
+        end)
+        jobs.worker("second", { attempts = 1 }, function()
+          kit.record(select(2, pcall(function() %s end)))
+          kit.mark "gate"
+        end)]]):format(misuse))
+      box:push("first", 1)
+      box:drain("--processes", 1)
+      assert.equal(0, box:counts("first").dead)
+      assert.matches("a job is waiting in it", table.concat(box:rows()))
+    end)
+  end
+end)
+
 describe("claiming ahead", function()
   local function stall(how, options)
     local box = faults.box(([[

@@ -61,6 +61,32 @@ describe("a job that takes its process down", function()
     assert.equal(5, box:await_state(id, "dead").crashes)
   end)
 
+  it("is charged even if a command finds the process dead first", function()
+    local box = faults.box [[
+      jobs.worker("busy", function() kit.mark "busy" kit.block "pipe" end)
+      jobs.worker("crasher", { keep = "1h" }, function()
+        kit.mark("runs", kit.pid())
+        kit.spin "gate"
+      end)]]
+    local uv = require "luv"
+    box:pipe "pipe"
+    local engine = box:engine("--processes", 1)
+    box:push("busy", 1)
+    box:await_marks "busy"
+    local id = box:push("crasher", 1)[1]
+    local pid = tonumber(box:await_marks("runs")[1])
+    uv.kill(engine.pid, "sigstop") -- so that the verdict is late
+    uv.kill(pid, "sigkill")
+    sandbox.eventually(function()
+      local status <close> = assert(io.open(("/proc/%d/status"):format(pid)))
+      return status:read("a"):find "zombie.*Threads:%s+1\n"
+    end)
+    assert.equal("claimed", box:item(id).state)
+    box:open "gate"
+    uv.kill(engine.pid, "sigcont")
+    assert.matches("died of signal 9", box:await_state(id, "done").errors[1].message)
+  end)
+
   it("by holding memory while it waits is charged, and not the job that asks for more", function()
     local box = faults.box(
       [[
