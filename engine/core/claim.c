@@ -109,8 +109,10 @@ static bool set_aside(const struct taking *taking, struct span *span) {
   bool rests = taking->has_resting_keys && span->key[0] != '\0' &&
                store_first_rest(taking->store, span->queue, span->key, &rest) &&
                strcmp(rest.key, span->key) == 0;
-  if (rests) item_move(taking->store, span, ITEM_DELAYED, rest.ends_us);
-  return rests;
+  if (!rests) return false;
+  span->flags |= FLAG_IS_SET_ASIDE;
+  item_move(taking->store, span, ITEM_DELAYED, rest.ends_us);
+  return true;
 }
 
 static void take_in_order(struct taking *taking) {

@@ -41,6 +41,7 @@ void item_move(struct store *store, struct span *span, enum item_state to, int64
   bool runs_out = to == ITEM_DELAYED || to == ITEM_CLAIMED || to == ITEM_KEPT;
   span->due_us = runs_out ? MAX(due_us, 1) : 0;
   if (to != was) span->changed_us = store_now_us(store);
+  if (was == ITEM_DELAYED) span->flags &= ~FLAG_IS_SET_ASIDE;
   span->state = to;
   store_update_span(store, span, was);
   if (to == ITEM_READY || to == ITEM_DELAYED) store_announce(store);

@@ -160,22 +160,21 @@ void queue_pause(struct store *store, const char *queue) {
   store_upset(store);
 }
 
-/* A claim delays the items of a resting key until exactly the end of its rest. */
-static void wake_key(struct store *store, const char *queue, const struct rest *rest) {
-  g_autoptr(GArray) spans = spans_new();
-  store_spans_due(store, rest->ends_us, rest->ends_us, INT64_MAX, spans);
-  for (guint i = 0; i < spans->len; i++) {
-    struct span *span = SPAN_AT(spans, i);
-    if (span->state == ITEM_DELAYED && strcmp(span->queue, queue) == 0)
-      queue_put_off(store, span, 0);
-  }
-}
-
-void queue_resume(struct store *store, const char *queue) {
+bool queue_resume(struct store *store, const char *queue) {
   store_set_paused(store, queue, false);
+  bool had_resting_keys = false;
   for (struct rest rest; store_first_rest(store, queue, "", &rest);) {
-    wake_key(store, queue, &rest);
+    had_resting_keys |= rest.key[0] != '\0';
     store_remove_rest(store, queue, rest.key);
   }
   store_announce(store);
+  return had_resting_keys;
+}
+
+static void wake_span(struct store *store, struct span *span) {
+  if (span->flags & FLAG_IS_SET_ASIDE) queue_put_off(store, span, 0);
+}
+
+int64_t queue_wake(struct store *store, const char *queue, struct sweep *sweep) {
+  return sweep_with(store, queue, sweep, wake_span);
 }

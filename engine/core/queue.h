@@ -29,7 +29,7 @@ struct queue_counts {
 };
 struct queue_counts queue_count(const struct queue_row *row);
 
-/* One transaction's share of work on all the items in a state. Repeat it until it changes none. */
+/* One transaction's share of work on all the items in a state. Repeat it until it finds none. */
 struct sweep {
   enum item_state state;
   int64_t last_id;  /* later items are left alone, so that producers cannot keep it going */
@@ -37,7 +37,9 @@ struct sweep {
 };
 int64_t queue_clear(struct store *store, const char *queue, struct sweep *sweep);
 int64_t queue_retry(struct store *store, const char *queue, struct sweep *sweep);
+/* Of the delayed items, makes ready those that waited for their key's rest to end. */
+int64_t queue_wake(struct store *store, const char *queue, struct sweep *sweep);
 
 void queue_pause(struct store *store, const char *queue);
-/* Also ends the rests of the queue and its keys. */
-void queue_resume(struct store *store, const char *queue);
+/* Also ends the rests of the queue and its keys. If it returns true, queue_wake should follow. */
+bool queue_resume(struct store *store, const char *queue);

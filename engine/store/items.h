@@ -48,9 +48,10 @@ enum item_line { LINE_PLAIN, LINE_KEYED, LINE_BATCHED };
 enum item_flag {
   FLAG_UNIQUE_UNTIL_START = 1,
   FLAG_REPLACEABLE = 2,
-  FLAG_HAS_FAILED = 4, /* its batch has counted it as failed */
-  FLAG_IS_VITAL = 8,   /* a plan or an operation: its batch cannot go on without it */
-  FLAG_MAY_FAIL = 16,  /* a member whose failure does not stop its batch */
+  FLAG_HAS_FAILED = 4,    /* its batch has counted it as failed */
+  FLAG_IS_VITAL = 8,      /* a plan or an operation: its batch cannot go on without it */
+  FLAG_MAY_FAIL = 16,     /* a member whose failure does not stop its batch */
+  FLAG_IS_SET_ASIDE = 32, /* delayed only because its key rests */
 };
 
 /* Consecutive ids. */

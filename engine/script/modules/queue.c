@@ -162,18 +162,33 @@ static int clear(lua_State *L, struct store *store) {
   return 1;
 }
 
-/* retry(queue, after, last_id) -> how many dead items, and the id to go on after */
-static int retry(lua_State *L, struct store *store) {
-  struct sweep sweep = {ITEM_DEAD, luaL_checkinteger(L, 3), luaL_checkinteger(L, 2)};
-  lua_pushinteger(L, queue_retry(store, luaL_checkstring(L, 1), &sweep));
+/* (queue, after, last_id) -> how many items it went through, and the id to go on after */
+static int sweep_on(lua_State *L, struct store *store, enum item_state state,
+                    int64_t (*change)(struct store *, const char *, struct sweep *)) {
+  struct sweep sweep = {state, luaL_checkinteger(L, 3), luaL_checkinteger(L, 2)};
+  lua_pushinteger(L, change(store, luaL_checkstring(L, 1), &sweep));
   lua_pushinteger(L, sweep.after_id);
   return 2;
 }
 
-/* pause(queue, paused) */
+static int retry(lua_State *L, struct store *store) {
+  return sweep_on(L, store, ITEM_DEAD, queue_retry);
+}
+
+static int wake(lua_State *L, struct store *store) {
+  return sweep_on(L, store, ITEM_DELAYED, queue_wake);
+}
+
+/* pause(queue) */
 static int pause_queue(lua_State *L, struct store *store) {
-  (lua_toboolean(L, 2) ? queue_pause : queue_resume)(store, luaL_checkstring(L, 1));
+  queue_pause(store, luaL_checkstring(L, 1));
   return 0;
+}
+
+/* resume(queue) -> whether there may be items to wake */
+static int resume_queue(lua_State *L, struct store *store) {
+  lua_pushboolean(L, queue_resume(store, luaL_checkstring(L, 1)));
+  return 1;
 }
 
 static int change_item(lua_State *L, struct store *store,
@@ -205,6 +220,8 @@ int module_queue(lua_State *L) {
       {"clear", clear, ACCESS_WRITE},
       {"retry", retry, ACCESS_WRITE},
       {"pause", pause_queue, ACCESS_APPEND},
+      {"resume", resume_queue, ACCESS_APPEND},
+      {"wake", wake, ACCESS_APPEND},
       {"cancel_item", cancel_item, ACCESS_WRITE},
       {"retry_item", retry_item, ACCESS_WRITE},
       {NULL},

@@ -224,27 +224,34 @@ function queue.push_all(name, each, given)
   return { pushed = pushed, duplicates = count - pushed }
 end
 
+---Goes through a queue's items in short transactions, and returns how many there were.
+local function sweep(name, share)
+  local last_id, total, after = native.last_id(), 0, 0
+  repeat
+    local count
+    count, after = share(name, after, last_id)
+    total = total + count
+    verbs.breathe()
+  until count == 0
+  return total
+end
+
 ---@param name string
 ---@param paused boolean
 ---@return table
 function queue.set_paused(name, paused)
-  native.pause(check(name), paused)
+  if paused then
+    native.pause(check(name))
+  elseif native.resume(check(name)) then
+    sweep(name, native.wake)
+  end
   return queue.describe(name)
 end
 
 ---Gives every dead item a fresh set of attempts.
 ---@param name string
 ---@return { name: string, retried: integer }
-function queue.retry(name)
-  local last_id, total, after = native.last_id(), 0, 0
-  repeat
-    local count
-    count, after = native.retry(check(name), after, last_id)
-    total = total + count
-    verbs.breathe()
-  until count == 0
-  return { name = name, retried = total }
-end
+function queue.retry(name) return { name = name, retried = sweep(check(name), native.retry) } end
 
 ---@param name string
 ---@param state? string

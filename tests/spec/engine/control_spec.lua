@@ -98,6 +98,20 @@ describe("a coroutine in which one job waits", function()
   end
 end)
 
+describe("resuming a queue", function()
+  it("wakes every item of its resting keys, and no other", function()
+    local box = faults.box [[
+      jobs.worker("keyed", function(_, job) job:suspend("busy", "1h", { key = true }) end)]]
+    box:exec [[jobs.transaction(function()
+      for n = 1, 15300 do jobs.queue("keyed"):push(n, { key = ("k"):rep(n % 3 + 1) }) end
+    end)]]
+    box:drain()
+    box:exec [[jobs.queue("keyed"):push("later", { key = "k", delay = "1h" })]]
+    assert.equal(15301, box:counts("keyed").delayed)
+    assert.equal(15300, box:json("queue", "resume", "keyed").ready)
+  end)
+end)
+
 describe("claiming ahead", function()
   local function stall(how, options)
     local box = faults.box(([[
