@@ -22,6 +22,12 @@ static void save(struct worker *worker) {
   store_save(worker->store);
 }
 
+/* The executing job is its cause, and is not one of those that must run again for it. */
+static void abort_for_job(struct worker *worker, const struct error *cause) {
+  if (worker->job != NULL) worker->job->is_uncommitted = false;
+  shared_abort(worker, cause);
+}
+
 static void unsave(struct worker *worker, bool keep) {
   guint endings_stored = g_array_index(worker->savepoints, guint, depth(worker) - 1);
   g_array_set_size(worker->savepoints, depth(worker) - 1);
@@ -30,8 +36,7 @@ static void unsave(struct worker *worker, bool keep) {
   if (worker->is_broken) {
     worker->is_broken = depth(worker) > 0;
   } else if (is_adopted) { /* the transaction holds no other job's writes */
-    if (!keep) worker->job->is_uncommitted = false;
-    if (!keep) shared_abort(worker, &(struct error){ERROR_INVALID});
+    if (!keep) abort_for_job(worker, &(struct error){ERROR_INVALID});
   } else if (keep) {
     store_keep(worker->store);
   } else {
@@ -44,8 +49,7 @@ static void unsave(struct worker *worker, bool keep) {
 static bool check_store(struct worker *worker, struct error *err) {
   if (store_check(worker->store, err)) return true;
   struct job *job = worker->job;
-  if (job != NULL) job->is_uncommitted = false;
-  shared_abort(worker, err);
+  abort_for_job(worker, err);
   if (job != NULL && err->kind != ERROR_INVALID) job_force(job, OUTCOME_RELEASED, NULL);
   if (job != NULL && !job_must_stop(job)) job_force(job, OUTCOME_RETRY, err->message);
   return false;
@@ -84,7 +88,7 @@ bool writes_close(struct worker *worker, bool keep, struct error *err) {
   bool holds = !keep || worker->is_broken || store_check_constraints(worker->store, err);
   while (depth(worker) > 0) unsave(worker, keep && holds);
   worker->transactions = 0;
-  job_show_deadline(worker->job);
+  if (worker->job != NULL) job_show_deadline(worker->job);
   if (store_was_upset_here(worker->store) && store_is_writing(worker->store)) {
     shared_check_upsets(worker);
   }

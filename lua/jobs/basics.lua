@@ -6,7 +6,8 @@ local wait = require "jobs.native.wait"
 
 local basics = {}
 
----Runs `fn` with no other writer in between, and undoes what it wrote if it raises. It may not wait.
+---Runs `fn` with no other writer in between, and undoes what it wrote if it raises.
+---It may not wait.
 ---@param fn function
 ---@param ... any Passed to `fn`.
 ---@return any ... What `fn` returns.

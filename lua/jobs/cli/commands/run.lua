@@ -1,3 +1,4 @@
+local columns = require "jobs.cli.columns"
 local engine = require "jobs.engine"
 local output = require "jobs.cli.output"
 local service = require "jobs.briefs.service"
@@ -49,5 +50,5 @@ return {
     )
     return args.until_idle and find_leftovers(request) or nil, status
   end,
-  show = function(left) output.table(left, require("jobs.cli.columns").queue, "Nothing is left.") end,
+  show = function(left) output.table(left, columns.queue, "Nothing is left.") end,
 }
