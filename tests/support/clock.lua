@@ -23,8 +23,8 @@ function clock.fake(box, start)
   box.env.FAKETIME_TIMESTAMP_FILE = path
   box.env.FAKETIME_NO_CACHE = "1"
   box.env.FAKETIME_DONT_FAKE_MONOTONIC = "1"
-  -- Or its processes share a semaphore, which one that is killed leaves taken for ever.
-  box.env.NO_FAKE_STAT, box.env.FAKETIME_DISABLE_SHM = "1", "1"
+  -- Or each stat takes a shared semaphore, which a process that is killed leaves taken for ever.
+  box.env.NO_FAKE_STAT = "1"
   local function set(time)
     local seconds, microseconds = uv.gettimeofday()
     local offset = assert(date.parse(time)) - seconds - microseconds / 1e6
