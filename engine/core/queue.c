@@ -2,7 +2,10 @@
 
 #include "store/notes.h"
 #include "store/owners.h"
+#include "store/values.h"
 
+/* The named values that say which queue an owner has begun to publish, and not finished. */
+#define PUBLISHING "publishing"
 #define SPANS_A_SWEEP 10000
 
 struct span queue_model(struct store *store, const char *prefix, const char *name) {
@@ -88,21 +91,34 @@ bool queue_admit(struct store *store, struct span *span) {
 
 struct publication {
   int64_t owner;
+  int64_t spans;
   int64_t count;
 };
 
 static bool publish_span(struct store *store, struct span *span, void *context) {
   struct publication *publication = context;
-  if (span->owner == publication->owner && queue_admit(store, span))
-    publication->count += span->count;
-  return true;
+  if (span->owner != publication->owner) return true;
+  if (queue_admit(store, span)) publication->count += span->count;
+  return ++publication->spans < SPANS_A_SWEEP;
 }
 
-int64_t queue_publish(struct store *store, const char *queue, int64_t owner) {
-  struct publication publication = {owner, 0};
+static struct bytes name_of(const int64_t *owner) {
+  return (struct bytes){(const char *)owner, sizeof *owner};
+}
+
+int64_t queue_publish(struct store *store, const char *queue, int64_t owner, bool *has_more) {
+  struct publication publication = {owner};
   item_each(store, queue, ITEM_HIDDEN, publish_span, &publication);
-  store_remove_slots(store, queue, owner);
+  *has_more = publication.spans == SPANS_A_SWEEP;
+  store_set_value(store, PUBLISHING, name_of(&owner), bytes_of(*has_more ? queue : NULL));
+  if (!*has_more) store_remove_slots(store, queue, owner);
   return publication.count;
+}
+
+void queue_finish_publishing(struct store *store, int64_t owner) {
+  g_autoptr(GString) queue = g_string_new(NULL);
+  bool has_more = store_get_value(store, PUBLISHING, name_of(&owner), queue);
+  while (has_more) queue_publish(store, queue->str, owner, &has_more);
 }
 
 void queue_put_off(struct store *store, struct span *span, int64_t delay_us) {

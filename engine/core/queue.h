@@ -14,8 +14,11 @@ int64_t queue_push(struct store *store, const struct span *model, struct bytes p
 /* A long list goes in as hidden items, in as many transactions as it takes, and is published by
  * one small one. What an owner has not published when it dies is removed. */
 void queue_stage(struct store *store, struct span *model, int64_t owner);
-/* Returns how many were not duplicates. */
-int64_t queue_publish(struct store *store, const char *queue, int64_t owner);
+/* Returns how many were not duplicates. Unique items are checked one by one, so a long list of them
+ * takes more calls. The first decides: if the owner dies after it, the rest are published for it.
+ */
+int64_t queue_publish(struct store *store, const char *queue, int64_t owner, bool *has_more);
+void queue_finish_publishing(struct store *store, int64_t owner);
 
 /* Publishes one hidden or offered span, unless it is a duplicate, and says whether it did. */
 bool queue_admit(struct store *store, struct span *span);

@@ -66,6 +66,7 @@ static bool is_crashed_engine_process(struct store *store, int64_t id) {
 
 void upkeep_recover(struct store *store, int64_t owner) {
   if (is_crashed_engine_process(store, owner)) figures_count_event(store, "crashes");
+  queue_finish_publishing(store, owner);
   char queue[NAME_SIZE] = "";
   for (int64_t items; store_next_slots(store, owner, queue, &items);) {
     item_each(store, queue, ITEM_LEASED, recover_span, &owner);

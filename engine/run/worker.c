@@ -5,6 +5,9 @@
 #include "core/upkeep.h"
 #include "run/state.h"
 
+/* When very many wake at once, the first need not wait for the last before their slots are reused.
+ */
+#define RESUMES_A_TURN 100
 #define FAULT_REST_US SECOND
 
 static void hear_bell(uv_async_t *bell) {}
@@ -157,7 +160,7 @@ void worker_listen(struct worker *worker) {
 
 /* Jobs woken meanwhile wait for the next turn, so that a settle comes between. */
 static void resume_woken(struct worker *worker, guint count, int64_t now_us) {
-  for (; count > 0; count--) {
+  for (count = MIN(count, RESUMES_A_TURN); count > 0; count--) {
     struct job *job = g_queue_pop_head_link(&worker->woken)->data;
     job->is_woken = false;
     now_us = job_run(job, now_us);

@@ -52,6 +52,12 @@ static void push_handle(lua_State *L, const struct job_facts *facts) {
   luaL_setmetatable(L, JOB_HANDLE);
 }
 
+/* An error's __tostring is user code, and could wait, which would commit the failed job's writes.
+ */
+static void fail_before_describing(struct job *job) {
+  job_fail(job, bytes_of("the job failed with an error that cannot be shown"), (struct bytes){0});
+}
+
 /* The handler's two results are on top of the host. */
 static int take_results(lua_State *L, int status, lua_KContext unused) {
   struct host *host = lua_touserdata(L, 1);
@@ -59,6 +65,7 @@ static int take_results(lua_State *L, int status, lua_KContext unused) {
   if (lua_isnil(L, 2) && lua_isnil(L, 3)) return 0;
   if (lua_isnil(L, 2)) {
     struct bytes message;
+    fail_before_describing(job);
     message.data = luaL_tolstring(L, 3, &message.size);
     job_fail(job, message, (struct bytes){0});
   } else if (job_wants_result(job)) {
@@ -131,14 +138,13 @@ static int describe_error(lua_State *L) {
 static void record_error(struct host *host, struct job *job, lua_State *thread) {
   lua_State *L = host->L;
   int top = lua_gettop(L);
+  fail_before_describing(job);
   lua_pushcfunction(L, describe_error);
   lua_pushvalue(thread, -1);
   lua_xmove(thread, L, 1);
   lua_pushlightuserdata(L, thread);
   if (lua_pcall(L, 2, 2, 0) == LUA_OK) {
     job_fail(job, stack_check_bytes(L, -2), stack_check_bytes(L, -1));
-  } else {
-    job_fail(job, bytes_of("the job raised an error that cannot be shown"), (struct bytes){0});
   }
   lua_settop(L, top);
 }

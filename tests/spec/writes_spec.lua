@@ -373,3 +373,49 @@ describe("jobs.log", function()
     assert.is_nil(log:find "\nb")
   end)
 end)
+
+describe("a job that fails", function()
+  it("commits nothing though its error waits while it is being described", function()
+    local box = scene.new(
+      [[local slow = setmetatable({}, { __tostring = function() jobs.commit() return "slow" end })
+      jobs.worker("w", { attempts = 1 }, function(raises)
+        note(raises)
+        if raises then error(slow) end
+        return nil, slow
+      end)]],
+      [[jobs.queue("w"):push_many { true, false }]]
+    )
+    box:drain()
+    assert.same({}, scene.notes(box))
+    assert.equal("slow", scene.item(box, 1).errors[1].message)
+    assert.same(counts { dead = 2 }, box:counts "w")
+  end)
+end)
+
+describe("a long file of unique items", function()
+  local function die_after_publishing(shares)
+    local box = scene.new()
+    local script = [[
+      local push, owner, n = require "jobs.native.push", require("jobs.native.store").owner(), 0
+      push.stage_all("w", function()
+        n = n + 1
+        if n <= 10500 then return n, n %% 10400 end
+      end, { unique = true }, owner)
+      for _ = 1, %d do assert(select(2, push.publish("w", owner))) end
+      os.exit(0)]]
+    box:ok("exec", "-e", script:format(shares))
+    return box
+  end
+
+  it("is pushed whole if its process dies after it has begun to publish", function()
+    local box = die_after_publishing(1)
+    sandbox.eventually(function() return box:counts("w").ready == 10400 end)
+    box:ok("store", "check")
+  end)
+
+  it("is not pushed at all if it dies before", function()
+    local box = die_after_publishing(0)
+    assert.same(counts {}, box:counts "w")
+    box:ok("store", "check")
+  end)
+end)

@@ -126,10 +126,13 @@ static int stage_all(lua_State *L) {
   return 1;
 }
 
-/* publish(queue, owner) -> how many were not duplicates */
+/* publish(queue, owner) -> how many were not duplicates, whether to call it again */
 static int publish(lua_State *L, struct store *store) {
-  lua_pushinteger(L, queue_publish(store, luaL_checkstring(L, 1), luaL_checkinteger(L, 2)));
-  return 1;
+  bool has_more;
+  lua_pushinteger(L,
+                  queue_publish(store, luaL_checkstring(L, 1), luaL_checkinteger(L, 2), &has_more));
+  lua_pushboolean(L, has_more);
+  return 2;
 }
 
 int module_push(lua_State *L) {

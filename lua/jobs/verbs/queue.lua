@@ -220,7 +220,11 @@ function queue.push_all(name, each, given)
     checked.at, checked.delay = store.now() + checked.delay, nil
   end
   local count = push.stage_all(name, each, checked, owner)
-  local pushed = push.publish(name, owner)
+  local pushed = 0
+  repeat
+    local share, has_more = push.publish(name, owner)
+    pushed = pushed + share
+  until not has_more
   return { pushed = pushed, duplicates = count - pushed }
 end
 

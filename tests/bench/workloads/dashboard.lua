@@ -5,6 +5,7 @@ local statistics = require "bench.statistics"
 local PAGES = [[{
   overview = {
     "/", "/api/status", "/api/queues", "/api/rates", "/api/tasks", "/api/history?period=day",
+    "/api/causes",
   },
   queue = {
     "/api/queues/bench", "/api/rates", "/api/history?queue=bench",
