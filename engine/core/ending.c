@@ -115,7 +115,10 @@ static void suspend(struct store *store, struct span *span, const struct ending 
 
 static void end_span(struct store *store, struct span *span, const struct ending *ending) {
   bool has_started = ending->outcome != OUTCOME_RELEASED;
-  if (has_started && (span->flags & FLAG_UNIQUE_UNTIL_START)) span->unique_size = 0;
+  if (has_started && (span->flags & FLAG_UNIQUE_UNTIL_START)) {
+    span->unique_size = 0;
+    store_update_standing(store, span);
+  }
   if (has_started && task_owns(span)) task_note_run(store, span, ending);
   if (!ending->keeps_claim) span->owner = 0;
   switch (ending->outcome) {
@@ -134,6 +137,7 @@ static void end_span(struct store *store, struct span *span, const struct ending
       break;
     case OUTCOME_REQUEUED:
       span->place = store_new_place(store);
+      store_update_standing(store, span);
       queue_put_off(store, span, 0);
       break;
     default:

@@ -4,12 +4,9 @@
 
 #include <assert.h>
 
-#include "base/clock.h"
 #include "store/causes.h"
 #include "store/sql.h"
 
-/* Pushes this close together share their creation time, so that a loop of them is one span. */
-#define SAME_MOMENT MILLISECOND
 /* Removals this close together are cleaned up after as one, passing over what lives between. */
 #define NEAR_IDS 32
 #define MOST_IDS_A_TAKE 65536
@@ -97,6 +94,7 @@ static void insert_row(struct store *store, const struct span *span, struct rang
 }
 
 void backlog_write_span(struct store *store) {
+  edit_write(store);
   struct span *span = &store->backlog.span;
   if (span->count == 0) return;
   insert_row(store, span, (struct range){span->id, span->count});
@@ -127,6 +125,7 @@ void backlog_write(struct store *store) {
 void backlog_forget(struct store *store) {
   struct backlog *backlog = &store->backlog;
   backlog->last_id = backlog->span.count = backlog->pack_ids.count = backlog->removed.count = 0;
+  backlog->edit.ids.count = 0;
   backlog->free_ids.count = backlog->ids_expected = backlog->ids_taken = 0;
   g_array_set_size(backlog->counts, 0);
   g_string_truncate(backlog->pack, 0);
@@ -192,6 +191,7 @@ void store_cut_span(struct store *store, struct span *span, struct range part) {
   int64_t stop = MIN(end, part.id + part.count);
   assert(first < stop);
   if (first == span->id && stop == end) return;
+  edit_write(store);
   sql_run(store, "UPDATE luajobs_items SET count = :count WHERE id = :id",
           ARGUMENTS(INT(count, (first > span->id ? first : stop) - span->id), INT(id, span->id)));
   if (first > span->id) insert_row(store, span, (struct range){first, stop - first});
@@ -201,18 +201,23 @@ void store_cut_span(struct store *store, struct span *span, struct range part) {
 }
 
 void store_update_span(struct store *store, const struct span *span, enum item_state was) {
-  sql_run(
-      store,
-      "UPDATE luajobs_items SET"
-      "  state = :state, place = :place, changed = :changed, due = :due, owner = :owner,"
-      "  attempts = :attempts, crashes = :crashes, flags = :flags, unique_key = :unique_key"
-      " WHERE id = :id",
-      ARGUMENTS(INT(state, span->state), INT(place, span->place), INT(changed, span->changed_us),
-                INT(due, span->due_us), INT(owner, span->owner), INT(attempts, span->attempts),
-                INT(crashes, span->crashes), INT(flags, span->flags),
-                BLOB(unique_key, unique_key_of(span)), INT(id, span->id)));
+  edit_add(store, (struct edit){{span->id, span->count},
+                                false,
+                                span->state,
+                                span->changed_us,
+                                span->due_us,
+                                span->owner,
+                                span->attempts,
+                                span->crashes,
+                                span->flags});
   count_span(store, span, was, -span->count);
   count_span(store, span, span->state, span->count);
+}
+
+void store_update_standing(struct store *store, const struct span *span) {
+  sql_run(
+      store, "UPDATE luajobs_items SET place = :place, unique_key = :unique_key WHERE id = :id",
+      ARGUMENTS(INT(place, span->place), BLOB(unique_key, unique_key_of(span)), INT(id, span->id)));
 }
 
 void store_remove_span(struct store *store, const struct span *span) {
@@ -221,6 +226,6 @@ void store_remove_span(struct store *store, const struct span *span) {
   if (span->id < removed->id || span->id > stop + NEAR_IDS) write_removals(store);
   if (removed->count == 0) removed->id = span->id;
   removed->count = MAX(removed->count, span->id + span->count - removed->id);
-  sql_run(store, "DELETE FROM luajobs_items WHERE id = :id", ARGUMENTS(INT(id, span->id)));
+  edit_add(store, (struct edit){{span->id, span->count}, .removes = true});
   count_span(store, span, span->state, -span->count);
 }

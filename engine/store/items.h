@@ -91,8 +91,11 @@ int64_t store_last_id(struct store *store);
 
 /* Narrows the span, and its row, to the ids that it shares with `part`. */
 void store_cut_span(struct store *store, struct span *span, struct range part);
-/* Stores the span's fields. `was` is the state that its row has. */
+/* Stores the span's state, and the fields that change with it. `was` is the state that its row has.
+ */
 void store_update_span(struct store *store, const struct span *span, enum item_state was);
+/* Stores its place and its unique key. */
+void store_update_standing(struct store *store, const struct span *span);
 /* Removes the items with their payloads, errors and notes. */
 void store_remove_span(struct store *store, const struct span *span);
 

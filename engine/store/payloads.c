@@ -6,6 +6,7 @@
 
 /* Fills one page of SQLite. It is also the most that a lone survivor keeps from being freed. */
 #define PACK_SIZE 4000
+#define TINY_PACK_SIZE 1000
 #define PREFIX_SIZE 4
 
 static void append_payload(GString *pack, struct bytes payload) {
@@ -67,10 +68,30 @@ static void report_damage(struct store *store, int64_t id) {
   store_poison(store, &err);
 }
 
+/* Items that were pushed one at a time have a pack each. Laid end to end, those read as one. */
+static bool read_tiny_packs(struct store *store, int64_t id) {
+  g_auto(Rows) rows = sql_select(store,
+                                 "SELECT id, count, CASE WHEN length(data) <= :size THEN data END"
+                                 " FROM luajobs_payloads WHERE id >= :id ORDER BY id LIMIT 64",
+                                 ARGUMENTS(INT(size, TINY_PACK_SIZE), INT(id, id)));
+  struct range *ids = &store->read_ids;
+  *ids = (struct range){id, 0};
+  g_string_truncate(store->read_pack, 0);
+  while (rows_next(&rows) && rows_int(&rows, 0) == ids->id + ids->count) {
+    struct bytes data = rows_bytes(&rows, 2);
+    if (data.data == NULL) break;
+    g_string_append_len(store->read_pack, data.data, (gssize)data.size);
+    ids->count += rows_int(&rows, 1);
+  }
+  return ids->count > 0;
+}
+
 /* Makes the pack that holds the item the store's read_pack. */
 static bool read_pack(struct store *store, int64_t id) {
   if (holds(store->read_ids, id)) return true;
   payloads_write(store);
+  bool follows = store->read_ids.count > 0 && id == store->read_ids.id + store->read_ids.count;
+  if (follows && store->read_tiny_packs && read_tiny_packs(store, id)) return true;
   g_auto(Rows) rows = sql_select(store,
                                  "SELECT id, count, data FROM luajobs_payloads WHERE id <= :id"
                                  " ORDER BY id DESC LIMIT 1",
@@ -79,6 +100,7 @@ static bool read_pack(struct store *store, int64_t id) {
   store->read_ids = (struct range){rows_int(&rows, 0), rows_int(&rows, 1)};
   struct bytes data = rows_bytes(&rows, 2);
   g_string_append_len(g_string_truncate(store->read_pack, 0), data.data, (gssize)data.size);
+  store->read_tiny_packs = data.size <= TINY_PACK_SIZE;
   return holds(store->read_ids, id);
 }
 
@@ -146,6 +168,7 @@ struct bytes store_payload(struct store *store, int64_t id) {
 }
 
 void store_replace_payload(struct store *store, int64_t id, struct bytes payload) {
+  store->read_ids.count = 0; /* so that its own pack is read, and no other */
   struct bytes old = store_payload(store, id);
   if (old.data == NULL || bytes_equal(old, payload)) return;
   const GString *pack = store->read_pack;

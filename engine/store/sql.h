@@ -3,12 +3,24 @@
 
 #include <glib.h>
 
+#include "base/clock.h"
 #include "store/driver.h"
 #include "store/items.h"
 
 struct count_changes {
   char queue[NAME_SIZE];
   int64_t of[ITEM_STATES];
+};
+
+/* Pushes, or changes, this close together share one time, so that a loop of them is one row. */
+#define SAME_MOMENT MILLISECOND
+
+/* One change to the rows of consecutive spans. See edit.c. */
+struct edit {
+  struct range ids;
+  bool removes;
+  enum item_state state;
+  int64_t changed_us, due_us, owner, attempts, crashes, flags;
 };
 
 /* Writes that are held back so that a run of them costs one statement. See items.c. */
@@ -21,6 +33,7 @@ struct backlog {
   GString *pack;    /* the payloads of pack_ids */
   struct range pack_ids;
   struct range removed; /* covers items whose payloads and notes are still there */
+  struct edit edit;     /* unless its count is 0 */
   GArray *counts;       /* of count_changes */
 };
 
@@ -37,7 +50,8 @@ struct store {
   GArray *savepoints; /* see savepoints.c */
   guint depth;
   guint depth_sent;
-  GString *read_pack; /* the pack read last, which holds the payloads of read_ids */
+  GString *read_pack; /* the pack read last, or a run of tiny ones; it holds read_ids */
+  bool read_tiny_packs;
   struct range read_ids;
 };
 
@@ -120,6 +134,8 @@ void backlog_write(struct store *store);
 void backlog_write_span(struct store *store);
 void backlog_write_counts(struct store *store);
 void backlog_forget(struct store *store);
+void edit_add(struct store *store, struct edit edit);
+void edit_write(struct store *store);
 /* The parts of it that payloads.c keeps. */
 void payloads_add(struct store *store, int64_t id, struct bytes payload);
 void payloads_write(struct store *store);
