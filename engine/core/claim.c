@@ -3,6 +3,8 @@
 #include "core/upkeep.h"
 #include "store/owners.h"
 
+/* Each is a row to change, twice, while other writers wait. */
+#define SPANS_A_LEASE 500
 #define HAUL_BYTES ((size_t)4 << 20)
 
 void haul_init(struct haul *haul) {
@@ -52,6 +54,7 @@ struct taking {
   struct haul *haul;
   int64_t expires_us; /* 0 for a lease */
   int64_t taken;
+  int64_t spans;
   bool is_full;
   bool has_resting_keys;
   bool has_moved_some;
@@ -81,6 +84,10 @@ static bool count_running(struct store *store, struct span *span, void *context)
   return true;
 }
 
+static int64_t most_spans(const struct claim *claim) {
+  return MAX(SPANS_A_LEASE, claim->at_once);
+}
+
 /* Takes up to `most` items off the front of the span, and says whether it took any. */
 static bool take(struct taking *taking, struct span *span, int64_t most) {
   const struct claim *claim = taking->claim;
@@ -100,6 +107,7 @@ static bool take(struct taking *taking, struct span *span, int64_t most) {
   item_move(taking->store, span, taking->expires_us != 0 ? ITEM_CLAIMED : ITEM_LEASED,
             taking->expires_us);
   if (taking->running != NULL) count_running(taking->store, span, taking);
+  if (++taking->spans >= most_spans(claim)) taking->is_full = true;
   return true;
 }
 
@@ -120,7 +128,7 @@ static void take_in_order(struct taking *taking) {
   g_autoptr(GArray) spans = spans_new();
   store_spans_ready(taking->store, claim->queue, claim->reach,
                     taking->has_resting_keys ? MAX(claim->count, SPANS_A_PAGE) : claim->count,
-                    spans);
+                    most_spans(claim), spans);
   for (guint i = 0; i < spans->len && !taking->is_full; i++) {
     struct span *span = SPAN_AT(spans, i);
     if (set_aside(taking, span)) {

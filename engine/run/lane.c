@@ -119,7 +119,7 @@ static bool could_claim(struct lane *lane, void *unused) {
   struct reach reach = reach_of(lane);
   if (reach.last_place == INT64_MAX) return true;
   g_autoptr(GArray) spans = spans_new();
-  return store_spans_ready(lane->worker->store, lane->queue, reach, 1, spans);
+  return store_spans_ready(lane->worker->store, lane->queue, reach, 1, 1, spans);
 }
 
 bool lanes_could_claim(struct worker *worker) {

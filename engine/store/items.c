@@ -7,8 +7,6 @@
 #include "store/causes.h"
 #include "store/sql.h"
 
-/* Removals this close together are cleaned up after as one, passing over what lives between. */
-#define NEAR_IDS 32
 #define MOST_IDS_A_TAKE 65536
 #define MOST_COUNTED_QUEUES 32
 
@@ -222,10 +220,9 @@ void store_update_standing(struct store *store, const struct span *span) {
 
 void store_remove_span(struct store *store, const struct span *span) {
   struct range *removed = &store->backlog.removed;
-  int64_t stop = removed->id + removed->count;
-  if (span->id < removed->id || span->id > stop + NEAR_IDS) write_removals(store);
+  if (removed->id + removed->count != span->id) write_removals(store);
   if (removed->count == 0) removed->id = span->id;
-  removed->count = MAX(removed->count, span->id + span->count - removed->id);
+  removed->count += span->count;
   edit_add(store, (struct edit){{span->id, span->count}, .removes = true});
   count_span(store, span, span->state, -span->count);
 }

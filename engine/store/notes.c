@@ -44,14 +44,11 @@ void store_remove_notes(struct store *store, int64_t item) {
   sql_run(store, "DELETE FROM luajobs_notes WHERE item = :item", ARGUMENTS(INT(item, item)));
 }
 
-#define OF_REMOVED_ITEMS \
-  " WHERE item >= :id AND item < :stop AND item >= " END_OF_ITEMS_BEFORE("item + 1")
-
 void notes_remove(struct store *store, struct range removed) {
   const struct argument *ids =
       ARGUMENTS(INT(id, removed.id), INT(stop, removed.id + removed.count));
-  sql_run(store, "DELETE FROM luajobs_errors" OF_REMOVED_ITEMS, ids);
-  sql_run(store, "DELETE FROM luajobs_notes" OF_REMOVED_ITEMS, ids);
+  sql_run(store, "DELETE FROM luajobs_errors WHERE item >= :id AND item < :stop", ids);
+  sql_run(store, "DELETE FROM luajobs_notes WHERE item >= :id AND item < :stop", ids);
 }
 
 void store_post_progress(struct store *store, const struct progress *progress) {

@@ -48,13 +48,19 @@ void payloads_add(struct store *store, int64_t id, struct bytes payload) {
   if (backlog->pack->len > PACK_SIZE) payloads_write(store); /* too large to copy for a savepoint */
 }
 
-/* It is one statement, since on PostgreSQL an application's push may commit at any time. */
+#define GAP_START \
+  "coalesce((SELECT id + count FROM luajobs_items WHERE id < :id ORDER BY id DESC LIMIT 1), 0)"
+#define GAP_END \
+  "coalesce((SELECT min(id) FROM luajobs_items WHERE id >= :stop), 9223372036854775807)"
+
+/* Drops the packs of the range that lie wholly in the gap between its living neighbours. It is one
+ * statement, since on PostgreSQL an application's push may commit into that gap at any time. */
 void payloads_collect(struct store *store, struct range removed) {
   payloads_write(store);
   sql_run(store,
-          "DELETE FROM luajobs_payloads AS pack"
+          "DELETE FROM luajobs_payloads"
           " WHERE id >= (SELECT max(id) FROM luajobs_payloads WHERE id <= :id) AND id < :stop"
-          "   AND id >= " END_OF_ITEMS_BEFORE("pack.id + pack.count"),
+          "   AND id + 0 >= " GAP_START " AND id + count <= " GAP_END,
           ARGUMENTS(INT(id, removed.id), INT(stop, removed.id + removed.count)));
 }
 

@@ -138,13 +138,14 @@ bool store_spans_of_batch(struct store *store, int64_t batch, enum item_state st
 
 /* clang-format off */
 bool store_spans_ready(struct store *store, const char *queue, struct reach reach, int64_t items,
-                       GArray *found) {
+                       int64_t limit, GArray *found) {
+  limit = MIN(limit, items);
   if (reach.batch != 0 && reach.last_place == 0) {
     return select_until(store,
                         SELECT_SPANS " INDEXED BY luajobs_items_batched"
                         " WHERE batch > 0 AND batch = :batch AND state = " READY " AND queue = :queue"
                         " ORDER BY stage, place, id LIMIT :most",
-                        ARGUMENTS(INT(batch, reach.batch), TEXT(queue, queue), INT(most, items)),
+                        ARGUMENTS(INT(batch, reach.batch), TEXT(queue, queue), INT(most, limit)),
                         items, found);
   }
   /* Each line comes off the index in order, and the three are merged without a sort. */
@@ -153,7 +154,7 @@ bool store_spans_ready(struct store *store, const char *queue, struct reach reac
                       " UNION ALL " READY_IN(KEYED) " AND :last > 0 AND place <= :last"
                       " UNION ALL " READY_IN(BATCHED)
                       " ORDER BY priority DESC, place, id LIMIT :most",
-                      ARGUMENTS(TEXT(queue, queue), INT(last, reach.last_place), INT(most, items)),
+                      ARGUMENTS(TEXT(queue, queue), INT(last, reach.last_place), INT(most, limit)),
                       items, found);
 }
 

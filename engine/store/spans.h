@@ -32,9 +32,9 @@ struct reach {
   int64_t last_place; /* 0 for members alone, INT64_MAX for everything */
 };
 
-/* In the order of claiming, until they hold `items` items. */
+/* In the order of claiming, and no more than it takes to hold `items` items. */
 bool store_spans_ready(struct store *store, const char *queue, struct reach reach, int64_t items,
-                       GArray *found);
+                       int64_t limit, GArray *found);
 /* The first name after `name` of a queue that has ready items, written over it. */
 bool store_next_ready_queue(struct store *store, char name[NAME_SIZE]);
 

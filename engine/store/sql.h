@@ -32,7 +32,7 @@ struct backlog {
   struct span span; /* being added, unless its count is 0 */
   GString *pack;    /* the payloads of pack_ids */
   struct range pack_ids;
-  struct range removed; /* covers items whose payloads and notes are still there */
+  struct range removed; /* items whose payloads and notes are still there */
   struct edit edit;     /* unless its count is 0 */
   GArray *counts;       /* of count_changes */
 };
@@ -81,11 +81,6 @@ struct store {
   }
 #define ARGUMENTS(...) ((const struct argument[]){__VA_ARGS__, {NULL}})
 #define NO_ARGUMENTS ((const struct argument[]){{NULL}})
-
-/* One past the last id of the span that starts last before that id; 0 if there is none. */
-#define END_OF_ITEMS_BEFORE(id)                                                          \
-  "coalesce((SELECT span.id + span.count FROM luajobs_items AS span WHERE span.id < " id \
-  " ORDER BY span.id DESC LIMIT 1), 0)"
 
 /* The rows of a statement. Declare it `g_auto(Rows)`, so that it ends with its scope. */
 typedef struct {

@@ -141,7 +141,7 @@ static int has_work(lua_State *L, struct store *store) {
   const char *queue = luaL_checkstring(L, 1);
   int64_t last = luaL_checkinteger(L, 2);
   GArray *spans = items_push_spans(L);
-  bool found = store_spans_ready(store, queue, (struct reach){0, last}, 1, spans) &&
+  bool found = store_spans_ready(store, queue, (struct reach){0, last}, 1, 1, spans) &&
                SPAN_AT(spans, 0)->place <= last;
   if (!found) store_spans_of(store, queue, ITEM_LEASED, 0, INT64_MAX, spans);
   for (guint i = 0; !found && i < spans->len; i++) found = SPAN_AT(spans, i)->place <= last;
