@@ -12,6 +12,11 @@ int64_t clock_steady_us(void) {
   return g_get_monotonic_time();
 }
 
+int64_t clock_left_us(int64_t until_us) {
+  int64_t left_us = until_us - clock_steady_us();
+  return MAX(left_us, 0);
+}
+
 static int64_t unit_us(const char *text, size_t size) {
   static const struct {
     const char *name;

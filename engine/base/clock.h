@@ -16,6 +16,9 @@
 int64_t clock_wall_us(void);
 /* Never jumps, and is the same in every process of a host. */
 int64_t clock_steady_us(void);
+/* How long until that steady time; 0 once it has come. Never read a clock inside MIN, MAX or CLAMP:
+ * they evaluate it twice, and may give a value on the wrong side of their bound. */
+int64_t clock_left_us(int64_t until_us);
 
 /* Reads seconds ("1.5") or amounts with units ("500ms", "1h30m"; ms, s, m, h, d, w).
  * Returns false for anything else, and for more than CLOCK_LONGEST. */

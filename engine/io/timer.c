@@ -28,7 +28,7 @@ static void arm(struct timers *timers, int64_t at_us) {
   if (at_us >= timers->armed_us) return;
   timers->armed_us = at_us;
   /* Relative, since libfaketime moves an absolute time even on the monotonic clock. */
-  int64_t in_us = MAX(at_us - clock_steady_us(), 1);
+  int64_t in_us = clock_left_us(at_us) + 1; /* 0 would stop it */
   struct itimerspec alarm = {.it_value = {in_us / SECOND, in_us % SECOND * 1000}};
   timerfd_settime(timers->fd, 0, &alarm, NULL);
 }

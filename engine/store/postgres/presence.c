@@ -113,8 +113,7 @@ static bool rest(struct presence *presence, int64_t until_us) {
   struct pollfd sockets[] = {
       {presence->bell, POLLIN},
       {presence->wire != NULL ? PQsocket(presence->wire->conn) : -1, POLLIN}};
-  poll(sockets, G_N_ELEMENTS(sockets),
-       (int)(MAX(until_us - clock_steady_us(), 0) / MILLISECOND) + 1);
+  poll(sockets, G_N_ELEMENTS(sockets), (int)(clock_left_us(until_us) / MILLISECOND) + 1);
   eventfd_t count;
   if (sockets[0].revents != 0) eventfd_read(presence->bell, &count);
   g_mutex_lock(&presence->mutex);
