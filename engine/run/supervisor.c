@@ -266,7 +266,8 @@ static void wait_for_events(const struct supervisor *supervisor) {
   fds[count++] = (struct pollfd){supervisor->signals, POLLIN};
   if (supervisor->order == ORDER_WORK) {
     fds[count++] = (struct pollfd){lookout_fd(supervisor->lookout), POLLIN};
-    wait_us = CLAMP(lookout_next_us(supervisor->lookout) - clock_steady_us(), 0, TICK_US);
+    int64_t left_us = clock_left_us(lookout_next_us(supervisor->lookout));
+    wait_us = MIN(left_us, TICK_US);
   }
   EACH_PROCESS(process, &supervisor->crew) {
     /* A killed one's would be readable all through the time that it takes to die. */

@@ -257,7 +257,8 @@ static enum worker_event take_turns(struct worker *worker, int64_t until_us, boo
     if (!works && worker->jobs.length == 0 && worker->portions->len == 0) return WORKER_STOPPED;
     if (worker->is_idle) return WORKER_IDLE;
     int64_t look_us = intakes_send(worker);
-    int64_t alarm_us = MIN(next_alarm_us(worker, claims), look_us);
+    int64_t alarm_us = next_alarm_us(worker, claims);
+    alarm_us = MIN(alarm_us, look_us);
     poll_loop(worker, has_runnable(worker) || has_news(worker), MIN(until_us, alarm_us));
     if (has_news(worker)) {
       worker->has_news = false;

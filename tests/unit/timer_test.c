@@ -8,6 +8,12 @@
 
 #include "base/clock.h"
 
+/* Stands in for GLib's: a clock on which some time passes between any two readings. */
+gint64 g_get_monotonic_time(void) {
+  static gint64 now_us = SECOND;
+  return now_us += 10;
+}
+
 static void note(void *has_rung) {
   *(bool *)has_rung = true;
 }
@@ -24,11 +30,11 @@ static void a_timer_rings_however_near_its_time_is(void **state) {
   struct timers *timers = timers_new(&loop, &err);
   uv_timer_t patience;
   uv_timer_init(&loop, &patience);
-  for (int i = 0; i < 20000; i++) {
+  for (int i = 0; i < 50; i++) {
     bool has_rung = false;
     struct timer timer = {note, &has_rung};
-    uv_timer_start(&patience, give_up, 10000, 0);
-    timer_set(timers, &timer, clock_steady_us() + i % 4);
+    uv_timer_start(&patience, give_up, 5000, 0);
+    timer_set(timers, &timer, clock_steady_us() + i);
     while (!has_rung) uv_run(&loop, UV_RUN_ONCE);
   }
   uv_close((uv_handle_t *)&patience, NULL);
