@@ -8,7 +8,6 @@
 /* Memory that all processes of an engine share, and that outlives each of them. */
 struct commons {
   struct tally tally;
-  _Atomic int64_t crashes; /* of processes */
   /* For a command to note how far it has got, so that a crash does not start it over. */
   size_t memo_size;
   char memo[1 << 20];

@@ -198,7 +198,6 @@ static void bury(struct supervisor *supervisor, struct process *process, int sta
     refuse(supervisor, error);
   } else if (process->kill_reason != KILLED_BLAMELESS && has_left_things) {
     log_format(&supervisor->settings.log, LOG_WARN, "process %d %s", process->pid, verdict->cause);
-    supervisor->berth.commons->crashes++;
     if (verdict->blame.count == 0) { /* so nothing will keep it from happening again */
       supervisor->next_start_us = MAX(supervisor->next_start_us, process->started_us + TICK_US);
     }
