@@ -71,15 +71,18 @@ struct worker *host_worker(lua_State *L) {
   const struct host *host = host_of(L);
   if (host->worker != NULL && !host->is_loading && !host->is_busy) return host->worker;
   if (host->is_loading) {
-    lua_pushliteral(L,
-                    "loading a script only declares things; "
-                    "use the store, or wait, inside a function that it declares");
-  } else if (host->is_busy) {
-    lua_pushliteral(L, "a finalizer or a backoff function cannot use the store, or wait");
-  } else {
-    lua_pushliteral(L, "no store is open; call jobs.open first");
+    stack_refuse(L,
+                 "loading a script only declares things; "
+                 "use the store, or wait, inside a function that it declares");
   }
-  stack_raise(L);
+  stack_refuse(L, host->is_busy ? "a finalizer or a backoff function cannot use the store, or wait"
+                                : "no store is open; call jobs.open first");
+}
+
+struct lane *host_check_lane(lua_State *L, const struct worker *worker, int index) {
+  struct lane *lane = worker_find_lane(worker, luaL_checkstring(L, index));
+  luaL_argcheck(L, lane != NULL, index, "no such lane");
+  return lane;
 }
 
 GString *host_buffer(struct host *host) {
@@ -91,8 +94,7 @@ GString *host_buffer(struct host *host) {
 }
 
 void host_raise(lua_State *L, const struct error *err) {
-  lua_pushstring(L, err->message);
-  stack_raise(L);
+  stack_refuse(L, "%s", err->message);
 }
 
 static int call_protected(lua_State *L) {

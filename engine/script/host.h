@@ -17,7 +17,7 @@ struct host {
   GString *buffer; /* see host_buffer */
   GArray *offsets;
 
-  /* For runner.c and coroutine.c. */
+  /* For runner.c, control.c and wait.c. */
   lua_State *volatile running; /* the innermost coroutine of the executing job */
   bool can_yield;              /* all the way from there to the engine */
   bool is_yielding;            /* a wait is on its way up */
@@ -27,6 +27,8 @@ struct host {
 struct host *host_of(lua_State *L);
 /* Raises while scripts load, and when no store is open. */
 struct worker *host_worker(lua_State *L);
+/* The lane of the queue named at `index`, which Lua has added. */
+struct lane *host_check_lane(lua_State *L, const struct worker *worker, int index);
 /* The executing job, or NULL. */
 struct job *host_job(const struct host *host);
 

@@ -3,8 +3,6 @@
 #include "script/payload.h"
 #include "store/notes.h"
 
-#define SPANS "jobs.Spans"
-
 static const char *const state_names[ITEM_STATES] = {
     [ITEM_HIDDEN] = "hidden",  [ITEM_READY] = "ready",     [ITEM_DELAYED] = "delayed",
     [ITEM_LEASED] = "claimed", [ITEM_CLAIMED] = "claimed", [ITEM_DEAD] = "dead",
@@ -72,12 +70,6 @@ static int free_spans(lua_State *L) {
 }
 
 GArray *items_push_spans(lua_State *L) {
-  GArray **spans = lua_newuserdatauv(L, sizeof(GArray *), 0);
-  *spans = NULL;
-  if (luaL_newmetatable(L, SPANS)) {
-    luaL_setfuncs(L, (const luaL_Reg[]){{"__close", free_spans}, {NULL, NULL}}, 0);
-  }
-  lua_setmetatable(L, -2);
-  lua_toclose(L, -1);
+  GArray **spans = stack_push_closable(L, "jobs.Spans", sizeof(GArray *), free_spans);
   return *spans = spans_new();
 }

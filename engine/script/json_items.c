@@ -2,10 +2,10 @@
 #include "script/json_items.h"
 
 #include <errno.h>
-#include <lauxlib.h>
 #include <stdio.h>
 
 #include "script/json.h"
+#include "script/stack.h"
 #include "script/value.h"
 
 #define READER_TYPE "jobs.json.items"
@@ -202,10 +202,7 @@ static int next_item(lua_State *L) {
 static struct reader *push_reader(lua_State *L, const char *name, enum json_layout layout) {
   struct reader *reader = lua_newuserdatauv(L, sizeof *reader, TEXT_VALUE);
   *reader = (struct reader){.layout = layout, .place = {.line = 1, .column = 1}};
-  if (luaL_newmetatable(L, READER_TYPE)) {
-    const luaL_Reg methods[] = {{"__close", close_reader}, {"__gc", close_reader}, {NULL, NULL}};
-    luaL_setfuncs(L, methods, 0);
-  }
+  stack_push_metatable(L, READER_TYPE, close_reader);
   lua_setmetatable(L, -2);
   reader->place.name = lua_pushstring(L, name);
   lua_setiuservalue(L, -2, NAME_VALUE);

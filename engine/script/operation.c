@@ -71,8 +71,7 @@ static int release(lua_State *L) {
 }
 
 void operation_declare(lua_State *L, const struct operation_type *type) {
-  luaL_newmetatable(L, type->name);
-  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", release}, {"__gc", release}, {NULL, NULL}}, 0);
+  stack_push_metatable(L, type->name, release);
 }
 
 void operation_wake(void *context) {
@@ -108,8 +107,7 @@ int operation_fail(lua_State *L, const struct error *err) {
 
 static const char *whole_text(lua_State *L, struct bytes text, const char *what) {
   if (text.data == NULL || strlen(text.data) == text.size) return text.data;
-  lua_pushfstring(L, "%s holds a zero byte", what);
-  stack_raise(L);
+  stack_refuse(L, "%s holds a zero byte", what);
 }
 
 const char *field_text(lua_State *L, int index, const char *name, const char *what) {

@@ -48,6 +48,25 @@ int stack_push_failure(lua_State *L, const struct error *err) {
   return 2;
 }
 
+int stack_push_outcome(lua_State *L, bool succeeded, const struct error *err) {
+  if (!succeeded) return stack_push_failure(L, err);
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+void stack_push_metatable(lua_State *L, const char *name, lua_CFunction close) {
+  if (!luaL_newmetatable(L, name)) return;
+  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", close}, {"__gc", close}, {NULL, NULL}}, 0);
+}
+
+void *stack_push_closable(lua_State *L, const char *name, size_t size, lua_CFunction close) {
+  void *value = memset(lua_newuserdatauv(L, size, 0), 0, size);
+  stack_push_metatable(L, name, close);
+  lua_setmetatable(L, -2);
+  lua_toclose(L, -1);
+  return value;
+}
+
 static void push_field(lua_State *L, int index, const char *name) {
   if (lua_istable(L, index)) {
     lua_getfield(L, index, name);
@@ -146,6 +165,14 @@ void stack_raise(lua_State *L) {
   }
   lua_error(L);
   abort();
+}
+
+void stack_refuse(lua_State *L, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  lua_pushvfstring(L, format, arguments);
+  va_end(arguments);
+  stack_raise(L);
 }
 
 static void add_frame(luaL_Buffer *text, const lua_Debug *frame) {

@@ -19,6 +19,15 @@ int64_t stack_duration(lua_State *L, int index, int64_t otherwise);
 void stack_push_time(lua_State *L, int64_t time_us);
 /* Returns nil and the message to Lua. */
 int stack_push_failure(lua_State *L, const struct error *err);
+/* Returns true, or else as stack_push_failure. */
+int stack_push_outcome(lua_State *L, bool succeeded, const struct error *err);
+
+/* Pushes the metatable of that name, whose __close and __gc are `close`. Both may come to call it.
+ */
+void stack_push_metatable(lua_State *L, const char *name, lua_CFunction close);
+/* Pushes a zeroed userdata with that metatable, to be closed when the function returns or raises.
+ */
+void *stack_push_closable(lua_State *L, const char *name, size_t size, lua_CFunction close);
 
 /* Fields of the table at `index`, which Lua has checked. A missing one reads as 0, false or NULL,
  * and so do all of a nil table's. Text lasts as long as the table holds it. */
@@ -46,3 +55,5 @@ void stack_push_traceback(lua_State *L, lua_State *thread, int level);
 bool stack_push_place(lua_State *L);
 /* Raises the message on top, with that place. */
 _Noreturn void stack_raise(lua_State *L);
+/* The same for a message in the format of lua_pushfstring. */
+_Noreturn void stack_refuse(lua_State *L, const char *format, ...);

@@ -16,7 +16,7 @@ static int go_on(lua_State *L, int status, lua_KContext unused) {
   lua_pop(L, 2);
   wait_check_stop(L);
   if (!waiter->is_done) return luaL_error(L, "another job is waiting in this coroutine");
-  return resume(L, LUA_OK, 0);
+  return resume != NULL ? resume(L, LUA_OK, 0) : 0;
 }
 
 bool wait_can_yield(lua_State *L) {

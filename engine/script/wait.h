@@ -9,9 +9,10 @@
 
 #include "script/host.h"
 
-/* Use it as `return wait_for(...)`. Calls `resume` with the same stack once the waiter is done.
- * Raises instead if the job is stopped meanwhile, or may not wait. In a job it yields, through the
- * user's own coroutines too; where Lua cannot yield, and outside a job, it blocks. */
+/* Use it as `return wait_for(...)`. Once the waiter is done, it calls `resume` with the same
+ * stack, or for NULL returns nothing. Raises instead if the job is stopped meanwhile, or may not
+ * wait. In a job it yields, through the user's own coroutines too; where Lua cannot yield, and
+ * outside a job, it blocks. */
 int wait_for(lua_State *L, struct waiter *waiter, lua_KFunction resume);
 
 /* The same where wait_can_yield, with the job's writes left open: for its own SQL alone. */

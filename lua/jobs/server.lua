@@ -11,6 +11,7 @@ local requests = require "jobs.server.request"
 local route = require "jobs.route"
 local router = require "jobs.server.router"
 local steady = require("jobs.native.system").steady
+local undo = require("jobs.native.job").undo
 local wait = require "jobs.native.wait"
 
 local server = {}
@@ -38,7 +39,7 @@ local LANE = "@route:"
 ---@field request jobs.RouteRequest
 ---@field route jobs.Route
 ---@field arrived number Steady time.
----@field client? { send: function, undo: function } A test's, in place of the connection.
+---@field send? function A test's, in place of the connection's.
 
 ---@param call jobs.Call
 ---@return integer status, string[] headers, string body
@@ -54,16 +55,16 @@ local function trace(err) return { error = err, traceback = debug.traceback(nil,
 
 ---@param call jobs.Call
 local function serve(call)
-  local client = call.client or native
+  local send = call.send or native.send
   local ok, status, headers, body = xpcall(respond, trace, call)
   if ok then
     wait.flush()
-    return client.send(status, headers, body)
+    return send(status, headers, body)
   end
-  client.undo()
+  undo()
   local failure = status --[[@as table]]
   local refusal = replies.as_refusal(failure.error, call.route.is_built_in)
-  if refusal then return client.send(replies.of_refusal(refusal)) end
+  if refusal then return send(replies.of_refusal(refusal)) end
   log.error(failure.error, { traceback = failure.traceback }) -- and the engine answers 500
 end
 

@@ -17,9 +17,8 @@ static const struct operation_type child_type = {"jobs.Child", free_child, .outl
 static struct child *check_child(lua_State *L) {
   const struct operation *operation = luaL_checkudata(L, 1, child_type.name);
   if (operation->handle != NULL && operation->waiter.job == NULL) return operation->handle;
-  lua_pushstring(L, operation->handle == NULL ? "the program was killed when its job ended"
-                                              : "another job is waiting for this program");
-  stack_raise(L);
+  stack_refuse(L, operation->handle == NULL ? "the program was killed when its job ended"
+                                            : "another job is waiting for this program");
 }
 
 /* Waits for news of the child, or with `is_done` only for the other jobs to have their turn. */

@@ -1,42 +1,25 @@
 /* jobs.native.claim: items claimed by hand. Each carries its claim's token in the field `claim`. */
 #include "core/claim.h"
 
-#include "script/host.h"
+#include "script/errand.h"
 #include "script/items.h"
 #include "script/payload.h"
-#include "script/wait.h"
 
-#define PROCESSING "jobs.Processing"
-
-/* Owns a haul, and for `process` the job that runs its item. */
-struct processing {
-  struct haul haul;
-  struct job *job;
-  struct waiter waiter;
-  enum outcome outcome;
-};
-
-static int end_processing(lua_State *L) {
-  struct processing *processing = lua_touserdata(L, 1);
-  if (processing->job != NULL) job_abandon(processing->job);
-  processing->job = NULL;
-  haul_destroy(&processing->haul);
+static int destroy_haul(lua_State *L) {
+  haul_destroy(lua_touserdata(L, 1));
   return 0;
 }
 
-static struct processing *push_processing(lua_State *L) {
-  struct processing *processing = lua_newuserdatauv(L, sizeof *processing, 0);
-  *processing = (struct processing){0};
-  luaL_setmetatable(L, PROCESSING);
-  lua_toclose(L, -1);
-  haul_init(&processing->haul);
-  return processing;
+static struct haul *push_haul(lua_State *L) {
+  struct haul *haul = stack_push_closable(L, "jobs.Haul", sizeof *haul, destroy_haul);
+  haul_init(haul);
+  return haul;
 }
 
 /* claim(queue, count, lease) -> items */
 static int claim(lua_State *L, struct store *store) {
   int64_t expires_us = store_now_us(store) + stack_duration(L, 3, 0);
-  struct haul *haul = &push_processing(L)->haul;
+  struct haul *haul = push_haul(L);
   int64_t token =
       claim_by_hand(store, luaL_checkstring(L, 1), luaL_checkinteger(L, 2), expires_us, haul);
   list_push_new(L);
@@ -103,19 +86,12 @@ static int extend(lua_State *L, struct store *store) {
   return 1;
 }
 
-static void note_outcome(void *context, enum outcome outcome, struct bytes message) {
-  struct processing *processing = context;
-  processing->job = NULL;
-  processing->outcome = outcome;
-  waiter_wake(&processing->waiter);
-}
-
 static int return_outcome(lua_State *L, int status, lua_KContext unused) {
-  const struct processing *processing = lua_touserdata(L, -1);
-  if (processing->outcome == OUTCOME_RELEASED) {
+  const struct errand_ending *ending = lua_touserdata(L, -1);
+  if (ending->outcome == OUTCOME_RELEASED) {
     lua_pushboolean(L, false);
   } else {
-    lua_pushstring(L, outcome_names[processing->outcome]);
+    lua_pushstring(L, outcome_names[ending->outcome]);
   }
   return 1;
 }
@@ -141,23 +117,19 @@ static bool load_item(lua_State *L, struct worker *worker, struct haul *haul) {
 /* process(queue, item) -> its outcome, or false if the claim has passed to someone else */
 static int process(lua_State *L) {
   struct worker *worker = host_worker(L);
-  struct lane *lane = worker_find_lane(worker, luaL_checkstring(L, 1));
-  luaL_argcheck(L, lane != NULL, 1, "no such lane");
+  struct lane *lane = host_check_lane(L, worker, 1);
   if (worker_job(worker) != NULL && !wait_can_yield(L)) {
-    lua_pushliteral(L, "queue:process cannot run in a transaction, or a callback of sort or gsub");
-    stack_raise(L);
+    stack_refuse(L, "queue:process cannot run in a transaction, or a callback of sort or gsub");
   }
   struct error err;
   if (!worker_prepare_wait(worker, &err)) host_raise(L, &err);
-  struct processing *processing = push_processing(L);
-  if (!load_item(L, worker, &processing->haul)) {
+  struct haul *haul = push_haul(L);
+  if (!load_item(L, worker, haul)) {
     lua_pushboolean(L, false);
     return 1;
   }
-  processing->job =
-      worker_send(worker, &(struct errand){lane, &processing->haul, field_integer(L, 2, "claim"),
-                                           LUA_NOREF, note_outcome, processing});
-  return wait_for(L, &processing->waiter, return_outcome);
+  struct errand errand = {lane, haul, field_integer(L, 2, "claim"), LUA_NOREF};
+  return errand_await(L, errand, return_outcome);
 }
 
 int module_claim(lua_State *L) {
@@ -165,9 +137,6 @@ int module_claim(lua_State *L) {
                                       {"finish", finish, ACCESS_WRITE},
                                       {"extend", extend, ACCESS_WRITE},
                                       {NULL}};
-  luaL_newmetatable(L, PROCESSING);
-  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", end_processing}, {"__gc", end_processing}, {0}},
-                0);
   lua_newtable(L);
   host_add_verbs(L, verbs);
   lua_pushcfunction(L, process);

@@ -43,9 +43,7 @@ static int reader_seek(lua_State *L) {
   struct records_position position = {luaL_checkinteger(L, 2), luaL_checkinteger(L, 3),
                                       luaL_checkinteger(L, 4)};
   struct error err;
-  if (!records_seek(check_reader(L), position, &err)) return stack_push_failure(L, &err);
-  lua_pushboolean(L, true);
-  return 1;
+  return stack_push_outcome(L, records_seek(check_reader(L), position, &err), &err);
 }
 
 static struct bytes cell_at(const struct record *record, int index) {
@@ -121,11 +119,9 @@ int module_csv(lua_State *L) {
                                      {"trim", reader_trim},
                                      {"seek", reader_seek},
                                      {"read", reader_read},
-                                     {"__close", reader_close},
-                                     {"__gc", reader_close},
                                      {NULL, NULL}};
   static const luaL_Reg functions[] = {{"open", reader_open}, {NULL, NULL}};
-  luaL_newmetatable(L, READER);
+  stack_push_metatable(L, READER, reader_close);
   luaL_setfuncs(L, methods, 0);
   lua_pushvalue(L, -1);
   lua_setfield(L, -2, "__index");

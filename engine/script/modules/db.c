@@ -12,9 +12,10 @@
 #define FORM lua_upvalueindex(1)
 #define SHARED_CURSOR lua_upvalueindex(2) /* for the calls that are over when they return */
 
-/* One of the five methods: how many rows it wants, and how it returns them. The cursor is on top.
- */
 struct cursor;
+
+/* One of the five methods: how many rows it wants, and how it returns them, with the cursor on top.
+ */
 struct form {
   const char *name;
   size_t most_rows;
@@ -57,18 +58,16 @@ static struct value read_parameter(lua_State *L, int index) {
                  : (struct value){VALUE_FLOAT, .real = lua_tonumber(L, index)};
     default:
       if (value_is_null(L, index)) return (struct value){VALUE_NULL};
-      lua_pushfstring(L, "parameter %d is a %s, which SQL cannot hold%s",
-                      index - FIRST_PARAMETER + 1, luaL_typename(L, index),
-                      lua_istable(L, index) ? "; jobs.json.encode makes text of it" : "");
-      stack_raise(L);
+      stack_refuse(L, "parameter %d is a %s, which SQL cannot hold%s", index - FIRST_PARAMETER + 1,
+                   luaL_typename(L, index),
+                   lua_istable(L, index) ? "; jobs.json.encode makes text of it" : "");
   }
 }
 
 _Noreturn static void refuse(lua_State *L, const struct error *err) {
   wait_check_stop(L);
   if (err->kind != ERROR_INVALID) host_raise(L, err);
-  lua_pushfstring(L, "jobs.db: %s", err->message);
-  stack_raise(L);
+  stack_refuse(L, "jobs.db: %s", err->message);
 }
 
 /* The stack holds the arguments and then the cursor. It comes here again after each wait. */
@@ -103,8 +102,7 @@ static int call_method(lua_State *L) {
   const struct form *form = lua_touserdata(L, FORM);
   const struct worker *worker = host_worker(L);
   if (!lua_istable(L, 1) || lua_type(L, 2) != LUA_TSTRING) {
-    lua_pushliteral(L, "call jobs.db's methods with a colon and SQL, as in jobs.db:exec(sql, ...)");
-    stack_raise(L);
+    stack_refuse(L, "call jobs.db's methods with a colon and SQL, as in jobs.db:exec(sql, ...)");
   }
   luaL_argcheck(L, strlen(lua_tostring(L, 2)) == lua_rawlen(L, 2), 2,
                 "SQL cannot hold a zero byte");
@@ -224,9 +222,7 @@ static int transaction(lua_State *L) {
 
 int module_db(lua_State *L) {
   host_of(L); /* so that it is finalized after the cursors */
-  luaL_newmetatable(L, CURSOR);
-  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", end_cursor}, {"__gc", end_cursor}, {NULL, NULL}},
-                0);
+  stack_push_metatable(L, CURSOR, end_cursor);
   static const struct form forms[] = {{"exec", 0, false, answer_exec},
                                       {"query", SIZE_MAX, false, answer_query},
                                       {"one", 1, false, answer_one},

@@ -14,12 +14,6 @@ static struct draft *check_draft(lua_State *L) {
   return *draft;
 }
 
-static int answer(lua_State *L, bool succeeded, const struct error *err) {
-  if (!succeeded) return stack_push_failure(L, err);
-  lua_pushboolean(L, true);
-  return 1;
-}
-
 /* open(path) -> draft */
 static int open_draft(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
@@ -33,19 +27,19 @@ static int open_draft(lua_State *L) {
 /* draft:write(text) -> true */
 static int write_text(lua_State *L) {
   struct error err;
-  return answer(L, draft_write(check_draft(L), stack_check_bytes(L, 2), &err), &err);
+  return stack_push_outcome(L, draft_write(check_draft(L), stack_check_bytes(L, 2), &err), &err);
 }
 
 /* draft:publish() -> true */
 static int publish(lua_State *L) {
   struct error err;
-  return answer(L, draft_publish(check_draft(L), &err), &err);
+  return stack_push_outcome(L, draft_publish(check_draft(L), &err), &err);
 }
 
 /* draft:append(heading) -> true */
 static int append(lua_State *L) {
   struct error err;
-  return answer(L, draft_append(check_draft(L), stack_check_bytes(L, 2), &err), &err);
+  return stack_push_outcome(L, draft_append(check_draft(L), stack_check_bytes(L, 2), &err), &err);
 }
 
 static int close_draft(lua_State *L) {
@@ -54,11 +48,10 @@ static int close_draft(lua_State *L) {
 }
 
 int module_draft(lua_State *L) {
-  static const luaL_Reg methods[] = {{"write", write_text}, {"publish", publish},
-                                     {"append", append},    {"__close", close_draft},
-                                     {"__gc", close_draft}, {NULL, NULL}};
+  static const luaL_Reg methods[] = {
+      {"write", write_text}, {"publish", publish}, {"append", append}, {NULL, NULL}};
   static const luaL_Reg functions[] = {{"open", open_draft}, {NULL, NULL}};
-  luaL_newmetatable(L, DRAFT);
+  stack_push_metatable(L, DRAFT, close_draft);
   luaL_setfuncs(L, methods, 0);
   lua_pushvalue(L, -1);
   lua_setfield(L, -2, "__index");

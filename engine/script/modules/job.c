@@ -8,9 +8,8 @@ static struct job *check_job(lua_State *L) {
   const struct job_handle *handle = luaL_testudata(L, 1, JOB_HANDLE);
   struct job *job = host_job(host_of(L));
   if (handle != NULL && job != NULL && job_facts(job)->serial == handle->serial) return job;
-  lua_pushstring(L, handle == NULL ? "call a job's methods with a colon, as in job:fail(reason)"
-                                   : "this job is not the one that is running");
-  stack_raise(L);
+  stack_refuse(L, handle == NULL ? "call a job's methods with a colon, as in job:fail(reason)"
+                                 : "this job is not the one that is running");
 }
 
 static int get_field(lua_State *L) {
@@ -60,6 +59,13 @@ static int finish(lua_State *L) {
   return lua_error(L);
 }
 
+/* undo(): the executing job will end without what it wrote since its last wait */
+static int undo(lua_State *L) {
+  struct job *job = host_job(host_of(L));
+  if (job != NULL) job_fail(job, (struct bytes){0}, (struct bytes){0});
+  return 0;
+}
+
 /* progress(job, fraction, message) */
 static int progress(lua_State *L) {
   const struct claimed_item *item = &job_facts(check_job(L))->item;
@@ -96,11 +102,8 @@ static int current(lua_State *L) {
 }
 
 int module_job(lua_State *L) {
-  static const luaL_Reg functions[] = {{"define", define},
-                                       {"finish", finish},
-                                       {"progress", progress},
-                                       {"current", current},
-                                       {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"define", define},     {"finish", finish},   {"undo", undo},
+                                       {"progress", progress}, {"current", current}, {NULL, NULL}};
   static const struct verb verbs[] = {
       {"get_step", get_step, ACCESS_PEEK}, {"set_step", set_step, ACCESS_APPEND}, {NULL}};
   luaL_newlib(L, functions);

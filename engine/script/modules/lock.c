@@ -37,10 +37,10 @@ static int request(lua_State *L) {
   return wait_for(L, &wait->waiter, return_answer);
 }
 
-/* release(name, token); without a token, whoever holds it */
+/* release(name, token) */
 static int release(lua_State *L) {
   struct error err;
-  if (!worker_release_lock(host_worker(L), stack_check_bytes(L, 1), luaL_optinteger(L, 2, 0),
+  if (!worker_release_lock(host_worker(L), stack_check_bytes(L, 1), luaL_checkinteger(L, 2),
                            &err)) {
     host_raise(L, &err);
   }
@@ -94,8 +94,7 @@ static int list(lua_State *L, struct store *store) {
 }
 
 int module_lock(lua_State *L) {
-  luaL_newmetatable(L, LOCK_WAIT);
-  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", end_wait}, {"__gc", end_wait}, {NULL, NULL}}, 0);
+  stack_push_metatable(L, LOCK_WAIT, end_wait);
   static const luaL_Reg functions[] = {{"request", request}, {"release", release}, {NULL, NULL}};
   static const struct verb verbs[] = {{"extend", extend, ACCESS_APPEND},
                                       {"token", token, ACCESS_PEEK},

@@ -194,9 +194,7 @@ static int resume_queue(lua_State *L, struct store *store) {
 static int change_item(lua_State *L, struct store *store,
                        bool (*change)(struct store *, int64_t, struct error *)) {
   struct error err;
-  if (!change(store, luaL_checkinteger(L, 1), &err)) return stack_push_failure(L, &err);
-  lua_pushboolean(L, true);
-  return 1;
+  return stack_push_outcome(L, change(store, luaL_checkinteger(L, 1), &err), &err);
 }
 
 /* cancel_item(id), retry_item(id) -> true | nil, message */

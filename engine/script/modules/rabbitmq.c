@@ -3,8 +3,6 @@
 #include "io/broker.h"
 #include "script/wait.h"
 
-#define CALL "jobs.BrokerCall"
-
 enum { LINK = 1, VERB, MESSAGES, COUNT };
 
 struct call {
@@ -97,10 +95,7 @@ static int request(lua_State *L) {
   luaL_checktype(L, MESSAGES, LUA_TTABLE);
   lua_settop(L, COUNT);
   struct broker *broker = broker_of(L);
-  struct call *call = lua_newuserdatauv(L, sizeof *call, 0);
-  *call = (struct call){0};
-  luaL_setmetatable(L, CALL);
-  lua_toclose(L, -1);
+  struct call *call = stack_push_closable(L, "jobs.BrokerCall", sizeof *call, end_call);
   call->messages = rabbit_messages_new();
   for (lua_Integer i = 1; lua_rawgeti(L, MESSAGES, i) == LUA_TTABLE; i++, lua_pop(L, 1)) {
     struct rabbit_message message = {field_integer(L, -1, "id"), field_integer(L, -1, "created"),
@@ -117,8 +112,6 @@ static int request(lua_State *L) {
 
 int module_rabbitmq(lua_State *L) {
   static const luaL_Reg functions[] = {{"check", check}, {"request", request}, {NULL, NULL}};
-  luaL_newmetatable(L, CALL);
-  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", end_call}, {"__gc", end_call}, {NULL, NULL}}, 0);
   luaL_newlibtable(L, functions);
   lua_newtable(L);
   luaL_setfuncs(L, functions, 1);

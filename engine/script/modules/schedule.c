@@ -22,18 +22,14 @@ static int check(lua_State *L) {
               "cannot use the schedule \"%s\": it can never fire: daylight saving skips the hour "
               "field on every day that matches",
               lua_tostring(L, 1));
-    return stack_push_failure(L, &err);
   }
-  lua_pushboolean(L, true);
-  return 1;
+  return stack_push_outcome(L, fires, &err);
 }
 
 /* check_zone(zone) -> true | nil, message */
 static int check_zone(lua_State *L) {
   struct error err;
-  if (zone_find(luaL_checkstring(L, 1), &err) == NULL) return stack_push_failure(L, &err);
-  lua_pushboolean(L, true);
-  return 1;
+  return stack_push_outcome(L, zone_find(luaL_checkstring(L, 1), &err) != NULL, &err);
 }
 
 /* next(expression, zone, after_seconds, [count]) -> list of Unix seconds | nil, message */

@@ -122,8 +122,7 @@ static int dispatch(lua_State *L) {
   struct worker *worker = service->host->worker;
   push_call(L, &dispatch_key, request);
   lua_call(L, 2, 2);
-  struct lane *lane = worker_find_lane(worker, luaL_checkstring(L, -2));
-  if (lane == NULL) return luaL_error(L, "no such lane");
+  struct lane *lane = host_check_lane(L, worker, -2);
   int argument = luaL_ref(L, LUA_REGISTRYINDEX);
 
   struct exchange *exchange = g_new(struct exchange, 1);
@@ -193,12 +192,6 @@ static int send_reply(lua_State *L) {
   return 0;
 }
 
-/* undo(): the executing errand will end without what it wrote since its last wait */
-static int undo(lua_State *L) {
-  job_fail(check_job(L), (struct bytes){0}, (struct bytes){0});
-  return 0;
-}
-
 /* The server's life */
 
 /* The loop also runs under a job that waits where it cannot yield, and no errand starts then. */
@@ -264,10 +257,6 @@ static int open_server(lua_State *L) {
   return 0;
 }
 
-static int return_nothing(lua_State *L, int status, lua_KContext unused) {
-  return 0;
-}
-
 /* drain(): accepts no more, and serves those who are connected until the last has gone */
 static int drain(lua_State *L) {
   lua_rawgetp(L, LUA_REGISTRYINDEX, &service_key);
@@ -275,12 +264,15 @@ static int drain(lua_State *L) {
   if (service == NULL) return luaL_error(L, "no server is open");
   begin_drain(service);
   follow_orders(&service->watch);
-  return wait_for(L, &service->drained, return_nothing);
+  return wait_for(L, &service->drained, NULL);
 }
 
 int module_server(lua_State *L) {
-  static const luaL_Reg functions[] = {{"open", open_server}, {"drain", drain}, {"check", check},
-                                       {"send", send_reply},  {"undo", undo},   {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"open", open_server},
+                                       {"drain", drain},
+                                       {"check", check},
+                                       {"send", send_reply},
+                                       {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

@@ -8,12 +8,6 @@
 #include "store/owners.h"
 #include "store/values.h"
 
-static int return_success(lua_State *L, bool ok, const struct error *err) {
-  if (!ok) return stack_push_failure(L, err);
-  lua_pushboolean(L, true);
-  return 1;
-}
-
 static struct store_options read_store_options(lua_State *L, int index) {
   return (struct store_options){
       .location = field_bytes(L, index, "location").data,
@@ -57,7 +51,7 @@ static int open_store(lua_State *L) {
   }
   struct error err;
   host->worker = worker_open(&options, &err);
-  if (host->worker != NULL) return return_success(L, true, &err);
+  if (host->worker != NULL) return stack_push_outcome(L, true, &err);
   stack_push_failure(L, &err);
   lua_pushboolean(L, err.kind == ERROR_MISSING);
   return 3;
@@ -127,12 +121,12 @@ static int has_fault(lua_State *L) {
 /* backup(path), verify() -> true | nil, message */
 static int backup(lua_State *L) {
   struct error err;
-  return return_success(L, worker_backup(host_worker(L), luaL_checkstring(L, 1), &err), &err);
+  return stack_push_outcome(L, worker_backup(host_worker(L), luaL_checkstring(L, 1), &err), &err);
 }
 
 static int verify(lua_State *L) {
   struct error err;
-  return return_success(L, worker_verify(host_worker(L), &err), &err);
+  return stack_push_outcome(L, worker_verify(host_worker(L), &err), &err);
 }
 
 /* get(space, name) -> bytes | nil */

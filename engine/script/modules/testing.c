@@ -5,8 +5,6 @@
 #include "run/stopped_clock.h"
 #include "script/wait.h"
 
-#define NAP "jobs.Nap"
-#define CALL "jobs.Call"
 #define OPEN_FOLDERS 16
 
 static int return_true(lua_State *L, int status, lua_KContext unused) {
@@ -25,10 +23,8 @@ static int nap(lua_State *L) {
   struct worker *worker = host_worker(L);
   if (!wait_can_yield(L) || job_errand(worker_job(worker))->ended != NULL) return 0;
   int64_t duration_us = stack_duration(L, 1, 0);
-  struct nap *sleep = lua_newuserdatauv(L, sizeof *sleep, 0);
+  struct nap *sleep = stack_push_closable(L, "jobs.Nap", sizeof *sleep, end_nap);
   nap_begin(sleep, worker, duration_us);
-  luaL_setmetatable(L, NAP);
-  lua_toclose(L, -1);
   return wait_for(L, &sleep->waiter, return_true);
 }
 
@@ -42,45 +38,6 @@ static int next_moment(lua_State *L) {
 static int stop_jobs(lua_State *L) {
   lua_pushboolean(L, worker_stop_jobs(host_worker(L)));
   return 1;
-}
-
-struct call {
-  struct waiter waiter;
-  struct job *job;
-};
-
-static void hear_ending(void *context, enum outcome outcome, struct bytes message) {
-  struct call *call = context;
-  call->job = NULL;
-  waiter_wake(&call->waiter);
-}
-
-static int end_call(lua_State *L) {
-  struct call *call = lua_touserdata(L, 1);
-  if (call->job != NULL) job_abandon(g_steal_pointer(&call->job));
-  return 0;
-}
-
-/* call(lane, argument): runs the lane's handler as a job with no item, and waits for its end */
-static int call_lane(lua_State *L) {
-  struct worker *worker = host_worker(L);
-  struct lane *lane = worker_find_lane(worker, luaL_checkstring(L, 1));
-  luaL_argcheck(L, lane != NULL, 1, "no such lane");
-  lua_settop(L, 2);
-  int argument = luaL_ref(L, LUA_REGISTRYINDEX);
-  struct call *call = lua_newuserdatauv(L, sizeof *call, 0);
-  *call = (struct call){0};
-  luaL_setmetatable(L, CALL);
-  lua_toclose(L, -1);
-  call->job = worker_send(worker, &(struct errand){lane, .argument = argument, hear_ending, call});
-  return wait_for(L, &call->waiter, return_true);
-}
-
-/* undo(): the executing job will end without what it wrote since its last wait */
-static int undo(lua_State *L) {
-  struct job *job = host_job(host_of(L));
-  if (job != NULL) job_fail(job, (struct bytes){0}, (struct bytes){0});
-  return 0;
 }
 
 /* make_folder(parent) -> a new private one | nil, message */
@@ -104,19 +61,10 @@ static int remove_folder(lua_State *L) {
   return luaL_fileresult(L, nftw(path, remove_entry, OPEN_FOLDERS, flags) == 0, path);
 }
 
-static void define_closable(lua_State *L, const char *name, lua_CFunction close) {
-  luaL_newmetatable(L, name);
-  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", close}, {"__gc", close}, {NULL, NULL}}, 0);
-}
-
 int module_testing(lua_State *L) {
-  define_closable(L, NAP, end_nap);
-  define_closable(L, CALL, end_call);
   static const luaL_Reg functions[] = {{"nap", nap},
                                        {"next_moment", next_moment},
                                        {"stop_jobs", stop_jobs},
-                                       {"call", call_lane},
-                                       {"undo", undo},
                                        {"make_folder", make_folder},
                                        {"remove_folder", remove_folder},
                                        {NULL, NULL}};

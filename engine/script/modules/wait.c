@@ -10,10 +10,6 @@ struct sleep {
   struct timer timer;
 };
 
-static int return_nothing(lua_State *L, int status, lua_KContext unused) {
-  return 0;
-}
-
 static void wake(void *waiter) {
   waiter_wake(waiter);
 }
@@ -34,7 +30,7 @@ static int sleep_for(lua_State *L) {
     lua_toclose(L, -1);
     timer_set(worker_timers(worker), &sleep->timer, clock_steady_us() + duration_us);
   }
-  return wait_for(L, &sleep->waiter, return_nothing);
+  return wait_for(L, &sleep->waiter, NULL);
 }
 
 /* flush(): returns once all that was written is on disk; at once if it is */
@@ -47,13 +43,11 @@ static int flush(lua_State *L) {
     host_raise(L, &err);
   }
   struct waiter *waiter = job != NULL ? job_flush(job) : NULL;
-  return waiter != NULL ? wait_for(L, waiter, return_nothing) : 0;
+  return waiter != NULL ? wait_for(L, waiter, NULL) : 0;
 }
 
 int module_wait(lua_State *L) {
-  luaL_newmetatable(L, SLEEP);
-  luaL_setfuncs(L, (const luaL_Reg[]){{"__close", end_sleep}, {"__gc", end_sleep}, {NULL, NULL}},
-                0);
+  stack_push_metatable(L, SLEEP, end_sleep);
   static const luaL_Reg functions[] = {{"sleep", sleep_for}, {"flush", flush}, {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;

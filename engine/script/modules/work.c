@@ -1,12 +1,11 @@
 /* jobs.native.work: which queues and tasks this process works on, and the working itself. */
 #include "base/clock.h"
 #include "run/intake.h"
+#include "script/errand.h"
 #include "script/runner.h"
 
 static struct lane *check_lane(lua_State *L) {
-  struct lane *lane = worker_find_lane(host_worker(L), luaL_checkstring(L, 1));
-  luaL_argcheck(L, lane != NULL, 1, "no such lane");
-  return lane;
+  return host_check_lane(L, host_worker(L), 1);
 }
 
 /* add_lane(queue, options, handler, backoff function) */
@@ -64,8 +63,7 @@ static int work(lua_State *L) {
   static const char *const events[] = {"time", "idle", "news", "stopped"};
   struct worker *worker = host_worker(L);
   if (worker_job(worker) != NULL || access_is_writing(worker)) {
-    lua_pushliteral(L, "jobs cannot be run from inside a job or a transaction");
-    stack_raise(L);
+    stack_refuse(L, "jobs cannot be run from inside a job or a transaction");
   }
   struct error err;
   int64_t until_us = clock_steady_us() + stack_duration(L, 1, NEVER);
@@ -73,6 +71,20 @@ static int work(lua_State *L) {
   if (event == WORKER_FAILED) host_raise(L, &err);
   lua_pushstring(L, events[event]);
   return 1;
+}
+
+static int return_ending(lua_State *L, int status, lua_KContext unused) {
+  const struct errand_ending *ending = lua_touserdata(L, -1);
+  return stack_push_outcome(L, ending->outcome == OUTCOME_DONE, &ending->err);
+}
+
+/* call(lane, argument, is_quiet) -> true | nil, message: runs the lane's handler as a job with no
+ * item, and waits for it */
+static int call(lua_State *L) {
+  struct errand errand = {.lane = check_lane(L), .is_quiet = lua_toboolean(L, 3)};
+  lua_settop(L, 2);
+  errand.argument = luaL_ref(L, LUA_REGISTRYINDEX);
+  return errand_await(L, errand, return_ending);
 }
 
 /* tally() -> how many jobs have started, and how many items have had each outcome */
@@ -97,6 +109,7 @@ int module_work(lua_State *L) {
                                        {"help", help},
                                        {"limit", limit},
                                        {"work", work},
+                                       {"call", call},
                                        {"suspension", suspension},
                                        {"tally", tally},
                                        {"failing_queue", failing_queue},

@@ -72,7 +72,7 @@ function adapter.as_job(fn)
     options = {},
     handler = function(given) given() end,
   }
-  local ok, message = require("jobs.native.intake").run("@call", fn)
+  local ok, message = require("jobs.native.work").call("@call", fn, true)
   if not ok then error(message, 0) end
   require("jobs.native.wait").flush()
 end

@@ -3,11 +3,11 @@ local access = require "jobs.server.access"
 local http = require "jobs.http"
 local json = require "jobs.json"
 local mistake = require "jobs.mistake"
-local native = require "jobs.native.testing"
 local options = require "jobs.options"
 local running = require "jobs.testing.running"
 local server = require "jobs.server"
 local tokens = require "jobs.verbs.token"
+local work = require "jobs.native.work"
 
 local routes = {}
 
@@ -76,8 +76,8 @@ function routes.request(what, given)
   local response = new_response(500, {}, json.encode { error = "the request failed" })
   running.with_lanes(function() end, function()
     local lane, call = server.dispatcher {}(request, query)
-    call.client = { undo = native.undo, send = function(...) response = new_response(...) end }
-    native.call(lane, call)
+    call.send = function(...) response = new_response(...) end
+    work.call(lane, call)
   end)
   return response
 end
