@@ -1,7 +1,7 @@
 #include "script/runner.h"
 
+#include "script/activity.h"
 #include "script/json.h"
-#include "script/operation.h"
 #include "script/payload.h"
 #include "script/wait.h"
 
@@ -184,7 +184,7 @@ static void resume(void *context, struct job *job) {
   if (!waits && status != LUA_OK) unwind(host, job, thread, status);
   host->running = NULL;
   if (waits) return;
-  operations_end(host->L, job);
+  activities_end(host->L, job);
   if (facts->count == 0) luaL_unref(host->L, LUA_REGISTRYINDEX, facts->script_ref);
   if (status == LUA_OK && host->spare_threads->len < MOST_SPARE_THREADS) {
     g_ptr_array_add(host->spare_threads, thread);

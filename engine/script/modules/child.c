@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "script/operation.h"
+#include "script/activity.h"
 
 enum { READ_SIZE = 64 << 10 };
 
@@ -12,20 +12,20 @@ static void free_child(void *child) {
   child_free(child);
 }
 
-static const struct operation_type child_type = {"jobs.Child", free_child, .outlasts_call = true};
+static const struct activity_type child_type = {"jobs.Child", free_child, .outlasts_call = true};
 
 static struct child *check_child(lua_State *L) {
-  const struct operation *operation = luaL_checkudata(L, 1, child_type.name);
-  if (operation->handle != NULL && operation->waiter.job == NULL) return operation->handle;
-  stack_refuse(L, operation->handle == NULL ? "the program was killed when its job ended"
-                                            : "another job is waiting for this program");
+  const struct activity *activity = luaL_checkudata(L, 1, child_type.name);
+  if (activity->handle != NULL && activity->waiter.job == NULL) return activity->handle;
+  stack_refuse(L, activity->handle == NULL ? "the program was killed when its job ended"
+                                           : "another job is waiting for this program");
 }
 
 /* Waits for news of the child, or with `is_done` only for the other jobs to have their turn. */
 static int wait_then(lua_State *L, bool is_done, lua_KFunction resume) {
-  struct operation *operation = lua_touserdata(L, 1);
-  operation->waiter = (struct waiter){.is_done = is_done};
-  return wait_for(L, &operation->waiter, resume);
+  struct activity *activity = lua_touserdata(L, 1);
+  activity->waiter = (struct waiter){.is_done = is_done};
+  return wait_for(L, &activity->waiter, resume);
 }
 
 static int go_on_reading(lua_State *L, int status, lua_KContext unused) {
@@ -59,8 +59,8 @@ static int go_on_finishing(lua_State *L, int status, lua_KContext unused) {
   if (!child_has_ended(child)) return wait_then(L, false, go_on_finishing);
   struct child_result result;
   struct error err;
-  if (!child_result(child, &result, &err)) return operation_fail(L, &err);
-  if (child_left_others(child)) operation_keep(L, 1);
+  if (!child_result(child, &result, &err)) return activity_fail(L, &err);
+  if (child_left_others(child)) activity_keep(L, 1);
   lua_createtable(L, 0, 4);
   set_integer(L, "code", result.signal != 0 ? 128 + result.signal : result.code);
   if (result.signal != 0) set_integer(L, "signal", result.signal);
@@ -87,14 +87,14 @@ static int start(lua_State *L) {
                                   .timeout_us = field_duration(L, 1, "timeout", NEVER)};
   options.arguments = field_texts(L, 1, "arguments", "an argument");
   options.environment = field_texts(L, 1, "environment", "a variable");
-  struct operation *operation = operation_push(L, &child_type);
+  struct activity *activity = activity_push(L, &child_type);
   fflush(NULL); /* as io.popen does: the program sees what Lua has written to files */
   struct job *job = worker_job(host_worker(L));
   if (job != NULL) job_note_launch(job);
   struct error err;
-  operation->handle =
-      child_start(worker_loop(host_worker(L)), &options, operation_wake, operation, &err);
-  return operation->handle != NULL ? 1 : operation_fail(L, &err);
+  activity->handle =
+      child_start(worker_loop(host_worker(L)), &options, activity_wake, activity, &err);
+  return activity->handle != NULL ? 1 : activity_fail(L, &err);
 }
 
 /* is_plain_lua() -> whether no store is open and no script is loading */
@@ -107,7 +107,7 @@ static int is_plain_lua(lua_State *L) {
 int module_child(lua_State *L) {
   static const luaL_Reg methods[] = {
       {"read", read_output}, {"write", write_input}, {"finish", finish}, {NULL, NULL}};
-  operation_declare(L, &child_type);
+  activity_declare(L, &child_type);
   luaL_newlib(L, methods);
   lua_setfield(L, -2, "__index");
   static const luaL_Reg functions[] = {

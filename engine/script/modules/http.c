@@ -1,13 +1,13 @@
 /* jobs.native.http: one request, which lua/jobs/http.lua has checked. */
 #include "base/clock.h"
 #include "io/fetch.h"
-#include "script/operation.h"
+#include "script/activity.h"
 
 static void free_fetch(void *fetch) {
   fetch_free(fetch);
 }
 
-static const struct operation_type request_type = {"jobs.Request", free_fetch};
+static const struct activity_type request_type = {"jobs.Request", free_fetch};
 
 /* Adds to the table on top, by lower-case name. A cookie may hold a comma, so those get a line
  * each. */
@@ -29,10 +29,10 @@ static void add_header(lua_State *L, const struct header *header) {
 }
 
 static int push_response(lua_State *L, int status, lua_KContext unused) {
-  struct fetch *fetch = ((struct operation *)lua_touserdata(L, -1))->handle;
+  struct fetch *fetch = ((struct activity *)lua_touserdata(L, -1))->handle;
   struct fetch_response response;
   struct error err;
-  if (!fetch_result(fetch, &response, &err)) return operation_fail(L, &err);
+  if (!fetch_result(fetch, &response, &err)) return activity_fail(L, &err);
   lua_createtable(L, 0, 4);
   set_integer(L, "status", response.status);
   set_text(L, "url", response.url);
@@ -65,17 +65,17 @@ static int fetch(lua_State *L) {
                                   .file_limit = (size_t)field_integer(L, 1, "file_limit"),
                                   .ca_file = field_text(L, 1, "ca_file", "the path")};
   read_headers(L, &request);
-  struct operation *operation = operation_push(L, &request_type);
+  struct activity *activity = activity_push(L, &request_type);
   lua_toclose(L, -1);
   struct error err;
-  operation->handle =
-      fetch_start(operation_transfers(operation), &request, operation_wake, operation, &err);
-  if (operation->handle == NULL) return operation_fail(L, &err);
-  return wait_for(L, &operation->waiter, push_response);
+  activity->handle =
+      fetch_start(activity_transfers(activity), &request, activity_wake, activity, &err);
+  if (activity->handle == NULL) return activity_fail(L, &err);
+  return wait_for(L, &activity->waiter, push_response);
 }
 
 int module_http(lua_State *L) {
-  operation_declare(L, &request_type);
+  activity_declare(L, &request_type);
   static const luaL_Reg functions[] = {{"fetch", fetch}, {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;

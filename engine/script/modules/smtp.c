@@ -2,13 +2,13 @@
 #include "io/smtp.h"
 
 #include "base/clock.h"
-#include "script/operation.h"
+#include "script/activity.h"
 
 static void free_smtp(void *smtp) {
   smtp_free(smtp);
 }
 
-static const struct operation_type message_type = {"jobs.Message", free_smtp};
+static const struct activity_type message_type = {"jobs.Message", free_smtp};
 
 static struct smtp_server read_server(lua_State *L, int index) {
   static const char *const securities[] = {"none", "starttls", "tls", NULL};
@@ -41,9 +41,9 @@ static void read_attachments(lua_State *L, int index, struct smtp_message *messa
 }
 
 static int push_verdict(lua_State *L, int status, lua_KContext unused) {
-  const struct operation *operation = lua_touserdata(L, -1);
+  const struct activity *activity = lua_touserdata(L, -1);
   struct error err;
-  if (!smtp_result(operation->handle, &err)) return operation_fail(L, &err);
+  if (!smtp_result(activity->handle, &err)) return activity_fail(L, &err);
   lua_pushboolean(L, true);
   return 1;
 }
@@ -57,17 +57,17 @@ static int send_message(lua_State *L) {
   message.recipients = field_texts(L, 2, "recipients", "an address");
   message.headers = field_texts(L, 2, "headers", "a header");
   read_attachments(L, 2, &message);
-  struct operation *operation = operation_push(L, &message_type);
+  struct activity *activity = activity_push(L, &message_type);
   lua_toclose(L, -1);
   struct error err;
-  operation->handle =
-      smtp_start(worker_loop(host_worker(L)), &server, &message, operation_wake, operation, &err);
-  if (operation->handle == NULL) return operation_fail(L, &err);
-  return wait_for(L, &operation->waiter, push_verdict);
+  activity->handle =
+      smtp_start(worker_loop(host_worker(L)), &server, &message, activity_wake, activity, &err);
+  if (activity->handle == NULL) return activity_fail(L, &err);
+  return wait_for(L, &activity->waiter, push_verdict);
 }
 
 int module_smtp(lua_State *L) {
-  operation_declare(L, &message_type);
+  activity_declare(L, &message_type);
   static const luaL_Reg functions[] = {{"send", send_message}, {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
