@@ -58,16 +58,26 @@ static void fail_before_describing(struct job *job) {
   job_fail(job, bytes_of("the job failed with an error that cannot be shown"), (struct bytes){0});
 }
 
+/* Pushes the error at that index as text. A table without __tostring is shown as JSON. */
+static void push_message(lua_State *L, int index) {
+  if (lua_istable(L, index) && luaL_getmetafield(L, index, "__tostring") == LUA_TNIL) {
+    GString *text = host_buffer(host_of(L));
+    json_encode(L, index, text, false);
+    lua_pushlstring(L, text->str, text->len);
+  } else {
+    luaL_tolstring(L, index, NULL);
+  }
+}
+
 /* The handler's two results are on top of the host. */
 static int take_results(lua_State *L, int status, lua_KContext unused) {
   struct host *host = lua_touserdata(L, 1);
   struct job *job = host_job(host);
   if (lua_isnil(L, 2) && lua_isnil(L, 3)) return 0;
   if (lua_isnil(L, 2)) {
-    struct bytes message;
     fail_before_describing(job);
-    message.data = luaL_tolstring(L, 3, &message.size);
-    job_fail(job, message, (struct bytes){0});
+    push_message(L, 3);
+    job_fail(job, stack_check_bytes(L, -1), (struct bytes){0});
   } else if (job_wants_result(job)) {
     GString *result = host_buffer(host);
     payload_encode(L, 2, result);
@@ -113,15 +123,9 @@ int runner_note_traceback(lua_State *L) {
   return 1;
 }
 
-/* (error, coroutine) -> message, traceback. A table without __tostring is shown as JSON. */
+/* (error, coroutine) -> message, traceback */
 static int describe_error(lua_State *L) {
-  if (lua_istable(L, 1) && luaL_getmetafield(L, 1, "__tostring") == LUA_TNIL) {
-    GString *text = host_buffer(host_of(L));
-    json_encode(L, 1, text, false);
-    lua_pushlstring(L, text->str, text->len);
-  } else {
-    luaL_tolstring(L, 1, NULL);
-  }
+  push_message(L, 1);
   lua_rawgetp(L, LUA_REGISTRYINDEX, &noted_error_key);
   bool was_noted = !lua_isnil(L, 1) && lua_rawequal(L, 1, -1);
   lua_pop(L, 1);

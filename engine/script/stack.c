@@ -145,11 +145,15 @@ void list_append(lua_State *L) {
 }
 
 /* The names of C functions and of embedded modules start with a bracket. */
+static bool is_users(const lua_Debug *frame) {
+  return strncmp(frame->source, "=[", 2) != 0;
+}
+
 bool stack_push_place(lua_State *L) {
   lua_Debug frame;
   for (int level = 1; lua_getstack(L, level, &frame); level++) {
     lua_getinfo(L, "Sl", &frame);
-    if (g_str_has_prefix(frame.source, "=[")) continue;
+    if (!is_users(&frame)) continue;
     lua_pushfstring(L, "%s:%d", frame.source[0] == '@' ? frame.source + 1 : frame.short_src,
                     frame.currentline);
     return true;
@@ -193,6 +197,14 @@ static void add_frame(luaL_Buffer *text, const lua_Debug *frame) {
   luaL_addvalue(text);
 }
 
+/* A C function has a name only if Lua code called it, and is shown if that code is the user's. */
+static bool is_shown(lua_State *thread, const lua_Debug *frame, int level) {
+  if (frame->what[0] != 'C') return is_users(frame);
+  lua_Debug caller;
+  return frame->name != NULL && lua_getstack(thread, level + 1, &caller) &&
+         lua_getinfo(thread, "S", &caller) && is_users(&caller);
+}
+
 void stack_push_traceback(lua_State *L, lua_State *thread, int level) {
   luaL_Buffer text;
   luaL_buffinit(L, &text);
@@ -204,8 +216,7 @@ void stack_push_traceback(lua_State *L, lua_State *thread, int level) {
       break;
     }
     lua_getinfo(thread, "Sln", &frame);
-    bool is_named_c = frame.what[0] == 'C' && frame.name != NULL;
-    if (is_named_c || strncmp(frame.source, "=[", 2) != 0) add_frame(&text, &frame);
+    if (is_shown(thread, &frame, level)) add_frame(&text, &frame);
   }
   luaL_pushresult(&text);
 }

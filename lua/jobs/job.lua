@@ -24,7 +24,7 @@ end
 ---Makes the item dead now. Like the next three, it never returns, and keeps what the job wrote.
 ---@param reason any
 function Job:fail(reason)
-  local message = tostring(reason or "the job called job:fail")
+  local message = mistake.describe(reason or "the job called job:fail")
   native.finish(self, "dead", message)
 end
 
@@ -54,7 +54,7 @@ function Job:suspend(reason, duration, given)
   if only_key and not (require("jobs.native.queue").find(self.id) or {}).key then
     mistake.raise "job:suspend cannot rest this item's key, since it was pushed without one"
   end
-  native.finish(self, "suspended", tostring(reason or "suspended"), seconds, only_key)
+  native.finish(self, "suspended", mistake.describe(reason or "suspended"), seconds, only_key)
 end
 
 local fraction_kind = options.test(

@@ -1,6 +1,7 @@
 -- jobs.log: records on standard error, as text on a terminal and as JSON lines elsewhere.
 local current_job = require("jobs.native.job").current
 local encode = require("jobs.native.json").encode
+local mistake = require "jobs.mistake"
 local native = require "jobs.native.log"
 local options = require "jobs.options"
 local tables = require "jobs.tables"
@@ -34,11 +35,7 @@ local function write(level, channel, message, given)
     local is_taken = RESERVED[name] or own[name] ~= nil
     fields[#fields + 1] = field((is_taken and "_" or "") .. tostring(name), given[name])
   end
-  native.write(
-    level,
-    type(message) == "table" and field("", message).value or tostring(message),
-    fields
-  )
+  native.write(level, mistake.describe(message), fields)
 end
 
 ---@class jobs.Logger

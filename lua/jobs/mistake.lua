@@ -54,6 +54,15 @@ function mistake.show(value)
     or "a " .. kind
 end
 
+---An error or a reason as text. A table without __tostring is shown as JSON, as for a job's error.
+---@param err any
+---@return string
+function mistake.describe(err)
+  if type(err) ~= "table" or (getmetatable(err) or {}).__tostring then return tostring(err) end
+  local encodes, text = pcall(require("jobs.native.json").encode, err)
+  return encodes and text or tostring(err)
+end
+
 ---The edits that turn one word into the other.
 ---@param a string
 ---@param b string

@@ -10,7 +10,7 @@ local replies = require "jobs.server.reply"
 local requests = require "jobs.server.request"
 local route = require "jobs.route"
 local router = require "jobs.server.router"
-local steady = require("jobs.native.system").steady
+local system = require "jobs.native.system"
 local undo = require("jobs.native.job").undo
 local wait = require "jobs.native.wait"
 
@@ -51,7 +51,7 @@ end
 
 ---@param err any
 ---@return { error: any, traceback: string }
-local function trace(err) return { error = err, traceback = debug.traceback(nil, 2) } end
+local function trace(err) return { error = err, traceback = system.traceback() } end
 
 ---@param call jobs.Call
 local function serve(call)
@@ -125,7 +125,7 @@ function server.dispatcher(own_routes)
     local found, params = router_for(request.path):find(request.method, request.path)
     found = found or unknown
     return LANE .. found.name,
-      { request = requests.new(request, query, params), route = found, arrived = steady() }
+      { request = requests.new(request, query, params), route = found, arrived = system.steady() }
   end
 end
 

@@ -96,6 +96,13 @@ describe("exec", function()
     fails(box:run("exec", "-e", "error { code = 7 }"), 1, '{"code":7}')
     fails(box:run("exec", "-e", "return nil, 'no route'"), 1, "no route")
   end)
+
+  it("shows only the script's own part of the stack", function()
+    local box = sandbox.new()
+    local function frames(code) return box:run("exec", "-e", code).err:match "traceback:\n%s*(.*)\n" end
+    assert.equal("-e:1: in main chunk", frames "jobs.queue('w'):push(1, { dely = 1 })")
+    assert.equal("[C]: in function 'error'\n    -e:1: in main chunk", frames "error 'no'")
+  end)
 end)
 
 describe("queue push", function()

@@ -81,6 +81,19 @@ describe("a job that fails", function()
     assert.equal('{"code":550}', item.errors[3].message)
   end)
 
+  it("shows a table as JSON, whether it is returned or given to job:fail", function()
+    local box = scene.new(
+      [[jobs.worker("w", { backoff = 0 }, function(_, job)
+        if job.attempt == 1 then return nil, { code = 450 } end
+        job:fail { code = 550 }
+      end)]],
+      PUSH_ONE
+    )
+    box:drain()
+    local errors = scene.item(box, 1).errors
+    assert.same({ '{"code":450}', '{"code":550}' }, { errors[1].message, errors[2].message })
+  end)
+
   it("waits out a backoff that is a duration, a function, or by default a second", function()
     local box = scene.new(
       [[local function fail() error "no" end

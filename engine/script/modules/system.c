@@ -1,5 +1,4 @@
 /* jobs.native.system: the little that Lua's own library lacks. */
-
 #include <sys/ioctl.h>
 #include <uv.h>
 
@@ -82,6 +81,12 @@ static int place(lua_State *L) {
   return 1;
 }
 
+/* traceback() -> the user's part of the stack, for a message handler */
+static int traceback(lua_State *L) {
+  stack_push_traceback(L, L, 1);
+  return 1;
+}
+
 static int pid(lua_State *L) {
   lua_pushinteger(L, uv_os_getpid());
   return 1;
@@ -104,6 +109,7 @@ int module_system(lua_State *L) {
                                        {"embedded", embedded},
                                        {"raise", raise_message},
                                        {"place", place},
+                                       {"traceback", traceback},
                                        {"pid", pid},
                                        {"cores", cores},
                                        {NULL, NULL}};

@@ -1,19 +1,9 @@
 local mistake = require "jobs.mistake"
 local output = require "jobs.cli.output"
 local printing = require "jobs.cli.printing"
+local system = require "jobs.native.system"
 
----As for a job, a table without __tostring is shown as JSON.
-local function describe(err)
-  local is_plain = type(err) == "table" and not (getmetatable(err) or {}).__tostring
-  local encodes, text = pcall(output.json, err)
-  return is_plain and encodes and text or tostring(err)
-end
-
----Leaves out the frames below the script, which are this program's own.
-local function explain(err)
-  local traceback = debug.traceback(describe(err), 2)
-  return (traceback:gsub("\n\t%[C%]: in function 'xpcall'\n\t%[jobs/cli/commands/exec.*", ""))
-end
+local function explain(err) return mistake.describe(err) .. "\n" .. system.traceback() end
 
 ---@type jobs.Command
 return {
@@ -44,7 +34,7 @@ return {
     if not ok then
       return nil, output.fail(result)
     elseif result == nil and failure ~= nil then
-      return nil, output.fail(describe(failure))
+      return nil, output.fail(mistake.describe(failure))
     elseif result ~= nil then
       print((args.json or type(result) == "table") and output.json(result) or result)
     end
