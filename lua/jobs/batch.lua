@@ -45,6 +45,11 @@ local batch = {}
 ---@field created_at number
 ---@field finished_at? number
 local Batch = {}
+-- stylua: ignore
+mistake.catch_typos(Batch, "a batch", {
+  "id", "name", "title", "state", "total", "pending", "processed", "failed", "skipped", "progress",
+  "message", "error", "settled", "results", "created_at", "finished_at",
+})
 
 local CALLBACK_ATTEMPTS = 20
 local LARGE_PLAN_KIB = 16 * 1024

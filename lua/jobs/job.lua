@@ -13,6 +13,7 @@ local wait = require "jobs.native.wait"
 ---@field created number When the item was pushed.
 ---@field batch? jobs.Batch The one that the item belongs to.
 local Job = {}
+mistake.catch_typos(Job, "a job", { "id", "queue", "attempt", "created", "batch" })
 
 ---For a method that checks its arguments, which a dot would have shifted by one.
 local function check_self(self)

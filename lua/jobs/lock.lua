@@ -24,6 +24,7 @@ local function check(name) return options.argument(name, name_kind, "a lock's na
 ---@field private is_scoped boolean
 local Lock = {}
 Lock.__index = Lock
+mistake.catch_typos(Lock, "a lock", { "name", "token", "persistent" })
 
 local function is_held(self)
   if getmetatable(self) ~= Lock then

@@ -109,4 +109,22 @@ function mistake.suggest_or_list(name, known)
   return hint ~= "" and hint or "; it has " .. table.concat(tables.sorted_keys(known), ", ")
 end
 
+---Makes it an error to read a name that is near one of an object's methods or fields. Any other
+---is nil as usual, so code that probes for a method goes on working.
+---@param methods table What its __index leads to. A name that is found there costs nothing more.
+---@param what string Such as "a queue".
+---@param fields string[] These may be nil.
+function mistake.catch_typos(methods, what, fields)
+  local is_field = {}
+  for _, name in ipairs(fields) do
+    is_field[name] = true
+  end
+  local function check(_, name)
+    if is_field[name] or type(name) ~= "string" or name:find "^_" then return nil end
+    local hint = mistake.suggest(name, tables.merge(methods, is_field))
+    if hint ~= "" then mistake.raise("%s has no %s%s", what, mistake.show(name), hint) end
+  end
+  setmetatable(methods, { __index = check })
+end
+
 return mistake

@@ -99,7 +99,7 @@ describe("exec", function()
 
   it("shows only the script's own part of the stack", function()
     local box = sandbox.new()
-    local function frames(code) return box:run("exec", "-e", code).err:match "traceback:\n%s*(.*)\n" end
+    local function frames(code) return box:run("exec", "-e", code).err:match ":\n%s*(.*)\n" end
     assert.equal("-e:1: in main chunk", frames "jobs.queue('w'):push(1, { dely = 1 })")
     assert.equal("[C]: in function 'error'\n    -e:1: in main chunk", frames "error 'no'")
   end)

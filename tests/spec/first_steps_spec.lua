@@ -33,6 +33,30 @@ describe("a newcomer's mistake", function()
     end
   )
 
+  it("of a mistyped method or field gets the right one", function()
+    local box = scene.new(
+      [[jobs.batch("b", print) jobs.worker("w", function(_, job) print(job.attemp) end)]],
+      [[jobs.queue("w"):push(1)]]
+    )
+    scene.refuses(box, {
+      { "return jobs.setings", 'there is no jobs.setings; did you mean "settings"?' },
+      { "jobs.queue('q'):psuh(1)", 'a queue has no "psuh"; did you mean "push"?' },
+      { "jobs.queue('q', { backend = 'memory' }):pushMany {}", 'did you mean "push_many"?' },
+      { "jobs.start_batch('b'):canceled()", 'a batch has no "canceled"; did you mean' },
+      { "return jobs.start_batch('b').finishedAt", 'did you mean "finished_at"?' },
+      { "jobs.lock.acquire('l'):relase()", 'a lock has no "relase"; did you mean "release"?' },
+    })
+    contains(box:drain(), 'jobs/main.lua:1: a job has no \\"attemp\\"; did you mean \\"attempt\\"?')
+  end)
+
+  it("is not made of an empty field, or of a name that is near none", function()
+    local box = scene.new [[jobs.batch("b", print)]]
+    assert.is_true(box:exec [[
+      local batch = jobs.start_batch "b"
+      return batch.error == nil and batch.customer == nil and jobs.queue("q").customer == nil
+    ]])
+  end)
+
   it("of a forgotten require gets the missing line", function()
     local box = sandbox.new()
     box:file("jobs/w.lua", 'jobs.worker("w", print)')

@@ -25,7 +25,8 @@ static int get_field(lua_State *L) {
     stack_push_time(L, handle->item.created_us);
   } else if (strcmp(name, "queue") == 0) {
     lua_pushstring(L, lane_queue(handle->lane));
-  } else if (strcmp(name, "batch") == 0 && handle->item.batch != 0) {
+  } else if (strcmp(name, "batch") == 0) {
+    if (handle->item.batch == 0) return 0;
     lua_pushvalue(L, lua_upvalueindex(2));
     lua_pushinteger(L, handle->item.batch);
     lua_call(L, 1, 1);

@@ -41,6 +41,7 @@ local database = {}
 ---@field name string
 local Queue = {}
 Queue.__index = Queue
+mistake.catch_typos(Queue, "a queue", { "name" })
 
 local LEASE = 3600
 local MOST_AT_ONCE = 100000

@@ -12,6 +12,7 @@ local joined = {}
 ---@field open fun(): jobs.Adapter
 local Joined = {}
 Joined.__index = Joined
+mistake.catch_typos(Joined, "a queue", { "name" })
 
 ---@return jobs.Adapter backend
 ---@return jobs.Queue? stored What was taken in, if that is apart.
