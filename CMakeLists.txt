@@ -24,8 +24,9 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LUA REQUIRED lua5.4)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-                  glib-2.0 libuv sqlite3 libcbor yajl libcurl libmicrohttpd expat)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET glib-2.0 libuv sqlite3 libcbor yajl expat)
+pkg_check_modules(CURL REQUIRED libcurl)
+pkg_check_modules(MICROHTTPD REQUIRED libmicrohttpd)
 find_library(CSV_LIBRARY csv REQUIRED)
 # The static library runs Lua as fast as the lua5.4 program does.
 find_library(LUA_LIBRARY NAMES liblua5.4.a lua5.4 HINTS ${LUA_LIBRARY_DIRS} REQUIRED)
@@ -35,7 +36,7 @@ embed_tables(${PROJECT_BINARY_DIR}/embedded_tables.c)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS engine/*.c)
 list(FILTER sources EXCLUDE REGEX "/script/main\\.c$")
-pkg_check_modules(POSTGRES IMPORTED_TARGET libpq>=14)
+pkg_check_modules(POSTGRES libpq>=14)
 if(NOT POSTGRES_FOUND)
   list(FILTER sources EXCLUDE REGEX "/store/postgres/")
 endif()
@@ -43,23 +44,27 @@ add_library(engine OBJECT ${sources} ${PROJECT_BINARY_DIR}/embedded_tables.c)
 target_include_directories(engine PUBLIC engine)
 target_include_directories(engine SYSTEM PUBLIC ${LUA_INCLUDE_DIRS})
 target_compile_definitions(engine PUBLIC _GNU_SOURCE LUAJOBS_VERSION="${PROJECT_VERSION}")
-target_link_libraries(engine PUBLIC PkgConfig::LIBRARIES ${CSV_LIBRARY} Threads::Threads m)
+target_link_libraries(engine PUBLIC PkgConfig::LIBRARIES ${CSV_LIBRARY} Threads::Threads m
+                      ${CMAKE_DL_LIBS})
 
+include(engine/base/library.cmake)
+load_at_first_use(CURL engine/base/libcurl.c)
+load_at_first_use(MICROHTTPD engine/io/server.c)
 if(LUAJOBS_RABBITMQ)
-  pkg_check_modules(RABBITMQ IMPORTED_TARGET librabbitmq)
+  pkg_check_modules(RABBITMQ librabbitmq)
 endif()
 if(LUAJOBS_RABBITMQ AND RABBITMQ_FOUND)
   set_source_files_properties(engine/io/rabbit.c PROPERTIES COMPILE_DEFINITIONS LUAJOBS_RABBITMQ)
-  target_link_libraries(engine PUBLIC PkgConfig::RABBITMQ)
+  load_at_first_use(RABBITMQ engine/io/rabbit.c)
 endif()
 if(POSTGRES_FOUND)
-  target_link_libraries(engine PUBLIC PkgConfig::POSTGRES)
+  load_at_first_use(POSTGRES engine/store/postgres/driver.c)
   target_compile_definitions(engine PRIVATE LUAJOBS_POSTGRES)
 endif()
 
 # The program holds all of Lua and exports it, for the C modules that scripts require.
 add_executable(luajobs engine/script/main.c)
-target_link_libraries(luajobs PRIVATE engine "$<LINK_LIBRARY:WHOLE_ARCHIVE,${LUA_LIBRARY}>" ${CMAKE_DL_LIBS})
+target_link_libraries(luajobs PRIVATE engine "$<LINK_LIBRARY:WHOLE_ARCHIVE,${LUA_LIBRARY}>")
 set_target_properties(luajobs PROPERTIES ENABLE_EXPORTS ON)
 
 # jobs.so, the same library for any Lua 5.4 program.
@@ -70,8 +75,6 @@ set_target_properties(jobs PROPERTIES PREFIX "")
 target_link_options(jobs PRIVATE -Wl,-z,nodelete)
 
 include(.packaging/install.cmake)
-# It stays loaded when a Lua state closes, since what it caches for the process would leak.
-target_link_options(jobs PRIVATE LINKER:-z,nodelete)
 
 if(LUAJOBS_TESTS)
   add_subdirectory(tests)

@@ -10,7 +10,7 @@ add_library(test_support STATIC ${support} $<TARGET_OBJECTS:engine>)
 target_include_directories(test_support PUBLIC $<TARGET_PROPERTY:engine,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(test_support PUBLIC $<TARGET_PROPERTY:engine,INTERFACE_COMPILE_DEFINITIONS>)
 target_link_libraries(test_support PUBLIC $<TARGET_PROPERTY:engine,INTERFACE_LINK_LIBRARIES>
-                      PkgConfig::CMOCKA ${LUA_LIBRARY} ${CMAKE_DL_LIBS})
+                      PkgConfig::CMOCKA ${LUA_LIBRARY})
 
 foreach(test IN LISTS tests)
   get_filename_component(name ${test} NAME_WE)

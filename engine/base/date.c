@@ -1,9 +1,9 @@
 #include "base/date.h"
 
-#include <curl/curl.h>
 #include <glib.h>
 #include <string.h>
 
+#include "base/libcurl.h"
 #include "base/zone.h"
 
 char *date_format(int64_t time_us) {
@@ -49,7 +49,8 @@ bool date_parse(const char *text, const char *zone_name, int64_t *time_us, struc
 }
 
 bool date_parse_rfc822(const char *text, int64_t *time_us, struct error *err) {
-  int64_t seconds = curl_getdate(text, NULL);
+  if (!libcurl_load(err)) return false;
+  int64_t seconds = libcurl.getdate(text, NULL);
   if (seconds == -1 || seconds > DATE_LAST / SECOND) {
     return error_set(err, ERROR_INVALID,
                      "\"%s\" is not a time like \"Sat, 31 Jan 2026 09:30:00 GMT\"", text);

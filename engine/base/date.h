@@ -18,7 +18,8 @@ char *date_format(int64_t time_us);
  * Text with no offset is a time in zone_name, or in UTC if that is NULL. */
 bool date_parse(const char *text, const char *zone_name, int64_t *time_us, struct error *err);
 
-/* Reads the dates of mail, HTTP and RSS: "Sun, 06 Jul 2014 12:56:00 GMT". No zone means UTC. */
+/* Reads the dates of mail, HTTP and RSS: "Sun, 06 Jul 2014 12:56:00 GMT". No zone means UTC.
+ * Fails with ERROR_OUTSIDE if libcurl cannot be loaded. */
 bool date_parse_rfc822(const char *text, int64_t *time_us, struct error *err);
 
 /* The time in whole seconds, rounded down even before 1970. */

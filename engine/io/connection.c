@@ -37,7 +37,7 @@ struct connection {
 };
 
 static struct connection *connection_of(struct MHD_Connection *handle) {
-  return MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+  return libmhd.get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
 static void enter(struct connection *connection, enum state state, int64_t limit_us) {
@@ -89,7 +89,7 @@ static bool make_room(struct connection *connection, uint64_t more) {
 static bool headers_fit(struct connection *connection) {
   size_t limit = connection->all->options.limits.header_size;
   const union MHD_ConnectionInfo *info =
-      MHD_get_connection_info(connection->handle, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE);
+      libmhd.get_connection_info(connection->handle, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE);
   if (info->header_size <= limit) return true;
   g_autofree char *message = g_strdup_printf("the headers are over the limit of %zu bytes", limit);
   drop(connection, MHD_HTTP_REQUEST_HEADER_FIELDS_TOO_LARGE, message);
@@ -119,7 +119,7 @@ static void describe_request(struct connection *connection, const char *method) 
   char *query = strchrnul(connection->target, '?');
   if (*query == '?') *query++ = '\0';
   GArray *headers = g_array_set_size(connection->headers, 0);
-  MHD_get_connection_values(connection->handle, MHD_HEADER_KIND, add_header, headers);
+  libmhd.get_connection_values(connection->handle, MHD_HEADER_KIND, add_header, headers);
   connection->request = (struct server_request){.method = method,
                                                 .path = connection->target,
                                                 .query = query,
@@ -131,7 +131,7 @@ static void describe_request(struct connection *connection, const char *method) 
 
 const char *server_header(const struct server_request *request, const char *name) {
   const struct connection *connection = (const struct connection *)request;
-  return MHD_lookup_connection_value(connection->handle, MHD_HEADER_KIND, name);
+  return libmhd.lookup_connection_value(connection->handle, MHD_HEADER_KIND, name);
 }
 
 static void take_headers(struct connection *connection, const char *method) {
@@ -162,16 +162,16 @@ static void take_body(struct connection *connection, struct bytes bytes) {
 static void hand_over(struct connection *connection) {
   const struct server_options *options = &connection->all->options;
   enter(connection, HELD, NEVER);
-  MHD_suspend_connection(connection->handle);
+  libmhd.suspend_connection(connection->handle);
   options->handle(options->context, &connection->request);
 }
 
 static enum MHD_Result send_response(struct connection *connection) {
   struct MHD_Response *response = g_steal_pointer(&connection->response);
-  if (connection->all->draining) MHD_add_response_header(response, "Connection", "close");
+  if (connection->all->draining) libmhd.add_response_header(response, "Connection", "close");
   enum MHD_Result result =
-      MHD_queue_response(connection->handle, (unsigned)connection->status, response);
-  MHD_destroy_response(response);
+      libmhd.queue_response(connection->handle, (unsigned)connection->status, response);
+  libmhd.destroy_response(response);
   return result;
 }
 
@@ -221,19 +221,19 @@ bool server_reply(struct server_request *request, const struct server_reply *rep
   if (!server_check_reply(reply, err)) return false;
 
   connection->status = reply->status;
-  connection->response = MHD_create_response_from_buffer(reply->body.size, (void *)reply->body.data,
-                                                         MHD_RESPMEM_MUST_COPY);
+  connection->response = libmhd.create_response_from_buffer(
+      reply->body.size, (void *)reply->body.data, MHD_RESPMEM_MUST_COPY);
   if (connection->response == NULL) g_error("out of memory");
   for (size_t i = 0; i < reply->header_count; i++) {
     /* libmicrohttpd leaves out a header that is empty; to HTTP, a space is the same value. */
     const char *value = reply->headers[i].value;
-    MHD_add_response_header(connection->response, reply->headers[i].name,
-                            *value != '\0' ? value : " ");
+    libmhd.add_response_header(connection->response, reply->headers[i].name,
+                               *value != '\0' ? value : " ");
   }
   free_body(connection);
   connection->unread = connection->state == HEADERS;
   if (connection->state == HELD) {
-    MHD_resume_connection(connection->handle);
+    libmhd.resume_connection(connection->handle);
     connection->all->resumed(connection->all->server);
   }
   int64_t pieces = 1 + (int64_t)(reply->body.size / SLOW_SIZE);
@@ -273,10 +273,10 @@ static struct connection *connection_new(struct connections *all, struct MHD_Con
       .link.data = connection,
       .all = all,
       .handle = handle,
-      .fd = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+      .fd = libmhd.get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
       .timeout = timeout_new(all->loop, on_timeout, connection),
       .headers = g_array_new(FALSE, FALSE, sizeof(struct header))};
-  uv_ip_name(MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
+  uv_ip_name(libmhd.get_connection_info(handle, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
              connection->peer, sizeof connection->peer);
   g_queue_push_tail_link(&all->open, &connection->link);
   enter(connection, FRESH, all->options.limits.slow_us);
@@ -288,7 +288,7 @@ static void connection_free(struct connection *connection) {
   int fd = connection->unread ? fcntl(connection->fd, F_DUPFD_CLOEXEC, 0) : -1;
   if (fd >= 0) refusal_linger(&all->lingering, all->loop, fd);
   g_queue_unlink(&all->open, &connection->link);
-  g_clear_pointer(&connection->response, MHD_destroy_response);
+  g_clear_pointer(&connection->response, libmhd.destroy_response);
   free_body(connection);
   g_array_unref(connection->headers);
   g_free(connection->target);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <glib.h>
-#include <microhttpd.h>
 
+#include "io/libmhd.h"
 #include "io/server.h"
 
 /* They are written into the memory that holds the request's own. */

@@ -43,9 +43,9 @@ struct fetch {
 
 static char *url_part(CURLU *url, CURLUPart part, unsigned flags) {
   char *text = NULL;
-  curl_url_get(url, part, &text, flags);
+  libcurl.url_get(url, part, &text, flags);
   char *copy = g_strdup(text);
-  curl_free(text);
+  libcurl.free(text);
   return copy;
 }
 
@@ -86,11 +86,11 @@ static CURLU *url_parse(const char *text, struct error *err) {
       g_string_append_c(escaped, *at);
     }
   }
-  CURLU *url = curl_url();
-  CURLUcode code = curl_url_set(url, CURLUPART_URL, escaped->str, 0);
+  CURLU *url = libcurl.url();
+  CURLUcode code = libcurl.url_set(url, CURLUPART_URL, escaped->str, 0);
   if (code == CURLUE_OK) return url;
-  error_set(err, ERROR_OUTSIDE, "the URL is not valid: %s", curl_url_strerror(code));
-  curl_url_cleanup(url);
+  error_set(err, ERROR_OUTSIDE, "the URL is not valid: %s", libcurl.url_strerror(code));
+  libcurl.url_cleanup(url);
   return NULL;
 }
 
@@ -98,7 +98,7 @@ static CURLU *url_parse(const char *text, struct error *err) {
 
 static int status_of(const struct fetch *fetch) {
   long status = 0;
-  curl_easy_getinfo(fetch->transfer.curl, CURLINFO_RESPONSE_CODE, &status);
+  libcurl.easy_getinfo(fetch->transfer.curl, CURLINFO_RESPONSE_CODE, &status);
   return (int)status;
 }
 
@@ -110,7 +110,7 @@ static bool take_body(struct fetch *fetch, struct bytes bytes) {
   bool to_file = goes_to_file(fetch);
   size_t limit = to_file ? fetch->file_limit : fetch->memory_limit;
   curl_off_t announced = -1;
-  curl_easy_getinfo(fetch->transfer.curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &announced);
+  libcurl.easy_getinfo(fetch->transfer.curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &announced);
   fetch->body_size += bytes.size;
   if (fetch->body_size > limit || (announced > 0 && (uint64_t)announced > limit)) {
     return error_set(&fetch->error, ERROR_OUTSIDE, "the body is over the limit of %zu bytes; %s",
@@ -143,18 +143,18 @@ static size_t on_header(char *data, size_t unit, size_t size, void *context) {
 
 static void send_request(struct fetch *fetch) {
   CURL *curl = fetch->transfer.curl;
-  curl_easy_setopt(curl, CURLOPT_CURLU, fetch->url);
-  curl_easy_setopt(curl, CURLOPT_HTTPHEADER, fetch->headers);
-  curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, fetch->method);
+  libcurl.easy_setopt(curl, CURLOPT_CURLU, fetch->url);
+  libcurl.easy_setopt(curl, CURLOPT_HTTPHEADER, fetch->headers);
+  libcurl.easy_setopt(curl, CURLOPT_CUSTOMREQUEST, fetch->method);
   if (g_str_equal(fetch->method, "HEAD")) {
-    curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+    libcurl.easy_setopt(curl, CURLOPT_NOBODY, 1L);
   } else if (fetch->upload != NULL) {
     size_t size = 0;
     const char *data = g_bytes_get_data(fetch->upload, &size);
-    curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)size);
-    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, size > 0 ? data : "");
+    libcurl.easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)size);
+    libcurl.easy_setopt(curl, CURLOPT_POSTFIELDS, size > 0 ? data : "");
   } else {
-    curl_easy_setopt(curl, CURLOPT_HTTPGET, 1L);
+    libcurl.easy_setopt(curl, CURLOPT_HTTPGET, 1L);
   }
   fetch->headers_size = fetch->header_lines = fetch->body_size = 0;
   g_string_truncate(fetch->body, 0);
@@ -168,10 +168,10 @@ static struct curl_slist *header_lines(const struct fetch_request *request) {
     const struct header *header = &request->headers[i];
     const char *value = header->value + strspn(header->value, " \t");
     g_autofree char *line = g_strconcat(header->name, *value != '\0' ? ": " : ";", value, NULL);
-    lines = curl_slist_append(lines, line);
+    lines = libcurl.slist_append(lines, line);
   }
   /* Asking leave to send a large body costs a second with servers that do not answer. */
-  return curl_slist_append(lines, "Expect:");
+  return libcurl.slist_append(lines, "Expect:");
 }
 
 /* Redirects. libcurl would follow them itself, but would take a header like X-Api-Key along. */
@@ -192,9 +192,9 @@ static void trim_headers(struct fetch *fetch, bool same_origin) {
   struct curl_slist *kept = NULL;
   for (struct curl_slist *line = fetch->headers; line != NULL; line = line->next) {
     if (fetch->upload == NULL && g_ascii_strncasecmp(line->data, "Content-", 8) == 0) continue;
-    if (same_origin || is_harmless(line->data)) kept = curl_slist_append(kept, line->data);
+    if (same_origin || is_harmless(line->data)) kept = libcurl.slist_append(kept, line->data);
   }
-  curl_slist_free_all(fetch->headers);
+  libcurl.slist_free_all(fetch->headers);
   fetch->headers = kept;
 }
 
@@ -203,7 +203,7 @@ static const char *redirect_target(const struct fetch *fetch) {
   char *target = NULL;
   if (fetch->redirect_limit > 0 &&
       ((status >= 301 && status <= 303) || status == 307 || status == 308)) {
-    curl_easy_getinfo(fetch->transfer.curl, CURLINFO_REDIRECT_URL, &target);
+    libcurl.easy_getinfo(fetch->transfer.curl, CURLINFO_REDIRECT_URL, &target);
   }
   return target;
 }
@@ -225,7 +225,7 @@ static bool follow(struct fetch *fetch, const char *target, struct error *err) {
   trim_headers(fetch, url_same_part(fetch->url, url, CURLUPART_SCHEME) &&
                           url_same_part(fetch->url, url, CURLUPART_HOST) &&
                           url_same_part(fetch->url, url, CURLUPART_PORT));
-  curl_url_cleanup(fetch->url);
+  libcurl.url_cleanup(fetch->url);
   fetch->url = url;
   send_request(fetch);
   return true;
@@ -272,12 +272,12 @@ static void open_transfer(struct fetch *fetch, const char *ca_file) {
   fetch->transfer.context = fetch;
   transfer_open(&fetch->transfer, "http,https", ca_file);
   CURL *curl = fetch->transfer.curl;
-  curl_easy_setopt(curl, CURLOPT_USERAGENT, "luajobs/" LUAJOBS_VERSION);
-  curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "gzip, deflate");
-  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
-  curl_easy_setopt(curl, CURLOPT_WRITEDATA, fetch);
-  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
-  curl_easy_setopt(curl, CURLOPT_HEADERDATA, fetch);
+  libcurl.easy_setopt(curl, CURLOPT_USERAGENT, "luajobs/" LUAJOBS_VERSION);
+  libcurl.easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "gzip, deflate");
+  libcurl.easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
+  libcurl.easy_setopt(curl, CURLOPT_WRITEDATA, fetch);
+  libcurl.easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
+  libcurl.easy_setopt(curl, CURLOPT_HEADERDATA, fetch);
 }
 
 static bool prepare(struct fetch *fetch, const struct fetch_request *request, struct error *err) {
@@ -293,6 +293,7 @@ static bool prepare(struct fetch *fetch, const struct fetch_request *request, st
 
 struct fetch *fetch_start(struct transfers *transfers, const struct fetch_request *request,
                           void (*done)(void *context), void *context, struct error *err) {
+  if (!libcurl_load(err)) return NULL;
   struct fetch *fetch = g_new(struct fetch, 1);
   *fetch = (struct fetch){.transfers = transfers,
                           .timeout = timeout_new(transfers_loop(transfers), on_timeout, fetch),
@@ -329,7 +330,7 @@ bool fetch_result(const struct fetch *fetch, struct fetch_response *response, st
 
 bool fetch_next_header(struct fetch *fetch, struct header *header) {
   struct curl_header *next =
-      curl_easy_nextheader(fetch->transfer.curl, CURLH_HEADER, -1, fetch->last_header);
+      libcurl.easy_nextheader(fetch->transfer.curl, CURLH_HEADER, -1, fetch->last_header);
   fetch->last_header = next;
   if (next != NULL) *header = (struct header){next->name, next->value};
   return next != NULL;
@@ -341,8 +342,8 @@ void fetch_free(struct fetch *fetch) {
   transfer_close(&fetch->transfer);
   draft_close(fetch->file);
   g_bytes_unref(fetch->upload);
-  curl_slist_free_all(fetch->headers);
-  curl_url_cleanup(fetch->url);
+  libcurl.slist_free_all(fetch->headers);
+  libcurl.url_cleanup(fetch->url);
   g_string_free(fetch->body, TRUE);
   g_free(fetch->shown_url);
   g_free(fetch->method);

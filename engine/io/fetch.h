@@ -35,8 +35,8 @@ struct fetch_response {
 };
 
 /* Starts the request, copying what it needs, and calls `done` once, from the loop. Fails with
- * ERROR_INVALID for a malformed method or header, and with ERROR_OUTSIDE for a URL or a file that
- * it cannot use. */
+ * ERROR_INVALID for a malformed method or header, and with ERROR_OUTSIDE for a URL, a file or
+ * a libcurl that it cannot use. */
 struct fetch *fetch_start(struct transfers *transfers, const struct fetch_request *request,
                           void (*done)(void *context), void *context, struct error *err);
 /* After `done`: the response, of whatever status, which lasts as long as the fetch. */

@@ -7,6 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "io/libmhd.h"
+
 /* The system lowers this to its own limit. Clients wait here while no process accepts. */
 enum { BACKLOG = 65535 };
 
@@ -57,7 +59,8 @@ static char *describe(int fd) {
 
 int listen_open(const char *address, char **bound, struct error *err) {
   int fd = -1;
-  struct addrinfo *places = resolve(address, err);
+  /* Without the library, clients would queue at a socket that no process can serve. */
+  struct addrinfo *places = libmhd_load(err) ? resolve(address, err) : NULL;
   for (struct addrinfo *place = places; place != NULL; place = place->ai_next) {
     fd = listen_at(place, err);
     /* A busy port must not pass for free because the name has a second address. */

@@ -27,15 +27,15 @@ bool rabbit_perform(struct rabbit *rabbit, struct rabbit_request *request, struc
 
 #else
 
-#include <amqp.h>
-#include <amqp_ssl_socket.h>
-#include <amqp_tcp_socket.h>
 #include <inttypes.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
+#include "io/libamqp.h"
+
+LIBRARY_DEFINE(libamqp, LIBAMQP_FUNCTIONS, "RabbitMQ")
 
 #define CHANNEL 1
 #define HEARTBEAT_SECONDS 60
@@ -59,6 +59,7 @@ struct rabbit {
 };
 
 struct rabbit *rabbit_new(const struct rabbit_options *options, struct error *err) {
+  if (!libamqp_load(err)) return NULL;
   struct rabbit *rabbit = g_new(struct rabbit, 1);
   *rabbit = (struct rabbit){
       .url = g_strdup(options->url),
@@ -68,7 +69,7 @@ struct rabbit *rabbit_new(const struct rabbit_options *options, struct error *er
       .socket = -1,
   };
   g_mutex_init(&rabbit->mutex);
-  if (amqp_parse_url(rabbit->url, &rabbit->address) != AMQP_STATUS_OK) {
+  if (libamqp.parse_url(rabbit->url, &rabbit->address) != AMQP_STATUS_OK) {
     error_set(err, ERROR_INVALID,
               "RabbitMQ's URL must be like amqp://user:password@host:port/vhost");
     rabbit_free(rabbit);
@@ -96,7 +97,7 @@ void rabbit_interrupt(struct rabbit *rabbit) {
 
 static void disconnect(struct rabbit *rabbit) {
   set_socket(rabbit, -1);
-  g_clear_pointer(&rabbit->connection, amqp_destroy_connection);
+  g_clear_pointer(&rabbit->connection, libamqp.destroy_connection);
   rabbit->session = 0;
   rabbit->published = 0;
 }
@@ -104,8 +105,8 @@ static void disconnect(struct rabbit *rabbit) {
 void rabbit_free(struct rabbit *rabbit) {
   if (rabbit == NULL) return;
   if (rabbit->connection != NULL) {
-    amqp_set_rpc_timeout(rabbit->connection, &(struct timeval){1, 0});
-    amqp_connection_close(rabbit->connection, AMQP_REPLY_SUCCESS);
+    libamqp.set_rpc_timeout(rabbit->connection, &(struct timeval){1, 0});
+    libamqp.connection_close(rabbit->connection, AMQP_REPLY_SUCCESS);
   }
   disconnect(rabbit);
   g_mutex_clear(&rabbit->mutex);
@@ -117,19 +118,19 @@ void rabbit_free(struct rabbit *rabbit) {
 
 static bool check_status(int status, struct error *err) {
   return status == AMQP_STATUS_OK ||
-         error_set(err, ERROR_OUTSIDE, "%s", amqp_error_string2(status));
+         error_set(err, ERROR_OUTSIDE, "%s", libamqp.error_string2(status));
 }
 
 static bool refuse_method(amqp_method_t method, struct error *err) {
-  amqp_bytes_t text = amqp_cstring_bytes("it gave an unexpected answer");
+  amqp_bytes_t text = libamqp.cstring_bytes("it gave an unexpected answer");
   if (method.id == AMQP_CONNECTION_CLOSE_METHOD) {
     text = ((amqp_connection_close_t *)method.decoded)->reply_text;
   } else if (method.id == AMQP_CHANNEL_CLOSE_METHOD) {
     text = ((amqp_channel_close_t *)method.decoded)->reply_text;
   } else if (method.id == AMQP_BASIC_NACK_METHOD) {
-    text = amqp_cstring_bytes("it refused a message");
+    text = libamqp.cstring_bytes("it refused a message");
   } else if (method.id == AMQP_BASIC_RETURN_METHOD) {
-    text = amqp_cstring_bytes("the queue has been deleted");
+    text = libamqp.cstring_bytes("the queue has been deleted");
   }
   return error_set(err, ERROR_OUTSIDE, "%.*s", (int)text.len, (const char *)text.bytes);
 }
@@ -137,11 +138,11 @@ static bool refuse_method(amqp_method_t method, struct error *err) {
 static bool check_reply(amqp_rpc_reply_t reply, struct error *err) {
   if (reply.reply_type == AMQP_RESPONSE_NORMAL) return true;
   if (reply.reply_type == AMQP_RESPONSE_SERVER_EXCEPTION) return refuse_method(reply.reply, err);
-  return error_set(err, ERROR_OUTSIDE, "%s", amqp_error_string2(reply.library_error));
+  return error_set(err, ERROR_OUTSIDE, "%s", libamqp.error_string2(reply.library_error));
 }
 
 static bool check_call(struct rabbit *rabbit, struct error *err) {
-  return check_reply(amqp_get_rpc_reply(rabbit->connection), err);
+  return check_reply(libamqp.get_rpc_reply(rabbit->connection), err);
 }
 
 /* rabbitmq-c sends with no deadline, and a broker that is short of memory or disk stops reading. */
@@ -153,60 +154,61 @@ static void limit_sending(int socket, struct timeval timeout) {
 static bool open_socket(struct rabbit *rabbit, struct error *err) {
   const struct amqp_connection_info *address = &rabbit->address;
   amqp_socket_t *socket =
-      (address->ssl ? amqp_ssl_socket_new : amqp_tcp_socket_new)(rabbit->connection);
+      (address->ssl ? libamqp.ssl_socket_new : libamqp.tcp_socket_new)(rabbit->connection);
   if (socket == NULL) return check_status(AMQP_STATUS_NO_MEMORY, err);
-  if (address->ssl && amqp_ssl_socket_set_cacert(socket, rabbit->ca_file) != AMQP_STATUS_OK) {
+  if (address->ssl && libamqp.ssl_socket_set_cacert(socket, rabbit->ca_file) != AMQP_STATUS_OK) {
     return error_set(err, ERROR_INVALID, "cannot read the certificates in %s", rabbit->ca_file);
   }
   if (!check_status(
-          amqp_socket_open_noblock(socket, address->host, address->port, &rabbit->timeout), err)) {
+          libamqp.socket_open_noblock(socket, address->host, address->port, &rabbit->timeout),
+          err)) {
     return error_prefix(err, "cannot connect");
   }
-  limit_sending(amqp_socket_get_sockfd(socket), rabbit->timeout);
-  return set_socket(rabbit, amqp_socket_get_sockfd(socket)) ||
+  limit_sending(libamqp.socket_get_sockfd(socket), rabbit->timeout);
+  return set_socket(rabbit, libamqp.socket_get_sockfd(socket)) ||
          check_status(AMQP_STATUS_SOCKET_CLOSED, err);
 }
 
 static bool open_channel(struct rabbit *rabbit, struct error *err) {
-  amqp_channel_open(rabbit->connection, CHANNEL);
+  libamqp.channel_open(rabbit->connection, CHANNEL);
   if (!check_call(rabbit, err)) return false;
-  amqp_confirm_select(rabbit->connection, CHANNEL);
+  libamqp.confirm_select(rabbit->connection, CHANNEL);
   return check_call(rabbit, err);
 }
 
 /* Returns the number of messages that wait, or -1. */
 static int64_t declare(struct rabbit *rabbit, bool only_looks, struct error *err) {
   const amqp_queue_declare_ok_t *declared =
-      amqp_queue_declare(rabbit->connection, CHANNEL, amqp_cstring_bytes(rabbit->queue), only_looks,
-                         true, false, false, amqp_empty_table);
+      libamqp.queue_declare(rabbit->connection, CHANNEL, libamqp.cstring_bytes(rabbit->queue),
+                            only_looks, true, false, false, (amqp_table_t){0});
   return check_call(rabbit, err) ? (int64_t)declared->message_count : -1;
 }
 
 /* One that exists is used as it is: declaring it again would have to repeat all its arguments. */
 static bool find_or_create_queue(struct rabbit *rabbit, struct error *err) {
   if (declare(rabbit, true, err) >= 0) return true;
-  amqp_rpc_reply_t reply = amqp_get_rpc_reply(rabbit->connection);
+  amqp_rpc_reply_t reply = libamqp.get_rpc_reply(rabbit->connection);
   if (reply.reply_type != AMQP_RESPONSE_SERVER_EXCEPTION ||
       reply.reply.id != AMQP_CHANNEL_CLOSE_METHOD) {
     return false;
   }
-  return check_status(amqp_send_method(rabbit->connection, CHANNEL, AMQP_CHANNEL_CLOSE_OK_METHOD,
-                                       &(amqp_channel_close_ok_t){0}),
+  return check_status(libamqp.send_method(rabbit->connection, CHANNEL, AMQP_CHANNEL_CLOSE_OK_METHOD,
+                                          &(amqp_channel_close_ok_t){0}),
                       err) &&
          open_channel(rabbit, err) && declare(rabbit, false, err) >= 0;
 }
 
 static bool connect_to_queue(struct rabbit *rabbit, struct error *err) {
   const struct amqp_connection_info *address = &rabbit->address;
-  rabbit->connection = amqp_new_connection();
+  rabbit->connection = libamqp.new_connection();
   g_autofree char *random = g_uuid_string_random();
   rabbit->session = (int64_t)g_str_hash(random) << 20 | (clock_wall_us() & 0xFFFFF) | 1;
-  amqp_set_handshake_timeout(rabbit->connection, &rabbit->timeout);
-  amqp_set_rpc_timeout(rabbit->connection, &rabbit->timeout);
+  libamqp.set_handshake_timeout(rabbit->connection, &rabbit->timeout);
+  libamqp.set_rpc_timeout(rabbit->connection, &rabbit->timeout);
   return open_socket(rabbit, err) &&
-         check_reply(amqp_login(rabbit->connection, address->vhost, 0, AMQP_DEFAULT_FRAME_SIZE,
-                                HEARTBEAT_SECONDS, AMQP_SASL_METHOD_PLAIN, address->user,
-                                address->password),
+         check_reply(libamqp.login(rabbit->connection, address->vhost, 0, AMQP_DEFAULT_FRAME_SIZE,
+                                   HEARTBEAT_SECONDS, AMQP_SASL_METHOD_PLAIN, address->user,
+                                   address->password),
                      err) &&
          open_channel(rabbit, err) && find_or_create_queue(rabbit, err);
 }
@@ -215,7 +217,7 @@ static bool connect_to_queue(struct rabbit *rabbit, struct error *err) {
 void rabbit_tend(struct rabbit *rabbit) {
   if (rabbit->connection == NULL) return;
   amqp_frame_t frame;
-  int status = amqp_simple_wait_frame_noblock(rabbit->connection, &frame, &(struct timeval){0});
+  int status = libamqp.simple_wait_frame_noblock(rabbit->connection, &frame, &(struct timeval){0});
   if (status != AMQP_STATUS_TIMEOUT) disconnect(rabbit);
 }
 
@@ -226,17 +228,18 @@ static bool send_message(struct rabbit *rabbit, const struct rabbit_message *mes
   amqp_basic_properties_t properties = {
       ._flags = AMQP_BASIC_CONTENT_TYPE_FLAG | AMQP_BASIC_DELIVERY_MODE_FLAG |
                 AMQP_BASIC_MESSAGE_ID_FLAG | AMQP_BASIC_TIMESTAMP_FLAG,
-      .content_type = amqp_cstring_bytes("application/json"),
+      .content_type = libamqp.cstring_bytes("application/json"),
       .delivery_mode = AMQP_DELIVERY_PERSISTENT,
-      .message_id = amqp_cstring_bytes(id),
+      .message_id = libamqp.cstring_bytes(id),
       .timestamp = (uint64_t)message->created,
   };
   struct bytes body = bytes_in(message->body);
   rabbit->published++;
-  return check_status(amqp_basic_publish(rabbit->connection, CHANNEL, amqp_empty_bytes,
-                                         amqp_cstring_bytes(rabbit->queue), true, false,
-                                         &properties, (amqp_bytes_t){body.size, (void *)body.data}),
-                      err);
+  return check_status(
+      libamqp.basic_publish(rabbit->connection, CHANNEL, (amqp_bytes_t){0},
+                            libamqp.cstring_bytes(rabbit->queue), true, false, &properties,
+                            (amqp_bytes_t){body.size, (void *)body.data}),
+      err);
 }
 
 /* Confirmations may come in any order, and one may stand for all the messages up to its own. */
@@ -249,9 +252,9 @@ static bool publish(struct rabbit *rabbit, const GArray *messages, struct error 
   g_autofree bool *is_confirmed = g_new0(bool, messages->len + 1);
   for (guint next = 0; next < messages->len;) {
     amqp_frame_t frame;
-    amqp_maybe_release_buffers(rabbit->connection);
-    if (!check_status(amqp_simple_wait_frame_noblock(rabbit->connection, &frame, &rabbit->timeout),
-                      err)) {
+    libamqp.maybe_release_buffers(rabbit->connection);
+    if (!check_status(
+            libamqp.simple_wait_frame_noblock(rabbit->connection, &frame, &rabbit->timeout), err)) {
       return error_prefix(err, "no confirmation came");
     }
     if (frame.frame_type != AMQP_FRAME_METHOD) continue;
@@ -283,17 +286,18 @@ static struct rabbit_message copy_message(const amqp_message_t *given) {
 
 static bool take(struct rabbit *rabbit, struct rabbit_request *request, struct error *err) {
   for (size_t size = 0; request->messages->len < request->count && size < TAKEN_BYTES;) {
-    amqp_maybe_release_buffers(rabbit->connection);
+    libamqp.maybe_release_buffers(rabbit->connection);
     amqp_rpc_reply_t reply =
-        amqp_basic_get(rabbit->connection, CHANNEL, amqp_cstring_bytes(rabbit->queue), false);
+        libamqp.basic_get(rabbit->connection, CHANNEL, libamqp.cstring_bytes(rabbit->queue), false);
     if (!check_reply(reply, err)) return false;
     if (reply.reply.id != AMQP_BASIC_GET_OK_METHOD) break;
     int64_t tag = (int64_t)((amqp_basic_get_ok_t *)reply.reply.decoded)->delivery_tag;
     amqp_message_t given;
-    if (!check_reply(amqp_read_message(rabbit->connection, CHANNEL, &given, 0), err)) return false;
+    if (!check_reply(libamqp.read_message(rabbit->connection, CHANNEL, &given, 0), err))
+      return false;
     struct rabbit_message message = copy_message(&given);
     size += given.body.len;
-    amqp_destroy_message(&given);
+    libamqp.destroy_message(&given);
     message.session = rabbit->session;
     message.tag = tag;
     g_array_append_val(request->messages, message);
@@ -310,8 +314,8 @@ static bool let_go(struct rabbit *rabbit, struct rabbit_request *request, struct
     if (message->session != rabbit->session) continue;
     uint64_t tag = (uint64_t)message->tag;
     int status = request->verb == RABBIT_ACK
-                     ? amqp_basic_ack(rabbit->connection, CHANNEL, tag, false)
-                     : amqp_basic_reject(rabbit->connection, CHANNEL, tag, true);
+                     ? libamqp.basic_ack(rabbit->connection, CHANNEL, tag, false)
+                     : libamqp.basic_reject(rabbit->connection, CHANNEL, tag, true);
     if (!check_status(status, err)) return false;
     request->count++;
   }
@@ -320,7 +324,7 @@ static bool let_go(struct rabbit *rabbit, struct rabbit_request *request, struct
 
 static bool purge(struct rabbit *rabbit, struct rabbit_request *request, struct error *err) {
   const amqp_queue_purge_ok_t *purged =
-      amqp_queue_purge(rabbit->connection, CHANNEL, amqp_cstring_bytes(rabbit->queue));
+      libamqp.queue_purge(rabbit->connection, CHANNEL, libamqp.cstring_bytes(rabbit->queue));
   if (!check_call(rabbit, err)) return false;
   request->count = purged->message_count;
   return true;
@@ -346,7 +350,7 @@ bool rabbit_perform(struct rabbit *rabbit, struct rabbit_request *request, struc
   rabbit_tend(rabbit);
   if ((rabbit->connection != NULL || connect_to_queue(rabbit, err)) &&
       perform(rabbit, request, err)) {
-    amqp_maybe_release_buffers(rabbit->connection);
+    libamqp.maybe_release_buffers(rabbit->connection);
     return true;
   }
   disconnect(rabbit);

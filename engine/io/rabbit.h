@@ -45,7 +45,7 @@ GArray *rabbit_messages_new(void);
 
 struct rabbit;
 
-/* Copies the options. Fails on a bad URL, or in a build without rabbitmq-c. */
+/* Copies the options. Fails on a bad URL, or without rabbitmq-c. */
 struct rabbit *rabbit_new(const struct rabbit_options *options, struct error *err);
 void rabbit_free(struct rabbit *rabbit);
 

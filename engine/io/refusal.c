@@ -1,12 +1,12 @@
 #include "io/refusal.h"
 
 #include <errno.h>
-#include <microhttpd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "io/libmhd.h"
 #include "io/poller.h"
 #include "io/timeout.h"
 
@@ -31,7 +31,7 @@ void refusal_send(int fd, int status, const char *message) {
   g_autofree char *reply = g_strdup_printf(
       "HTTP/1.1 %d %s\r\nConnection: close\r\nContent-Type: application/json\r\n"
       "Content-Length: %zu\r\n\r\n%s",
-      status, MHD_get_reason_phrase_for((unsigned)status), body->len, body->str);
+      status, libmhd.get_reason_phrase_for((unsigned)status), body->len, body->str);
   send(fd, reply, strlen(reply), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 

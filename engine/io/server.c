@@ -8,6 +8,8 @@
 #include "io/poller.h"
 #include "io/refusal.h"
 
+LIBRARY_DEFINE(libmhd, LIBMHD_FUNCTIONS, "serving HTTP")
+
 /* libmicrohttpd takes one step with each connection in a run, and a reply takes a few. */
 enum { RUNS_A_TURN = 4 };
 
@@ -24,8 +26,8 @@ struct server {
 static bool run_daemon(struct server *server) {
   for (int i = 0; i < RUNS_A_TURN; i++) {
     MHD_UNSIGNED_LONG_LONG wait_ms = 0;
-    MHD_run(server->daemon);
-    if (MHD_get_timeout(server->daemon, &wait_ms) == MHD_NO || wait_ms > 0) return false;
+    libmhd.run(server->daemon);
+    if (libmhd.get_timeout(server->daemon, &wait_ms) == MHD_NO || wait_ms > 0) return false;
   }
   return true;
 }
@@ -60,7 +62,7 @@ static void on_accepted(void *context, int fd, const struct sockaddr *peer, sock
   struct server *server = context;
   struct connections *all = &server->connections;
   if (all->open.length < all->options.limits.connections) {
-    MHD_add_connection(server->daemon, fd, peer, size); /* which closes it on failure */
+    libmhd.add_connection(server->daemon, fd, peer, size); /* which closes it on failure */
   } else {
     refusal_send(fd, MHD_HTTP_SERVICE_UNAVAILABLE, "too many connections; try again");
     refusal_linger(&all->lingering, all->loop, fd);
@@ -71,7 +73,7 @@ static bool start_daemon(struct server *server, struct error *err) {
   struct connections *all = &server->connections;
   size_t memory = all->options.limits.header_size + 2 * (size_t)REPLY_HEADERS_LIMIT;
   // clang-format off
-  server->daemon = MHD_start_daemon(
+  server->daemon = libmhd.start_daemon(
       MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL,
       connection_on_request, all,
       MHD_OPTION_NOTIFY_CONNECTION, connection_on_change, all,
@@ -84,7 +86,7 @@ static bool start_daemon(struct server *server, struct error *err) {
   if (server->daemon == NULL) {
     return error_set(err, ERROR_OUTSIDE, "cannot start the HTTP server: %s", g_strerror(errno));
   }
-  int fd = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+  int fd = libmhd.get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
   server->poller = poller_new(all->loop, fd, on_ready, server);
   poller_want(server->poller, UV_READABLE);
   return true;
@@ -92,6 +94,7 @@ static bool start_daemon(struct server *server, struct error *err) {
 
 struct server *server_new(uv_loop_t *loop, int listener, const struct server_options *options,
                           struct error *err) {
+  if (!libmhd_load(err)) return NULL;
   struct server *server = g_new(struct server, 1);
   *server = (struct server){.busy.data = server, .connections = {loop, *options, run_soon, server}};
   uv_idle_init(loop, &server->busy);
@@ -121,7 +124,7 @@ void server_free(struct server *server) {
   if (server->daemon != NULL) {
     connections_abandon(&server->connections); /* it cannot stop with any suspended */
     run_daemon(server);
-    MHD_stop_daemon(server->daemon);
+    libmhd.stop_daemon(server->daemon);
   }
   refusal_close_all(&server->connections.lingering);
   uv_close((uv_handle_t *)&server->busy, on_closed);

@@ -84,37 +84,37 @@ static bool check(const struct smtp_server *server, const struct smtp_message *m
 
 static struct curl_slist *list_of(const char *const *lines) {
   struct curl_slist *list = NULL;
-  for (; *lines != NULL; lines++) list = curl_slist_append(list, *lines);
+  for (; *lines != NULL; lines++) list = libcurl.slist_append(list, *lines);
   return list;
 }
 
 static void add_text(curl_mime *parent, struct bytes text, const char *type) {
   if (text.data == NULL) return;
-  curl_mimepart *part = curl_mime_addpart(parent);
-  curl_mime_data(part, text.data, text.size);
-  curl_mime_type(part, type);
-  curl_mime_encoder(part, "quoted-printable");
+  curl_mimepart *part = libcurl.mime_addpart(parent);
+  libcurl.mime_data(part, text.data, text.size);
+  libcurl.mime_type(part, type);
+  libcurl.mime_encoder(part, "quoted-printable");
 }
 
 static void add_attachment(curl_mime *parent, const struct smtp_attachment *attachment) {
-  curl_mimepart *part = curl_mime_addpart(parent);
+  curl_mimepart *part = libcurl.mime_addpart(parent);
   if (attachment->path != NULL) {
-    curl_mime_filedata(part, attachment->path);
+    libcurl.mime_filedata(part, attachment->path);
   } else {
-    curl_mime_data(part, attachment->content.data, attachment->content.size);
+    libcurl.mime_data(part, attachment->content.data, attachment->content.size);
   }
-  curl_mime_headers(part, list_of(attachment->headers), true);
-  curl_mime_encoder(part, "base64");
+  libcurl.mime_headers(part, list_of(attachment->headers), true);
+  libcurl.mime_encoder(part, "base64");
 }
 
 static curl_mime *compose(CURL *curl, const struct smtp_message *message) {
-  curl_mime *body = curl_mime_init(curl);
+  curl_mime *body = libcurl.mime_init(curl);
   curl_mime *texts = body;
   if (message->text.data != NULL && message->html.data != NULL) {
-    texts = curl_mime_init(curl);
-    curl_mimepart *part = curl_mime_addpart(body);
-    curl_mime_subparts(part, texts);
-    curl_mime_type(part, "multipart/alternative");
+    texts = libcurl.mime_init(curl);
+    curl_mimepart *part = libcurl.mime_addpart(body);
+    libcurl.mime_subparts(part, texts);
+    libcurl.mime_type(part, "multipart/alternative");
   }
   add_text(texts, message->text, "text/plain; charset=utf-8");
   add_text(texts, message->html, "text/html; charset=utf-8");
@@ -158,7 +158,7 @@ static size_t on_reply(char *line, size_t unit, size_t size, void *context) {
 
 static void *exchange(void *context) {
   struct smtp *smtp = context;
-  smtp->code = curl_easy_perform(smtp->transfer.curl);
+  smtp->code = libcurl.easy_perform(smtp->transfer.curl);
   transfer_close(&smtp->transfer); /* says QUIT, and waits for the answer */
   uv_async_send(&smtp->ended);
   return NULL;
@@ -194,34 +194,34 @@ static void configure(struct smtp *smtp, const struct smtp_server *server,
   smtp->recipients = list_of(message->recipients);
   smtp->headers = list_of(message->headers);
   smtp->body = compose(curl, message);
-  curl_easy_setopt(curl, CURLOPT_URL, smtp->url);
-  curl_easy_setopt(curl, CURLOPT_USE_SSL,
-                   (long)(server->security == SMTP_PLAIN ? CURLUSESSL_NONE : CURLUSESSL_ALL));
+  libcurl.easy_setopt(curl, CURLOPT_URL, smtp->url);
+  libcurl.easy_setopt(curl, CURLOPT_USE_SSL,
+                      (long)(server->security == SMTP_PLAIN ? CURLUSESSL_NONE : CURLUSESSL_ALL));
   /* Whatever our timeout, libcurl would give up on an answer after two minutes, and a message that
    * the server then took would be sent again. */
-  curl_easy_setopt(curl, CURLOPT_SERVER_RESPONSE_TIMEOUT, (long)(INT_MAX / 1000));
-  curl_easy_setopt(curl, CURLOPT_USERNAME, server->user);
-  curl_easy_setopt(curl, CURLOPT_PASSWORD, server->password);
-  curl_easy_setopt(curl, CURLOPT_MAIL_FROM, message->sender);
-  curl_easy_setopt(curl, CURLOPT_MAIL_RCPT, smtp->recipients);
-  curl_easy_setopt(curl, CURLOPT_HTTPHEADER, smtp->headers);
-  curl_easy_setopt(curl, CURLOPT_MIMEPOST, smtp->body);
+  libcurl.easy_setopt(curl, CURLOPT_SERVER_RESPONSE_TIMEOUT, (long)(INT_MAX / 1000));
+  libcurl.easy_setopt(curl, CURLOPT_USERNAME, server->user);
+  libcurl.easy_setopt(curl, CURLOPT_PASSWORD, server->password);
+  libcurl.easy_setopt(curl, CURLOPT_MAIL_FROM, message->sender);
+  libcurl.easy_setopt(curl, CURLOPT_MAIL_RCPT, smtp->recipients);
+  libcurl.easy_setopt(curl, CURLOPT_HTTPHEADER, smtp->headers);
+  libcurl.easy_setopt(curl, CURLOPT_MIMEPOST, smtp->body);
 
-  curl_easy_setopt(curl, CURLOPT_SOCKOPTFUNCTION, on_socket_opened);
-  curl_easy_setopt(curl, CURLOPT_SOCKOPTDATA, smtp);
-  curl_easy_setopt(curl, CURLOPT_CLOSESOCKETFUNCTION, close_socket);
-  curl_easy_setopt(curl, CURLOPT_CLOSESOCKETDATA, smtp);
-  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
-  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, smtp);
-  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_reply);
-  curl_easy_setopt(curl, CURLOPT_HEADERDATA, smtp);
+  libcurl.easy_setopt(curl, CURLOPT_SOCKOPTFUNCTION, on_socket_opened);
+  libcurl.easy_setopt(curl, CURLOPT_SOCKOPTDATA, smtp);
+  libcurl.easy_setopt(curl, CURLOPT_CLOSESOCKETFUNCTION, close_socket);
+  libcurl.easy_setopt(curl, CURLOPT_CLOSESOCKETDATA, smtp);
+  libcurl.easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+  libcurl.easy_setopt(curl, CURLOPT_XFERINFODATA, smtp);
+  libcurl.easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+  libcurl.easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_reply);
+  libcurl.easy_setopt(curl, CURLOPT_HEADERDATA, smtp);
 }
 
 struct smtp *smtp_start(uv_loop_t *loop, const struct smtp_server *server,
                         const struct smtp_message *message, void (*done)(void *context),
                         void *context, struct error *err) {
-  if (!check(server, message, err)) return NULL;
+  if (!check(server, message, err) || !libcurl_load(err)) return NULL;
   struct smtp *smtp = g_new(struct smtp, 1);
   *smtp = (struct smtp){.ended.data = smtp,
                         .timeout = timeout_new(loop, interrupt, smtp),
@@ -258,9 +258,9 @@ void smtp_free(struct smtp *smtp) {
     interrupt(smtp);
     g_thread_join(smtp->thread);
   }
-  curl_mime_free(smtp->body);
-  curl_slist_free_all(smtp->headers);
-  curl_slist_free_all(smtp->recipients);
+  libcurl.mime_free(smtp->body);
+  libcurl.slist_free_all(smtp->headers);
+  libcurl.slist_free_all(smtp->recipients);
   g_free(smtp->url);
   g_mutex_clear(&smtp->lock);
   g_hash_table_unref(smtp->sockets);

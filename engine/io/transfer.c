@@ -15,10 +15,10 @@ struct transfers {
 
 static void advance(struct transfers *transfers, curl_socket_t fd, int events) {
   int count = 0;
-  curl_multi_socket_action(transfers->multi, fd, events, &count);
-  for (CURLMsg *message; (message = curl_multi_info_read(transfers->multi, &count)) != NULL;) {
+  libcurl.multi_socket_action(transfers->multi, fd, events, &count);
+  for (CURLMsg *message; (message = libcurl.multi_info_read(transfers->multi, &count)) != NULL;) {
     void *owner = NULL;
-    curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &owner);
+    libcurl.easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &owner);
     struct transfer *transfer = owner;
     CURLcode code = message->data.result;
     transfer_stop(transfers, transfer);
@@ -44,7 +44,7 @@ static int watch_socket(CURL *curl, curl_socket_t fd, int what, void *context, v
   }
   if (poller == NULL) {
     poller = poller_new(transfers_loop(transfers), fd, on_ready, transfers);
-    curl_multi_assign(transfers->multi, fd, poller);
+    libcurl.multi_assign(transfers->multi, fd, poller);
   }
   poller_want(poller,
               (what & CURL_POLL_IN ? UV_READABLE : 0) | (what & CURL_POLL_OUT ? UV_WRITABLE : 0));
@@ -58,13 +58,13 @@ static int set_timer(CURLM *multi, long delay_ms, void *context) {
 }
 
 static void open_multi(struct transfers *transfers) {
-  CURLM *multi = transfers->multi = curl_multi_init();
+  CURLM *multi = transfers->multi = libcurl.multi_init();
   if (multi == NULL) g_error("cannot set up libcurl");
-  curl_multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
-  curl_multi_setopt(multi, CURLMOPT_SOCKETDATA, transfers);
-  curl_multi_setopt(multi, CURLMOPT_TIMERFUNCTION, set_timer);
-  curl_multi_setopt(multi, CURLMOPT_TIMERDATA, transfers);
-  curl_multi_setopt(multi, CURLMOPT_MAXCONNECTS, (long)KEPT_CONNECTIONS);
+  libcurl.multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
+  libcurl.multi_setopt(multi, CURLMOPT_SOCKETDATA, transfers);
+  libcurl.multi_setopt(multi, CURLMOPT_TIMERFUNCTION, set_timer);
+  libcurl.multi_setopt(multi, CURLMOPT_TIMERDATA, transfers);
+  libcurl.multi_setopt(multi, CURLMOPT_MAXCONNECTS, (long)KEPT_CONNECTIONS);
 }
 
 struct transfers *transfers_new(uv_loop_t *loop) {
@@ -84,44 +84,44 @@ static void on_closed(uv_handle_t *timer) {
 
 void transfers_free(struct transfers *transfers) {
   if (transfers == NULL) return;
-  if (transfers->multi != NULL) curl_multi_cleanup(transfers->multi);
+  if (transfers->multi != NULL) libcurl.multi_cleanup(transfers->multi);
   uv_close((uv_handle_t *)&transfers->timer, on_closed);
 }
 
 void transfer_open(struct transfer *transfer, const char *protocols, const char *ca_file) {
-  CURL *curl = transfer->curl = curl_easy_init(); /* the first call sets up the library */
+  CURL *curl = transfer->curl = libcurl.easy_init(); /* the first call sets up the library */
   if (curl == NULL) g_error("cannot set up libcurl");
-  curl_easy_setopt(curl, CURLOPT_PRIVATE, transfer);
-  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->detail);
-  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, protocols);
-  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  libcurl.easy_setopt(curl, CURLOPT_PRIVATE, transfer);
+  libcurl.easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->detail);
+  libcurl.easy_setopt(curl, CURLOPT_PROTOCOLS_STR, protocols);
+  libcurl.easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   /* Without it, stopping a transfer blocks until its name lookup has ended. */
-  curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);
+  libcurl.easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);
 
-  if (ca_file != NULL) curl_easy_setopt(curl, CURLOPT_CAINFO, ca_file);
+  if (ca_file != NULL) libcurl.easy_setopt(curl, CURLOPT_CAINFO, ca_file);
   /* Given a directory of certificates as well as a file, libcurl parses the file again for each
    * connection. */
   char *bundle = NULL;
-  curl_easy_getinfo(curl, CURLINFO_CAINFO, &bundle);
-  if (ca_file != NULL || bundle != NULL) curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+  libcurl.easy_getinfo(curl, CURLINFO_CAINFO, &bundle);
+  if (ca_file != NULL || bundle != NULL) libcurl.easy_setopt(curl, CURLOPT_CAPATH, NULL);
 }
 
 void transfer_start(struct transfers *transfers, struct transfer *transfer) {
   if (transfers->multi == NULL) open_multi(transfers);
-  CURLMcode code = curl_multi_add_handle(transfers->multi, transfer->curl);
-  if (code != CURLM_OK) g_error("cannot start a transfer: %s", curl_multi_strerror(code));
+  CURLMcode code = libcurl.multi_add_handle(transfers->multi, transfer->curl);
+  if (code != CURLM_OK) g_error("cannot start a transfer: %s", libcurl.multi_strerror(code));
 }
 
 void transfer_stop(struct transfers *transfers, struct transfer *transfer) {
-  if (transfers->multi != NULL) curl_multi_remove_handle(transfers->multi, transfer->curl);
+  if (transfers->multi != NULL) libcurl.multi_remove_handle(transfers->multi, transfer->curl);
 }
 
 bool transfer_explain(const struct transfer *transfer, CURLcode code, struct error *err) {
   return error_set(err, ERROR_OUTSIDE, "%s",
-                   transfer->detail[0] != '\0' ? transfer->detail : curl_easy_strerror(code));
+                   transfer->detail[0] != '\0' ? transfer->detail : libcurl.easy_strerror(code));
 }
 
 void transfer_close(struct transfer *transfer) {
-  curl_easy_cleanup(transfer->curl);
+  libcurl.easy_cleanup(transfer->curl);
   transfer->curl = NULL;
 }

@@ -3,10 +3,9 @@
  * nothing. */
 #pragma once
 
-#include <curl/curl.h>
 #include <uv.h>
 
-#include "base/error.h"
+#include "base/libcurl.h"
 
 struct transfers;
 
@@ -24,7 +23,7 @@ struct transfer {
 };
 
 /* Makes the handle. It speaks only `protocols` ("http,https") and verifies servers against the
- * certificates in ca_file, or against the system's when that is NULL. */
+ * certificates in ca_file, or against the system's when that is NULL. libcurl must be loaded. */
 void transfer_open(struct transfer *transfer, const char *protocols, const char *ca_file);
 /* Runs it, and calls `done` from the loop. After that it may be started again. */
 void transfer_start(struct transfers *transfers, struct transfer *transfer);

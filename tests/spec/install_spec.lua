@@ -140,9 +140,13 @@ describe("away from the checkout,", function()
 
   it("the package declares what it needs, and creates its user", function()
     local depends = shell "dpkg-deb --field luajobs_*.deb Depends"
-    for _, library in ipairs { "libsqlite3", "libuv1", "libcurl", "libglib2", "tzdata" } do
+    for _, library in ipairs { "libsqlite3", "libuv1", "libglib2", "tzdata" } do
       assert.matches(library, depends)
     end
+    for _, loaded_at_first_use in ipairs { "libcurl", "libpq", "libmicrohttpd", "librabbitmq" } do
+      assert.matches(loaded_at_first_use .. "%w+ %(>= %d", depends)
+    end
+    shell([[dpkg-checkbuilddeps -I -d "$DEPENDS" /dev/null]], { DEPENDS = depends })
     assert.matches("sysusers", shell "dpkg-deb --info luajobs_*.deb postinst")
     assert.matches("^u luajobs ", box:read "package/usr/lib/sysusers.d/luajobs.conf")
   end)

@@ -6,6 +6,8 @@
 /* A long run of statements is answered now and then, to keep the buffers on both sides small. */
 #define MOST_UNANSWERED 500
 
+LIBRARY_DEFINE(libpq, LIBPQ_FUNCTIONS, "a PostgreSQL store")
+
 struct cursor {
   PGresult *result;
   int row;
@@ -32,7 +34,7 @@ static struct cursor *start(struct connection *connection, const char *sql,
 }
 
 static enum step step(struct cursor *cursor, struct error *err) {
-  return ++cursor->row < PQntuples(cursor->result) ? STEP_ROW : STEP_DONE;
+  return ++cursor->row < libpq.ntuples(cursor->result) ? STEP_ROW : STEP_DONE;
 }
 
 static struct value column(struct cursor *cursor, int index) {
@@ -40,7 +42,7 @@ static struct value column(struct cursor *cursor, int index) {
 }
 
 static void finish(struct cursor *cursor) {
-  PQclear(cursor->result);
+  libpq.clear(cursor->result);
   g_free(cursor);
 }
 
@@ -142,6 +144,7 @@ static const struct driver driver = {
 };
 
 struct connection *postgres_open(const struct store_options *options, struct error *err) {
+  if (!libpq_load(err)) return NULL;
   struct postgres *postgres = g_new0(struct postgres, 1);
   postgres->connection.driver = &driver;
   postgres->options = *options;

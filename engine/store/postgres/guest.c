@@ -75,10 +75,11 @@ static void leave(struct guest_query *query) {
 
 /* Closes the wire under a running statement, and with it the transaction. */
 static void break_off(struct guest_query *query) {
-  PGcancel *cancel = PQgetCancel(query->wire->conn);
+  PGcancel *cancel = libpq.getCancel(query->wire->conn);
   char ignored[256];
-  if (query->wire->syncs > 0 && !query->wire->is_lost) PQcancel(cancel, ignored, sizeof ignored);
-  PQfreeCancel(cancel);
+  if (query->wire->syncs > 0 && !query->wire->is_lost)
+    libpq.cancel(cancel, ignored, sizeof ignored);
+  libpq.freeCancel(cancel);
   query->wire->is_lost = true;
   if (query->plan.session != NULL) g_clear_pointer(&query->plan.session->wire, wire_close);
   query->wire = NULL;
@@ -106,9 +107,9 @@ static bool recover(struct guest_query *query, struct error *err) {
 /* Asks which types the server takes the parameters for. */
 static bool describe(struct guest_query *query, struct parameters *parameters, struct error *err) {
   struct wire *wire = query->wire;
-  wire_count(wire, PQsendPrepare(wire->conn, "", query->statements->pdata[0], parameters->count,
-                                 parameters->types));
-  wire_count(wire, PQsendDescribePrepared(wire->conn, ""));
+  wire_count(wire, libpq.sendPrepare(wire->conn, "", query->statements->pdata[0], parameters->count,
+                                     parameters->types));
+  wire_count(wire, libpq.sendDescribePrepared(wire->conn, ""));
   wire_want(wire);
   return wire_finish(wire, err) && parameters_adapt(parameters, wire->result, err);
 }
@@ -118,9 +119,10 @@ static bool send_statements(struct guest_query *query, struct error *err) {
   g_auto(Parameters) parameters = parameters_of(query->plan.parameters, query->plan.count);
   if (parameters.needs_types && !describe(query, &parameters, err)) return false;
   for (guint i = 0; i < query->statements->len; i++) {
-    wire_count(wire, PQsendQueryParams(wire->conn, query->statements->pdata[i], parameters.count,
-                                       parameters.types, (const char *const *)parameters.values,
-                                       parameters.sizes, parameters.formats, 0));
+    wire_count(wire,
+               libpq.sendQueryParams(wire->conn, query->statements->pdata[i], parameters.count,
+                                     parameters.types, (const char *const *)parameters.values,
+                                     parameters.sizes, parameters.formats, 0));
   }
   wire_want(wire);
   return true;
@@ -142,22 +144,22 @@ bool postgres_query_start(struct query *base, const struct query_plan *plan, str
   enter(query);
   if (!send_statements(query, err)) return recover(query, err);
   leave(query);
-  base->descriptor = PQsocket(query->wire->conn);
+  base->descriptor = libpq.socket(query->wire->conn);
   return true;
 }
 
 static void read_rows(const PGresult *rows, size_t limit, struct result *result) {
-  if (PQntuples(rows) > 0 && limit > 0) {
-    for (int column = 0; column < PQnfields(rows); column++) {
-      g_ptr_array_add(result->names, g_strdup(PQfname(rows, column)));
+  if (libpq.ntuples(rows) > 0 && limit > 0) {
+    for (int column = 0; column < libpq.nfields(rows); column++) {
+      g_ptr_array_add(result->names, g_strdup(libpq.fname(rows, column)));
     }
   }
-  for (int row = 0; row < PQntuples(rows) && (size_t)row < limit; row++) {
-    for (int column = 0; column < PQnfields(rows); column++)
+  for (int row = 0; row < libpq.ntuples(rows) && (size_t)row < limit; row++) {
+    for (int column = 0; column < libpq.nfields(rows); column++)
       result_add_text(result, rows, row, column);
   }
-  if (rows != NULL && !g_str_has_prefix(PQcmdStatus((PGresult *)rows), "SELECT")) {
-    result->changes = g_ascii_strtoll(PQcmdTuples((PGresult *)rows), NULL, 10);
+  if (rows != NULL && !g_str_has_prefix(libpq.cmdStatus((PGresult *)rows), "SELECT")) {
+    result->changes = g_ascii_strtoll(libpq.cmdTuples((PGresult *)rows), NULL, 10);
   }
 }
 
@@ -173,7 +175,7 @@ enum query_status postgres_query_fetch(struct query *base, size_t limit, struct 
       if (query->plan.session == NULL) store_poison(base->store, err);
       return QUERY_STOPPED;
     }
-    if (PQflush(wire->conn) == 0) return QUERY_WAITING; /* only answers are left to wait for */
+    if (libpq.flush(wire->conn) == 0) return QUERY_WAITING; /* only answers are left to wait for */
     patience.until_us = clock_steady_us() + QUICK_US;
   }
   if (!wire_check(wire, err)) {

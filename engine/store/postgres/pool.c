@@ -31,7 +31,7 @@ void pool_give(struct wire *wire, const char *ending) {
   struct postgres *postgres = wire->postgres;
   if (ending != NULL) wire_send_once(wire, ending);
   wire_flush(wire);
-  if (wire->is_lost || PQflush(wire->conn) != 0) {
+  if (wire->is_lost || libpq.flush(wire->conn) != 0) {
     wire_close(wire);
     return;
   }

@@ -5,10 +5,10 @@
  * Statements whose results nobody needs are pipelined, and a failure shows at the next that is. */
 #pragma once
 
-#include <libpq-fe.h>
 #include <stdatomic.h>
 
 #include "store/driver.h"
+#include "store/postgres/libpq.h"
 
 /* Advisory locks: the first key is one of these, and the second 0 or the owner's id. */
 #define TURN_LOCK "1279938370"

@@ -90,7 +90,7 @@ static bool serve(struct presence *presence) {
                       ARGUMENTS(INT(owner, owner)), &err);
   g_mutex_lock(&presence->mutex);
   presence->owner = ok ? owner : 0;
-  presence->server_pid = ok ? PQbackendPID(presence->wire->conn) : 0;
+  presence->server_pid = ok ? libpq.backendPID(presence->wire->conn) : 0;
   presence->wanted_owner = 0;
   if (!ok) presence->failure = err;
   g_cond_signal(&presence->answered);
@@ -101,7 +101,7 @@ static bool serve(struct presence *presence) {
 static bool hear_announcements(struct presence *presence) {
   bool has_news = false;
   bool is_sound = wire_is_sound(presence->wire);
-  for (PGnotify *news; (news = PQnotifies(presence->wire->conn)) != NULL; PQfreemem(news)) {
+  for (PGnotify *news; (news = libpq.notifies(presence->wire->conn)) != NULL; libpq.freemem(news)) {
     has_news = true;
   }
   if (has_news) wake(presence);
@@ -112,7 +112,7 @@ static bool hear_announcements(struct presence *presence) {
 static bool rest(struct presence *presence, int64_t until_us) {
   struct pollfd sockets[] = {
       {presence->bell, POLLIN},
-      {presence->wire != NULL ? PQsocket(presence->wire->conn) : -1, POLLIN}};
+      {presence->wire != NULL ? libpq.socket(presence->wire->conn) : -1, POLLIN}};
   poll(sockets, G_N_ELEMENTS(sockets), (int)(clock_left_us(until_us) / MILLISECOND) + 1);
   eventfd_t count;
   if (sockets[0].revents != 0) eventfd_read(presence->bell, &count);

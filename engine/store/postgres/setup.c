@@ -88,7 +88,7 @@ static const char *option_of(const PQconninfoOption *options, const char *name) 
 bool postgres_read_address(struct postgres *postgres, struct error *err) {
   const char *authority = strstr(postgres->url, "://") + 3;
   const char *at = strrchr(authority, '@');
-  PQconninfoOption *options = PQconninfoParse(postgres->url, NULL);
+  PQconninfoOption *options = libpq.conninfoParse(postgres->url, NULL);
   bool is_clear = options != NULL && (at == NULL || at == authority + strcspn(authority, "@/?"));
   const char *port = is_clear ? option_of(options, "port") : "";
   is_clear = is_clear && port[strspn(port, "0123456789,")] == '\0';
@@ -97,7 +97,7 @@ bool postgres_read_address(struct postgres *postgres, struct error *err) {
         g_strdup_printf("postgres://%s%s%s/%s", option_of(options, "host"),
                         port[0] != '\0' ? ":" : "", port, option_of(options, "dbname"));
   }
-  PQconninfoFree(options);
+  libpq.conninfoFree(options);
   return is_clear ||
          error_set(
              err, ERROR_INVALID,
@@ -113,14 +113,14 @@ static bool create_schema(struct wire *wire, struct error *err) {
       "DO $$ BEGIN IF to_regnamespace('luajobs') IS NULL THEN CREATE SCHEMA luajobs; END IF; END "
       "$$;",
       tables, additions, "SET LOCAL synchronous_commit = on; COMMIT", NULL);
-  PQexitPipelineMode(wire->conn);
-  PGresult *result = PQexec(wire->conn, script);
-  const char *reason = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
-  bool created = PQresultStatus(result) == PGRES_COMMAND_OK ||
+  libpq.exitPipelineMode(wire->conn);
+  PGresult *result = libpq.exec(wire->conn, script);
+  const char *reason = libpq.resultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
+  bool created = libpq.resultStatus(result) == PGRES_COMMAND_OK ||
                  error_set(err, ERROR_STORE, "cannot create the store %s: %s", wire->postgres->name,
                            reason != NULL ? reason : "the connection was lost");
-  PQclear(result);
-  PQenterPipelineMode(wire->conn);
+  libpq.clear(result);
+  libpq.enterPipelineMode(wire->conn);
   return created;
 }
 
@@ -163,7 +163,7 @@ static bool check(struct postgres *postgres, struct wire *wire, struct error *er
                "the schema luajobs of %s is no store that this role can use, and was left as it is",
                postgres->name);
   }
-  int64_t version = PQntuples(format) > 0 ? binary_value(format, 0, 0).integer : 0;
+  int64_t version = libpq.ntuples(format) > 0 ? binary_value(format, 0, 0).integer : 0;
   if (!store_check_format(version, postgres->name, err)) return false;
   /* This host's clock is the best first guess. */
   postgres->clock_offset_us = clock_wall_us() - clock_steady_us();

@@ -47,8 +47,9 @@ static void look_into_holder(struct postgres *postgres, bool complains) {
                " AND objsubid = 2 AND granted"
                "   AND datname = current_database()",
                ARGUMENTS(INT(silence, postgres->options.patience_us + SILENCE_GRACE_US)), &ignored);
-  bool has_ended = holder != NULL && PQntuples(holder) > 0 && binary_value(holder, 0, 1).integer;
-  if (has_ended || (complains && holder != NULL && PQntuples(holder) > 0)) {
+  bool has_ended =
+      holder != NULL && libpq.ntuples(holder) > 0 && binary_value(holder, 0, 1).integer;
+  if (has_ended || (complains && holder != NULL && libpq.ntuples(holder) > 0)) {
     log_format(postgres->options.log, LOG_WARN,
                has_ended ? "ended the server process %d, whose silent client held up every writer"
                          : "still waiting to write: the server process %d holds a transaction open",
@@ -91,7 +92,7 @@ bool postgres_commit(struct connection *connection, struct error *err) {
     if (wire->is_lost) presence_abandon(postgres);
     return false;
   }
-  if (strcmp(PQcmdStatus(wire->result), "COMMIT") != 0) {
+  if (strcmp(libpq.cmdStatus(wire->result), "COMMIT") != 0) {
     return error_set(err, ERROR_STORE, "the store %s rolled the transaction back", postgres->name);
   }
   pool_note_commit(wire);

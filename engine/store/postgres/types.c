@@ -45,7 +45,7 @@ bool parameters_adapt(struct parameters *parameters, const PGresult *description
                       struct error *err) {
   for (int i = 0; i < parameters->count; i++) {
     struct value value = parameters->given[i];
-    Oid type = PQparamtype(description, i);
+    Oid type = libpq.paramtype(description, i);
     if (value.type == VALUE_BOOLEAN && type == OID_TEXT) parameters->types[i] = OID_INT4;
     if (value.type != VALUE_TEXT) continue;
     parameters->formats[i] = type == OID_BYTEA;
@@ -77,9 +77,10 @@ static struct value number_of(const char *text, bool may_be_whole) {
 }
 
 void result_add_text(struct result *result, const PGresult *rows, int row, int column) {
-  struct bytes text = {PQgetvalue(rows, row, column), (size_t)PQgetlength(rows, row, column)};
-  Oid type = PQftype(rows, column);
-  if (PQgetisnull(rows, row, column)) {
+  struct bytes text = {libpq.getvalue(rows, row, column),
+                       (size_t)libpq.getlength(rows, row, column)};
+  Oid type = libpq.ftype(rows, column);
+  if (libpq.getisnull(rows, row, column)) {
     result_add(result, (struct value){VALUE_NULL});
   } else if (type == OID_BOOL) {
     result_add(result, (struct value){VALUE_BOOLEAN, .integer = text.data[0] == 't'});
@@ -87,9 +88,9 @@ void result_add_text(struct result *result, const PGresult *rows, int row, int c
              type == OID_FLOAT4 || type == OID_FLOAT8) {
     result_add(result, number_of(text.data, type != OID_FLOAT4 && type != OID_FLOAT8));
   } else if (type == OID_BYTEA) {
-    unsigned char *bytes = PQunescapeBytea((const unsigned char *)text.data, &text.size);
+    unsigned char *bytes = libpq.unescapeBytea((const unsigned char *)text.data, &text.size);
     result_add(result, (struct value){VALUE_BLOB, .bytes = {(const char *)bytes, text.size}});
-    PQfreemem(bytes);
+    libpq.freemem(bytes);
   } else {
     result_add(result, (struct value){VALUE_TEXT, .bytes = text});
   }

@@ -1,8 +1,7 @@
 /* types.h: the user's values to and from PostgreSQL's types, as near to SQLite's ways as can be. */
 #pragma once
 
-#include <libpq-fe.h>
-
+#include "store/postgres/libpq.h"
 #include "store/query.h"
 
 /* As PQsendQueryParams takes them. */

@@ -54,12 +54,12 @@ static bool configure(struct wire *wire, struct error *err) {
       "  set_config('extra_float_digits', '3', false),"
       ENGINE_PLANNER("false")
       " WHERE pg_backend_pid() = %d",
-      idle_ms, PQbackendPID(wire->conn));
+      idle_ms, libpq.backendPID(wire->conn));
   /* clang-format on */
   wire_send_once(wire, sql);
   const PGresult *result = wire_answer(wire, err);
   if (result == NULL) return false;
-  if (PQntuples(result) == 0) {
+  if (libpq.ntuples(result) == 0) {
     return fail_with(wire, ERROR_INVALID,
                      "this is a connection pooler, such as PgBouncer; leases need connections of "
                      "their own, which transaction mode does not give, so name the server itself",
@@ -75,19 +75,19 @@ static PGconn *connect_to(const char *url) {
       "connect_timeout",           "keepalives_idle", "keepalives_interval", "tcp_user_timeout",
       "fallback_application_name", "dbname",          "client_encoding",     NULL};
   const char *values[] = {"5", KEEPALIVE_S, KEEPALIVE_S, "60000", "luajobs", url, "UTF8", NULL};
-  return PQconnectdbParams(names, values, true);
+  return libpq.connectdbParams(names, values, true);
 }
 
 static bool start_pipeline(struct wire *wire, struct error *err) {
-  if (PQstatus(wire->conn) != CONNECTION_OK || PQsetnonblocking(wire->conn, true) != 0 ||
-      !PQenterPipelineMode(wire->conn)) {
-    return fail_with(wire, ERROR_STORE, PQerrorMessage(wire->conn), err);
+  if (libpq.status(wire->conn) != CONNECTION_OK || libpq.setnonblocking(wire->conn, true) != 0 ||
+      !libpq.enterPipelineMode(wire->conn)) {
+    return fail_with(wire, ERROR_STORE, libpq.errorMessage(wire->conn), err);
   }
-  if (PQserverVersion(wire->conn) < OLDEST_SERVER) {
+  if (libpq.serverVersion(wire->conn) < OLDEST_SERVER) {
     return fail_with(wire, ERROR_INVALID, "it takes PostgreSQL 14 or later", err);
   }
   /* In another, one foreign letter in a job's error would fail the commit of its whole turn. */
-  const char *encoding = PQparameterStatus(wire->conn, "server_encoding");
+  const char *encoding = libpq.parameterStatus(wire->conn, "server_encoding");
   return g_strcmp0(encoding, "UTF8") == 0 || g_strcmp0(encoding, "SQL_ASCII") == 0 ||
          fail_with(wire, ERROR_INVALID, "the database's encoding must be UTF8", err);
 }
@@ -99,7 +99,7 @@ struct wire *wire_open(struct postgres *postgres, struct error *err) {
                         .conn = connect_to(postgres->url),
                         .prepared = g_hash_table_new(NULL, NULL),
                         .unsure = g_ptr_array_new()};
-  PQsetNoticeProcessor(wire->conn, drop_notice, NULL);
+  libpq.setNoticeProcessor(wire->conn, drop_notice, NULL);
   if (start_pipeline(wire, err) && configure(wire, err)) {
     postgres->connections++;
     return wire;
@@ -110,12 +110,12 @@ struct wire *wire_open(struct postgres *postgres, struct error *err) {
 
 void wire_close(struct wire *wire) {
   if (wire == NULL) return;
-  PQclear(wire->failure);
-  PQclear(wire->last);
-  PQclear(wire->result);
+  libpq.clear(wire->failure);
+  libpq.clear(wire->last);
+  libpq.clear(wire->result);
   g_ptr_array_unref(wire->unsure);
   g_hash_table_unref(wire->prepared);
-  PQfinish(wire->conn);
+  libpq.finish(wire->conn);
   g_free(wire);
 }
 
@@ -126,12 +126,12 @@ void wire_count(struct wire *wire, int queued) {
 }
 
 void wire_send_once(struct wire *wire, const char *sql) {
-  wire_count(wire, PQsendQueryParams(wire->conn, sql, 0, NULL, NULL, NULL, NULL, 1));
+  wire_count(wire, libpq.sendQueryParams(wire->conn, sql, 0, NULL, NULL, NULL, NULL, 1));
 }
 
 void wire_want(struct wire *wire) {
   wire->wanted = wire->sent;
-  g_clear_pointer(&wire->result, PQclear);
+  g_clear_pointer(&wire->result, libpq.clear);
 }
 
 static void prepare(struct wire *wire, const char *sql, const struct argument *arguments,
@@ -147,7 +147,7 @@ static void prepare(struct wire *wire, const char *sql, const struct argument *a
   int count = 0;
   for (; arguments[count].name != NULL; count++) types[count] = oids[arguments[count].value.type];
   g_autofree char *text = dialect_of_engine(sql, arguments);
-  wire_count(wire, PQsendPrepare(wire->conn, name, text, count, types));
+  wire_count(wire, libpq.sendPrepare(wire->conn, name, text, count, types));
   g_hash_table_insert(wire->prepared, (void *)sql, GUINT_TO_POINTER(++wire->last_number));
   g_ptr_array_add(wire->unsure, (void *)sql);
 }
@@ -169,18 +169,18 @@ void wire_send(struct wire *wire, const char *sql, const struct argument *argume
   }
   char name[16];
   prepare(wire, sql, arguments, name);
-  wire_count(wire, PQsendQueryPrepared(wire->conn, name, count, values, sizes, formats, 1));
+  wire_count(wire, libpq.sendQueryPrepared(wire->conn, name, count, values, sizes, formats, 1));
 }
 
 void wire_flush(struct wire *wire) {
   if (!wire->needs_sync || wire->is_lost) return;
   wire->needs_sync = false;
   wire->syncs++;
-  wire->is_lost = !PQpipelineSync(wire->conn);
+  wire->is_lost = !libpq.pipelineSync(wire->conn);
 }
 
 static void keep(struct wire *wire, PGresult *result) {
-  ExecStatusType status = PQresultStatus(result);
+  ExecStatusType status = libpq.resultStatus(result);
   PGresult **place = NULL;
   if (status == PGRES_PIPELINE_SYNC) {
     wire->syncs--;
@@ -191,26 +191,26 @@ static void keep(struct wire *wire, PGresult *result) {
   } else if (status == PGRES_TUPLES_OK) {
     place = &wire->last;
   }
-  PQclear(place != NULL ? *place : result);
+  libpq.clear(place != NULL ? *place : result);
   if (place != NULL) *place = result;
 }
 
 /* Each command's results end with a NULL; a sync's do not. */
 static void read_answers(struct wire *wire) {
-  while (wire->syncs > 0 && !wire->is_lost && !PQisBusy(wire->conn)) {
-    PGresult *result = PQgetResult(wire->conn);
+  while (wire->syncs > 0 && !wire->is_lost && !libpq.isBusy(wire->conn)) {
+    PGresult *result = libpq.getResult(wire->conn);
     if (result != NULL) keep(wire, result);
     if (result == NULL) wire->answered++;
-    if (PQstatus(wire->conn) != CONNECTION_OK) wire->is_lost = true;
+    if (libpq.status(wire->conn) != CONNECTION_OK) wire->is_lost = true;
   }
 }
 
 /* Says whether anything arrived. */
 static bool exchange(struct wire *wire, int64_t wait_us) {
-  int unsent = PQflush(wire->conn);
-  struct pollfd socket = {PQsocket(wire->conn), (short)(POLLIN | (unsent > 0 ? POLLOUT : 0))};
+  int unsent = libpq.flush(wire->conn);
+  struct pollfd socket = {libpq.socket(wire->conn), (short)(POLLIN | (unsent > 0 ? POLLOUT : 0))};
   bool is_ready = unsent >= 0 && ppoll(&socket, 1, &(struct timespec){0, wait_us * 1000}, NULL) > 0;
-  if (unsent < 0 || (is_ready && !PQconsumeInput(wire->conn))) wire->is_lost = true;
+  if (unsent < 0 || (is_ready && !libpq.consumeInput(wire->conn))) wire->is_lost = true;
   if (!is_ready && wire->losses != wire->postgres->losses) wire->is_lost = true;
   read_answers(wire);
   return is_ready;
@@ -251,15 +251,16 @@ bool wire_check(struct wire *wire, struct error *err) {
   }
   g_ptr_array_set_size(wire->unsure, 0);
   if (ok) return true;
-  const char *message = PQresultErrorField(wire->failure, PG_DIAG_MESSAGE_PRIMARY);
-  enum error_kind kind =
-      wire->is_lost ? ERROR_STORE : kind_of(PQresultErrorField(wire->failure, PG_DIAG_SQLSTATE));
+  const char *message = libpq.resultErrorField(wire->failure, PG_DIAG_MESSAGE_PRIMARY);
+  enum error_kind kind = wire->is_lost
+                             ? ERROR_STORE
+                             : kind_of(libpq.resultErrorField(wire->failure, PG_DIAG_SQLSTATE));
   if (kind == ERROR_STORE) {
     fail_with(wire, kind, message != NULL ? message : "the connection was lost", err);
   } else {
     error_set(err, kind, "%s", message);
   }
-  g_clear_pointer(&wire->failure, PQclear);
+  g_clear_pointer(&wire->failure, libpq.clear);
   return false;
 }
 
@@ -298,10 +299,11 @@ static int64_t whole_numeric(const unsigned char *data) {
 }
 
 struct value binary_value(const PGresult *result, int row, int column) {
-  if (PQgetisnull(result, row, column)) return (struct value){VALUE_NULL};
-  struct bytes bytes = {PQgetvalue(result, row, column), (size_t)PQgetlength(result, row, column)};
+  if (libpq.getisnull(result, row, column)) return (struct value){VALUE_NULL};
+  struct bytes bytes = {libpq.getvalue(result, row, column),
+                        (size_t)libpq.getlength(result, row, column)};
   const unsigned char *data = (const unsigned char *)bytes.data;
-  switch (PQftype(result, column)) {
+  switch (libpq.ftype(result, column)) {
     case OID_BOOL:
     case OID_INT2:
     case OID_INT4:

@@ -1,0 +1,21 @@
+/* libpq.h: libpq.NAME is PQNAME, once libpq_load has succeeded. */
+#pragma once
+
+#include <libpq-fe.h>
+
+#include "base/library.h"
+
+// clang-format off
+#define LIBPQ_FUNCTIONS(F) \
+  F(PQ, backendPID) F(PQ, cancel) F(PQ, clear) F(PQ, cmdStatus) F(PQ, cmdTuples) \
+  F(PQ, connectdbParams) F(PQ, conninfoFree) F(PQ, conninfoParse) F(PQ, consumeInput) \
+  F(PQ, enterPipelineMode) F(PQ, errorMessage) F(PQ, exec) F(PQ, exitPipelineMode) F(PQ, finish) \
+  F(PQ, flush) F(PQ, fname) F(PQ, freeCancel) F(PQ, freemem) F(PQ, ftype) F(PQ, getCancel) \
+  F(PQ, getResult) F(PQ, getisnull) F(PQ, getlength) F(PQ, getvalue) F(PQ, isBusy) \
+  F(PQ, nfields) F(PQ, notifies) F(PQ, ntuples) F(PQ, parameterStatus) F(PQ, paramtype) \
+  F(PQ, pipelineSync) F(PQ, resultErrorField) F(PQ, resultStatus) F(PQ, sendDescribePrepared) \
+  F(PQ, sendPrepare) F(PQ, sendQueryParams) F(PQ, sendQueryPrepared) F(PQ, serverVersion) \
+  F(PQ, setNoticeProcessor) F(PQ, setnonblocking) F(PQ, socket) F(PQ, status) \
+  F(PQ, unescapeBytea)
+// clang-format on
+LIBRARY_DECLARE(libpq, LIBPQ_FUNCTIONS);
