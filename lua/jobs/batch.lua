@@ -163,14 +163,6 @@ function batch.find(id)
   return row and setmetatable(fill({}, row), metatable)
 end
 
----@param kind string
----@param name any
----@return jobs.Declaration
-local function need(kind, name)
-  local declaration, why = registry.find(kind, name)
-  return declaration or mistake.raise("%s", why) --[[@as jobs.Declaration]]
-end
-
 ---@class jobs.StartOptions
 ---@field title? string In place of the declaration's.
 ---@field unique? string|integer|boolean A key, or true for the arguments themselves.
@@ -199,7 +191,7 @@ end
 ---@return jobs.Batch batch
 ---@return boolean is_new
 function batch.start(name, args, given)
-  local declared = need("batch", name).options
+  local declared = registry.get("batch", name).options
   local wanted =
     tables.merge(declared, options.check(given, batch.start_options, "jobs.start_batch"))
   args = args == nil and {} or args
@@ -230,18 +222,23 @@ end
 ---@param args? any
 function Batch:operation(name, args)
   id_of(self)
-  add_operation(self, need("operation", name), "operation", name, args)
+  add_operation(self, registry.get("operation", name), "operation", name, args)
 end
 
 ---Adds a stage that works off what the queue holds as the stage starts.
 ---@param queue string
 function Batch:drain(queue)
   id_of(self)
-  add_operation(self, drain, "drain", need("worker", queue).name, queue)
+  add_operation(self, drain, "drain", registry.get("worker", queue).name, queue)
 end
 
 local function members_of(queue, at_end)
-  return { queue = need("worker", queue).name, kind = "parallel", name = queue, at_end = at_end }
+  return {
+    queue = registry.get("worker", queue).name,
+    kind = "parallel",
+    name = queue,
+    at_end = at_end,
+  }
 end
 
 ---Adds a stage with one member for each element, unless the list is empty.

@@ -88,6 +88,15 @@ function registry.find(kind, name)
   return nil, ("no script declares the %s %s%s"):format(kind, mistake.show(name), hint)
 end
 
+---The same for a script's call, which is a mistake without it.
+---@param kind string
+---@param name any
+---@return jobs.Declaration
+function registry.get(kind, name)
+  local declaration, message = registry.find(kind, name)
+  return declaration or mistake.raise("%s", message)
+end
+
 ---The same for an operator's verb, which refuses to go on without it.
 ---@param kind string
 ---@param name any

@@ -1,11 +1,12 @@
 -- Makes a whole queue of a backend's few methods: checks the arguments, calls `create` first,
 -- raises its failures, and supplies the forms that it lacks.
-local database = require "jobs.backends.database"
+local arguments = require "jobs.backends.arguments"
 local mistake = require "jobs.mistake"
 local options = require "jobs.options"
 local payload = require "jobs.native.payload"
 local store = require "jobs.native.store"
 local tables = require "jobs.tables"
+local wait = require "jobs.native.wait"
 
 local adapter = {}
 
@@ -17,9 +18,7 @@ local Adapter = {}
 Adapter.__index = Adapter
 
 local function source_of(self)
-  if getmetatable(self) ~= Adapter then
-    mistake.raise "call a queue's methods with a colon, as in queue:push(data)"
-  end
+  if getmetatable(self) ~= Adapter then arguments.refuse_self() end
   return self.source
 end
 
@@ -35,7 +34,7 @@ end
 local function create(self)
   local is_alone = not store.is_writing()
   pass_on(self, "create", self.source.methods.create())
-  if is_alone and store.is_writing() then require("jobs.native.wait").sleep(0) end
+  if is_alone and store.is_writing() then wait.sleep(0) end
   self.is_created = is_alone
 end
 
@@ -51,8 +50,7 @@ local function call(self, method, ...)
 end
 
 local function push_options(self, given)
-  local checked, why = database.read_push_options(given, source_of(self).is_unique)
-  return checked or mistake.raise("%s", why)
+  return arguments.push_options(given, source_of(self).is_unique)
 end
 
 local function push(self, data, checked)
@@ -74,7 +72,7 @@ function adapter.as_job(fn)
   }
   local ok, message = require("jobs.native.work").call("@call", fn, true)
   if not ok then error(message, 0) end
-  require("jobs.native.wait").flush()
+  wait.flush()
 end
 
 function Adapter:push_many(list, given)
@@ -98,7 +96,7 @@ function Adapter:count()
   return options.argument(count, options.integer(0), "what a backend's count returns")
 end
 
-function Adapter:items(given) return (call(self, "items", database.read_items_options(given))) end
+function Adapter:items(given) return (call(self, "items", arguments.items_options(given))) end
 
 local function complete(self, item, lease)
   if type(item) ~= "table" then
@@ -112,13 +110,13 @@ local function complete(self, item, lease)
 end
 
 function Adapter:claim(lease)
-  lease = database.read_lease(lease)
+  lease = arguments.lease(lease)
   local item = call(self, "claim", lease)
   return item and complete(self, item, lease) or nil
 end
 
 function Adapter:claim_many(count, lease)
-  count, lease = database.read_count(count), database.read_lease(lease)
+  count, lease = arguments.count(count), arguments.lease(lease)
   local items = source_of(self).methods.claim_many and call(self, "claim_many", count, lease) or {}
   for i = 1, self.source.methods.claim_many and #items or count do
     items[i] = items[i] and complete(self, items[i], lease) or self:claim(lease)
@@ -136,12 +134,10 @@ function Adapter:delete(item) return act(self, "delete", item) end
 
 function Adapter:release(item) return act(self, "release", item) end
 
-function Adapter:delay(item, duration)
-  return act(self, "delay", item, options.argument(duration, options.duration, "a delay"))
-end
+function Adapter:delay(item, duration) return act(self, "delay", item, arguments.delay(duration)) end
 
 function Adapter:extend(item, lease)
-  lease = database.read_lease(lease)
+  lease = arguments.lease(lease)
   return act(self, "extend", item, lease)
 end
 
@@ -170,9 +166,6 @@ end
 ---@param name string
 ---@param source jobs.Source
 ---@return jobs.Adapter
-function adapter.new(name, source)
-  local self = { name = name, source = source }
-  return setmetatable(self, Adapter)
-end
+function adapter.new(name, source) return setmetatable({ name = name, source = source }, Adapter) end
 
 return adapter

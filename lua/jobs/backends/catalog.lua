@@ -72,7 +72,7 @@ catalog.declare = registry.declarer {
 
 ---@param backend string
 ---@return string? mistake If there is no such backend, or it extends itself or one that is missing.
-function catalog.check_name(backend)
+local function check_name(backend)
   local declared, seen = registry.all "backend", {}
   while backend and not BUILT_IN[backend] do
     if seen[backend] then
@@ -164,7 +164,7 @@ end
 ---@return jobs.Source? source
 ---@return string? mistake
 function catalog.open(backend, name)
-  local why = catalog.check_name(backend)
+  local why = check_name(backend)
   if why then return nil, why end
   return open(backend, name, database.new(name))
 end

@@ -39,10 +39,7 @@ end
 ---@type { name: string, needs?: string, run: fun(queue: jobs.Adapter, other: jobs.Adapter) }[]
 local CASES = {}
 
-local function case(name, run, needs)
-  local each = { name = name, run = run, needs = needs }
-  table.insert(CASES, each)
-end
+local function case(name, run, needs) table.insert(CASES, { name = name, run = run, needs = needs }) end
 
 case("has nothing to claim while it is empty", function(queue)
   expect(0, queue:count(), "the count")

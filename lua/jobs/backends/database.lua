@@ -1,4 +1,5 @@
 -- A queue whose items are in the store.
+local arguments = require "jobs.backends.arguments"
 local claims = require "jobs.native.claim"
 local mistake = require "jobs.mistake"
 local native = require "jobs.native.queue"
@@ -28,69 +29,16 @@ local database = {}
 ---@field is_taken_in? boolean It was claimed from the store, though its queue has such a backend.
 ---@field unreadable? string Why its `data` is not what was pushed.
 
----@class jobs.PushOptions
----@field delay? number|string
----@field at? number|string
----@field priority? integer Higher goes first.
----@field key? string|integer What `per_key` and `job:suspend` go by.
----@field unique? string|integer|boolean A key, or true for the payload itself.
----@field unique_until? "start"|"end"
----@field replace? boolean A duplicate gives the waiting item its payload and time.
-
 ---@class jobs.Queue
 ---@field name string
 local Queue = {}
 Queue.__index = Queue
 mistake.catch_typos(Queue, "a queue", { "name" })
 
-local LEASE = 3600
-local MOST_AT_ONCE = 100000
-
-local function with_integers(kind)
-  return options.kind(kind.expects .. ", or a whole number", function(value, what)
-    local integer = type(value) == "number" and math.tointeger(value)
-    return kind.read(integer and tostring(integer) or value, what)
-  end)
-end
-
-local PUSH_OPTIONS = {
-  delay = options.duration,
-  at = options.time,
-  priority = options.integer(-(1 << 53), 1 << 53),
-  key = with_integers(options.text(255)),
-  unique = options.either(options.boolean, with_integers(options.string)),
-  unique_until = options.one_of("start", "end"),
-  replace = options.boolean,
-}
-
----@param given any
----@param is_unique? boolean Every push is, by its payload unless it has a key.
----@return table? checked
----@return string? mistake
-function database.read_push_options(given, is_unique)
-  if given == nil then return { unique = is_unique or nil } end
-  local checked, why = options.read(given, PUSH_OPTIONS, "a push")
-  if checked and is_unique then checked.unique = checked.unique or true end
-  if not checked then
-    return nil, why
-  elseif checked.delay and checked.at then
-    return nil, 'a push takes "delay" or "at", not both'
-  elseif (checked.replace or checked.unique_until) and not checked.unique then
-    return nil,
-      ('a push with "%s" needs "unique"'):format(checked.replace and "replace" or "unique_until")
-  end
-  return checked
-end
-
-local function push_options(given)
-  local checked, why = database.read_push_options(given)
-  return checked or mistake.raise("%s", why)
-end
+local push_options = arguments.push_options
 
 local function name_of(self)
-  if getmetatable(self) ~= Queue then
-    mistake.raise "call a queue's methods with a colon, as in queue:push(data)"
-  end
+  if getmetatable(self) ~= Queue then arguments.refuse_self() end
   return self.name
 end
 
@@ -125,42 +73,14 @@ function Queue:count()
   return counts.ready + counts.delayed + counts.claimed
 end
 
-database.state = options.one_of("ready", "delayed", "claimed", "dead", "done")
-
-local ITEMS_OPTIONS = {
-  state = database.state,
-  after = options.default(options.integer(0, 1 << 62), 0),
-  limit = options.default(options.integer(1, MOST_AT_ONCE), 50),
-}
-
----@param given any
----@return { state?: string, after: integer, limit: integer }
-function database.read_items_options(given)
-  return options.check(given, ITEMS_OPTIONS, "queue:items")
-end
-
 ---Looks at items in the order of their ids, and claims nothing.
 ---@param given? { state?: string, after?: integer, limit?: integer }
 ---@return jobs.Item[]
 function Queue:items(given)
   local name = name_of(self)
-  local wanted = database.read_items_options(given)
+  local wanted = arguments.items_options(given)
   store.tidy()
   return native.items(name, wanted.state, wanted.after, wanted.limit)
-end
-
----@param lease any
----@return number seconds
-function database.read_lease(lease)
-  return lease == nil and LEASE or options.argument(lease, options.positive_duration, "a lease")
-end
-
-local count_kind = options.integer(1, MOST_AT_ONCE)
-
----@param count any
----@return integer
-function database.read_count(count)
-  return options.argument(count or 10, count_kind, "how many to claim")
 end
 
 ---@param count? integer 10 by default.
@@ -168,7 +88,7 @@ end
 ---@return jobs.Item[]
 function Queue:claim_many(count, lease)
   local name = name_of(self)
-  count, lease = database.read_count(count), database.read_lease(lease)
+  count, lease = arguments.count(count), arguments.lease(lease)
   store.tidy()
   return claims.claim(name, count, lease)
 end
@@ -210,8 +130,7 @@ function Queue:release(item) return finish(self, { item or false }, "released") 
 ---@param duration number|string
 ---@return boolean
 function Queue:delay(item, duration)
-  local seconds = options.argument(duration, options.duration, "a delay")
-  return finish(self, { item or false }, "delayed", seconds) == 1
+  return finish(self, { item or false }, "delayed", arguments.delay(duration)) == 1
 end
 
 ---Makes the lease last that long from now.
@@ -220,7 +139,7 @@ end
 ---@return boolean
 function Queue:extend(item, lease)
   name_of(self)
-  return claims.extend(options.argument(item, claimed, "an item"), database.read_lease(lease))
+  return claims.extend(options.argument(item, claimed, "an item"), arguments.lease(lease))
 end
 
 ---@param items jobs.Item[]
@@ -235,8 +154,7 @@ function Queue:release_many(items) return finish(self, items, "released") end
 ---@param item jobs.Item
 ---@return "done"|"retry"|"dead"|"requeued"|"delayed"|"suspended"|false
 function Queue:process(item)
-  local declaration, why = registry.find("worker", name_of(self))
-  if not declaration then return mistake.raise("%s", why) end
+  local declaration = registry.get("worker", name_of(self))
   local _ <close> = require("jobs.guards").hold()
   require("jobs.lanes").install(require("jobs.worker").lanes(declaration)[1])
   local outcome = claims.process(self.name, options.argument(item, claimed, "an item"))

@@ -4,7 +4,7 @@
 --
 -- One process at a time does so for a queue, and it first finishes any receipt that it finds. So an
 -- item is stored twice only if its backend can no longer delete it by that receipt.
-local database = require "jobs.backends.database"
+local arguments = require "jobs.backends.arguments"
 local native = require "jobs.native.intake"
 local payload = require "jobs.native.payload"
 local push = require "jobs.native.push"
@@ -25,7 +25,7 @@ local PIECE = 8 << 20 -- of bytes that are too many for one payload
 ---Returns the item as the store has it, claimed.
 local function store_claimed(name, data, given)
   local id = push.one(name, data, given)
-  local claim = native.hold(id, database.read_lease())
+  local claim = native.hold(id, arguments.lease())
   return { id = id, claim = claim, data = data, is_taken_in = true }
 end
 
@@ -42,7 +42,7 @@ end
 
 local function options_of(item)
   if item.key == nil and item.priority == nil then return nil end
-  return assert(database.read_push_options { key = item.key, priority = item.priority })
+  return assert(arguments.read_push_options { key = item.key, priority = item.priority })
 end
 
 local function push_item(name, item) push.one(name, item.data, options_of(item)) end

@@ -1,5 +1,6 @@
 -- A queue on a backend other than `database`. If the backend keeps its items outside the store's
 -- own, the queue is both: what the engine has taken in, and behind that, what it has not.
+local arguments = require "jobs.backends.arguments"
 local database = require "jobs.backends.database"
 local intake = require "jobs.backends.intake"
 local mistake = require "jobs.mistake"
@@ -10,6 +11,7 @@ local joined = {}
 
 ---@class jobs.Joined: jobs.Queue
 ---@field open fun(): jobs.Adapter
+---@field stored jobs.Queue The store's queue of the same name.
 local Joined = {}
 Joined.__index = Joined
 mistake.catch_typos(Joined, "a queue", { "name" })
@@ -17,11 +19,9 @@ mistake.catch_typos(Joined, "a queue", { "name" })
 ---@return jobs.Adapter backend
 ---@return jobs.Queue? stored What was taken in, if that is apart.
 local function parts_of(self)
-  if getmetatable(self) ~= Joined then
-    mistake.raise "call a queue's methods with a colon, as in queue:push(data)"
-  end
+  if getmetatable(self) ~= Joined then arguments.refuse_self() end
   local backend = self.open()
-  return backend, backend.source.home == "outside" and database.new(self.name) or nil
+  return backend, backend.source.home == "outside" and self.stored or nil
 end
 
 local function append(list, more) return table.move(more, 1, #more, #list + 1, list) end
@@ -40,7 +40,7 @@ function Joined:counts()
   local backend = parts_of(self)
   local source = backend.source
   if source.home == "process" and source.methods.counts then return source.methods.counts() end
-  local counts = database.new(self.name):counts()
+  local counts = self.stored:counts()
   if source.home ~= "store" then counts.ready = counts.ready + backend:count() end
   return counts
 end
@@ -75,7 +75,7 @@ local function by_id(a, b) return a.id < b.id end
 function Joined:items(given)
   local backend, stored = parts_of(self)
   if not stored then return backend:items(given) end
-  local wanted = database.read_items_options(given)
+  local wanted = arguments.items_options(given)
   local items = append(stored:items(given), joined.items_outside(backend, wanted))
   table.sort(items, by_id)
   return table.move(items, 1, wanted.limit, 1, {})
@@ -83,7 +83,7 @@ end
 
 function Joined:claim_many(count, lease)
   local backend, stored = parts_of(self)
-  count = database.read_count(count)
+  count = arguments.count(count)
   local items = stored and stored:claim_many(count, lease) or {}
   for _, item in ipairs(items) do
     item.is_taken_in = true
@@ -114,26 +114,26 @@ end
 
 function Joined:delay(item, duration)
   local holder = holder_of(self, item)
-  if not holder.source or holder.source.methods.delay then return holder:delay(item, duration) end
-  options.argument(duration, options.duration, "a delay")
+  if holder == self.stored or holder.source.methods.delay then
+    return holder:delay(item, duration)
+  end
+  arguments.delay(duration)
   local taken = take_in(self, item)
-  return taken ~= nil and database.new(self.name):delay(taken, duration)
+  return taken ~= nil and self.stored:delay(taken, duration)
 end
 
 function Joined:process(item)
   parts_of(self)
-  local declaration, why = registry.find("worker", self.name)
-  if not declaration then mistake.raise("%s", why) end
+  registry.get("worker", self.name)
   local taken = take_in(self, item)
-  return taken ~= nil and database.new(self.name):process(taken)
+  return taken ~= nil and self.stored:process(taken)
 end
 
 local function act_on_all(self, method, items)
   local groups, count = {}, 0
-  local backend, stored = parts_of(self)
+  parts_of(self)
   for _, item in ipairs(options.argument(items, options.list, "the items")) do
-    local holder = options.argument(item, options.table, "an item").is_taken_in and stored
-      or backend
+    local holder = holder_of(self, item)
     groups[holder] = groups[holder] or {}
     table.insert(groups[holder], item)
   end
@@ -155,6 +155,8 @@ end
 ---@param name string
 ---@param open fun(): jobs.Adapter Called at each use, since a later script may declare the backend.
 ---@return jobs.Queue
-function joined.new(name, open) return setmetatable({ name = name, open = open }, Joined) end
+function joined.new(name, open)
+  return setmetatable({ name = name, open = open, stored = database.new(name) }, Joined)
+end
 
 return joined

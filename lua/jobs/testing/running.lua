@@ -81,8 +81,7 @@ end
 function running.drain(...)
   local named = {}
   for _, name in ipairs { ... } do
-    local worker, why = registry.find("worker", name)
-    named[name] = worker or mistake.raise("%s", why)
+    named[name] = registry.get("worker", name)
   end
   local function is_named(lane) return lane.role == "worker" and named[lane.queue] and {} end
   return running.with_lanes(next(named) and is_named or as_engine_does, work_until_idle)
@@ -119,9 +118,7 @@ end
 ---@param name string
 ---@return { outcome: string, error?: string }? run nil while it sleeps.
 function running.run_task(name)
-  local declaration, why = registry.find("task", name)
-  if not declaration then mistake.raise("%s", why) end
-  local id = tasks.queue_now(name)
+  local id = tasks.queue_now(registry.get("task", name).name)
   running.with_lanes(
     function(lane) return lane.queue == task.queue_of(name) and {} end,
     work_until_idle

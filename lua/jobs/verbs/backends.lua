@@ -1,5 +1,5 @@
 -- The part of the queue verbs that concerns a backend other than `database`.
-local database = require "jobs.backends.database"
+local arguments = require "jobs.backends.arguments"
 local choice = require "jobs.backends.choice"
 local mistake = require "jobs.mistake"
 local native = require "jobs.native.queue"
@@ -72,7 +72,7 @@ function backends.check_push(name, given)
   if backend and backend.source.home == "process" then
     mistake.refuse("invalid", 'queue "%s" is in memory, so no command can push to it', name)
   end
-  local checked, why = database.read_push_options(given, backend and backend.source.is_unique)
+  local checked, why = arguments.read_push_options(given, backend and backend.source.is_unique)
   if not checked then mistake.refuse("usage", "%s", why) end
   ---@cast checked table
   return checked, backend and not backend.source.pushes_plainly and backend or nil

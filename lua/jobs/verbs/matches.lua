@@ -1,6 +1,6 @@
 -- Listing, retrying and cancelling the items that match a search. Each call does a short share of
 -- the work, whatever the queue holds, and its `next` has the options that go on from there.
-local database = require "jobs.backends.database"
+local arguments = require "jobs.backends.arguments"
 local json = require "jobs.json"
 local mistake = require "jobs.mistake"
 local native = require "jobs.native.queue"
@@ -19,10 +19,10 @@ local CHANGES_A_SLICE = 100
 local PREVIEW_BYTES = 300
 
 local FILTER = {
-  state = database.state,
+  state = arguments.state,
   search = options.string,
   cause = options.string,
-  after = options.integer(0, 1 << 62),
+  after = arguments.after,
 }
 
 ---Hands the matches to `take`, a slice at a time, until that says it wants no more.
@@ -71,7 +71,7 @@ function matches.list(name, given)
   return { items = found, next = after and { after = after } or json.null }
 end
 
-local CHANGE_OPTIONS = tables.merge(FILTER, { last = options.integer(0, 1 << 62) })
+local CHANGE_OPTIONS = tables.merge(FILTER, { last = arguments.after })
 
 ---Items pushed after the first share are left alone, and so is one that has moved since the search.
 local function change_share(name, wanted, change)

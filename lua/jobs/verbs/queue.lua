@@ -1,5 +1,6 @@
 -- What an operator can do with a queue. Like all verbs, these return plain data or raise a refusal;
 -- the command line and the HTTP API only adapt them.
+local arguments = require "jobs.backends.arguments"
 local backends = require "jobs.verbs.backends"
 local database = require "jobs.backends.database"
 local engines = require "jobs.engines"
@@ -151,10 +152,10 @@ local function is_match(item, search, cause)
 end
 
 local SHOW_OPTIONS = {
-  state = database.state,
+  state = arguments.state,
   search = options.string,
   cause = options.string,
-  after = options.default(options.integer(0, 1 << 62), 0),
+  after = options.default(arguments.after, 0),
   limit = options.default(options.integer(1, 1000000), 50),
   seconds = options.duration,
 }
@@ -262,7 +263,7 @@ function queue.retry(name) return { name = name, retried = sweep(check(name), na
 ---@return { name: string, cleared: integer }
 function queue.clear(name, state)
   store.tidy()
-  state = state and verbs.read(state, database.state, "the state")
+  state = state and verbs.read(state, arguments.state, "the state")
   local outside = backends.clear(check(name), state)
   return { name = name, cleared = outside + database.clear(name, state, verbs.breathe) }
 end

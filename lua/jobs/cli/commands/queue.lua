@@ -1,11 +1,10 @@
+local arguments = require "jobs.backends.arguments"
 local columns = require "jobs.cli.columns"
 local mistake = require "jobs.mistake"
 local options = require "jobs.options"
 local output = require "jobs.cli.output"
 local queue = require "jobs.verbs.queue"
 local verbs = require "jobs.verbs.common"
-
-local STATES = { "ready", "delayed", "claimed", "dead", "done" }
 
 local function takes_name(parser) parser:argument("name", "The queue.") end
 
@@ -40,7 +39,7 @@ local show = {
   summary = "List a queue's items.",
   define = function(parser)
     takes_name(parser)
-    parser:option("--state", "Only those in this state."):choices(STATES)
+    parser:option("--state", "Only those in this state."):choices(arguments.STATES)
     parser
       :option("--search", "Only those with this in their payload, key or last error.")
       :argname "TEXT"
@@ -142,7 +141,7 @@ return {
       summary = "Remove its items, and stop their jobs.",
       define = function(parser)
         takes_name(parser)
-        parser:option("--state", "Only those in this state."):choices(STATES)
+        parser:option("--state", "Only those in this state."):choices(arguments.STATES)
       end,
       run = function(args) return queue.clear(name_of(args), args.state) end,
       show = function(result) output.line("Removed %s.", output.count(result.cleared, "item")) end,

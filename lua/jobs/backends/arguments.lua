@@ -1,0 +1,102 @@
+-- The arguments of a queue's methods, which are checked alike whatever its backend.
+local mistake = require "jobs.mistake"
+local options = require "jobs.options"
+
+local arguments = {}
+
+local LEASE = 3600
+local MOST_AT_ONCE = 100000
+
+---For a method whose `self` is not its queue.
+function arguments.refuse_self()
+  mistake.raise "call a queue's methods with a colon, as in queue:push(data)"
+end
+
+---@class jobs.PushOptions
+---@field delay? number|string
+---@field at? number|string
+---@field priority? integer Higher goes first.
+---@field key? string|integer What `per_key` and `job:suspend` go by.
+---@field unique? string|integer|boolean A key, or true for the payload itself.
+---@field unique_until? "start"|"end"
+---@field replace? boolean A duplicate gives the waiting item its payload and time.
+
+local function with_integers(kind)
+  return options.kind(kind.expects .. ", or a whole number", function(value, what)
+    local integer = type(value) == "number" and math.tointeger(value)
+    return kind.read(integer and tostring(integer) or value, what)
+  end)
+end
+
+local PUSH_OPTIONS = {
+  delay = options.duration,
+  at = options.time,
+  priority = options.integer(-(1 << 53), 1 << 53),
+  key = with_integers(options.text(255)),
+  unique = options.either(options.boolean, with_integers(options.string)),
+  unique_until = options.one_of("start", "end"),
+  replace = options.boolean,
+}
+
+---@param given any
+---@param is_unique? boolean Every push is, by its payload unless it has a key.
+---@return table? checked
+---@return string? mistake
+function arguments.read_push_options(given, is_unique)
+  if given == nil then return { unique = is_unique or nil } end
+  local checked, why = options.read(given, PUSH_OPTIONS, "a push")
+  if checked and is_unique then checked.unique = checked.unique or true end
+  if not checked then
+    return nil, why
+  elseif checked.delay and checked.at then
+    return nil, 'a push takes "delay" or "at", not both'
+  elseif (checked.replace or checked.unique_until) and not checked.unique then
+    return nil,
+      ('a push with "%s" needs "unique"'):format(checked.replace and "replace" or "unique_until")
+  end
+  return checked
+end
+
+---The same, but raises.
+---@param given any
+---@param is_unique? boolean
+---@return table
+function arguments.push_options(given, is_unique)
+  local checked, why = arguments.read_push_options(given, is_unique)
+  return checked or mistake.raise("%s", why)
+end
+
+arguments.STATES = { "ready", "delayed", "claimed", "dead", "done" }
+arguments.state = options.one_of(table.unpack(arguments.STATES))
+---Where a page of items starts.
+arguments.after = options.integer(0, 1 << 62)
+
+local ITEMS_OPTIONS = {
+  state = arguments.state,
+  after = options.default(arguments.after, 0),
+  limit = options.default(options.integer(1, MOST_AT_ONCE), 50),
+}
+
+---@param given any
+---@return { state?: string, after: integer, limit: integer }
+function arguments.items_options(given) return options.check(given, ITEMS_OPTIONS, "queue:items") end
+
+---@param lease any
+---@return number seconds
+function arguments.lease(lease)
+  return lease == nil and LEASE or options.argument(lease, options.positive_duration, "a lease")
+end
+
+---@param duration any
+---@return number seconds
+function arguments.delay(duration) return options.argument(duration, options.duration, "a delay") end
+
+local count_kind = options.integer(1, MOST_AT_ONCE)
+
+---@param count any
+---@return integer
+function arguments.count(count)
+  return options.argument(count or 10, count_kind, "how many to claim")
+end
+
+return arguments
