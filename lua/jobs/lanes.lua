@@ -21,7 +21,7 @@ local SOURCES = {
   worker = "jobs.worker",
   task = "jobs.task",
   operation = "jobs.operation",
-  batch = "jobs.batch",
+  batch = "jobs.batch.running",
 }
 
 ---The options that everything which runs has.
