@@ -150,12 +150,10 @@ end
 ---@return jobs.Batch
 function batch.of_job(id) return setmetatable({ id = id }, metatable) end
 
-local id_kind = options.integer(1)
-
 ---@param id integer
 ---@return jobs.Batch? batch nil if there is none.
 function batch.find(id)
-  local row = native.get(options.argument(id, id_kind, "a batch's id"))
+  local row = native.get(options.argument(id, options.id, "a batch's id"))
   return row and setmetatable(fill({}, row), metatable)
 end
 

@@ -6,6 +6,7 @@ local layout = require "jobs.csv.layout"
 local mistake = require "jobs.mistake"
 local native = require "jobs.native.csv"
 local options = require "jobs.options"
+local trim = require("jobs.text").trim
 
 local csv = {}
 
@@ -22,8 +23,7 @@ local ROWS_A_WRITE = 64
 local function column_names(cells)
   local names, seen = {}, {}
   for index, cell in ipairs(cells) do
-    local name = cell:match("%S.*")
-    name = name and name:match(".*%S")
+    local name = trim(cell)
     if seen[name] then
       local message = 'columns %d and %d are both named "%s"; rename one, give every name in the '
         .. 'option "columns", or set the option "header" if the header is on another line'

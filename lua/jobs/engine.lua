@@ -32,9 +32,6 @@ local engine = {}
 ---@field check? fun() Refuses what the loaded scripts cannot do.
 ---@field direct fun(process: jobs.Process): integer? Works. An exit status ends the whole engine.
 
--- How long a suspend without a duration rests a queue under `run`.
-local REST = 60
-
 ---@param process jobs.Process
 function engine.save_memo(process) native.memo(payload.encode(process.memo)) end
 
@@ -54,7 +51,7 @@ local function open_store(process, brief)
   end
   local ok, message, is_missing = session.try_store(memo.store or location, {
     create = brief.is_service and not memo.store and may_create(request),
-    rest = (brief.is_service or brief.outwaits_rests) and REST or nil,
+    rest = (brief.is_service or brief.outwaits_rests) and session.REST or nil,
   })
   if is_missing and brief.is_service and not memo.store then
     message = (

@@ -3,6 +3,8 @@ local date = require "jobs.native.date"
 local entities = require "jobs.feed.entities"
 local html = require "jobs.html"
 local native = require "jobs.native.xml"
+local options = require "jobs.options"
+local trim = require("jobs.text").trim
 local xml = require "jobs.xml"
 
 local feed = {}
@@ -22,11 +24,6 @@ local BODIES =
 local IDS = { "guid", "id", "dc:identifier" }
 local DATES = { "pubDate", "published", "issued", "dc:date", "updated", "modified" }
 local VOID_TAGS = { area = true, br = true, col = true, hr = true, img = true, source = true }
-
-local function trim(text)
-  text = text and text:match("%S.*")
-  return text and text:match(".*%S")
-end
 
 -- Renames the elements to the prefixes above. `outer` maps "xmlns:PREFIX" to its namespace.
 local function normalize(element, outer)
@@ -129,7 +126,7 @@ end
 ---@return { title: string?, link: string?, entries: jobs.FeedEntry[] }? feed
 ---@return string? message
 function feed.parse(text)
-  if type(text) ~= "string" then error("expected a feed as a string, got " .. type(text), 2) end
+  options.argument(text, options.string, "the feed")
   local root, message = xml.parse(#text > native.MOST_BYTES and text or mend(text))
   if not root then return nil, message end
   normalize(root, {})

@@ -1,4 +1,6 @@
 -- Keeps text from becoming markup.
+local options = require "jobs.options"
+
 local html = {}
 
 local ENTITIES =
@@ -8,10 +10,8 @@ local ENTITIES =
 ---@param text string|number
 ---@return string
 function html.escape(text)
-  if type(text) ~= "string" and type(text) ~= "number" then
-    error("expected a string to escape, got " .. type(text), 2)
-  end
-  return (string.gsub(text, "[&<>\"']", ENTITIES))
+  if type(text) ~= "string" then text = options.argument(text, options.word, "what is escaped") end
+  return (text:gsub("[&<>\"']", ENTITIES))
 end
 
 return html

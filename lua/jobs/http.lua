@@ -3,6 +3,8 @@ local json = require "jobs.json"
 local mistake = require "jobs.mistake"
 local native = require "jobs.native.http"
 local options = require "jobs.options"
+local percent_encode = require("jobs.text").percent_encode
+local responses = require "jobs.http.response"
 local tables = require "jobs.tables"
 local wait = require "jobs.native.wait"
 
@@ -33,30 +35,12 @@ local OPTIONS = {
   body = options.string,
   json = options.any,
   form = options.table,
-  timeout = options.either(options.positive_duration, options.one_of(false)),
+  timeout = options.timeout,
   redirects = options.integer(0),
   to_file = options.string,
   max_size = options.integer(0),
   ca_file = options.string,
 }
-
----@class jobs.HttpResponse
----@field status integer
----@field headers table<string, string> by lower-case name
----@field body string
----@field url string after redirects
-local Response = {}
-Response.__index = Response
-
----The body as JSON; nil and a message if it is not.
----@return any value
----@return string? message
-function Response:json()
-  if getmetatable(self) ~= Response then
-    mistake.raise "call it with a colon, as in response:json()"
-  end
-  return json.decode(self.body)
-end
 
 local function as_text(value, kind, name)
   local value_type = type(value)
@@ -67,9 +51,6 @@ local function as_text(value, kind, name)
   end
   return tostring(value)
 end
-
-local function escape_byte(byte) return ("%%%02X"):format(byte:byte()) end
-local function escape(text) return (text:gsub("[^A-Za-z0-9._~-]", escape_byte)) end
 
 ---Sorted by name, so that equal tables give equal text, which can be signed or cached.
 local function encode_fields(fields, kind)
@@ -82,7 +63,9 @@ local function encode_fields(fields, kind)
   for _, name in ipairs(names) do
     local values = fields[name]
     for _, value in ipairs(tables.is_list(values) and values or { values }) do
-      encoded[#encoded + 1] = escape(name) .. "=" .. escape(as_text(value, kind, name))
+      encoded[#encoded + 1] = percent_encode(name)
+        .. "="
+        .. percent_encode(as_text(value, kind, name))
     end
   end
   return table.concat(encoded, "&")
@@ -170,8 +153,7 @@ local function send(request)
   wait.flush()
   local response, message = http.transport(request)
   if not response then return nil, message end
-  setmetatable(response, Response)
-  return response
+  return responses.new(response)
 end
 
 ---Sends a request. Any status is a response; nil and a message mean that none came.

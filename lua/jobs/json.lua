@@ -1,4 +1,5 @@
 -- jobs.json: Lua values as JSON text, and back.
+local mistake = require "jobs.mistake"
 local native = require "jobs.native.json"
 local options = require "jobs.options"
 
@@ -33,7 +34,7 @@ end
 ---@return string? message
 function json.decode(text)
   if type(text) ~= "string" then
-    error(("jobs.json.decode takes a string, not %s"):format(type(text)), 2)
+    mistake.raise("jobs.json.decode takes a string, not %s", type(text))
   end
   local ok, result = pcall(native.decode, text)
   if not ok then return nil, result end

@@ -30,7 +30,7 @@ lanes.options = {
   title = options.string,
   attempts = options.integer(1),
   backoff = options.either(options.duration, options.func),
-  timeout = options.default(options.either(options.positive_duration, options.one_of(false)), 3600),
+  timeout = options.default(options.timeout, 3600),
 }
 
 ---@param lane { queue: string, options: table, handler: function }

@@ -38,6 +38,16 @@ options.func = of_type("function", "a function")
 options.list = options.test("a list without gaps", tables.is_list)
 options.any = options.kind("anything", function(value) return value end)
 
+---Read as a string.
+options.word = options.kind("a string or a number", function(value)
+  if type(value) == "string" or type(value) == "number" then return tostring(value) end
+end)
+
+options.path = options.test(
+  "a path",
+  function(value) return type(value) == "string" and value:find "^[^\0]+$" end
+)
+
 ---@param most integer
 ---@return jobs.Kind
 function options.text(most)
@@ -72,6 +82,8 @@ function options.integer(least, most)
     if integer and integer >= least and integer <= (most or math.maxinteger) then return integer end
   end)
 end
+
+options.id = options.integer(1)
 
 local LONGEST = 1000 * 365 * 86400
 
@@ -126,6 +138,9 @@ function options.either(first, second)
     return second.read(value, what)
   end)
 end
+
+---Seconds, or false for none.
+options.timeout = options.either(options.positive_duration, options.one_of(false))
 
 ---@param kind jobs.Kind
 ---@param value any

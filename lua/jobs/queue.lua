@@ -90,13 +90,11 @@ function queue.end_load(settings_place)
   return choice.verify(asked, settings_place)
 end
 
-local id_kind = options.integer(1)
-
 ---An item with its state, errors and progress, and with `keep` its result; or nil once it is gone.
 ---@param id integer
 ---@return jobs.Item?
 function queue.find_item(id)
-  options.argument(id, id_kind, "an item's id")
+  options.argument(id, options.id, "an item's id")
   store.tidy()
   return native.find(id)
 end

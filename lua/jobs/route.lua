@@ -1,5 +1,4 @@
 -- jobs.route: a function that answers HTTP requests.
-local lanes = require "jobs.lanes"
 local options = require "jobs.options"
 local registry = require "jobs.registry"
 local router = require "jobs.server.router"
@@ -16,12 +15,12 @@ local route = {}
 route.TIMEOUT = 60
 
 ---The first segments of the engine's own paths.
-route.RESERVED =
+local RESERVED =
   { [""] = true, api = true, dashboard = true, health = true, metrics = true, ["sign-in"] = true }
 
 ---@param path string
 ---@return boolean
-function route.is_reserved(path) return route.RESERVED[path:match "^/([^/]*)"] == true end
+function route.is_reserved(path) return RESERVED[path:match "^/([^/]*)"] == true end
 
 local METHODS = options.one_of("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
@@ -65,7 +64,7 @@ route.declare = registry.declarer {
   kind = "route",
   options = {
     public = options.boolean,
-    timeout = options.default(lanes.options.timeout, route.TIMEOUT),
+    timeout = options.default(options.timeout, route.TIMEOUT),
   },
   check = check,
 }

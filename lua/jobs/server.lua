@@ -25,7 +25,7 @@ local server = {}
 ---@field is_built_in? boolean Its verbs' refusals are the client's mistakes, and not bugs.
 
 -- Each of these modules returns a function that takes the jobs.Process and gives a list of routes.
--- The first segments of their paths are in route.RESERVED.
+-- The first segments of their paths are reserved in route.lua.
 local BUILT_IN = {
   "jobs.server.api",
   "jobs.server.dashboard",

@@ -21,8 +21,13 @@ local session = {}
 ---@type string? Where the open store is.
 session.location = nil
 
+---How long a suspend without a duration rests a queue under `luajobs run`.
+session.REST = 60
+
 ---Refuses a mistyped address, whose password would show in every message about a file of that name.
-local function is_url(location)
+---@param location string
+---@return boolean
+function session.is_url(location)
   if location:find "^%a[%w+]*://" then return true end
   if location:find "^[%a:]+:/" or location:find "password%s*=" then
     mistake.refuse("usage", "a store is a file or a postgres:// address, and this is neither")
@@ -35,7 +40,7 @@ end
 ---@return string
 function session.shown_location(location)
   location = location or assert(session.location)
-  if not is_url(location) then return location end
+  if not session.is_url(location) then return location end
   return (location:gsub("^(.-://[^/@:]*):.*@", "%1@"):gsub("([?&]%a*password=)[^&]*", "%1..."))
 end
 
@@ -43,7 +48,7 @@ end
 ---@param location string
 ---@return string
 function session.absolute(location)
-  return is_url(location) and location or system.absolute(location)
+  return session.is_url(location) and location or system.absolute(location)
 end
 
 ---What the engine needs to open a store.
@@ -95,7 +100,7 @@ end
 ---@return string
 function session.locate(request)
   local location = jobs.settings.store or request.dir .. ".db"
-  if is_url(location) or location:find "^/" then return location end
+  if session.is_url(location) or location:find "^/" then return location end
   return system.absolute(request.dir .. "/../" .. location)
 end
 

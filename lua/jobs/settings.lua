@@ -75,8 +75,8 @@ local smtp = options.record {
   user = options.string,
   password = options.string,
   from = options.string,
-  timeout = options.either(options.positive_duration, options.one_of(false)),
-  ca_file = options.string,
+  timeout = options.timeout,
+  ca_file = options.path,
 }
 
 local amqp_url = options.kind("a URL", function(value, what)
@@ -86,7 +86,7 @@ end)
 local rabbitmq_options = options.record {
   url = options.required(amqp_url),
   timeout = options.default(options.positive_duration, 10),
-  ca_file = options.text(4096),
+  ca_file = options.path,
 }
 
 -- A URL alone will do.

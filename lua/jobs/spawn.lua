@@ -22,7 +22,7 @@ local OPTIONS = {
   input = options.string,
   env = options.table,
   dir = options.string,
-  timeout = options.either(options.positive_duration, options.one_of(false)),
+  timeout = options.timeout,
   max_size = options.integer(0),
 }
 
@@ -32,10 +32,7 @@ local OPTIONS = {
 ---@field stdout string
 ---@field stderr string
 
-local function as_word(value, what)
-  if type(value) == "string" or type(value) == "number" then return tostring(value) end
-  mistake.raise("%s must be a string or a number, not %s", what, type(value))
-end
+local function as_word(value, what) return options.argument(value, options.word, what) end
 
 local function read_arguments(given)
   if not tables.is_list(given) or #given == 0 then

@@ -1,5 +1,6 @@
 -- Reads XML into a tree of elements.
 local native = require "jobs.native.xml"
+local options = require "jobs.options"
 
 local xml = {}
 
@@ -49,8 +50,7 @@ function Element:text() return table.concat(collect_text(self, {})) end
 ---@return jobs.XmlElement? root
 ---@return string? message names the line
 function xml.parse(text)
-  if type(text) ~= "string" then error("expected XML as a string, got " .. type(text), 2) end
-  return native.parse(text, Element)
+  return native.parse(options.argument(text, options.string, "the XML"), Element)
 end
 
 return xml

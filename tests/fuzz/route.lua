@@ -1,5 +1,6 @@
 -- The last line is a request, and the others name routes. The router finds one exactly when
 -- comparing them one by one does.
+local percent_decode = require("jobs.text").percent_decode
 local requests = require "jobs.server.request"
 local router = require "jobs.server.router"
 
@@ -18,7 +19,7 @@ local function matches(name, method, path)
   for i, segment in ipairs(wanted) do
     if segment:find "^:" then
       if given[i] == "" then return false end
-    elseif requests.unescape(segment) ~= requests.unescape(given[i]) then
+    elseif percent_decode(segment) ~= percent_decode(given[i]) then
       return false
     end
   end

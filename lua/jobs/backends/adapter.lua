@@ -96,7 +96,7 @@ function Adapter:count()
   return options.argument(count, options.integer(0), "what a backend's count returns")
 end
 
-function Adapter:items(given) return (call(self, "items", arguments.items_options(given))) end
+function Adapter:items(given) return (call(self, "items", arguments.page(given))) end
 
 local function complete(self, item, lease)
   if type(item) ~= "table" then
@@ -134,7 +134,7 @@ function Adapter:delete(item) return act(self, "delete", item) end
 
 function Adapter:release(item) return act(self, "release", item) end
 
-function Adapter:delay(item, duration) return act(self, "delay", item, arguments.delay(duration)) end
+function Adapter:delay(item, time) return act(self, "delay", item, arguments.delay(time)) end
 
 function Adapter:extend(item, lease)
   lease = arguments.lease(lease)
@@ -166,6 +166,9 @@ end
 ---@param name string
 ---@param source jobs.Source
 ---@return jobs.Adapter
-function adapter.new(name, source) return setmetatable({ name = name, source = source }, Adapter) end
+function adapter.new(name, source)
+  local self = { name = name, source = source }
+  return setmetatable(self, Adapter)
+end
 
 return adapter

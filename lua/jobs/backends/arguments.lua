@@ -79,7 +79,7 @@ local ITEMS_OPTIONS = {
 
 ---@param given any
 ---@return { state?: string, after: integer, limit: integer }
-function arguments.items_options(given) return options.check(given, ITEMS_OPTIONS, "queue:items") end
+function arguments.page(given) return options.check(given, ITEMS_OPTIONS, "queue:items") end
 
 ---@param lease any
 ---@return number seconds
@@ -87,9 +87,9 @@ function arguments.lease(lease)
   return lease == nil and LEASE or options.argument(lease, options.positive_duration, "a lease")
 end
 
----@param duration any
+---@param time any
 ---@return number seconds
-function arguments.delay(duration) return options.argument(duration, options.duration, "a delay") end
+function arguments.delay(time) return options.argument(time, options.duration, "a delay") end
 
 local count_kind = options.integer(1, MOST_AT_ONCE)
 

@@ -39,7 +39,10 @@ end
 ---@type { name: string, needs?: string, run: fun(queue: jobs.Adapter, other: jobs.Adapter) }[]
 local CASES = {}
 
-local function case(name, run, needs) table.insert(CASES, { name = name, run = run, needs = needs }) end
+local function case(name, run, needs)
+  local each = { name = name, run = run, needs = needs }
+  table.insert(CASES, each)
+end
 
 case("has nothing to claim while it is empty", function(queue)
   expect(0, queue:count(), "the count")

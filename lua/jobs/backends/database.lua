@@ -78,7 +78,7 @@ end
 ---@return jobs.Item[]
 function Queue:items(given)
   local name = name_of(self)
-  local wanted = arguments.items_options(given)
+  local wanted = arguments.page(given)
   store.tidy()
   return native.items(name, wanted.state, wanted.after, wanted.limit)
 end

@@ -59,7 +59,7 @@ function joined.items_outside(backend, wanted)
     local page, from =
       backend:items { state = wanted.state, after = after, limit = wanted.limit }, after
     for _, item in ipairs(page) do
-      item.id = options.argument(item.id, options.integer(1), "the id of a backend's item")
+      item.id = options.argument(item.id, options.id, "the id of a backend's item")
       item.queue, item.backend = backend.name, backend.source.backend
       item.state, item.attempt, item.errors = item.state or "ready", item.attempt or 1, {}
       local is_wanted = item.id > after and item.state == (wanted.state or item.state)
@@ -75,7 +75,7 @@ local function by_id(a, b) return a.id < b.id end
 function Joined:items(given)
   local backend, stored = parts_of(self)
   if not stored then return backend:items(given) end
-  local wanted = arguments.items_options(given)
+  local wanted = arguments.page(given)
   local items = append(stored:items(given), joined.items_outside(backend, wanted))
   table.sort(items, by_id)
   return table.move(items, 1, wanted.limit, 1, {})

@@ -8,6 +8,8 @@ local item = require "jobs.verbs.item"
 local lock = require "jobs.verbs.lock"
 local matches = require "jobs.verbs.matches"
 local mistake = require "jobs.mistake"
+local percent_decode = require("jobs.text").percent_decode
+local percent_encode = require("jobs.text").percent_encode
 local push = require "jobs.server.push"
 local queue = require "jobs.verbs.queue"
 local registry = require "jobs.registry"
@@ -16,7 +18,6 @@ local session = require "jobs.session"
 local system = require "jobs.native.system"
 local tables = require "jobs.tables"
 local task = require "jobs.verbs.task"
-local unescape = require("jobs.server.request").unescape
 
 -- From a query's text to what a verb takes. Text that does not fit is left for the verb to refuse.
 local function text(value) return value end
@@ -59,10 +60,6 @@ end
 local SEARCH_SECONDS = 0.5
 local MOST_SHOWN = 1000
 
-local function escape(value)
-  return (value:gsub("[^%w._~-]", function(byte) return ("%%%02X"):format(byte:byte()) end))
-end
-
 ---Answers with a page of a list, and unless it is the last, with a link to the next.
 ---@param cursor string The parameter that says where a page starts.
 ---@param list fun(request: jobs.RouteRequest, query: table): table[], integer?
@@ -73,10 +70,14 @@ local function paging(cursor, list)
     end
     local page, position = list(request, given)
     if not position then return page end
-    local path = request.path:gsub("[^/]+", function(part) return escape(unescape(part)) end)
+    local path = request.path:gsub(
+      "[^/]+",
+      function(part) return percent_encode(percent_decode(part)) end
+    )
     local link = ("%s?%s=%d"):format(path, cursor, position)
     for _, name in ipairs(tables.sorted_keys(request.query)) do
-      link = name == cursor and link or ("%s&%s=%s"):format(link, name, escape(request.query[name]))
+      link = name == cursor and link
+        or ("%s&%s=%s"):format(link, name, percent_encode(request.query[name]))
     end
     return page, 200, { Link = ('<%s>; rel="next"'):format(link) }
   end
@@ -117,7 +118,7 @@ local function describe_api() return replies.json(system.embedded "jobs/server/o
 
 ---The engine names the copy, so that no caller can have a file written where it likes.
 local function back_up()
-  if session.location:find "^%a[%w+]*://" then
+  if session.is_url(session.location) then
     replies.refuse(422, "only a store that is a file can be backed up here")
   end
   return engine.backup(session.location .. os.date "!.backup-%Y%m%dT%H%M%SZ"), 201

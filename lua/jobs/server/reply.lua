@@ -31,10 +31,6 @@ function replies.result(result)
 end
 
 local status_kind = options.integer(200, 599)
-local value_kind = options.test(
-  "a string, a number or a list of them",
-  function(value) return type(value) == "string" or type(value) == "number" end
-)
 
 ---@param given table<string, string|number|string[]>
 ---@param defaults string[] Each is left out if one of its name is given.
@@ -45,7 +41,7 @@ local function merge_headers(given, defaults)
   for name, value in pairs(options.argument(given, options.table, "a reply's headers")) do
     named[options.argument(name, options.string, "a header's name"):lower()] = true
     for _, each in ipairs(tables.is_list(value) and value or { value }) do
-      add(name, tostring(options.argument(each, value_kind, "the header " .. mistake.show(name))))
+      add(name, options.argument(each, options.word, "the header " .. mistake.show(name)))
     end
   end
   for i = 1, #defaults, 2 do

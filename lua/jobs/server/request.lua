@@ -1,6 +1,7 @@
 -- The `request` that a route's function gets.
 local json = require "jobs.native.json"
 local mistake = require "jobs.mistake"
+local percent_decode = require("jobs.text").percent_decode
 local replies = require "jobs.server.reply"
 
 local requests = {}
@@ -16,14 +17,6 @@ local requests = {}
 local Request = {}
 Request.__index = Request
 
-local function byte_of(hex) return string.char(tonumber(hex, 16)) end
-
----@param text string Percent-encoded.
----@return string
-function requests.unescape(text)
-  return text:find("%", 1, true) and text:gsub("%%(%x%x)", byte_of) or text
-end
-
 ---@param text string A query, or the body of a form.
 ---@return table<string, string>
 local function read_fields(text)
@@ -31,7 +24,7 @@ local function read_fields(text)
   if text == "" then return fields end
   for field in text:gsub("%+", " "):gmatch "[^&]+" do
     local name, value = field:match "^([^=]*)=?(.*)$"
-    fields[requests.unescape(name)] = requests.unescape(value)
+    fields[percent_decode(name)] = percent_decode(value)
   end
   return fields
 end

@@ -1,5 +1,5 @@
 -- Finds the route for a method and a path, in a tree with a level for each segment.
-local requests = require "jobs.server.request"
+local percent_decode = require("jobs.text").percent_decode
 local tables = require "jobs.tables"
 
 local router = {}
@@ -42,7 +42,7 @@ function router.new(routes)
         node.any, params[segment:sub(2)] = child, depth
         node = child
       else
-        segment = requests.unescape(segment)
+        segment = percent_decode(segment)
         node.fixed[segment] = node.fixed[segment] or new_node()
         node = node.fixed[segment]
       end
@@ -56,7 +56,7 @@ end
 local function segments_of(path)
   local segments = {}
   for segment in path:gmatch "/([^/]*)" do
-    segments[#segments + 1] = requests.unescape(segment)
+    segments[#segments + 1] = percent_decode(segment)
   end
   return path:find "^/" and segments or {}
 end

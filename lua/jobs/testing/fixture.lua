@@ -28,7 +28,7 @@ local fixture = {}
 
 ---@type jobs.Schema
 local OPTIONS = {
-  dir = options.either(options.text(4096), options.one_of(false)),
+  dir = options.either(options.path, options.one_of(false)),
   scripts = options.list,
   settings = options.table,
   env = options.table,
@@ -36,7 +36,6 @@ local OPTIONS = {
 }
 
 local START = "2030-01-01T12:00:00Z"
-local REST = 60 -- as under `luajobs run`
 local SENDER = "test@example.com"
 
 ---@return string folder Of the file that has called into this library.
@@ -140,7 +139,7 @@ local function load_scripts()
 end
 
 local function open_store(path)
-  local how = { create = true, scratch = true, rest = REST }
+  local how = { create = true, scratch = true, rest = session.REST }
   if not empty_store then
     session.open_store(path, how)
     store.close()

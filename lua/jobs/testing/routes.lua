@@ -4,6 +4,7 @@ local http = require "jobs.http"
 local json = require "jobs.json"
 local mistake = require "jobs.mistake"
 local options = require "jobs.options"
+local responses = require "jobs.http.response"
 local running = require "jobs.testing.running"
 local server = require "jobs.server"
 local tokens = require "jobs.verbs.token"
@@ -29,29 +30,19 @@ local OPTIONS = {
   token = options.one_of(false),
 }
 
----@class jobs.TestResponse
----@field status integer
----@field headers table<string, string> By name in lower case.
----@field body string
-local Response = {}
-Response.__index = Response
-
----@return any
-function Response:json() return json.decode(self.body) end
-
 local function new_response(status, list, body)
   local headers = {}
   for i = 1, #list, 2 do
     local name = list[i]:lower()
     headers[name] = (headers[name] and headers[name] .. ", " or "") .. list[i + 1]
   end
-  return setmetatable({ status = status, headers = headers, body = body }, Response)
+  return responses.new { status = status, headers = headers, body = body }
 end
 
 ---Calls one of the scripts' routes. A handler that fails gives a 500, and its error is logged.
 ---@param what string Such as "POST /feeds/news".
 ---@param given? jobs.TestRequest
----@return jobs.TestResponse
+---@return jobs.HttpResponse
 function routes.request(what, given)
   given = options.check(given, OPTIONS, "testing.request")
   local method, target = options.argument(what, options.string, "a request"):match "^(%u+) (/%S*)$"

@@ -31,14 +31,10 @@ end
 ---@param id any
 ---@param what string
 ---@return integer
-function verbs.id(id, what) return verbs.read(tonumber(id) or id, options.integer(1), what) end
+function verbs.id(id, what) return verbs.read(tonumber(id) or id, options.id, what) end
 
 ---Between the shares of a long change: in a job, commits and lets the others run.
 function verbs.breathe() require("jobs.native.wait").sleep(0) end
-
----RFC 3339.
----@type fun(seconds: number): string
-verbs.time = date.format
 
 local function set_of(words)
   local set = {}

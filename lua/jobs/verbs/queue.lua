@@ -3,6 +3,7 @@
 local arguments = require "jobs.backends.arguments"
 local backends = require "jobs.verbs.backends"
 local database = require "jobs.backends.database"
+local date = require "jobs.native.date"
 local engines = require "jobs.engines"
 local figures = require "jobs.native.figures"
 local json = require "jobs.json"
@@ -37,7 +38,7 @@ end
 local function find_hold(found, worker)
   local rest = found.rest
   local resting = rest
-    and ("suspended until %s: %s"):format(verbs.time(rest.ends // 1), rest.reason)
+    and ("suspended until %s: %s"):format(date.format(rest.ends // 1), rest.reason)
   if found.paused then
     return "paused"
   elseif rest and not rest.key then

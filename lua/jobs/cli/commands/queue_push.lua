@@ -18,8 +18,8 @@ local function read_items(args)
         "--encoding, --separator, --header and --extra-rows are for CSV; add --format csv"
       )
     end
-    local step, state, _, closer = json.items(args.file, format)
-    return state == nil and step or function() return step(state) end, closer
+    local next_item, _, _, closer = json.items(args.file, format)
+    return next_item, closer
   end
   local wanted = {
     encoding = args.encoding,
