@@ -32,11 +32,14 @@ end
 ---@return boolean
 function tables.is_list(value)
   if type(value) ~= "table" then return false end
-  local count = 0
-  for _ in next, value do
+  local count, length = 0, rawlen(value)
+  for key in next, value do
     count = count + 1
+    if key ~= count and not (math.type(key) == "integer" and key >= 1 and key <= length) then
+      return false
+    end
   end
-  return count == rawlen(value)
+  return count == length
 end
 
 return tables

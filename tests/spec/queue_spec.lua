@@ -88,6 +88,7 @@ describe("a queue", function()
         { [[jobs.queue("q"):push(1, { replace = true })]], 'needs "unique"' },
         { [[jobs.queue("q"):push(1, { priority = 0.5 })]], "a whole number" },
         { [[jobs.queue("q"):push_many { a = 1 }]], "a list" },
+        { [[jobs.queue("q"):push_many { 1, nil, 3, a = 1 }]], "a list" },
         { [[jobs.queue("q"):claim(0)]], "a lease must be" },
         { [[jobs.queue("q"):delete(1)]], "an item from queue:claim" },
         { [[local q = jobs.queue "q" q:push(1) q:delay(q:claim(), -1)]], "must be a duration" },
