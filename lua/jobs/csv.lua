@@ -64,7 +64,7 @@ csv.read_options = {
 ---@return fun(): table<string, string>?, string?, integer? iterator
 ---@return nil, nil, table
 function csv.rows(path, given)
-  options.argument(path, options.string, "the path of jobs.csv.rows")
+  options.argument(path, options.path, "the path of jobs.csv.rows")
   given = options.check(given, csv.read_options, "jobs.csv.rows")
   local offset, skip, from_line = (given.from or ""):match(POSITION)
 
@@ -146,7 +146,7 @@ local function format_cell(value, column, given)
   elseif value == nil or value == json.null then
     return ""
   elseif type(value) ~= "string" then
-    error(('cannot write a %s in the CSV column "%s"'):format(type(value), column), 0)
+    mistake.raise('cannot write a %s in the CSV column "%s"', type(value), column)
   end
   local negative_number = value:find("^%-%d[%d.,]*$")
   if given.escape_formulas ~= false and value:find("^%s*[=+%-@]") and not negative_number then
@@ -167,11 +167,19 @@ local function format_row(row, columns, given)
   return table.concat(cells, given.separator or ",") .. "\r\n"
 end
 
+local function check_row(row, number)
+  if type(row) == "table" then return row end
+  mistake.raise("row %d of jobs.csv.write must be a table, not %s", number, mistake.show(row))
+end
+
 local function sorted_keys(rows)
   local keys, seen = {}, {}
-  for _, row in ipairs(rows) do
-    for key in pairs(row) do
+  for number, row in ipairs(rows) do
+    for key in pairs(check_row(row, number)) do
       if not seen[key] then
+        if type(key) ~= type(keys[1] or key) then
+          mistake.raise("jobs.csv.write got both named and numbered cells, by row %d", number)
+        end
         keys[#keys + 1], seen[key] = key, true
       end
     end
@@ -216,7 +224,7 @@ local function write_rows(file, heading, rows, columns, given)
   repeat
     local row = type(rows) == "function" and rows() or type(rows) == "table" and rows[count + 1]
     if row then
-      count, lines[#lines + 1] = count + 1, format_row(row, columns, given)
+      count, lines[#lines + 1] = count + 1, format_row(check_row(row, count + 1), columns, given)
     end
     if not row or #lines >= ROWS_A_WRITE then
       local ok, message = file:write(table.concat(lines))
@@ -256,8 +264,8 @@ end
 ---@return integer? count the rows written, or nil if the file could not be
 ---@return string? message
 function csv.write(path, rows, given)
-  options.argument(path, options.string, "the path of jobs.csv.write")
-  options.argument(rows, options.either(options.table, options.func), "the rows of jobs.csv.write")
+  options.argument(path, options.path, "the path of jobs.csv.write")
+  options.argument(rows, options.either(options.list, options.func), "the rows of jobs.csv.write")
   given = options.check(given, WRITE_OPTIONS, "jobs.csv.write")
   local streamed = type(rows) == "function"
   if (streamed or given.append) and not given.columns then

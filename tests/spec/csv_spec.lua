@@ -187,4 +187,21 @@ describe("jobs.csv", function()
     "reports a file that cannot be written",
     function() assert.matches("Not a directory", select(2, csv.write(path .. "/out.csv", {}))) end
   )
+
+  it("refuses what is no list of rows, and leaves the file as it was", function()
+    save "old"
+    for pattern, call in pairs {
+      ['row 2 of jobs.csv.write must be a table, not "b"'] = { { {}, "b" }, { columns = { "x" } } },
+      ["must be a list without gaps"] = { { ada = { id = 1 } } },
+      ["both named and numbered cells, by row 2"] = { { { id = 1 }, { 2 } } },
+    } do
+      assert.error_matches(function() csv.write(path, table.unpack(call)) end, pattern)
+    end
+    assert.equal("old", contents())
+  end)
+
+  it("refuses a path that a zero byte would cut short", function()
+    assert.error_matches(function() csv.write(path .. "\0.csv", {}) end, "must be a path")
+    assert.error_matches(function() csv.rows(path .. "\0.csv") end, "must be a path")
+  end)
 end)
