@@ -114,8 +114,9 @@ local function read_attachment(given)
   if not name or (given.path == nil) == (given.content == nil) then
     mistake.raise('an attachment is { path = "..." } or { name = "...", content = "..." }')
   end
-  local content_type = given.type
-    or TYPES[check_text(name, "attachment name"):lower():match("%.(%w+)$")]
+  check_text(name, "attachment name")
+  local content_type = given.type and check_text(given.type, "attachment type")
+    or TYPES[name:lower():match("%.(%w+)$")]
     or "application/octet-stream"
   return {
     path = given.path,

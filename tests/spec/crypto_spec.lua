@@ -36,6 +36,11 @@ describe("jobs.crypto", function()
     assert.error_matches(function() crypto.sha256("", "binary") end, 'not "binary"')
   end)
 
+  it("names the caller's line when a key is missing", function()
+    local message = select(2, pcall(function() return (crypto.hmac(nil, "body")) end))
+    assert.matches("crypto_spec.lua:%d+: the key must be a string or a number, not nil", message)
+  end)
+
   it("compares whole strings, and finds nil equal to nothing", function()
     assert.is_true(crypto.equal("a\0b", "a\0b"))
     assert.is_false(crypto.equal("a\0b", "a\0c"))

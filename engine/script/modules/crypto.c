@@ -1,11 +1,11 @@
-/* jobs.native.crypto: hashes, random bytes and Base64. Everything here is raw bytes. */
+/* jobs.native.crypto: hashes, random bytes and Base64. Lua has checked the arguments. */
 #include <errno.h>
 #include <glib.h>
 #include <sys/random.h>
 
 #include "script/stack.h"
 
-enum { LONGEST_DIGEST = 64, MOST_RANDOM_BYTES = 1 << 20 };
+enum { LONGEST_DIGEST = 64 };
 
 static int sha256(lua_State *L) {
   struct bytes data = stack_check_bytes(L, 1);
@@ -43,7 +43,6 @@ static int equal(lua_State *L) {
 
 static int random_bytes(lua_State *L) {
   lua_Integer count = luaL_checkinteger(L, 1);
-  luaL_argcheck(L, count > 0 && count <= MOST_RANDOM_BYTES, 1, "expected 1 to 1048576 bytes");
   luaL_Buffer buffer;
   char *bytes = luaL_buffinitsize(L, &buffer, (size_t)count);
   for (lua_Integer done = 0; done < count;) {
