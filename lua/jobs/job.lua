@@ -75,14 +75,15 @@ end
 ---@type table<jobs.Job, table<string, true>> The steps that each running job has got past.
 local passed = setmetatable({}, { __mode = "k" })
 
----A worker that used a name twice, as in a loop, would skip the second step without a word.
+---A job that used a name twice, as in a loop, would skip the second step without a word. Only an
+---operation may: its one job runs many passes.
 ---@param job jobs.Job
 ---@param name string
 local function check_step(job, name)
   local worker = registry.all("worker")[job.queue]
   if worker and worker.options.chunk then
     mistake.raise 'job:step cannot be used with "chunk": a retry may get other items'
-  elseif worker and passed[job] and passed[job][name] then
+  elseif passed[job] and passed[job][name] and not job.queue:find "^@operation:" then
     mistake.raise('this job has done a step "%s" already; give each step its own name', name)
   end
 end

@@ -326,6 +326,13 @@ describe("job:step", function()
     assert.same({ "nil down", "1" }, scene.play(box))
     contains(scene.item(box, 1).errors[1].message, 'main.lua:3: this job has done a step "page"')
   end)
+
+  it("refuses a name that is used twice in a task too", function()
+    local box = scene.new [[jobs.cron("t", function(tick)
+      for page = 1, 2 do tick.job:step("page", function() return page end) end
+    end)]]
+    scene.fails(box:run("task", "run", "t"), 1, 'this job has done a step "page"')
+  end)
 end)
 
 describe("queue list", function()
