@@ -364,6 +364,14 @@ describe("jobs.log", function()
     assert.is_nil(result.out:find "plain")
   end)
 
+  it("keeps every field of a wide record", function()
+    local code = "local row = {} for i = 1, 200 do row['f' .. i] = i end jobs.log.info('row', row)"
+    local record = sandbox.records(scene.new():run("exec", "-e", code).err)[1]
+    for i = 1, 200 do
+      assert.equal(i, record["f" .. i])
+    end
+  end)
+
   it("writes text if asked to, in which nothing steers the terminal", function()
     local box = scene.new(SCRIPT, PUSH)
     box:write("settings.lua", [[return { log = { format = "text", level = "debug" } }]])

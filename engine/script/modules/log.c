@@ -1,8 +1,6 @@
 /* jobs.native.log: records on standard error. */
 #include "script/host.h"
 
-#define MOST_FIELDS 64
-
 /* configure(level, is_json) */
 static int configure(lua_State *L) {
   host_of(L)->log =
@@ -18,11 +16,12 @@ static int wants(lua_State *L) {
 
 /* write(level, message, { { name, value, is_json }, ... }) */
 static int write_record(lua_State *L) {
-  struct log_field fields[MOST_FIELDS];
-  size_t count = 0;
-  for (; count < MOST_FIELDS && lua_rawgeti(L, 3, (lua_Integer)count + 1) == LUA_TTABLE; count++) {
-    fields[count] = (struct log_field){field_bytes(L, -1, "name").data, field_bytes(L, -1, "value"),
-                                       field_boolean(L, -1, "is_json")};
+  size_t count = lua_rawlen(L, 3);
+  struct log_field *fields = lua_newuserdatauv(L, count * sizeof *fields, 0);
+  for (size_t i = 0; i < count; i++) {
+    lua_rawgeti(L, 3, (lua_Integer)i + 1);
+    fields[i] = (struct log_field){field_bytes(L, -1, "name").data, field_bytes(L, -1, "value"),
+                                   field_boolean(L, -1, "is_json")};
     lua_pop(L, 1);
   }
   log_write(&host_of(L)->log, luaL_checkoption(L, 1, NULL, log_level_names),
