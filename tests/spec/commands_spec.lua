@@ -88,6 +88,11 @@ describe("exec", function()
     assert.equal('{"a":[1]}\n', (box:ok("exec", "-e", "return { a = { 1 } }")))
   end)
 
+  it("passes on the words after -- as they are", function()
+    local out = sandbox.new():ok("exec", "-e", "print(...)", "--", "--offset", "-5")
+    assert.equal("--offset\t-5\n", out)
+  end)
+
   it("exits with 1, and the place, when the script fails", function()
     local box = sandbox.new()
     fails(box:run("exec", box:file("s.lua", "\nerror 'no'")), 1, "s.lua:2: no")

@@ -5,12 +5,13 @@ local parser = require "jobs.cli.parser"
 local printing = require "jobs.cli.printing"
 local session = require "jobs.session"
 
----The parser would take the "-5" of "--priority -5" for an option.
+---The parser would take the "-5" of "--priority -5" for an option. It reads none after "--".
 ---@param words string[]
 local function attach_negative_numbers(words)
-  for i = #words, 2, -1 do
-    if words[i]:find "^%-%d" and words[i - 1]:find "^%-%-[%w-]+$" then
-      words[i - 1] = words[i - 1] .. "=" .. table.remove(words, i)
+  for i, word in ipairs(words) do
+    if word == "--" then return end
+    if word:find "^%-%-[%w-]+$" and (words[i + 1] or ""):find "^%-%d" then
+      words[i] = word .. "=" .. table.remove(words, i + 1)
     end
   end
 end
