@@ -10,6 +10,7 @@
 #include "core/batch.h"
 
 #include <assert.h>
+#include <inttypes.h>
 
 #include "base/text.h"
 #include "core/callback.h"
@@ -151,6 +152,14 @@ void batch_note_failure(struct store *store, struct span *span, struct bytes err
   store_update_batch(store, &row);
 }
 
+bool batch_may_reopen(struct store *store, int64_t id, struct error *err) {
+  int64_t twin = store_running_twin(store, id);
+  return twin == 0 || error_set(err, ERROR_INVALID,
+                                "batch %" PRId64 " cannot be retried while batch %" PRId64
+                                ", which has the same unique key, is running",
+                                id, twin);
+}
+
 static void reopen(struct store *store, struct batch_row *row) {
   if (row->state == BATCH_RUNNING) return;
   move(store, row, BATCH_RUNNING);
@@ -206,7 +215,7 @@ static void revive_held(struct store *store, struct span *span) {
 bool batch_retry(struct store *store, int64_t id) {
   struct batch_row row;
   if (!store_get_batch(store, id, &row) || row.state == BATCH_SUCCEEDED ||
-      (row.state == BATCH_RUNNING && row.failing == 0)) {
+      (row.state == BATCH_RUNNING && row.failing == 0) || store_running_twin(store, id) != 0) {
     return false;
   }
   reopen(store, &row);

@@ -12,7 +12,10 @@
 bool batch_start(struct store *store, struct batch_row *row, struct bytes unique_key,
                  struct bytes arguments);
 
-/* These return false if the batch has nothing to cancel, or nothing to retry. */
+/* Fails while another batch with the same name and key is running. */
+bool batch_may_reopen(struct store *store, int64_t id, struct error *err);
+
+/* These return false if the batch has nothing to cancel; or nothing to retry, or may not reopen. */
 bool batch_cancel(struct store *store, int64_t id);
 bool batch_retry(struct store *store, int64_t id);
 

@@ -101,6 +101,10 @@ void item_revive(struct store *store, struct span *span) {
   item_move(store, span, may_run ? ITEM_READY : ITEM_HELD, 0);
 }
 
+bool item_may_revive(struct store *store, const struct span *span, struct error *err) {
+  return !batch_counts(span) || batch_may_reopen(store, span->batch, err);
+}
+
 static bool find(struct store *store, int64_t id, struct span *span, struct error *err) {
   return (store_find_span(store, id, span) && span->state != ITEM_HIDDEN) ||
          error_set(err, ERROR_MISSING, "there is no item %" PRId64, id);
@@ -126,6 +130,7 @@ bool item_retry(struct store *store, int64_t id, struct error *err) {
                      "item %" PRId64 " is neither dead nor delayed, so there is nothing to retry",
                      id);
   }
+  if (span.state != ITEM_DELAYED && !item_may_revive(store, &span, err)) return false;
   store_cut_span(store, &span, (struct range){id, 1});
   if (span.state == ITEM_DELAYED) {
     item_move(store, &span, ITEM_READY, 0);

@@ -36,6 +36,8 @@ void item_each_after(struct store *store, const char *queue, enum item_state sta
 void item_dismiss(struct store *store, struct span *span, const char *reason);
 /* Gives failed items a fresh set of attempts. The caller advances their batch. */
 void item_revive(struct store *store, struct span *span);
+/* Ask this first. It fails for the members of a batch that may not reopen. */
+bool item_may_revive(struct store *store, const struct span *span, struct error *err);
 
 /* The same for one item. They fail if there is none, or its state does not allow it. */
 bool item_cancel(struct store *store, int64_t id, struct error *err);

@@ -138,7 +138,7 @@ struct queue_counts queue_count(const struct queue_row *row) {
 
 struct sweeping {
   struct sweep *sweep;
-  void (*change)(struct store *, struct span *);
+  bool (*change)(struct store *, struct span *); /* false if it leaves the span as it is */
   int64_t spans;
   int64_t items;
 };
@@ -147,28 +147,35 @@ static bool sweep_span(struct store *store, struct span *span, void *context) {
   struct sweeping *sweeping = context;
   if (span->id > sweeping->sweep->last_id) return false;
   sweeping->sweep->after_id = span->id + span->count - 1;
-  sweeping->change(store, span);
-  sweeping->items += span->count;
+  if (sweeping->change(store, span)) sweeping->items += span->count;
   return ++sweeping->spans < SPANS_A_SWEEP;
 }
 
 static int64_t sweep_with(struct store *store, const char *queue, struct sweep *sweep,
-                          void (*change)(struct store *, struct span *)) {
+                          bool (*change)(struct store *, struct span *)) {
   struct sweeping sweeping = {sweep, change};
   item_each_after(store, queue, sweep->state, sweep->after_id, sweep_span, &sweeping);
   return sweeping.items;
 }
 
-static void clear_span(struct store *store, struct span *span) {
+static bool clear_span(struct store *store, struct span *span) {
   item_dismiss(store, span, "its queue was cleared");
+  return true;
 }
 
 int64_t queue_clear(struct store *store, const char *queue, struct sweep *sweep) {
   return sweep_with(store, queue, sweep, clear_span);
 }
 
+static bool retry_span(struct store *store, struct span *span) {
+  struct error unused;
+  if (!item_may_revive(store, span, &unused)) return false;
+  item_revive(store, span);
+  return true;
+}
+
 int64_t queue_retry(struct store *store, const char *queue, struct sweep *sweep) {
-  return sweep_with(store, queue, sweep, item_revive);
+  return sweep_with(store, queue, sweep, retry_span);
 }
 
 void queue_pause(struct store *store, const char *queue) {
@@ -187,8 +194,10 @@ bool queue_resume(struct store *store, const char *queue) {
   return had_resting_keys;
 }
 
-static void wake_span(struct store *store, struct span *span) {
-  if (span->flags & FLAG_IS_SET_ASIDE) queue_put_off(store, span, 0);
+static bool wake_span(struct store *store, struct span *span) {
+  if (!(span->flags & FLAG_IS_SET_ASIDE)) return false;
+  queue_put_off(store, span, 0);
+  return true;
 }
 
 int64_t queue_wake(struct store *store, const char *queue, struct sweep *sweep) {

@@ -77,6 +77,15 @@ int64_t store_running_batch(struct store *store, const char *name, struct bytes 
                  ARGUMENTS(TEXT(name, name), BLOB(key, unique_key), INT(state, BATCH_RUNNING)));
 }
 
+int64_t store_running_twin(struct store *store, int64_t id) {
+  return sql_int(store,
+                 "SELECT twin.id FROM luajobs_batches AS batch"
+                 " JOIN luajobs_batches AS twin"
+                 " ON twin.name = batch.name AND twin.unique_key = batch.unique_key"
+                 " WHERE batch.id = :id AND twin.id <> :id AND twin.state = :state LIMIT 1",
+                 ARGUMENTS(INT(id, id), INT(state, BATCH_RUNNING)));
+}
+
 int64_t store_batch_after(struct store *store, enum batch_state state, int64_t id) {
   return sql_int(store, "SELECT min(id) FROM luajobs_batches WHERE state = :state AND id > :id",
                  ARGUMENTS(INT(state, state), INT(id, id)));

@@ -47,6 +47,8 @@ void store_update_batch(struct store *store, const struct batch_row *row);
 void store_remove_batch(struct store *store, int64_t id);
 /* The id of the running batch with that name and key, or 0. */
 int64_t store_running_batch(struct store *store, const char *name, struct bytes unique_key);
+/* The id of another batch that is running with this one's name and key, or 0. */
+int64_t store_running_twin(struct store *store, int64_t id);
 /* The nearest id in that state after, or before, the one given; 0 if there is none. */
 int64_t store_batch_after(struct store *store, enum batch_state state, int64_t id);
 int64_t store_batch_before(struct store *store, enum batch_state state, int64_t id);

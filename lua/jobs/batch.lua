@@ -263,18 +263,19 @@ end
 ---@return boolean
 function Batch:cancelled() return native.is_stopped(id_of(self)) end
 
-local function change(self, with)
-  local has_changed = with(id_of(self))
+local function refreshed(self, ...)
   self:refresh()
-  return has_changed
+  return ...
 end
 
 ---Skips what has not started. Returns false if the batch was not running.
 ---@return boolean
-function Batch:cancel() return change(self, native.cancel) end
+function Batch:cancel() return refreshed(self, native.cancel(id_of(self))) end
 
----Reopens what failed or was skipped. Returns false if there is none.
----@return boolean
-function Batch:retry() return change(self, native.retry) end
+---Reopens what failed or was skipped. Returns false if there is none, and with a message while
+---another batch with its name and `unique` is running.
+---@return boolean reopened
+---@return string? message
+function Batch:retry() return refreshed(self, native.retry(id_of(self))) end
 
 return batch

@@ -353,6 +353,25 @@ describe("jobs.start_batch", function()
     assert.equal("5 true", box:exec(start .. [[return start("strict", {}, "sep")]]))
   end)
 
+  it("keeps every kind of retry from running two batches with one key", function()
+    local start = [[jobs.start_batch("strict", { "bad" }, { unique = "sep" })]]
+    local box = scene.new(SCRIPT, start)
+    box:drain()
+    box:exec(start)
+    local member = members(box)[1].id
+    local refusal = "batch 1 cannot be retried while batch 2, which has the same unique key, is"
+    scene.fails(box:run("batch", "retry", 1), 1, refusal)
+    scene.fails(box:run("item", "retry", member), 1, refusal)
+    scene.contains(box:exec "return select(2, jobs.find_batch(1):retry())", refusal)
+    assert.equal(0, box:json("queue", "retry", "w").retried)
+    assert_fields({ state = "failed" }, box)
+
+    box:drain()
+    assert.equal(1, box:json("queue", "retry", "w").retried)
+    assert_fields({ state = "running" }, box)
+    assert.equal("failed", box:json("batch", "show", 2).state)
+  end)
+
   it("is undone with the transaction that called it", function()
     local box = scene.new(SCRIPT)
     box:exec [[pcall(jobs.transaction, function() jobs.start_batch "strict" error "no" end)]]

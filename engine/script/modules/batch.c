@@ -99,15 +99,21 @@ static int next_return(lua_State *L, struct store *store) {
   return 2;
 }
 
-/* cancel(id), retry(id) -> whether there was anything to cancel or retry */
+/* cancel(id) -> whether it was running */
 static int cancel(lua_State *L, struct store *store) {
   lua_pushboolean(L, batch_cancel(store, luaL_checkinteger(L, 1)));
   return 1;
 }
 
+/* retry(id) -> whether it was reopened, and why not if another batch is in the way */
 static int retry(lua_State *L, struct store *store) {
-  lua_pushboolean(L, batch_retry(store, luaL_checkinteger(L, 1)));
-  return 1;
+  int64_t id = luaL_checkinteger(L, 1);
+  bool is_reopened = batch_retry(store, id);
+  lua_pushboolean(L, is_reopened);
+  struct error err;
+  if (is_reopened || batch_may_reopen(store, id, &err)) return 1;
+  lua_pushstring(L, err.message);
+  return 2;
 }
 
 /* prune(age, all) -> how many; repeat it until that is 0 */

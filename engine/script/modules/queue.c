@@ -162,7 +162,8 @@ static int clear(lua_State *L, struct store *store) {
   return 1;
 }
 
-/* (queue, after, last_id) -> how many items it went through, and the id to go on after */
+/* (queue, after, last_id) -> how many items it changed, and the id to go on after; repeat it until
+ * that stays the same */
 static int sweep_on(lua_State *L, struct store *store, enum item_state state,
                     int64_t (*change)(struct store *, const char *, struct sweep *)) {
   struct sweep sweep = {state, luaL_checkinteger(L, 3), luaL_checkinteger(L, 2)};

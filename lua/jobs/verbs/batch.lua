@@ -153,7 +153,10 @@ end
 
 local function change(id, with, refusal)
   local row = row_of(id)
-  if not with(row.id) then mistake.refuse("invalid", refusal, row.id, row_of(id).state) end
+  local has_changed, why = with(row.id)
+  if not has_changed then
+    mistake.refuse("invalid", "%s", why or refusal:format(row.id, row_of(id).state))
+  end
   return batch.describe(id)
 end
 

@@ -230,15 +230,15 @@ function queue.push_all(name, each, given)
   return { pushed = pushed, duplicates = count - pushed }
 end
 
----Goes through a queue's items in short transactions, and returns how many there were.
+---Goes through a queue's items in short transactions, and returns how many it changed.
 local function sweep(name, share)
   local last_id, total, after = native.last_id(), 0, 0
   repeat
-    local count
-    count, after = share(name, after, last_id)
-    total = total + count
+    local count, reached = share(name, after, last_id)
+    local is_over = reached == after
+    total, after = total + count, reached
     verbs.breathe()
-  until count == 0
+  until is_over
   return total
 end
 
