@@ -77,6 +77,14 @@ describe("init", function()
   end)
 end)
 
+describe("a job's progress", function()
+  it("is shown as the percentage that was given", function()
+    local show = require("jobs.cli.columns").progress
+    assert.equal("29% going", show { fraction = 0.29, message = "going" })
+    assert.equal("99% going", show { fraction = 0.9999, message = "going" })
+  end)
+end)
+
 describe("exec", function()
   it("runs a file, standard input or code, and prints to standard output", function()
     local box = sandbox.new()

@@ -141,6 +141,10 @@ describe("jobs.mail", function()
       send [[{ to = "a@example.com", subject = "a\255" }]]
     )
     assert.matches(
+      "attachment name is not UTF%-8 at byte 2",
+      send [[{ to = "a@example.com", attachments = { { path = "a\255", type = "text/csv" } } }]]
+    )
+    assert.matches(
       "cannot attach absent",
       send [[{ to = "a@example.com", attachments = { { path = "absent" } } }]]
     )

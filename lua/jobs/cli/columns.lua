@@ -17,7 +17,8 @@ columns.queue = {
 ---@param progress { fraction: number, message?: string }
 ---@return string
 function columns.progress(progress)
-  return ("%d%% %s"):format(progress.fraction * 100 // 1, progress.message or "")
+  local percent = (progress.fraction * 100 + 1e-9) // 1 -- 0.29 * 100 is just below 29
+  return ("%d%% %s"):format(percent, progress.message or "")
 end
 
 ---Such as "5 succeeded, 1 failed in 12 ms".
