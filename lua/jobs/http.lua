@@ -153,7 +153,7 @@ local function send(request)
   wait.flush()
   local response, message = http.transport(request)
   if not response then return nil, message end
-  return responses.new(response)
+  return (responses.new(response))
 end
 
 ---Sends a request. Any status is a response; nil and a message mean that none came.
