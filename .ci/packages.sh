@@ -8,7 +8,7 @@ build_packages=(
   libyajl-dev libcurl4-openssl-dev:curl-config libmicrohttpd-dev libexpat1-dev librabbitmq-dev
   libcsv-dev
 )
-test_packages=(lua5.4 lua-busted lua-luv lua-socket libcmocka-dev sqlite3 faketime curl tzdata)
+test_packages=(lua5.4 lua-busted lua-luv lua-socket libcmocka-dev sqlite3 faketime tzdata)
 test_packages+=(openssl python3-aiosmtpd)
 test_packages+=(postgresql pgbouncer)
 test_packages+=(ccache git luarocks dpkg-dev file groff-base zsh fish)

@@ -32,20 +32,23 @@ run_tests() {
 # server of this run's own. It leaves out the files that have no sandbox, are all about SQLite, or
 # start a server themselves.
 run_on_postgres() {
-  local folder port server files
+  local files server pid input port
   mapfile -t files < <(grep -lE 'support\.(sandbox|scene)' "${@:2}" | grep -v '^tests/spec/postgres/' |
     xargs -r grep -lP '^describe\((?!.*#sqlite)')
-  folder=$(mktemp -d)
-  port=$(lua5.4 -e 'package.path = "tests/?.lua;" .. package.path
-    print(require("support.postgres").free_port())')
-  tests/support/postgres-server "$folder" "$port" --fsync=off --full_page_writes=off \
-    --max_connections=400 >"$folder.log" 2>&1 &
-  server=$!
-  until pg_isready --quiet --host=127.0.0.1 --port="$port" || ! kill -0 "$server"; do sleep 0.1; done
-  LUAJOBS_TEST_POSTGRES=$port run_tests "$1" "$1, PostgreSQL" "${files[@]}"
-  kill -QUIT "$server" || cat "$folder.log"
-  wait "$server" || true
-  rm -rf "$folder" "$folder.log"
+  # It stops when its input closes.
+  coproc server {
+    LUA_PATH_5_4='tests/?.lua;;' lua5.4 -e 'local server = require("support.postgres").start(
+      "--fsync=off", "--full_page_writes=off", "--max_connections=400")
+      print(server.port) io.flush() io.read() server:stop()'
+  }
+  pid=$! input=${server[1]}
+  if read -r port <&"${server[0]}"; then
+    LUAJOBS_TEST_POSTGRES=$port run_tests "$1" "$1, PostgreSQL" "${files[@]}"
+  else
+    tally 0 1 0 0 "$1, PostgreSQL: the server did not start"
+  fi
+  exec {input}>&-
+  wait "$pid" || true
 }
 
 test_everything() {

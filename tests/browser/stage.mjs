@@ -3,13 +3,13 @@ import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
-import { createServer } from "node:net";
+import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 
 const { chromium } = createRequire(import.meta.url)(process.env.LUAJOBS_PLAYWRIGHT);
 const program = `${process.env.LUAJOBS_BUILD}/luajobs`;
-const DEADLINE_MS = 20_000;
+const DEADLINE_MS = 30_000;
 
 function findProgram(name) {
   const folders = [...process.env.PATH.split(":"), "/usr/sbin"];
@@ -24,11 +24,15 @@ export async function eventually(condition) {
   throw new Error(`this never held: ${condition}`);
 }
 
-async function freePort() {
+/** A connection to it stays open, so the kernel gives the port to nobody who asks for any. */
+async function reservePort() {
   const server = createServer().listen(0, "127.0.0.1");
   await once(server, "listening");
   const { port } = server.address();
-  await once(server.close(), "close");
+  connect(port, "127.0.0.1").unref();
+  const [accepted] = await once(server, "connection");
+  accepted.unref();
+  server.close();
   return port;
 }
 
@@ -83,7 +87,7 @@ export class Engine {
 
   /** Starts nginx with that location block, whose upstream becomes this engine. */
   async proxy(location) {
-    const port = await freePort();
+    const port = await reservePort();
     const folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(
       (name) => `${name}_temp_path ${this.root};`,
     );

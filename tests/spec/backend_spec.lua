@@ -1,4 +1,5 @@
 -- The backends, and choosing between them. intake_spec.lua has the engine's side.
+local client = require "support.client"
 local process = require "support.process"
 local sandbox = require "support.sandbox"
 
@@ -182,15 +183,10 @@ describe("a backend with its own table", function()
 
   it("serves the API", function()
     local box = chosen()
-    box.env.LUAJOBS_TOKEN = "a-token-that-is-long-enough"
-    local address = box:engine("--listen", "127.0.0.1:0"):errors():match "127%.0%.0%.1:%d+"
+    local web = client.start(box)
     local function post(media_type, body)
-      local url = ("http://%s/api/queues/notes/items"):format(address)
-      local token, content =
-        "Authorization: Bearer " .. box.env.LUAJOBS_TOKEN, "Content-Type: " .. media_type
-      return box
-        :spawn("curl", "-s", "--noproxy", "*", "-H", token, "-H", content, "-d", body, url)
-        :wait().out
+      local how = { body = body, headers = { ["Content-Type"] = media_type } }
+      return web:call("POST /api/queues/notes/items", how).body
     end
     assert.matches('"id":1', post("application/json", '"a"'))
     assert.matches('"pushed":2', post("application/jsonl", '"b"\n"c"'))

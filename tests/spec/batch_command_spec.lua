@@ -1,4 +1,3 @@
-local process = require "support.process"
 local sandbox = require "support.sandbox"
 local scene = require "support.scene"
 local trail = require "support.trail"
@@ -149,11 +148,6 @@ describe("luajobs batch", function()
   end)
 end)
 
-local function example(name)
-  local text = assert(process.read("jobs/" .. name))
-  return sandbox.new { [name] = text }
-end
-
 describe("the example product_import.lua", function()
   after_each(sandbox.close_all)
 
@@ -168,7 +162,7 @@ describe("the example product_import.lua", function()
   ]]
 
   it("imports 7 products in 3 passes, and none in one", function()
-    local box = example "product_import.lua"
+    local box = sandbox.example "product_import.lua"
     box:write("spy.lua", SPY)
     box:exec [[jobs.db:exec "INSERT INTO products VALUES ('gone', 'Gone')"]]
     local products, names = {}, { "A", "B", "C", "D", "E", "F", "G" }
@@ -196,7 +190,7 @@ describe("the example invoices.lua", function()
   after_each(sandbox.close_all)
 
   it("bills 8 of 9 orders, and after a retry the fifth alone", function()
-    local box = example "invoices.lua"
+    local box = sandbox.example "invoices.lua"
     local result = box:run("batch", "run", "invoices", "--title", "September invoices")
     assert.equal(1, result.code)
     assert.same(

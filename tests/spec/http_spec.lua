@@ -1,3 +1,4 @@
+local ports = require "support.ports"
 local sandbox = require "support.sandbox"
 local servers = require "support.servers"
 
@@ -79,10 +80,7 @@ describe("jobs.http", function()
       ("GET %s: timed out after 0.1 s"):format(web.url),
       failure [[http.get(WEB:gsub("//", "//ada:pw@") .. "/never?key=1", { timeout = 0.1 })]]
     )
-    local deaf = require("socket").tcp4()
-    finally(function() deaf:close() end)
-    assert(deaf:bind("127.0.0.1", 0))
-    local refused = ("http.get 'http://127.0.0.1:%d'"):format(select(2, deaf:getsockname()))
+    local refused = ("http.get 'http://127.0.0.1:%d'"):format(ports.reserve())
     assert.matches("Failed to connect", failure(refused))
     assert.matches("4 bytes remaining", failure [[http.get(WEB .. "/cut")]])
   end)

@@ -3,8 +3,6 @@ local process = require "support.process"
 local sandbox = require "support.sandbox"
 local servers = require "support.servers"
 
-local function example(name) return assert(process.read("jobs/" .. name)) end
-
 describe("the example rss_import.lua", function()
   local site, box, web
 
@@ -18,7 +16,7 @@ describe("the example rss_import.lua", function()
     }
     local env =
       { RSS_FEED = ("http://%s/rss"):format(client.start(site, "--processes", 1).address) }
-    box = sandbox.new { ["rss_import.lua"] = example "rss_import.lua" }
+    box = sandbox.example "rss_import.lua"
     box:ok("queue", "pause", "exqueue_import")
     web = client.start(box, "--processes", 1, { env = env })
   end)
@@ -67,6 +65,7 @@ describe("the example rss_import.lua", function()
 end)
 
 describe("the example contact_import.lua", function()
+  local SCRIPT = process.read "jobs/contact_import.lua"
   local server, box
 
   before_each(function()
@@ -76,7 +75,7 @@ describe("the example contact_import.lua", function()
         smtp = { host = "127.0.0.1", port = %d, from = "jobs@example.com" },
       }]]):format(server.port),
       -- One row a pass, so that a small file shows that it resumes.
-      ["contact_import.lua"] = example("contact_import.lua"):gsub("context:has_time%(%)", "false"),
+      ["contact_import.lua"] = SCRIPT:gsub("context:has_time%(%)", "false"),
     }
   end)
   after_each(function()

@@ -1,3 +1,4 @@
+local process = require "support.process"
 local sandbox = require "support.sandbox"
 
 describe("running programs", function()
@@ -5,20 +6,12 @@ describe("running programs", function()
   before_each(function() box = sandbox.new() end)
   after_each(sandbox.close_all)
 
-  local function has_ended(pid)
-    local stat <close> = io.open(("/proc/%d/stat"):format(pid))
-    return not stat or (stat:read "a" or ") Z"):find "%) Z" ~= nil
-  end
-
   -- A shell's own child, which only killing the whole group reaches.
   local SLEEPER = "sleep 600 & echo $! > pid.new; mv pid.new pid; "
   local function sleeper()
     local path = box.root .. "/pid"
     sandbox.eventually(function() return os.rename(path, path) end)
     return tonumber(box:read "pid")
-  end
-  local function assert_killed(pid)
-    sandbox.eventually(function() return has_ended(pid) end)
   end
 
   describe("jobs.spawn", function()
@@ -155,9 +148,9 @@ describe("running programs", function()
       local pid = sleeper()
       box:exec [[jobs.queue("shell"):push "true"]]
       sandbox.eventually(function() return box:exec [[return jobs.queue("shell"):count()]] == 1 end)
-      assert.is_false(has_ended(pid))
+      assert.is_false(process.has_ended(pid))
       box:ok("item", "cancel", tostring(id))
-      assert_killed(pid)
+      process.await_end(pid)
     end)
   end
 
@@ -177,9 +170,9 @@ describe("running programs", function()
       box:engine("--processes", "1")
       local pid = sleeper()
       assert.equal(1, box:counts("leaver").claimed)
-      assert.is_false(has_ended(pid))
+      assert.is_false(process.has_ended(pid))
       box:exec [[jobs.state.set("done", true)]]
-      assert_killed(pid)
+      process.await_end(pid)
     end)
   end
 
@@ -187,6 +180,6 @@ describe("running programs", function()
     local parent = box:start("exec", "-e", ("os.execute(%q)"):format(SLEEPER .. "wait"))
     local pid = sleeper()
     parent:kill()
-    assert_killed(pid)
+    process.await_end(pid)
   end)
 end)

@@ -1,16 +1,10 @@
-local process = require "support.process"
 local sandbox = require "support.sandbox"
-
-local function example(name)
-  local text = assert(process.read("jobs/" .. name))
-  return sandbox.new { [name] = text }
-end
 
 describe("the example team_cleaner.lua", function()
   after_each(sandbox.close_all)
 
   it("removes the teams without players in one cron pass", function()
-    local box = example "team_cleaner.lua"
+    local box = sandbox.example "team_cleaner.lua"
     box:exec [[
       jobs.db:exec "INSERT INTO teams (id) VALUES (1), (2), (3)"
       jobs.db:exec "INSERT INTO players (id, team) VALUES (1, 2)"
@@ -21,7 +15,7 @@ describe("the example team_cleaner.lua", function()
   end)
 
   it("logs an item with no id, and does not try it again", function()
-    local box = example "team_cleaner.lua"
+    local box = sandbox.example "team_cleaner.lua"
     box:ok("queue", "push", "team_cleaner", '{"id": null}')
     assert.matches("no team id", (select(2, box:ok "cron")))
     assert.same({ ready = 0, delayed = 0, claimed = 0, dead = 1 }, box:counts "team_cleaner")
@@ -42,7 +36,7 @@ describe("the example price_import.lua", function()
   local PRICES = [[return jobs.db:query "SELECT cents, count(*) AS n FROM prices GROUP BY cents"]]
 
   it("imports the nightly list, if there is one", function()
-    local box = example "price_import.lua"
+    local box = sandbox.example "price_import.lua"
     box:ok("task", "run", "nightly_prices", { env = { PRICE_LIST = false } })
     assert.same({}, box:exec(PRICES))
     box:ok("task", "run", "nightly_prices", { env = { PRICE_LIST = price_list(box, "a.csv", 5) } })
@@ -50,7 +44,7 @@ describe("the example price_import.lua", function()
   end)
 
   it("makes imports wait for the lock, and never mixes two", function()
-    local box = example "price_import.lua"
+    local box = sandbox.example "price_import.lua"
     box:exec [[jobs.lock.acquire("price import", { persistent = true, ttl = "1h" })]]
     for cents = 1, 3 do
       local path = price_list(box, cents .. ".csv", cents)
@@ -65,7 +59,7 @@ describe("the example price_import.lua", function()
   end)
 
   it("names the line of a bad price", function()
-    local box = example "price_import.lua"
+    local box = sandbox.example "price_import.lua"
     box:file("bad.csv", "sku,cents\na,1\nb,1.50\n")
     box:ok("queue", "push", "price_import", '{"file": "bad.csv"}')
     assert.matches("bad.csv: line 3 needs", (box:drain()))

@@ -1,4 +1,5 @@
 -- Debian's rabbitmq-server, with its files in a scratch folder and all its ports on loopback.
+local ports = require "support.ports"
 local process = require "support.process"
 local socket = require "socket"
 local uv = require "luv"
@@ -9,18 +10,6 @@ local STARTUP = 120 -- seconds
 
 local Broker = {}
 Broker.__index = Broker
-
-local function free_ports(count)
-  local listeners, ports = {}, {}
-  for i = 1, count do
-    listeners[i] = assert(socket.bind("127.0.0.1", 0))
-    ports[i] = math.tointeger(select(2, listeners[i]:getsockname()))
-  end
-  for _, listener in ipairs(listeners) do
-    listener:close()
-  end
-  return table.unpack(ports)
-end
 
 local function await(started, port)
   process.eventually(function()
@@ -72,7 +61,7 @@ disk_free_limit.absolute = 1MB
 -- Does not start the server itself. The certificate is support.servers' for "localhost".
 function broker.new(certificate)
   local dir = assert(uv.fs_mkdtemp(uv.os_tmpdir() .. "/luajobs-broker-XXXXXX"))
-  local port, tls_port, mapper_port, cluster_port = free_ports(4)
+  local port, tls_port, mapper_port = ports.reserve(), ports.reserve(), ports.reserve()
   process.write(
     dir .. "/rabbitmq.conf",
     CONFIG:format(port, tls_port, certificate.files:match "(%S+) (%S+)")
@@ -90,7 +79,7 @@ function broker.new(certificate)
       .. " +sbwtdcpu none +sbwtdio none",
     RUNNING_UNDER_SYSTEMD = "true", -- the script then becomes the server, so signals reach it
     RABBITMQ_NODENAME = "spec@localhost",
-    RABBITMQ_DIST_PORT = cluster_port,
+    RABBITMQ_DIST_PORT = ports.reserve(),
     RABBITMQ_CONF_ENV_FILE = dir .. "/none",
     RABBITMQ_CONFIG_FILE = dir .. "/rabbitmq.conf",
     RABBITMQ_ADVANCED_CONFIG_FILE = dir .. "/none.config",

@@ -74,7 +74,7 @@ end
 
 -- For an engine that is starting. It becomes the field `engine`.
 function client.attach(box, engine)
-  local address = eventually(function() return engine:errors():match "127%.0%.0%.1:%d+" end)
+  local address = eventually(function() return engine:errors():match '"listen":"(.-)"' end)
   return setmetatable({ engine = engine, address = address, token = box:json("token").token }, Web)
 end
 

@@ -1,19 +1,11 @@
 -- A PostgreSQL of the test's own.
+local ports = require "support.ports"
 local process = require "support.process"
 local uv = require "luv"
 
 local postgres = {}
 
 local here = debug.getinfo(1, "S").source:match "^@(.*)/"
-
-function postgres.free_port()
-  local socket = uv.new_tcp()
-  assert(socket:bind("127.0.0.1", 0))
-  local port = socket:getsockname().port
-  socket:close()
-  uv.run "nowait"
-  return port
-end
 
 function postgres.url(port, database)
   return ("postgres://luajobs@127.0.0.1:%d/%s?sslmode=disable"):format(port, database)
@@ -100,7 +92,7 @@ function Server:create_database() return (postgres.lend_database(self.port)) end
 function postgres.start(...)
   local folder = assert(uv.fs_mkdtemp((os.getenv "TMPDIR" or "/tmp") .. "/luajobs-postgres-XXXXXX"))
   local server =
-    setmetatable({ folder = folder, port = postgres.free_port(), options = { ... } }, Server)
+    setmetatable({ folder = folder, port = ports.reserve(), options = { ... } }, Server)
   server.url = postgres.url(server.port, "postgres")
   server:resume()
   return server

@@ -7,20 +7,23 @@ local PATIENCE = 30 -- seconds; only a failing test waits that long
 
 function process.now() return uv.hrtime() / 1e9 end
 
--- Runs the loop meanwhile, so that exits are noticed and servers in the spec keep answering.
-function process.sleep(seconds)
+-- Runs the loop for that long, or until `is_done` says so.
+local function run_loop(seconds, is_done)
   local timer, is_over = uv.new_timer(), false
   uv.update_time()
   timer:start(math.ceil(seconds * 1000), 0, function()
     is_over = true
     uv.stop()
   end)
-  while not is_over do
+  while not (is_over or is_done and is_done()) do
     uv.run "once"
   end
   timer:close()
   uv.run "nowait" -- luv crashes at exit on a handle that is still closing
 end
+
+-- Exits are noticed meanwhile, and servers in the spec keep answering.
+function process.sleep(seconds) run_loop(seconds) end
 
 -- Calls `condition` until it returns a true value, which is returned. Errors count as "not yet".
 function process.eventually(condition, seconds)
@@ -45,6 +48,16 @@ end
 function process.write(path, text)
   local file <close> = assert(io.open(path, "wb"))
   assert(file:write(text))
+end
+
+-- Of any process. A zombie has let go of its files once its last thread has gone.
+function process.has_ended(pid)
+  local status = process.read(("/proc/%d/status"):format(pid))
+  return not status or status:find "State:%s+Z.*Threads:%s+1\n" ~= nil
+end
+
+function process.await_end(pid)
+  process.eventually(function() return process.has_ended(pid) end)
 end
 
 local Process = {}
@@ -75,17 +88,7 @@ end
 
 -- Returns { code, out, err }. A process that a signal ended has the code 128 + its number.
 function Process:wait(seconds)
-  local timer, is_late = uv.new_timer(), false
-  uv.update_time()
-  timer:start(math.ceil((seconds or 2 * PATIENCE) * 1000), 0, function()
-    is_late = true
-    uv.stop()
-  end)
-  while self.code == nil and not is_late do
-    uv.run "once"
-  end
-  timer:close()
-  uv.run "nowait"
+  run_loop(seconds or 2 * PATIENCE, function() return self.code end)
   assert(self.code, ("%s did not end:\n%s"):format(self.command, self:errors()))
   return { code = self.code, out = self:output(), err = self:errors() }
 end
@@ -101,13 +104,9 @@ function Process:kill()
   local children = self:is_running() and self:children() or {}
   self:signal "sigkill"
   self:wait()
-  process.eventually(function()
-    for _, pid in ipairs(children) do
-      local threads = process.read(("/proc/%d/status"):format(pid))
-      if threads and not threads:find "State:%s+Z.*Threads:%s+1\n" then return false end
-    end
-    return true
-  end)
+  for _, pid in ipairs(children) do
+    process.await_end(pid)
+  end
 end
 
 -- `how` has `files`, the stem of its output files, and may have `cwd`, `input` and `env`, in which

@@ -42,10 +42,15 @@ end
 
 function Box:read(name) return process.read(self.root .. "/" .. name) end
 
--- Writes a script. Unless it requires `jobs` itself, that is done for it, on its first line.
+-- Writes a script, in one step, so that no engine can load it empty. Unless it requires `jobs`
+-- itself, that is done for it, on its first line.
 function Box:write(name, text)
   local needs_jobs = text:find "jobs%." and not text:find 'require%s*%(?"jobs"'
-  return self:file("jobs/" .. name, (needs_jobs and 'local jobs = require "jobs" ' or "") .. text)
+  local draft = self:file(".draft", (needs_jobs and 'local jobs = require "jobs" ' or "") .. text)
+  local path = self.root .. "/jobs/" .. name
+  make_folders(path)
+  assert(os.rename(draft, path))
+  return path
 end
 
 -- Starts any program in the sandbox. A table after the words has `input` and `env`.
@@ -65,7 +70,14 @@ function Box:spawn(...)
   return started
 end
 
--- The same for luajobs.
+-- Returns the output of a shell script that must succeed. Its $0 is luajobs.
+function Box:shell(script)
+  local result = self:spawn("sh", "-ec", script, sandbox.program):wait()
+  assert(result.code == 0, result.err)
+  return result.out
+end
+
+-- Starts luajobs.
 function Box:start(...) return self:spawn(sandbox.program, ...) end
 
 -- Returns { code, out, err }.
@@ -120,6 +132,13 @@ function sandbox.records(log)
   return records
 end
 
+-- Makes a check that must hold as soon as a process has been killed. PostgreSQL only hears of that
+-- a moment later.
+function sandbox.after_kill(check)
+  if not sandbox.postgres_port then return check() end
+  process.eventually(function() return check() or true end)
+end
+
 -- Writes the scripts, by their paths, and unless `how.init` is false creates the store, which
 -- `how.store` may name.
 function sandbox.new(scripts, how)
@@ -142,6 +161,9 @@ function sandbox.new(scripts, how)
   if not (how and how.init == false) then box:ok "init" end
   return box
 end
+
+-- A sandbox with one of the scripts in jobs/.
+function sandbox.example(name) return sandbox.new { [name] = assert(process.read("jobs/" .. name)) } end
 
 function sandbox.close_all()
   while #open > 0 do

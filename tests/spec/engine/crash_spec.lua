@@ -1,5 +1,7 @@
 local faults = require "support.faults"
+local process = require "support.process"
 local sandbox = require "support.sandbox"
+local uv = require "luv"
 
 after_each(sandbox.close_all)
 
@@ -68,7 +70,6 @@ describe("a job that takes its process down", function()
         kit.mark("runs", kit.pid())
         kit.spin "gate"
       end)]]
-    local uv = require "luv"
     box:pipe "pipe"
     local engine = box:engine("--processes", 1)
     box:push("busy", 1)
@@ -77,10 +78,7 @@ describe("a job that takes its process down", function()
     local pid = tonumber(box:await_marks("runs")[1])
     uv.kill(engine.pid, "sigstop") -- so that the verdict is late
     uv.kill(pid, "sigkill")
-    sandbox.eventually(function()
-      local status <close> = assert(io.open(("/proc/%d/status"):format(pid)))
-      return status:read("a"):find "zombie.*Threads:%s+1\n"
-    end)
+    process.await_end(pid)
     assert.equal("claimed", box:item(id).state)
     box:open "gate"
     uv.kill(engine.pid, "sigcont")
@@ -176,7 +174,7 @@ describe("a process that is replaced", function()
     box:script "this does not parse"
     faults.await_log(engine, "reload refused")
     for _, pid in ipairs(engine:children()) do
-      require("luv").kill(pid, "sigkill")
+      uv.kill(pid, "sigkill")
     end
     box:push("quick", 1)
     box:await_rows(1)

@@ -13,11 +13,6 @@ local SCRIPT = [[
   jobs.cron("tick", { every = "1s" }, function() kit.mark "ticks" end)
 ]]
 
-local function shell(box, script)
-  local result = box:spawn("sh", "-ec", script):wait()
-  assert(result.code == 0, result.err)
-end
-
 -- From now on the box's processes share a mount namespace, in which the store is on a small disk.
 local function move_to_small_disk(box)
   local mount = "mkdir disk; mount -t tmpfs -o size=4m none disk; echo > mounted; exec sleep 600"
@@ -78,20 +73,20 @@ describe("a disk #sqlite", function()
     local box = faults.box(SCRIPT)
     if not move_to_small_disk(box) then return pending "mounting is not permitted here" end
     assert_recovers(box, "disk is full", function()
-      shell(box, FILL)
+      box:shell(FILL)
       local result = box:run("queue", "push", "slow", ('"%s"'):format(("x"):rep(100000)))
       assert.equal(1, result.code)
       assert.matches("disk is full", result.err)
-    end, function() shell(box, "rm disk/filler") end)
+    end, function() box:shell("rm disk/filler") end)
   end)
 
   it("that is full keeps a process that is replaced meanwhile waiting too", function()
     local box = faults.box(SCRIPT)
     if not move_to_small_disk(box) then return pending "mounting is not permitted here" end
     assert_recovers(box, "disk is full", function(engine)
-      shell(box, FILL)
+      box:shell(FILL)
       uv.kill(engine:children()[1], "sigterm")
-    end, function() shell(box, "rm disk/filler") end)
+    end, function() box:shell("rm disk/filler") end)
   end)
 
   it("that is full ends `run --until-idle` with the cause", function()
@@ -100,7 +95,7 @@ describe("a disk #sqlite", function()
     box:push("slow", 1)
     box:start("exec", "-e", 'require("kit").mark "open" jobs.sleep(600)')
     box:await_marks "open"
-    shell(box, FILL)
+    box:shell(FILL)
     local result = box:run("run", "--until-idle")
     assert.equal(1, result.code)
     assert.matches("disk is full", result.err)
@@ -110,12 +105,12 @@ describe("a disk #sqlite", function()
     local box = faults.box(SCRIPT)
     if not move_to_small_disk(box) then return pending "mounting is not permitted here" end
     box:push("slow", 3)
-    shell(box, "mount -o remount,ro disk")
+    box:shell("mount -o remount,ro disk")
     for _, result in ipairs { box:run "run", box:run("queue", "push", "slow") } do
       assert.equal(1, result.code)
       assert.matches("disk/jobs.db: Read%-only file system", result.err)
     end
-    shell(box, "mount -o remount,rw disk")
+    box:shell("mount -o remount,rw disk")
     assert.equal(3, box:counts("slow").ready)
   end)
 

@@ -5,12 +5,6 @@ after_each(sandbox.close_all)
 
 local WORKER = 'jobs.worker("quick", { attempts = 1 }, kit.record)'
 
-local function shell(box, script, ...)
-  local result = box:spawn("sh", "-ec", script, sandbox.program, ...):wait()
-  assert(result.code == 0, result.err)
-  return result.out
-end
-
 local function assert_fails(box, pattern, ...)
   local result = box:run(...)
   assert.equal(1, result.code, result.err)
@@ -34,21 +28,21 @@ describe("a file that is not this program's store #sqlite", function()
     it(("is refused untouched if it is %s"):format(name), function()
       local box = faults.box(WORKER)
       local look = "ls -l --full-time other.db*; test -p other.db || cksum other.db"
-      local before = shell(box, case[1] .. ";" .. look)
+      local before = box:shell(case[1] .. ";" .. look)
       for _, command in ipairs { { "init" }, { "run" }, { "queue", "push", "quick" } } do
         table.insert(command, "--store=other.db")
         assert_fails(box, case[2], table.unpack(command))
       end
-      assert.equal(before, shell(box, look))
+      assert.equal(before, box:shell(look))
     end)
   end
 
   it("is refused untouched if only its WAL says that it is newer", function()
     local box = faults.box(WORKER)
-    shell(box, "sqlite3 jobs.db '.dbconfig no_ckpt_on_close on' 'PRAGMA user_version = 99'")
-    local before = shell(box, "cksum jobs.db jobs.db-wal")
+    box:shell("sqlite3 jobs.db '.dbconfig no_ckpt_on_close on' 'PRAGMA user_version = 99'")
+    local before = box:shell("cksum jobs.db jobs.db-wal")
     assert_fails(box, "has format 99", "run")
-    assert.equal(before, shell(box, "cksum jobs.db jobs.db-wal"))
+    assert.equal(before, box:shell("cksum jobs.db jobs.db-wal"))
   end)
 end)
 
@@ -67,7 +61,7 @@ describe("a store #sqlite", function()
   it("is created once by engines that start together", function()
     local box = sandbox.new({}, { init = false })
     box:file("jobs.db", "")
-    shell(box, 'for i in 1 2 3 4 5 6; do ("$0" init && "$0" queue push q) & done; wait')
+    box:shell('for i in 1 2 3 4 5 6; do ("$0" init && "$0" queue push q) & done; wait')
     assert.equal(6, box:counts("q").ready)
   end)
 
@@ -120,11 +114,8 @@ describe("a store #sqlite", function()
       shells[i] = box:spawn("sh", "-ec", loop, sandbox.program, i)
     end
     box:await_rows(1)
-    shell(
-      box,
-      [[sqlite3 jobs.db '.timeout 30000' 'BEGIN IMMEDIATE' \
-        "INSERT INTO done VALUES ('x@1')" '.shell sleep 1' COMMIT]]
-    )
+    box:shell([[sqlite3 jobs.db '.timeout 30000' 'BEGIN IMMEDIATE' \
+        "INSERT INTO done VALUES ('x@1')" '.shell sleep 1' COMMIT]])
     for _, pusher in ipairs(shells) do
       assert.same({ 0, "" }, { pusher:wait().code, pusher:errors() })
     end

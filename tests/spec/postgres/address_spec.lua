@@ -1,5 +1,6 @@
 local application = require "support.application"
 local faults = require "support.faults"
+local ports = require "support.ports"
 local postgres = require "support.postgres"
 local sandbox = require "support.sandbox"
 local scene = require "support.scene"
@@ -20,7 +21,7 @@ describe("a store's address", function()
   end)
 
   local function address(text)
-    return (text:gsub("HERE", "127.0.0.1:" .. server.port):gsub("FREE", postgres.free_port()))
+    return (text:gsub("HERE", "127.0.0.1:" .. server.port):gsub("DEAF", ports.reserve()))
   end
 
   it("that is wrong gets a clear message, without the password", function()
@@ -31,7 +32,7 @@ describe("a store's address", function()
       ["postgres://ada@HERE/shop?password=sesame"] = "password authentication failed",
       ["postgres://ada:open%40sesame@HERE/none"] = 'database "none" does not exist',
       ["postgres://ada:open%40sesame@HERE/latin"] = "encoding must be UTF8",
-      ["postgres://ada:sesame@127.0.0.1:FREE/shop"] = "Connection refused",
+      ["postgres://ada:sesame@127.0.0.1:DEAF/shop"] = "Connection refused",
       ["postgres://ada:open@sesame@HERE/shop"] = malformed,
       ["postgres://ada:sesame/open@HERE/shop"] = malformed,
       ["postgres://ada:sesame%zz@HERE/shop"] = malformed,
@@ -82,7 +83,7 @@ describe("a store's address", function()
   end)
 
   it("is refused if it is PgBouncer's, whose connections are left as they were", function()
-    local box, port = sandbox.new(), postgres.free_port()
+    local box, port = sandbox.new(), ports.reserve()
     local settings = [[
       [databases]
       * = host=127.0.0.1 port=%d
