@@ -35,7 +35,7 @@ include(engine/script/embed.cmake)
 embed_tables(${PROJECT_BINARY_DIR}/embedded_tables.c)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS engine/*.c)
-list(FILTER sources EXCLUDE REGEX "/script/main\\.c$")
+list(FILTER sources EXCLUDE REGEX "/script/(main|compiler)\\.c$")
 pkg_check_modules(POSTGRES libpq>=14)
 if(NOT POSTGRES_FOUND)
   list(FILTER sources EXCLUDE REGEX "/store/postgres/")

@@ -1,15 +1,35 @@
+add_executable(compiler engine/script/compiler.c)
+target_include_directories(compiler SYSTEM PRIVATE ${LUA_INCLUDE_DIRS})
+target_link_libraries(compiler PRIVATE PkgConfig::LIBRARIES ${LUA_LIBRARY} m ${CMAKE_DL_LIBS})
+
+# The argument parser is the system's, built in so that the program needs no Lua files.
+find_file(ARGPARSE argparse.lua PATH_SUFFIXES share/lua/5.4 REQUIRED)
+
+# FILE is like jobs/queue.luac.
+function(compile_lua file output)
+  cmake_path(REPLACE_EXTENSION file lua)
+  set(source ${PROJECT_SOURCE_DIR}/lua/${file})
+  if(NOT EXISTS ${source})
+    set(source ${ARGPARSE})
+  endif()
+  cmake_path(GET output PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${folder})
+  add_custom_command(OUTPUT ${output} DEPENDS compiler ${source} VERBATIM
+                     COMMAND compiler "=[${file}]" ${source} ${output})
+endfunction()
+
 # Writes the tables that embedded.h declares into OUTPUT, and rebuilds it when a file changes.
 function(embed_tables output)
   file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/lua lua/jobs/*)
   file(GLOB modules CONFIGURE_DEPENDS engine/script/modules/*.c)
 
-  # The argument parser is the system's, built in so that the program needs no Lua files.
-  find_file(ARGPARSE argparse.lua PATH_SUFFIXES share/lua/5.4 REQUIRED)
-
-  foreach(file IN LISTS files ITEMS jobs/cli/argparse.lua)
+  # Lua files go in as bytecode. The annotations for editors are made from the text of init.lua.
+  list(TRANSFORM files REPLACE "\\.lua$" .luac)
+  foreach(file IN LISTS files ITEMS jobs/cli/argparse.luac jobs/init.lua)
     set(path ${PROJECT_SOURCE_DIR}/lua/${file})
-    if(NOT EXISTS ${path})
-      set(path ${ARGPARSE})
+    if(file MATCHES "\\.luac$")
+      set(path ${PROJECT_BINARY_DIR}/bytecode/${file})
+      compile_lua(${file} ${path})
     endif()
     string(MAKE_C_IDENTIFIER "embedded_${file}" name)
     list(APPEND paths ${path})

@@ -11,8 +11,8 @@ const struct embedded_file *embedded_find(const char *path) {
 
 static int load_file(lua_State *L) {
   const struct embedded_file *file = lua_touserdata(L, lua_upvalueindex(1));
-  const char *name = lua_pushfstring(L, "=[%s]", file->path);
-  if (luaL_loadbufferx(L, file->start, (size_t)(file->end - file->start), name, "t") != LUA_OK) {
+  size_t size = (size_t)(file->end - file->start);
+  if (luaL_loadbufferx(L, file->start, size, file->path, "b") != LUA_OK) {
     return lua_error(L);
   }
   lua_call(L, 0, 1);
@@ -24,7 +24,7 @@ void embedded_install(lua_State *L) {
   luaL_setfuncs(L, embedded_modules, 0);
   for (const struct embedded_file *file = embedded_files; file->path != NULL; file++) {
     const char *ending = strrchr(file->path, '.');
-    if (strcmp(ending, ".lua") != 0) continue;
+    if (strcmp(ending, ".luac") != 0) continue;
     luaL_gsub(L, lua_pushlstring(L, file->path, (size_t)(ending - file->path)), "/", ".");
     lua_pushlightuserdata(L, (void *)file);
     lua_pushcclosure(L, load_file, 1);

@@ -4,7 +4,8 @@
 
 #include <lauxlib.h>
 
-/* Every file under lua/, by its path there, such as "jobs/queue.lua". */
+/* Every file under lua/, by its path there, such as "jobs/dashboard/app.js". A Lua file is
+ * there as bytecode, such as "jobs/queue.luac". */
 struct embedded_file {
   const char *path;
   const char *start;
