@@ -12,7 +12,7 @@ for byte = 0, 255 do
 end
 
 local FORMAT = options.one_of("hex", "base64", "raw")
-local COUNT = options.integer(1, 1 << 20)
+local COUNT = options.kind("from 1 to 1048576 bytes", options.integer(1, 1 << 20).read)
 
 local function check(data, what) return options.argument(data, options.word, what or "the data") end
 
