@@ -22,6 +22,18 @@ bool value_is_null(lua_State *L, int index);
 void value_mark_array(lua_State *L, int table);
 bool value_is_marked_array(lua_State *L, int table);
 
+/* Whether the keys of the table at an absolute index are exactly 1 to `length`. If they are not, it
+ * may leave a key and a value on the stack. */
+static inline bool value_is_list(lua_State *L, int table, lua_Integer length) {
+  lua_Integer count = 0;
+  for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
+    lua_Integer key = lua_isinteger(L, -2) ? lua_tointeger(L, -2) : 0;
+    if (key < 1 || key > length) return false;
+    count++;
+  }
+  return count == length;
+}
+
 /* Pops a key, and makes it a null field of a table that a decoder is filling. */
 void value_set_null_field(lua_State *L, int table);
 /* Pushes the set of keys that were null when the table was decoded, or returns false and pushes

@@ -184,13 +184,7 @@ static bool next_null_field(lua_State *L, int table, int null_fields) {
 
 static bool holds_only_elements(lua_State *L, int table, lua_Integer length) {
   if (length > VALUE_LARGE_BYTES) return false; /* a sparse table's border can be anywhere */
-  lua_Integer count = 0;
-  for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
-    lua_Integer key = lua_isinteger(L, -2) ? lua_tointeger(L, -2) : 0;
-    if (key < 1 || key > length) return false;
-    count++;
-  }
-  if (count != length) return false;
+  if (!value_is_list(L, table, length)) return false;
   if (!value_push_null_fields(L, table)) return true;
   lua_pushnil(L);
   return !next_null_field(L, table, table + 1);

@@ -28,18 +28,7 @@ function tables.merge(...)
 end
 
 ---Whether it is a table whose keys are exactly 1 to n.
----@param value any
----@return boolean
-function tables.is_list(value)
-  if type(value) ~= "table" then return false end
-  local count, length = 0, rawlen(value)
-  for key in next, value do
-    count = count + 1
-    if key ~= count and not (math.type(key) == "integer" and key >= 1 and key <= length) then
-      return false
-    end
-  end
-  return count == length
-end
+---@type fun(value: any): boolean
+tables.is_list = require("jobs.native.system").is_list
 
 return tables

@@ -7,6 +7,7 @@
 #include "script/embedded.h"
 #include "script/scratch.h"
 #include "script/stack.h"
+#include "script/value.h"
 
 static int return_owned(lua_State *L, char *text) {
   lua_pushstring(L, text);
@@ -52,6 +53,12 @@ static int duration(lua_State *L) {
   int64_t duration_us;
   if (strlen(text.data) != text.size || !clock_parse_duration(text.data, &duration_us)) return 0;
   stack_push_time(L, duration_us);
+  return 1;
+}
+
+/* is_list(value) -> whether it is a table whose keys are exactly 1 to n */
+static int is_list(lua_State *L) {
+  lua_pushboolean(L, lua_istable(L, 1) && value_is_list(L, 1, (lua_Integer)lua_rawlen(L, 1)));
   return 1;
 }
 
@@ -105,6 +112,7 @@ int module_system(lua_State *L) {
                                        {"columns", columns},
                                        {"visible", visible},
                                        {"duration", duration},
+                                       {"is_list", is_list},
                                        {"steady", steady},
                                        {"embedded", embedded},
                                        {"raise", raise_message},
