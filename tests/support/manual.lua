@@ -99,7 +99,7 @@ function manual.functions()
   end
   package.loaded.busted = busted
   each_module(function(name)
-    local source = require("jobs.native.system").embedded(name:gsub("%.", "/") .. ".lua")
+    local source = process.read("lua/" .. name:gsub("%.", "/") .. ".lua")
     for class, method in source:gmatch "\nfunction (%u%a+):(%l[%w_]*)" do
       names[":" .. method] = CLASSES[class] or names[":" .. method]
     end
