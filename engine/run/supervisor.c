@@ -241,11 +241,12 @@ static void read_signals(struct supervisor *supervisor) {
     } else if (signal.ssi_signo == SIGHUP && supervisor->options->is_service) {
       lookout_ask(supervisor->lookout);
     } else {
-      if (supervisor->order == ORDER_WORK && supervisor->options->is_service) {
+      bool is_first = supervisor->order == ORDER_WORK;
+      give_order(supervisor, is_first ? ORDER_RETIRE : ORDER_HALT);
+      if (is_first && supervisor->options->is_service) { /* only now is it true */
         log_format(&supervisor->settings.log, LOG_INFO,
                    "stopping once the running jobs end; signal again to hand them back now");
       }
-      give_order(supervisor, supervisor->order == ORDER_WORK ? ORDER_RETIRE : ORDER_HALT);
     }
   }
 }
