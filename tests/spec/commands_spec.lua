@@ -309,16 +309,15 @@ describe("item and status", function()
   it("show a running job, and cancel it with no retry", function()
     local box = scene.new [[jobs.worker("w", function()
       local _ <close> = setmetatable({}, { __close = function() print "closed" end })
+      print "began"
       pcall(jobs.sleep, 3600)
       note "went on"
     end)]]
     contains(box:ok "status", "No engine is running.")
     local engine = box:engine("--processes", 1)
     box:ok("queue", "push", "w")
-    local status = sandbox.eventually(function()
-      local status = box:json "status"
-      return status.running[1] and status
-    end)
+    sandbox.eventually(function() return engine:errors():find "began" end)
+    local status = box:json "status"
     assert.same(
       { engine.pid, 1, "w" },
       { status.engines[1].pid, status.running[1].id, status.running[1].queue }

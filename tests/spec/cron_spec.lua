@@ -36,8 +36,8 @@ describe("luajobs cron", function()
 
   it("starts no item after a queue's budget, and lets the running one finish", function()
     local box = trail.sandbox [[
-      jobs.worker("slow", { cron = { time = 1 }, concurrency = 1 }, function(data)
-        jobs.sleep(data == "long" and 1.05 or 0)
+      jobs.worker("slow", { cron = { time = 2 }, concurrency = 1 }, function(data)
+        jobs.sleep(data == "long" and 2.05 or 0)
         note(data)
       end)
     ]]
@@ -57,7 +57,7 @@ describe("luajobs cron", function()
     assert.equal(1, #trail.read(box))
     first:kill()
     box:file("go", "")
-    assert.is_false(box:json("cron").skipped)
+    sandbox.after_kill(function() assert.is_false(box:json("cron").skipped) end)
     assert.equal("done", box:json("task", "show", "slow").outcome)
   end)
 
@@ -134,13 +134,13 @@ describe("luajobs cron", function()
   ]]
 
   it("comes back to suspended queues as their rests end", function()
-    local box = trail.sandbox(RESTING:format("2s", "700ms"))
+    local box = trail.sandbox(RESTING:format("4s", "2s"))
     box:ok "cron"
     assert.same({ "a", "b", "c", "d", "c", "b" }, trail.read(box))
   end)
 
   it("does not come back for a rest longer than --max-wait", function()
-    local box = trail.sandbox(RESTING:format("20s", "700ms"))
+    local box = trail.sandbox(RESTING:format("1h", "2s"))
     box:ok("cron", "--max-wait", "15s")
     assert.same({ "a", "b", "c", "d", "c" }, trail.read(box))
     assert.equal(2, box:run("cron", "--max-wait", "soon").code)

@@ -68,7 +68,7 @@ describe("/metrics", function()
     box:ok "reload"
     box:script "not Lua"
     assert.equal(1, box:run("reload").code)
-    web:ok("POST /api/queues/fatal/items", { body = "1" })
+    box:push("fatal", 1)
     await_sample(web, 'jobs_total{queue="fatal",outcome="dead"}', 1)
     local found = samples(web)
     assert.equal(5, found.crashes_total)

@@ -1,4 +1,5 @@
 local ports = require "support.ports"
+local process = require "support.process"
 local sandbox = require "support.sandbox"
 local servers = require "support.servers"
 
@@ -195,29 +196,30 @@ describe("jobs.http", function()
     box:write(
       "feeds.lua",
       [[
-      jobs.worker("feeds", { timeout = "2s", attempts = 1 }, function(url)
-        assert(jobs.http.get(url))
-        if jobs.queue("feeds"):counts().dead > 0 then return end
+      local function import(url)
+        assert(jobs.http.get(url, { timeout = "1h" }))
         jobs.state.update("imported", function(count) return (count or 0) + 1 end)
-      end)
+      end
+      jobs.worker("feeds", import)
+      jobs.worker("hasty", { timeout = "500ms", attempts = 1 }, import)
     ]]
     )
     exec [[
-      local feeds = jobs.queue "feeds"
-      feeds:push_many { WEB .. "/never", WEB .. "/trickle" }
-      for _ = 1, 18 do feeds:push(WEB .. "/text") end
+      for _, name in ipairs { "feeds", "hasty" } do
+        jobs.queue(name):push_many { WEB .. "/never", WEB .. "/trickle" }
+      end
+      for _ = 1, 18 do jobs.queue("feeds"):push(WEB .. "/text") end
     ]]
     local engine = box:engine("--processes", "1")
-    sandbox.eventually(function() return box:counts("feeds").dead == 2 end)
+    sandbox.eventually(function() return exec [[return jobs.state.get "imported"]] == 18 end)
+    sandbox.eventually(function() return box:counts("hasty").dead == 2 end)
+    for _, item in ipairs(box:json("queue", "show", "hasty")) do
+      assert.matches("timeout", item.errors[1].message)
+    end
+    sandbox.eventually(function() return web.log().stalled == 2 end)
+    box:ok("queue", "clear", "feeds")
     sandbox.eventually(function() return web.log().stalled == 0 end)
     assert.is_true(engine:is_running())
-    assert.equal(18, exec [[return jobs.state.get "imported"]])
-    local items = exec [[return jobs.queue("feeds"):items { state = "dead" }]]
-    assert.equal(2, #items)
-    for _, item in ipairs(items) do
-      local dead = box:json("item", "show", tostring(item.id))
-      assert.matches("timeout", dead.errors[1].message)
-    end
   end)
 
   it("does not time out because another job held up the process", function()
@@ -238,8 +240,7 @@ describe("jobs.http", function()
   end)
 
   it("delivers the example's signed webhook, retrying what may pass", function()
-    local example <close> = assert(io.open "jobs/webhooks.lua")
-    box:write("webhooks.lua", example:read "a")
+    box:write("webhooks.lua", process.read "jobs/webhooks.lua")
     box.env.WEBHOOK_SECRET = "secret"
     exec [[jobs.queue("webhooks"):push_many {
       { url = WEB .. "/flaky?failures=1", event = { type = "paid" } },

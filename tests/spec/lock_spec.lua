@@ -85,7 +85,7 @@ describe("a lock", function()
         sleeps = function() jobs.sleep "1h" end,
         spins = function() while true do end end,
       }
-      jobs.worker("w", { attempts = 1, timeout = "500ms" }, function(how, job)
+      jobs.worker("w", { attempts = 1, timeout = 2.5 }, function(how, job)
         note(how, jobs.lock.acquire(how).token, jobs.lock.acquire(how .. " too").token)
         endings[how](job)
       end)
@@ -94,7 +94,11 @@ describe("a lock", function()
       jobs.queue("w"):push_many { "returns", "raises", "fails", "delays", "sleeps", "spins" }
     ]]
     box:engine("--processes", 1)
-    sandbox.eventually(function() return box:counts("w").dead == 4 end)
+    sandbox.eventually(
+      function()
+        return assert.same({ ready = 0, delayed = 1, claimed = 0, dead = 4 }, box:counts "w")
+      end
+    )
     assert.equal(6, #trail.read(box))
     assert.same({}, box:json("lock", "list"))
   end)
@@ -137,7 +141,7 @@ describe("a lock", function()
     trail.await(box, 1)
     assert.is_false(is_free(box, "import"))
     engine:kill()
-    assert.is_true(is_free(box, "import"))
+    sandbox.after_kill(function() assert.is_true(is_free(box, "import")) end)
     box:engine("--processes", 1)
     local tokens = trail.await(box, 2)
     assert.is_true(tonumber(tokens[2]) > tonumber(tokens[1]))

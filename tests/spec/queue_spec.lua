@@ -107,7 +107,7 @@ describe("a claim", function()
         with_queue [[
       q:push(1)
       local item = q:claim()
-      return { q:delay(item, 1), q:release(item), q:delete(item),
+      return { q:delay(item, 3600), q:release(item), q:delete(item),
         q:delay(item, 1), q:release(item), q:extend(item), q:delete(item) }]]
       )
     end

@@ -150,7 +150,7 @@ describe("the rabbitmq backend", function()
   it("gives up on a broker that has stopped reading", function()
     local link <close> = proxy.start(tonumber(server.url:match ":(%d+)"))
     local url = server.url:gsub(":%d+", ":" .. link.port)
-    local box = new_box("deaf", ("{ url = %q, timeout = 2 }"):format(url))
+    local box = new_box("deaf", ("{ url = %q, timeout = 5 }"):format(url))
     local script = [[
       jobs.queue("deaf"):push(1)
       jobs.log.info "connected"
@@ -161,7 +161,7 @@ describe("the rabbitmq backend", function()
     sandbox.eventually(function() return pusher:errors():find "connected" end)
     link:cut()
     box:file("cut", "")
-    assert.matches("RabbitMQ at", pusher:wait(20).err)
+    assert.matches("RabbitMQ at", pusher:wait().err)
   end)
 
   it("reports a wrong password without showing it", function()

@@ -20,7 +20,7 @@ describe("an engine under a service manager", function()
       end)]],
     }
     local hear, how = listen(box)
-    local engine = box:start("run", "--no-watch", "--processes", 1, how)
+    local engine = box:engine("--no-watch", "--processes", 1, how)
     assert.equal("READY=1\nSTATUS=Running", hear())
 
     box:ok "reload"

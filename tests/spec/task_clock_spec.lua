@@ -67,7 +67,9 @@ describe("a task's slots #sqlite", function()
     box:write("settings.lua", [[return { timezone = "Asia/Tokyo" }]])
     clock.fake(box, "2030-01-01T00:00:00Z")
     box:ok "cron"
-    assert.same({ "Tokyo", "Berlin" }, trail.read(box))
+    local ran = trail.read(box)
+    table.sort(ran)
+    assert.same({ "Berlin", "Tokyo" }, ran)
   end)
 
   for _, catch_up in ipairs { "true", "false" } do
@@ -108,6 +110,7 @@ describe("a task's slots #sqlite", function()
     ]])
     local set_clock = clock.fake(box, "2030-01-01T00:00:00Z")
     local engine = box:engine("--processes", 2)
+    trail.await(box, 1, "slot")
     for hour = 1, 2 do
       trail.await(box, hour, "hour")
       set_clock(("2030-01-01T%02d:00:00Z"):format(hour))

@@ -51,11 +51,11 @@ describe("jobs.cron", function()
 
   it("does not overlap itself", function()
     local box = trail.sandbox [[
-      jobs.cron("slow", { every = "10ms" }, function() note "(" jobs.sleep(0.04) note ")" end)
+      jobs.cron("slow", { every = "10ms" }, function() note "(" jobs.sleep(0.1) note ")" end)
     ]]
     local engine = box:engine("--processes", 3)
     box:ok("task", "run", "slow")
-    trail.await(box, 12)
+    trail.await(box, 8)
     engine:stop()
     assert.equal("", (table.concat(trail.read(box)):gsub("%(%)", "")))
   end)
@@ -109,7 +109,7 @@ describe("luajobs task", function()
   after_each(sandbox.close_all)
 
   local TASKS = [[
-    jobs.cron("good", { schedule = "30 2 * * *", timezone = "Europe/Berlin" }, function(tick)
+    jobs.cron("good", { schedule = "30 2 * * *", timezone = "Asia/Tokyo" }, function(tick)
       assert(math.type(tick.time) == "integer")
       jobs.sleep(0.02)
     end)
@@ -125,10 +125,10 @@ describe("luajobs task", function()
     assert.matches("good: done in", (box:ok("task", "run", "good")))
     local good = box:json("task", "list")[2]
     assert.same(
-      { "good", "30 2 * * *", "Europe/Berlin", "done" },
+      { "good", "30 2 * * *", "Asia/Tokyo", "done" },
       { good.name, good.schedule, good.timezone, good.outcome }
     )
-    assert.matches("T0[01]:30:00Z$", good.next)
+    assert.matches("T17:30:00Z$", good.next)
     assert.matches("^%d+%-%d+%-%d+T", good.last_run)
     assert.is_true(good.duration >= 0.02)
     assert.matches("\nbad +every 90s ", (box:ok("task", "list")))

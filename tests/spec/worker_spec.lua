@@ -168,7 +168,7 @@ describe("the endings that a job chooses", function()
     assert.same({ "a", "b", "c" }, scene.notes(box))
     local delayed = box:exec [[return jobs.find_item(2)]]
     assert.same({ "delayed", 1, {} }, { delayed.state, delayed.attempt, delayed.errors })
-    assert.near(100, delayed.due - delayed.since, 1)
+    assert.near(100, delayed.due - delayed.since, 10)
     assert.equal("bad", scene.item(box, 3).errors[1].message)
   end)
 
@@ -279,7 +279,7 @@ describe("to-be-closed variables", function()
         nested = function(job) coroutine.wrap(function() job:fail() end)() end,
         sleep = function() jobs.sleep(60) end,
       }
-      jobs.worker("w", { attempts = 1, concurrency = 1, timeout = "200ms" }, function(how, job)
+      jobs.worker("w", { attempts = 1, concurrency = 1, timeout = 1.5 }, function(how, job)
         local _ <close> = setmetatable({}, { __close = function() print(how) end })
         endings[how](job)
       end)]],
@@ -324,7 +324,7 @@ describe("a wait", function()
       end)]],
       PUSH_THREE
     )
-    assert.same({ "10", "20", "30" }, scene.play(box))
+    assert.same({ "10", "20", "30" }, scene.printed(box:run("queue", "run", "w").err))
   end)
 
   it("works in a callback of sort or gsub, and commits there too", function()

@@ -277,6 +277,7 @@ describe("jobs.db:each", function()
       end)]],
       FILL:format(10000)
     )
+    box:write("settings.lua", [[return { transaction_limit = "1m" }]])
     local other = box:start(
       "exec",
       "-e",

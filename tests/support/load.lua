@@ -2,6 +2,7 @@
 -- Producers note each name that was confirmed to them, and each must end up as exactly one row.
 local faults = require "support.faults"
 local sandbox = require "support.sandbox"
+local uv = require "luv"
 
 local load = {}
 
@@ -91,7 +92,31 @@ end
 
 function Load:start()
   self.engine = self.box:engine("--processes", 3, "--listen", "127.0.0.1:0")
+  table.insert(self.engines, self.engine)
   self:start_producer()
+end
+
+-- Five crashes would rightly make an item dead. Each is logged before the item runs again, so one
+-- with three is safe if it ends before the next kill.
+function Load:await_crashers()
+  local crashes = {}
+  for _, engine in ipairs(self.engines) do
+    for id in engine:errors():gmatch '"job":(%d+),"attempt":%d+,"outcome":"crashed"' do
+      crashes[id] = (crashes[id] or 0) + 1
+      if crashes[id] == 3 then
+        sandbox.eventually(function() return self.box:run("item", "show", id).code == 1 end)
+      end
+    end
+  end
+end
+
+function Load:kill_any_process()
+  self:await_crashers()
+  local pids = sandbox.eventually(function()
+    local children = self.engine:children()
+    return children[1] and children
+  end)
+  uv.kill(pids[math.random(#pids)], "sigkill")
 end
 
 -- Ends the producer, and the engine once it has done all.
@@ -149,7 +174,8 @@ function load.start(connection, settings)
   local box = faults.box(load.SCRIPT, settings)
   box.env.LUAJOBS_TOKEN = "a-token-for-this-spec"
   box:file("producer.lua", PRODUCER)
-  local self = setmetatable({ box = box, producers = 0, connection = connection }, Load)
+  local self =
+    setmetatable({ box = box, engines = {}, producers = 0, connection = connection }, Load)
   self:start()
   box:await_marks("confirmed", 20)
   return self

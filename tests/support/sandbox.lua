@@ -163,7 +163,10 @@ function sandbox.new(scripts, how)
 end
 
 -- A sandbox with one of the scripts in jobs/.
-function sandbox.example(name) return sandbox.new { [name] = assert(process.read("jobs/" .. name)) } end
+function sandbox.example(name)
+  local script = assert(process.read("jobs/" .. name))
+  return sandbox.new { [name] = script }
+end
 
 function sandbox.close_all()
   while #open > 0 do

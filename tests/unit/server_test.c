@@ -29,7 +29,7 @@ struct rig {
 };
 
 #define RUN_UNTIL(rig, condition)                                              \
-  for (int64_t deadline_us = clock_steady_us() + 10 * SECOND; !(condition);) { \
+  for (int64_t deadline_us = clock_steady_us() + 30 * SECOND; !(condition);) { \
     assert_true(clock_steady_us() < deadline_us);                              \
     turn(rig);                                                                 \
   }

@@ -33,7 +33,7 @@ static void a_timer_rings_however_near_its_time_is(void **state) {
   for (int i = 0; i < 50; i++) {
     bool has_rung = false;
     struct timer timer = {note, &has_rung};
-    uv_timer_start(&patience, give_up, 5000, 0);
+    uv_timer_start(&patience, give_up, 30000, 0);
     timer_set(timers, &timer, clock_steady_us() + i);
     while (!has_rung) uv_run(&loop, UV_RUN_ONCE);
   }

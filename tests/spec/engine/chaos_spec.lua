@@ -1,7 +1,6 @@
 local faults = require "support.faults"
 local load = require "support.load"
 local sandbox = require "support.sandbox"
-local uv = require "luv"
 
 after_each(sandbox.close_all)
 
@@ -22,11 +21,7 @@ describe("under a mixed load, nothing is lost or doubled by", function()
         running.producer:kill()
         running:start()
       else
-        local pids = sandbox.eventually(function()
-          local children = running.engine:children()
-          return children[1] and children
-        end)
-        uv.kill(pids[math.random(#pids)], "sigkill")
+        running:kill_any_process()
       end
     end
     running:finish()

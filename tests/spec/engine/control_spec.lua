@@ -70,7 +70,6 @@ describe("a running job", function()
   end)
 end)
 
--- By the 3,000th quick job, a process claims hundreds at a time.
 describe("a coroutine in which one job waits", function()
   for way, misuse in pairs {
     resumed = "assert(coroutine.resume(shared))",
@@ -80,7 +79,7 @@ describe("a coroutine in which one job waits", function()
     it("cannot be " .. way .. " by another", function()
       local box = faults.box(([[
         local shared, own = coroutine.create(function() jobs.sleep(0.01) kit.wait "gate" end)
-        jobs.worker("first", { attempts = 1, timeout = 5 }, function()
+        jobs.worker("first", { attempts = 1, timeout = 20 }, function()
           own = coroutine.running()
           jobs.queue("second"):push(1)
           assert(coroutine.resume(shared))
@@ -113,6 +112,7 @@ describe("resuming a queue", function()
 end)
 
 describe("claiming ahead", function()
+  -- By the 3,000th quick job, a process claims hundreds at a time. Returns once it has only that.
   local function stall(how, options)
     local box = faults.box(([[
       jobs.worker("quick", { %s }, function(n)
@@ -124,13 +124,14 @@ describe("claiming ahead", function()
     box:push("quick", 4000)
     local engine = box:engine("--processes", 1)
     box:await_marks "stalled"
+    sandbox.eventually(function() return box:counts("quick").claimed == 1 end)
     return box, engine
   end
 
   for way, how in pairs { Lua = 'kit.spin "gate"', C = 'kit.block "pipe"' } do
     it("holds nothing behind a job that turns slow in " .. way, function()
       local box = stall(how, "concurrency = 1")
-      box:await_rows(2999)
+      assert.same({ 2999, 2999 }, box:tally())
       assert.same({ ready = 1000, delayed = 0, claimed = 1, dead = 0 }, box:counts "quick")
       assert.equal(3001, box:exec [[return jobs.queue("quick"):claim().data]])
     end)

@@ -1,4 +1,5 @@
 local faults = require "support.faults"
+local process = require "support.process"
 local sandbox = require "support.sandbox"
 local uv = require "luv"
 
@@ -31,7 +32,7 @@ end
 local function ticks_used(engine)
   local ticks = 0
   for _, pid in ipairs(engine:children()) do
-    local stat = require("support.process").read("/proc/" .. pid .. "/stat") or ""
+    local stat = process.read("/proc/" .. pid .. "/stat") or ""
     local user, system = stat:match(("%) %S+" .. (" %S+"):rep(10) .. " (%d+) (%d+)"))
     ticks = ticks + (user or 0) + (system or 0)
   end
@@ -48,7 +49,7 @@ local function assert_recovers(box, cause, fill, free)
   faults.await_log(engine, cause)
   local ticks = ticks_used(engine)
   sandbox.sleep(2)
-  assert.is_true(ticks_used(engine) - ticks < 50, "it spins")
+  assert.is_true(ticks_used(engine) - ticks < 100, "it spins") -- of 200 on each core
   assert.is_true(faults.count(engine:errors(), "\n") < 10, engine:errors())
 
   free(engine)

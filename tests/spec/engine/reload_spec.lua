@@ -25,7 +25,7 @@ describe("a reload", function()
   it("follows a saved file, a new one in a new folder, and a deleted one", function()
     local box = faults.box(version "one")
     local engine = box:engine()
-    box:script(version "two")
+    box:file("jobs/work.lua", faults.PRELUDE .. version "two")
     await_version(box, "two")
     os.remove(box.root .. "/jobs/work.lua")
     box:write("new/deep/work.lua", faults.PRELUDE .. version "three")
@@ -102,9 +102,11 @@ describe("a reload", function()
     local path = box.root .. "/jobs/work.lua"
     for save = 1, 3 do
       local text = faults.PRELUDE .. version(tostring(save))
+      engine:signal "sigstop" -- a file that stays away for long has been deleted
       assert(os.rename(path, path .. "~"))
       local file = assert(io.open(path, "w"))
       file:write(text:sub(1, -10)):flush()
+      engine:signal "sigcont"
       faults.await_log(engine, "reload refused", save)
       assert.equal(tostring(save - 1), ask(box))
       file:write(text:sub(-9)):close()

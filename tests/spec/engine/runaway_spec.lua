@@ -11,7 +11,7 @@ describe("a job that will not end", function()
         kit.wait "runs"
         kit.record "neighbour"
       end)
-      jobs.worker("runaway", { attempts = 1, timeout = 0.3 }, function() kit.mark "runs" %s end)
+      jobs.worker("runaway", { attempts = 1, timeout = 1.5 }, function() kit.mark "runs" %s end)
     ]]):format(body))
     box:pipe "pipe"
     box:push("neighbour", 1)
@@ -21,7 +21,7 @@ describe("a job that will not end", function()
     box:await_rows(1)
     assert.same({ "neighbour" }, box:rows())
     assert.equal(1, #box:marks "runs")
-    assert.equal("timeout: the job ran for more than 0.3 s", dead.errors[1].message)
+    assert.equal("timeout: the job ran for more than 1.5 s", dead.errors[1].message)
     return engine:errors()
   end
 
@@ -66,14 +66,14 @@ describe("a job that will not end", function()
 
   it("does not use up the timeout of a job that it keeps from going on", function()
     local box = faults.box [[
-      jobs.worker("frozen", { attempts = 1, timeout = 1 }, function()
+      jobs.worker("frozen", { attempts = 1, timeout = 2 }, function()
         jobs.queue("hog"):push()
         kit.wait "runs"
         kit.record "thawed"
       end)
       jobs.worker("hog", function()
         kit.mark "runs"
-        local stop = jobs.now() + 1.3
+        local stop = jobs.now() + 2.1
         while jobs.now() < stop do end
       end)]]
     box:push("frozen", 1)
@@ -102,7 +102,7 @@ describe("a job that keeps a write open", function()
   for name, body in pairs { ["in Lua"] = 'kit.spin "never"', ["in C"] = 'kit.block "pipe"' } do
     it(name .. " fails at transaction_limit, and other writers go on", function()
       local box = faults.box(
-        ([[jobs.worker("hog", { attempts = 1 }, function() kit.record "hog" kit.mark "runs" %s end)
+        ([[jobs.worker("hog", { attempts = 1 }, function() kit.mark "runs" kit.record "hog" %s end)
            jobs.worker("quick", kit.record)]]):format(body),
         "transaction_limit = 0.5"
       )

@@ -20,9 +20,8 @@ end
 
 local function assert_handed_back(box)
   assert.same({}, box:rows())
-  local items = box:json("queue", "show", "slow")
-  assert.equal(3, #items)
-  for _, item in ipairs(items) do
+  sandbox.after_kill(function() assert.equal(3, box:counts("slow").ready) end)
+  for _, item in ipairs(box:json("queue", "show", "slow")) do
     assert.same({ "ready", 0, 0 }, { item.state, item.attempts, #item.errors })
   end
   box:script 'jobs.worker("slow", { attempts = 1 }, kit.record)'

@@ -143,16 +143,24 @@ describe("a store #sqlite", function()
     box:exec [[jobs.queue("pass"):push "bad" jobs.queue("pass"):push(1, { delay = "365d" })]]
     box:engine()
     box:spawn("sh", "-c", 'while "$0" queue list && test ! -e gate; do :; done', sandbox.program)
+    -- A reader puts off the WAL's fresh start while it reads, so only their number is promised.
     box:exec [[
-      local queue, list = jobs.queue "pass", {}
+      local function salt() -- changes at each
+        local wal <close> = io.open("jobs.db-wal", "rb")
+        return wal:read(20):sub(17)
+      end
+      local queue, list, rounds, fresh_starts = jobs.queue "pass", {}, 0, 0
       for i = 1, 1000 do list[i] = ("x"):rep(1024) end
-      for _ = 1, 60 do
+      repeat
+        local before = salt()
         queue:push_many(list)
         while queue:count() > 1 do jobs.sleep(0.001) end
-      end]]
+        rounds, fresh_starts = rounds + 1, fresh_starts + (salt() ~= before and 1 or 0)
+        assert(rounds < 1000, "the WAL does not start over")
+      until rounds >= 60 and fresh_starts >= 10 and salt() ~= before]]
     box:open "gate"
     assert.is_true(box:size "jobs.db" < 4 << 20)
-    assert.is_true(box:size "jobs.db-wal" < 30 << 20)
+    assert.is_true(box:size "jobs.db-wal" < 12 << 20)
     assert.same({ ready = 0, delayed = 1, claimed = 0, dead = 1 }, box:counts "pass")
   end)
 end)

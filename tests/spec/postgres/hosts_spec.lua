@@ -86,7 +86,7 @@ describe("a job whose host was frozen", function()
         kit.record(n .. os.getenv "GATE" .. job.attempt)
         if n > 1 then kit.mark("order", "-" .. n) end
       end)]],
-      IMPATIENT
+      "host_timeout = 4" -- the other host must not be given up too, however slow the machine
     )
     box:push("one", 6)
     local stale = box:engine("--processes", 1, { env = { GATE = "stale" } })

@@ -165,19 +165,17 @@ describe("jobs.db on PostgreSQL", function()
 
   it("runs other jobs of the process while one's statement waits", function()
     local box = faults.box [[
-      jobs.worker("slow", function(n)
+      jobs.worker("mixed", function(n)
         kit.record(n)
-        jobs.db:exec "SELECT pg_advisory_xact_lock_shared(1)"
-      end)
-      jobs.worker("quick", function(n) kit.record("quick" .. n) end)]]
+        if n <= 3 then jobs.db:exec "SELECT pg_advisory_xact_lock_shared(1)" end
+      end)]]
     local finish = application.begin(box, "BEGIN; SELECT pg_advisory_xact_lock(1)")
-    local engine = box:engine("--processes", 1)
-    box:push("slow", 3)
+    box:push("mixed", 3)
+    box:start("queue", "run", "mixed") -- which never adds a process
     application.await_connections(box, 3, "query LIKE '%shared(1)' AND wait_event = 'advisory'")
-    box:push("quick", 5)
+    box:push("mixed", { 4, 5, 6, 7, 8 })
     box:await_rows(5)
-    assert.same({ 5, 5 }, box:tally())
-    assert.equal(1, #engine:children())
+    assert.same({ "4", "5", "6", "7", "8" }, box:rows())
     finish "COMMIT"
     box:await_rows(8)
   end)
