@@ -7,6 +7,9 @@
 #include "io/timeout.h"
 
 enum { SLOW_SIZE = 64 << 10 }; /* what a client must move in each limits.slow_us */
+/* What libmicrohttpd needs for each entry of its index, and for the lines that it adds to a reply.
+ */
+enum { ENTRY_SIZE = 64, OWN_LINES_SIZE = 256 };
 
 static const char STOPPING[] = "the server is stopping";
 
@@ -56,7 +59,7 @@ static void free_body(struct connection *connection) {
 static void drop(struct connection *connection, int status, const char *message) {
   refusal_send(connection->fd, status, message);
   connection->unread = true;
-  enter(connection, DROPPED, NEVER);
+  enter(connection, DROPPED, connection->all->options.limits.slow_us);
 }
 
 static void on_timeout(void *context) {
@@ -86,14 +89,49 @@ static bool make_room(struct connection *connection, uint64_t more) {
   return connection->state != DROPPED;
 }
 
+/* When its memory runs out, libmicrohttpd 0.9.75 leaves a request unanswered, even one that has
+ * been carried out by then. */
+static bool index_fits(struct connection *connection, size_t text_size, size_t entries) {
+  size_t room = connection->all->options.limits.header_size + INDEX_SIZE - OWN_LINES_SIZE;
+  if (text_size + entries * ENTRY_SIZE <= room) return true;
+  drop(connection, MHD_HTTP_REQUEST_HEADER_FIELDS_TOO_LARGE,
+       "the request has too many query parameters, headers or cookies");
+  return false;
+}
+
 static bool headers_fit(struct connection *connection) {
   size_t limit = connection->all->options.limits.header_size;
   const union MHD_ConnectionInfo *info =
       libmhd.get_connection_info(connection->handle, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE);
-  if (info->header_size <= limit) return true;
+  if (info->header_size <= limit) {
+    const char *cookies = server_header(&connection->request, "Cookie"); /* which it copies */
+    int entries = libmhd.get_connection_values(
+        connection->handle, MHD_HEADER_KIND | MHD_COOKIE_KIND | MHD_GET_ARGUMENT_KIND, NULL, NULL);
+    return index_fits(connection, info->header_size + (cookies != NULL ? strlen(cookies) : 0),
+                      (size_t)entries);
+  }
   g_autofree char *message = g_strdup_printf("the headers are over the limit of %zu bytes", limit);
   drop(connection, MHD_HTTP_REQUEST_HEADER_FIELDS_TOO_LARGE, message);
   return false;
+}
+
+/* libmicrohttpd 0.9.75 takes the first length that it knows, or none. A proxy may have taken
+ * another, and the rest of the body would then be read as the next request. */
+static bool is_framed(struct connection *connection) {
+  const char *fault = NULL;
+  int lengths = 0;
+  for (size_t i = 0; i < connection->request.header_count; i++) {
+    const struct header *header = &connection->request.headers[i];
+    bool is_coding = g_ascii_strcasecmp(header->name, "Transfer-Encoding") == 0;
+    lengths += is_coding || g_ascii_strcasecmp(header->name, "Content-Length") == 0;
+    if (!header_is_token(header->name)) fault = "a header's name is not one word";
+    if (is_coding && g_ascii_strcasecmp(header->value, "chunked") != 0) {
+      fault = "the only Transfer-Encoding is chunked";
+    }
+  }
+  if (lengths > 1) fault = "give one Content-Length or one Transfer-Encoding";
+  if (fault != NULL) drop(connection, MHD_HTTP_BAD_REQUEST, fault);
+  return fault == NULL;
 }
 
 /* Reading a request */
@@ -102,7 +140,9 @@ void *connection_on_target(void *context, const char *target, struct MHD_Connect
   struct connection *connection = connection_of(handle);
   g_free(connection->target);
   connection->target = g_strdup(target);
-  if (connection->state != DROPPED) {
+  size_t parameters = 0;
+  for (const char *at = strchr(target, '?'); at != NULL; at = strchr(at + 1, '&')) parameters++;
+  if (connection->state != DROPPED && index_fits(connection, strlen(target), parameters)) {
     enter(connection, HEADERS, connection->all->options.limits.slow_us);
   }
   return connection;
@@ -138,6 +178,7 @@ static void take_headers(struct connection *connection, const char *method) {
   const struct server_options *options = &connection->all->options;
   if (!headers_fit(connection)) return;
   describe_request(connection, method);
+  if (!is_framed(connection)) return;
   if (options->admit != NULL) options->admit(options->context, &connection->request);
   if (connection->state != HEADERS) return;
 

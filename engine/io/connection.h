@@ -6,8 +6,9 @@
 #include "io/libmhd.h"
 #include "io/server.h"
 
-/* They are written into the memory that holds the request's own. */
-enum { REPLY_HEADERS_LIMIT = 8 << 10 };
+/* libmicrohttpd has one block of memory for each connection. It holds the request's headers, an
+ * index of them and of the cookies and query parameters, and then the reply's headers. */
+enum { INDEX_SIZE = 8 << 10, REPLY_HEADERS_LIMIT = 8 << 10 };
 
 /* What a server's connections share. */
 struct connections {

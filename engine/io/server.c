@@ -71,7 +71,7 @@ static void on_accepted(void *context, int fd, const struct sockaddr *peer, sock
 
 static bool start_daemon(struct server *server, struct error *err) {
   struct connections *all = &server->connections;
-  size_t memory = all->options.limits.header_size + 2 * (size_t)REPLY_HEADERS_LIMIT;
+  size_t memory = all->options.limits.header_size + INDEX_SIZE + REPLY_HEADERS_LIMIT;
   // clang-format off
   server->daemon = libmhd.start_daemon(
       MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL,

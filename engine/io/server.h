@@ -16,7 +16,8 @@
  * A reply leaves on the loop's next turn.
  *
  * Past a limit, the server answers by itself with {"error": "..."} and closes the connection:
- *     408 a slow client        413 a large body        431 large headers
+ *     400 headers that leave the body's end in doubt
+ *     408 a slow client        413 a large body        431 large headers, or too many fields
  *     503 too many connections, or too many bytes of bodies in memory
  * What is not HTTP, and headers over twice their limit, get libmicrohttpd's own page of HTML. */
 #pragma once

@@ -213,6 +213,50 @@ static void the_largest_headers_leave_room_for_the_largest_reply_headers(void **
   expect(rig, client, "ok");
 }
 
+static void a_request_with_many_fields_is_refused_or_else_gets_its_reply(void **state) {
+  static const char *const forms[][2] = {{"GET /?%s HTTP/1.1\r\n\r\n", "id=1&"},
+                                         {"GET / HTTP/1.1\r\nCookie: %s\r\n\r\n", "name=value; "},
+                                         {"GET / HTTP/1.1\r\n%s\r\n", "A: 1\r\n"}};
+  struct rig *rig = serve(state, SERVER_LIMITS);
+  g_autofree char *text = g_strnfill(8180, 'x');
+  struct server_reply reply = {200, &(struct header){"B", text}, 1, bytes_of("ok")};
+  for (size_t i = 0; i < G_N_ELEMENTS(forms); i++) {
+    g_autoptr(GString) fields = g_string_new(NULL);
+    for (int count = 1; count <= 700; count++) {
+      g_string_append(fields, forms[i][1]);
+      if (count < 200 || count % 7 != 0) continue;
+      g_autofree char *head = g_strdup_printf(forms[i][0], fields->str);
+      int client = dial(rig, head);
+      char status[sizeof "HTTP/1.1 431"] = "";
+      RUN_UNTIL(rig, !g_queue_is_empty(&rig->requests) ||
+                         recv(client, status, sizeof status - 1, MSG_DONTWAIT) > 0);
+      if (g_queue_is_empty(&rig->requests)) {
+        assert_true(count > 250);
+        assert_string_equal(status, "HTTP/1.1 431");
+      } else {
+        assert_true(server_reply(next_request(rig), &reply, &(struct error){0}));
+        expect(rig, client, "ok");
+      }
+    }
+  }
+}
+
+static void refuses_a_body_whose_end_is_in_doubt(void **state) {
+  static const char *const cases[][2] = {
+      {POST "Content-Length: 1\r\nContent-Length: 3\r\n\r\nabc",
+       "give one Content-Length or one Transfer-Encoding"},
+      {POST "Transfer-Encoding: chunked\r\nContent-Length: 3\r\n\r\n0\r\n\r\n",
+       "give one Content-Length or one Transfer-Encoding"},
+      {POST "Transfer-Encoding: gzip, chunked\r\n\r\n", "the only Transfer-Encoding is chunked"},
+      {POST "Content-Length : 3\r\n\r\nabc", "a header's name is not one word"},
+  };
+  struct rig *rig = serve(state, SERVER_LIMITS);
+  for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+    expect_refusal(rig, dial(rig, cases[i][0]), "400", cases[i][1]);
+  }
+  assert_true(g_queue_is_empty(&rig->requests));
+}
+
 static void a_refused_client_learns_why_though_it_sends_its_whole_body_first(void **state) {
   struct rig *rig = serve(state, SERVER_LIMITS);
   g_autofree char *body = g_strnfill(8000000, 'x');
@@ -341,6 +385,8 @@ int main(void) {
       TEST(answers_in_any_order_and_to_a_client_that_has_left),
       TEST(a_reply_cannot_gain_a_header_from_its_text),
       TEST(the_largest_headers_leave_room_for_the_largest_reply_headers),
+      TEST(a_request_with_many_fields_is_refused_or_else_gets_its_reply),
+      TEST(refuses_a_body_whose_end_is_in_doubt),
       TEST(a_refused_client_learns_why_though_it_sends_its_whole_body_first),
       TEST(refuses_what_is_too_large_without_waiting_for_the_rest),
       TEST(refuses_a_connection_past_the_limit_until_another_closes),
