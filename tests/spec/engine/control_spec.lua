@@ -124,7 +124,9 @@ describe("claiming ahead", function()
     box:push("quick", 4000)
     local engine = box:engine("--processes", 1)
     box:await_marks "stalled"
-    sandbox.eventually(function() return box:counts("quick").claimed == 1 end)
+    sandbox.eventually(
+      function() return #box:json("queue", "show", "quick", "--state", "claimed") == 1 end
+    )
     return box, engine
   end
 
