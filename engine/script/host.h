@@ -21,6 +21,7 @@ struct host {
   lua_State *volatile running; /* the innermost coroutine of the executing job */
   bool can_yield;              /* all the way from there to the engine */
   bool is_yielding;            /* a wait is on its way up */
+  int spared_interrupts;       /* since the executing job was resumed */
   GPtrArray *spare_threads;
 };
 

@@ -6,6 +6,7 @@
 #include "script/wait.h"
 
 #define MOST_SPARE_THREADS 1024
+#define SPARED_INTERRUPTS 12 /* about 200 ms of them, well before the supervisor would kill */
 #define BACKOFF_INSTRUCTIONS 10000000
 
 /* Keys in the registry. A job's coroutine is kept there under its own address, and a lane's backoff
@@ -182,6 +183,7 @@ static void resume(void *context, struct job *job) {
   }
   host->running = thread;
   host->can_yield = true;
+  host->spared_interrupts = 0;
   int status = lua_resume(thread, NULL, count, &count);
   bool waits = host->is_yielding;
   host->is_yielding = false;
@@ -197,8 +199,12 @@ static void resume(void *context, struct job *job) {
   }
 }
 
+/* Interrupts keep coming while an overdue job unwinds, and would cut its __close handlers short. */
 static void check_stop(lua_State *L, lua_Debug *unused) {
+  struct host *host = host_of(L);
+  const struct job *job = host_job(host);
   lua_sethook(L, NULL, 0, 0);
+  if (job != NULL && job_is_ending(job) && host->spared_interrupts++ < SPARED_INTERRUPTS) return;
   wait_check_stop(L);
 }
 

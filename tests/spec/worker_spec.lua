@@ -288,6 +288,23 @@ describe("to-be-closed variables", function()
     assert.same({ "done", "error", "fail", "delay", "loop", "nested", "sleep" }, scene.play(box))
   end)
 
+  it("are not cut short by the timeout that closes them, unless they never end", function()
+    local box = scene.new(
+      [[jobs.worker("w", { attempts = 1, timeout = 1.5 }, function()
+        local _ <close> = setmetatable({}, { __close = function() while true do end end })
+        local _ <close> = setmetatable({}, { __close = function()
+          local stop = jobs.now() + 0.05
+          repeat until jobs.now() > stop
+          print "closed"
+        end })
+        jobs.sleep(60)
+      end)]],
+      PUSH_ONE
+    )
+    assert.same({ "closed" }, scene.play(box))
+    contains(scene.item(box, 1).errors[1].message, "timeout")
+  end)
+
   it("may wait, which does not commit the writes of a job that raised", function()
     local box = scene.new(
       [[jobs.worker("w", { attempts = 1 }, function(data, job)
