@@ -218,6 +218,15 @@ describe("jobs.db", function()
     box:exec [[jobs.db:exec "ALTER TABLE mine RENAME a TO luajobs_a; ALTER TABLE mine RENAME TO b"]]
   end)
 
+  it("lets no foreign key lead to one of the engine's tables #sqlite", function()
+    local box = scene.new()
+    scene.refuses(box, {
+      { [[jobs.db:exec "CREATE TABLE a (b REFERENCES luajobs_items (queue))"]], "engine's own" },
+      { [[jobs.db:exec "ALTER TABLE notes ADD b references [luajobs_items]"]], "engine's own" },
+    })
+    box:exec [[note "x" jobs.db:exec "UPDATE notes SET text = 'references luajobs_items'"]]
+  end)
+
   it(
     "refuses what would silently lose a value #sqlite",
     function()
@@ -252,6 +261,16 @@ describe("jobs.db", function()
       pcall(jobs.db.exec, jobs.db, "INSERT OR ROLLBACK INTO notes VALUES ('20')")
     end)]]
     contains(assert_only_item_20_failed(scene.new(script, PUSH_MANY)), "UNIQUE")
+  end)
+
+  it("charges a full-text index that is out of step to the job, not the store #sqlite", function()
+    local script = [[
+      jobs.migration("words", "CREATE VIRTUAL TABLE words USING fts5(text, content = notes)")
+      jobs.worker("w", { attempts = 1 }, function(n)
+        note(n)
+        if n == 20 then jobs.db:exec "DELETE FROM words WHERE rowid = 1" end
+      end)]]
+    contains(assert_only_item_20_failed(scene.new(script, PUSH_MANY)), "out of step")
   end)
 
   it("charges a deferred foreign key to the job that broke it", function()

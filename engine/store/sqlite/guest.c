@@ -83,10 +83,17 @@ void link_guard(struct link *link) {
 
 /* Tells the user's mistakes from the store's own failures. */
 static bool fail(struct link *link, struct error *err) {
-  switch (sqlite3_errcode(link->db) & 0xff) {
+  int code = sqlite3_errcode(link->db);
+  if (code == SQLITE_CORRUPT_VTAB) { /* SQLite would call the whole file malformed */
+    return error_set(err, ERROR_INVALID,
+                     "a virtual table is out of step with its content; rebuild it");
+  }
+  switch (code & 0xff) {
     case SQLITE_FULL:
     case SQLITE_IOERR:
     case SQLITE_CORRUPT:
+    case SQLITE_NOTADB:
+    case SQLITE_PROTOCOL:
     case SQLITE_CANTOPEN:
     case SQLITE_READONLY:
     case SQLITE_BUSY:
@@ -97,10 +104,12 @@ static bool fail(struct link *link, struct error *err) {
   }
 }
 
-/* The authorizer is told a renamed table's old name only. */
-static bool renames_to_engine_name(const char *sql) {
+/* The authorizer is told neither a renamed table's new name, nor the parent of a foreign key, which
+ * could fail every write to that parent. */
+static bool hides_engine_name(const char *sql) {
 #define GAP "(?>\\s|;|--[^\\n]*|/\\*.*?\\*/)*+"
-  static const char pattern[] = "^" GAP "ALTER\\b.*\\bRENAME" GAP "TO" GAP "[\"'`[]?" ENGINE_PREFIX;
+  static const char pattern[] = "^" GAP "(?:ALTER|CREATE" GAP "TABLE)\\b.*\\b(?:RENAME" GAP
+                                "TO|REFERENCES\\b)" GAP "[\"'`[]?" ENGINE_PREFIX;
 #undef GAP
   return strcasestr(sql, ENGINE_PREFIX) != NULL &&
          g_regex_match_simple(pattern, sql, G_REGEX_CASELESS | G_REGEX_DOTALL | G_REGEX_RAW, 0);
@@ -114,7 +123,7 @@ static bool prepare(struct guest_query *query, struct link *link, const char **s
   int code = sqlite3_prepare_v3(link->db, *sql, -1, SQLITE_PREPARE_PERSISTENT, statement, sql);
   link->guest = NULL;
   if (code != SQLITE_OK) return fail(link, err);
-  if (*statement == NULL || !renames_to_engine_name(sqlite3_sql(*statement))) return true;
+  if (*statement == NULL || !hides_engine_name(sqlite3_sql(*statement))) return true;
   g_clear_pointer(statement, finalize);
   return error_set(err, ERROR_INVALID, ENGINE_TABLES);
 }
