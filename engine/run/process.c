@@ -18,6 +18,7 @@
 #define STOPPING_US (100 * MILLISECOND)
 /* A file that loops in Lua is stopped much sooner, by its process, which can name the line. */
 #define LONGEST_LOAD_S 30
+#define LONGEST_SPIN_S 5
 
 struct process *process_fork(struct snapshot *snapshot, struct berth *berth, struct error *err) {
   struct process *process = g_new(struct process, 1);
@@ -86,12 +87,36 @@ void process_order(struct process *process, enum order order) {
   move(process, PROCESS_RETIRING);
 }
 
-static int64_t resident_bytes(pid_t pid) {
+struct usage {
+  int64_t cpu_us;
+  int64_t resident_bytes;
+};
+
+/* The fields are numbered as in proc(5). The second is a name in brackets, and may hold spaces. */
+static struct usage read_usage(pid_t pid) {
+  enum { FIRST = 2, USER_TICKS = 14, SYSTEM_TICKS = 15, RESIDENT_PAGES = 24 };
   char path[32];
-  g_snprintf(path, sizeof path, "/proc/%d/statm", pid);
-  g_autofree char *sizes = NULL;
-  const char *second = g_file_get_contents(path, &sizes, NULL, NULL) ? strchr(sizes, ' ') : NULL;
-  return second != NULL ? g_ascii_strtoll(second, NULL, 10) * sysconf(_SC_PAGESIZE) : 0;
+  g_snprintf(path, sizeof path, "/proc/%d/stat", pid);
+  g_autofree char *text = NULL;
+  const char *at = g_file_get_contents(path, &text, NULL, NULL) ? strrchr(text, ')') : NULL;
+  int64_t fields[RESIDENT_PAGES + 1] = {0};
+  for (int i = FIRST; i <= RESIDENT_PAGES && at != NULL; i++, at = strchr(at + 1, ' ')) {
+    fields[i] = g_ascii_strtoll(at, NULL, 10);
+  }
+  return (struct usage){(fields[USER_TICKS] + fields[SYSTEM_TICKS]) * SECOND / sysconf(_SC_CLK_TCK),
+                        fields[RESIDENT_PAGES] * sysconf(_SC_PAGESIZE)};
+}
+
+/* A __gc finalizer can run between jobs, where no deadline holds. Only time on a core counts, so
+ * that a process which is stopped, or writes to a full pipe, is left alone. */
+static bool is_spinning(struct process *process, int64_t cpu_us) {
+  unsigned edges = process->pulse->settle_edges;
+  if (process->state < PROCESS_WORKING || process->pulse->busy_since_us != 0 || edges % 2 == 1 ||
+      edges != process->settle_edges) {
+    process->settle_edges = edges;
+    process->accounted_cpu_us = cpu_us;
+  }
+  return cpu_us - process->accounted_cpu_us > LONGEST_SPIN_S * SECOND;
 }
 
 /* One that is deep in the kernel may not stop at all, and must not hold the supervisor up. */
@@ -118,11 +143,14 @@ static void kill_if_overdue(struct process *process) {
 void process_enforce_limits(struct process *process, int64_t memory_limit) {
   if (process->kill_reason != NOT_KILLED) return;
   int64_t overdue_us = pulse_overdue_us(process->pulse, clock_steady_us());
-  if (resident_bytes(process->pid) > memory_limit) {
+  struct usage usage = read_usage(process->pid);
+  if (usage.resident_bytes > memory_limit) {
     process_kill(process, KILLED_FOR_MEMORY);
   } else if (!process->has_declared &&
              clock_steady_us() - process->started_us > LONGEST_LOAD_S * SECOND) {
     process_kill(process, KILLED_FOR_LOADING);
+  } else if (is_spinning(process, usage.cpu_us)) {
+    process_kill(process, KILLED_FOR_SPINNING);
   } else if (overdue_us > GRACE_US) {
     kill_if_overdue(process);
   } else if (overdue_us >= 0) {
@@ -163,6 +191,10 @@ static void describe(const struct process *process, int status, int64_t memory_l
     g_strlcpy(cause, "was killed, since a job would not stop", size);
   } else if (process->kill_reason == KILLED_FOR_LOADING) {
     g_snprintf(cause, size, "was killed after %d s; loading only declares things", LONGEST_LOAD_S);
+  } else if (process->kill_reason == KILLED_FOR_SPINNING) {
+    g_snprintf(cause, size,
+               "was killed after computing for %d s outside any job; does a __gc loop?",
+               LONGEST_SPIN_S);
   } else if (WIFSIGNALED(status)) {
     g_snprintf(cause, size, "died of signal %d (%s)", WTERMSIG(status),
                g_strsignal(WTERMSIG(status)));

@@ -15,6 +15,7 @@ enum kill_reason {
   KILLED_FOR_DEADLINE,
   KILLED_FOR_MEMORY,
   KILLED_FOR_LOADING,
+  KILLED_FOR_SPINNING,
   KILLED_BLAMELESS,
 };
 
@@ -28,6 +29,8 @@ struct process {
   bool has_declared; /* see MESSAGE_DECLARED */
   int64_t last_notice;
   enum kill_reason kill_reason;
+  unsigned settle_edges;    /* as last seen */
+  int64_t accounted_cpu_us; /* what it had used when it was last seen at its work */
 };
 
 /* Forks, and fills in the rest of `berth` for the child. Returns in both: the child's has pid 0. */
@@ -41,7 +44,8 @@ void process_order(struct process *process, enum order order);
 void process_kill(struct process *process, enum kill_reason reason);
 
 /* Interrupts a job that is past its deadline, and kills the process if that does not end the job,
- * if it uses more memory than it may, or if a script never finishes loading. */
+ * if it uses more memory than it may, if a script never finishes loading, or if one loops outside
+ * any job. */
 void process_enforce_limits(struct process *process, int64_t memory_limit);
 /* Whether one job has kept it from doing anything else for a while. */
 bool process_is_stuck(const struct process *process);

@@ -40,7 +40,8 @@ struct pulse {
   _Atomic int64_t deadline_us;   /* that job's */
   atomic_bool is_blocked;        /* on another writer, which is not the job's fault */
   atomic_bool is_out_of_memory;
-  int64_t owner; /* the process's id in the store, or 0 */
+  atomic_uint settle_edges; /* rises as each settle begins and ends, so it is odd during one */
+  int64_t owner;            /* the process's id in the store, or 0 */
   struct blame blame;
 
   int64_t heap_bytes;     /* the runner keeps it */

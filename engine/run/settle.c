@@ -279,7 +279,7 @@ static void report_verdicts(struct worker *worker) {
   g_array_remove_range(worker->verdicts, 0, verdict_count(worker));
 }
 
-bool worker_settle(struct worker *worker, bool may_claim) {
+static bool settle(struct worker *worker, bool may_claim) {
   assert(worker->savepoints->len == 0);
   lanes_hand_back(worker);
   struct agenda agenda = plan(worker, may_claim);
@@ -306,6 +306,13 @@ bool worker_settle(struct worker *worker, bool may_claim) {
   }
   report_verdicts(worker);
   return true;
+}
+
+bool worker_settle(struct worker *worker, bool may_claim) {
+  worker->pulse->settle_edges++;
+  bool is_settled = settle(worker, may_claim);
+  worker->pulse->settle_edges++;
+  return is_settled;
 }
 
 void worker_judge(struct worker *worker, const struct verdict *verdict, int64_t number,

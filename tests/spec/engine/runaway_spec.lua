@@ -98,6 +98,21 @@ describe("a job that will not end", function()
   end)
 end)
 
+describe("a finalizer that loops outside any job", function()
+  it("has its process killed, which a reload would otherwise leave running for good", function()
+    local box = faults.box [[jobs.worker("w", function()
+      kept = setmetatable({}, { __gc = function() kit.spin "never" end })
+      kit.record "done"
+    end)]]
+    local engine = box:engine("--processes", 1)
+    box:push("w", 1)
+    box:await_rows(1)
+    box:ok "reload"
+    sandbox.eventually(function() return engine:errors():find "does a __gc loop" end, 120)
+    assert.equal(1, #engine:children())
+  end)
+end)
+
 describe("a job that keeps a write open", function()
   for name, body in pairs { ["in Lua"] = 'kit.spin "never"', ["in C"] = 'kit.block "pipe"' } do
     it(name .. " fails at transaction_limit, and other writers go on", function()
