@@ -8,6 +8,7 @@
 
 #define MOST_COLUMNS 24
 #define ROWS_A_PAGE 200
+#define BYTES_A_PAGE (8 << 20) /* and one row more */
 #define BYTES_A_COMMIT (32 << 20)
 
 /* A table of the schema, and statements about it that last as long as the process. */
@@ -17,6 +18,7 @@ struct table {
   enum value_type types[MOST_COLUMNS];
   const char *parameters[MOST_COLUMNS + 1];
   const char *first_column;
+  const char *row_size; /* an expression for the bytes of its blobs */
 };
 
 G_GNUC_PRINTF(1, 2) static const char *lasting(const char *format, ...) {
@@ -32,7 +34,7 @@ static struct table read_table(const GMatchInfo *definition) {
   g_autofree char *body = g_match_info_fetch(definition, 2);
   g_autoptr(GRegex) pattern = g_regex_new("(\\w+) (?:(INTEGER)|(REAL)|(TEXT)|(BLOB))", 0, 0, NULL);
   g_autoptr(GMatchInfo) column = NULL;
-  struct table table = {g_intern_string(name)};
+  struct table table = {g_intern_string(name), .row_size = "0"};
   for (g_regex_match(pattern, body, 0, &column); g_match_info_matches(column);
        g_match_info_next(column, NULL), table.count++) {
     g_assert(table.count < MOST_COLUMNS);
@@ -41,6 +43,9 @@ static struct table read_table(const GMatchInfo *definition) {
     /* The last group that matched says which, in the order of enum value_type. */
     table.types[table.count] = VALUE_INTEGER + g_match_info_get_match_count(column) - 3;
     table.parameters[table.count] = lasting(":%s", column_name);
+    if (table.types[table.count] == VALUE_BLOB) {
+      table.row_size = lasting("%s + coalesce(length(%s), 0)", table.row_size, column_name);
+    }
   }
   return table;
 }
@@ -84,8 +89,12 @@ static bool copy_rows(struct copying *copying, const struct table *table, const 
 static bool copy_pages(struct copying *copying, const struct table *table) {
   const char *id = table->first_column;
   const char *page_end = lasting(
-      "SELECT max(%s) FROM (SELECT %s FROM %s WHERE %s > :after ORDER BY %s LIMIT %d) AS page", id,
-      id, table->name, id, id, ROWS_A_PAGE);
+      "SELECT max(place) FROM ("
+      "  SELECT place, sum(size) OVER (ORDER BY place ROWS UNBOUNDED PRECEDING) - size AS earlier"
+      "  FROM (SELECT %s AS place, %s AS size FROM %s WHERE %s > :after ORDER BY %s LIMIT %d) AS "
+      "next"
+      ") AS page WHERE earlier < %d",
+      id, table->row_size, table->name, id, id, ROWS_A_PAGE, BYTES_A_PAGE);
   const char *page =
       lasting("SELECT * FROM %s WHERE %s > :after AND %s <= :last", table->name, id, id);
   for (int64_t after = 0, last;

@@ -88,6 +88,21 @@ describe("store move", function()
     assert.same({ "offered" }, scene.play(box))
   end)
 
+  it("holds only a few large payloads in memory at a time, in either direction", function()
+    if os.getenv "LUAJOBS_PRELOAD" then
+      return pending "a sanitizer needs far more address space"
+    end
+    local box, file, url = two_stores()
+    local fill = [[for _ = 1, 75 do jobs.queue("big"):push(("x"):rep(4e6)) end]]
+    box:ok("exec", "--store", file, "-e", fill)
+    for _, way in ipairs { { file, url }, { url, box.root .. "/back.db" } } do
+      local words = { sandbox.program, "--store", way[1], "store", "move", way[2] }
+      local result = box:spawn("prlimit", "--data=200000000", table.unpack(words)):wait(120)
+      succeeds(result)
+      assert.matches("with 75 items", result.out)
+    end
+  end)
+
   it("names the user's tables that hold rows, and goes on only if told to", function()
     local box, file, url = two_stores()
     for _, way in ipairs { { file, url }, { url, "new.db" } } do
