@@ -56,7 +56,13 @@ static bool watch_path(const struct reading *reading, const char *path) {
   return reading->watch == NULL || watch_add(reading->watch, path, reading->err);
 }
 
-/* What vanishes while it is read was deleted, and a later snapshot will agree. */
+/* After a failed call. What vanishes while it is read was deleted, and a later snapshot will agree.
+ * Anything else must not pass for that, or a reload would succeed without those scripts. */
+static bool is_gone(const struct reading *reading, const char *path) {
+  return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ||
+         error_set(reading->err, ERROR_INVALID, "cannot read %s: %s", path, g_strerror(errno));
+}
+
 static bool read_script(const struct reading *reading, const char *path) {
   if (g_file_test(path, G_FILE_TEST_IS_SYMLINK) && !watch_path(reading, path)) return false;
   char *text;
@@ -76,18 +82,21 @@ static bool read_script(const struct reading *reading, const char *path) {
 static bool read_path(const struct reading *reading, const char *path,
                       const struct ancestor *parent) {
   struct stat file;
-  if (stat(path, &file) != 0) return true;
+  if (stat(path, &file) != 0) return is_gone(reading, path);
   if (S_ISREG(file.st_mode)) return !is_script(path) || read_script(reading, path);
   if (!S_ISDIR(file.st_mode) || is_ancestor(parent, &file)) return true;
 
   DIR *directory = opendir(path);
-  if (directory == NULL) {
-    return errno == ENOENT ||
-           error_set(reading->err, ERROR_INVALID, "cannot read %s: %s", path, g_strerror(errno));
-  }
+  if (directory == NULL) return is_gone(reading, path);
   bool ok = watch_path(reading, path);
   struct ancestor self = {&file, parent};
-  for (const struct dirent *entry; ok && (entry = readdir(directory)) != NULL;) {
+  while (ok) {
+    errno = 0;
+    const struct dirent *entry = readdir(directory);
+    if (entry == NULL) {
+      ok = errno == 0 || is_gone(reading, path);
+      break;
+    }
     if (entry->d_name[0] == '.' || (entry->d_type == DT_REG && !is_script(entry->d_name))) continue;
     g_autofree char *child = g_build_filename(path, entry->d_name, NULL);
     if (g_file_test(child, G_FILE_TEST_IS_SYMLINK)) add_waypoint(reading->snapshot, child);

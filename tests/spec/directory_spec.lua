@@ -33,6 +33,18 @@ describe("the jobs directory", function()
     fails(box:run("check", "absent"), 1, "there is no jobs directory at " .. box.root .. "/absent")
   end)
 
+  it("does not load without the scripts of a folder that it may list but not enter", function()
+    local box = sandbox.new({ ["team/w.lua"] = WORKER }, NO_STORE)
+    local words = { sandbox.program, "check" }
+    if uv.getuid() == 0 then
+      words = { "setpriv", "--bounding-set=-dac_override,-dac_read_search", table.unpack(words) }
+    end
+    assert(uv.fs_chmod(box.root .. "/jobs/team", tonumber("644", 8)))
+    local result = box:spawn(table.unpack(words)):wait()
+    assert(uv.fs_chmod(box.root .. "/jobs/team", tonumber("755", 8)))
+    fails(result, 1, "jobs/team/w.lua: Permission denied")
+  end)
+
   it("declares nothing from inside a job", function()
     local box = scene.new(
       [[jobs.worker("w", function() print(pcall(jobs.worker, "late", print)) end)]],
