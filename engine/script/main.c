@@ -1,9 +1,11 @@
 /* main.c: the program. It starts Lua and hands the arguments to jobs.cli. */
+#include <fcntl.h>
 #include <lauxlib.h>
 #include <lualib.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "script/embedded.h"
 
@@ -16,6 +18,14 @@ static void allow_more_files(void) {
   if (getrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur >= WANTED_FILES) return;
   files.rlim_cur = files.rlim_max < WANTED_FILES ? files.rlim_max : WANTED_FILES;
   setrlimit(RLIMIT_NOFILE, &files);
+}
+
+/* A socket that got the number of a closed standard stream would be sent the log, and libuv aborts
+ * rather than close such a number. Each is opened the wrong way round, so using it still fails. */
+static void occupy_closed_streams(void) {
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+    if (fcntl(fd, F_GETFD) < 0) (void)open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+  }
 }
 
 static int run_command(lua_State *L) {
@@ -38,6 +48,7 @@ int main(int count, char **arguments) {
   /* Both are better met as a failed write, which says what happened. */
   (void)signal(SIGPIPE, SIG_IGN);
   (void)signal(SIGXFSZ, SIG_IGN);
+  occupy_closed_streams();
   allow_more_files();
   lua_State *L = count > 0 ? luaL_newstate() : NULL;
   if (L == NULL) return 1;

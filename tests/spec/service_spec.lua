@@ -13,6 +13,14 @@ describe("an engine under a service manager", function()
     end, { env = { NOTIFY_SOCKET = box.root .. "/notify" } }
   end
 
+  it("works when it is started without standard input and error", function()
+    local box = sandbox.new { ["w.lua"] = [[jobs.worker("w", function() print "logged" end)]] }
+    box:ok("queue", "push", "w")
+    local run = [[exec "$0" run --until-idle <&- 2>&-]]
+    assert.equal(0, box:spawn("sh", "-c", run, sandbox.program):wait().code)
+    assert.equal(0, box:exec 'return jobs.queue("w"):count()')
+  end)
+
   it("says when it is ready, reloads and stops", function()
     local box = sandbox.new {
       ["env.lua"] = [[jobs.worker("env", function()
