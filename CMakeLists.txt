@@ -24,8 +24,9 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LUA REQUIRED lua5.4)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET glib-2.0 libuv sqlite3 libcbor yajl expat)
-pkg_check_modules(CURL REQUIRED libcurl)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
+                  glib-2.0 libuv>=1.44 sqlite3>=3.38 libcbor yajl expat)
+pkg_check_modules(CURL REQUIRED libcurl>=7.87)
 pkg_check_modules(MICROHTTPD REQUIRED libmicrohttpd)
 find_library(CSV_LIBRARY csv REQUIRED)
 # The static library runs Lua as fast as the lua5.4 program does.
