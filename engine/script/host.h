@@ -12,7 +12,8 @@ struct host {
   struct berth *berth; /* NULL without a supervisor */
   struct log log;
   bool is_loading;
-  bool is_busy; /* inside the store, where a finalizer must not follow */
+  bool is_busy;        /* inside the store, where a finalizer must not follow */
+  bool is_called_back; /* by the loop, which a finalizer must not enter again */
   GArray *closers;
   GString *buffer; /* see host_buffer */
   GArray *offsets;

@@ -41,6 +41,8 @@ int wait_aside(lua_State *L, struct waiter *waiter, lua_KFunction resume) {
 int wait_for(lua_State *L, struct waiter *waiter, lua_KFunction resume) {
   struct worker *worker = host_worker(L);
   struct error err;
+  if (host_of(L)->is_called_back)
+    stack_refuse(L, "a finalizer cannot wait while a request is taken");
   wait_check_stop(L);
   if (!worker_prepare_wait(worker, &err)) host_raise(L, &err);
   if (wait_can_yield(L)) return wait_aside(L, waiter, resume);

@@ -170,3 +170,21 @@ describe("declaring a route", function()
     end
   end)
 end)
+
+describe("a finalizer that runs as a request is taken", function()
+  after_each(sandbox.close_all)
+
+  it("cannot wait, which would run the server inside its own callback", function()
+    local box = sandbox.new {
+      ["routes.lua"] = [[jobs.route("POST /litter", function()
+        setmetatable({}, { __gc = function() refusal = select(2, pcall(jobs.sleep, 0.001)) end })
+        return tostring(refusal)
+      end)]],
+    }
+    local web = client.start(box, "--processes", 1)
+    sandbox.eventually(function()
+      local reply = web:call("POST /litter", { body = ("x"):rep(1e6) })
+      return reply.body:find "a finalizer cannot wait"
+    end)
+  end)
+end)

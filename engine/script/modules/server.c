@@ -80,7 +80,10 @@ static void enter_lua(struct service *service, lua_CFunction function,
   lua_pushcfunction(L, function);
   lua_pushlightuserdata(L, service);
   lua_pushlightuserdata(L, request);
-  if (lua_pcall(L, 2, 0, 0) == LUA_OK) return;
+  service->host->is_called_back = true;
+  int status = lua_pcall(L, 2, 0, 0);
+  service->host->is_called_back = false;
+  if (status == LUA_OK) return;
   log_format(&service->host->log, LOG_ERROR, "cannot take a request: %s", lua_tostring(L, -1));
   lua_pop(L, 1);
   answer_failure(request);
