@@ -32,7 +32,8 @@ describe("a library that is loaded at its first use #sqlite", function()
     box:write("mail.lua", [[jobs.worker("mail", function(name) print("Hello, " .. name) end)]])
     box:ok("queue", "push", "mail", '"Ada"')
     local push = [[require("jobs").open().queue("mail"):push "Lin"]]
-    assert.equal(0, box:spawn(os.getenv "LUAJOBS_LUA", "-e", push):wait().code)
+    local how = { env = { LUAJOBS_PRELOAD = os.getenv "LUAJOBS_PRELOAD" } }
+    assert.equal(0, box:spawn(os.getenv "LUAJOBS_LUA", "-e", push, how):wait().code)
     assert.matches("Hello, Ada.*Hello, Lin", box:drain("--processes", 1))
   end)
 
