@@ -37,7 +37,8 @@ target_link_libraries(fuzzer PRIVATE test_support -fsanitize=fuzzer)
 add_library(glib_locks OBJECT EXCLUDE_FROM_ALL soak/glib_locks.c)
 target_link_libraries(glib_locks PRIVATE PkgConfig::LIBRARIES)
 target_link_options(glib_locks INTERFACE
-                    LINKER:--wrap=g_mutex_lock,--wrap=g_mutex_unlock,--wrap=g_cond_wait_until)
+                    LINKER:--wrap=g_mutex_lock,--wrap=g_mutex_unlock
+                    LINKER:--wrap=g_cond_wait,--wrap=g_cond_wait_until)
 if(LUAJOBS_SANITIZE STREQUAL "thread")
   target_link_libraries(luajobs PRIVATE glib_locks)
 endif()

@@ -5,6 +5,7 @@
 
 void __real_g_mutex_lock(GMutex *mutex);
 void __real_g_mutex_unlock(GMutex *mutex);
+void __real_g_cond_wait(GCond *cond, GMutex *mutex);
 gboolean __real_g_cond_wait_until(GCond *cond, GMutex *mutex, gint64 end_us);
 
 void __wrap_g_mutex_lock(GMutex *mutex) {
@@ -15,6 +16,12 @@ void __wrap_g_mutex_lock(GMutex *mutex) {
 void __wrap_g_mutex_unlock(GMutex *mutex) {
   __tsan_release(mutex);
   __real_g_mutex_unlock(mutex);
+}
+
+void __wrap_g_cond_wait(GCond *cond, GMutex *mutex) {
+  __tsan_release(mutex);
+  __real_g_cond_wait(cond, mutex);
+  __tsan_acquire(mutex);
 }
 
 gboolean __wrap_g_cond_wait_until(GCond *cond, GMutex *mutex, gint64 end_us) {
