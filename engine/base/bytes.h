@@ -15,6 +15,10 @@ static inline struct bytes bytes_of(const char *text) {
   return (struct bytes){text, text != NULL ? strlen(text) : 0};
 }
 
+static inline struct bytes bytes_or_none(const char *data, size_t size) {
+  return (struct bytes){size > 0 ? data : NULL, size};
+}
+
 static inline bool bytes_equal(struct bytes a, struct bytes b) {
   if (a.data == NULL || b.data == NULL) return a.data == b.data;
   return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;

@@ -99,8 +99,7 @@ static bool take(struct taking *taking, struct span *span, int64_t most) {
   if (taking->is_full || most <= 0) return false;
 
   taking->span = span;
-  struct range ids = {span->id, MIN(span->count, most)};
-  ids.count = store_each_payload(taking->store, ids, add_item, taking);
+  struct range ids = {span->id, store_each_payload(taking->store, span, most, add_item, taking)};
   if (ids.count == 0) return false;
   store_cut_span(taking->store, span, ids);
   item_change_hands(taking->store, span, claim->owner);
@@ -139,23 +138,39 @@ static void take_in_order(struct taking *taking) {
   }
 }
 
-/* Gives each key after `turn` one item, and then those without a key. A key that cannot run costs
- * one step in the index, however many items it has. */
-static bool take_lap(struct taking *taking, int64_t priority, char turn[NAME_SIZE]) {
+/* Gives each key from `turn` on one item, and says whether any could take it. A key that cannot run
+ * costs one row, however many items it has. */
+static bool take_keyed(struct taking *taking, int64_t priority, char turn[TURN_SIZE]) {
+  const struct claim *claim = taking->claim;
+  g_autoptr(GArray) spans = spans_new();
+  bool took = false;
+  for (int64_t passed = 0; !taking->is_full;) {
+    int64_t limit = MIN(claim->count - taking->taken + passed, SPANS_A_PAGE);
+    store_spans_keyed(taking->store, claim->queue, priority, turn, limit, spans);
+    for (guint i = 0; i < spans->len && !taking->is_full; i++) {
+      struct span *span = SPAN_AT(spans, i);
+      if (!set_aside(taking, span) && take(taking, span, 1)) {
+        took = true;
+      } else if (taking->is_full) {
+        break; /* it keeps its turn */
+      } else {
+        passed++;
+      }
+      g_strlcpy(stpcpy(turn, span->key), "\1", 2); /* the least text that comes after it */
+    }
+    if (spans->len < limit) break;
+  }
+  return took;
+}
+
+/* The keys, and then the items without one. Says whether another lap might take more. */
+static bool take_lap(struct taking *taking, int64_t priority, char turn[TURN_SIZE]) {
   const char *queue = taking->claim->queue;
   bool is_whole = turn[0] == '\0';
-  bool took = false;
-  struct span span;
-  while (!taking->is_full && store_next_keyed(taking->store, queue, priority, turn, &span)) {
-    if (!set_aside(taking, &span) && take(taking, &span, 1)) {
-      took = true;
-    } else if (taking->is_full) {
-      break; /* it keeps its turn */
-    }
-    memcpy(turn, span.key, NAME_SIZE);
-  }
+  bool took = take_keyed(taking, priority, turn);
   if (taking->is_full) return took;
   turn[0] = '\0';
+  struct span span;
   return (store_next_unkeyed(taking->store, queue, priority, &span) &&
           take(taking, &span, took || !is_whole ? 1 : INT64_MAX)) ||
          took || !is_whole;
@@ -163,8 +178,8 @@ static bool take_lap(struct taking *taking, int64_t priority, char turn[NAME_SIZ
 
 static void take_turns(struct taking *taking, const struct queue_row *row) {
   const char *queue = taking->claim->queue;
-  char turn[NAME_SIZE];
-  memcpy(turn, row->turn, NAME_SIZE);
+  char turn[TURN_SIZE];
+  memcpy(turn, row->turn, TURN_SIZE);
   for (int64_t priority = INT64_MAX;
        !taking->is_full && store_top_priority(taking->store, queue, priority - 1, &priority);) {
     while (!taking->is_full && take_lap(taking, priority, turn)) continue;
@@ -214,6 +229,6 @@ bool claim_extend(struct store *store, int64_t id, int64_t token, int64_t expire
 bool claim_set_payload(struct store *store, int64_t id, int64_t token, struct bytes payload) {
   struct span span;
   if (!find_claimed(store, id, token, &span)) return false;
-  store_replace_payload(store, id, payload);
+  store_replace_payload(store, &span, id, payload);
   return true;
 }

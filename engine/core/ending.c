@@ -8,6 +8,11 @@
 #include "store/notes.h"
 #include "store/queues.h"
 
+/* Of each ending. A longer one ends one span, or else is worth a query of its own. */
+#define IDS_AHEAD 16
+/* Comes after every key, as the turn of the items without one does. */
+#define LAST_TURN "\U0010FFFF"
+
 const char *const outcome_names[] = {"done",      "retry",    "dead",    "requeued", "delayed",
                                      "suspended", "released", "crashed", NULL};
 
@@ -61,7 +66,7 @@ static void queue_on_dead(struct store *store, const struct span *span, struct b
   g_autoptr(GString) message = g_string_new(NULL);
   for (int64_t id = span->id; id < span->id + span->count; id++) {
     message_start(message, 2);
-    message_add_bytes(message, store_payload(store, id));
+    message_add_bytes(message, store_payload(store, span, id));
     message_add_bytes(message, error);
     queue_push(store, &model, (struct bytes){message->str, message->len});
   }
@@ -121,6 +126,9 @@ static void end_span(struct store *store, struct span *span, const struct ending
   }
   if (has_started && task_owns(span)) task_note_run(store, span, ending);
   if (!ending->keeps_claim) span->owner = 0;
+  if (ending->keeps_turn && span->id == ending->ids.id) {
+    store_set_turn(store, span->queue, span->key[0] != '\0' ? span->key : LAST_TURN);
+  }
   switch (ending->outcome) {
     case OUTCOME_DONE:
       succeed(store, span, ending->policy);
@@ -145,19 +153,84 @@ static void end_span(struct store *store, struct span *span, const struct ending
   }
 }
 
-int64_t item_end(struct store *store, const struct ending *ending) {
-  g_autoptr(GArray) spans = spans_new();
-  store_spans_in(store, ending->ids, ending->ids.count, spans);
-  int64_t ended = 0;
-  guint next_result = 0;
-  for (guint i = 0; i < spans->len; i++) {
-    struct span *span = SPAN_AT(spans, i);
-    if (!item_is_held_by(span, ending->owner)) continue;
-    store_cut_span(store, span, ending->ids);
-    store_results(store, span, ending, &next_result);
-    end_span(store, span, ending);
-    ended += span->count;
+/* Items that were pushed one at a time are a span each, so their endings would be a query each.
+ * These spans are read at once, by id, and kept equal to their rows. */
+static GArray *read_ahead(struct store *store, struct ending *const *endings, size_t count) {
+  GArray *ahead = spans_new();
+  if (count < 2) return ahead;
+  g_autoptr(GArray) ids = id_list_new();
+  for (size_t i = 0; i < count; i++) {
+    struct range range = endings[i]->ids;
+    int64_t stop = range.id + range.count;
+    for (int64_t id = MAX(range.id, stop - IDS_AHEAD); id < stop; id++) id_list_add(ids, id);
   }
-  batch_advance_all(store, spans);
-  return ended;
+  store_spans_ending_at(store, ids, ahead);
+  return ahead;
+}
+
+static int compare_with_span(const void *id, const void *span) {
+  int64_t wanted = *(const int64_t *)id;
+  return (wanted > span_last_id(span)) - (wanted < ((const struct span *)span)->id);
+}
+
+static struct span *find_ahead(const GArray *ahead, int64_t id) {
+  if (ahead->len == 0) return NULL;
+  return bsearch(&id, ahead->data, ahead->len, sizeof(struct span), compare_with_span);
+}
+
+/* The state of item_end_all. */
+struct ender {
+  struct store *store;
+  GArray *ahead;
+  GArray *batches; /* the ids of those to advance */
+  struct ending *ending;
+  guint next_result;
+};
+
+static void end_part(struct ender *ender, struct span *span) {
+  struct ending *ending = ender->ending;
+  if (!item_is_held_by(span, ending->owner)) return;
+  struct span *rest = find_ahead(ender->ahead, span_last_id(span));
+  int64_t end = span->id + span->count;
+  store_cut_span(ender->store, span, ending->ids);
+  if (rest != NULL) {
+    rest->id = span->id + span->count;
+    rest->count = end - rest->id;
+  }
+  store_results(ender->store, span, ending, &ender->next_result);
+  end_span(ender->store, span, ending);
+  ending->ended += span->count;
+  GArray *batches = ender->batches;
+  if (batches->len == 0 || g_array_index(batches, int64_t, batches->len - 1) != span->batch) {
+    id_list_add(batches, span->batch);
+  }
+}
+
+static void end_range(struct ender *ender) {
+  struct range ids = ender->ending->ids;
+  int64_t stop = ids.id + ids.count;
+  for (const struct span *known; ids.id < stop && (known = find_ahead(ender->ahead, ids.id));) {
+    struct span span = *known;
+    ids.id = span.id + span.count;
+    end_part(ender, &span);
+  }
+  if (ids.id >= stop) return;
+  g_autoptr(GArray) spans = spans_new();
+  store_spans_in(ender->store, (struct range){ids.id, stop - ids.id}, spans);
+  for (guint i = 0; i < spans->len; i++) end_part(ender, SPAN_AT(spans, i));
+}
+
+void item_end_all(struct store *store, struct ending *const *endings, size_t count) {
+  g_autoptr(GArray) ahead = read_ahead(store, endings, count);
+  g_autoptr(GArray) batches = id_list_new();
+  for (size_t i = 0; i < count; i++) {
+    endings[i]->ended = 0;
+    end_range(&(struct ender){store, ahead, batches, endings[i]});
+  }
+  for (guint i = 0; i < batches->len; i++) batch_advance(store, g_array_index(batches, int64_t, i));
+}
+
+int64_t item_end(struct store *store, struct ending *ending) {
+  item_end_all(store, &ending, 1);
+  return ending->ended;
 }

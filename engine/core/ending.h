@@ -36,6 +36,7 @@ struct ending {
   struct range ids;
   int64_t owner;    /* items that are no longer held by it are left alone */
   bool keeps_claim; /* one made by hand can be used again, until someone else takes the item */
+  bool keeps_turn;  /* its first item was claimed under per_key, and did not get to start */
   const struct policy *policy;
   enum outcome outcome;
   int64_t delay_us; /* the backoff, the delay or the rest */
@@ -44,10 +45,13 @@ struct ending {
   GBytes *traceback;
   GArray *results;     /* of item_result, by id; may be NULL */
   int64_t duration_us; /* how long the job ran */
+  int64_t ended;       /* the result: how many items were still held by the owner */
 };
 
-/* Ends items, and advances their batches. Returns how many were still held by the owner. */
-int64_t item_end(struct store *store, const struct ending *ending);
+/* Ends items, and then advances their batches. */
+void item_end_all(struct store *store, struct ending *const *endings, size_t count);
+/* The same for one ending. Returns its `ended`. */
+int64_t item_end(struct store *store, struct ending *ending);
 /* Whether a failure of that attempt, counted from 1, is the last. */
 bool policy_gives_up(const struct policy *policy, int64_t attempt, bool is_member);
 

@@ -1,7 +1,6 @@
 #include "core/figures.h"
 
 #include "base/clock.h"
-#include "store/figures.h"
 
 const int64_t bucket_bounds_us[BUCKETS] = {
     MILLISECOND,
@@ -31,7 +30,8 @@ static void store_histogram(struct store *store, const char *queue, const char *
   }
 }
 
-void figures_store(struct store *store, const char *queue, const struct figures *figures) {
+void figures_store(struct store *store, const char *queue, const struct figures *figures,
+                   struct minute *sum) {
   const int64_t *outcomes = figures->outcomes;
   struct minute minute = {
       .done = outcomes[OUTCOME_DONE],
@@ -45,7 +45,10 @@ void figures_store(struct store *store, const char *queue, const struct figures 
   store_histogram(store, queue, "run", &figures->run);
   store_histogram(store, queue, "wait", &figures->wait);
   store_add_minute(store, queue, &minute);
-  store_add_minute(store, EVERY_QUEUE, &minute);
+  sum->done += minute.done;
+  sum->failed += minute.failed;
+  sum->ended += minute.ended;
+  sum->waited_s += minute.waited_s;
 }
 
 void figures_count_event(struct store *store, const char *name) {

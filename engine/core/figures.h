@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/ending.h"
+#include "store/figures.h"
 
 #define BUCKETS 15
 /* Each bucket holds the durations above the bound before it, up to its own. The last is NEVER. */
@@ -31,8 +32,10 @@ static inline void histogram_add(struct histogram *histogram, int64_t duration_u
   histogram->sum_us += (double)duration_us * (double)count;
 }
 
-/* Adds them to the queue's totals, and to its history and that of all queues. */
-void figures_store(struct store *store, const char *queue, const struct figures *figures);
+/* Adds them to the queue's totals and its history, and to `sum`. That is for the history of
+ * EVERY_QUEUE, which costs a look at each queue. */
+void figures_store(struct store *store, const char *queue, const struct figures *figures,
+                   struct minute *sum);
 /* Counts something that happened to an engine, such as "crashes". */
 void figures_count_event(struct store *store, const char *name);
 

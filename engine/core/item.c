@@ -51,6 +51,22 @@ bool item_is_live(const struct span *span) {
   return span->state >= ITEM_READY && span->state <= ITEM_CLAIMED;
 }
 
+bool item_is_waiting(const struct span *span) {
+  return span->state == ITEM_READY || span->state == ITEM_DELAYED;
+}
+
+/* Items that are unique until they start, and have, share their key with the one that waits. */
+bool item_find_twin(struct store *store, const struct span *model, struct span *twin) {
+  if (model->unique_size == 0) return false;
+  g_autoptr(GArray) alike = spans_new();
+  store_spans_like(store, model, INT64_MAX, alike);
+  for (guint i = 0; i < alike->len; i++) {
+    *twin = *SPAN_AT(alike, i);
+    if (item_is_waiting(twin) || !(twin->flags & FLAG_UNIQUE_UNTIL_START)) return true;
+  }
+  return false;
+}
+
 bool item_is_held_by(const struct span *span, int64_t owner) {
   return item_is_live(span) && owner != 0 && span->owner == owner;
 }
@@ -78,7 +94,7 @@ void item_each_after(struct store *store, const char *queue, enum item_state sta
   while (goes_on && store_spans_of(store, queue, state, after, SPANS_A_PAGE, page)) {
     for (guint i = 0; goes_on && i < page->len; i++) {
       struct span *span = SPAN_AT(page, i);
-      after = span->id + span->count - 1;
+      after = span_last_id(span);
       goes_on = visit(store, span, context);
     }
     batch_advance_all(store, page);
@@ -102,6 +118,12 @@ void item_revive(struct store *store, struct span *span) {
 }
 
 bool item_may_revive(struct store *store, const struct span *span, struct error *err) {
+  struct span twin;
+  if (item_find_twin(store, span, &twin)) {
+    return error_set(err, ERROR_INVALID,
+                     "item %" PRId64 " is unique, and item %" PRId64 " has its key now", span->id,
+                     twin.id);
+  }
   return !batch_counts(span) || batch_may_reopen(store, span->batch, err);
 }
 

@@ -17,6 +17,9 @@
 void item_move(struct store *store, struct span *span, enum item_state to, int64_t due_us);
 
 bool item_is_live(const struct span *span);
+bool item_is_waiting(const struct span *span);
+/* Finds the item that holds the model's unique key, if it has one. */
+bool item_find_twin(struct store *store, const struct span *model, struct span *twin);
 /* Whether a lease or claim still stands: it does until someone else takes the item. */
 bool item_is_held_by(const struct span *span, int64_t owner);
 /* Sets the owner, which a move then stores. A job that still works for the last one is stopped. */
@@ -36,7 +39,7 @@ void item_each_after(struct store *store, const char *queue, enum item_state sta
 void item_dismiss(struct store *store, struct span *span, const char *reason);
 /* Gives failed items a fresh set of attempts. The caller advances their batch. */
 void item_revive(struct store *store, struct span *span);
-/* Ask this first. It fails for the members of a batch that may not reopen. */
+/* Ask this first. It fails if their unique key is taken, or their batch may not reopen. */
 bool item_may_revive(struct store *store, const struct span *span, struct error *err);
 
 /* The same for one item. They fail if there is none, or its state does not allow it. */

@@ -30,27 +30,11 @@ void queue_set_unique(struct span *model, char kind, struct bytes key) {
   model->unique_size = size + 1;
 }
 
-static bool is_waiting(const struct span *span) {
-  return span->state == ITEM_READY || span->state == ITEM_DELAYED;
-}
-
-/* Items that are unique until they start, and have, share their key with the one that waits. */
-static bool find_twin(struct store *store, const struct span *model, struct span *twin) {
-  if (model->unique_size == 0) return false;
-  g_autoptr(GArray) alike = spans_new();
-  store_spans_like(store, model, INT64_MAX, alike);
-  for (guint i = 0; i < alike->len; i++) {
-    *twin = *SPAN_AT(alike, i);
-    if (is_waiting(twin) || !(twin->flags & FLAG_UNIQUE_UNTIL_START)) return true;
-  }
-  return false;
-}
-
 static void replace(struct store *store, struct span *twin, const struct span *model,
                     struct bytes payload) {
-  if (!(model->flags & FLAG_REPLACEABLE) || !is_waiting(twin)) return;
-  if (!bytes_equal(store_payload(store, twin->id), payload)) {
-    store_replace_payload(store, twin->id, payload);
+  if (!(model->flags & FLAG_REPLACEABLE) || !item_is_waiting(twin)) return;
+  if (!bytes_equal(store_payload(store, twin, twin->id), payload)) {
+    store_replace_payload(store, twin, twin->id, payload);
     store_remove_notes(store, twin->id); /* its steps were done for the old payload */
   }
   item_change_hands(store, twin, 0);
@@ -59,7 +43,7 @@ static void replace(struct store *store, struct span *twin, const struct span *m
 
 int64_t queue_push(struct store *store, const struct span *model, struct bytes payload) {
   struct span twin;
-  if (item_is_live(model) && find_twin(store, model, &twin)) {
+  if (item_is_live(model) && item_find_twin(store, model, &twin)) {
     replace(store, &twin, model, payload);
     return -twin.id;
   }
@@ -77,8 +61,8 @@ bool queue_admit(struct store *store, struct span *span) {
   if (span->state == ITEM_OFFERED)
     span->due_us = span->changed_us > span->created_us ? span->changed_us : 0;
   struct span twin;
-  if (find_twin(store, span, &twin)) {
-    struct bytes payload = store_payload(store, span->id);
+  if (item_find_twin(store, span, &twin)) {
+    struct bytes payload = store_payload(store, span, span->id);
     g_autoptr(GBytes) copy = g_bytes_new(payload.data, payload.size);
     replace(store, &twin, span, bytes_in(copy));
     store_remove_span(store, span);
@@ -146,7 +130,7 @@ struct sweeping {
 static bool sweep_span(struct store *store, struct span *span, void *context) {
   struct sweeping *sweeping = context;
   if (span->id > sweeping->sweep->last_id) return false;
-  sweeping->sweep->after_id = span->id + span->count - 1;
+  sweeping->sweep->after_id = span_last_id(span);
   if (sweeping->change(store, span)) sweeping->items += span->count;
   return ++sweeping->spans < SPANS_A_SWEEP;
 }

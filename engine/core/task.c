@@ -25,15 +25,16 @@ static bool is_untouched(const struct span *waiting) {
   return waiting->changed_us == waiting->created_us;
 }
 
-/* Gives the slot to the item `id`, or with 0 to a new one. Returns the item's id. */
-static int64_t put_slot(struct store *store, const char *name, int64_t slot_us, int64_t id) {
+/* Gives the slot to the waiting item, or with NULL to a new one. Returns the item's id. */
+static int64_t put_slot(struct store *store, const char *name, int64_t slot_us,
+                        struct span *waiting) {
   g_autoptr(GString) message = g_string_new(NULL);
   message_start(message, 1);
   message_add_number(message, (uint64_t)slot_us);
   struct bytes payload = {message->str, message->len};
-  if (id != 0) {
-    store_replace_payload(store, id, payload);
-    return id;
+  if (waiting != NULL) {
+    store_replace_payload(store, waiting, waiting->id, payload);
+    return waiting->id;
   }
   struct span model = queue_model(store, TASK_QUEUE, name);
   return queue_push(store, &model, payload);
@@ -43,7 +44,7 @@ int64_t task_queue_now(struct store *store, const char *name) {
   struct span waiting;
   if (!find_waiting(store, name, &waiting)) {
     /* A whole second, as a schedule's slots are: os.date takes no fraction. */
-    return put_slot(store, name, store_now_us(store) / SECOND * SECOND, 0);
+    return put_slot(store, name, store_now_us(store) / SECOND * SECOND, NULL);
   }
   if (waiting.state == ITEM_DELAYED) queue_put_off(store, &waiting, 0);
   return waiting.id;
@@ -57,7 +58,7 @@ static bool queue_slot(struct store *store, const struct task *task, int64_t slo
       (task->catch_up == CATCH_UP_ALL || !is_untouched(&waiting))) {
     return false;
   }
-  put_slot(store, task->name, slot_us, waiting.id);
+  put_slot(store, task->name, slot_us, waiting.id != 0 ? &waiting : NULL);
   return true;
 }
 
@@ -111,7 +112,7 @@ void task_note_run(struct store *store, const struct span *span, const struct en
   for (int64_t id = span->id; id < span->id + span->count; id++) {
     struct task_run run = {
         .item = id,
-        .slot_us = (int64_t)message_first_number(store_payload(store, id)),
+        .slot_us = (int64_t)message_first_number(store_payload(store, span, id)),
         .started_us = span->changed_us,
         .duration_us = ending->duration_us,
         .outcome = has_failed ? "failed" : outcome_names[ending->outcome],

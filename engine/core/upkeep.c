@@ -8,10 +8,6 @@
 
 #define SPANS_AN_EXPIRY 2000
 
-int64_t upkeep_next_us(struct store *store) {
-  return store_next_due_us(store);
-}
-
 void upkeep_expire(struct store *store) {
   g_autoptr(GArray) spans = spans_new();
   store_remove_ended_rests(store);

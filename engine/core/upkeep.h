@@ -3,9 +3,8 @@
 
 #include "core/item.h"
 
-/* When the next delay, claim, kept result, rest or persistent lock runs out, or NEVER. */
-int64_t upkeep_next_us(struct store *store);
-/* Acts on one transaction's share of what has run out. */
+/* Acts on one transaction's share of the delays, claims, kept results, rests and persistent locks
+ * that have run out. store_next_due_us says when there will be more. */
 void upkeep_expire(struct store *store);
 
 /* The id of a dead owner, or 0. It passes over those of `engine`, unless that is 0, and of any

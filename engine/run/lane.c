@@ -247,12 +247,15 @@ void lanes_forget_slots(struct worker *worker) {
 void lanes_hand_back(struct worker *worker) {
   for (guint i = 0; i < worker->portions->len; i++) {
     const struct portion *portion = &g_array_index(worker->portions, struct portion, i);
-    struct ending ending = {.owner = worker->pulse->owner,
-                            .policy = &portion->lane->options.policy,
-                            .outcome = OUTCOME_RELEASED};
+    const struct lane_options *options = &portion->lane->options;
+    struct pending pending = {{.owner = worker->pulse->owner,
+                               .keeps_turn = options->per_key > 0,
+                               .policy = &options->policy,
+                               .outcome = OUTCOME_RELEASED}};
     for (size_t next = portion->next; next < portion->stop; next++) {
-      ending.ids = (struct range){HAUL_ITEM(&worker->haul, next)->id, 1};
-      endings_add(worker, &ending, false);
+      pending.ending.ids = (struct range){HAUL_ITEM(&worker->haul, next)->id, 1};
+      endings_add(worker, &pending);
+      pending.ending.keeps_turn = false;
     }
   }
   g_array_set_size(worker->portions, 0);

@@ -28,10 +28,12 @@ bool ledger_is_due(const struct worker *worker) {
 }
 
 void ledger_store(struct worker *worker) {
+  struct minute sum = {0};
   for (const GSList *link = worker->ledger.lanes; link != NULL; link = link->next) {
     const struct lane *lane = link->data;
-    figures_store(worker->store, lane->queue, &lane->figures);
+    figures_store(worker->store, lane->queue, &lane->figures, &sum);
   }
+  if (worker->ledger.lanes != NULL) store_add_minute(worker->store, EVERY_QUEUE, &sum);
   worker->ledger.is_stored = true;
 }
 

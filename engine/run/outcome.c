@@ -130,7 +130,8 @@ void job_prepare_ending(struct job *job) {
     if (!holds) job_fail(job, bytes_of(err.message), (struct bytes){0});
   }
   if (job->ending.outcome == OUTCOME_RETRY && job->facts.count > 0) {
-    job->ending.delay_us = backoff_us(job->facts.lane, job->facts.attempt);
+    if (!is_last_failure(job))
+      job->ending.delay_us = backoff_us(job->facts.lane, job->facts.attempt);
     keeper_check_descriptors(worker); /* before the next job fails for the same reason */
   }
   if (job->ending.message != NULL && job->loss == LOST_NOTHING && !job->errand.is_quiet) {
@@ -172,8 +173,8 @@ void job_hand_in(struct job *job, int64_t now_us) {
   bool is_last = is_last_failure(job);
   for (guint i = 0; i < job->ids->len; i++) {
     ending->ids = g_array_index(job->ids, struct range, i);
-    struct pending *added = endings_add(worker, ending, job->is_uncommitted);
-    added->is_last_failure = is_last;
+    struct pending *added =
+        endings_add(worker, &(struct pending){*ending, job->is_uncommitted, is_last});
     if (job->result == NULL || ending->outcome != OUTCOME_DONE) continue;
     for (int64_t n = 0; n < ending->ids.count; n++) {
       ending_add_result(&added->ending, ending->ids.id + n, job->result);
@@ -186,36 +187,47 @@ void job_hand_in(struct job *job, int64_t now_us) {
   }
 }
 
-static bool can_join(const struct ending *last, const struct ending *next) {
-  return last->ids.id + last->ids.count == next->ids.id && last->outcome == next->outcome &&
-         last->policy == next->policy && last->owner == next->owner &&
-         (next->outcome == OUTCOME_DONE || next->outcome == OUTCOME_RELEASED);
+static bool is_same_text(GBytes *a, GBytes *b) {
+  return a == b || bytes_equal(bytes_in(a), bytes_in(b));
 }
 
-struct pending *endings_add(struct worker *worker, const struct ending *ending,
-                            bool is_uncommitted) {
+/* Items that fail alike stay one span, so an outage does not cut a queue into a row for each. */
+static bool can_join(const struct pending *earlier, const struct pending *later) {
+  const struct ending *last = &earlier->ending;
+  const struct ending *next = &later->ending;
+  return last->ids.id + last->ids.count == next->ids.id && last->outcome == next->outcome &&
+         last->policy == next->policy && last->owner == next->owner && !next->keeps_turn &&
+         last->delay_us == next->delay_us && last->rests_key == next->rests_key &&
+         earlier->is_last_failure == later->is_last_failure &&
+         is_same_text(last->message, next->message) &&
+         is_same_text(last->traceback, next->traceback);
+}
+
+struct pending *endings_add(struct worker *worker, const struct pending *pending) {
   GArray *endings = worker->endings;
+  const struct ending *ending = &pending->ending;
   if (endings->len > worker->endings_stored) {
     struct pending *last = &g_array_index(endings, struct pending, endings->len - 1);
-    if (can_join(&last->ending, ending)) {
+    if (can_join(last, pending)) {
       last->ending.ids.count += ending->ids.count;
-      last->is_uncommitted |= is_uncommitted;
+      last->is_uncommitted |= pending->is_uncommitted;
       return last;
     }
   }
-  struct pending pending = {*ending, is_uncommitted};
   if (ending->message != NULL) g_bytes_ref(ending->message);
   if (ending->traceback != NULL) g_bytes_ref(ending->traceback);
-  g_array_append_val(endings, pending);
+  g_array_append_vals(endings, pending, 1);
   return &g_array_index(endings, struct pending, endings->len - 1);
 }
 
 void endings_store(struct worker *worker) {
-  for (; worker->endings_stored < worker->endings->len; worker->endings_stored++) {
-    struct pending *pending =
-        &g_array_index(worker->endings, struct pending, worker->endings_stored);
-    pending->count = item_end(worker->store, &pending->ending);
+  guint count = worker->endings->len - worker->endings_stored;
+  if (count == 0) return;
+  g_autofree struct ending **endings = g_new(struct ending *, count);
+  for (guint i = 0; i < count; i++) {
+    endings[i] = &g_array_index(worker->endings, struct pending, worker->endings_stored++).ending;
   }
+  item_end_all(worker->store, endings, count);
 }
 
 /* An ending whose job's writes were lost must not stand: the job runs again, at no cost to it. */
@@ -223,7 +235,7 @@ void endings_finish(struct worker *worker, bool committed) {
   for (guint i = 0; i < worker->endings->len; i++) {
     struct pending *pending = &g_array_index(worker->endings, struct pending, i);
     enum outcome outcome = pending->is_last_failure ? OUTCOME_DEAD : pending->ending.outcome;
-    if (committed) worker->tally->outcomes[outcome] += pending->count;
+    if (committed) worker->tally->outcomes[outcome] += pending->ending.ended;
     if (!committed && !pending->is_uncommitted) continue;
     ending_clear(&pending->ending);
     pending->ending.outcome = OUTCOME_RELEASED;
@@ -261,7 +273,9 @@ static void charge(struct worker *worker, const struct verdict *verdict, struct 
   worker->tally->outcomes[outcome] += count;
   struct figures figures = {0};
   figures.outcomes[outcome] = count;
-  figures_store(worker->store, lane->queue, &figures);
+  struct minute sum = {0};
+  figures_store(worker->store, lane->queue, &figures, &sum);
+  store_add_minute(worker->store, EVERY_QUEUE, &sum);
   ending_clear(&ending);
 }
 

@@ -16,7 +16,7 @@ static bool still_holds(struct worker *worker, const struct job *job) {
   for (guint i = 0; i < job->ids->len; i++) {
     struct range ids = g_array_index(job->ids, struct range, i);
     int64_t next = ids.id;
-    store_spans_in(worker->store, ids, ids.count, spans);
+    store_spans_in(worker->store, ids, spans);
     for (guint j = 0; j < spans->len; j++) {
       const struct span *span = SPAN_AT(spans, j);
       if (span->id > next || !item_is_held_by(span, job->ending.owner)) return false;
@@ -147,7 +147,7 @@ int64_t worker_owner(struct worker *worker, struct error *err) {
 }
 
 static bool needs_upkeep(struct worker *worker, bool is_check) {
-  worker->wake_us = upkeep_next_us(worker->store);
+  worker->wake_us = store_next_due_us(worker->store);
   return worker->wake_us <= store_now_us(worker->store) ||
          (is_check && upkeep_find_dead(worker->store, worker->options.engine) != 0);
 }
@@ -159,7 +159,7 @@ static void do_upkeep(struct worker *worker, bool is_check) {
   }
   if (!needs_upkeep(worker, false)) return;
   upkeep_expire(store);
-  worker->wake_us = upkeep_next_us(store);
+  worker->wake_us = store_next_due_us(store);
 }
 
 bool worker_tidy(struct worker *worker, struct error *err) {

@@ -89,7 +89,6 @@ struct pending {
   struct ending ending;
   bool is_uncommitted;  /* it stands or falls with the open transaction */
   bool is_last_failure; /* so it is counted as OUTCOME_DEAD */
-  int64_t count;        /* of the items that it ended, once it is stored */
 };
 
 /* The part of the haul that one lane has yet to start. */
@@ -224,8 +223,7 @@ void job_force(struct job *job, enum outcome outcome, const char *message);
 void job_prepare_ending(struct job *job);
 void job_hand_in(struct job *job, int64_t now_us);
 /* Returns the entry that has it now, which may be an earlier one. */
-struct pending *endings_add(struct worker *worker, const struct ending *ending,
-                            bool is_uncommitted);
+struct pending *endings_add(struct worker *worker, const struct pending *pending);
 void endings_store(struct worker *worker);
 void endings_finish(struct worker *worker, bool committed);
 void verdict_store(struct worker *worker, const struct verdict *verdict);

@@ -57,7 +57,7 @@ void items_push(lua_State *L, struct store *store, const struct span *span, int6
   set_integer(L, "attempt", MAX(span->attempts + (span->state != ITEM_DEAD), 1));
   if (span->crashes > 0) set_integer(L, "crashes", span->crashes);
   if (span->batch != 0) set_integer(L, "batch", span->batch);
-  items_set_payload(L, "data", store_payload(store, id));
+  items_set_payload(L, "data", store_payload(store, span, id));
   list_push_new(L);
   store_each_error(store, id, most_errors, append_error, L);
   lua_setfield(L, -2, "errors");

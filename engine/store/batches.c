@@ -98,7 +98,7 @@ int64_t store_batch_before(struct store *store, enum batch_state state, int64_t 
 
 int64_t store_count_of_batch(struct store *store, int64_t batch, enum item_state state,
                              int64_t first_stage, int64_t last_stage) {
-  backlog_write_span(store);
+  edits_write(store);
   return sql_int(store,
                  "SELECT sum(count) FROM luajobs_items"
                  " WHERE batch > 0 AND batch = :batch AND state = :state"
@@ -117,11 +117,11 @@ void store_each_leftover(struct store *store, int64_t batch,
                          void (*visit)(void *context, int64_t stage, const char *queue,
                                        int64_t count),
                          void *context) {
-  backlog_write_span(store);
+  edits_write(store);
   g_auto(Rows) rows = sql_select(store,
                                  "SELECT stage, queue, sum(count)" LEFTOVERS
                                  " AND stage > 0"
-                                 " GROUP BY stage, queue ORDER BY stage, min(id)",
+                                 " GROUP BY stage, queue ORDER BY stage, min(last_id)",
                                  ARGUMENTS(INT(batch, batch), INT(dismissed, ITEM_DISMISSED)));
   for (char queue[NAME_SIZE]; rows_next(&rows);) {
     rows_copy(&rows, 1, queue, sizeof queue);
@@ -133,14 +133,18 @@ void store_each_leftover_payload(struct store *store, int64_t batch, int64_t sta
                                  const char *queue,
                                  bool (*visit)(void *context, int64_t id, struct bytes payload),
                                  void *context) {
-  backlog_write_span(store);
-  g_auto(Rows) rows = sql_select(
-      store, "SELECT id, count" LEFTOVERS " AND stage = :stage AND queue = :queue ORDER BY id",
-      ARGUMENTS(INT(batch, batch), INT(dismissed, ITEM_DISMISSED), INT(stage, stage),
-                TEXT(queue, queue)));
+  edits_write(store);
+  g_auto(Rows) rows = sql_select(store,
+                                 "SELECT last_id - count + 1, count, payload" LEFTOVERS
+                                 " AND stage = :stage AND queue = :queue ORDER BY last_id",
+                                 ARGUMENTS(INT(batch, batch), INT(dismissed, ITEM_DISMISSED),
+                                           INT(stage, stage), TEXT(queue, queue)));
   while (rows_next(&rows)) {
     struct range ids = {rows_int(&rows, 0), rows_int(&rows, 1)};
-    if (store_each_payload(store, ids, visit, context) < ids.count) return;
+    struct bytes own = rows_bytes(&rows, 2);
+    bool goes_on = own.data != NULL ? visit(context, ids.id, own)
+                                    : payloads_each(store, ids, visit, context) == ids.count;
+    if (!goes_on) return;
   }
 }
 

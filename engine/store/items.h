@@ -3,7 +3,8 @@
  * Items that were pushed together have consecutive ids and are alike in everything but their
  * payloads, so one row, a span, stands for all of them. To treat some differently, cut them off.
  * Claiming or ending ten thousand items is then the same few row changes as for one, and payloads,
- * which are stored apart, are written once and never moved. */
+ * which are stored apart, are written once and never moved. Only an item that was pushed alone has
+ * a short payload in its own row. */
 #pragma once
 
 #include <glib.h>
@@ -12,6 +13,7 @@
 
 #define NAME_SIZE 256 /* of a queue's name or an item's key, with its terminator */
 #define UNIQUE_SIZE 64
+#define OWN_PAYLOAD_SIZE 1000
 
 /* The numbers are stored. core/item.c draws the moves between them. */
 enum item_state {
@@ -60,6 +62,14 @@ struct range {
   int64_t count;
 };
 
+static inline GArray *id_list_new(void) {
+  return g_array_new(false, false, sizeof(int64_t));
+}
+
+static inline void id_list_add(GArray *ids, int64_t id) {
+  g_array_append_val(ids, id);
+}
+
 struct span {
   int64_t id;
   int64_t count;
@@ -79,7 +89,13 @@ struct span {
   char unique_key[UNIQUE_SIZE];
   char queue[NAME_SIZE];
   char key[NAME_SIZE];
+  size_t payload_size; /* 0 if its payloads are stored apart */
+  char payload[OWN_PAYLOAD_SIZE];
 };
+
+static inline int64_t span_last_id(const struct span *span) {
+  return span->id + span->count - 1;
+}
 
 /* Adds one item like `model`, and returns its id. */
 int64_t store_add_item(struct store *store, const struct span *model, struct bytes payload);
@@ -91,18 +107,19 @@ int64_t store_last_id(struct store *store);
 
 /* Narrows the span, and its row, to the ids that it shares with `part`. */
 void store_cut_span(struct store *store, struct span *span, struct range part);
-/* Stores the span's state, and the fields that change with it. `was` is the state that its row has.
- */
+/* Stores the span's state, which was `was`, and the fields that change with it. */
 void store_update_span(struct store *store, const struct span *span, enum item_state was);
 /* Stores its place and its unique key. */
 void store_update_standing(struct store *store, const struct span *span);
 /* Removes the items with their payloads, errors and notes. */
 void store_remove_span(struct store *store, const struct span *span);
 
-/* An item's payload, valid until the next call on the store. */
-struct bytes store_payload(struct store *store, int64_t id);
-/* Calls `visit` with each payload of the range until it returns false, and counts the calls. */
-int64_t store_each_payload(struct store *store, struct range ids,
+/* The payload of one of the span's items. It lasts as the span does, or to the store's next call.
+ */
+struct bytes store_payload(struct store *store, const struct span *span, int64_t id);
+/* Calls `visit` for its first `most` items until it returns false, and counts the calls. */
+int64_t store_each_payload(struct store *store, const struct span *span, int64_t most,
                            bool (*visit)(void *context, int64_t id, struct bytes payload),
                            void *context);
-void store_replace_payload(struct store *store, int64_t id, struct bytes payload);
+void store_replace_payload(struct store *store, struct span *span, int64_t id,
+                           struct bytes payload);

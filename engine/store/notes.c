@@ -3,14 +3,12 @@
 #include "store/sql.h"
 
 void store_add_error(struct store *store, int64_t item, const struct item_error *error) {
-  int64_t last = sql_int(store, "SELECT max(number) FROM luajobs_errors WHERE item = :item",
-                         ARGUMENTS(INT(item, item)));
   sql_run(store,
-          "INSERT INTO luajobs_errors"
-          " VALUES (:item, :number, :attempt, :time, :message, :traceback)",
-          ARGUMENTS(INT(item, item), INT(number, last + 1), INT(attempt, error->attempt),
-                    INT(time, error->time_us), BLOB(message, error->message),
-                    BLOB(traceback, error->traceback)));
+          "INSERT INTO luajobs_errors VALUES (:item,"
+          "  (SELECT coalesce(max(number), 0) + 1 FROM luajobs_errors WHERE item = :item),"
+          "  :attempt, :time, :message, :traceback)",
+          ARGUMENTS(INT(item, item), INT(attempt, error->attempt), INT(time, error->time_us),
+                    BLOB(message, error->message), BLOB(traceback, error->traceback)));
 }
 
 void store_each_error(struct store *store, int64_t item, int64_t limit,
@@ -44,11 +42,17 @@ void store_remove_notes(struct store *store, int64_t item) {
   sql_run(store, "DELETE FROM luajobs_notes WHERE item = :item", ARGUMENTS(INT(item, item)));
 }
 
-void notes_remove(struct store *store, struct range removed) {
+void notes_remove_range(struct store *store, struct range removed) {
   const struct argument *ids =
       ARGUMENTS(INT(id, removed.id), INT(stop, removed.id + removed.count));
   sql_run(store, "DELETE FROM luajobs_errors WHERE item >= :id AND item < :stop", ids);
   sql_run(store, "DELETE FROM luajobs_notes WHERE item >= :id AND item < :stop", ids);
+}
+
+void notes_remove_list(struct store *store, const GArray *removed) {
+  const struct argument *ids = ARGUMENTS(sql_id_list(store, removed));
+  sql_run(store, "DELETE FROM luajobs_errors WHERE item" IN_IDS, ids);
+  sql_run(store, "DELETE FROM luajobs_notes WHERE item" IN_IDS, ids);
 }
 
 void store_post_progress(struct store *store, const struct progress *progress) {

@@ -1,12 +1,12 @@
 /* payloads.c: payloads of consecutive items share a row, a pack, in which each follows its size
- * as four big-endian bytes. A pack is removed when none of its items is left. */
+ * as four big-endian bytes. A pack is removed when none of its items is left. An item that was
+ * pushed alone needs none, unless its payload is long. */
 #include <inttypes.h>
 
 #include "store/sql.h"
 
 /* Fills one page of SQLite. It is also the most that a lone survivor keeps from being freed. */
 #define PACK_SIZE 4000
-#define TINY_PACK_SIZE 1000
 #define PREFIX_SIZE 4
 
 static void append_payload(GString *pack, struct bytes payload) {
@@ -37,7 +37,7 @@ void payloads_write(struct store *store) {
   g_string_truncate(backlog->pack, 0);
 }
 
-void payloads_add(struct store *store, int64_t id, struct bytes payload) {
+static void add_to_pack(struct store *store, int64_t id, struct bytes payload) {
   struct backlog *backlog = &store->backlog;
   struct range *ids = &backlog->pack_ids;
   if (ids->id + ids->count != id || backlog->pack->len + PREFIX_SIZE + payload.size > PACK_SIZE) {
@@ -48,21 +48,56 @@ void payloads_add(struct store *store, int64_t id, struct bytes payload) {
   if (backlog->pack->len > PACK_SIZE) payloads_write(store); /* too large to copy for a savepoint */
 }
 
-#define GAP_START \
-  "coalesce((SELECT id + count FROM luajobs_items WHERE id < :id ORDER BY id DESC LIMIT 1), 0)"
-#define GAP_END \
-  "coalesce((SELECT min(id) FROM luajobs_items WHERE id >= :stop), 9223372036854775807)"
+static struct bytes own_payload(const struct span *span) {
+  return bytes_or_none(span->payload, span->payload_size);
+}
+
+/* False if it does not fit, and then the span has none of its own. */
+static bool set_own_payload(struct span *span, struct bytes payload) {
+  span->payload_size = payload.size <= OWN_PAYLOAD_SIZE ? payload.size : 0;
+  if (span->payload_size > 0) memcpy(span->payload, payload.data, payload.size);
+  return span->payload_size > 0;
+}
+
+void payloads_add(struct store *store, struct bytes payload) {
+  struct span *span = &store->backlog.span;
+  if (span->count == 0 && set_own_payload(span, payload)) return;
+  if (span->payload_size > 0) add_to_pack(store, span->id, own_payload(span));
+  span->payload_size = 0;
+  add_to_pack(store, span->id + span->count, payload);
+}
+
+/* clang-format off */
+#define PACK_OF(id) "(SELECT max(id) FROM luajobs_payloads WHERE id <= " id ")"
+/* The ends of the gap in which no item is left, around an id that no item has. */
+#define GAP_START(id) \
+  "coalesce((SELECT max(last_id) + 1 FROM luajobs_items WHERE last_id < " id "), 0)"
+#define GAP_END(id) \
+  "coalesce((SELECT last_id - count + 1 FROM luajobs_items" \
+  "  WHERE last_id >= " id " ORDER BY last_id LIMIT 1), 9223372036854775807)"
 
 /* Drops the packs of the range that lie wholly in the gap between its living neighbours. It is one
  * statement, since on PostgreSQL an application's push may commit into that gap at any time. */
-void payloads_collect(struct store *store, struct range removed) {
+void payloads_collect_range(struct store *store, struct range removed) {
+  edits_write(store);
   payloads_write(store);
   sql_run(store,
-          "DELETE FROM luajobs_payloads"
-          " WHERE id >= (SELECT max(id) FROM luajobs_payloads WHERE id <= :id) AND id < :stop"
-          "   AND id + 0 >= " GAP_START " AND id + count <= " GAP_END,
+          "DELETE FROM luajobs_payloads WHERE id >= coalesce(" PACK_OF(":id") ", :id) AND id < :stop"
+          "  AND id + 0 >= " GAP_START(":id") " AND id + count <= " GAP_END(":stop"),
           ARGUMENTS(INT(id, removed.id), INT(stop, removed.id + removed.count)));
 }
+
+void payloads_collect_list(struct store *store, const GArray *removed) {
+  edits_write(store);
+  payloads_write(store);
+  sql_run(store,
+          "DELETE FROM luajobs_payloads AS pack"
+          " WHERE id IN (SELECT " PACK_OF("value") EACH_ID ")"
+          "   AND id + count <= " GAP_END("pack.id"),
+          ARGUMENTS(sql_id_list(store, removed)));
+}
+
+/* clang-format on */
 
 static bool holds(struct range ids, int64_t id) {
   return id >= ids.id && id < ids.id + ids.count;
@@ -74,30 +109,10 @@ static void report_damage(struct store *store, int64_t id) {
   store_poison(store, &err);
 }
 
-/* Items that were pushed one at a time have a pack each. Laid end to end, those read as one. */
-static bool read_tiny_packs(struct store *store, int64_t id) {
-  g_auto(Rows) rows = sql_select(store,
-                                 "SELECT id, count, CASE WHEN length(data) <= :size THEN data END"
-                                 " FROM luajobs_payloads WHERE id >= :id ORDER BY id LIMIT 64",
-                                 ARGUMENTS(INT(size, TINY_PACK_SIZE), INT(id, id)));
-  struct range *ids = &store->read_ids;
-  *ids = (struct range){id, 0};
-  g_string_truncate(store->read_pack, 0);
-  while (rows_next(&rows) && rows_int(&rows, 0) == ids->id + ids->count) {
-    struct bytes data = rows_bytes(&rows, 2);
-    if (data.data == NULL) break;
-    g_string_append_len(store->read_pack, data.data, (gssize)data.size);
-    ids->count += rows_int(&rows, 1);
-  }
-  return ids->count > 0;
-}
-
 /* Makes the pack that holds the item the store's read_pack. */
 static bool read_pack(struct store *store, int64_t id) {
   if (holds(store->read_ids, id)) return true;
   payloads_write(store);
-  bool follows = store->read_ids.count > 0 && id == store->read_ids.id + store->read_ids.count;
-  if (follows && store->read_tiny_packs && read_tiny_packs(store, id)) return true;
   g_auto(Rows) rows = sql_select(store,
                                  "SELECT id, count, data FROM luajobs_payloads WHERE id <= :id"
                                  " ORDER BY id DESC LIMIT 1",
@@ -106,7 +121,6 @@ static bool read_pack(struct store *store, int64_t id) {
   store->read_ids = (struct range){rows_int(&rows, 0), rows_int(&rows, 1)};
   struct bytes data = rows_bytes(&rows, 2);
   g_string_append_len(g_string_truncate(store->read_pack, 0), data.data, (gssize)data.size);
-  store->read_tiny_packs = data.size <= TINY_PACK_SIZE;
   return holds(store->read_ids, id);
 }
 
@@ -145,9 +159,9 @@ static void visit_small_packs(struct store *store, struct visiting *visiting) {
   }
 }
 
-int64_t store_each_payload(struct store *store, struct range ids,
-                           bool (*visit)(void *context, int64_t id, struct bytes payload),
-                           void *context) {
+int64_t payloads_each(struct store *store, struct range ids,
+                      bool (*visit)(void *context, int64_t id, struct bytes payload),
+                      void *context) {
   struct visiting visiting = {ids.id, ids.id + ids.count, visit, context};
   while (visiting.next < visiting.stop) {
     const GString *pack = store->read_pack;
@@ -162,21 +176,35 @@ int64_t store_each_payload(struct store *store, struct range ids,
   return visiting.next - ids.id;
 }
 
+int64_t store_each_payload(struct store *store, const struct span *span, int64_t most,
+                           bool (*visit)(void *context, int64_t id, struct bytes payload),
+                           void *context) {
+  if (span->payload_size == 0) {
+    return payloads_each(store, (struct range){span->id, MIN(span->count, most)}, visit, context);
+  }
+  visit(context, span->id, own_payload(span));
+  return 1;
+}
+
 static bool remember(void *context, int64_t id, struct bytes payload) {
   *(struct bytes *)context = payload;
   return false;
 }
 
-struct bytes store_payload(struct store *store, int64_t id) {
-  struct bytes payload = {0};
-  store_each_payload(store, (struct range){id, 1}, remember, &payload);
+struct bytes store_payload(struct store *store, const struct span *span, int64_t id) {
+  struct bytes payload = own_payload(span);
+  if (payload.data == NULL) payloads_each(store, (struct range){id, 1}, remember, &payload);
   return payload;
 }
 
-void store_replace_payload(struct store *store, int64_t id, struct bytes payload) {
-  store->read_ids.count = 0; /* so that its own pack is read, and no other */
-  struct bytes old = store_payload(store, id);
-  if (old.data == NULL || bytes_equal(old, payload)) return;
+static void replace_own(struct store *store, struct span *span, struct bytes payload) {
+  if (!set_own_payload(span, payload)) add_to_pack(store, span->id, payload);
+  sql_run(store, "UPDATE luajobs_items SET payload = :payload WHERE last_id = :id",
+          ARGUMENTS(BLOB(payload, own_payload(span)), INT(id, span->id)));
+}
+
+/* `old` lies in the store's read_pack. */
+static void replace_packed(struct store *store, struct bytes old, struct bytes payload) {
   const GString *pack = store->read_pack;
   const char *after = old.data + old.size;
   g_autoptr(GString) changed = g_string_new_len(pack->str, old.data - PREFIX_SIZE - pack->str);
@@ -186,4 +214,15 @@ void store_replace_payload(struct store *store, int64_t id, struct bytes payload
   sql_run(store, "UPDATE luajobs_payloads SET data = :data WHERE id = :id",
           ARGUMENTS(BLOB(data, data), INT(id, store->read_ids.id)));
   store->read_ids.count = 0;
+}
+
+void store_replace_payload(struct store *store, struct span *span, int64_t id,
+                           struct bytes payload) {
+  struct bytes old = store_payload(store, span, id);
+  if (old.data == NULL || bytes_equal(old, payload)) return;
+  if (span->payload_size > 0) {
+    replace_own(store, span, payload);
+  } else {
+    replace_packed(store, old, payload);
+  }
 }

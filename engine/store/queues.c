@@ -4,8 +4,8 @@
 #include "store/sql.h"
 
 static void write_counts(struct store *store) {
-  backlog_write_span(store);
-  backlog_write_counts(store);
+  edits_write(store);
+  counts_write(store);
 }
 
 void store_get_queue(struct store *store, const char *queue, struct queue_row *row) {

@@ -3,6 +3,8 @@
 
 #include "store/items.h"
 
+#define TURN_SIZE (NAME_SIZE + 1)
+
 struct queue_row {
   int64_t counts[ITEM_STATES]; /* kept for ready, delayed, leased, claimed and dead */
   int64_t slots;               /* held by all processes together */
@@ -11,7 +13,7 @@ struct queue_row {
   bool has_rests;
   bool is_resting;      /* as a whole */
   int64_t starts;       /* the sum of its starts, below */
-  char turn[NAME_SIZE]; /* the key that had the last turn */
+  char turn[TURN_SIZE]; /* the first key from this one on is the next to have a turn */
 };
 
 /* A queue that was never used reads as an empty one. */

@@ -11,21 +11,13 @@ GArray *savepoints_new(void) {
   return copies;
 }
 
-static void copy_backlog(struct backlog *to, const struct backlog *from) {
-  GString *pack = g_string_truncate(to->pack, 0);
-  GArray *counts = g_array_set_size(to->counts, 0);
-  *to = *from;
-  to->counts = g_array_append_vals(counts, from->counts->data, from->counts->len);
-  to->pack = g_string_append_len(pack, from->pack->str, (gssize)from->pack->len);
-}
-
 void store_save(struct store *store) {
   if (store->depth == store->savepoints->len) {
     struct backlog copy;
     backlog_init(&copy);
     g_array_append_val(store->savepoints, copy);
   }
-  copy_backlog(&g_array_index(store->savepoints, struct backlog, store->depth++), &store->backlog);
+  backlog_copy(&g_array_index(store->savepoints, struct backlog, store->depth++), &store->backlog);
 }
 
 void savepoints_send(struct store *store) {
@@ -42,11 +34,10 @@ void store_keep(struct store *store) {
   }
 }
 
-/* What the backlog held before may have been written since. That is undone too, and so waits again.
- */
+/* What the backlog held before may have been written since. That is undone, and waits again. */
 void store_undo(struct store *store) {
   if (store->depth_sent == store->depth) sql_run(store, "ROLLBACK TO luajobs", NO_ARGUMENTS);
   store_keep(store);
-  copy_backlog(&store->backlog, &g_array_index(store->savepoints, struct backlog, store->depth));
+  backlog_copy(&store->backlog, &g_array_index(store->savepoints, struct backlog, store->depth));
   store->read_ids.count = 0;
 }

@@ -32,9 +32,10 @@ const char store_schema[] =
     "  starts INTEGER NOT NULL DEFAULT 0"
     ") WITHOUT ROWID;"
 
-    /* A row is a span: see items.h. */
+    /* A row is a span: see items.h. It is named by its last id, so that taking items off its front
+     * changes no index. */
     "CREATE TABLE luajobs_items ("
-    "  id INTEGER PRIMARY KEY,"
+    "  last_id INTEGER PRIMARY KEY,"
     "  count INTEGER NOT NULL,"
     "  queue TEXT NOT NULL,"
     "  state INTEGER NOT NULL,"
@@ -51,18 +52,19 @@ const char store_schema[] =
     "  batch INTEGER NOT NULL,"
     "  stage INTEGER NOT NULL,"
     "  key TEXT NOT NULL,"
-    "  unique_key BLOB"
+    "  unique_key BLOB,"
+    "  payload BLOB"
     ");"
-    "CREATE INDEX luajobs_items_listed ON luajobs_items (queue, state, id);"
-    "CREATE INDEX luajobs_items_ready ON luajobs_items (queue, line, priority DESC, place, id)"
+    "CREATE INDEX luajobs_items_listed ON luajobs_items (queue, state, last_id);"
+    "CREATE INDEX luajobs_items_ready ON luajobs_items (queue, line, priority DESC, place, last_id)"
     "  WHERE state = " READY ";"
-    "CREATE INDEX luajobs_items_turns ON luajobs_items (queue, priority, key, place, id)"
+    "CREATE INDEX luajobs_items_turns ON luajobs_items (queue, priority, key, place, last_id)"
     "  WHERE state = " READY " AND line = " KEYED ";"
-    "CREATE INDEX luajobs_items_due ON luajobs_items (due, id)"
+    "CREATE INDEX luajobs_items_due ON luajobs_items (due, last_id)"
     "  WHERE due > 0 AND state > " HIDDEN ";"
     "CREATE INDEX luajobs_items_unique ON luajobs_items (queue, unique_key)"
     "  WHERE unique_key IS NOT NULL AND " IS_LIVE ";"
-    "CREATE INDEX luajobs_items_batched ON luajobs_items (batch, state, stage, place, id)"
+    "CREATE INDEX luajobs_items_batched ON luajobs_items (batch, state, stage, place, last_id)"
     "  WHERE batch > 0;"
 
     /* A row is a pack: see payloads.c. */

@@ -1,6 +1,6 @@
 /* spans.h: finding items. Each search reads one index in order, so none costs more with a backlog.
  *
- * Those that take `found` replace its contents with at most `limit` spans, and say if there are
+ * Those that take `found` replace its contents with spans, at most `limit`, and say if there are
  * any. They return copies, so the caller may change the store while it walks them. */
 #pragma once
 
@@ -11,7 +11,9 @@ GArray *spans_new(void);
 
 bool store_find_span(struct store *store, int64_t id, struct span *span);
 /* The spans that share an id with the range. */
-bool store_spans_in(struct store *store, struct range ids, int64_t limit, GArray *found);
+bool store_spans_in(struct store *store, struct range ids, GArray *found);
+/* By id, those whose last id is in the list. */
+bool store_spans_ending_at(struct store *store, const GArray *ids, GArray *found);
 /* By id, starting with the span that holds the first item after `after_id`. */
 bool store_spans_of(struct store *store, const char *queue, enum item_state state, int64_t after_id,
                     int64_t limit, GArray *found);
@@ -39,9 +41,9 @@ bool store_spans_ready(struct store *store, const char *queue, struct reach reac
 bool store_next_ready_queue(struct store *store, char name[NAME_SIZE]);
 
 /* For keys that take turns: the highest priority up to `at_most` that has ready items; the first
- * such item of the first key after `after_key`; and the first that has no key. */
+ * such span of each key from `from_key` on; and the first that has no key. */
 bool store_top_priority(struct store *store, const char *queue, int64_t at_most, int64_t *priority);
-bool store_next_keyed(struct store *store, const char *queue, int64_t priority,
-                      const char *after_key, struct span *span);
+bool store_spans_keyed(struct store *store, const char *queue, int64_t priority,
+                       const char *from_key, int64_t limit, GArray *found);
 bool store_next_unkeyed(struct store *store, const char *queue, int64_t priority,
                         struct span *span);

@@ -7,6 +7,20 @@ void store_poison(struct store *store, const struct error *cause) {
   store->is_poisoned = true;
 }
 
+struct argument sql_id_list(struct store *store, const GArray *ids) {
+  GString *text = g_string_assign(store->id_text, "[");
+  for (guint i = 0; i < ids->len; i++) {
+    char digits[24];
+    char *at = digits + sizeof digits;
+    uint64_t id = g_array_index(ids, uint64_t, i);
+    do *--at = (char)('0' + id % 10); /* printf would take as long as the lookup of the row */
+    while ((id /= 10) > 0);
+    if (i > 0) *--at = ',';
+    g_string_append_len(text, at, digits + sizeof digits - at);
+  }
+  return (struct argument)TEXT(ids, g_string_append_c(text, ']')->str);
+}
+
 Rows sql_select(struct store *store, const char *sql, const struct argument *arguments) {
   assert(store->is_open);
   if (store->depth_sent < store->depth) savepoints_send(store);

@@ -3,39 +3,8 @@
 
 #include <glib.h>
 
-#include "base/clock.h"
+#include "store/backlog.h"
 #include "store/driver.h"
-#include "store/items.h"
-
-struct count_changes {
-  char queue[NAME_SIZE];
-  int64_t of[ITEM_STATES];
-};
-
-/* Pushes, or changes, this close together share one time, so that a loop of them is one row. */
-#define SAME_MOMENT MILLISECOND
-
-/* One change to the rows of consecutive spans. See edit.c. */
-struct edit {
-  struct range ids;
-  bool removes;
-  enum item_state state;
-  int64_t changed_us, due_us, owner, attempts, crashes, flags;
-};
-
-/* Writes that are held back so that a run of them costs one statement. See items.c. */
-struct backlog {
-  int64_t last_id;       /* handed out; 0 until this transaction needs one */
-  struct range free_ids; /* from a driver that hands them out */
-  int64_t ids_expected;
-  int64_t ids_taken;
-  struct span span; /* being added, unless its count is 0 */
-  GString *pack;    /* the payloads of pack_ids */
-  struct range pack_ids;
-  struct range removed; /* items whose payloads and notes are still there */
-  struct edit edit;     /* unless its count is 0 */
-  GArray *counts;       /* of count_changes */
-};
 
 struct store {
   struct connection *connection;
@@ -50,9 +19,9 @@ struct store {
   GArray *savepoints; /* see savepoints.c */
   guint depth;
   guint depth_sent;
-  GString *read_pack; /* the pack read last, or a run of tiny ones; it holds read_ids */
-  bool read_tiny_packs;
+  GString *read_pack; /* the pack read last; it holds read_ids */
   struct range read_ids;
+  GString *id_text; /* see sql_id_list */
 };
 
 #define INT(name, number)                \
@@ -81,6 +50,11 @@ struct store {
   }
 #define ARGUMENTS(...) ((const struct argument[]){__VA_ARGS__, {NULL}})
 #define NO_ARGUMENTS ((const struct argument[]){{NULL}})
+
+/* A list of ids as the argument :ids, which lasts until the next one, and its use in SQL. */
+struct argument sql_id_list(struct store *store, const GArray *ids);
+#define EACH_ID " FROM json_each(:ids)"
+#define IN_IDS " IN (SELECT value" EACH_ID ")"
 
 /* The rows of a statement. Declare it `g_auto(Rows)`, so that it ends with its scope. */
 typedef struct {
@@ -122,17 +96,3 @@ void store_poison(struct store *store, const struct error *cause);
 GArray *savepoints_new(void);
 /* Tells the database of the open savepoints, as must be done before any statement. */
 void savepoints_send(struct store *store);
-
-void backlog_init(struct backlog *backlog);
-void backlog_destroy(struct backlog *backlog);
-void backlog_write(struct store *store);
-void backlog_write_span(struct store *store);
-void backlog_write_counts(struct store *store);
-void backlog_forget(struct store *store);
-void edit_add(struct store *store, struct edit edit);
-void edit_write(struct store *store);
-/* The parts of it that payloads.c keeps. */
-void payloads_add(struct store *store, int64_t id, struct bytes payload);
-void payloads_write(struct store *store);
-void payloads_collect(struct store *store, struct range removed);
-void notes_remove(struct store *store, struct range removed);

@@ -30,6 +30,7 @@ struct store *store_connect(const struct store_options *options, struct error *e
   connection->store = store;
   backlog_init(&store->backlog);
   store->read_pack = g_string_new(NULL);
+  store->id_text = g_string_new(NULL);
   store->savepoints = savepoints_new();
   return store;
 }
@@ -60,6 +61,7 @@ void store_close(struct store *store) {
   if (store == NULL) return;
   store_rollback(store);
   g_array_unref(store->savepoints);
+  g_string_free(store->id_text, true);
   g_string_free(store->read_pack, true);
   backlog_destroy(&store->backlog);
   store->connection->driver->close(store->connection);
@@ -84,7 +86,8 @@ void store_adopt(struct store *store, struct session *session) {
 }
 
 static void end_transaction(struct store *store) {
-  backlog_forget(store);
+  backlog_forget(&store->backlog);
+  store->read_ids.count = 0;
   store->depth = store->depth_sent = 0;
   store->is_open = store->is_poisoned = store->announces = false;
 }

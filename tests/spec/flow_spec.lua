@@ -82,12 +82,9 @@ describe("per_key", function()
         for key = 10, 29 do for _ = 1, 20 do jobs.queue("w"):push(key, { key = key }) end end
       end)]]
     )
-    local seen = {}
-    for _, key in ipairs { table.unpack(scene.play(box), 1, 60) } do
-      seen[key] = true
-    end
+    local printed = scene.play(box)
     for key = 10, 29 do
-      assert(seen[tostring(key)], "key " .. key .. " had no turn in three laps")
+      assert.equal(tostring(key), printed[key - 9], "a key that was claimed ahead lost its turn")
     end
   end)
 

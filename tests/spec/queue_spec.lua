@@ -300,6 +300,16 @@ describe("a unique item", function()
       [[q:push(1, { unique = true }) q:process(q:claim()) return q:push(1, { unique = true })]]
     assert.equal(2, with_queue(code, script))
   end)
+
+  it("is not retried while another has its key", function()
+    local box = scene.new [[jobs.worker("q", function(_, job) job:fail() end)]]
+    box:ok("queue", "push", "q", "1", "--unique")
+    box:drain()
+    local twin = box:json("queue", "push", "q", "1", "--unique").id
+    scene.fails(box:run("item", "retry", 1), 1, ("item %d has its key now"):format(twin))
+    box:ok("queue", "retry", "q")
+    assert.same(scene.counts { ready = 1, dead = 1 }, box:counts "q")
+  end)
 end)
 
 describe("a payload", function()
@@ -339,6 +349,59 @@ describe("a payload", function()
       jobs.queue("q"):push_many { t, ("x"):rep(16000000) }]]
     )
     assert.same({ "1", "16000000" }, scene.play(box))
+  end)
+end)
+
+describe("items of all kinds and sizes", function()
+  it("each end once with their own payload, leave nothing behind, and keep their ids", function()
+    local box = scene.new(
+      [[local function work(data, job)
+          assert(data.pad == ("x"):rep(data.size))
+          job:step("first", function() return data.n end)
+          if data.n % 7 == 0 and job.attempt == 1 then error "once" end
+          if data.n % 50 < 3 then job:fail "for good" end
+          if data.n % 101 == 0 then jobs.sleep(0.001) end
+          note(data.n)
+        end
+        jobs.worker("plain", { backoff = 0 }, work)
+        jobs.worker("keyed", { backoff = 0, per_key = 2 }, work)]],
+      [[math.randomseed(1)
+        local n, sizes = 0, { 0, 0, 0, 970, 980, 990, 4100 }
+        jobs.transaction(function()
+          while n < 600 do
+            local list = {}
+            for i = 1, math.min(({ 1, 1, 1, 2, 30 })[math.random(5)], 600 - n) do
+              local size = sizes[math.random(#sizes)]
+              n = n + 1
+              list[i] = { n = n, size = size, pad = ("x"):rep(size) }
+            end
+            local given = { priority = math.random(3), key = math.random(20) }
+            jobs.queue(math.random(2) == 1 and "plain" or "keyed"):push_many(list, given)
+          end
+        end)]]
+    )
+    box:drain()
+    assert.equal(600 - 36, #scene.notes(box))
+    assert.equal(36, box:counts("plain").dead + box:counts("keyed").dead)
+    box:ok("store", "check")
+    box:ok("queue", "clear", "plain")
+    box:ok("queue", "clear", "keyed")
+    box:ok("store", "check")
+    assert.is_true(box:json("queue", "push", "plain", "1").id > 600)
+  end)
+
+  it("may grow and shrink while they are claimed", function()
+    local sizes = with_queue [[
+      q:push "short"
+      local sizes = {}
+      for i, size in ipairs { 900, 5000, 3 } do
+        local item = q:claim()
+        item.data = ("x"):rep(size)
+        q:release(item)
+        sizes[i] = #q:items()[1].data
+      end
+      return sizes]]
+    assert.same({ 900, 5000, 3 }, sizes)
   end)
 end)
 

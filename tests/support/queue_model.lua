@@ -22,7 +22,7 @@ end
 
 local function pick(list) return list[random(math.max(#list, 1))] end
 
-local SIZES = { 0, 0, 9, 300, 1900, 4100 }
+local SIZES = { 0, 0, 9, 300, 987, 1900, 4100 }
 
 local function new_data() return { n = tick(), pad = ("x"):rep(pick(SIZES)) } end
 
@@ -137,8 +137,10 @@ end
 function actions.retry(name)
   local id = pick(ids_of(name, pick { "dead", "delayed" }))
   if not id then return end
-  item_verbs.retry(id)
-  model[id].state = "ready"
+  local item = model[id]
+  local is_refused = item.state == "dead" and item.unique and is_taken(name, item.unique)
+  agree(pcall(item_verbs.retry, id), not is_refused, "whether it is retried")
+  if not is_refused then item.state = "ready" end
 end
 
 -- The rest wait, so they run outside a transaction.

@@ -106,7 +106,7 @@ static bool load_item(lua_State *L, struct worker *worker, struct haul *haul) {
   struct store *store = access_begin(worker, ACCESS_READ, &err);
   bool holds = store != NULL && store_find_span(store, id, &span) && item_is_held_by(&span, token);
   if (holds && !has_data) {
-    struct bytes stored = store_payload(store, id);
+    struct bytes stored = store_payload(store, &span, id);
     g_string_append_len(haul->payloads, stored.data, (gssize)stored.size);
   }
   if (store == NULL || !access_end(worker, true, &err)) host_raise(L, &err);

@@ -104,7 +104,7 @@ static int items(lua_State *L, struct store *store) {
         lua_pushboolean(L, true);
         return 2;
       }
-      room -= (int64_t)store_payload(store, id).size;
+      room -= (int64_t)store_payload(store, span, id).size;
       items_push(L, store, span, id, 1);
       list_append(L);
     }

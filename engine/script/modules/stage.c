@@ -144,7 +144,7 @@ static void append_failure(lua_State *L, struct store *store, const struct span 
   if (span->stage > PLAN_STAGE) set_integer(L, "stage", span->stage);
   store_each_error(store, id, 1, set_error, L);
   if (span->stage > PLAN_STAGE && !(span->flags & FLAG_IS_VITAL)) {
-    items_set_payload(L, "data", store_payload(store, id));
+    items_set_payload(L, "data", store_payload(store, span, id));
   }
   list_append(L);
 }

@@ -45,9 +45,8 @@ static const char *type_of(struct token token) {
  * of their rows unless each part has the order itself, which SQLite does not allow. */
 static char *order_each_part(const char *sql) {
   const char *order = g_strrstr(sql, " ORDER BY ");
-  if (order == NULL || strstr(sql, UNION) == NULL || strstr(order, UNION) != NULL) {
-    return g_strdup(sql);
-  }
+  bool orders_all = order != NULL && strchr(order, ')') == NULL; /* and not a subquery */
+  if (!orders_all || strstr(sql, UNION) == NULL) return g_strdup(sql);
   g_autofree char *body = g_strndup(sql, (size_t)(order - sql));
   g_auto(GStrv) parts = g_strsplit(body, UNION, -1);
   GString *out = g_string_new(NULL);
@@ -57,11 +56,33 @@ static char *order_each_part(const char *sql) {
   return g_string_free(g_string_append(out, order), false);
 }
 
+/* Rewrites what follows json_each, which is one argument: a JSON list of ids. */
+static void append_id_list(GString *out, const char **sql, const struct argument *arguments) {
+  *sql += strlen("(:");
+  g_string_append(out, "unnest(translate(");
+  append_position(out, lexer_next(sql), arguments);
+  g_string_append(out, ", '[]', '{}')::bigint[]) AS value");
+  *sql += strlen(")");
+}
+
 char *dialect_of_engine(const char *sql, const struct argument *arguments) {
   g_autoptr(GString) out = g_string_new(NULL);
   struct token previous = {0};
+  int depth = 0;
+  int array_depth = -1;
   for (struct token token; (token = lexer_next(&sql)).kind != TOKEN_END;) {
-    if (token_is(token, "WITHOUT")) { /* ROWID */
+    depth += token_is(token, "(") - token_is(token, ")");
+    if (token_is(token, "IN") && g_str_has_prefix(sql, " (SELECT")) {
+      /* As a join, it might be planned to scan a table that was small at the time. */
+      g_string_append(out, "= ANY (ARRAY");
+      array_depth = depth;
+    } else if (token_is(token, ")") && depth == array_depth) {
+      g_string_append(out, "))");
+      array_depth = -1;
+    } else if (token_is(token, "json_each")) {
+      append_id_list(out, &sql, arguments);
+    } else if (token_is(token, "WITHOUT") /* ROWID */ ||
+               (token_is(token, "OR") && token_is(previous, "UPDATE")) /* FAIL */) {
       next_solid(&sql);
     } else if (token_is(token, "INDEXED")) { /* BY name */
       next_solid(&sql);

@@ -34,13 +34,15 @@ static const char additions[] =
     "END $$;"
 
     /* It only offers the item, taking no lock; the next engine or command admits it under the
-     * ordinary rules. The payload is JSON under CBOR's tag 262, as the only one in its pack. It runs
-     * with its owner's rights, so a caller needs only to be allowed into the schema. */
+     * ordinary rules. The payload is JSON under CBOR's tag 262. It runs with its owner's rights,
+     * so a caller needs only to be allowed into the schema. */
     "CREATE FUNCTION luajobs.push(queue text, payload jsonb, delay interval DEFAULT '0',"
     "  priority bigint DEFAULT 0, key text DEFAULT NULL, unique_key text DEFAULT NULL)"
     " RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$"
     " DECLARE"
     "  json bytea := convert_to(payload::text, 'UTF8');"
+    "  data bytea := '\\xd901065a' || int4send(length(json)) || json;"
+    "  is_short boolean := length(data) <= " G_STRINGIFY(OWN_PAYLOAD_SIZE) ";"
     "  name bytea := convert_to(unique_key, 'UTF8');"
     "  now bigint := extract(epoch FROM clock_timestamp()) * 1000000;"
     "  new_id bigint := nextval('luajobs.luajobs_item_ids');"
@@ -58,13 +60,15 @@ static const char additions[] =
     "  ELSIF priority IS NULL OR priority NOT BETWEEN -9007199254740992 AND 9007199254740992 THEN"
     "    RAISE 'luajobs.push: the priority must be from -2^53 to 2^53';"
     "  END IF;"
-    "  INSERT INTO luajobs.luajobs_items (id, count, queue, state, line, priority, place, created, changed,"
-    "      due, owner, attempts, crashes, flags, batch, stage, key, unique_key)"
+    "  INSERT INTO luajobs.luajobs_items (last_id, count, queue, state, line, priority, place, created, changed,"
+    "      due, owner, attempts, crashes, flags, batch, stage, key, unique_key, payload)"
     "    VALUES (new_id, 1, queue, " OFFERED ", CASE WHEN key IS NULL THEN " PLAIN " ELSE " KEYED " END,"
     "      priority, new_id, now, now + extract(epoch FROM delay) * 1000000, 1, 0, 0, 0, 0, 0, 0,"
-    "      coalesce(key, ''), CASE WHEN length(name) < 64 THEN 'k' || name ELSE 'K' || sha256(name) END);"
-    "  INSERT INTO luajobs.luajobs_payloads"
-    "    VALUES (new_id, 1, int4send(length(json) + 8) || '\\xd901065a' || int4send(length(json)) || json);"
+    "      coalesce(key, ''), CASE WHEN length(name) < 64 THEN 'k' || name ELSE 'K' || sha256(name) END,"
+    "      CASE WHEN is_short THEN data END);"
+    "  IF NOT is_short THEN"
+    "    INSERT INTO luajobs.luajobs_payloads VALUES (new_id, 1, int4send(length(data)) || data);"
+    "  END IF;"
     /* A snapshot from before a move would not show its mark, but fails on the row that it changed. */
     "  IF current_setting('transaction_isolation') <> 'read committed' THEN"
     "    PERFORM FROM luajobs.luajobs_format FOR SHARE;"
