@@ -41,6 +41,7 @@ describe("a Lua program that calls jobs.open", function()
         end)]]
     )
     sandbox.eventually(function() return box:json("batch", "list")[1].state == "succeeded" end)
+    sandbox.eventually(function() return box:exec [[return jobs.queue("note"):count()]] == 0 end)
     assert.same(
       { { text = "hello a" }, { text = "hello b" }, { text = "hello c" } },
       box:exec [[return jobs.db:query "SELECT text FROM notes ORDER BY text"]]

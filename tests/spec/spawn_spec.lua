@@ -177,7 +177,9 @@ describe("running programs", function()
   end
 
   it("ends a program whose parent is killed", function()
-    local parent = box:start("exec", "-e", ("os.execute(%q)"):format(SLEEPER .. "wait"))
+    local code = 'local pipe = io.popen(%q) jobs.log.info "launched" pipe:read()'
+    local parent = box:start("exec", "-e", code:format(SLEEPER .. "wait"))
+    sandbox.eventually(function() return parent:errors():find "launched" end)
     local pid = sleeper()
     parent:kill()
     process.await_end(pid)
