@@ -8,6 +8,8 @@
 /* Memory that all processes of an engine share, and that outlives each of them. */
 struct commons {
   struct tally tally;
+  /* A process sets it to have so many started, and the supervisor counts it down as they end. */
+  _Atomic int64_t helpers;
   /* For a command to note how far it has got, so that a crash does not start it over. */
   size_t memo_size;
   char memo[1 << 20];
@@ -16,7 +18,8 @@ struct commons {
 struct berth {
   int64_t engine;
   const struct snapshot *snapshot;
-  bool is_scout; /* the first to load this snapshot, on whose word the others follow */
+  bool is_scout;  /* the first to load this snapshot, on whose word the others follow */
+  bool is_helper; /* one that ends by itself, and is not replaced */
   struct pulse *pulse;
   struct commons *commons;
 

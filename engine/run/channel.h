@@ -21,6 +21,7 @@ enum message_kind {
   MESSAGE_RELOAD,   /* ticket: someone has asked for one */
   MESSAGE_FINISHED, /* number: the engine's work is done, and this is its exit status */
   MESSAGE_STORED,   /* number: of a verdict or an outcome, which need not be sent again */
+  MESSAGE_HELP,     /* the commons ask for helpers */
   /* From the supervisor. */
   MESSAGE_GO,       /* text: the address of the listening socket, which comes with it */
   MESSAGE_NUDGE,    /* the order in the pulse has changed */

@@ -44,12 +44,18 @@ void crew_deliver(struct crew *crew, int listener, const char *address) {
   }
 }
 
+int64_t crew_count_helpers(const struct crew *crew) {
+  int64_t count = 0;
+  EACH_PROCESS(process, crew) count += process->is_helper;
+  return count;
+}
+
 int64_t crew_balance(struct crew *crew, const struct process *scout, int64_t usual, bool may_add) {
   int64_t count = 0;
   int64_t free_count = 0;
   struct process *spare = NULL;
   EACH_PROCESS(process, crew) {
-    if (process->state == PROCESS_RETIRING || process == scout) continue;
+    if (process->state == PROCESS_RETIRING || process == scout || process->is_helper) continue;
     if (process->pulse->order != ORDER_WORK) { /* of its own accord, or on SIGTERM */
       process_order(process, ORDER_RETIRE);
       continue;

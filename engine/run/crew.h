@@ -27,6 +27,7 @@ void crew_forget(struct crew *crew, int64_t number);
  * is then told to go, so it stores the verdicts before it starts a job that may be slow. */
 void crew_deliver(struct crew *crew, int listener, const char *address);
 
-/* How many processes to start, for `usual` to be at work, not counting the scout. With `may_add`,
- * it asks for one more while all are stuck, and retires those when they are no longer needed. */
+int64_t crew_count_helpers(const struct crew *crew);
+/* How many processes to start, for `usual` to be at work beside the scout and the helpers. With
+ * `may_add`, it asks for one more while all are stuck, and retires those that are spare again. */
 int64_t crew_balance(struct crew *crew, const struct process *scout, int64_t usual, bool may_add);

@@ -219,6 +219,7 @@ static int64_t end_slice(struct job *job) {
   worker->pulse->blame.count = 0;
   worker_lock(worker);
   job->facts.lane->busy_us += busy_us;
+  worker->busy_us += busy_us;
   worker->frozen_us += MAX(busy_us - FAIR_SLICE_US, 0);
   return now_us;
 }

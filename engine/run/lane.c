@@ -43,9 +43,10 @@ const char *lane_queue(const struct lane *lane) {
   return lane->queue;
 }
 
-void lane_open(struct lane *lane, struct reach reach, int64_t closes_us) {
+void lane_open(struct lane *lane, struct reach reach, int64_t closes_us, int64_t most_closings) {
   lane->reach = reach;
   lane->closes_us = closes_us;
+  lane->most_closings = most_closings;
   if (closes_us > 0) g_clear_pointer(&lane->suspension, g_bytes_unref);
   lane->worker->is_stale = true;
   lane->worker->should_look = true;
@@ -66,7 +67,8 @@ GBytes *lane_suspension(const struct lane *lane) {
 }
 
 static bool is_open(const struct lane *lane, int64_t now_us) {
-  return now_us < lane->closes_us || now_us < lane->help_ends_us;
+  return (now_us < lane->closes_us && lane->worker->tally->closings <= lane->most_closings) ||
+         now_us < lane->help_ends_us;
 }
 
 static struct reach reach_of(const struct lane *lane) {

@@ -150,6 +150,7 @@ static void suspend_lane(struct job *job) {
   lane->suspension = g_bytes_ref(ending->message);
   if (ending->delay_us == 0 && lane->worker->options.default_rest_us == 0) {
     lane->closes_us = lane->help_ends_us = 0;
+    lane->worker->tally->closings++;
   }
 }
 

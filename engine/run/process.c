@@ -26,7 +26,8 @@ struct process *process_fork(struct snapshot *snapshot, struct berth *berth, str
                               .snapshot = snapshot_ref(snapshot),
                               .pulse = mmap(NULL, sizeof(struct pulse), PROT_READ | PROT_WRITE,
                                             MAP_SHARED | MAP_ANONYMOUS, -1, 0),
-                              .started_us = clock_steady_us()};
+                              .started_us = clock_steady_us(),
+                              .is_helper = berth->is_helper};
   int ends[2] = {-1, -1};
   pid_t supervisor = getpid();
   if (process->pulse != MAP_FAILED &&

@@ -26,6 +26,7 @@ struct process {
   struct snapshot *snapshot;
   struct pulse *pulse;
   int64_t started_us;
+  bool is_helper;
   bool has_declared; /* see MESSAGE_DECLARED */
   int64_t last_notice;
   enum kill_reason kill_reason;

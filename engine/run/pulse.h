@@ -75,4 +75,5 @@ struct verdict {
 struct tally {
   _Atomic int64_t started;
   _Atomic int64_t outcomes[OUTCOMES]; /* a failure that was the last counts as OUTCOME_DEAD */
+  _Atomic int64_t closings;           /* of a lane, by a suspend without a duration */
 };

@@ -27,12 +27,19 @@ static bool still_holds(struct worker *worker, const struct job *job) {
   return true;
 }
 
-/* This process was cut off for too long, so that its leases and locks are anyone's to recover. */
+/* This process was cut off for too long, so that its leases and locks are anyone's to recover.
+ * Or others cannot see that it is alive, as when the store's lock file was deleted. Then only a new
+ * process will do. */
 static bool was_given_up(struct worker *worker) {
+  if (worker->owner == 0) return false;
   struct owner owner;
-  return worker->owner != 0 &&
-         !(store_next_owner(worker->store, worker->owner - 1, &owner) &&
-           owner.id == worker->owner && store_is_alive(worker->store, worker->owner));
+  bool is_known =
+      store_next_owner(worker->store, worker->owner - 1, &owner) && owner.id == worker->owner;
+  bool is_alive = store_is_alive(worker->store, worker->owner);
+  if (is_alive && !is_known && worker->options.engine != 0 && !store_has_failed(worker->store)) {
+    pulse_retire(worker->pulse);
+  }
+  return !is_known || !is_alive;
 }
 
 /* This is the fence: it runs before anything is written, and nobody else can write meanwhile. */

@@ -21,6 +21,7 @@ struct lane {
   struct lane_options options;
   struct reach reach;
   int64_t closes_us;
+  int64_t most_closings;
   int64_t help_place;
   int64_t help_ends_us;
   GBytes *suspension;
@@ -152,6 +153,7 @@ struct worker {
   bool has_answered;     /* since the last settle */
   int64_t last_serial;
   _Atomic int64_t turn_started_us;
+  int64_t busy_us;   /* all the time for which jobs have executed */
   int64_t frozen_us; /* all the time for which waiting jobs could not have gone on */
 
   /* The shared transaction. */

@@ -50,9 +50,10 @@ static void close_descriptors(struct supervisor *supervisor) {
 }
 
 static struct process *start_process(struct supervisor *supervisor, struct snapshot *snapshot,
-                                     struct error *err) {
+                                     bool is_helper, struct error *err) {
   struct berth berth = supervisor->berth;
   berth.is_scout = snapshot != supervisor->snapshot;
+  berth.is_helper = is_helper;
   struct process *process = process_fork(snapshot, &berth, err);
   if (process != NULL && process->pid == 0) {
     close_descriptors(supervisor);
@@ -106,7 +107,7 @@ static void reload_if_due(struct supervisor *supervisor) {
   supervisor->ticket = supervisor->asked_ticket;
   if (supervisor->snapshot != NULL) notify_reloading(supervisor->notifier);
   if (supervisor->scout != NULL) process_kill(supervisor->scout, KILLED_BLAMELESS);
-  supervisor->scout = snapshot != NULL ? start_process(supervisor, snapshot, &err) : NULL;
+  supervisor->scout = snapshot != NULL ? start_process(supervisor, snapshot, false, &err) : NULL;
   if (supervisor->scout == NULL) refuse(supervisor, err.message);
 }
 
@@ -153,7 +154,7 @@ static void hear_refusal(struct supervisor *supervisor, struct process *process,
   log_format(&supervisor->settings.log, LOG_ERROR, "a process could not start: %s", error);
   process_kill(process, KILLED_BLAMELESS);
   supervisor->next_start_us = clock_steady_us() + RESTART_PAUSE_US;
-  if (supervisor->options->is_service) return;
+  if (supervisor->options->is_service || process->is_helper) return;
   supervisor->status = 1;
   give_order(supervisor, ORDER_RETIRE);
 }
@@ -203,6 +204,7 @@ static void bury(struct supervisor *supervisor, struct process *process, int sta
     }
   }
   if (has_left_things && process->has_declared) crew_post(&supervisor->crew, &notice);
+  supervisor->berth.commons->helpers -= process->is_helper;
   g_queue_remove(&supervisor->crew.processes, process);
   process_free(process);
 }
@@ -226,9 +228,20 @@ static void keep_numbers(struct supervisor *supervisor) {
   int64_t lacking = crew_balance(&supervisor->crew, supervisor->scout,
                                  supervisor->settings.processes, supervisor->options->is_service);
   for (struct error err; lacking > 0 && clock_steady_us() >= supervisor->next_start_us; lacking--) {
-    if (start_process(supervisor, supervisor->snapshot, &err) != NULL) continue;
+    if (start_process(supervisor, supervisor->snapshot, false, &err) != NULL) continue;
     log_format(&supervisor->settings.log, LOG_ERROR, "%s", err.message);
     supervisor->next_start_us = clock_steady_us() + RESTART_PAUSE_US;
+  }
+}
+
+/* The work gets done without them too, so one that cannot be started is no error. */
+static void start_helpers(struct supervisor *supervisor) {
+  _Atomic int64_t *wanted = &supervisor->berth.commons->helpers;
+  while (supervisor->order == ORDER_WORK && crew_count_helpers(&supervisor->crew) < *wanted) {
+    bool may_start = clock_steady_us() >= supervisor->next_start_us;
+    if (!may_start ||
+        start_process(supervisor, supervisor->snapshot, true, &(struct error){0}) == NULL)
+      --*wanted;
   }
 }
 
@@ -289,6 +302,7 @@ static void supervise(struct supervisor *supervisor) {
       process_enforce_limits(process, supervisor->settings.memory_limit);
     }
     keep_numbers(supervisor);
+    start_helpers(supervisor);
     escalate(supervisor);
   }
 }

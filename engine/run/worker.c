@@ -325,6 +325,10 @@ const struct tally *worker_tally(const struct worker *worker) {
   return worker->tally;
 }
 
+int64_t worker_busy_us(const struct worker *worker) {
+  return worker->busy_us;
+}
+
 bool worker_has_fault(struct worker *worker) {
   worker_lock(worker);
   bool has_fault = worker->fault_us != 0;

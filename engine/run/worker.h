@@ -66,8 +66,9 @@ struct lane *worker_add_lane(struct worker *worker, const char *queue,
 struct lane *worker_find_lane(const struct worker *worker, const char *queue);
 const struct lane_options *lane_options(const struct lane *lane);
 const char *lane_queue(const struct lane *lane);
-/* Claims what is within reach, and starts none of it after the steady time `closes_us`. */
-void lane_open(struct lane *lane, struct reach reach, int64_t closes_us);
+/* Claims what is within reach, and starts none of it after the steady time `closes_us`, or once
+ * the tally has more closings than that. So one process's suspend can end the turn of all. */
+void lane_open(struct lane *lane, struct reach reach, int64_t closes_us, int64_t most_closings);
 /* For the next second, also claims the items up to that place, even if the lane is closed.
  * Returns false, and does not, if it was a suspend that closed it. */
 bool lane_help(struct lane *lane, int64_t last_place);
@@ -105,6 +106,8 @@ uv_loop_t *worker_loop(struct worker *worker);
 struct timers *worker_timers(const struct worker *worker);
 const struct log *worker_log(const struct worker *worker);
 const struct tally *worker_tally(const struct worker *worker);
+/* How long its jobs have executed, their waits left out. */
+int64_t worker_busy_us(const struct worker *worker);
 /* Whether the store has failed, and not worked since. */
 bool worker_has_fault(struct worker *worker);
 enum order worker_order(const struct worker *worker);

@@ -16,6 +16,7 @@ local engine = {}
 ---@field engine integer The same for all processes of one supervisor.
 ---@field supervisor integer Its pid.
 ---@field is_scout boolean The first to load these scripts.
+---@field is_helper boolean See jobs.briefs.helpers.
 ---@field is_first? boolean The first of its engine.
 ---@field snapshot jobs.Snapshot
 ---@field request jobs.Request
@@ -92,6 +93,7 @@ local function serve(process, brief)
   if process.is_scout then
     pcall(session.remember, process.snapshot) -- on a full disk, the set before it must do
   end
+  if process.is_helper then return require("jobs.briefs.helpers").assist(process) end
   return brief.direct(process)
 end
 

@@ -48,6 +48,24 @@ describe("luajobs batch", function()
     assert.equal("no engine is running", batch.blocked)
   end)
 
+  it("run shares members that compute with another process", function()
+    box = trail.sandbox [[
+      local pid = require("jobs.native.system").pid()
+      jobs.worker("w", function(_, job)
+        local ends = os.clock() + 0.02
+        while os.clock() < ends do end
+        if jobs.state.get "planner" ~= pid then jobs.state.set("is_helped", true) end
+        if not jobs.state.get "is_helped" then job:requeue() end
+      end)
+      jobs.batch("b", function(batch)
+        jobs.state.set("planner", pid)
+        batch:parallel("w", { 1, 2, 3, 4 })
+      end)
+    ]]
+    box.env.LUAJOBS_PROCESSES = "2"
+    assert.equal(4, box:json("batch", "run", "b").processed)
+  end)
+
   it("run prints plain lines, and after Ctrl-C says how to go on", function()
     local running = box:start("batch", "run", "slow", '{"message": "Half\\u001b[2J way"}')
     await_output(running, "50%  0 of 1")

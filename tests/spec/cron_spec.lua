@@ -34,6 +34,49 @@ describe("luajobs cron", function()
     assert.equal("crashed", box:json("task", "show", "b").outcome)
   end)
 
+  describe("on a queue that keeps it busy", function()
+    -- Jobs compute, and are requeued, until two processes have shown up. Then `ending` runs.
+    local function sandbox_with(ending)
+      local box = trail.sandbox(([[
+        local pid = require("jobs.native.system").pid()
+        jobs.worker("w", { cron = { time = 3600 } }, function(data, job)
+          local ends = os.clock() + 0.02
+          while os.clock() < ends do end
+          local first = jobs.state.update("first", function(first) return first or pid end)
+          if first ~= pid then jobs.state.set("is_helped", true) end
+          if not jobs.state.get "is_helped" then job:requeue() end
+          %s
+        end)
+      ]]):format(ending))
+      box.env.LUAJOBS_PROCESSES = "2"
+      push(box, "w", "a", "b", "c", "d", "e", "f")
+      return box
+    end
+
+    it("calls in another process, and counts its jobs", function()
+      local box = sandbox_with "note(data)"
+      assert.equal(6, box:json("cron").done)
+      assert.equal(6, #trail.read(box))
+    end)
+
+    it("ends the turn of both at a suspend", function()
+      local box = sandbox_with [[if first ~= pid then job:suspend "down" else job:requeue() end]]
+      assert.equal(1, box:json("cron").suspended)
+      assert.equal(6, box:counts("w").ready)
+    end)
+
+    it("runs again what a crash of the other interrupts", function()
+      local box = sandbox_with [[
+        if first ~= pid and not jobs.state.get "has_crashed" then
+          jobs.state.set("has_crashed", true)
+          jobs.commit()
+          os.exit(3)
+        end]]
+      local summary = box:json "cron"
+      assert.same({ 1, 6 }, { summary.crashed, summary.done })
+    end)
+  end)
+
   it("starts no item after a queue's budget, and lets the running one finish", function()
     local box = trail.sandbox [[
       jobs.worker("slow", { cron = { time = 2 }, concurrency = 1 }, function(data)

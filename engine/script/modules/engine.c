@@ -37,6 +37,7 @@ static void run_process(void *context, struct berth *berth) {
   set_integer(L, "engine", berth->engine);
   set_integer(L, "supervisor", getppid());
   set_boolean(L, "is_scout", berth->is_scout);
+  set_boolean(L, "is_helper", berth->is_helper);
   push_snapshot(L, berth->snapshot);
   lua_setfield(L, -2, "snapshot");
   lua_pcall(L, 1, 0, 0);
@@ -122,10 +123,27 @@ static int memo(lua_State *L) {
   return 1;
 }
 
+/* helpers(count?) -> how many have yet to end. Ask for some only while there are none. */
+static int helpers(lua_State *L) {
+  const struct berth *berth = check_berth(L);
+  if (!lua_isnone(L, 1)) {
+    berth->commons->helpers = luaL_checkinteger(L, 1);
+    berth_say(berth, MESSAGE_HELP, 0);
+  }
+  lua_pushinteger(L, berth->commons->helpers);
+  return 1;
+}
+
 int module_engine(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"snapshot", snapshot}, {"supervise", supervise},     {"refuse", refuse}, {"loaded", loaded},
-      {"say", say},           {"next_reload", next_reload}, {"memo", memo},     {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"snapshot", snapshot},
+                                       {"supervise", supervise},
+                                       {"refuse", refuse},
+                                       {"loaded", loaded},
+                                       {"say", say},
+                                       {"next_reload", next_reload},
+                                       {"memo", memo},
+                                       {"helpers", helpers},
+                                       {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

@@ -25,16 +25,19 @@ static int add_lane(lua_State *L) {
   return 0;
 }
 
-/* open_lane(queue, { batch, only_members, seconds }) */
+/* open_lane(queue, { batch, only_members, seconds, closings }) */
 static int open_lane(lua_State *L) {
   struct reach reach = {field_integer(L, 2, "batch"),
                         field_boolean(L, 2, "only_members") ? 0 : INT64_MAX};
-  lane_open(check_lane(L), reach, clock_steady_us() + field_duration(L, 2, "seconds", NEVER));
+  lua_getfield(L, 2, "closings");
+  int64_t most_closings = luaL_optinteger(L, -1, INT64_MAX);
+  lane_open(check_lane(L), reach, clock_steady_us() + field_duration(L, 2, "seconds", NEVER),
+            most_closings);
   return 0;
 }
 
 static int close_lane(lua_State *L) {
-  lane_open(check_lane(L), (struct reach){0}, 0);
+  lane_open(check_lane(L), (struct reach){0}, 0, 0);
   return 0;
 }
 
@@ -58,7 +61,8 @@ static int limit(lua_State *L) {
   return 0;
 }
 
-/* work(seconds, until_idle) -> "time" | "idle" | "news" | "stopped"; raises if the store fails */
+/* work(seconds, until_idle) -> "time" | "idle" | "news" | "stopped", and the share of that time for
+ * which jobs executed. Raises if the store fails. */
 static int work(lua_State *L) {
   static const char *const events[] = {"time", "idle", "news", "stopped"};
   struct worker *worker = host_worker(L);
@@ -66,11 +70,15 @@ static int work(lua_State *L) {
     stack_refuse(L, "jobs cannot be run from inside a job or a transaction");
   }
   struct error err;
-  int64_t until_us = clock_steady_us() + stack_duration(L, 1, NEVER);
+  int64_t started_us = clock_steady_us();
+  int64_t busy_us = worker_busy_us(worker);
+  int64_t until_us = started_us + stack_duration(L, 1, NEVER);
   enum worker_event event = worker_work(worker, until_us, lua_toboolean(L, 2), &err);
   if (event == WORKER_FAILED) host_raise(L, &err);
   lua_pushstring(L, events[event]);
-  return 1;
+  lua_pushnumber(
+      L, (double)(worker_busy_us(worker) - busy_us) / (double)(clock_steady_us() - started_us + 1));
+  return 2;
 }
 
 static int return_ending(lua_State *L, int status, lua_KContext unused) {
@@ -96,6 +104,12 @@ static int tally(lua_State *L) {
   return 1;
 }
 
+/* closings() -> how often a suspend has closed a lane */
+static int closings(lua_State *L) {
+  lua_pushinteger(L, worker_tally(host_worker(L))->closings);
+  return 1;
+}
+
 /* failing_queue() -> the name of one whose backend failed at the last look, or nil */
 static int failing_queue(lua_State *L) {
   lua_pushstring(L, intakes_failing_queue(host_worker(L)));
@@ -112,6 +126,7 @@ int module_work(lua_State *L) {
                                        {"call", call},
                                        {"suspension", suspension},
                                        {"tally", tally},
+                                       {"closings", closings},
                                        {"failing_queue", failing_queue},
                                        {NULL, NULL}};
   luaL_newlib(L, functions);

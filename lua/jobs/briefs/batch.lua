@@ -1,6 +1,7 @@
 -- The brief of `luajobs batch run` and `batch resume`: one batch, through its last callback. Any
 -- running engine shares the work.
 local engine = require "jobs.engine"
+local helpers = require "jobs.briefs.helpers"
 local verbs = require "jobs.verbs.batch"
 local work = require "jobs.native.work"
 
@@ -27,22 +28,25 @@ return function(check, obtain, report)
       engine.save_memo(process)
       report.begin(batch)
     end
+    local assignment = { queues = {}, batch = memo.batch }
     for _, lane in ipairs(process.lanes) do
       if lane.role == "batch" or lane.role == "worker" then
-        work.open_lane(lane.queue, { batch = memo.batch, only_members = true })
+        table.insert(assignment.queues, lane.queue)
       end
     end
+    helpers.open_lanes(assignment)
     local batch, event = verbs.describe(memo.batch), nil
     while not batch.settled and event ~= "stopped" do
       report.update(batch)
-      event = event == "idle" and work.work(LOOK_WHILE_IDLE) or work.work(LOOK_EVERY, true)
+      event = event == "idle" and work.work(LOOK_WHILE_IDLE)
+        or helpers.lead(process, assignment, LOOK_EVERY)
       batch = verbs.describe(memo.batch)
     end
     if event ~= "stopped" then -- items that a drain has started are not the batch's own
       for _, lane in ipairs(process.lanes) do
         work.close_lane(lane.queue)
       end
-      engine.drain()
+      if helpers.await() then engine.drain() end
     end
     return report.finish(batch)
   end

@@ -1,5 +1,6 @@
 -- The brief of `luajobs cron`: one pass over due tasks, then each queue's budget, then batches.
 local engine = require "jobs.engine"
+local helpers = require "jobs.briefs.helpers"
 local jobs = require "jobs"
 local queues = require "jobs.native.queue"
 local registry = require "jobs.registry"
@@ -79,6 +80,27 @@ local function next_turn(turns)
   return best
 end
 
+---Works on one queue until that time. Returns false if the engine was told to stop.
+---@param process jobs.Process
+---@param lane jobs.Lane
+---@param ends number
+local function take_turn(process, lane, ends)
+  local assignment = {
+    queues = { lane.queue },
+    most_processes = lane.options.concurrency,
+    ends = ends,
+    closings = work.closings(),
+  }
+  helpers.open_lanes(assignment)
+  repeat
+    local event = helpers.lead(process, assignment)
+    if event == "stopped" then return false end
+  until event == "idle"
+  local goes_on = helpers.await() and engine.drain() -- what one of them may have left
+  work.close_lane(lane.queue)
+  return goes_on
+end
+
 ---@param process jobs.Process
 ---@param max_wait number
 local function run_queues(process, max_wait)
@@ -97,10 +119,11 @@ local function run_queues(process, max_wait)
     end
     turn.ends = turn.ends or jobs.now() + turn.budget
     engine.save_memo(process)
-    if not work_on({ lanes[turn.queue] }, turn.ends - jobs.now()) then return false end
+    local suspended = work.tally().suspended
+    if not take_turn(process, lanes[turn.queue], turn.ends) then return false end
     turn.give_up = turn.give_up or jobs.now() + max_wait
     turn.budget, turn.ends = turn.ends - jobs.now(), nil
-    local rest = work.suspension(turn.queue) and queues.describe(turn.queue).rest
+    local rest = work.tally().suspended > suspended and queues.describe(turn.queue).rest
     turn.at = rest and not rest.key and turn.budget > 0 and rest.ends <= turn.give_up and rest.ends
   end
   return true

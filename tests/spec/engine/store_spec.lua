@@ -104,6 +104,22 @@ describe("a store #sqlite", function()
     assert_fails(box, "jobs%.db", "store", "check")
   end)
 
+  it("whose lock file is deleted under an engine is soon shared safely again", function()
+    local box = faults.box(WORKER)
+    local engine = box:engine("--processes", 1)
+    local function pids()
+      local record = box:json("status").engines[1]
+      return record and record.processes
+    end
+    local before = sandbox.eventually(pids)
+    box:shell "rm jobs.db-lock"
+    local after = sandbox.eventually(pids)
+    assert.are_not.same(before, after)
+    box:push("quick", 3)
+    box:await_rows(3)
+    assert.equal(0, engine:stop().code)
+  end)
+
   it("makes writers wait for another program, without an error", function()
     local box =
       faults.box 'jobs.worker("quick", function(n, job) kit.record(n .. "@" .. job.attempt) end)'

@@ -1,0 +1,68 @@
+-- `cron` and `batch run` are directed by one process. When that is kept busy, it calls in helpers:
+-- processes that work on the same lanes, and end once nothing is left to do there.
+local engine = require "jobs.engine"
+local jobs = require "jobs"
+local native = require "jobs.native.engine"
+local work = require "jobs.native.work"
+
+local helpers = {}
+
+-- A process is not woken when another one ends the last job.
+local LOOK_EVERY = 0.01
+-- Of the time. More processes do nothing for jobs that mostly wait, nor for a store at its limit.
+local BUSY = 0.4
+
+---@class jobs.Assignment
+---@field queues string[]
+---@field most_processes? integer That could work on it at once.
+---@field ends? number Unix time.
+---@field batch? integer Only this batch's items.
+---@field closings? integer Ends it when the tally has more of these.
+
+---@param assignment jobs.Assignment
+function helpers.open_lanes(assignment)
+  for _, queue in ipairs(assignment.queues) do
+    work.open_lane(queue, {
+      seconds = assignment.ends and assignment.ends - jobs.now(),
+      batch = assignment.batch,
+      only_members = assignment.batch ~= nil,
+      closings = assignment.closings,
+    })
+  end
+end
+
+---Works as work.work does until it is idle, and calls in helpers if that kept it busy.
+---@param process jobs.Process
+---@param assignment jobs.Assignment
+---@param seconds? number
+---@return string event
+function helpers.lead(process, assignment, seconds)
+  local event, busy = work.work(seconds or LOOK_EVERY, true)
+  local count = math.min(jobs.settings.processes, assignment.most_processes or math.huge) - 1
+  if event == "time" and busy > BUSY and count > 0 and native.helpers() == 0 then
+    process.memo.assignment = assignment
+    engine.save_memo(process)
+    native.helpers(count)
+  end
+  return event
+end
+
+---Works until the last helper has ended. Returns false if the engine was told to stop.
+---@return boolean
+function helpers.await()
+  while native.helpers() > 0 do
+    if work.work(LOOK_EVERY / 10) == "stopped" then return false end
+  end
+  return true
+end
+
+---The whole life of a helper.
+---@param process jobs.Process
+function helpers.assist(process)
+  helpers.open_lanes(process.memo.assignment)
+  repeat
+    local event = work.work(LOOK_EVERY, true)
+  until event == "idle" or event == "stopped"
+end
+
+return helpers
