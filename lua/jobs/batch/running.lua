@@ -54,14 +54,15 @@ local function call_back(given, message, self)
   return given[name](self)
 end
 
----Lua would let its heap grow to twice a large plan's list before it collected that.
+---Lua would let its heap grow to twice a large plan's list before it collected that. A restart begins
+---a cycle now, and unlike a whole collection does not keep the members waiting.
 ---@param plan jobs.Plan
 ---@param self jobs.Batch
 ---@param args any
 local function run_plan(plan, self, args)
   local heap_kib = collectgarbage "count"
   local result, failure = plan(self, args)
-  if collectgarbage "count" > 2 * heap_kib + LARGE_PLAN_KIB then collectgarbage() end
+  if collectgarbage "count" > 2 * heap_kib + LARGE_PLAN_KIB then collectgarbage "restart" end
   return nil, result == nil and failure or nil -- only what members return is kept
 end
 
