@@ -29,8 +29,8 @@ static int add_lane(lua_State *L) {
 static int open_lane(lua_State *L) {
   struct reach reach = {field_integer(L, 2, "batch"),
                         field_boolean(L, 2, "only_members") ? 0 : INT64_MAX};
-  lua_getfield(L, 2, "closings");
-  int64_t most_closings = luaL_optinteger(L, -1, INT64_MAX);
+  bool has_closings = lua_istable(L, 2) && lua_getfield(L, 2, "closings") != LUA_TNIL;
+  int64_t most_closings = has_closings ? lua_tointeger(L, -1) : INT64_MAX;
   lane_open(check_lane(L), reach, clock_steady_us() + field_duration(L, 2, "seconds", NEVER),
             most_closings);
   return 0;
