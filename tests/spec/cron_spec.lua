@@ -124,9 +124,8 @@ describe("luajobs cron", function()
 
   it("takes a requeued item in the same pass, and holds a delayed one for its delay", function()
     local box = trail.sandbox [[
-      local calls = 0
       jobs.worker("again", { cron = {} }, function(_, job)
-        calls = calls + 1
+        local calls = jobs.state.update("calls", function(count) return (count or 0) + 1 end)
         note("again", calls)
         if calls == 1 then job:requeue() end
       end)

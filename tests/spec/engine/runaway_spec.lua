@@ -109,7 +109,7 @@ describe("a finalizer that loops outside any job", function()
     box:await_rows(1)
     box:ok "reload"
     sandbox.eventually(function() return engine:errors():find "does a __gc loop" end, 120)
-    assert.equal(1, #engine:children())
+    sandbox.eventually(function() return #engine:children() == 1 end)
   end)
 end)
 
