@@ -3,8 +3,6 @@
  * Items that were pushed one at a time are a span each, yet are claimed and ended together. So the
  * same change to many spans is collected, and made by one statement. A piece that is cut off a span
  * is about to be changed or removed, so it gets its row only after that, if at all. */
-#include <assert.h>
-
 #include "store/sql.h"
 
 static enum item_line line_of(const struct span *span) {
@@ -95,10 +93,10 @@ void edits_cut(struct store *store, struct span *span, struct range part) {
   if (stop < end) edits_hold(store, span, false);
 }
 
+/* A span that is being pushed gets its row before anyone can read it, so nobody has a copy. It may
+ * have another's id all the same, since a poisoned store hands out any. */
 static bool is_held_back(const struct backlog *backlog, const struct span *span) {
-  bool is_it = backlog->span.count > 0 && backlog->span.id == span->id;
-  assert(!is_it || !backlog->is_span_new); /* it would have had to be read first */
-  return is_it;
+  return backlog->span.count > 0 && !backlog->is_span_new && backlog->span.id == span->id;
 }
 
 static bool is_same(const struct edit *edit, const struct edit *next) {
