@@ -176,15 +176,17 @@ static bool take_lap(struct taking *taking, int64_t priority, char turn[TURN_SIZ
          took || !is_whole;
 }
 
-static void take_turns(struct taking *taking, const struct queue_row *row) {
+/* Each priority has a turn of its own, or serving a higher one would start the others over. */
+static void take_turns(struct taking *taking) {
   const char *queue = taking->claim->queue;
-  char turn[TURN_SIZE];
-  memcpy(turn, row->turn, TURN_SIZE);
   for (int64_t priority = INT64_MAX;
        !taking->is_full && store_top_priority(taking->store, queue, priority - 1, &priority);) {
+    char stored[TURN_SIZE], turn[TURN_SIZE];
+    store_get_turn(taking->store, queue, priority, stored);
+    g_strlcpy(turn, stored, sizeof turn);
     while (!taking->is_full && take_lap(taking, priority, turn)) continue;
+    if (strcmp(turn, stored) != 0) store_set_turn(taking->store, queue, priority, turn);
   }
-  if (strcmp(turn, row->turn) != 0) store_set_turn(taking->store, queue, turn);
 }
 
 int64_t claim_lease(struct store *store, const struct claim *claim, const struct queue_row *row,
@@ -196,7 +198,7 @@ int64_t claim_lease(struct store *store, const struct claim *claim, const struct
     item_each(store, claim->queue, ITEM_LEASED, count_running, &taking);
   }
   if (claim->per_key > 0 && claim->reach.last_place == INT64_MAX) {
-    take_turns(&taking, row);
+    take_turns(&taking);
   } else {
     take_in_order(&taking);
   }

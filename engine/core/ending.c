@@ -127,7 +127,8 @@ static void end_span(struct store *store, struct span *span, const struct ending
   if (has_started && task_owns(span)) task_note_run(store, span, ending);
   if (!ending->keeps_claim) span->owner = 0;
   if (ending->keeps_turn && span->id == ending->ids.id) {
-    store_set_turn(store, span->queue, span->key[0] != '\0' ? span->key : LAST_TURN);
+    store_set_turn(store, span->queue, span->priority,
+                   span->key[0] != '\0' ? span->key : LAST_TURN);
   }
   switch (ending->outcome) {
     case OUTCOME_DONE:

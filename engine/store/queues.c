@@ -3,6 +3,10 @@
 #include "base/clock.h"
 #include "store/sql.h"
 
+/* Priorities this far apart share a turn, or a queue that has one for each item would leave a row
+ * for each. It is a prime, so that round numbers do not. */
+#define TURN_LEVELS 251
+
 static void write_counts(struct store *store) {
   edits_write(store);
   counts_write(store);
@@ -17,7 +21,7 @@ void store_get_queue(struct store *store, const char *queue, struct queue_row *r
                  "  (SELECT sum(count) FROM luajobs_slots WHERE queue = :name),"
                  "  (SELECT sum(items) FROM luajobs_slots WHERE queue = :name),"
                  "  (SELECT min(key) FROM luajobs_rests WHERE queue = :name AND ends + 0 > :now),"
-                 "  paused, starts, turn"
+                 "  paused, starts"
                  " FROM luajobs_queues WHERE name = :name",
                  ARGUMENTS(TEXT(name, queue), INT(now, store_now_us(store))));
   if (!rows_next(&rows)) return;
@@ -31,8 +35,7 @@ void store_get_queue(struct store *store, const char *queue, struct queue_row *r
   row->has_rests = resting_key.data != NULL;
   row->is_resting = row->has_rests && resting_key.size == 0;
   row->paused = rows_int(&rows, column++) != 0;
-  row->starts = rows_int(&rows, column++);
-  rows_copy(&rows, column, row->turn, sizeof row->turn);
+  row->starts = rows_int(&rows, column);
 }
 
 bool store_next_queue(struct store *store, char name[NAME_SIZE]) {
@@ -52,9 +55,20 @@ void store_set_paused(struct store *store, const char *queue, bool paused) {
           ARGUMENTS(TEXT(name, queue), INT(paused, paused)));
 }
 
-void store_set_turn(struct store *store, const char *queue, const char *key) {
-  sql_run(store, "UPDATE luajobs_queues SET turn = :key WHERE name = :name",
-          ARGUMENTS(TEXT(key, key), TEXT(name, queue)));
+void store_get_turn(struct store *store, const char *queue, int64_t priority,
+                    char turn[TURN_SIZE]) {
+  g_auto(Rows) rows =
+      sql_select(store, "SELECT key FROM luajobs_turns WHERE queue = :queue AND level = :level",
+                 ARGUMENTS(TEXT(queue, queue), INT(level, priority % TURN_LEVELS)));
+  turn[0] = '\0';
+  if (rows_next(&rows)) rows_copy(&rows, 0, turn, TURN_SIZE);
+}
+
+void store_set_turn(struct store *store, const char *queue, int64_t priority, const char *turn) {
+  sql_run(store,
+          "INSERT INTO luajobs_turns VALUES (:queue, :level, :key)"
+          " ON CONFLICT (queue, level) DO UPDATE SET key = excluded.key",
+          ARGUMENTS(TEXT(queue, queue), INT(level, priority % TURN_LEVELS), TEXT(key, turn)));
 }
 
 void store_set_rest(struct store *store, const char *queue, const char *key, int64_t ends_us,

@@ -11,9 +11,8 @@ struct queue_row {
   int64_t running;             /* the most items that those slots can be working on */
   bool paused;
   bool has_rests;
-  bool is_resting;      /* as a whole */
-  int64_t starts;       /* the sum of its starts, below */
-  char turn[TURN_SIZE]; /* the first key from this one on is the next to have a turn */
+  bool is_resting; /* as a whole */
+  int64_t starts;  /* the sum of its starts, below */
 };
 
 /* A queue that was never used reads as an empty one. */
@@ -21,7 +20,10 @@ void store_get_queue(struct store *store, const char *queue, struct queue_row *r
 /* The first name after `name` of a queue that was ever used, written over it. */
 bool store_next_queue(struct store *store, char name[NAME_SIZE]);
 void store_set_paused(struct store *store, const char *queue, bool paused);
-void store_set_turn(struct store *store, const char *queue, const char *key);
+
+/* Under per_key, the first key from this text on is the next of its priority to be claimed. */
+void store_get_turn(struct store *store, const char *queue, int64_t priority, char turn[TURN_SIZE]);
+void store_set_turn(struct store *store, const char *queue, int64_t priority, const char *turn);
 
 /* A rest holds back one key, or with the key "" the whole queue. */
 struct rest {

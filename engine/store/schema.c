@@ -28,7 +28,6 @@ const char store_schema[] =
     "  claimed INTEGER NOT NULL DEFAULT 0,"
     "  dead INTEGER NOT NULL DEFAULT 0,"
     "  paused INTEGER NOT NULL DEFAULT 0,"
-    "  turn TEXT NOT NULL DEFAULT '',"
     "  starts INTEGER NOT NULL DEFAULT 0"
     ") WITHOUT ROWID;"
 
@@ -125,6 +124,13 @@ const char store_schema[] =
     "  PRIMARY KEY (queue, key)"
     ") WITHOUT ROWID;"
     "CREATE INDEX luajobs_rests_ending ON luajobs_rests (ends);"
+    /* See queues.h. */
+    "CREATE TABLE luajobs_turns ("
+    "  queue TEXT NOT NULL,"
+    "  level INTEGER NOT NULL,"
+    "  key TEXT NOT NULL,"
+    "  PRIMARY KEY (queue, level)"
+    ") WITHOUT ROWID;"
     "CREATE TABLE luajobs_starts ("
     "  queue TEXT NOT NULL,"
     "  time INTEGER NOT NULL,"

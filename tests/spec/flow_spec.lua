@@ -88,6 +88,19 @@ describe("per_key", function()
     end
   end)
 
+  it("keeps the turns of one priority while items of a higher one come between", function()
+    local box = scene.new(
+      [[jobs.worker("w", { per_key = 1, concurrency = 1 }, function(key)
+        if key == "urgent" then return end
+        print(key)
+        jobs.queue("w"):push("urgent", { key = "urgent", priority = 1 })
+        jobs.sleep(0.001)
+      end)]],
+      [[for key in ("abc"):gmatch "." do jobs.queue("w"):push_many({ key, key, key }, { key = key }) end]]
+    )
+    assert.equal("abcabcabc", table.concat(scene.play(box)))
+  end)
+
   it("holds over processes, shows in queue list, and goes with a reload", function()
     local worker = [[jobs.worker("w", { %s }, function(data)
       print(data)
