@@ -96,7 +96,9 @@ describe("per_key", function()
         jobs.queue("w"):push("urgent", { key = "urgent", priority = 1 })
         jobs.sleep(0.001)
       end)]],
-      [[for key in ("abc"):gmatch "." do jobs.queue("w"):push_many({ key, key, key }, { key = key }) end]]
+      [[for key in ("abc"):gmatch "." do
+        jobs.queue("w"):push_many({ key, key, key }, { key = key })
+      end]]
     )
     assert.equal("abcabcabc", table.concat(scene.play(box)))
   end)
