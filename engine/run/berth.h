@@ -8,6 +8,7 @@
 /* Memory that all processes of an engine share, and that outlives each of them. */
 struct commons {
   struct tally tally;
+  _Atomic enum order order; /* the last that the supervisor gave to all */
   /* A process sets it to have so many started, and the supervisor counts it down as they end. */
   _Atomic int64_t helpers;
   /* For a command to note how far it has got, so that a crash does not start it over. */

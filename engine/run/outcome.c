@@ -149,8 +149,9 @@ static void suspend_lane(struct job *job) {
   g_bytes_unref(lane->suspension);
   lane->suspension = g_bytes_ref(ending->message);
   if (ending->delay_us == 0 && lane->worker->options.default_rest_us == 0) {
+    /* queue:process runs jobs on lanes that are closed, whose turn it is not. */
+    lane->worker->tally->closings += lane->closes_us != 0;
     lane->closes_us = lane->help_ends_us = 0;
-    lane->worker->tally->closings++;
   }
 }
 

@@ -37,6 +37,7 @@ struct supervisor {
 
   enum order order;
   int64_t escalates_us;
+  bool has_finished; /* a process has said so */
   int status;
   GString *refusal;
 };
@@ -67,7 +68,7 @@ static struct process *start_process(struct supervisor *supervisor, struct snaps
 static void give_order(struct supervisor *supervisor, enum order order) {
   if (order <= supervisor->order) return;
   if (supervisor->order == ORDER_WORK) notify_stopping(supervisor->notifier);
-  supervisor->order = order;
+  supervisor->order = supervisor->berth.commons->order = order;
   supervisor->scout = NULL;
   supervisor->escalates_us =
       clock_steady_us() +
@@ -155,7 +156,6 @@ static void hear_refusal(struct supervisor *supervisor, struct process *process,
   process_kill(process, KILLED_BLAMELESS);
   supervisor->next_start_us = clock_steady_us() + RESTART_PAUSE_US;
   if (supervisor->options->is_service || process->is_helper) return;
-  supervisor->status = 1;
   give_order(supervisor, ORDER_RETIRE);
 }
 
@@ -176,6 +176,7 @@ static void hear(struct supervisor *supervisor, struct process *process,
   } else if (message->kind == MESSAGE_STORED) {
     crew_forget(&supervisor->crew, message->number);
   } else if (message->kind == MESSAGE_FINISHED) {
+    supervisor->has_finished = true;
     supervisor->status = MAX(supervisor->status, (int)message->number);
     give_order(supervisor, ORDER_RETIRE);
   }
@@ -237,8 +238,9 @@ static void keep_numbers(struct supervisor *supervisor) {
 /* The work gets done without them too, so one that cannot be started is no error. */
 static void start_helpers(struct supervisor *supervisor) {
   _Atomic int64_t *wanted = &supervisor->berth.commons->helpers;
-  while (supervisor->order == ORDER_WORK && crew_count_helpers(&supervisor->crew) < *wanted) {
-    bool may_start = clock_steady_us() >= supervisor->next_start_us;
+  while (crew_count_helpers(&supervisor->crew) < *wanted) {
+    bool may_start =
+        supervisor->order == ORDER_WORK && clock_steady_us() >= supervisor->next_start_us;
     if (!may_start ||
         start_process(supervisor, supervisor->snapshot, true, &(struct error){0}) == NULL)
       --*wanted;
@@ -346,6 +348,6 @@ bool supervisor_run(const struct supervisor_options *options, int *status, GStri
   if (supervisor.berth.commons != MAP_FAILED) {
     munmap(supervisor.berth.commons, sizeof(struct commons));
   }
-  *status = supervisor.status;
+  *status = options->is_service || supervisor.has_finished ? supervisor.status : 1;
   return refusal->len == 0;
 }

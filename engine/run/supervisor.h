@@ -17,5 +17,6 @@ struct supervisor_options {
 };
 
 /* Returns when a signal or a process has ended the engine, with the exit status that the process
- * gave or else 0. Fails if the scripts do not load; `refusal` then has all of the reason. */
+ * gave. If none did, that is 0 for a service, and 1 for a command, whose work was cut short. Fails
+ * if the scripts do not load; `refusal` then has all of the reason. */
 bool supervisor_run(const struct supervisor_options *options, int *status, GString *refusal);

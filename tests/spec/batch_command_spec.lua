@@ -81,6 +81,20 @@ describe("luajobs batch", function()
     assert.same({ "1", "2" }, trail.read(box, "pass"))
   end)
 
+  it("run exits 1 when it has to be killed", function()
+    box = trail.sandbox [[
+      jobs.batch("stuck", function()
+        note "started"
+        string.find(("a"):rep(100000), ".-.-.-b")
+      end)
+    ]]
+    local running = box:start("batch", "run", "stuck")
+    trail.await(box, 1)
+    running:signal "sigint"
+    running:signal "sigterm"
+    assert.equal(1, running:wait().code)
+  end)
+
   it("run draws a bar on a terminal, with the message and the time left", function()
     local command = sandbox.program .. [[ batch run slow '{"message": "Half way"}']]
     local running = box:spawn("script", "-qefc", command, "/dev/null", { env = { TERM = "xterm" } })

@@ -65,6 +65,33 @@ describe("luajobs cron", function()
       assert.equal(6, box:counts("w").ready)
     end)
 
+    it("counts the jobs that the other finishes after SIGTERM", function()
+      local box = sandbox_with [[
+        if first == pid then job:requeue() end
+        note "started"
+        await "go"
+        jobs.sleep(0.1)]]
+      local running = box:start("cron", "--json")
+      trail.await(box, 1)
+      running:signal "sigterm"
+      box:file("go", "")
+      local result = running:wait()
+      assert.equal(0, result.code)
+      assert.equal(6 - box:counts("w").ready, sandbox.records(result.out)[1].done)
+    end)
+
+    it("goes on when the directing process crashes", function()
+      local box = sandbox_with [[
+        if first == pid then
+          jobs.state.set("has_crashed", true)
+          jobs.commit()
+          os.exit(3)
+        end
+        if not jobs.state.get "has_crashed" then job:requeue() end]]
+      local summary = box:json "cron"
+      assert.same({ 1, 6, false }, { summary.crashed, summary.done, summary.skipped })
+    end)
+
     it("runs again what a crash of the other interrupts", function()
       local box = sandbox_with [[
         if first ~= pid and not jobs.state.get "has_crashed" then
@@ -75,6 +102,20 @@ describe("luajobs cron", function()
       local summary = box:json "cron"
       assert.same({ 1, 6 }, { summary.crashed, summary.done })
     end)
+  end)
+
+  it("keeps a queue's turn when one of its jobs processes an item that suspends another", function()
+    local box = trail.sandbox [[
+      jobs.worker("inner", function(_, job) job:suspend "down" end)
+      jobs.worker("outer", { cron = {}, concurrency = 1 }, function(data)
+        local inner = jobs.queue "inner"
+        note(data, inner:process(inner:claim()))
+      end)
+    ]]
+    push(box, "inner", "x")
+    push(box, "outer", "a", "b")
+    box:ok "cron"
+    assert.same({ "a suspended", "b suspended" }, trail.read(box))
   end)
 
   it("starts no item after a queue's budget, and lets the running one finish", function()

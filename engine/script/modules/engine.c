@@ -134,6 +134,12 @@ static int helpers(lua_State *L) {
   return 1;
 }
 
+/* is_retiring() -> whether the whole engine is waiting for its running jobs, to end after them */
+static int is_retiring(lua_State *L) {
+  lua_pushboolean(L, check_berth(L)->commons->order == ORDER_RETIRE);
+  return 1;
+}
+
 int module_engine(lua_State *L) {
   static const luaL_Reg functions[] = {{"snapshot", snapshot},
                                        {"supervise", supervise},
@@ -143,6 +149,7 @@ int module_engine(lua_State *L) {
                                        {"next_reload", next_reload},
                                        {"memo", memo},
                                        {"helpers", helpers},
+                                       {"is_retiring", is_retiring},
                                        {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;

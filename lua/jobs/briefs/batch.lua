@@ -38,16 +38,19 @@ return function(check, obtain, report)
     local batch, event = verbs.describe(memo.batch), nil
     while not batch.settled and event ~= "stopped" do
       report.update(batch)
+      assignment.most_processes = batch.total > 0 and batch.pending or nil -- unknown while it plans
       event = event == "idle" and work.work(LOOK_WHILE_IDLE)
         or helpers.lead(process, assignment, LOOK_EVERY)
       batch = verbs.describe(memo.batch)
     end
-    if event ~= "stopped" then -- items that a drain has started are not the batch's own
-      for _, lane in ipairs(process.lanes) do
-        work.close_lane(lane.queue)
-      end
-      if helpers.await() then engine.drain() end
+    if not batch.settled then
+      helpers.see_off()
+      return report.finish(verbs.describe(memo.batch))
     end
+    for _, lane in ipairs(process.lanes) do
+      work.close_lane(lane.queue)
+    end
+    if helpers.await() then engine.drain() end -- items that a drain has started are not its own
     return report.finish(batch)
   end
 

@@ -153,6 +153,7 @@ return function(max_wait, report)
       elseif run_tasks(process) and run_queues(process, max_wait) then
         run_batches(process)
       end
+      helpers.see_off()
       local summary = work.tally()
       summary.started = process.memo.started
       summary.seconds, summary.skipped = jobs.now() - summary.started, not lock

@@ -9,6 +9,8 @@ local helpers = {}
 
 -- A process is not woken when another one ends the last job.
 local LOOK_EVERY = 0.01
+-- While all its jobs wait, and it has no helpers. Each look is a transaction.
+local LOOK_WHILE_WAITING = 0.25
 -- Of the time. More processes do nothing for jobs that mostly wait, nor for a store at its limit.
 local BUSY = 0.4
 
@@ -18,6 +20,8 @@ local BUSY = 0.4
 ---@field ends? number Unix time.
 ---@field batch? integer Only this batch's items.
 ---@field closings? integer Ends it when the tally has more of these.
+
+local is_waiting = false
 
 ---@param assignment jobs.Assignment
 function helpers.open_lanes(assignment)
@@ -37,7 +41,8 @@ end
 ---@param seconds? number
 ---@return string event
 function helpers.lead(process, assignment, seconds)
-  local event, busy = work.work(seconds or LOOK_EVERY, true)
+  local event, busy = work.work(seconds or is_waiting and LOOK_WHILE_WAITING or LOOK_EVERY, true)
+  is_waiting = event == "time" and busy == 0 and native.helpers() == 0
   local count = math.min(jobs.settings.processes, assignment.most_processes or math.huge) - 1
   if event == "time" and busy > BUSY and count > 0 and native.helpers() == 0 then
     process.memo.assignment = assignment
@@ -54,6 +59,14 @@ function helpers.await()
     if work.work(LOOK_EVERY / 10) == "stopped" then return false end
   end
   return true
+end
+
+---For a process that was told to stop: waits for the helpers' last jobs, so that they are counted.
+function helpers.see_off()
+  while native.helpers() > 0 do
+    jobs.sleep(LOOK_EVERY) -- first, since a signal to all may reach the supervisor last
+    if not native.is_retiring() then return end
+  end
 end
 
 ---The whole life of a helper.
