@@ -126,10 +126,6 @@ static void end_span(struct store *store, struct span *span, const struct ending
   }
   if (has_started && task_owns(span)) task_note_run(store, span, ending);
   if (!ending->keeps_claim) span->owner = 0;
-  if (ending->keeps_turn && span->id == ending->ids.id) {
-    store_set_turn(store, span->queue, span->priority,
-                   span->key[0] != '\0' ? span->key : LAST_TURN);
-  }
   switch (ending->outcome) {
     case OUTCOME_DONE:
       succeed(store, span, ending->policy);
@@ -186,7 +182,19 @@ struct ender {
   GArray *batches; /* the ids of those to advance */
   struct ending *ending;
   guint next_result;
+  const struct policy *turn_policy; /* of the queue whose turn was last set back */
+  int64_t turn_priority;
 };
+
+/* Items come back in the order of their claim, so the turn goes to the first of each priority. */
+static void set_turn_back(struct ender *ender, const struct span *span) {
+  const struct policy *policy = ender->ending->policy;
+  if (ender->turn_policy == policy && ender->turn_priority == span->priority) return;
+  ender->turn_policy = policy;
+  ender->turn_priority = span->priority;
+  store_set_turn(ender->store, span->queue, span->priority,
+                 span->key[0] != '\0' ? span->key : LAST_TURN);
+}
 
 static void end_part(struct ender *ender, struct span *span) {
   struct ending *ending = ender->ending;
@@ -199,6 +207,7 @@ static void end_part(struct ender *ender, struct span *span) {
     rest->count = end - rest->id;
   }
   store_results(ender->store, span, ending, &ender->next_result);
+  if (ending->keeps_turn) set_turn_back(ender, span);
   end_span(ender->store, span, ending);
   ending->ended += span->count;
   GArray *batches = ender->batches;
@@ -224,9 +233,11 @@ static void end_range(struct ender *ender) {
 void item_end_all(struct store *store, struct ending *const *endings, size_t count) {
   g_autoptr(GArray) ahead = read_ahead(store, endings, count);
   g_autoptr(GArray) batches = id_list_new();
+  struct ender ender = {store, ahead, batches};
   for (size_t i = 0; i < count; i++) {
-    endings[i]->ended = 0;
-    end_range(&(struct ender){store, ahead, batches, endings[i]});
+    ender.ending = endings[i];
+    ender.ending->ended = ender.next_result = 0;
+    end_range(&ender);
   }
   for (guint i = 0; i < batches->len; i++) batch_advance(store, g_array_index(batches, int64_t, i));
 }

@@ -36,7 +36,7 @@ struct ending {
   struct range ids;
   int64_t owner;    /* items that are no longer held by it are left alone */
   bool keeps_claim; /* one made by hand can be used again, until someone else takes the item */
-  bool keeps_turn;  /* its first item was claimed under per_key, and did not get to start */
+  bool keeps_turn;  /* they were claimed under per_key, and did not get to start */
   const struct policy *policy;
   enum outcome outcome;
   int64_t delay_us; /* the backoff, the delay or the rest */

@@ -257,7 +257,6 @@ void lanes_hand_back(struct worker *worker) {
     for (size_t next = portion->next; next < portion->stop; next++) {
       pending.ending.ids = (struct range){HAUL_ITEM(&worker->haul, next)->id, 1};
       endings_add(worker, &pending);
-      pending.ending.keeps_turn = false;
     }
   }
   g_array_set_size(worker->portions, 0);

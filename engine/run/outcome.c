@@ -193,14 +193,14 @@ static bool is_same_text(GBytes *a, GBytes *b) {
   return a == b || bytes_equal(bytes_in(a), bytes_in(b));
 }
 
-/* Items that fail alike stay one span, so an outage does not cut a queue into a row for each. */
+/* Items that end alike stay one span. Retries do so only under a backoff without jitter. */
 static bool can_join(const struct pending *earlier, const struct pending *later) {
   const struct ending *last = &earlier->ending;
   const struct ending *next = &later->ending;
   return last->ids.id + last->ids.count == next->ids.id && last->outcome == next->outcome &&
-         last->policy == next->policy && last->owner == next->owner && !next->keeps_turn &&
-         last->delay_us == next->delay_us && last->rests_key == next->rests_key &&
-         earlier->is_last_failure == later->is_last_failure &&
+         last->policy == next->policy && last->owner == next->owner &&
+         last->keeps_turn == next->keeps_turn && last->delay_us == next->delay_us &&
+         last->rests_key == next->rests_key && earlier->is_last_failure == later->is_last_failure &&
          is_same_text(last->message, next->message) &&
          is_same_text(last->traceback, next->traceback);
 }

@@ -103,6 +103,24 @@ describe("per_key", function()
     assert.equal("abcabcabc", table.concat(scene.play(box)))
   end)
 
+  it("keeps the turns of each priority that was claimed ahead", function()
+    local box = scene.new(
+      [[jobs.worker("w", { per_key = 1, concurrency = 1 }, function(key)
+        if key == 112 then jobs.sleep(0.001) end
+        print(key)
+      end)]],
+      [[jobs.transaction(function()
+        for key = 101, 300 do
+          jobs.queue("w"):push(key, { key = key, priority = key <= 114 and 1 or 0 })
+        end
+      end)]]
+    )
+    local printed = scene.play(box)
+    for key = 101, 300 do
+      assert.equal(tostring(key), printed[key - 100])
+    end
+  end)
+
   it("holds over processes, shows in queue list, and goes with a reload", function()
     local worker = [[jobs.worker("w", { %s }, function(data)
       print(data)
