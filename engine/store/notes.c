@@ -11,6 +11,11 @@ void store_add_error(struct store *store, int64_t item, const struct item_error 
                     BLOB(message, error->message), BLOB(traceback, error->traceback)));
 }
 
+static struct item_error read_error(const Rows *rows) {
+  return (struct item_error){rows_int(rows, 0), rows_int(rows, 1), rows_bytes(rows, 2),
+                             rows_bytes(rows, 3)};
+}
+
 void store_each_error(struct store *store, int64_t item, int64_t limit,
                       void (*visit)(void *context, const struct item_error *), void *context) {
   g_auto(Rows) rows = sql_select(
@@ -21,8 +26,24 @@ void store_each_error(struct store *store, int64_t item, int64_t limit,
       " ORDER BY number",
       ARGUMENTS(INT(item, item), INT(most, limit)));
   while (rows_next(&rows)) {
-    visit(context, &(struct item_error){rows_int(&rows, 0), rows_int(&rows, 1),
-                                        rows_bytes(&rows, 2), rows_bytes(&rows, 3)});
+    struct item_error error = read_error(&rows);
+    visit(context, &error);
+  }
+}
+
+void store_each_last_error(struct store *store, const GArray *items,
+                           void (*visit)(void *context, int64_t item, const struct item_error *),
+                           void *context) {
+  g_auto(Rows) rows =
+      sql_select(store,
+                 "SELECT attempt, time, message, traceback, item FROM luajobs_errors AS found"
+                 " WHERE item" IN_IDS
+                 "   AND number = (SELECT max(number) FROM luajobs_errors WHERE item = found.item)"
+                 " ORDER BY item",
+                 ARGUMENTS(sql_id_list(store, items)));
+  while (rows_next(&rows)) {
+    struct item_error error = read_error(&rows);
+    visit(context, rows_int(&rows, 4), &error);
   }
 }
 

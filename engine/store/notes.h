@@ -16,6 +16,10 @@ void store_add_error(struct store *store, int64_t item, const struct item_error 
 /* Visits the latest `limit` errors, oldest first. `visit` must leave the store alone. */
 void store_each_error(struct store *store, int64_t item, int64_t limit,
                       void (*visit)(void *context, const struct item_error *), void *context);
+/* The same for the latest error of each item in a list of ids, lowest id first. */
+void store_each_last_error(struct store *store, const GArray *items,
+                           void (*visit)(void *context, int64_t item, const struct item_error *),
+                           void *context);
 
 /* Named values: what a step returned, and under NOTE_RESULT what a kept job did. */
 #define NOTE_RESULT ((struct bytes){"", 0})

@@ -6,6 +6,7 @@
 #include "store/notes.h"
 
 #define MOST_ERRORS 100
+#define ITEMS_A_PAGE 500
 
 static const char *const state_options[] = {"ready", "delayed", "claimed", "dead",
                                             "done",  "any",     NULL};
@@ -81,35 +82,33 @@ static int by_id(const void *a, const void *b) {
 }
 
 /* items(queue, state, after, limit, bytes) -> items, by id, each with its latest error; and
- * true if it stopped short because their payloads had reached that many bytes */
+ * whether their payloads have reached that many bytes, which stops it short */
 static int items(lua_State *L, struct store *store) {
   const char *queue = luaL_checkstring(L, 1);
   unsigned states = check_states(L, 2);
-  int64_t after = luaL_checkinteger(L, 3);
-  int64_t limit = luaL_checkinteger(L, 4);
-  int64_t room = luaL_optinteger(L, 5, INT64_MAX);
+  int64_t left = luaL_checkinteger(L, 4);
+  struct listing listing = {luaL_checkinteger(L, 3), .room = luaL_optinteger(L, 5, INT64_MAX)};
+  listing.ids = items_push_ids(L);
   GArray *all = items_push_spans(L);
   GArray *some = items_push_spans(L);
-  for (enum item_state state = 0; state < ITEM_STATES; state++) {
-    if ((states & 1U << state) && store_spans_of(store, queue, state, after, limit, some)) {
-      g_array_append_vals(all, some->data, some->len);
-    }
-  }
-  g_array_sort(all, by_id);
   list_push_new(L);
-  for (guint i = 0; i < all->len; i++) {
-    const struct span *span = SPAN_AT(all, i);
-    for (int64_t id = MAX(span->id, after + 1); id < span->id + span->count && limit-- > 0; id++) {
-      if (room <= 0) {
-        lua_pushboolean(L, true);
-        return 2;
+  do {
+    listing.count = MIN(left, ITEMS_A_PAGE);
+    g_array_set_size(all, 0);
+    for (enum item_state state = 0; state < ITEM_STATES; state++) {
+      if (!(states & 1U << state)) continue;
+      if (store_spans_of(store, queue, state, listing.after, listing.count, some)) {
+        g_array_append_vals(all, some->data, some->len);
+      } else {
+        states &= ~(1U << state);
       }
-      room -= (int64_t)store_payload(store, span, id).size;
-      items_push(L, store, span, id, 1);
-      list_append(L);
     }
-  }
-  return 1;
+    g_array_sort(all, by_id);
+    items_append(L, store, all, &listing);
+    left -= listing.ids->len;
+  } while (left > 0 && listing.ids->len == listing.count);
+  lua_pushboolean(L, listing.room <= 0);
+  return 2;
 }
 
 /* find(id) -> the item with its errors and result, or nil */

@@ -80,7 +80,7 @@ function Queue:items(given)
   local name = name_of(self)
   local wanted = arguments.page(given)
   store.tidy()
-  return native.items(name, wanted.state, wanted.after, wanted.limit)
+  return (native.items(name, wanted.state, wanted.after, wanted.limit))
 end
 
 ---@param count? integer 10 by default.
