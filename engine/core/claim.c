@@ -216,21 +216,20 @@ int64_t claim_by_hand(struct store *store, const char *queue, int64_t count, int
   return claim.owner;
 }
 
-static bool find_claimed(struct store *store, int64_t id, int64_t token, struct span *span) {
-  return store_find_span(store, id, span) && item_is_held_by(span, token);
-}
-
 bool claim_extend(struct store *store, int64_t id, int64_t token, int64_t expires_us) {
   struct span span;
-  if (!find_claimed(store, id, token, &span)) return false;
+  if (!store_find_span(store, id, &span) || !item_is_held_by(&span, token)) return false;
   store_cut_span(store, &span, (struct range){id, 1});
   item_move(store, &span, ITEM_CLAIMED, expires_us);
   return true;
 }
 
-bool claim_set_payload(struct store *store, int64_t id, int64_t token, struct bytes payload) {
-  struct span span;
-  if (!find_claimed(store, id, token, &span)) return false;
-  store_replace_payload(store, &span, id, payload);
-  return true;
+void claim_set_payload(struct store *store, struct span *span, int64_t id, int64_t token,
+                       struct bytes payload) {
+  bool is_known = id >= span->id && id <= span_last_id(span);
+  if (!is_known && !store_find_span(store, id, span)) {
+    span->count = 0;
+  } else if (item_is_held_by(span, token)) {
+    store_replace_payload(store, span, id, payload);
+  }
 }

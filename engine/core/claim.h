@@ -48,6 +48,9 @@ int64_t claim_lease(struct store *store, const struct claim *claim, const struct
 /* Claims by hand until `expires_us`, whatever holds the queue's worker back. Returns the token. */
 int64_t claim_by_hand(struct store *store, const char *queue, int64_t count, int64_t expires_us,
                       struct haul *haul);
-/* These two return false once someone else has taken the item. */
+/* Returns false once someone else has taken the item. */
 bool claim_extend(struct store *store, int64_t id, int64_t token, int64_t expires_us);
-bool claim_set_payload(struct store *store, int64_t id, int64_t token, struct bytes payload);
+/* Does nothing in that case. `span` is left as the item's, and spares the next call a search if it
+ * holds that one too. Set its count to 0 at first, and after any other change to the items. */
+void claim_set_payload(struct store *store, struct span *span, int64_t id, int64_t token,
+                       struct bytes payload);

@@ -213,7 +213,7 @@ static void replace_packed(struct store *store, struct bytes old, struct bytes p
   struct bytes data = {changed->str, changed->len};
   sql_run(store, "UPDATE luajobs_payloads SET data = :data WHERE id = :id",
           ARGUMENTS(BLOB(data, data), INT(id, store->read_ids.id)));
-  store->read_ids.count = 0;
+  g_string_append_len(g_string_truncate(store->read_pack, 0), data.data, (gssize)data.size);
 }
 
 void store_replace_payload(struct store *store, struct span *span, int64_t id,

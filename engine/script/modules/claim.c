@@ -46,10 +46,11 @@ static bool encode_data(lua_State *L, int index, GString *payload) {
 }
 
 /* Stores the `data` of the item on top. */
-static void save_data(lua_State *L, struct store *store, int64_t id, int64_t token) {
+static void save_data(lua_State *L, struct store *store, struct span *span, int64_t id,
+                      int64_t token) {
   GString *payload = host_buffer(host_of(L));
   if (!encode_data(L, -1, payload)) return;
-  claim_set_payload(store, id, token, (struct bytes){payload->str, payload->len});
+  claim_set_payload(store, span, id, token, (struct bytes){payload->str, payload->len});
 }
 
 /* finish(items, outcome, delay, keep) -> how many of them were still claimed */
@@ -59,16 +60,18 @@ static int finish(lua_State *L, struct store *store) {
                           .policy = &policy,
                           .outcome = luaL_checkoption(L, 2, NULL, outcome_names),
                           .delay_us = stack_duration(L, 3, 0)};
+  struct span span = {0};
   int64_t count = 0;
   for (lua_Integer i = 1; lua_rawgeti(L, 1, i) == LUA_TTABLE; i++, lua_pop(L, 1)) {
     int64_t id = field_integer(L, -1, "id");
     int64_t token = field_integer(L, -1, "claim");
-    if (ending.outcome != OUTCOME_DONE) save_data(L, store, id, token);
     if (id != ending.ids.id + ending.ids.count || token != ending.owner) {
       if (ending.ids.count > 0) count += item_end(store, &ending);
       ending.ids = (struct range){id, 0};
       ending.owner = token;
+      span.count = 0;
     }
+    if (ending.outcome != OUTCOME_DONE) save_data(L, store, &span, id, token);
     ending.ids.count++;
   }
   lua_pushinteger(L, count + (ending.ids.count > 0 ? item_end(store, &ending) : 0));
