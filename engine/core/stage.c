@@ -50,13 +50,9 @@ enum stage_state stage_state(struct store *store, const struct batch_row *row, i
   return row->state == BATCH_RUNNING ? STAGE_WAITING : STAGE_SKIPPED;
 }
 
-static int64_t current_stage(struct store *store, const struct batch_row *row) {
+static int64_t current_stage(const struct batch_row *row) {
   if (row->flags & BATCH_IS_PLANNED) return row->stage != PLAN_STAGE ? row->stage : NEW_STAGE;
-  struct span last;
-  bool has_members =
-      part_first(store, (struct part){row->id, ITEM_HELD, row->stages, row->stages}, &last) &&
-      !(last.flags & FLAG_IS_VITAL);
-  return has_members ? row->stages : NEW_STAGE;
+  return row->stages > 0 && (row->flags & BATCH_ENDS_IN_MEMBERS) ? row->stages : NEW_STAGE;
 }
 
 bool stage_add(struct store *store, struct addition *addition, int64_t count, struct span *model,
@@ -72,8 +68,12 @@ bool stage_add(struct store *store, struct addition *addition, int64_t count, st
                      "batch %" PRId64 " takes work only from its plan until that has returned",
                      row.id);
   }
-  if (addition->stage == CURRENT_STAGE) addition->stage = current_stage(store, &row);
-  if (addition->stage == NEW_STAGE) addition->stage = ++row.stages;
+  if (addition->stage == CURRENT_STAGE) addition->stage = current_stage(&row);
+  if (addition->stage == NEW_STAGE) {
+    addition->stage = ++row.stages;
+    row.flags &= ~BATCH_ENDS_IN_MEMBERS;
+    if (!addition->is_operation) row.flags |= BATCH_ENDS_IN_MEMBERS;
+  }
   if (is_planned) row.total += count;
   bool is_running = row.state == BATCH_RUNNING;
   if (is_planned && !is_running) row.skipped += count;

@@ -1,12 +1,12 @@
-/* backlog.h: changes to items that are held back, so that a run of them costs one statement.
- * Private to this layer.
+/* backlog.h: changes to items and batches that are held back, so that a run of them costs one
+ * statement. Private to this layer.
  *
  * Whatever reads the items, their payloads or their counts first writes that part of the backlog.
  * A commit writes all of it. */
 #pragma once
 
 #include "base/clock.h"
-#include "store/items.h"
+#include "store/batches.h"
 
 /* Pushes, or changes, this close together share one time, so that a loop of them is one row. */
 #define SAME_MOMENT MILLISECOND
@@ -51,6 +51,11 @@ struct backlog {
 
   /* counts.c */
   GArray *counts; /* of count_changes */
+
+  /* batches.c */
+  GArray *batches;         /* of batch_row, whose state is stored already */
+  int64_t grown_batch;     /* 0, or the one that `growth` belongs to */
+  struct stage_row growth; /* its total is to be added */
 };
 
 void backlog_init(struct backlog *backlog);
@@ -89,6 +94,9 @@ int64_t payloads_each(struct store *store, struct range ids,
 /* counts.c */
 void counts_add(struct store *store, const char *queue, enum item_state state, int64_t change);
 void counts_write(struct store *store);
+
+/* batches.c */
+void batches_write(struct store *store);
 
 /* notes.c */
 void notes_remove_range(struct store *store, struct range removed);

@@ -2,6 +2,8 @@
 
 #include "store/sql.h"
 
+#define MOST_HELD_BATCHES 16
+
 void store_add_batch(struct store *store, struct batch_row *row, struct bytes unique_key) {
   row->id = sql_count(store, "batch", 1);
   sql_run(store,
@@ -13,7 +15,21 @@ void store_add_batch(struct store *store, struct batch_row *row, struct bytes un
                     INT(flags, row->flags)));
 }
 
+static struct batch_row *find_held(struct store *store, int64_t id) {
+  GArray *held = store->backlog.batches;
+  for (guint i = 0; i < held->len; i++) {
+    struct batch_row *row = &g_array_index(held, struct batch_row, i);
+    if (row->id == id) return row;
+  }
+  return NULL;
+}
+
 bool store_get_batch(struct store *store, int64_t id, struct batch_row *row) {
+  const struct batch_row *held = find_held(store, id);
+  if (held != NULL) {
+    *row = *held;
+    return true;
+  }
   g_auto(Rows) rows = sql_select(store,
                                  "SELECT created, state, flags, stage, stages, total, succeeded,"
                                  "  failed, failing, skipped, finished, reported, fraction,"
@@ -43,10 +59,7 @@ bool store_get_batch(struct store *store, int64_t id, struct batch_row *row) {
   return true;
 }
 
-/* The state is set apart, so that the common update touches no index. */
-void store_update_batch(struct store *store, const struct batch_row *row) {
-  sql_run(store, "UPDATE luajobs_batches SET state = :state WHERE id = :id AND state <> :state",
-          ARGUMENTS(INT(state, row->state), INT(id, row->id)));
+static void write_row(struct store *store, const struct batch_row *row) {
   sql_run(store,
           "UPDATE luajobs_batches SET"
           "  flags = :flags, stage = :stage, stages = :stages, total = :total,"
@@ -62,7 +75,42 @@ void store_update_batch(struct store *store, const struct batch_row *row) {
                     TEXT(message, row->message), TEXT(error, row->error), INT(id, row->id)));
 }
 
+static void write_growth(struct store *store) {
+  struct backlog *backlog = &store->backlog;
+  if (backlog->grown_batch == 0) return;
+  const struct stage_row *growth = &backlog->growth;
+  sql_run(store,
+          "INSERT INTO luajobs_stages AS stage VALUES (:batch, :number, :count, 0, :kind, :name)"
+          " ON CONFLICT (batch, number) DO UPDATE SET total = stage.total + :count",
+          ARGUMENTS(INT(batch, backlog->grown_batch), INT(number, growth->number),
+                    INT(count, growth->total), TEXT(kind, growth->kind), TEXT(name, growth->name)));
+  backlog->grown_batch = 0;
+}
+
+void batches_write(struct store *store) {
+  GArray *held = store->backlog.batches;
+  for (guint i = 0; i < held->len; i++) write_row(store, &g_array_index(held, struct batch_row, i));
+  g_array_set_size(held, 0);
+  write_growth(store);
+}
+
+/* The state is stored at once, since batches are looked up by it. The rest touches no index. */
+void store_update_batch(struct store *store, const struct batch_row *row) {
+  struct batch_row *held = find_held(store, row->id);
+  if (held == NULL || held->state != row->state) {
+    sql_run(store, "UPDATE luajobs_batches SET state = :state WHERE id = :id AND state <> :state",
+            ARGUMENTS(INT(state, row->state), INT(id, row->id)));
+  }
+  if (held != NULL) {
+    *held = *row;
+    return;
+  }
+  if (store->backlog.batches->len == MOST_HELD_BATCHES) batches_write(store);
+  g_array_append_vals(store->backlog.batches, row, 1);
+}
+
 void store_remove_batch(struct store *store, int64_t id) {
+  batches_write(store);
   const struct argument *batch = ARGUMENTS(INT(id, id));
   store_remove_stages(store, id);
   sql_run(store, "DELETE FROM luajobs_returns WHERE batch = :id", batch);
@@ -150,14 +198,19 @@ void store_each_leftover_payload(struct store *store, int64_t batch, int64_t sta
 
 void store_grow_stage(struct store *store, int64_t batch, int64_t number, const char *kind,
                       const char *name, int64_t count) {
-  sql_run(store,
-          "INSERT INTO luajobs_stages AS stage VALUES (:batch, :number, :count, 0, :kind, :name)"
-          " ON CONFLICT (batch, number) DO UPDATE SET total = stage.total + :count",
-          ARGUMENTS(INT(batch, batch), INT(number, number), INT(count, count), TEXT(kind, kind),
-                    TEXT(name, name)));
+  struct stage_row *growth = &store->backlog.growth;
+  if (store->backlog.grown_batch != batch || growth->number != number) {
+    write_growth(store);
+    store->backlog.grown_batch = batch;
+    *growth = (struct stage_row){.number = number};
+    g_strlcpy(growth->kind, kind, sizeof growth->kind);
+    g_strlcpy(growth->name, name, sizeof growth->name);
+  }
+  growth->total += count;
 }
 
 void store_count_in_stage(struct store *store, int64_t batch, int64_t number, int64_t succeeded) {
+  write_growth(store);
   sql_run(store,
           "UPDATE luajobs_stages SET succeeded = succeeded + :count"
           " WHERE batch = :batch AND number = :number",
@@ -165,6 +218,7 @@ void store_count_in_stage(struct store *store, int64_t batch, int64_t number, in
 }
 
 bool store_get_stage(struct store *store, int64_t batch, int64_t number, struct stage_row *row) {
+  write_growth(store);
   g_auto(Rows) rows = sql_select(store,
                                  "SELECT total, succeeded, kind, name FROM luajobs_stages"
                                  " WHERE batch = :batch AND number = :number",
@@ -179,6 +233,7 @@ bool store_get_stage(struct store *store, int64_t batch, int64_t number, struct 
 }
 
 void store_remove_stages(struct store *store, int64_t batch) {
+  write_growth(store);
   sql_run(store, "DELETE FROM luajobs_stages WHERE batch = :batch", ARGUMENTS(INT(batch, batch)));
 }
 
@@ -213,13 +268,19 @@ void store_add_return(struct store *store, int64_t batch, int64_t item, struct b
           ARGUMENTS(INT(batch, batch), INT(item, item), BLOB(value, value)));
 }
 
-int64_t store_next_return(struct store *store, int64_t batch, int64_t after_item, GString *value) {
-  g_auto(Rows) rows = sql_select(store,
-                                 "SELECT item, value FROM luajobs_returns"
-                                 " WHERE batch = :batch AND item > :item ORDER BY item LIMIT 1",
-                                 ARGUMENTS(INT(batch, batch), INT(item, after_item)));
-  if (!rows_next(&rows)) return 0;
-  struct bytes bytes = rows_bytes(&rows, 1);
-  g_string_append_len(value, bytes.data, (gssize)bytes.size);
-  return rows_int(&rows, 0);
+/* A large value comes only as the first, so that one call reads little. */
+void store_next_returns(struct store *store, int64_t batch, int64_t after_item,
+                        void (*visit)(void *context, int64_t item, struct bytes value),
+                        void *context) {
+  g_auto(Rows) rows =
+      sql_select(store,
+                 "SELECT item, CASE WHEN length(value) <= 4000 OR item = ("
+                 "    SELECT min(item) FROM luajobs_returns WHERE batch = :batch AND item > :item"
+                 "  ) THEN value END"
+                 " FROM luajobs_returns WHERE batch = :batch AND item > :item"
+                 " ORDER BY item LIMIT 256",
+                 ARGUMENTS(INT(batch, batch), INT(item, after_item)));
+  while (rows_next(&rows) && rows_bytes(&rows, 1).data != NULL) {
+    visit(context, rows_int(&rows, 0), rows_bytes(&rows, 1));
+  }
 }

@@ -13,9 +13,10 @@ enum batch_flag {
   BATCH_ON_FINISHED = 8,
   BATCH_ALLOWS_FAILURES = 16,
   BATCH_IS_PLANNED = 32,
-  BATCH_HAS_FAILED = 64,  /* ever */
-  BATCH_IS_OVER = 128,    /* nothing of this round is left to run but callbacks */
-  BATCH_LOST_VITAL = 256, /* its plan or an operation failed, and was not retried since */
+  BATCH_HAS_FAILED = 64,       /* ever */
+  BATCH_IS_OVER = 128,         /* nothing of this round is left to run but callbacks */
+  BATCH_LOST_VITAL = 256,      /* its plan or an operation failed, and was not retried since */
+  BATCH_ENDS_IN_MEMBERS = 512, /* its last stage is not an operation */
 };
 
 struct batch_row {
@@ -94,5 +95,8 @@ bool store_get_sandbox(struct store *store, int64_t batch, int64_t stage, GStrin
 int64_t store_results_size(struct store *store, int64_t batch);
 
 void store_add_return(struct store *store, int64_t batch, int64_t item, struct bytes value);
-/* Appends the first one after that item's, and returns its item, or 0. */
-int64_t store_next_return(struct store *store, int64_t batch, int64_t after_item, GString *value);
+/* Visits some of those after that item's, in order: at least one, if there is any. `visit` must
+ * leave the store alone. */
+void store_next_returns(struct store *store, int64_t batch, int64_t after_item,
+                        void (*visit)(void *context, int64_t item, struct bytes value),
+                        void *context);

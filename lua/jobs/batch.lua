@@ -5,6 +5,7 @@ local mistake = require "jobs.mistake"
 local native = require "jobs.native.batch"
 local operation = require "jobs.operation"
 local options = require "jobs.options"
+local payload = require "jobs.native.payload"
 local registry = require "jobs.registry"
 local stages = require "jobs.native.stage"
 local tables = require "jobs.tables"
@@ -173,7 +174,7 @@ batch.start_options = {
 }
 
 local function unique_key(key, args)
-  local text = key == true and "a" .. require("jobs.native.payload").canonical(args) or "k" .. key
+  local text = key == true and "a" .. payload.canonical(args) or "k" .. key
   return require("jobs.native.crypto").sha256(text)
 end
 
@@ -251,11 +252,15 @@ function Batch:add(queue, data) stages.add_member(id_of(self), members_of(queue,
 ---Iterates over what members have returned, in the order that they were added, with their ids.
 ---@return fun(): any, integer
 function Batch:returns()
-  local id, after = id_of(self), 0
+  local id, after, page, position = id_of(self), 0, {}, 1
   return function()
-    local value, item = native.next_return(id, after)
-    after = item or after
-    return value, item
+    if not page[position] then
+      page, position = native.next_returns(id, after), 1
+    end
+    local item, value = page[position], page[position + 1]
+    if not item then return nil end
+    after, position = item, position + 2
+    return payload.decode(value), item
   end
 end
 

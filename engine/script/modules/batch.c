@@ -89,14 +89,21 @@ static int results(lua_State *L, struct store *store) {
   return 1;
 }
 
-/* next_return(id, after_item) -> what the next member returned and its item's id, or nothing */
-static int next_return(lua_State *L, struct store *store) {
-  GString *value = host_buffer(host_of(L));
-  int64_t item = store_next_return(store, luaL_checkinteger(L, 1), luaL_checkinteger(L, 2), value);
-  if (item == 0) return 0;
-  payload_decode(L, (struct bytes){value->str, value->len});
+static void append_return(void *L, int64_t item, struct bytes value) {
   lua_pushinteger(L, item);
-  return 2;
+  list_append(L);
+  lua_pushlstring(L, value.data, value.size);
+  list_append(L);
+}
+
+/* next_returns(id, after_item) -> for some of the next members, in one list, the item's id and what
+ * it returned, still encoded */
+static int next_returns(lua_State *L, struct store *store) {
+  int64_t id = luaL_checkinteger(L, 1);
+  int64_t after_item = luaL_checkinteger(L, 2);
+  list_push_new(L);
+  store_next_returns(store, id, after_item, append_return, L);
+  return 1;
 }
 
 /* cancel(id) -> whether it was running */
@@ -130,7 +137,7 @@ int module_batch(lua_State *L) {
       {"is_stopped", is_stopped, ACCESS_PEEK},
       {"before", before, ACCESS_READ},
       {"results", results, ACCESS_PEEK},
-      {"next_return", next_return, ACCESS_READ},
+      {"next_returns", next_returns, ACCESS_READ},
       {"cancel", cancel, ACCESS_WRITE},
       {"retry", retry, ACCESS_WRITE},
       {"prune", prune, ACCESS_WRITE},
