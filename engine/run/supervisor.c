@@ -68,7 +68,8 @@ static struct process *start_process(struct supervisor *supervisor, struct snaps
 static void give_order(struct supervisor *supervisor, enum order order) {
   if (order <= supervisor->order) return;
   if (supervisor->order == ORDER_WORK) notify_stopping(supervisor->notifier);
-  supervisor->order = supervisor->berth.commons->order = order;
+  supervisor->order = order;
+  supervisor->berth.commons->order = order;
   supervisor->scout = NULL;
   supervisor->escalates_us =
       clock_steady_us() +
