@@ -250,7 +250,7 @@ end
 function Batch:add(queue, data) stages.add_member(id_of(self), members_of(queue, false), data) end
 
 ---Iterates over what members have returned, in the order that they were added, with their ids.
----@return fun(): any, integer
+---@return fun(): any, integer?
 function Batch:returns()
   local id, after, page, position = id_of(self), 0, {}, 1
   return function()
