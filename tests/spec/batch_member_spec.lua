@@ -64,6 +64,36 @@ describe("a batch's members", function()
     assert.same({ "PARENT", "CHILD" }, returns)
   end)
 
+  it("may be added one by one between operations, and return values of any size", function()
+    local box = scene.new(
+      [[jobs.worker("w", function(n) return n % 100 == 1 and ("x"):rep(5000) .. n or tostring(n) end)
+      jobs.operation("between", function() end)
+      jobs.batch("many", function(batch)
+        for n = 1, 700 do
+          batch:add("w", n)
+          if n == 400 then batch:operation "between" end
+          pcall(jobs.transaction, function() jobs.state.set("undone", n) error "undo" end)
+        end
+      end)]],
+      [[jobs.start_batch "many"]]
+    )
+    box:drain()
+    local totals = {}
+    for i, stage in ipairs(box:json("batch", "show", "1").stages) do
+      totals[i] = { stage.total, stage.processed }
+    end
+    assert.same({ { 400, 400 }, { 1, 1 }, { 300, 300 } }, totals)
+    local count = box:exec [[
+      local n = 0
+      for value in jobs.find_batch(1):returns() do
+        n = n + 1
+        assert(value:match "%d+" == tostring(n), n)
+      end
+      return n
+    ]]
+    assert.equal(700, count)
+  end)
+
   it("stop the batch at the first failure, and what has not started is skipped", function()
     local box = started("strict", { "a", "bad", "c", "d" })
     assert.same({ "a", "bad", "on_failure bad failed", "finished false" }, scene.play(box))

@@ -65,6 +65,26 @@ describe("a queue", function()
     assert.same({ { 7, 7, 7, 4, 0 }, counts { ready = 25 } }, seen)
   end)
 
+  it("lists many items of mixed states, each with its own latest error", function()
+    local seen = with_queue(
+      [[jobs.transaction(function()
+        for n = 1, 1200 do q:push(n, { delay = n % 2 == 0 and 60 or nil }) end
+      end)
+      for _, item in ipairs(q:claim_many(600)) do
+        if item.data % 100 == 1 then q:process(item) end
+      end
+      local items, failed = q:items { limit = 1150 }, 0
+      for n, item in ipairs(items) do
+        local message = item.errors[1] and item.errors[1].message
+        assert(item.data == n and message == (n % 100 == 1 and "bad " .. n or nil), n)
+        failed = failed + #item.errors
+      end
+      return { #items, failed }]],
+      [[jobs.worker("q", function(n, job) job:fail("bad " .. n) end)]]
+    )
+    assert.same({ 1150, 12 }, seen)
+  end)
+
   it("is cleared in every state, and others are untouched", function()
     local seen = with_queue(
       [[q:push_many { 1, 2, 3 } q:push(4, { delay = 60 }) jobs.queue("other"):push(1)
