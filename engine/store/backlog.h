@@ -25,6 +25,12 @@ struct count_changes {
   int64_t of[ITEM_STATES];
 };
 
+/* So many items, from this one on, have died, or are dead no more. */
+struct death {
+  int64_t id;
+  int64_t change;
+};
+
 struct backlog {
   /* ids.c */
   int64_t last_id;       /* handed out; 0 until this transaction needs one */
@@ -51,6 +57,10 @@ struct backlog {
 
   /* counts.c */
   GArray *counts; /* of count_changes */
+
+  /* causes.c */
+  GArray *deaths; /* of death */
+  char deaths_queue[NAME_SIZE];
 
   /* batches.c */
   GArray *batches;         /* of batch_row, whose state is stored already */
@@ -94,6 +104,11 @@ int64_t payloads_each(struct store *store, struct range ids,
 /* counts.c */
 void counts_add(struct store *store, const char *queue, enum item_state state, int64_t change);
 void counts_write(struct store *store);
+
+/* causes.c */
+/* They go by each item's last error, so they are written before that changes. */
+void causes_write(struct store *store);
+bool causes_await(const struct store *store, int64_t id);
 
 /* batches.c */
 void batches_write(struct store *store);

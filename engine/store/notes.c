@@ -3,6 +3,7 @@
 #include "store/sql.h"
 
 void store_add_error(struct store *store, int64_t item, const struct item_error *error) {
+  if (causes_await(store, item)) causes_write(store);
   sql_run(store,
           "INSERT INTO luajobs_errors VALUES (:item,"
           "  (SELECT coalesce(max(number), 0) + 1 FROM luajobs_errors WHERE item = :item),"
@@ -64,6 +65,7 @@ void store_remove_notes(struct store *store, int64_t item) {
 }
 
 void notes_remove_range(struct store *store, struct range removed) {
+  causes_write(store);
   const struct argument *ids =
       ARGUMENTS(INT(id, removed.id), INT(stop, removed.id + removed.count));
   sql_run(store, "DELETE FROM luajobs_errors WHERE item >= :id AND item < :stop", ids);
@@ -71,6 +73,7 @@ void notes_remove_range(struct store *store, struct range removed) {
 }
 
 void notes_remove_list(struct store *store, const GArray *removed) {
+  causes_write(store);
   const struct argument *ids = ARGUMENTS(sql_id_list(store, removed));
   sql_run(store, "DELETE FROM luajobs_errors WHERE item" IN_IDS, ids);
   sql_run(store, "DELETE FROM luajobs_notes WHERE item" IN_IDS, ids);

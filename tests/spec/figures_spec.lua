@@ -175,6 +175,25 @@ describe("dead items", function()
     box:ok("queue", "clear", "mail")
     assert.same({}, groups())
   end)
+
+  it("follow items that die in turns of several kinds, and again of another", function()
+    local box = faults.box [[
+      jobs.worker("w", function(n, job)
+        job:fail(jobs.state.get "why" or (n % 2 == 0 and "even " or "odd ") .. n)
+      end)
+    ]]
+    box:exec [[jobs.transaction(function() for n = 1, 601 do jobs.queue("w"):push(n) end end)]]
+    local function commonest()
+      box:drain()
+      box:ok("store", "check")
+      local groups = verb(box, 'figures").causes()')
+      return { #groups, groups[1].cause, groups[1].count }
+    end
+    assert.same({ 2, "odd #", 301 }, commonest())
+    box:exec [[jobs.state.set("why", "other")]]
+    box:ok("queue", "retry", "w")
+    assert.same({ 1, "other", 601 }, commonest())
+  end)
 end)
 
 describe("a change to all that match", function()
