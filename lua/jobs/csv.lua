@@ -131,32 +131,30 @@ end
 
 -- The shortest text that reads back as the same number.
 local function format_float(number)
-  for digits = 15, 16 do
-    local text = ("%." .. digits .. "g"):format(number)
-    if tonumber(text) == number then return text end
-  end
-  return ("%.17g"):format(number)
+  local text = ("%.15g"):format(number)
+  if tonumber(text) ~= number then text = ("%.16g"):format(number) end
+  return tonumber(text) == number and text or ("%.17g"):format(number)
+end
+
+local function format_text(text, given)
+  local is_formula = given.escape_formulas ~= false and text:find "^%s*[=+%-@]"
+  if is_formula and not text:find "^%-%d[%d.,]*$" then text = "'" .. text end
+  -- Any punctuation may be what the reader's spreadsheet splits at. An anchored pattern is faster.
+  local is_plain = select(2, text:find '^[^",;|\t\r\n]*') == #text
+  if is_plain and not (given.separator and text:find(given.separator, 1, true)) then return text end
+  return '"' .. (text:find('"', 1, true) and text:gsub('"', '""') or text) .. '"'
 end
 
 local function format_cell(value, column, given)
-  if math.type(value) == "float" then
-    return format_float(value)
-  elseif type(value) == "number" or type(value) == "boolean" then
-    return tostring(value)
-  elseif value == nil or value == json.null then
-    return ""
-  elseif type(value) ~= "string" then
-    mistake.raise('cannot write a %s in the CSV column "%s"', type(value), column)
+  local kind = type(value)
+  if kind == "string" then
+    return format_text(value, given)
+  elseif kind == "number" or kind == "boolean" then
+    return math.type(value) == "float" and format_float(value) or tostring(value)
+  elseif value ~= nil and value ~= json.null then
+    mistake.raise('cannot write a %s in the CSV column "%s"', kind, column)
   end
-  local negative_number = value:find("^%-%d[%d.,]*$")
-  if given.escape_formulas ~= false and value:find("^%s*[=+%-@]") and not negative_number then
-    value = "'" .. value
-  end
-  -- Any punctuation may be what the reader's spreadsheet splits at.
-  if value:find('[",;|\t\r\n]') or value:find(given.separator or ",", 1, true) then
-    return '"' .. value:gsub('"', '""') .. '"'
-  end
-  return value
+  return ""
 end
 
 local function format_row(row, columns, given)

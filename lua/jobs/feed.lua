@@ -32,8 +32,8 @@ local function normalize(element, outer)
   local prefix, name = element.name:match("^([^:]+):(.+)$")
   local known = prefix and PREFIXES[scope["xmlns:" .. prefix]]
   if known then element.name = known .. name end
-  for _, child in ipairs(element:find_all()) do
-    normalize(child, scope)
+  for i = 1, #element do
+    if type(element[i]) == "table" then normalize(element[i], scope) end
   end
   setmetatable(element.attributes, nil)
 end
@@ -89,8 +89,8 @@ end
 -- The first thing that `read` finds in the children of those names.
 local function first(parent, names, read)
   for _, name in ipairs(names) do
-    for _, child in ipairs(parent:find_all(name)) do
-      local value = read(child)
+    for i = 1, #parent do
+      local value = parent[i].name == name and read(parent[i]) -- text has no name
       if value then return value end
     end
   end

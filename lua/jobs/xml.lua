@@ -43,7 +43,10 @@ end
 
 ---All the text inside the element, without the tags.
 ---@return string
-function Element:text() return table.concat(collect_text(self, {})) end
+function Element:text()
+  if #self == 1 and type(self[1]) == "string" then return self[1] end
+  return table.concat(collect_text(self, {}))
+end
 
 ---Reads a document in the encoding that it declares.
 ---@param text string

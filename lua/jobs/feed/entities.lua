@@ -38,7 +38,8 @@ end
 ---@return string
 function entities.to_numbers(text)
   local references = setmetatable({}, { __index = REFERENCES })
-  for name in text:gmatch "<!ENTITY%s+(%w+)%s" do
+  local first_definition = text:find("<!ENTITY", 1, true) or #text + 1
+  for name in text:gmatch("<!ENTITY%s+(%w+)%s", first_definition) do
     references[name] = false
   end
   local parts, at = {}, 1
