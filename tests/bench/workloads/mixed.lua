@@ -1,7 +1,8 @@
--- Inputs that the engine was not tuned to. They have no targets: their ratios to the plain path
+-- Inputs that the engine was not tuned to. Most have no targets: their ratios to the plain path
 -- show where it is slowest.
 local files = require "bench.files"
 local rig = require "bench.rig"
+local sandbox = require "support.sandbox"
 
 local workloads = {}
 
@@ -186,6 +187,37 @@ add("dead", "a million items die, are retried, and run", 1000000, 2000, dead, {
   { "and run", unit = "jobs/s", figure = "drain", versus = "drain" },
 })
 
+local function members(n)
+  local bench = rig.new [[
+    jobs.worker("bench", function(data) probe.ran(data) return data.id end)
+    jobs.batch("singly", function(batch, count)
+      for id = 1, count do batch:add("bench", probe.payload(id)) end
+    end)
+  ]]
+  local running = bench:time("batch", "run", "singly", tostring(n))
+  bench:verify(n)
+  local reading = bench:produce(
+    [[return probe.seconds(function()
+      for _ in jobs.find_batch(1):returns() do n = n - 1 end
+      assert(n == 0)
+    end)]],
+    n
+  )
+  return { running = n / running, reading = n / reading }
+end
+
+add(
+  "members",
+  "members that a plan adds one by one, and that return a value",
+  200000,
+  2000,
+  members,
+  {
+    { "added singly, and run", unit = "jobs/s", figure = "running", versus = "drain" },
+    { "`batch:returns`", unit = "jobs/s", figure = "reading", versus = "drain" },
+  }
+)
+
 for _, extension in ipairs { "jsonl", "json", "csv" } do
   local function measure(bytes)
     local bench = rig.new()
@@ -214,6 +246,45 @@ add("commands", "how long commands take, from start to exit", 21, 3, commands, {
   { "`--version`", unit = "ms", figure = "version" },
   { "`queue list`", unit = "ms", figure = "list" },
   { "`queue push`", unit = "ms", figure = "push" },
+})
+
+local SIGNUP = [[
+  jobs.migration("users", "CREATE TABLE users (email TEXT PRIMARY KEY)")
+  jobs.worker("signup", { backoff = "5m" }, function(user)
+    assert(jobs.mail.send { to = user.email, subject = "Welcome" })
+    jobs.db:exec("INSERT INTO users VALUES (?)", user.email)
+    jobs.queue("survey"):push(user, { delay = "7d" })
+  end)
+]]
+local SIGNUP_SPEC = [[
+  local jobs, testing = require "jobs", require "jobs.testing"
+  for round = 1, %d do
+    it("welcomes a user once mail works again, round " .. round, function()
+      testing.mail:fail "connection refused"
+      jobs.queue("signup"):push { email = "ada@example.com" }
+      testing.drain()
+      testing.mail:fail(nil)
+      testing.clock:advance "5m"
+      testing.drain()
+      assert.equal("Welcome", testing.mail.sent[1].subject)
+      assert.pushed("survey", { email = "ada@example.com" })
+    end)
+  end
+]]
+
+-- Busted's own start is shared among the tests.
+local function specs(n)
+  local box = rig.new(SIGNUP).box
+  box:write("signup_spec.lua", SIGNUP_SPEC:format(n))
+  local env = { LUA_CPATH_5_4 = package.cpath }
+  local start = sandbox.now()
+  local output = rig.output(box:spawn("busted", "--lua=lua5.4", "jobs", { env = env }))
+  assert(output:find(n .. " successes"), output)
+  return (sandbox.now() - start) * 1000 / n
+end
+
+add("spec", "a typical test with jobs.testing: a migration, a retry, a push", 300, 50, specs, {
+  { "a typical test", unit = "ms", required = 10, at_most = true },
 })
 
 return workloads
