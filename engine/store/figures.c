@@ -29,7 +29,7 @@ void store_each_total(struct store *store, void (*visit)(void *context, const st
   }
 }
 
-static int64_t count_ready(struct store *store, const char *queue) {
+int64_t store_count_ready(struct store *store, const char *queue) {
   backlog_write(store);
   if (strcmp(queue, EVERY_QUEUE) == 0) {
     return sql_int(store, "SELECT sum(ready) FROM luajobs_queues", NO_ARGUMENTS);
@@ -40,7 +40,7 @@ static int64_t count_ready(struct store *store, const char *queue) {
 
 void store_add_minute(struct store *store, const char *queue, const struct minute *increase) {
   int64_t start_us = store_now_us(store) / MINUTE * MINUTE;
-  int64_t backlog = count_ready(store, queue);
+  int64_t backlog = store_count_ready(store, queue);
   sql_run(store,
           "INSERT INTO luajobs_minutes AS noted"
           " VALUES (:queue, :start, :done, :failed, :ended, :waited, :backlog)"

@@ -14,6 +14,9 @@ struct total {
   double value;
 };
 
+/* Of one queue, or of EVERY_QUEUE. */
+int64_t store_count_ready(struct store *store, const char *queue);
+
 void store_add_total(struct store *store, const struct total *increase);
 /* `visit` must leave the store alone. */
 void store_each_total(struct store *store, void (*visit)(void *context, const struct total *),

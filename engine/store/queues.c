@@ -38,14 +38,15 @@ void store_get_queue(struct store *store, const char *queue, struct queue_row *r
   row->starts = rows_int(&rows, column);
 }
 
-bool store_next_queue(struct store *store, char name[NAME_SIZE]) {
+void store_each_queue(struct store *store, void (*visit)(void *context, const char *name),
+                      void *context) {
   write_counts(store);
   g_auto(Rows) rows =
-      sql_select(store, "SELECT name FROM luajobs_queues WHERE name > :name ORDER BY name LIMIT 1",
-                 ARGUMENTS(TEXT(name, name)));
-  if (!rows_next(&rows)) return false;
-  rows_copy(&rows, 0, name, NAME_SIZE);
-  return true;
+      sql_select(store, "SELECT name FROM luajobs_queues ORDER BY name", NO_ARGUMENTS);
+  for (char name[NAME_SIZE]; rows_next(&rows);) {
+    rows_copy(&rows, 0, name, sizeof name);
+    visit(context, name);
+  }
 }
 
 void store_set_paused(struct store *store, const char *queue, bool paused) {

@@ -17,8 +17,9 @@ struct queue_row {
 
 /* A queue that was never used reads as an empty one. */
 void store_get_queue(struct store *store, const char *queue, struct queue_row *row);
-/* The first name after `name` of a queue that was ever used, written over it. */
-bool store_next_queue(struct store *store, char name[NAME_SIZE]);
+/* Visits every queue that was ever used, in order. `visit` must leave the store alone. */
+void store_each_queue(struct store *store, void (*visit)(void *context, const char *name),
+                      void *context);
 void store_set_paused(struct store *store, const char *queue, bool paused);
 
 /* Under per_key, the first key from this text on is the next of its priority to be claimed. */

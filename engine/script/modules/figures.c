@@ -50,6 +50,12 @@ static int minutes(lua_State *L, struct store *store) {
   return 1;
 }
 
+/* ready(queue | "") -> how many items are */
+static int ready(lua_State *L, struct store *store) {
+  lua_pushinteger(L, store_count_ready(store, luaL_checkstring(L, 1)));
+  return 1;
+}
+
 /* count_event(name) */
 static int count_event(lua_State *L, struct store *store) {
   figures_count_event(store, luaL_checkstring(L, 1));
@@ -83,11 +89,10 @@ static int find_cause(lua_State *L) {
 
 int module_figures(lua_State *L) {
   static const luaL_Reg functions[] = {{"cause_of", find_cause}, {NULL, NULL}};
-  static const struct verb verbs[] = {{"totals", totals, ACCESS_PEEK},
-                                      {"minutes", minutes, ACCESS_PEEK},
-                                      {"count_event", count_event, ACCESS_APPEND},
-                                      {"causes", causes, ACCESS_READ},
-                                      {NULL}};
+  static const struct verb verbs[] = {
+      {"totals", totals, ACCESS_PEEK}, {"minutes", minutes, ACCESS_PEEK},
+      {"ready", ready, ACCESS_READ},   {"count_event", count_event, ACCESS_APPEND},
+      {"causes", causes, ACCESS_READ}, {NULL}};
   luaL_newlib(L, functions);
   host_add_verbs(L, verbs);
   list_push_new(L);

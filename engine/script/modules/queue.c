@@ -67,13 +67,15 @@ static int describe(lua_State *L, struct store *store) {
   return 1;
 }
 
+static void append_name(void *L, const char *name) {
+  lua_pushstring(L, name);
+  list_append(L);
+}
+
 /* names() -> every queue that was ever used */
 static int names(lua_State *L, struct store *store) {
   list_push_new(L);
-  for (char name[NAME_SIZE] = ""; store_next_queue(store, name);) {
-    lua_pushstring(L, name);
-    list_append(L);
-  }
+  store_each_queue(store, append_name, L);
   return 1;
 }
 

@@ -12,18 +12,6 @@ local EVERY_QUEUE = ""
 local MINUTE = 60
 local PERIODS = { hour = { step = MINUTE, steps = 60 }, day = { step = 15 * MINUTE, steps = 96 } }
 
----@param queue? string
----@return string[]
-local function names_of(queue) return queue and { queue } or queues.names() end
-
-local function count_ready(queue)
-  local ready = 0
-  for _, name in ipairs(names_of(queue)) do
-    ready = ready + queues.counts(name).ready
-  end
-  return ready
-end
-
 local HISTORY_OPTIONS = {
   queue = options.text(255),
   period = options.default(options.one_of("hour", "day"), "hour"),
@@ -38,8 +26,8 @@ function figures.history(given)
   local step, steps = PERIODS[wanted.period].step, PERIODS[wanted.period].steps
   local now = math.floor(store.now()) // MINUTE * MINUTE
   local first = (now // step - steps + 1) * step
-  local minutes, backlog = {}, 0
-  for _, minute in ipairs(native.minutes(wanted.queue or EVERY_QUEUE, first)) do
+  local queue, minutes, backlog = wanted.queue or EVERY_QUEUE, {}, 0
+  for _, minute in ipairs(native.minutes(queue, first)) do
     minutes[minute.time] = minute
     backlog = minute.time < first and minute.backlog or backlog
   end
@@ -52,7 +40,7 @@ function figures.history(given)
         point.done, point.failed = point.done + minute.done, point.failed + minute.failed
         ended, waited, backlog = ended + minute.ended, waited + minute.waited, minute.backlog
       end
-      backlog = time == now and count_ready(wanted.queue) or backlog
+      backlog = time == now and native.ready(queue) or backlog
       point.backlog = math.max(point.backlog, backlog)
     end
     point.wait = ended > 0 and waited / ended or json.null
@@ -93,7 +81,7 @@ end
 ---@return { queue: string, cause: string, count: integer }[]
 function figures.causes(given)
   local wanted, all = verbs.options(given, CAUSES_OPTIONS, "the causes"), {}
-  for _, name in ipairs(names_of(wanted.queue)) do
+  for _, name in ipairs(wanted.queue and { wanted.queue } or queues.names()) do
     for _, group in ipairs(native.causes(name, wanted.limit)) do
       group.queue, all[#all + 1] = name, group
     end
