@@ -66,7 +66,9 @@ describe("a batch's members", function()
 
   it("may be added one by one between operations, and return values of any size", function()
     local box = scene.new(
-      [[jobs.worker("w", function(n) return n % 100 == 1 and ("x"):rep(5000) .. n or tostring(n) end)
+      [[jobs.worker("w", function(n)
+        return n % 100 == 1 and ("x"):rep(5000) .. n or tostring(n)
+      end)
       jobs.operation("between", function() end)
       jobs.batch("many", function(batch)
         for n = 1, 700 do

@@ -54,8 +54,8 @@ local function call_back(given, message, self)
   return given[name](self)
 end
 
----Lua would let its heap grow to twice a large plan's list before it collected that. A restart begins
----a cycle now, and unlike a whole collection does not keep the members waiting.
+---Lua would let its heap grow to twice a large plan's list before it collected that. A restart
+---begins a cycle now, and unlike a whole collection does not keep the members waiting.
 ---@param plan jobs.Plan
 ---@param self jobs.Batch
 ---@param args any
