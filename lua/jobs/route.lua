@@ -40,6 +40,14 @@ local function check_params(path)
   end
 end
 
+-- Remembered by name, since each route is compared with all before it.
+local shapes = setmetatable({}, {
+  __index = function(self, name)
+    self[name] = router.shape(name)
+    return self[name]
+  end,
+})
+
 ---@param declaration jobs.Declaration
 ---@return string? mistake
 local function check(declaration)
@@ -51,8 +59,9 @@ local function check(declaration)
   elseif route.is_reserved(path) then
     return ('"%s" is the engine\'s own; choose another path'):format(path:match "^/[^/]*")
   end
+  local shape = shapes[declaration.name]
   for name, other in pairs(registry.all "route") do
-    if router.shape(name) == router.shape(declaration.name) then
+    if shapes[name] == shape then
       return ('it matches the same requests as "%s" at %s'):format(name, other.place)
     end
   end
