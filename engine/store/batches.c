@@ -135,12 +135,14 @@ int64_t store_running_twin(struct store *store, int64_t id) {
 }
 
 int64_t store_batch_after(struct store *store, enum batch_state state, int64_t id) {
-  return sql_int(store, "SELECT min(id) FROM luajobs_batches WHERE state = :state AND id > :id",
+  return sql_int(store,
+                 "SELECT " LOWEST("id", " FROM luajobs_batches WHERE state = :state AND id > :id"),
                  ARGUMENTS(INT(state, state), INT(id, id)));
 }
 
 int64_t store_batch_before(struct store *store, enum batch_state state, int64_t id) {
-  return sql_int(store, "SELECT max(id) FROM luajobs_batches WHERE state = :state AND id < :id",
+  return sql_int(store,
+                 "SELECT " HIGHEST("id", " FROM luajobs_batches WHERE state = :state AND id < :id"),
                  ARGUMENTS(INT(state, state), INT(id, id)));
 }
 
@@ -268,17 +270,17 @@ void store_add_return(struct store *store, int64_t batch, int64_t item, struct b
           ARGUMENTS(INT(batch, batch), INT(item, item), BLOB(value, value)));
 }
 
+#define LATER_RETURNS " FROM luajobs_returns WHERE batch = :batch AND item > :item"
+#define FIRST_OF_THEM LOWEST("item", LATER_RETURNS)
+
 /* A large value comes only as the first, so that one call reads little. */
 void store_next_returns(struct store *store, int64_t batch, int64_t after_item,
                         void (*visit)(void *context, int64_t item, struct bytes value),
                         void *context) {
   g_auto(Rows) rows =
       sql_select(store,
-                 "SELECT item, CASE WHEN length(value) <= 4000 OR item = ("
-                 "    SELECT min(item) FROM luajobs_returns WHERE batch = :batch AND item > :item"
-                 "  ) THEN value END"
-                 " FROM luajobs_returns WHERE batch = :batch AND item > :item"
-                 " ORDER BY item LIMIT 256",
+                 "SELECT item, CASE WHEN length(value) <= 4000 OR item = " FIRST_OF_THEM
+                 " THEN value END" LATER_RETURNS " ORDER BY item LIMIT 256",
                  ARGUMENTS(INT(batch, batch), INT(item, after_item)));
   while (rows_next(&rows) && rows_bytes(&rows, 1).data != NULL) {
     visit(context, rows_int(&rows, 0), rows_bytes(&rows, 1));

@@ -68,10 +68,10 @@ void payloads_add(struct store *store, struct bytes payload) {
 }
 
 /* clang-format off */
-#define PACK_OF(id) "(SELECT max(id) FROM luajobs_payloads WHERE id <= " id ")"
+#define PACK_OF(id) HIGHEST("id", " FROM luajobs_payloads WHERE id <= " id)
 /* The ends of the gap in which no item is left, around an id that no item has. */
 #define GAP_START(id) \
-  "coalesce((SELECT max(last_id) + 1 FROM luajobs_items WHERE last_id < " id "), 0)"
+  "coalesce(" HIGHEST("last_id", " FROM luajobs_items WHERE last_id < " id) " + 1, 0)"
 #define GAP_END(id) \
   "coalesce((SELECT last_id - count + 1 FROM luajobs_items" \
   "  WHERE last_id >= " id " ORDER BY last_id LIMIT 1), 9223372036854775807)"

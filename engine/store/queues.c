@@ -134,9 +134,10 @@ int64_t store_sum_starts(struct store *store, const char *queue, int64_t from_us
 }
 
 int64_t store_first_start_after(struct store *store, const char *queue, int64_t after_us) {
-  int64_t time_us =
-      sql_int(store, "SELECT min(time) FROM luajobs_starts WHERE queue = :queue AND time > :after",
-              ARGUMENTS(TEXT(queue, queue), INT(after, after_us)));
+  int64_t time_us = sql_int(
+      store,
+      "SELECT " LOWEST("time", " FROM luajobs_starts WHERE queue = :queue AND time > :after"),
+      ARGUMENTS(TEXT(queue, queue), INT(after, after_us)));
   return time_us != 0 ? time_us : NEVER;
 }
 

@@ -54,7 +54,10 @@ const char store_schema[] =
     "  unique_key BLOB,"
     "  payload BLOB"
     ");"
-    "CREATE INDEX luajobs_items_listed ON luajobs_items (queue, state, last_id);"
+    /* Only a query that repeats `+ 0` and the condition can use this, and that one can use no other
+     * index: PostgreSQL would take any, while it believes that the table is empty. */
+    "CREATE INDEX luajobs_items_listed ON luajobs_items (queue, state, (last_id + 0))"
+    "  WHERE queue <> '';"
     "CREATE INDEX luajobs_items_ready ON luajobs_items (queue, line, priority DESC, place, last_id)"
     "  WHERE state = " READY ";"
     "CREATE INDEX luajobs_items_turns ON luajobs_items (queue, priority, key, place, last_id)"

@@ -82,7 +82,7 @@ bool store_spans_in(struct store *store, struct range ids, GArray *found) {
   return select_all(store,
                     SELECT_SPANS " WHERE last_id >= :first"
                     "   AND last_id <= coalesce("
-                    "     (SELECT min(last_id) FROM luajobs_items WHERE last_id >= :last), :last)"
+                    LOWEST("last_id", " FROM luajobs_items WHERE last_id >= :last") ", :last)"
                     "   AND last_id - count < :last"
                     " ORDER BY last_id",
                     ARGUMENTS(INT(first, ids.id), INT(last, ids.id + ids.count - 1)), found);
@@ -101,8 +101,8 @@ bool store_spans_of(struct store *store, const char *queue, enum item_state stat
   return select_all(
       store,
       SELECT_SPANS
-      " WHERE queue = :queue AND state = :state AND last_id > :id"
-      " ORDER BY last_id LIMIT :most",
+      " WHERE queue <> '' AND queue = :queue AND state = :state AND last_id + 0 > :id"
+      " ORDER BY last_id + 0 LIMIT :most",
       ARGUMENTS(TEXT(queue, queue), INT(state, state), INT(id, after_id), INT(most, limit)), found);
 }
 
@@ -117,14 +117,17 @@ bool store_spans_due(struct store *store, int64_t from_us, int64_t until_us, int
 
 int64_t store_next_due_us(struct store *store) {
   edits_write(store);
+  /* clang-format off */
   int64_t due_us =
       sql_int(store,
               "SELECT min(due) FROM ("
-              "  SELECT min(due) AS due FROM luajobs_items WHERE due > 0 AND state > " HIDDEN
-              "  UNION ALL SELECT min(ends) FROM luajobs_rests"
-              "  UNION ALL SELECT min(expires) FROM luajobs_locks WHERE expires > 0"
+              "  SELECT " LOWEST("due", " FROM luajobs_items WHERE due > 0 AND state > " HIDDEN)
+              "    AS due"
+              "  UNION ALL SELECT " LOWEST("ends", " FROM luajobs_rests")
+              "  UNION ALL SELECT " LOWEST("expires", " FROM luajobs_locks WHERE expires > 0")
               ") AS earliest",
               NO_ARGUMENTS);
+  /* clang-format on */
   return due_us != 0 ? due_us : NEVER;
 }
 

@@ -56,6 +56,11 @@ struct argument sql_id_list(struct store *store, const GArray *ids);
 #define EACH_ID " FROM json_each(:ids)"
 #define IN_IDS " IN (SELECT value" EACH_ID ")"
 
+/* Subqueries for one end of an index, or NULL. For min and max, PostgreSQL reads the whole range if
+ * the table was empty when it was last vacuumed, as a queue's often is. */
+#define LOWEST(column, from) "(SELECT " column from " ORDER BY " column " LIMIT 1)"
+#define HIGHEST(column, from) "(SELECT " column from " ORDER BY " column " DESC LIMIT 1)"
+
 /* The rows of a statement. Declare it `g_auto(Rows)`, so that it ends with its scope. */
 typedef struct {
   struct store *store;

@@ -14,7 +14,7 @@ static int64_t first_item_without_payload(struct store *store) {
                  "       THEN pack.id + pack.count ELSE item.id + item.count END"
                  "     - CASE WHEN pack.id > item.id THEN pack.id ELSE item.id END), 0)"
                  "   FROM luajobs_payloads AS pack"
-                 "   WHERE pack.id >= (SELECT max(id) FROM luajobs_payloads WHERE id <= item.id)"
+                 "   WHERE pack.id >= " HIGHEST("id", " FROM luajobs_payloads WHERE id <= item.id")
                  "     AND pack.id < item.id + item.count)"
                  " LIMIT 1",
                  NO_ARGUMENTS);
@@ -38,7 +38,7 @@ static int64_t first_leftover(struct store *store) {
 
 #define STORED(state)                                   \
   " (SELECT coalesce(sum(count), 0) FROM luajobs_items" \
-  "  WHERE queue = luajobs_queues.name AND state = " state ")"
+  "  WHERE queue <> '' AND queue = luajobs_queues.name AND state = " state ")"
 
 static bool find_miscounted_queue(struct store *store, GString *name) {
   /* clang-format off */
