@@ -101,6 +101,14 @@ local function take_turn(process, lane, ends)
   return goes_on
 end
 
+---A short one may be over already.
+---@param queue string
+---@return number
+local function end_of_rest(queue)
+  local rest = queues.describe(queue).rest
+  return rest and not rest.key and rest.ends or jobs.now()
+end
+
 ---@param process jobs.Process
 ---@param max_wait number
 local function run_queues(process, max_wait)
@@ -119,12 +127,13 @@ local function run_queues(process, max_wait)
     end
     turn.ends = turn.ends or jobs.now() + turn.budget
     engine.save_memo(process)
-    local suspended = work.tally().suspended
+    local suspended, closings = work.tally().suspended, work.closings()
     if not take_turn(process, lanes[turn.queue], turn.ends) then return false end
     turn.give_up = turn.give_up or jobs.now() + max_wait
     turn.budget, turn.ends = turn.ends - jobs.now(), nil
-    local rest = work.tally().suspended > suspended and queues.describe(turn.queue).rest
-    turn.at = rest and not rest.key and turn.budget > 0 and rest.ends <= turn.give_up and rest.ends
+    local has_rested = work.tally().suspended > suspended and work.closings() == closings
+    local resumes = has_rested and turn.budget > 0 and end_of_rest(turn.queue)
+    turn.at = resumes and resumes <= turn.give_up and resumes
   end
   return true
 end
