@@ -44,7 +44,8 @@ end
 ---All the text inside the element, without the tags.
 ---@return string
 function Element:text()
-  if #self == 1 and type(self[1]) == "string" then return self[1] end
+  local first = self[1]
+  if #self == 1 and type(first) == "string" then return first end
   return table.concat(collect_text(self, {}))
 end
 
