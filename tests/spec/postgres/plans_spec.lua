@@ -18,7 +18,7 @@ local SCRIPT = [[
     if n % 5 == 0 then job:fail "for good" end
     return n
   end
-  jobs.worker("plain", { backoff = 0, keep = 0.001 }, work)
+  jobs.worker("plain", { backoff = 0 }, work)
   jobs.worker("keyed", { backoff = 0, per_key = 1 }, work)
   jobs.worker("later", { manual = true }, work)
   jobs.batch("b", { allow_failures = true }, function(batch) batch:parallel("plain", { 1, 5 }) end)
@@ -64,7 +64,12 @@ end
 describe("the engine's statements", function()
   it("pass over a backlog, though the server last saw the tables empty", function()
     local box = faults.box(SCRIPT)
-    do_a_little(box)
+    box:exec [[
+      jobs.queue("plain"):push_many { 4, 8 }
+      jobs.queue("plain"):push_many({ 1, 2 }, { delay = 60 })
+    ]]
+    box:drain()
+    box:ok("queue", "clear", "plain")
     for _, name in ipairs { "items", "payloads", "errors", "notes" } do
       sql(box, ("ALTER TABLE luajobs.luajobs_%s SET (autovacuum_enabled = off)"):format(name))
       sql(box, ("VACUUM ANALYZE luajobs.luajobs_%s"):format(name))
