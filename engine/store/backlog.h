@@ -45,6 +45,7 @@ struct backlog {
   struct range rest; /* what a cut has left of a row, unless its count is 0 */
   struct edit edit;
   GArray *edited_ids; /* the last ids of its spans */
+  bool edit_has_gaps; /* or else each of those spans follows the one before */
 
   /* items.c */
   struct range removed; /* items whose packs and notes are still there */

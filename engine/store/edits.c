@@ -47,24 +47,32 @@ static void write_rest(struct store *store) {
   "  state = :state, changed = :changed, due = :due, owner = :owner," \
   "  attempts = :attempts, crashes = :crashes, flags = :flags WHERE last_id"
 #define DELETE_SPANS "DELETE FROM luajobs_items WHERE last_id"
+#define IN_RANGE " BETWEEN :first AND :last"
 
+/* Neighbours need no list. */
 static void write_edit(struct store *store) {
   const struct edit *edit = &store->backlog.edit;
   GArray *ids = store->backlog.edited_ids;
   if (ids->len == 0) return;
-  bool is_one = ids->len == 1;
-  struct argument which =
-      is_one ? (struct argument)INT(ids, g_array_index(ids, int64_t, 0)) : sql_id_list(store, ids);
+  struct argument which[] = {INT(first, g_array_index(ids, int64_t, 0)),
+                             INT(last, g_array_index(ids, int64_t, ids->len - 1)),
+                             {NULL}};
+  bool has_gaps = store->backlog.edit_has_gaps;
+  if (has_gaps) {
+    which[0] = sql_id_list(store, ids);
+    which[1].name = NULL;
+  }
   if (edit->removes) {
-    sql_run(store, is_one ? DELETE_SPANS " = :ids" : DELETE_SPANS IN_IDS, ARGUMENTS(which));
+    sql_run(store, has_gaps ? DELETE_SPANS IN_IDS : DELETE_SPANS IN_RANGE, which);
   } else {
     sql_run(
-        store, is_one ? UPDATE_SPANS " = :ids" : UPDATE_SPANS IN_IDS,
+        store, has_gaps ? UPDATE_SPANS IN_IDS : UPDATE_SPANS IN_RANGE,
         ARGUMENTS(INT(state, edit->state), INT(changed, edit->changed_us), INT(due, edit->due_us),
                   INT(owner, edit->owner), INT(attempts, edit->attempts),
-                  INT(crashes, edit->crashes), INT(flags, edit->flags), which));
+                  INT(crashes, edit->crashes), INT(flags, edit->flags), which[0], which[1]));
   }
   g_array_set_size(ids, 0);
+  store->backlog.edit_has_gaps = false;
 }
 
 void edits_write(struct store *store) {
@@ -110,8 +118,13 @@ static void add_edit(struct store *store, const struct span *span, struct edit e
   struct backlog *backlog = &store->backlog;
   if (backlog->edited_ids->len == LONGEST_ID_LIST || !is_same(&backlog->edit, &edit))
     write_edit(store);
-  if (backlog->edited_ids->len == 0) backlog->edit = edit;
-  id_list_add(backlog->edited_ids, span_last_id(span));
+  GArray *ids = backlog->edited_ids;
+  if (ids->len == 0) {
+    backlog->edit = edit;
+  } else if (g_array_index(ids, int64_t, ids->len - 1) + 1 != span->id) {
+    backlog->edit_has_gaps = true;
+  }
+  id_list_add(ids, span_last_id(span));
 }
 
 void edits_update(struct store *store, const struct span *span) {

@@ -16,6 +16,24 @@ local function add_drain(name, about, script, fill)
   add(name, about, 100000, 2000, rig.drain_of(script, fill), rows)
 end
 
+-- First, since this process takes longer to start another once it has read large outputs.
+local function commands(runs)
+  local bench = rig.new()
+  local result = {
+    version = bench:typical_ms(runs, "--version"),
+    list = bench:typical_ms(runs, "queue", "list"),
+    push = bench:typical_ms(runs, "queue", "push", "bench", '{"id": 1}'),
+  }
+  bench:verify_stored(runs)
+  return result
+end
+
+add("commands", "how long commands take, from start to exit", 21, 3, commands, {
+  { "`--version`", unit = "ms", figure = "version" },
+  { "`queue list`", unit = "ms", figure = "list" },
+  { "`queue push`", unit = "ms", figure = "push" },
+})
+
 -- The payload is a string that starts with its id. A call pushes 10,000 or 10 MB at most.
 local function payloads_of(size)
   local script = [[
@@ -230,23 +248,6 @@ for _, extension in ipairs { "jsonl", "json", "csv" } do
     { "50 MB", unit = "jobs/s", versus = "bulk" },
   })
 end
-
-local function commands(runs)
-  local bench = rig.new()
-  local result = {
-    version = bench:typical_ms(runs, "--version"),
-    list = bench:typical_ms(runs, "queue", "list"),
-    push = bench:typical_ms(runs, "queue", "push", "bench", '{"id": 1}'),
-  }
-  bench:verify_stored(runs)
-  return result
-end
-
-add("commands", "how long commands take, from start to exit", 21, 3, commands, {
-  { "`--version`", unit = "ms", figure = "version" },
-  { "`queue list`", unit = "ms", figure = "list" },
-  { "`queue push`", unit = "ms", figure = "push" },
-})
 
 local SIGNUP = [[
   jobs.migration("users", "CREATE TABLE users (email TEXT PRIMARY KEY)")
