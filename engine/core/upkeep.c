@@ -56,8 +56,7 @@ static bool recover_span(struct store *store, struct span *span, void *owner) {
 /* A process that ends in order recovers itself, while it is alive. */
 static bool is_crashed_engine_process(struct store *store, int64_t id) {
   struct owner owner;
-  return store_next_owner(store, id - 1, &owner) && owner.id == id && owner.engine != 0 &&
-         !store_is_alive(store, id);
+  return store_get_owner(store, id, &owner) && owner.engine != 0 && !store_is_alive(store, id);
 }
 
 void upkeep_recover(struct store *store, int64_t owner) {

@@ -91,6 +91,11 @@ static int64_t backoff_us(const struct lane *lane, int64_t attempt) {
   return (int64_t)(doubled_us * g_random_double_range(1 - JITTER, 1 + JITTER));
 }
 
+/* As logs and counts show it. */
+static enum outcome shown_outcome(const struct ending *ending, bool is_last_failure) {
+  return is_last_failure ? OUTCOME_DEAD : ending->outcome;
+}
+
 static void log_ending(const struct lane *lane, int64_t id, int64_t attempt,
                        const struct ending *ending, bool is_last) {
   char numbers[2][24];
@@ -100,7 +105,7 @@ static void log_ending(const struct lane *lane, int64_t id, int64_t attempt,
       {"queue", bytes_of(lane->queue)},
       {"job", bytes_of(numbers[0]), true},
       {"attempt", bytes_of(numbers[1]), true},
-      {"outcome", bytes_of(outcome_names[is_last ? OUTCOME_DEAD : ending->outcome])},
+      {"outcome", bytes_of(outcome_names[shown_outcome(ending, is_last)])},
       {"traceback", bytes_in(ending->traceback)},
   };
   log_write(worker_log(lane->worker), is_last ? LOG_ERROR : LOG_WARN, bytes_in(ending->message),
@@ -182,7 +187,7 @@ void job_hand_in(struct job *job, int64_t now_us) {
       ending_add_result(&added->ending, ending->ids.id + n, job->result);
     }
   }
-  enum outcome outcome = is_last ? OUTCOME_DEAD : ending->outcome;
+  enum outcome outcome = shown_outcome(ending, is_last);
   ledger_add(job, outcome, now_us);
   if (job->errand.ended != NULL) {
     job->errand.ended(job->errand.context, outcome, bytes_in(ending->message));
@@ -236,7 +241,7 @@ void endings_store(struct worker *worker) {
 void endings_finish(struct worker *worker, bool committed) {
   for (guint i = 0; i < worker->endings->len; i++) {
     struct pending *pending = &g_array_index(worker->endings, struct pending, i);
-    enum outcome outcome = pending->is_last_failure ? OUTCOME_DEAD : pending->ending.outcome;
+    enum outcome outcome = shown_outcome(&pending->ending, pending->is_last_failure);
     if (committed) worker->tally->outcomes[outcome] += pending->ending.ended;
     if (!committed && !pending->is_uncommitted) continue;
     ending_clear(&pending->ending);
@@ -271,7 +276,7 @@ static void charge(struct worker *worker, const struct verdict *verdict, struct 
                      ? policy_gives_up(ending.policy, span.attempts + 1, batch_counts(&span))
                      : span.crashes + 1 >= MOST_CRASHES;
   if (count > 0) log_ending(lane, ids.id, span.attempts + 1, &ending, is_last);
-  enum outcome outcome = is_last ? OUTCOME_DEAD : ending.outcome;
+  enum outcome outcome = shown_outcome(&ending, is_last);
   worker->tally->outcomes[outcome] += count;
   struct figures figures = {0};
   figures.outcomes[outcome] = count;

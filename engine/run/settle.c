@@ -33,8 +33,7 @@ static bool still_holds(struct worker *worker, const struct job *job) {
 static bool was_given_up(struct worker *worker) {
   if (worker->owner == 0) return false;
   struct owner owner;
-  bool is_known =
-      store_next_owner(worker->store, worker->owner - 1, &owner) && owner.id == worker->owner;
+  bool is_known = store_get_owner(worker->store, worker->owner, &owner);
   bool is_alive = store_is_alive(worker->store, worker->owner);
   if (is_alive && !is_known && worker->options.engine != 0 && !store_has_failed(worker->store)) {
     pulse_retire(worker->pulse);

@@ -36,6 +36,10 @@ bool store_next_owner(struct store *store, int64_t after, struct owner *owner) {
   return true;
 }
 
+bool store_get_owner(struct store *store, int64_t id, struct owner *owner) {
+  return store_next_owner(store, id - 1, owner) && owner->id == id;
+}
+
 bool store_is_alive(struct store *store, int64_t owner) {
   return store->connection->driver->is_held(store->connection, owner);
 }

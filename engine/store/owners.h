@@ -17,6 +17,7 @@ int64_t store_new_owner_id(struct store *store);
 /* Records this process under a new id, and keeps it alive until the store is closed. */
 int64_t store_add_owner(struct store *store, int64_t engine);
 void store_remove_owner(struct store *store, int64_t owner);
+bool store_get_owner(struct store *store, int64_t id, struct owner *owner);
 /* The first owner whose id is greater than `after`. */
 bool store_next_owner(struct store *store, int64_t after, struct owner *owner);
 bool store_is_alive(struct store *store, int64_t owner);

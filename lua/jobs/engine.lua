@@ -129,11 +129,12 @@ function engine.run(request, brief)
 end
 
 ---Works until nothing runs and nothing can be claimed. Returns false if it was told to stop.
+---@param look_every? number Seconds, for a process that nothing would wake at the end.
 ---@return boolean
-function engine.drain()
+function engine.drain(look_every)
   local event
   repeat
-    event = work.work(nil, true)
+    event = work.work(look_every, true)
   until event == "idle" or event == "stopped"
   return event == "idle"
 end

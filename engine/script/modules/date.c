@@ -32,8 +32,7 @@ static int parse_rfc822(lua_State *L) {
   int64_t time_us;
   if (!date_parse_rfc822(luaL_checkstring(L, 1), &time_us, &err)) {
     if (err.kind == ERROR_INVALID) return stack_push_failure(L, &err);
-    lua_pushstring(L, err.message); /* or a good date would pass for a bad one */
-    stack_raise(L);
+    stack_refuse(L, "%s", err.message); /* or a good date would pass for a bad one */
   }
   stack_push_time(L, time_us);
   return 1;

@@ -72,7 +72,7 @@ static void push_lock(lua_State *L, struct store *store, struct bytes name,
   set_time(L, "expire", row->expires_us);
   if (row->item != 0) set_integer(L, "item", row->item);
   struct owner owner;
-  if (store_next_owner(store, row->owner - 1, &owner) && owner.id == row->owner) {
+  if (store_get_owner(store, row->owner, &owner)) {
     set_text(L, "host", owner.host);
     set_integer(L, "pid", owner.pid);
   }

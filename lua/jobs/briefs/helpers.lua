@@ -73,9 +73,7 @@ end
 ---@param process jobs.Process
 function helpers.assist(process)
   helpers.open_lanes(process.memo.assignment)
-  repeat
-    local event = work.work(LOOK_EVERY, true)
-  until event == "idle" or event == "stopped"
+  engine.drain(LOOK_EVERY)
 end
 
 return helpers
