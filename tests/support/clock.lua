@@ -8,9 +8,11 @@ local date = require "jobs.native.date"
 
 local clock = {}
 
+-- The program faketime would know, but it fails if a killed process with its pid left a semaphore.
 local function find_library()
-  local listing <close> = assert(io.popen "faketime -m now printenv LD_PRELOAD")
-  return assert(listing:read "l", "these specs need faketime"):match "[^:]+$"
+  local listing <close> =
+    assert(io.popen "find /usr/lib* /usr/local/lib* -maxdepth 3 -name libfaketimeMT.so.1")
+  return (assert(listing:read "l", "these specs need libfaketime"))
 end
 
 local library
