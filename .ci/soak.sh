@@ -31,7 +31,7 @@ soak_threads() {
   check "build-threads: compile" build_for_threads
   $check_passed || return 0
   LUAJOBS_SOAK='' run_tests build-threads build-threads \
-    tests/spec/engine/{chaos,control,several,shutdown}_spec.lua
+    tests/spec/guarantees/{chaos,control,several,shutdown}_spec.lua
 }
 
 # soak [DURATION [PART...]]
@@ -49,7 +49,7 @@ soak() {
   for part in "${parts[@]}"; do
     case $part in
       threads) soak_threads ;;
-      power | chaos) run_tests build soak "tests/spec/engine/${part}_spec.lua" ;;
+      power | chaos) run_tests build soak "tests/spec/guarantees/${part}_spec.lua" ;;
       *) run_tests build soak "tests/soak/${part}_spec.lua" ;;
     esac
   done

@@ -65,12 +65,16 @@ test_everything() {
   done
 }
 
-# test_paths BASE [--sanitize] PATH...: the paths are relative to BASE.
+# test_paths BASE [--sanitize] [--postgres] PATH...: the paths are relative to BASE.
 test_paths() {
-  local base=$1 folder=build path found file files=() targets=()
+  local base=$1 folder=build on_postgres=false path found file files=() targets=()
   shift
   if [[ $1 == --sanitize ]]; then
     folder=build-sanitize
+    shift
+  fi
+  if [[ ${1-} == --postgres ]]; then
+    on_postgres=true
     shift
   fi
   (($#)) || set -- "$PWD/tests" "$PWD/jobs"
@@ -91,5 +95,10 @@ test_paths() {
   done
 
   check "$folder: compile" build_for_tests "$folder" "${targets[@]}"
-  if $check_passed; then run_tests "$folder" "$folder" "${files[@]}"; fi
+  $check_passed || return 0
+  if $on_postgres; then
+    run_on_postgres "$folder" "${files[@]}"
+  else
+    run_tests "$folder" "$folder" "${files[@]}"
+  fi
 }

@@ -20,7 +20,7 @@ install(TARGETS luajobs RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
 install(TARGETS jobs LIBRARY DESTINATION ${LUAJOBS_MODULE_DIR})
 
 install(DIRECTORY lua/jobs DESTINATION ${LUAJOBS_ANNOTATIONS_DIR} FILES_MATCHING PATTERN *.lua
-        REGEX "/(init\\.lua|briefs|cli|dashboard|templates)$" EXCLUDE)
+        REGEX "/(jobs/init\\.lua|modes|cli|dashboard|templates)$" EXCLUDE)
 install_generated(annotations init.lua ${LUAJOBS_ANNOTATIONS_DIR}/jobs)
 
 if(NOT LUAJOBS_SYSTEM_FILES)

@@ -21,7 +21,7 @@ endfunction()
 # Writes the tables that embedded.h declares into OUTPUT, and rebuilds it when a file changes.
 function(embed_tables output)
   file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/lua lua/jobs/*)
-  file(GLOB modules CONFIGURE_DEPENDS engine/script/modules/*.c)
+  file(GLOB modules CONFIGURE_DEPENDS engine/script/bindings/*.c)
 
   # Lua files go in as bytecode. The annotations for editors are made from the text of init.lua.
   list(TRANSFORM files REPLACE "\\.lua$" .luac)

@@ -1,5 +1,6 @@
 #include "script/embedded.h"
 
+#include <glib.h>
 #include <string.h>
 
 const struct embedded_file *embedded_find(const char *path) {
@@ -19,20 +20,25 @@ static int load_file(lua_State *L) {
   return 1;
 }
 
+/* Adds a loader for the file to the table on top of the stack, named by the start of its path. */
+static void add_loader(lua_State *L, const struct embedded_file *file, size_t name_size) {
+  luaL_gsub(L, lua_pushlstring(L, file->path, name_size), "/", ".");
+  lua_pushlightuserdata(L, (void *)file);
+  lua_pushcclosure(L, load_file, 1);
+  lua_rawset(L, -4);
+  lua_pop(L, 1);
+}
+
 void embedded_install(lua_State *L) {
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   luaL_setfuncs(L, embedded_modules, 0);
   for (const struct embedded_file *file = embedded_files; file->path != NULL; file++) {
-    const char *ending = strrchr(file->path, '.');
-    if (strcmp(ending, ".luac") != 0) continue;
-    luaL_gsub(L, lua_pushlstring(L, file->path, (size_t)(ending - file->path)), "/", ".");
-    lua_pushlightuserdata(L, (void *)file);
-    lua_pushcclosure(L, load_file, 1);
-    lua_rawset(L, -4);
-    lua_pop(L, 1);
+    /* These are the two patterns of Lua's own search path: ?.lua and ?/init.lua. */
+    size_t size = strlen(file->path);
+    if (g_str_has_suffix(file->path, ".luac")) add_loader(L, file, size - strlen(".luac"));
+    if (g_str_has_suffix(file->path, "/init.luac"))
+      add_loader(L, file, size - strlen("/init.luac"));
   }
-  lua_pushcfunction(L, luaopen_jobs);
-  lua_setfield(L, -2, "jobs");
   lua_pop(L, 1);
 }
 
@@ -45,7 +51,7 @@ static int require_embedded(lua_State *L, const char *name) {
 }
 
 int luaopen_jobs(lua_State *L) {
-  return require_embedded(L, "jobs.init");
+  return require_embedded(L, "jobs");
 }
 
 int luaopen_jobs_testing(lua_State *L) {

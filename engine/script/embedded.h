@@ -13,7 +13,7 @@ struct embedded_file {
 };
 extern const struct embedded_file embedded_files[]; /* ends with a NULL path */
 
-/* Each engine/script/modules/NAME.c defines `int module_NAME(lua_State *)`, which Lua reaches as
+/* Each engine/script/bindings/NAME.c defines `int module_NAME(lua_State *)`, which Lua reaches as
  * require "jobs.native.NAME". */
 extern const luaL_Reg embedded_modules[];
 

@@ -1,6 +1,6 @@
 -- jobs.transaction, jobs.commit, jobs.sleep and jobs.now.
 local db = require "jobs.native.db"
-local options = require "jobs.options"
+local options = require "jobs.base.options"
 local store = require "jobs.native.store"
 local wait = require "jobs.native.wait"
 

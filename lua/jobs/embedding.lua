@@ -1,10 +1,10 @@
 -- jobs.open and jobs.close: the library in any Lua 5.4 program.
-local guards = require "jobs.guards"
+local guards = require "jobs.engine.guards"
 local jobs = require "jobs"
-local mistake = require "jobs.mistake"
-local options = require "jobs.options"
-local scripts = require "jobs.scripts"
-local session = require "jobs.session"
+local mistake = require "jobs.base.mistake"
+local options = require "jobs.base.options"
+local scripts = require "jobs.engine.scripts"
+local session = require "jobs.engine.startup"
 local store = require "jobs.native.store"
 local system = require "jobs.native.system"
 

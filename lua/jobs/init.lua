@@ -1,7 +1,7 @@
 -- The module `jobs`. Each part is loaded at its first use, which keeps commands quick to start.
-local mistake = require "jobs.mistake"
+local mistake = require "jobs.base.mistake"
 local parts = require "jobs.parts"
-local tables = require "jobs.tables"
+local tables = require "jobs.base.tables"
 
 ---@class jobs
 ---@field dir string The jobs directory, with its links resolved.

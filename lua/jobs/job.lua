@@ -1,9 +1,9 @@
 -- The `job` that a worker's function gets.
-local mistake = require "jobs.mistake"
+local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.job"
-local options = require "jobs.options"
+local options = require "jobs.base.options"
 local payload = require "jobs.native.payload"
-local registry = require "jobs.registry"
+local registry = require "jobs.engine.registry"
 local wait = require "jobs.native.wait"
 
 ---@class jobs.Job

@@ -1,8 +1,8 @@
 -- jobs.lock: named locks that hold over all processes.
 local current_job = require("jobs.native.job").current
-local mistake = require "jobs.mistake"
+local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.lock"
-local options = require "jobs.options"
+local options = require "jobs.base.options"
 local wait = require "jobs.native.wait"
 
 local lock = {}

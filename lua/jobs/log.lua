@@ -1,10 +1,10 @@
 -- jobs.log: records on standard error, as text on a terminal and as JSON lines elsewhere.
 local current_job = require("jobs.native.job").current
 local encode = require("jobs.native.json").encode
-local mistake = require "jobs.mistake"
+local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.log"
-local options = require "jobs.options"
-local tables = require "jobs.tables"
+local options = require "jobs.base.options"
+local tables = require "jobs.base.tables"
 
 ---@class jobs.log: jobs.Logger
 ---@field listener? fun(level: string, channel?: string, message: any, fields: table) A test's.

@@ -1,11 +1,11 @@
 -- jobs.migration: changes to the user's tables, each made once.
 local db = require "jobs.db"
-local mistake = require "jobs.mistake"
-local options = require "jobs.options"
-local registry = require "jobs.registry"
-local tables = require "jobs.tables"
+local mistake = require "jobs.base.mistake"
+local options = require "jobs.base.options"
+local registry = require "jobs.engine.registry"
+local tables = require "jobs.base.tables"
 local transaction = require("jobs.native.db").transaction
-local values = require "jobs.values"
+local values = require "jobs.engine.values"
 
 local migration = {}
 

@@ -2,13 +2,13 @@
 -- One job runs many passes, so its arguments are decoded once and its context stays in memory.
 local batches = require "jobs.native.batch"
 local jobs = require "jobs"
-local lanes = require "jobs.lanes"
-local mistake = require "jobs.mistake"
+local lanes = require "jobs.engine.consumers"
+local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.operation"
-local options = require "jobs.options"
-local registry = require "jobs.registry"
+local options = require "jobs.base.options"
+local registry = require "jobs.engine.registry"
 local steady = require("jobs.native.system").steady
-local tables = require "jobs.tables"
+local tables = require "jobs.base.tables"
 local wait = require "jobs.native.wait"
 
 local operation = {}

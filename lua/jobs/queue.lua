@@ -1,9 +1,9 @@
 -- jobs.queue and jobs.find_item.
 local choice = require "jobs.backends.choice"
 local database = require "jobs.backends.database"
-local mistake = require "jobs.mistake"
+local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.queue"
-local options = require "jobs.options"
+local options = require "jobs.base.options"
 local store = require "jobs.native.store"
 local system = require "jobs.native.system"
 

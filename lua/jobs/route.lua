@@ -1,6 +1,6 @@
 -- jobs.route: a function that answers HTTP requests.
-local options = require "jobs.options"
-local registry = require "jobs.registry"
+local options = require "jobs.base.options"
+local registry = require "jobs.engine.registry"
 local router = require "jobs.server.router"
 
 local route = {}

@@ -1,7 +1,7 @@
 -- jobs.state: small stored values, written in the job's transaction like everything else.
-local options = require "jobs.options"
+local options = require "jobs.base.options"
 local transaction = require("jobs.native.db").transaction
-local values = require "jobs.values"
+local values = require "jobs.engine.values"
 
 local state = {}
 

@@ -1,10 +1,10 @@
 -- jobs.cron: a function on a schedule. Each slot is an item on the task's own queue.
 local jobs = require "jobs"
-local lanes = require "jobs.lanes"
-local options = require "jobs.options"
-local registry = require "jobs.registry"
+local lanes = require "jobs.engine.consumers"
+local options = require "jobs.base.options"
+local registry = require "jobs.engine.registry"
 local schedules = require "jobs.native.schedule"
-local tables = require "jobs.tables"
+local tables = require "jobs.base.tables"
 
 local task = {}
 

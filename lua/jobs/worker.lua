@@ -1,9 +1,9 @@
 -- jobs.worker: the function that handles the queue of its own name.
-local lanes = require "jobs.lanes"
-local options = require "jobs.options"
+local lanes = require "jobs.engine.consumers"
+local options = require "jobs.base.options"
 local payload = require "jobs.native.payload"
-local registry = require "jobs.registry"
-local tables = require "jobs.tables"
+local registry = require "jobs.engine.registry"
+local tables = require "jobs.base.tables"
 
 local worker = {}
 

@@ -86,11 +86,11 @@ function probe.await_count(most, name)
   probe.await(function() return queue:count() <= (most or 0) end)
 end
 
-local function queues() return require("jobs.registry").list "worker" end
+local function queues() return require("jobs.engine.registry").list "worker" end
 
 -- Does what `luajobs queue pause` and `resume` do, for every worker's queue.
 function probe.set_paused(paused)
-  local verbs = require "jobs.verbs.queue"
+  local verbs = require "jobs.actions.queue"
   jobs.transaction(function()
     for _, worker in ipairs(queues()) do
       verbs.set_paused(worker.name, paused)

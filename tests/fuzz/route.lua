@@ -1,6 +1,6 @@
 -- The last line is a request, and the others name routes. The router finds one exactly when
 -- comparing them one by one does.
-local percent_decode = require("jobs.text").percent_decode
+local percent_decode = require("jobs.base.text").percent_decode
 local requests = require "jobs.server.request"
 local router = require "jobs.server.router"
 

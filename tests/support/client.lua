@@ -6,7 +6,7 @@ local eventually = require("support.process").eventually
 local socket = require "socket"
 
 require "jobs"
-local json = require "jobs.json"
+local json = require "jobs.library.json"
 
 local client = {}
 

@@ -55,7 +55,7 @@ function Box:script(text) return self:write("work.lua", faults.PRELUDE .. text) 
 -- Pushes the payloads, or the numbers from 1 to that many, and returns their ids.
 function Box:push(queue, payloads)
   if type(payloads) == "table" then
-    payloads = ("jobs.json.decode(%q)"):format(require("jobs.json").encode(payloads))
+    payloads = ("jobs.json.decode(%q)"):format(require("jobs.library.json").encode(payloads))
   else
     payloads = ("(function(list) for n = 1, %d do list[n] = n end return list end) {}"):format(
       payloads

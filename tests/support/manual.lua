@@ -64,15 +64,14 @@ end
 
 local function each_module(visit)
   for name in pairs(package.preload) do
-    if name:find "^jobs%." and not name:find "native" and not name:find "^jobs%.cli%." then
-      visit(name)
-    end
+    local is_apart = name:find "native" or name:find "^jobs%.cli%." or name:find "%.init$"
+    if name:find "^jobs%." and not is_apart then visit(name) end
   end
 end
 
 -- Every option and setting.
 function manual.options()
-  local names, seen = {}, { [_G] = true, [require "jobs.options"] = true }
+  local names, seen = {}, { [_G] = true, [require "jobs.base.options"] = true }
   each_module(function(name) find_options(require(name), names, seen) end)
   names.seconds = nil -- how long a search may take, which only the API's own code sets
   return names
@@ -99,7 +98,7 @@ function manual.functions()
   end
   package.loaded.busted = busted
   each_module(function(name)
-    local source = process.read("lua/" .. name:gsub("%.", "/") .. ".lua")
+    local source = process.read(assert(package.searchpath(name, "lua/?.lua;lua/?/init.lua")))
     for class, method in source:gmatch "\nfunction (%u%a+):(%l[%w_]*)" do
       names[":" .. method] = CLASSES[class] or names[":" .. method]
     end

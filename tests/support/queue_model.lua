@@ -2,10 +2,10 @@
 -- a plain table, and raises if they ever differ. Lists of all lengths, with payloads of all sizes,
 -- make spans and packs that are then cut at every place. Their worker fails an item whose n % 3 is
 -- 0, and requeues one whose n % 3 is 1.
-local item_verbs = require "jobs.verbs.item"
+local item_verbs = require "jobs.actions.item"
 local jobs = require "jobs"
-local queue_verbs = require "jobs.verbs.queue"
-local tables = require "jobs.tables"
+local queue_verbs = require "jobs.actions.queue"
+local tables = require "jobs.base.tables"
 
 local seed, rounds = tonumber(arg[1]), tonumber(arg[2])
 math.randomseed(seed)

@@ -10,7 +10,7 @@ local process = require "support.process"
 local uv = require "luv"
 
 require "jobs"
-local json = require "jobs.json"
+local json = require "jobs.library.json"
 
 local sandbox = {
   program = assert(os.getenv "LUAJOBS_BUILD", "run the specs with ./dev test") .. "/luajobs",

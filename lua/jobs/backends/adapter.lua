@@ -1,11 +1,11 @@
 -- Makes a whole queue of a backend's few methods: checks the arguments, calls `create` first,
 -- raises its failures, and supplies the forms that it lacks.
 local arguments = require "jobs.backends.arguments"
-local mistake = require "jobs.mistake"
-local options = require "jobs.options"
+local mistake = require "jobs.base.mistake"
+local options = require "jobs.base.options"
 local payload = require "jobs.native.payload"
 local store = require "jobs.native.store"
-local tables = require "jobs.tables"
+local tables = require "jobs.base.tables"
 local wait = require "jobs.native.wait"
 
 local adapter = {}
@@ -65,7 +65,7 @@ function Adapter:push(data, given) return push(self, data, push_options(self, gi
 ---@param fn function
 function adapter.as_job(fn)
   if require("jobs.native.job").current() or store.is_writing() then return fn() end
-  require("jobs.lanes").install {
+  require("jobs.engine.consumers").install {
     queue = "@call",
     options = {},
     handler = function(given) given() end,

@@ -1,6 +1,6 @@
 -- The arguments of a queue's methods, which are checked alike whatever its backend.
-local mistake = require "jobs.mistake"
-local options = require "jobs.options"
+local mistake = require "jobs.base.mistake"
+local options = require "jobs.base.options"
 
 local arguments = {}
 

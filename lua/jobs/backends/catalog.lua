@@ -1,9 +1,9 @@
 -- The backends that there are, and opening one for a queue: jobs.backend.
 local database = require "jobs.backends.database"
-local mistake = require "jobs.mistake"
-local options = require "jobs.options"
-local registry = require "jobs.registry"
-local tables = require "jobs.tables"
+local mistake = require "jobs.base.mistake"
+local options = require "jobs.base.options"
+local registry = require "jobs.engine.registry"
+local tables = require "jobs.base.tables"
 
 local catalog = {}
 

@@ -1,8 +1,8 @@
 -- Which backend a queue is on, and whether that is allowed.
 local jobs = require "jobs"
-local registry = require "jobs.registry"
+local registry = require "jobs.engine.registry"
 local store = require "jobs.native.store"
-local tables = require "jobs.tables"
+local tables = require "jobs.base.tables"
 
 local choice = {}
 

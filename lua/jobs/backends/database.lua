@@ -1,11 +1,11 @@
 -- A queue whose items are in the store.
 local arguments = require "jobs.backends.arguments"
 local claims = require "jobs.native.claim"
-local mistake = require "jobs.mistake"
+local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.queue"
-local options = require "jobs.options"
+local options = require "jobs.base.options"
 local push = require "jobs.native.push"
-local registry = require "jobs.registry"
+local registry = require "jobs.engine.registry"
 local store = require "jobs.native.store"
 
 local database = {}
@@ -155,8 +155,8 @@ function Queue:release_many(items) return finish(self, items, "released") end
 ---@return "done"|"retry"|"dead"|"requeued"|"delayed"|"suspended"|false
 function Queue:process(item)
   local declaration = registry.get("worker", name_of(self))
-  local _ <close> = require("jobs.guards").hold()
-  require("jobs.lanes").install(require("jobs.worker").lanes(declaration)[1])
+  local _ <close> = require("jobs.engine.guards").hold()
+  require("jobs.engine.consumers").install(require("jobs.worker").lanes(declaration)[1])
   local outcome = claims.process(self.name, options.argument(item, claimed, "an item"))
   require("jobs.native.wait").flush()
   return outcome

@@ -8,10 +8,10 @@ local arguments = require "jobs.backends.arguments"
 local native = require "jobs.native.intake"
 local payload = require "jobs.native.payload"
 local push = require "jobs.native.push"
-local registry = require "jobs.registry"
+local registry = require "jobs.engine.registry"
 local store = require "jobs.native.store"
-local tables = require "jobs.tables"
-local values = require "jobs.values"
+local tables = require "jobs.base.tables"
+local values = require "jobs.engine.values"
 local wait = require "jobs.native.wait"
 
 local intake = {}
@@ -97,7 +97,7 @@ end
 ---@param backend jobs.Adapter
 function intake.feed(backend)
   local looks = "@intake:" .. backend.name
-  require("jobs.lanes").install {
+  require("jobs.engine.consumers").install {
     queue = looks,
     options = { timeout = TIMEOUT },
     handler = function(_, job)

@@ -3,9 +3,9 @@
 local arguments = require "jobs.backends.arguments"
 local database = require "jobs.backends.database"
 local intake = require "jobs.backends.intake"
-local mistake = require "jobs.mistake"
-local options = require "jobs.options"
-local registry = require "jobs.registry"
+local mistake = require "jobs.base.mistake"
+local options = require "jobs.base.options"
+local registry = require "jobs.engine.registry"
 
 local joined = {}
 

@@ -1,7 +1,7 @@
 -- The backend `memory`: a queue that lives and dies with its process.
 local payload = require "jobs.native.payload"
 local store = require "jobs.native.store"
-local tables = require "jobs.tables"
+local tables = require "jobs.base.tables"
 
 local memory = {}
 

@@ -1,11 +1,11 @@
 -- The backend `rabbitmq`: a durable queue of the same name, holding persistent JSON messages.
 local jobs = require "jobs"
-local json = require "jobs.json"
-local mistake = require "jobs.mistake"
+local json = require "jobs.library.json"
+local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.rabbitmq"
 local payload = require "jobs.native.payload"
 local store = require "jobs.native.store"
-local tables = require "jobs.tables"
+local tables = require "jobs.base.tables"
 local wait = require "jobs.native.wait"
 
 local rabbitmq = {}
@@ -30,7 +30,7 @@ local function to_message(data)
     )
   end
   -- Not math.random, which a script may have seeded. 52 bits are exact in any reader of JSON.
-  local id = string.unpack("<I7", require("jobs.crypto").random(7, "raw")) >> 4
+  local id = string.unpack("<I7", require("jobs.library.crypto").random(7, "raw")) >> 4
   return { id = id + 1, created = store.now() // 1 | 0, body = body }
 end
 

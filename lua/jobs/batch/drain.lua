@@ -1,7 +1,7 @@
 -- The operation behind batch:drain. It runs no item itself: it has this process claim the queue's
 -- items up to a mark, so that the worker's own limits and endings apply, and waits for them.
 local queues = require "jobs.native.queue"
-local registry = require "jobs.registry"
+local registry = require "jobs.engine.registry"
 local wait = require "jobs.native.wait"
 local work = require "jobs.native.work"
 

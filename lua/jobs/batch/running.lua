@@ -1,9 +1,9 @@
 -- The jobs that a batch's declaration stands for: its plan and its callbacks.
 local drain = require "jobs.batch.drain"
-local json = require "jobs.json"
+local json = require "jobs.library.json"
 local operation = require "jobs.operation"
 local stages = require "jobs.native.stage"
-local tables = require "jobs.tables"
+local tables = require "jobs.base.tables"
 
 local running = {}
 

@@ -1,8 +1,8 @@
 -- What the Lua language server needs to complete `jobs.*`.
-local json = require "jobs.json"
+local json = require "jobs.library.json"
 local parts = require "jobs.parts"
 local system = require "jobs.native.system"
-local tables = require "jobs.tables"
+local tables = require "jobs.base.tables"
 
 local editor = {}
 

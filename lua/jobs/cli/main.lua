@@ -1,9 +1,9 @@
 -- The command line: reads the words, and runs the command that they choose.
-local guards = require "jobs.guards"
+local guards = require "jobs.engine.guards"
 local output = require "jobs.cli.output"
 local parser = require "jobs.cli.parser"
 local printing = require "jobs.cli.printing"
-local session = require "jobs.session"
+local session = require "jobs.engine.startup"
 
 ---The parser would take the "-5" of "--priority -5" for an option. It reads none after "--".
 ---@param words string[]

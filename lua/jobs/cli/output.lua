@@ -1,7 +1,7 @@
 -- What commands print. Whatever came from a user is made visible, so it cannot steer the terminal.
 local date = require "jobs.native.date"
 local json = require "jobs.native.json"
-local mistake = require "jobs.mistake"
+local mistake = require "jobs.base.mistake"
 local system = require "jobs.native.system"
 
 local output = {}
@@ -41,7 +41,7 @@ end
 ---@param show fun(result: any, args: table)
 function output.result(args, result, show)
   if args.json then
-    io.stdout:write(require("jobs.verbs.common").to_json(result), "\n")
+    io.stdout:write(require("jobs.actions.common").to_json(result), "\n")
   else
     show(result, args)
   end

@@ -1,7 +1,7 @@
 -- Who may call a route.
-local crypto = require "jobs.crypto"
+local crypto = require "jobs.library.crypto"
 local steady = require("jobs.native.system").steady
-local tokens = require "jobs.verbs.token"
+local tokens = require "jobs.actions.token"
 
 local access = {}
 

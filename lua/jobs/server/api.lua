@@ -1,23 +1,23 @@
 -- The commands' verbs under /api. openapi.json, beside this file, describes them.
 --
 -- What runs code or names a file stays on the command line: a token must not be worth a shell.
-local batch = require "jobs.verbs.batch"
-local engine = require "jobs.verbs.engine"
-local figures = require "jobs.verbs.figures"
-local item = require "jobs.verbs.item"
-local lock = require "jobs.verbs.lock"
-local matches = require "jobs.verbs.matches"
-local mistake = require "jobs.mistake"
-local percent_decode = require("jobs.text").percent_decode
-local percent_encode = require("jobs.text").percent_encode
+local batch = require "jobs.actions.batch"
+local engine = require "jobs.actions.engine"
+local figures = require "jobs.actions.figures"
+local item = require "jobs.actions.item"
+local lock = require "jobs.actions.lock"
+local matches = require "jobs.actions.matches"
+local mistake = require "jobs.base.mistake"
+local percent_decode = require("jobs.base.text").percent_decode
+local percent_encode = require("jobs.base.text").percent_encode
 local push = require "jobs.server.push"
-local queue = require "jobs.verbs.queue"
-local registry = require "jobs.registry"
+local queue = require "jobs.actions.queue"
+local registry = require "jobs.engine.registry"
 local replies = require "jobs.server.reply"
-local session = require "jobs.session"
+local session = require "jobs.engine.startup"
 local system = require "jobs.native.system"
-local tables = require "jobs.tables"
-local task = require "jobs.verbs.task"
+local tables = require "jobs.base.tables"
+local task = require "jobs.actions.task"
 
 -- From a query's text to what a verb takes. Text that does not fit is left for the verb to refuse.
 local function text(value) return value end
@@ -107,7 +107,7 @@ local function matching(name, verb, own)
 end
 
 local function list_plans()
-  local plans = require("jobs.json").array()
+  local plans = require("jobs.library.json").array()
   for i, declaration in ipairs(registry.list "batch") do
     plans[i] = { name = declaration.name, title = declaration.options.title or declaration.name }
   end

@@ -4,7 +4,7 @@
 -- port through. So for /api and for signing in or out, a request must also carry a header that only
 -- a script of the same origin can add.
 local access = require "jobs.server.access"
-local crypto = require "jobs.crypto"
+local crypto = require "jobs.library.crypto"
 local passes = require "jobs.server.passes"
 local replies = require "jobs.server.reply"
 local system = require "jobs.native.system"

@@ -1,9 +1,9 @@
 -- /metrics, in the text format of Prometheus. The figures are the store's, so all engines agree.
-local engines = require "jobs.engines"
+local engines = require "jobs.engine.records"
 local figures = require "jobs.native.figures"
 local queues = require "jobs.native.queue"
 local store = require "jobs.native.store"
-local tables = require "jobs.tables"
+local tables = require "jobs.base.tables"
 
 local TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -33,7 +33,7 @@ local function total(totals, name) return totals[name] and totals[name][NO_BOUND
 ---Every queue that has a worker or was used, so that a counter is there before it first rises.
 local function read_queues(totals)
   local list = {}
-  for i, name in ipairs(tables.sorted_keys(require("jobs.verbs.queue").known())) do
+  for i, name in ipairs(tables.sorted_keys(require("jobs.actions.queue").known())) do
     list[i] = queues.describe(name)
     list[i].label, list[i].totals = label("queue", name), totals[name] or {}
   end

@@ -1,9 +1,9 @@
 -- Secrets that stand in for the token for a while: a link's one-time code, and a browser's session.
 -- The store has only their signatures, which a new token makes worthless.
-local crypto = require "jobs.crypto"
+local crypto = require "jobs.library.crypto"
 local store = require "jobs.native.store"
 local transaction = require("jobs.native.db").transaction
-local values = require "jobs.values"
+local values = require "jobs.engine.values"
 
 local passes = {}
 

@@ -1,7 +1,7 @@
 -- POST /api/queues/:name/items
 local json = require "jobs.native.json"
 local payload = require "jobs.native.payload"
-local queue = require "jobs.verbs.queue"
+local queue = require "jobs.actions.queue"
 local replies = require "jobs.server.reply"
 local requests = require "jobs.server.request"
 

@@ -1,11 +1,11 @@
 -- From what a route returns or raises to the status, headers and body that are sent. Headers are a
 -- flat list: a name, its value, the next name.
 local json = require "jobs.native.json"
-local mistake = require "jobs.mistake"
+local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.server"
-local options = require "jobs.options"
-local tables = require "jobs.tables"
-local verbs = require "jobs.verbs.common"
+local options = require "jobs.base.options"
+local tables = require "jobs.base.tables"
+local verbs = require "jobs.actions.common"
 
 local replies = {}
 

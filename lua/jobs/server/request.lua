@@ -1,7 +1,7 @@
 -- The `request` that a route's function gets.
 local json = require "jobs.native.json"
-local mistake = require "jobs.mistake"
-local percent_decode = require("jobs.text").percent_decode
+local mistake = require "jobs.base.mistake"
+local percent_decode = require("jobs.base.text").percent_decode
 local replies = require "jobs.server.reply"
 
 local requests = {}

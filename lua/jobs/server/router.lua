@@ -1,6 +1,6 @@
 -- Finds the route for a method and a path, in a tree with a level for each segment.
-local percent_decode = require("jobs.text").percent_decode
-local tables = require "jobs.tables"
+local percent_decode = require("jobs.base.text").percent_decode
+local tables = require "jobs.base.tables"
 
 local router = {}
 

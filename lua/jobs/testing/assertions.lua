@@ -1,6 +1,6 @@
 -- assert.pushed(queue, [payload]), for busted.
-local json = require "jobs.json"
-local mistake = require "jobs.mistake"
+local json = require "jobs.library.json"
+local mistake = require "jobs.base.mistake"
 
 local assertions = {}
 

@@ -1,8 +1,8 @@
 -- testing.clock: time that passes only when the test says so.
 local jobs = require "jobs"
-local mistake = require "jobs.mistake"
+local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.testing"
-local options = require "jobs.options"
+local options = require "jobs.base.options"
 local store = require "jobs.native.store"
 local wait = require "jobs.native.wait"
 

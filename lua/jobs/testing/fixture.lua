@@ -1,21 +1,21 @@
 -- What one test stands on: its scripts, its store, and the stand-ins for the outside world.
 local clock = require "jobs.testing.clock"
 local engine = require "jobs.native.engine"
-local guards = require "jobs.guards"
+local guards = require "jobs.engine.guards"
 local http = require "jobs.testing.http"
 local jobs = require "jobs"
 local migration = require "jobs.migration"
-local mistake = require "jobs.mistake"
+local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.testing"
-local options = require "jobs.options"
+local options = require "jobs.base.options"
 local records = require "jobs.testing.records"
-local registry = require "jobs.registry"
+local registry = require "jobs.engine.registry"
 local running = require "jobs.testing.running"
-local scripts = require "jobs.scripts"
-local session = require "jobs.session"
+local scripts = require "jobs.engine.scripts"
+local session = require "jobs.engine.startup"
 local store = require "jobs.native.store"
 local system = require "jobs.native.system"
-local tables = require "jobs.tables"
+local tables = require "jobs.base.tables"
 
 local fixture = {}
 
@@ -123,7 +123,7 @@ end
 -- The environment's settings are left out, so that no test can reach the real store.
 local function load_scripts()
   snapshot = snapshot or read_scripts()
-  local overrides, why = require("jobs.settings").check(wanted.settings)
+  local overrides, why = require("jobs.engine.settings").check(wanted.settings)
   if not overrides then error("testing.use: " .. why, 0) end
   overrides.log = tables.merge({ level = "warn", format = "text" }, overrides.log or {})
   local of_spec = registry.copy()

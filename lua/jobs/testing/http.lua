@@ -1,7 +1,7 @@
 -- testing.http: answers for jobs.http, and a record of what was asked. Nothing reaches the network.
-local json = require "jobs.json"
-local mistake = require "jobs.mistake"
-local options = require "jobs.options"
+local json = require "jobs.library.json"
+local mistake = require "jobs.base.mistake"
+local options = require "jobs.base.options"
 local wait = require "jobs.native.wait"
 
 local http = {}
@@ -112,7 +112,7 @@ end
 ---@param replace fun(owner: table, name: string, value: any)
 function http.install(replace)
   stubs, unmatched, Http.requests = {}, nil, {}
-  replace(require "jobs.http", "transport", transport)
+  replace(require "jobs.library.http", "transport", transport)
 end
 
 return http

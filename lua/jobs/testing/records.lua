@@ -1,9 +1,9 @@
 -- testing.mail and testing.logs: what the jobs would have told the world.
 local log = require "jobs.log"
-local mistake = require "jobs.mistake"
-local options = require "jobs.options"
+local mistake = require "jobs.base.mistake"
+local options = require "jobs.base.options"
 local payload = require "jobs.native.payload"
-local tables = require "jobs.tables"
+local tables = require "jobs.base.tables"
 local wait = require "jobs.native.wait"
 
 local records = {}
@@ -44,7 +44,7 @@ function records.logs() return logs end
 ---@param replace fun(owner: table, name: string, value: any)
 function records.install(replace)
   refusal, logs, Mail.sent = nil, {}, {}
-  replace(require "jobs.mail", "transport", transport)
+  replace(require "jobs.library.mail", "transport", transport)
   replace(
     log,
     "listener",

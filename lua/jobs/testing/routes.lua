@@ -1,13 +1,13 @@
 -- testing.request: calls a route as the server does, without a socket.
 local access = require "jobs.server.access"
-local http = require "jobs.http"
-local json = require "jobs.json"
-local mistake = require "jobs.mistake"
-local options = require "jobs.options"
-local responses = require "jobs.http.response"
+local http = require "jobs.library.http"
+local json = require "jobs.library.json"
+local mistake = require "jobs.base.mistake"
+local options = require "jobs.base.options"
+local responses = require "jobs.library.http.response"
 local running = require "jobs.testing.running"
 local server = require "jobs.server"
-local tokens = require "jobs.verbs.token"
+local tokens = require "jobs.actions.token"
 local work = require "jobs.native.work"
 
 local routes = {}

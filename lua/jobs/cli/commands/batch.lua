@@ -1,9 +1,9 @@
-local batch = require "jobs.verbs.batch"
+local batch = require "jobs.actions.batch"
 local json = require "jobs.native.json"
-local mistake = require "jobs.mistake"
+local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
 local progress = require "jobs.cli.progress"
-local registry = require "jobs.registry"
+local registry = require "jobs.engine.registry"
 local wait = require "jobs.native.wait"
 
 local WATCH_EVERY = 0.1
@@ -67,7 +67,7 @@ local function reporter(args, runs_here)
 end
 
 local function see_through(args, request, check, obtain)
-  local brief = require "jobs.briefs.batch"(check, obtain, reporter(args, true))
+  local brief = require "jobs.engine.modes.batch"(check, obtain, reporter(args, true))
   return nil, require("jobs.engine").run(request, brief)
 end
 

@@ -1,8 +1,8 @@
-local json = require "jobs.json"
+local json = require "jobs.library.json"
 local migration = require "jobs.migration"
 local output = require "jobs.cli.output"
-local registry = require "jobs.registry"
-local session = require "jobs.session"
+local registry = require "jobs.engine.registry"
+local session = require "jobs.engine.startup"
 
 local KINDS = { "worker", "task", "operation", "batch", "route", "migration", "backend" }
 

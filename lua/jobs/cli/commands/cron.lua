@@ -1,10 +1,10 @@
-local brief = require "jobs.briefs.cron"
+local brief = require "jobs.engine.modes.cron"
 local columns = require "jobs.cli.columns"
 local engine = require "jobs.engine"
-local options = require "jobs.options"
+local options = require "jobs.base.options"
 local output = require "jobs.cli.output"
 local system = require "jobs.native.system"
-local verbs = require "jobs.verbs.common"
+local verbs = require "jobs.actions.common"
 
 -- A crontab mails whatever is printed, so a pass that went well speaks only to a terminal.
 local function show(summary)

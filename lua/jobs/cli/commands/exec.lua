@@ -1,4 +1,4 @@
-local mistake = require "jobs.mistake"
+local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
 local printing = require "jobs.cli.printing"
 local system = require "jobs.native.system"

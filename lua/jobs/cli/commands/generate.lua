@@ -21,7 +21,7 @@ return {
   define = function(parser)
     parser
       :argument("what", "What to print.")
-      :choices(require("jobs.tables").sorted_keys(GENERATORS))
+      :choices(require("jobs.base.tables").sorted_keys(GENERATORS))
   end,
   run = function(args) io.stdout:write(GENERATORS[args.what]()) end,
 }

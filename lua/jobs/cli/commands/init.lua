@@ -1,7 +1,7 @@
 local migration = require "jobs.migration"
-local mistake = require "jobs.mistake"
+local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
-local session = require "jobs.session"
+local session = require "jobs.engine.startup"
 local system = require "jobs.native.system"
 
 ---Leaves a file that is there as it is.
@@ -48,7 +48,8 @@ return {
   run = function(args, request)
     local made, why = system.make_directory(request.dir)
     if not made then mistake.refuse("invalid", "cannot create %s", why) end
-    local written, is_new = require("jobs.json").array(), not has_scripts(session.snapshot(request))
+    local written, is_new =
+      require("jobs.library.json").array(), not has_scripts(session.snapshot(request))
     if is_new then write_example(written, request.dir) end
     if args.tools then
       set_up_tools(written, request.dir)

@@ -1,5 +1,5 @@
 local columns = require "jobs.cli.columns"
-local item = require "jobs.verbs.item"
+local item = require "jobs.actions.item"
 local output = require "jobs.cli.output"
 
 local FIELDS = {

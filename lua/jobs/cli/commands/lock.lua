@@ -1,4 +1,4 @@
-local lock = require "jobs.verbs.lock"
+local lock = require "jobs.actions.lock"
 local output = require "jobs.cli.output"
 
 local LOCKS = {

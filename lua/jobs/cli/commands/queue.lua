@@ -1,10 +1,10 @@
 local arguments = require "jobs.backends.arguments"
 local columns = require "jobs.cli.columns"
-local mistake = require "jobs.mistake"
-local options = require "jobs.options"
+local mistake = require "jobs.base.mistake"
+local options = require "jobs.base.options"
 local output = require "jobs.cli.output"
-local queue = require "jobs.verbs.queue"
-local verbs = require "jobs.verbs.common"
+local queue = require "jobs.actions.queue"
+local verbs = require "jobs.actions.common"
 
 local function takes_name(parser) parser:argument("name", "The queue.") end
 
@@ -104,7 +104,7 @@ local run = {
       items = args.items_limit
         and verbs.read(args.items_limit, options.integer(1), "--items-limit"),
     }
-    local brief = require "jobs.briefs.queue"(
+    local brief = require "jobs.engine.modes.queue"(
       args.name,
       limits,
       function(summary) return report_run(args, summary) end

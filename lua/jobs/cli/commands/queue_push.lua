@@ -1,9 +1,9 @@
 local json = require "jobs.native.json"
-local mistake = require "jobs.mistake"
+local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
-local queue = require "jobs.verbs.queue"
-local registry = require "jobs.registry"
-local verbs = require "jobs.verbs.common"
+local queue = require "jobs.actions.queue"
+local registry = require "jobs.engine.registry"
+local verbs = require "jobs.actions.common"
 
 local FORMATS = { jsonl = "jsonl", ndjson = "jsonl", json = "json", csv = "csv", tsv = "csv" }
 
@@ -27,7 +27,7 @@ local function read_items(args)
     header = args.header,
     extra_rows = args.extra_rows,
   }
-  local csv = require "jobs.csv"
+  local csv = require "jobs.library.csv"
   verbs.options(wanted, csv.read_options, "a CSV file")
   local next_row, _, _, closer = csv.rows(args.file, wanted)
   return function()

@@ -1,6 +1,6 @@
-local engine = require "jobs.verbs.engine"
+local engine = require "jobs.actions.engine"
 local output = require "jobs.cli.output"
-local session = require "jobs.session"
+local session = require "jobs.engine.startup"
 
 ---@type jobs.Command
 return {

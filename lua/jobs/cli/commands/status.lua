@@ -1,5 +1,5 @@
 local columns = require "jobs.cli.columns"
-local engine = require "jobs.verbs.engine"
+local engine = require "jobs.actions.engine"
 local output = require "jobs.cli.output"
 
 local function length(list) return tostring(#list) end

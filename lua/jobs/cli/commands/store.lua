@@ -1,4 +1,4 @@
-local engine = require "jobs.verbs.engine"
+local engine = require "jobs.actions.engine"
 local output = require "jobs.cli.output"
 
 ---@type jobs.Command

@@ -1,7 +1,7 @@
 local migration = require "jobs.migration"
-local mistake = require "jobs.mistake"
+local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
-local session = require "jobs.session"
+local session = require "jobs.engine.startup"
 local store = require "jobs.native.store"
 local system = require "jobs.native.system"
 

@@ -1,5 +1,5 @@
 local output = require "jobs.cli.output"
-local task = require "jobs.verbs.task"
+local task = require "jobs.actions.task"
 
 local function takes_name(parser) parser:argument("name", "The task.") end
 
@@ -85,7 +85,7 @@ return {
       needs = "nothing",
       define = takes_name,
       run = function(args, request)
-        local brief = require "jobs.briefs.task"(
+        local brief = require "jobs.engine.modes.task"(
           args.name,
           function(run) return report_run(args, run) end
         )
@@ -108,7 +108,7 @@ return {
       end,
       run = function(args, request)
         local snapshot = require("jobs.native.engine").snapshot(request.dir)
-        require("jobs.scripts").load_settings(
+        require("jobs.engine.scripts").load_settings(
           snapshot or { dir = request.dir, files = {} },
           request.overrides
         )

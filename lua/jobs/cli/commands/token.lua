@@ -1,5 +1,5 @@
 local output = require "jobs.cli.output"
-local token = require "jobs.verbs.token"
+local token = require "jobs.actions.token"
 
 ---@type jobs.Command
 return {

@@ -1,0 +1,47 @@
+/* statement.h: runs the user's SQL where it belongs. A write, and a read after one, go through the
+ * shared transaction. Any other read runs apart, where it holds up neither writers nor the keeper.
+ */
+#pragma once
+
+#include "executor/job.h"
+#include "store/query.h"
+
+/* Start it as all zeros. It can be used again after statement_end. */
+struct statement {
+  struct result rows;
+  struct waiter waiter;
+
+  /* Private. */
+  struct worker *worker;
+  struct query *query; /* while it may have more rows */
+  bool is_apart;
+  int64_t gives_way_us;
+  GList link;
+  bool has_failed;
+  struct error failure;
+  struct job *job; /* while that waits for it */
+  struct poller *poller;
+  struct timer timer;
+};
+
+struct statement_request {
+  struct bytes sql;
+  const struct value *parameters;
+  size_t count;
+  size_t most_rows;
+  /* Fetches a few rows at a time. What is left when the job next writes or waits is buffered,
+   * since the snapshot that it reads would be stale by then. */
+  bool streams;
+  bool may_yield;
+};
+
+/* Whether one could ask its job to yield, so that each job needs a statement of its own. */
+bool statements_can_yield(const struct worker *worker);
+/* Gives QUERY_DONE, QUERY_FAILED or QUERY_WAITING. After that last, wait for its waiter with the
+ * job's writes left open, and call this again with the same request. */
+enum query_status statement_run(struct statement *statement, struct worker *worker,
+                                const struct statement_request *request, struct error *err);
+/* Replaces the rows with the next ones, or with none at the end. */
+bool statement_fetch(struct statement *statement, struct error *err);
+/* Drops what has not been fetched. */
+void statement_end(struct statement *statement);

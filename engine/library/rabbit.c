@@ -1,0 +1,360 @@
+#include "library/rabbit.h"
+
+static void clear_message(void *message) {
+  g_bytes_unref(((struct rabbit_message *)message)->body);
+}
+
+GArray *rabbit_messages_new(void) {
+  GArray *messages = g_array_new(false, false, sizeof(struct rabbit_message));
+  g_array_set_clear_func(messages, clear_message);
+  return messages;
+}
+
+#ifndef LUAJOBS_RABBITMQ
+
+struct rabbit *rabbit_new(const struct rabbit_options *options, struct error *err) {
+  error_set(err, ERROR_INVALID, "this luajobs was built without rabbitmq-c");
+  return NULL;
+}
+
+void rabbit_free(struct rabbit *rabbit) {}
+void rabbit_tend(struct rabbit *rabbit) {}
+void rabbit_interrupt(struct rabbit *rabbit) {}
+
+bool rabbit_perform(struct rabbit *rabbit, struct rabbit_request *request, struct error *err) {
+  return false;
+}
+
+#else
+
+#include <inttypes.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "library/libamqp.h"
+
+LIBRARY_DEFINE(libamqp, LIBAMQP_FUNCTIONS, "RabbitMQ")
+
+#define CHANNEL 1
+#define HEARTBEAT_SECONDS 60
+#define TAKEN_BYTES ((size_t)16 << 20) /* a request takes no more messages once it has these */
+#define SYSTEM_CA_FILE "/etc/ssl/certs/ca-certificates.crt"
+
+struct rabbit {
+  char *url; /* cut up by the library; `address` points into it */
+  struct amqp_connection_info address;
+  char *queue;
+  char *ca_file;
+  struct timeval timeout;
+
+  amqp_connection_state_t connection; /* or NULL */
+  int64_t session;
+  uint64_t published;
+
+  GMutex mutex; /* guards the rest */
+  int socket;
+  bool is_interrupted;
+};
+
+struct rabbit *rabbit_new(const struct rabbit_options *options, struct error *err) {
+  if (!libamqp_load(err)) return NULL;
+  struct rabbit *rabbit = g_new(struct rabbit, 1);
+  *rabbit = (struct rabbit){
+      .url = g_strdup(options->url),
+      .queue = g_strdup(options->queue),
+      .ca_file = g_strdup(options->ca_file != NULL ? options->ca_file : SYSTEM_CA_FILE),
+      .timeout = {options->timeout_us / SECOND, options->timeout_us % SECOND},
+      .socket = -1,
+  };
+  g_mutex_init(&rabbit->mutex);
+  if (libamqp.parse_url(rabbit->url, &rabbit->address) != AMQP_STATUS_OK) {
+    error_set(err, ERROR_INVALID,
+              "RabbitMQ's URL must be like amqp://user:password@host:port/vhost");
+    rabbit_free(rabbit);
+    return NULL;
+  }
+  if (rabbit->address.vhost[0] == '\0') rabbit->address.vhost = "/"; /* the URL ends in a slash */
+  return rabbit;
+}
+
+/* Returns false once the connection has been interrupted. */
+static bool set_socket(struct rabbit *rabbit, int socket) {
+  g_mutex_lock(&rabbit->mutex);
+  rabbit->socket = socket;
+  bool goes_on = !rabbit->is_interrupted;
+  g_mutex_unlock(&rabbit->mutex);
+  return goes_on;
+}
+
+void rabbit_interrupt(struct rabbit *rabbit) {
+  g_mutex_lock(&rabbit->mutex);
+  rabbit->is_interrupted = true;
+  if (rabbit->socket >= 0) shutdown(rabbit->socket, SHUT_RDWR);
+  g_mutex_unlock(&rabbit->mutex);
+}
+
+static void disconnect(struct rabbit *rabbit) {
+  set_socket(rabbit, -1);
+  g_clear_pointer(&rabbit->connection, libamqp.destroy_connection);
+  rabbit->session = 0;
+  rabbit->published = 0;
+}
+
+void rabbit_free(struct rabbit *rabbit) {
+  if (rabbit == NULL) return;
+  if (rabbit->connection != NULL) {
+    libamqp.set_rpc_timeout(rabbit->connection, &(struct timeval){1, 0});
+    libamqp.connection_close(rabbit->connection, AMQP_REPLY_SUCCESS);
+  }
+  disconnect(rabbit);
+  g_mutex_clear(&rabbit->mutex);
+  g_free(rabbit->ca_file);
+  g_free(rabbit->queue);
+  g_free(rabbit->url);
+  g_free(rabbit);
+}
+
+static bool check_status(int status, struct error *err) {
+  return status == AMQP_STATUS_OK ||
+         error_set(err, ERROR_OUTSIDE, "%s", libamqp.error_string2(status));
+}
+
+static bool refuse_method(amqp_method_t method, struct error *err) {
+  amqp_bytes_t text = libamqp.cstring_bytes("it gave an unexpected answer");
+  if (method.id == AMQP_CONNECTION_CLOSE_METHOD) {
+    text = ((amqp_connection_close_t *)method.decoded)->reply_text;
+  } else if (method.id == AMQP_CHANNEL_CLOSE_METHOD) {
+    text = ((amqp_channel_close_t *)method.decoded)->reply_text;
+  } else if (method.id == AMQP_BASIC_NACK_METHOD) {
+    text = libamqp.cstring_bytes("it refused a message");
+  } else if (method.id == AMQP_BASIC_RETURN_METHOD) {
+    text = libamqp.cstring_bytes("the queue has been deleted");
+  }
+  return error_set(err, ERROR_OUTSIDE, "%.*s", (int)text.len, (const char *)text.bytes);
+}
+
+static bool check_reply(amqp_rpc_reply_t reply, struct error *err) {
+  if (reply.reply_type == AMQP_RESPONSE_NORMAL) return true;
+  if (reply.reply_type == AMQP_RESPONSE_SERVER_EXCEPTION) return refuse_method(reply.reply, err);
+  return error_set(err, ERROR_OUTSIDE, "%s", libamqp.error_string2(reply.library_error));
+}
+
+static bool check_call(struct rabbit *rabbit, struct error *err) {
+  return check_reply(libamqp.get_rpc_reply(rabbit->connection), err);
+}
+
+/* rabbitmq-c sends with no deadline, and a broker that is short of memory or disk stops reading. */
+static void limit_sending(int socket, struct timeval timeout) {
+  int limit_ms = (int)MIN(timeout.tv_sec * 1000 + timeout.tv_usec / 1000, INT_MAX);
+  setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &limit_ms, sizeof limit_ms);
+}
+
+static bool open_socket(struct rabbit *rabbit, struct error *err) {
+  const struct amqp_connection_info *address = &rabbit->address;
+  amqp_socket_t *socket =
+      (address->ssl ? libamqp.ssl_socket_new : libamqp.tcp_socket_new)(rabbit->connection);
+  if (socket == NULL) return check_status(AMQP_STATUS_NO_MEMORY, err);
+  if (address->ssl && libamqp.ssl_socket_set_cacert(socket, rabbit->ca_file) != AMQP_STATUS_OK) {
+    return error_set(err, ERROR_INVALID, "cannot read the certificates in %s", rabbit->ca_file);
+  }
+  if (!check_status(
+          libamqp.socket_open_noblock(socket, address->host, address->port, &rabbit->timeout),
+          err)) {
+    return error_prefix(err, "cannot connect");
+  }
+  limit_sending(libamqp.socket_get_sockfd(socket), rabbit->timeout);
+  return set_socket(rabbit, libamqp.socket_get_sockfd(socket)) ||
+         check_status(AMQP_STATUS_SOCKET_CLOSED, err);
+}
+
+static bool open_channel(struct rabbit *rabbit, struct error *err) {
+  libamqp.channel_open(rabbit->connection, CHANNEL);
+  if (!check_call(rabbit, err)) return false;
+  libamqp.confirm_select(rabbit->connection, CHANNEL);
+  return check_call(rabbit, err);
+}
+
+/* Returns the number of messages that wait, or -1. */
+static int64_t declare(struct rabbit *rabbit, bool only_looks, struct error *err) {
+  const amqp_queue_declare_ok_t *declared =
+      libamqp.queue_declare(rabbit->connection, CHANNEL, libamqp.cstring_bytes(rabbit->queue),
+                            only_looks, true, false, false, (amqp_table_t){0});
+  return check_call(rabbit, err) ? (int64_t)declared->message_count : -1;
+}
+
+/* One that exists is used as it is: declaring it again would have to repeat all its arguments. */
+static bool find_or_create_queue(struct rabbit *rabbit, struct error *err) {
+  if (declare(rabbit, true, err) >= 0) return true;
+  amqp_rpc_reply_t reply = libamqp.get_rpc_reply(rabbit->connection);
+  if (reply.reply_type != AMQP_RESPONSE_SERVER_EXCEPTION ||
+      reply.reply.id != AMQP_CHANNEL_CLOSE_METHOD) {
+    return false;
+  }
+  return check_status(libamqp.send_method(rabbit->connection, CHANNEL, AMQP_CHANNEL_CLOSE_OK_METHOD,
+                                          &(amqp_channel_close_ok_t){0}),
+                      err) &&
+         open_channel(rabbit, err) && declare(rabbit, false, err) >= 0;
+}
+
+static bool connect_to_queue(struct rabbit *rabbit, struct error *err) {
+  const struct amqp_connection_info *address = &rabbit->address;
+  rabbit->connection = libamqp.new_connection();
+  g_autofree char *random = g_uuid_string_random();
+  rabbit->session = (int64_t)g_str_hash(random) << 20 | (clock_wall_us() & 0xFFFFF) | 1;
+  libamqp.set_handshake_timeout(rabbit->connection, &rabbit->timeout);
+  libamqp.set_rpc_timeout(rabbit->connection, &rabbit->timeout);
+  return open_socket(rabbit, err) &&
+         check_reply(libamqp.login(rabbit->connection, address->vhost, 0, AMQP_DEFAULT_FRAME_SIZE,
+                                   HEARTBEAT_SECONDS, AMQP_SASL_METHOD_PLAIN, address->user,
+                                   address->password),
+                     err) &&
+         open_channel(rabbit, err) && find_or_create_queue(rabbit, err);
+}
+
+/* Between requests, all that a broker has to say is that it is closing. */
+void rabbit_tend(struct rabbit *rabbit) {
+  if (rabbit->connection == NULL) return;
+  amqp_frame_t frame;
+  int status = libamqp.simple_wait_frame_noblock(rabbit->connection, &frame, &(struct timeval){0});
+  if (status != AMQP_STATUS_TIMEOUT) disconnect(rabbit);
+}
+
+static bool send_message(struct rabbit *rabbit, const struct rabbit_message *message,
+                         struct error *err) {
+  char id[24];
+  g_snprintf(id, sizeof id, "%" PRId64, message->id);
+  amqp_basic_properties_t properties = {
+      ._flags = AMQP_BASIC_CONTENT_TYPE_FLAG | AMQP_BASIC_DELIVERY_MODE_FLAG |
+                AMQP_BASIC_MESSAGE_ID_FLAG | AMQP_BASIC_TIMESTAMP_FLAG,
+      .content_type = libamqp.cstring_bytes("application/json"),
+      .delivery_mode = AMQP_DELIVERY_PERSISTENT,
+      .message_id = libamqp.cstring_bytes(id),
+      .timestamp = (uint64_t)message->created,
+  };
+  struct bytes body = bytes_in(message->body);
+  rabbit->published++;
+  return check_status(
+      libamqp.basic_publish(rabbit->connection, CHANNEL, (amqp_bytes_t){0},
+                            libamqp.cstring_bytes(rabbit->queue), true, false, &properties,
+                            (amqp_bytes_t){body.size, (void *)body.data}),
+      err);
+}
+
+/* Confirmations may come in any order, and one may stand for all the messages up to its own. */
+static bool publish(struct rabbit *rabbit, const GArray *messages, struct error *err) {
+  uint64_t first = rabbit->published + 1;
+  for (guint i = 0; i < messages->len; i++) {
+    if (!send_message(rabbit, &g_array_index(messages, struct rabbit_message, i), err))
+      return false;
+  }
+  g_autofree bool *is_confirmed = g_new0(bool, messages->len + 1);
+  for (guint next = 0; next < messages->len;) {
+    amqp_frame_t frame;
+    libamqp.maybe_release_buffers(rabbit->connection);
+    if (!check_status(
+            libamqp.simple_wait_frame_noblock(rabbit->connection, &frame, &rabbit->timeout), err)) {
+      return error_prefix(err, "no confirmation came");
+    }
+    if (frame.frame_type != AMQP_FRAME_METHOD) continue;
+    if (frame.payload.method.id != AMQP_BASIC_ACK_METHOD) {
+      return refuse_method(frame.payload.method, err);
+    }
+    const amqp_basic_ack_t *ack = frame.payload.method.decoded;
+    uint64_t index = ack->delivery_tag - first;
+    if (index >= messages->len) continue;
+    is_confirmed[index] = true;
+    if (ack->multiple) next = MAX(next, (guint)index);
+    while (is_confirmed[next]) next++;
+  }
+  return true;
+}
+
+static struct rabbit_message copy_message(const amqp_message_t *given) {
+  const amqp_basic_properties_t *properties = &given->properties;
+  struct rabbit_message message = {.body = g_bytes_new(given->body.bytes, given->body.len)};
+  if (properties->_flags & AMQP_BASIC_TIMESTAMP_FLAG) {
+    message.created = (int64_t)properties->timestamp;
+  }
+  if ((properties->_flags & AMQP_BASIC_MESSAGE_ID_FLAG) && properties->message_id.len > 0) {
+    g_autofree char *id = g_strndup(properties->message_id.bytes, properties->message_id.len);
+    g_ascii_string_to_signed(id, 10, 1, INT64_MAX, &message.id, NULL);
+  }
+  return message;
+}
+
+static bool take(struct rabbit *rabbit, struct rabbit_request *request, struct error *err) {
+  for (size_t size = 0; request->messages->len < request->count && size < TAKEN_BYTES;) {
+    libamqp.maybe_release_buffers(rabbit->connection);
+    amqp_rpc_reply_t reply =
+        libamqp.basic_get(rabbit->connection, CHANNEL, libamqp.cstring_bytes(rabbit->queue), false);
+    if (!check_reply(reply, err)) return false;
+    if (reply.reply.id != AMQP_BASIC_GET_OK_METHOD) break;
+    int64_t tag = (int64_t)((amqp_basic_get_ok_t *)reply.reply.decoded)->delivery_tag;
+    amqp_message_t given;
+    if (!check_reply(libamqp.read_message(rabbit->connection, CHANNEL, &given, 0), err))
+      return false;
+    struct rabbit_message message = copy_message(&given);
+    size += given.body.len;
+    libamqp.destroy_message(&given);
+    message.session = rabbit->session;
+    message.tag = tag;
+    g_array_append_val(request->messages, message);
+  }
+  return true;
+}
+
+/* These get no answer, so a question follows: the broker answers it only after them. */
+static bool let_go(struct rabbit *rabbit, struct rabbit_request *request, struct error *err) {
+  request->count = 0;
+  for (guint i = 0; i < request->messages->len; i++) {
+    const struct rabbit_message *message =
+        &g_array_index(request->messages, struct rabbit_message, i);
+    if (message->session != rabbit->session) continue;
+    uint64_t tag = (uint64_t)message->tag;
+    int status = request->verb == RABBIT_ACK
+                     ? libamqp.basic_ack(rabbit->connection, CHANNEL, tag, false)
+                     : libamqp.basic_reject(rabbit->connection, CHANNEL, tag, true);
+    if (!check_status(status, err)) return false;
+    request->count++;
+  }
+  return declare(rabbit, true, err) >= 0;
+}
+
+static bool purge(struct rabbit *rabbit, struct rabbit_request *request, struct error *err) {
+  const amqp_queue_purge_ok_t *purged =
+      libamqp.queue_purge(rabbit->connection, CHANNEL, libamqp.cstring_bytes(rabbit->queue));
+  if (!check_call(rabbit, err)) return false;
+  request->count = purged->message_count;
+  return true;
+}
+
+static bool perform(struct rabbit *rabbit, struct rabbit_request *request, struct error *err) {
+  switch (request->verb) {
+    case RABBIT_PUBLISH:
+      return publish(rabbit, request->messages, err);
+    case RABBIT_TAKE:
+      return take(rabbit, request, err);
+    case RABBIT_PURGE:
+      return purge(rabbit, request, err);
+    case RABBIT_COUNT:
+      request->count = declare(rabbit, true, err);
+      return request->count >= 0;
+    default:
+      return let_go(rabbit, request, err);
+  }
+}
+
+bool rabbit_perform(struct rabbit *rabbit, struct rabbit_request *request, struct error *err) {
+  rabbit_tend(rabbit);
+  if ((rabbit->connection != NULL || connect_to_queue(rabbit, err)) &&
+      perform(rabbit, request, err)) {
+    libamqp.maybe_release_buffers(rabbit->connection);
+    return true;
+  }
+  disconnect(rabbit);
+  return error_prefix(err, "RabbitMQ at %s:%d", rabbit->address.host, rabbit->address.port);
+}
+
+#endif

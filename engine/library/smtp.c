@@ -1,0 +1,269 @@
+#include "library/smtp.h"
+
+#include <errno.h>
+#include <glib.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+#include "io/timeout.h"
+#include "library/transfer.h"
+
+struct smtp {
+  uv_async_t ended; /* the thread's last act */
+  struct timeout *timeout;
+  void (*done)(void *context);
+  void *context;
+  char *url;
+  GThread *thread; /* NULL once it has ended */
+
+  /* The thread's own while it runs. */
+  struct transfer transfer;
+  struct curl_slist *recipients;
+  struct curl_slist *headers;
+  curl_mime *body;
+  CURLcode code;
+  char refusal[256]; /* the server's last 4xx or 5xx reply */
+
+  /* Shared. */
+  atomic_bool interrupted;
+  GMutex lock;
+  GHashTable *sockets; /* the open ones, under the lock */
+};
+
+/* Checking */
+
+static bool check_address(const char *address, struct error *err) {
+  if (*address != '\0' && strpbrk(address, "\r\n<>") == NULL) return true;
+  g_autofree char *shown = g_strescape(address, NULL);
+  return error_set(err, ERROR_INVALID, "\"%s\" is not a mail address", shown);
+}
+
+/* A line break may only fold a header: CRLF, a space, and more of the value. */
+static bool check_headers(const char *const *headers, struct error *err) {
+  for (; *headers != NULL; headers++) {
+    for (const char *at = *headers; (at = strpbrk(at, "\r\n")) != NULL; at += 2) {
+      if (!g_str_has_prefix(at, "\r\n ") || !g_ascii_isgraph(at[3])) {
+        return error_set(err, ERROR_INVALID, "the header \"%.*s\" holds a line break",
+                         (int)strcspn(*headers, ":\r\n"), *headers);
+      }
+    }
+  }
+  return true;
+}
+
+static bool check_attachment(const struct smtp_attachment *attachment, struct error *err) {
+  const char *path = attachment->path;
+  if (path != NULL && access(path, R_OK) != 0) {
+    return error_set(err, ERROR_OUTSIDE, "cannot attach %s: %s", path, g_strerror(errno));
+  }
+  if (path != NULL && !g_file_test(path, G_FILE_TEST_IS_REGULAR)) {
+    return error_set(err, ERROR_OUTSIDE, "cannot attach %s: it is not a regular file", path);
+  }
+  return check_headers(attachment->headers, err);
+}
+
+static bool check(const struct smtp_server *server, const struct smtp_message *message,
+                  struct error *err) {
+  if (server->user != NULL && server->security == SMTP_PLAIN) {
+    return error_set(err, ERROR_INVALID, "a password is never sent without encryption");
+  }
+  for (const char *const *address = message->recipients; *address != NULL; address++) {
+    if (!check_address(*address, err)) return false;
+  }
+  for (size_t i = 0; i < message->attachment_count; i++) {
+    if (!check_attachment(&message->attachments[i], err)) return false;
+  }
+  return check_address(message->sender, err) && check_headers(message->headers, err);
+}
+
+/* The message */
+
+static struct curl_slist *list_of(const char *const *lines) {
+  struct curl_slist *list = NULL;
+  for (; *lines != NULL; lines++) list = libcurl.slist_append(list, *lines);
+  return list;
+}
+
+static void add_text(curl_mime *parent, struct bytes text, const char *type) {
+  if (text.data == NULL) return;
+  curl_mimepart *part = libcurl.mime_addpart(parent);
+  libcurl.mime_data(part, text.data, text.size);
+  libcurl.mime_type(part, type);
+  libcurl.mime_encoder(part, "quoted-printable");
+}
+
+static void add_attachment(curl_mime *parent, const struct smtp_attachment *attachment) {
+  curl_mimepart *part = libcurl.mime_addpart(parent);
+  if (attachment->path != NULL) {
+    libcurl.mime_filedata(part, attachment->path);
+  } else {
+    libcurl.mime_data(part, attachment->content.data, attachment->content.size);
+  }
+  libcurl.mime_headers(part, list_of(attachment->headers), true);
+  libcurl.mime_encoder(part, "base64");
+}
+
+static curl_mime *compose(CURL *curl, const struct smtp_message *message) {
+  curl_mime *body = libcurl.mime_init(curl);
+  curl_mime *texts = body;
+  if (message->text.data != NULL && message->html.data != NULL) {
+    texts = libcurl.mime_init(curl);
+    curl_mimepart *part = libcurl.mime_addpart(body);
+    libcurl.mime_subparts(part, texts);
+    libcurl.mime_type(part, "multipart/alternative");
+  }
+  add_text(texts, message->text, "text/plain; charset=utf-8");
+  add_text(texts, message->html, "text/html; charset=utf-8");
+  for (size_t i = 0; i < message->attachment_count; i++) {
+    add_attachment(body, &message->attachments[i]);
+  }
+  return body;
+}
+
+/* The thread */
+
+static int on_socket_opened(void *context, curl_socket_t fd, curlsocktype purpose) {
+  struct smtp *smtp = context;
+  g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&smtp->lock);
+  g_hash_table_add(smtp->sockets, GINT_TO_POINTER(fd));
+  return smtp->interrupted ? CURL_SOCKOPT_ERROR : CURL_SOCKOPT_OK;
+}
+
+static int close_socket(void *context, curl_socket_t fd) {
+  struct smtp *smtp = context;
+  g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&smtp->lock);
+  g_hash_table_remove(smtp->sockets, GINT_TO_POINTER(fd));
+  return close(fd);
+}
+
+/* Ends a name lookup, which has no socket to shut down. */
+static int on_progress(void *context, curl_off_t to_receive, curl_off_t received,
+                       curl_off_t to_send, curl_off_t sent) {
+  const struct smtp *smtp = context;
+  return smtp->interrupted;
+}
+
+static size_t on_reply(char *line, size_t unit, size_t size, void *context) {
+  struct smtp *smtp = context;
+  if (size > 0 && (line[0] == '4' || line[0] == '5')) {
+    g_snprintf(smtp->refusal, sizeof smtp->refusal, "%.*s", (int)size, line);
+    g_strchomp(smtp->refusal);
+  }
+  return size;
+}
+
+static void *exchange(void *context) {
+  struct smtp *smtp = context;
+  smtp->code = libcurl.easy_perform(smtp->transfer.curl);
+  transfer_close(&smtp->transfer); /* says QUIT, and waits for the answer */
+  uv_async_send(&smtp->ended);
+  return NULL;
+}
+
+/* The loop's side */
+
+static void interrupt(void *context) {
+  struct smtp *smtp = context;
+  g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&smtp->lock);
+  smtp->interrupted = true;
+  GHashTableIter sockets;
+  g_hash_table_iter_init(&sockets, smtp->sockets);
+  for (void *fd; g_hash_table_iter_next(&sockets, &fd, NULL);) {
+    shutdown(GPOINTER_TO_INT(fd), SHUT_RDWR);
+  }
+}
+
+static void on_ended(uv_async_t *ended) {
+  struct smtp *smtp = ended->data;
+  g_thread_join(g_steal_pointer(&smtp->thread));
+  timeout_start(smtp->timeout, NEVER);
+  smtp->done(smtp->context);
+}
+
+static void configure(struct smtp *smtp, const struct smtp_server *server,
+                      const struct smtp_message *message) {
+  transfer_open(&smtp->transfer, "smtp,smtps", server->ca_file);
+  CURL *curl = smtp->transfer.curl;
+  smtp->url =
+      g_strdup_printf(strchr(server->host, ':') != NULL ? "%s://[%s]:%d" : "%s://%s:%d",
+                      server->security == SMTP_TLS ? "smtps" : "smtp", server->host, server->port);
+  smtp->recipients = list_of(message->recipients);
+  smtp->headers = list_of(message->headers);
+  smtp->body = compose(curl, message);
+  libcurl.easy_setopt(curl, CURLOPT_URL, smtp->url);
+  libcurl.easy_setopt(curl, CURLOPT_USE_SSL,
+                      (long)(server->security == SMTP_PLAIN ? CURLUSESSL_NONE : CURLUSESSL_ALL));
+  /* Whatever our timeout, libcurl would give up on an answer after two minutes, and a message that
+   * the server then took would be sent again. */
+  libcurl.easy_setopt(curl, CURLOPT_SERVER_RESPONSE_TIMEOUT, (long)(INT_MAX / 1000));
+  libcurl.easy_setopt(curl, CURLOPT_USERNAME, server->user);
+  libcurl.easy_setopt(curl, CURLOPT_PASSWORD, server->password);
+  libcurl.easy_setopt(curl, CURLOPT_MAIL_FROM, message->sender);
+  libcurl.easy_setopt(curl, CURLOPT_MAIL_RCPT, smtp->recipients);
+  libcurl.easy_setopt(curl, CURLOPT_HTTPHEADER, smtp->headers);
+  libcurl.easy_setopt(curl, CURLOPT_MIMEPOST, smtp->body);
+
+  libcurl.easy_setopt(curl, CURLOPT_SOCKOPTFUNCTION, on_socket_opened);
+  libcurl.easy_setopt(curl, CURLOPT_SOCKOPTDATA, smtp);
+  libcurl.easy_setopt(curl, CURLOPT_CLOSESOCKETFUNCTION, close_socket);
+  libcurl.easy_setopt(curl, CURLOPT_CLOSESOCKETDATA, smtp);
+  libcurl.easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+  libcurl.easy_setopt(curl, CURLOPT_XFERINFODATA, smtp);
+  libcurl.easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+  libcurl.easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_reply);
+  libcurl.easy_setopt(curl, CURLOPT_HEADERDATA, smtp);
+}
+
+struct smtp *smtp_start(uv_loop_t *loop, const struct smtp_server *server,
+                        const struct smtp_message *message, void (*done)(void *context),
+                        void *context, struct error *err) {
+  if (!check(server, message, err) || !libcurl_load(err)) return NULL;
+  struct smtp *smtp = g_new(struct smtp, 1);
+  *smtp = (struct smtp){.ended.data = smtp,
+                        .timeout = timeout_new(loop, interrupt, smtp),
+                        .done = done,
+                        .context = context,
+                        .sockets = g_hash_table_new(NULL, NULL)};
+  g_mutex_init(&smtp->lock);
+  uv_async_init(loop, &smtp->ended, on_ended);
+  configure(smtp, server, message);
+  smtp->thread = thread_start("smtp", exchange, smtp);
+  timeout_start(smtp->timeout, server->timeout_us);
+  return smtp;
+}
+
+bool smtp_result(const struct smtp *smtp, struct error *err) {
+  if (smtp->code == CURLE_OK) return true;
+  if (smtp->interrupted) {
+    timeout_explain(smtp->timeout, err);
+  } else if (smtp->refusal[0] != '\0') {
+    error_set(err, ERROR_OUTSIDE, "the server answered: %s", smtp->refusal);
+  } else {
+    transfer_explain(&smtp->transfer, smtp->code, err);
+  }
+  return error_prefix(err, "cannot send mail through %s", smtp->url);
+}
+
+static void on_closed(uv_handle_t *ended) {
+  g_free(ended->data);
+}
+
+void smtp_free(struct smtp *smtp) {
+  if (smtp == NULL) return;
+  if (smtp->thread != NULL) {
+    interrupt(smtp);
+    g_thread_join(smtp->thread);
+  }
+  libcurl.mime_free(smtp->body);
+  libcurl.slist_free_all(smtp->headers);
+  libcurl.slist_free_all(smtp->recipients);
+  g_free(smtp->url);
+  g_mutex_clear(&smtp->lock);
+  g_hash_table_unref(smtp->sockets);
+  timeout_free(smtp->timeout);
+  uv_close((uv_handle_t *)&smtp->ended, on_closed);
+}

@@ -1,0 +1,156 @@
+/* jobs.native.engine: the supervisor, and what a worker process says to it. */
+#include <unistd.h>
+
+#include "script/runtime/host.h"
+#include "script/runtime/memory.h"
+#include "supervisor/supervisor.h"
+
+static void push_snapshot(lua_State *L, const struct snapshot *snapshot) {
+  lua_createtable(L, 0, 2);
+  set_text(L, "dir", snapshot->dir);
+  lua_newtable(L);
+  GHashTableIter files;
+  g_hash_table_iter_init(&files, snapshot->files);
+  for (void *path, *text; g_hash_table_iter_next(&files, &path, &text);) {
+    set_bytes(L, path, bytes_in(text));
+  }
+  lua_setfield(L, -2, "files");
+}
+
+/* snapshot(dir) -> { dir, files } | nil, message */
+static int snapshot(lua_State *L) {
+  struct error err;
+  struct snapshot *taken = snapshot_take(luaL_checkstring(L, 1), NULL, &err);
+  if (taken == NULL) return stack_push_failure(L, &err);
+  push_snapshot(L, taken);
+  snapshot_unref(taken);
+  return 1;
+}
+
+/* In the forked process. The function at index 2 ends it with os.exit. */
+static void run_process(void *context, struct berth *berth) {
+  lua_State *L = context;
+  struct host *host = host_of(L);
+  host->berth = berth;
+  lua_pushvalue(L, 2);
+  lua_createtable(L, 0, 4);
+  set_integer(L, "engine", berth->engine);
+  set_integer(L, "supervisor", getppid());
+  set_boolean(L, "is_scout", berth->is_scout);
+  set_boolean(L, "is_helper", berth->is_helper);
+  push_snapshot(L, berth->snapshot);
+  lua_setfield(L, -2, "snapshot");
+  lua_pcall(L, 1, 0, 0);
+  log_format(&host->log, LOG_ERROR, "%s", lua_tostring(L, -1));
+  _exit(1);
+}
+
+/* supervise({ dir, watches, is_service }, function(process)) -> exit status | nil, message */
+static int supervise(lua_State *L) {
+  struct host *host = host_of(L);
+  luaL_argcheck(L, host->worker == NULL, 1, "a store must not be open across a fork");
+  struct supervisor_options options = {field_bytes(L, 1, "dir").data,
+                                       field_boolean(L, 1, "watches"),
+                                       field_boolean(L, 1, "is_service"),
+                                       host->log,
+                                       run_process,
+                                       L};
+  int status;
+  GString *refusal = host_buffer(host);
+  if (supervisor_run(&options, &status, refusal)) {
+    lua_pushinteger(L, status);
+    return 1;
+  }
+  luaL_pushfail(L);
+  lua_pushstring(L, refusal->str);
+  return 2;
+}
+
+static struct berth *check_berth(lua_State *L) {
+  struct berth *berth = host_of(L)->berth;
+  if (berth == NULL) luaL_error(L, "this process has no supervisor");
+  return berth;
+}
+
+static int refuse(lua_State *L) {
+  berth_refuse(check_berth(L), luaL_checkstring(L, 1));
+  return 0;
+}
+
+/* loaded{ processes, shutdown_timeout, memory_limit, listen } -> the address that is listened on */
+static int loaded(lua_State *L) {
+  struct berth *berth = check_berth(L);
+  struct engine_settings settings = {field_integer(L, 1, "processes"),
+                                     field_duration(L, 1, "shutdown_timeout", 0),
+                                     field_integer(L, 1, "memory_limit"), host_of(L)->log};
+  const char *listen = field_bytes(L, 1, "listen").data;
+  if (listen != NULL) g_strlcpy(settings.listen, listen, sizeof settings.listen);
+  /* First, so that the store shows the engine as alive all through a reload. */
+  worker_owner(host_worker(L), &(struct error){0});
+  berth_attach(berth, host_worker(L), &settings);
+  memory_guard(L, settings.memory_limit, berth->pulse);
+  lua_pushstring(L, berth->listener >= 0 ? berth->address : NULL);
+  return 1;
+}
+
+/* say("declared"), say("reload", ticket), say("finished", exit status), say("stored", number) */
+static int say(lua_State *L) {
+  static const char *const names[] = {"declared", "reload", "finished", "stored", NULL};
+  static const enum message_kind kinds[] = {MESSAGE_DECLARED, MESSAGE_RELOAD, MESSAGE_FINISHED,
+                                            MESSAGE_STORED};
+  berth_say(check_berth(L), kinds[luaL_checkoption(L, 1, NULL, names)], luaL_optinteger(L, 2, 0));
+  return 0;
+}
+
+/* next_reload() -> { number, ticket, error } | nothing */
+static int next_reload(lua_State *L) {
+  struct message outcome;
+  if (!berth_take_reload(check_berth(L), &outcome)) return 0;
+  lua_createtable(L, 0, 3);
+  set_integer(L, "number", outcome.number);
+  set_integer(L, "ticket", outcome.ticket);
+  set_text(L, "error", outcome.text);
+  return 1;
+}
+
+/* memo(bytes?) -> what the engine's processes last noted */
+static int memo(lua_State *L) {
+  struct commons *commons = check_berth(L)->commons;
+  struct bytes note = stack_optional_bytes(L, 1);
+  luaL_argcheck(L, note.size <= sizeof commons->memo, 1, "too long");
+  if (note.data != NULL) memcpy(commons->memo, note.data, commons->memo_size = note.size);
+  lua_pushlstring(L, commons->memo, commons->memo_size);
+  return 1;
+}
+
+/* helpers(count?) -> how many have yet to end. Ask for some only while there are none. */
+static int helpers(lua_State *L) {
+  const struct berth *berth = check_berth(L);
+  if (!lua_isnone(L, 1)) {
+    berth->commons->helpers = luaL_checkinteger(L, 1);
+    berth_say(berth, MESSAGE_HELP, 0);
+  }
+  lua_pushinteger(L, berth->commons->helpers);
+  return 1;
+}
+
+/* is_retiring() -> whether the whole engine is waiting for its running jobs, to end after them */
+static int is_retiring(lua_State *L) {
+  lua_pushboolean(L, check_berth(L)->commons->order == ORDER_RETIRE);
+  return 1;
+}
+
+int module_engine(lua_State *L) {
+  static const luaL_Reg functions[] = {{"snapshot", snapshot},
+                                       {"supervise", supervise},
+                                       {"refuse", refuse},
+                                       {"loaded", loaded},
+                                       {"say", say},
+                                       {"next_reload", next_reload},
+                                       {"memo", memo},
+                                       {"helpers", helpers},
+                                       {"is_retiring", is_retiring},
+                                       {NULL, NULL}};
+  luaL_newlib(L, functions);
+  return 1;
+}

@@ -1,0 +1,111 @@
+/* jobs.native.figures: totals, history, and the causes of dead items. */
+#include "core/figures.h"
+
+#include <math.h>
+
+#include "base/clock.h"
+#include "script/runtime/host.h"
+#include "store/causes.h"
+#include "store/figures.h"
+
+static void push_bound(lua_State *L, int64_t bound_us) {
+  lua_pushnumber(L, bound_us == NEVER ? HUGE_VAL : (double)bound_us / SECOND);
+}
+
+static void set_total(void *context, const struct total *total) {
+  lua_State *L = context;
+  luaL_getsubtable(L, -1, total->queue);
+  luaL_getsubtable(L, -1, total->name);
+  push_bound(L, total->bound_us);
+  lua_pushnumber(L, total->value);
+  lua_rawset(L, -3);
+  lua_pop(L, 2);
+}
+
+/* totals() -> values by queue, then name, then a bucket's bound or 0 */
+static int totals(lua_State *L, struct store *store) {
+  lua_newtable(L);
+  store_each_total(store, set_total, L);
+  return 1;
+}
+
+static void append_minute(void *context, const struct minute *minute) {
+  lua_State *L = context;
+  lua_createtable(L, 0, 6);
+  set_integer(L, "time", minute->start_us / SECOND);
+  set_integer(L, "done", minute->done);
+  set_integer(L, "failed", minute->failed);
+  set_integer(L, "ended", minute->ended);
+  set_number(L, "waited", minute->waited_s);
+  set_integer(L, "backlog", minute->backlog);
+  list_append(L);
+}
+
+/* minutes(queue | "", from) -> { time, done, failed, ended, waited, backlog } for each */
+static int minutes(lua_State *L, struct store *store) {
+  const char *queue = luaL_checkstring(L, 1);
+  int64_t from_us = stack_check_time(L, 2);
+  list_push_new(L);
+  store_each_minute(store, queue, from_us, append_minute, L);
+  return 1;
+}
+
+/* ready(queue | "") -> how many items are */
+static int ready(lua_State *L, struct store *store) {
+  lua_pushinteger(L, store_count_ready(store, luaL_checkstring(L, 1)));
+  return 1;
+}
+
+/* count_event(name) */
+static int count_event(lua_State *L, struct store *store) {
+  figures_count_event(store, luaL_checkstring(L, 1));
+  return 0;
+}
+
+static void append_cause(void *context, const char *cause, int64_t count) {
+  lua_State *L = context;
+  lua_createtable(L, 0, 3);
+  set_text(L, "cause", cause);
+  set_integer(L, "count", count);
+  list_append(L);
+}
+
+/* causes(queue, limit) -> { cause, count } for each, commonest first */
+static int causes(lua_State *L, struct store *store) {
+  const char *queue = luaL_checkstring(L, 1);
+  int64_t limit = luaL_checkinteger(L, 2);
+  list_push_new(L);
+  store_each_cause(store, queue, limit, append_cause, L);
+  return 1;
+}
+
+/* cause_of(message) -> the cause that it is counted under */
+static int find_cause(lua_State *L) {
+  char cause[CAUSE_SIZE];
+  cause_of(stack_check_bytes(L, 1), cause);
+  lua_pushstring(L, cause);
+  return 1;
+}
+
+int module_figures(lua_State *L) {
+  static const luaL_Reg functions[] = {{"cause_of", find_cause}, {NULL, NULL}};
+  static const struct verb verbs[] = {
+      {"totals", totals, ACCESS_PEEK}, {"minutes", minutes, ACCESS_PEEK},
+      {"ready", ready, ACCESS_READ},   {"count_event", count_event, ACCESS_APPEND},
+      {"causes", causes, ACCESS_READ}, {NULL}};
+  luaL_newlib(L, functions);
+  host_add_verbs(L, verbs);
+  list_push_new(L);
+  for (int i = 0; i < BUCKETS; i++) {
+    push_bound(L, bucket_bounds_us[i]);
+    list_append(L);
+  }
+  lua_setfield(L, -2, "bounds");
+  list_push_new(L);
+  for (int i = 0; i < OUTCOMES; i++) {
+    lua_pushstring(L, outcome_names[i]);
+    list_append(L);
+  }
+  lua_setfield(L, -2, "outcomes");
+  return 1;
+}

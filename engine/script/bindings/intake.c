@@ -1,0 +1,55 @@
+/* jobs.native.intake: what the store and the engine do for the backends outside them. */
+#include "executor/intake.h"
+
+#include "core/ending.h"
+#include "script/runtime/host.h"
+#include "store/owners.h"
+
+/* feed(queue, the lane of its looks) */
+static int feed(lua_State *L) {
+  const struct worker *worker = host_worker(L);
+  lane_feed(host_check_lane(L, worker, 1), host_check_lane(L, worker, 2));
+  return 0;
+}
+
+/* vacancy(queue) -> how many items to fetch */
+static int vacancy(lua_State *L, struct store *store) {
+  lua_pushinteger(L, lane_vacancy(host_check_lane(L, host_of(L)->worker, 1)));
+  return 1;
+}
+
+/* hold(id, lease) -> the token of a claim on that item, which was pushed in this transaction */
+static int hold(lua_State *L, struct store *store) {
+  int64_t expires_us = store_now_us(store) + stack_duration(L, 2, 0);
+  struct span span;
+  if (!item_single_out(store, luaL_checkinteger(L, 1), &span)) return 0;
+  span.owner = store_new_owner_id(store);
+  item_move(store, &span, ITEM_CLAIMED, expires_us);
+  lua_pushinteger(L, span.owner);
+  return 1;
+}
+
+/* bury(id, token, reason, has_on_dead): makes a held item dead */
+static int bury(lua_State *L, struct store *store) {
+  struct policy policy = {.has_on_dead = lua_toboolean(L, 4)};
+  struct ending ending = {.ids = {luaL_checkinteger(L, 1), 1},
+                          .owner = luaL_checkinteger(L, 2),
+                          .policy = &policy,
+                          .outcome = OUTCOME_DEAD};
+  struct bytes reason = stack_check_bytes(L, 3);
+  ending.message = g_bytes_new(reason.data, reason.size);
+  item_end(store, &ending);
+  ending_clear(&ending);
+  return 0;
+}
+
+int module_intake(lua_State *L) {
+  static const luaL_Reg functions[] = {{"feed", feed}, {NULL, NULL}};
+  static const struct verb verbs[] = {{"vacancy", vacancy, ACCESS_READ},
+                                      {"hold", hold, ACCESS_WRITE},
+                                      {"bury", bury, ACCESS_WRITE},
+                                      {NULL}};
+  luaL_newlib(L, functions);
+  host_add_verbs(L, verbs);
+  return 1;
+}

@@ -1,0 +1,107 @@
+/* jobs.native.lock: named locks. Lua has checked the names. */
+#include "executor/locking.h"
+#include "script/runtime/wait.h"
+#include "store/owners.h"
+
+#define LOCK_WAIT "jobs.LockWait"
+
+static int end_wait(lua_State *L) {
+  lock_wait_end(lua_touserdata(L, 1));
+  return 0;
+}
+
+static int return_answer(lua_State *L, int status, lua_KContext unused) {
+  const struct lock_wait *wait = lua_touserdata(L, -1);
+  lua_pushboolean(L, wait->is_granted);
+  lua_pushinteger(L, wait->token);
+  lua_pushboolean(L, wait->was_held);
+  return 3;
+}
+
+/* request(name, takes, patience, ttl) -> whether it was free, token, whether the caller held it */
+static int request(lua_State *L) {
+  struct worker *worker = host_worker(L);
+  struct lock_request request = {.name = stack_check_bytes(L, 1),
+                                 .takes = lua_toboolean(L, 2),
+                                 .ttl_us = stack_duration(L, 4, 0)};
+  int64_t patience_us = stack_duration(L, 3, 0);
+  struct error err;
+  if (!worker_prepare_wait(worker, &err)) host_raise(L, &err);
+  struct lock_wait *wait = lua_newuserdatauv(L, sizeof *wait, 1);
+  *wait = (struct lock_wait){0};
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, -2, 1); /* keeps the name */
+  luaL_setmetatable(L, LOCK_WAIT);
+  lua_toclose(L, -1);
+  lock_wait_begin(wait, worker, request, patience_us);
+  return wait_for(L, &wait->waiter, return_answer);
+}
+
+/* release(name, token) */
+static int release(lua_State *L) {
+  struct error err;
+  if (!worker_release_lock(host_worker(L), stack_check_bytes(L, 1), luaL_checkinteger(L, 2),
+                           &err)) {
+    host_raise(L, &err);
+  }
+  return 0;
+}
+
+/* extend(name, token, ttl) -> whether it was still held */
+static int extend(lua_State *L, struct store *store) {
+  lua_pushboolean(L, lock_extend(store, stack_check_bytes(L, 1), luaL_checkinteger(L, 2),
+                                 stack_duration(L, 3, 0)));
+  return 1;
+}
+
+/* token(name) -> the holder's, or nil if it is free */
+static int token(lua_State *L, struct store *store) {
+  struct lock_row row;
+  if (!worker_find_lock(host_of(L)->worker, stack_check_bytes(L, 1), &row)) return 0;
+  lua_pushinteger(L, row.token);
+  return 1;
+}
+
+static void push_lock(lua_State *L, struct store *store, struct bytes name,
+                      const struct lock_row *row) {
+  lua_createtable(L, 0, 9);
+  set_bytes(L, "name", name);
+  set_integer(L, "token", row->token);
+  set_time(L, "since", row->taken_us);
+  set_boolean(L, "persistent", row->expires_us != 0);
+  set_time(L, "expire", row->expires_us);
+  if (row->item != 0) set_integer(L, "item", row->item);
+  struct owner owner;
+  if (store_get_owner(store, row->owner, &owner)) {
+    set_text(L, "host", owner.host);
+    set_integer(L, "pid", owner.pid);
+  }
+  set_integer(L, "waiting", lock_count_line(store, name));
+}
+
+/* list() -> the locks that are held */
+static int list(lua_State *L, struct store *store) {
+  struct host *host = host_of(L);
+  list_push_new(L);
+  for (GString *next = host_buffer(host); store_next_lock(store, next);) {
+    struct bytes name = {next->str, next->len};
+    struct lock_row row;
+    if (!worker_find_lock(host->worker, name, &row)) continue;
+    push_lock(L, store, name, &row);
+    list_append(L);
+  }
+  return 1;
+}
+
+int module_lock(lua_State *L) {
+  stack_push_metatable(L, LOCK_WAIT, end_wait);
+  static const luaL_Reg functions[] = {{"request", request}, {"release", release}, {NULL, NULL}};
+  static const struct verb verbs[] = {{"extend", extend, ACCESS_APPEND},
+                                      {"token", token, ACCESS_PEEK},
+                                      {"list", list, ACCESS_PEEK},
+                                      {NULL}};
+  luaL_newlib(L, functions);
+  host_add_verbs(L, verbs);
+  set_integer(L, "longest_name", LOCK_NAME_SIZE);
+  return 1;
+}

@@ -1,0 +1,37 @@
+/* jobs.native.log: records on standard error. */
+#include "script/runtime/host.h"
+
+/* configure(level, is_json) */
+static int configure(lua_State *L) {
+  host_of(L)->log =
+      (struct log){luaL_checkoption(L, 1, NULL, log_level_names), lua_toboolean(L, 2)};
+  return 0;
+}
+
+/* wants(level) -> whether such records are written */
+static int wants(lua_State *L) {
+  lua_pushboolean(L, luaL_checkoption(L, 1, NULL, log_level_names) >= (int)host_of(L)->log.level);
+  return 1;
+}
+
+/* write(level, message, { { name, value, is_json }, ... }) */
+static int write_record(lua_State *L) {
+  size_t count = lua_rawlen(L, 3);
+  struct log_field *fields = lua_newuserdatauv(L, count * sizeof *fields, 0);
+  for (size_t i = 0; i < count; i++) {
+    lua_rawgeti(L, 3, (lua_Integer)i + 1);
+    fields[i] = (struct log_field){field_bytes(L, -1, "name").data, field_bytes(L, -1, "value"),
+                                   field_boolean(L, -1, "is_json")};
+    lua_pop(L, 1);
+  }
+  log_write(&host_of(L)->log, luaL_checkoption(L, 1, NULL, log_level_names),
+            stack_check_bytes(L, 2), fields, count);
+  return 0;
+}
+
+int module_log(lua_State *L) {
+  static const luaL_Reg functions[] = {
+      {"configure", configure}, {"wants", wants}, {"write", write_record}, {NULL, NULL}};
+  luaL_newlib(L, functions);
+  return 1;
+}

@@ -1,0 +1,217 @@
+/* jobs.native.stage: adding work to a batch, and looking at its stages. */
+#include "core/stage.h"
+
+#include "script/codecs/payload.h"
+#include "script/runtime/items.h"
+#include "script/runtime/pushes.h"
+#include "script/runtime/wait.h"
+#include "store/notes.h"
+
+/* A plan stores so many members in one transaction. */
+#define SHARE_ITEMS 20000
+
+enum { BATCH = 1, HOW, DATA };
+
+/* What is encoded in the host's buffer, on its way into a stage. */
+struct adding {
+  struct addition addition;
+  const char *queue;
+  size_t next;
+  size_t stop;
+};
+
+static int store_share(lua_State *L, struct store *store) {
+  struct adding *adding = lua_touserdata(L, 1);
+  const struct host *host = host_of(L);
+  struct span model = queue_model(store, "", adding->queue);
+  struct error err;
+  if (!stage_add(store, &adding->addition, (int64_t)(adding->stop - adding->next), &model, &err)) {
+    host_raise(L, &err);
+  }
+  if (adding->addition.is_operation) {
+    queue_push(store, &model, (struct bytes){host->buffer->str, host->buffer->len});
+    return 0;
+  }
+  for (size_t i = adding->next; i < adding->stop; i++) pushes_store(host, store, &model, i);
+  return 0;
+}
+
+static int call_store_share(lua_State *L) {
+  return host_call(L, &(struct verb){.call = store_share, ACCESS_APPEND});
+}
+
+/* Commits without running another job, which would need the buffer. */
+static void commit(lua_State *L, struct worker *worker) {
+  struct error err;
+  if (!worker_block(worker, &(struct waiter){.is_done = true}, &err)) host_raise(L, &err);
+  wait_check_stop(L);
+}
+
+/* A plan's stages count only once it returns, so they can be committed as they come, unless that
+ * would commit a write of its own with them. */
+static int store_all(lua_State *L, struct adding *adding, size_t count) {
+  struct worker *worker = host_worker(L);
+  bool is_draft = adding->addition.is_planning && !access_is_writing(worker);
+  for (; adding->next < count; adding->next = adding->stop) {
+    if (adding->next > 0) commit(L, worker);
+    adding->stop = is_draft ? MIN(adding->next + SHARE_ITEMS, count) : count;
+    lua_pushcfunction(L, call_store_share);
+    lua_pushlightuserdata(L, adding);
+    lua_call(L, 1, 0);
+    struct error err;
+    if (is_draft && !worker_prepare_wait(worker, &err)) host_raise(L, &err);
+  }
+  return 0;
+}
+
+/* (batch, { queue, kind, name, at_end }, ...). Without `at_end`, it goes into the stage of the job
+ * that adds it, or if that has none, into the current one. */
+static struct adding check_adding(lua_State *L) {
+  struct job *job = worker_job(host_worker(L));
+  int64_t batch = luaL_checkinteger(L, BATCH);
+  const struct claimed_item *item = job != NULL ? &job_facts(job)->item : NULL;
+  int64_t own_stage = item != NULL && item->batch == batch ? item->stage : CALLBACK_STAGE;
+  struct addition addition = {
+      .batch = batch,
+      .stage = own_stage > PLAN_STAGE ? own_stage : CURRENT_STAGE,
+      .is_planning = own_stage == PLAN_STAGE,
+      .kind = field_bytes(L, HOW, "kind").data,
+      .name = field_bytes(L, HOW, "name").data,
+  };
+  if (field_boolean(L, HOW, "at_end")) addition.stage = NEW_STAGE;
+  return (struct adding){addition, field_bytes(L, HOW, "queue").data};
+}
+
+/* add_operation(batch, how, args) */
+static int add_operation(lua_State *L) {
+  lua_settop(L, DATA);
+  struct adding adding = check_adding(L);
+  adding.addition.is_operation = true;
+  payload_encode_large(L, DATA, host_buffer(host_of(L)), "an operation's arguments", "args");
+  return store_all(L, &adding, 1);
+}
+
+/* add_member(batch, how, data) */
+static int add_member(lua_State *L) {
+  lua_settop(L, DATA);
+  struct adding adding = check_adding(L);
+  pushes_begin(L);
+  pushes_add(L, DATA, false);
+  return store_all(L, &adding, 1);
+}
+
+/* add_members(batch, how, list) */
+static int add_members(lua_State *L) {
+  luaL_checktype(L, DATA, LUA_TTABLE);
+  struct adding adding = check_adding(L);
+  pushes_begin(L);
+  pushes_add_all(L, DATA, false);
+  return store_all(L, &adding, pushes_count(host_of(L)));
+}
+
+/* list(batch, first, last) -> those stages, each { number, kind, name, state, total, processed } */
+static int list(lua_State *L, struct store *store) {
+  static const char *const states[] = {"waiting", "running", "succeeded", "failed", "skipped"};
+  int64_t first = luaL_checkinteger(L, 2);
+  int64_t last = luaL_checkinteger(L, 3);
+  struct batch_row row;
+  bool is_there = store_get_batch(store, luaL_checkinteger(L, BATCH), &row);
+  list_push_new(L);
+  struct stage_row stage;
+  for (int64_t n = first; is_there && n <= last && store_get_stage(store, row.id, n, &stage); n++) {
+    lua_createtable(L, 0, 6);
+    set_integer(L, "number", stage.number);
+    set_text(L, "kind", stage.kind);
+    set_text(L, "name", stage.name);
+    set_text(L, "state", states[stage_state(store, &row, n)]);
+    set_integer(L, "total", stage.total);
+    set_integer(L, "processed", stage.succeeded);
+    list_append(L);
+  }
+  return 1;
+}
+
+static void set_error(void *L, const struct item_error *error) {
+  set_bytes(L, "error", error->message);
+}
+
+/* The arguments of a plan or an operation are left out: they may be as large as the batch. */
+static void append_failure(lua_State *L, struct store *store, const struct span *span, int64_t id) {
+  lua_createtable(L, 0, 6);
+  set_integer(L, "id", id);
+  set_text(L, "queue", span->queue);
+  set_text(L, "state", span->state == ITEM_DEAD ? "dead" : "cancelled");
+  if (span->stage > PLAN_STAGE) set_integer(L, "stage", span->stage);
+  store_each_error(store, id, 1, set_error, L);
+  if (span->stage > PLAN_STAGE && !(span->flags & FLAG_IS_VITAL)) {
+    items_set_payload(L, "data", store_payload(store, span, id));
+  }
+  list_append(L);
+}
+
+/* failures(batch, limit) -> the first items that have failed and were not retried */
+static int failures(lua_State *L, struct store *store) {
+  static const enum item_state states[] = {ITEM_DEAD, ITEM_DISMISSED};
+  int64_t batch = luaL_checkinteger(L, BATCH);
+  int64_t left = luaL_checkinteger(L, 2);
+  GArray *spans = items_push_spans(L);
+  list_push_new(L);
+  for (size_t s = 0; s < G_N_ELEMENTS(states); s++) {
+    store_spans_of_batch(store, batch, states[s], CALLBACK_STAGE, LAST_STAGE, left, spans);
+    for (guint i = 0; i < spans->len; i++) {
+      const struct span *span = SPAN_AT(spans, i);
+      for (int64_t n = 0; n < span->count && left > 0; n++, left--) {
+        append_failure(L, store, span, span->id + n);
+      }
+    }
+  }
+  return 1;
+}
+
+static void append_leftover(void *context, int64_t stage, const char *queue, int64_t count) {
+  lua_State *L = context;
+  lua_createtable(L, 0, 3);
+  set_integer(L, "stage", stage);
+  set_text(L, "queue", queue);
+  set_integer(L, "count", count);
+  list_append(L);
+}
+
+/* leftovers(batch) -> what has not succeeded, each { stage, queue, count } */
+static int leftovers(lua_State *L, struct store *store) {
+  int64_t batch = luaL_checkinteger(L, BATCH);
+  list_push_new(L);
+  store_each_leftover(store, batch, append_leftover, L);
+  return 1;
+}
+
+static bool append_payload(void *L, int64_t id, struct bytes payload) {
+  payload_decode(L, payload);
+  list_append(L);
+  return true;
+}
+
+/* leftover_payloads(batch, stage, queue) -> a list */
+static int leftover_payloads(lua_State *L, struct store *store) {
+  int64_t batch = luaL_checkinteger(L, BATCH);
+  int64_t stage = luaL_checkinteger(L, 2);
+  const char *queue = luaL_checkstring(L, 3);
+  list_push_new(L);
+  store_each_leftover_payload(store, batch, stage, queue, append_payload, L);
+  return 1;
+}
+
+int module_stage(lua_State *L) {
+  static const luaL_Reg functions[] = {{"add_operation", add_operation},
+                                       {"add_member", add_member},
+                                       {"add_members", add_members},
+                                       {NULL, NULL}};
+  static const struct verb verbs[] = {{"list", list, ACCESS_READ},
+                                      {"failures", failures, ACCESS_READ},
+                                      {"leftovers", leftovers, ACCESS_READ},
+                                      {"leftover_payloads", leftover_payloads, ACCESS_READ},
+                                      {NULL}};
+  luaL_newlib(L, functions);
+  host_add_verbs(L, verbs);
+  return 1;
+}

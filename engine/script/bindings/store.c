@@ -1,0 +1,224 @@
+/* jobs.native.store: opening the store, its named values, and its upkeep. */
+#include "base/clock.h"
+#include "executor/stopped_clock.h"
+#include "script/runtime/control.h"
+#include "script/runtime/items.h"
+#include "script/runtime/runner.h"
+#include "store/move.h"
+#include "store/owners.h"
+#include "store/values.h"
+
+static struct store_options read_store_options(lua_State *L, int index) {
+  return (struct store_options){
+      .location = field_bytes(L, index, "location").data,
+      .create = field_boolean(L, index, "create"),
+      .scratch = field_boolean(L, index, "scratch"),
+      .patience_us = field_duration(L, index, "transaction_limit", NEVER),
+      .absence_us = field_duration(L, index, "host_timeout", NEVER),
+      .log = &host_of(L)->log,
+  };
+}
+
+/* move(from, to, leaves_tables) -> how many items | nil, message. Both are as for open, with a
+ * name. */
+static int move(lua_State *L) {
+  struct move move = {read_store_options(L, 1), read_store_options(L, 2),
+                      field_bytes(L, 1, "name").data, field_bytes(L, 2, "name").data,
+                      lua_toboolean(L, 3)};
+  int64_t items;
+  struct error err;
+  if (!store_move(&move, &items, &err)) return stack_push_failure(L, &err);
+  lua_pushinteger(L, items);
+  return 1;
+}
+
+/* open{ location, create, scratch, transaction_limit, host_timeout, keep_batches, rest }
+ *   -> true | nil, message, whether it is just missing */
+static int open_store(lua_State *L) {
+  struct host *host = host_of(L);
+  luaL_argcheck(L, host->worker == NULL, 1, "a store is open already");
+  struct worker_options options = {
+      .store = read_store_options(L, 1),
+      .runner = runner_of(host),
+      .transaction_limit_us = field_duration(L, 1, "transaction_limit", NEVER),
+      .keep_batches_us = field_duration(L, 1, "keep_batches", NEVER),
+      .default_rest_us = field_duration(L, 1, "rest", 0),
+  };
+  if (host->berth != NULL) {
+    options.engine = host->berth->engine;
+    options.pulse = host->berth->pulse;
+    options.tally = &host->berth->commons->tally;
+  }
+  struct error err;
+  host->worker = worker_open(&options, &err);
+  if (host->worker != NULL) return stack_push_outcome(L, true, &err);
+  stack_push_failure(L, &err);
+  lua_pushboolean(L, err.kind == ERROR_MISSING);
+  return 3;
+}
+
+static int close_store(lua_State *L) {
+  struct host *host = host_of(L);
+  if (host_job(host) != NULL || (host->worker != NULL && access_is_writing(host->worker))) {
+    return luaL_error(L, "the store cannot be closed in a job or a transaction");
+  }
+  host_close(host);
+  return 0;
+}
+
+/* loading(is_loading): meanwhile the store cannot be used */
+static int loading(lua_State *L) {
+  host_of(L)->is_loading = lua_toboolean(L, 1);
+  return 0;
+}
+
+static int guard(lua_State *L) {
+  control_install(L);
+  return 0;
+}
+
+static int now(lua_State *L) {
+  const struct worker *worker = host_of(L)->worker;
+  int64_t now_us = worker != NULL ? store_now_us(worker_store(worker)) : clock_wall_us();
+  lua_pushnumber(L, (double)now_us / SECOND);
+  return 1;
+}
+
+/* set_clock(time) */
+static int set_clock(lua_State *L) {
+  worker_set_clock(host_worker(L), stack_check_time(L, 1));
+  return 0;
+}
+
+/* tidy(): hands back what dead processes held, and acts on what has run out */
+static int tidy(lua_State *L) {
+  struct error err;
+  if (!worker_tidy(host_worker(L), &err)) host_raise(L, &err);
+  return 0;
+}
+
+/* owner() -> this process's id in the store */
+static int owner(lua_State *L) {
+  struct error err;
+  int64_t id = worker_owner(host_worker(L), &err);
+  if (id == 0) host_raise(L, &err);
+  lua_pushinteger(L, id);
+  return 1;
+}
+
+/* is_writing() -> whether a write or a transaction is open */
+static int is_writing(lua_State *L) {
+  lua_pushboolean(L, access_is_writing(host_worker(L)));
+  return 1;
+}
+
+/* has_fault() -> whether the store has failed, and not worked since */
+static int has_fault(lua_State *L) {
+  lua_pushboolean(L, worker_has_fault(host_worker(L)));
+  return 1;
+}
+
+/* backup(path), verify() -> true | nil, message */
+static int backup(lua_State *L) {
+  struct error err;
+  return stack_push_outcome(L, worker_backup(host_worker(L), luaL_checkstring(L, 1), &err), &err);
+}
+
+static int verify(lua_State *L) {
+  struct error err;
+  return stack_push_outcome(L, worker_verify(host_worker(L), &err), &err);
+}
+
+/* get(space, name) -> bytes | nil */
+static int get(lua_State *L, struct store *store) {
+  GString *value = host_buffer(host_of(L));
+  if (!store_get_value(store, luaL_checkstring(L, 1), stack_check_bytes(L, 2), value)) {
+    luaL_pushfail(L);
+    return 1;
+  }
+  lua_pushlstring(L, value->str, value->len);
+  return 1;
+}
+
+/* set(space, name, bytes | nil) */
+static int set(lua_State *L, struct store *store) {
+  store_set_value(store, luaL_checkstring(L, 1), stack_check_bytes(L, 2),
+                  stack_optional_bytes(L, 3));
+  return 0;
+}
+
+static void add_value(void *L, struct bytes name, struct bytes value) {
+  lua_pushlstring(L, name.data, name.size);
+  lua_pushlstring(L, value.data, value.size);
+  lua_rawset(L, -3);
+}
+
+/* all(space) -> bytes by name */
+static int all(lua_State *L, struct store *store) {
+  const char *space = luaL_checkstring(L, 1);
+  lua_newtable(L);
+  store_each_value(store, space, add_value, L);
+  return 1;
+}
+
+/* upset(): every engine gets news */
+static int upset(lua_State *L, struct store *store) {
+  store_upset(store);
+  return 0;
+}
+
+/* A process starts its items in order, so those beyond its slots are only claimed ahead. */
+static void append_running(lua_State *L, struct store *store, int64_t owner, GArray *spans) {
+  char queue[NAME_SIZE] = "";
+  for (int64_t left; store_next_slots(store, owner, queue, &left);) {
+    store_spans_of(store, queue, ITEM_LEASED, 0, INT64_MAX, spans);
+    for (guint i = 0; i < spans->len; i++) {
+      const struct span *span = SPAN_AT(spans, i);
+      for (int64_t n = 0; span->owner == owner && n < span->count && left-- > 0; n++) {
+        items_push(L, store, span, span->id + n, 0);
+        list_append(L);
+      }
+    }
+  }
+}
+
+/* processes(with_jobs) -> the living ones: { engine, host, pid, started, jobs } */
+static int processes(lua_State *L, struct store *store) {
+  bool with_jobs = lua_toboolean(L, 1);
+  GArray *spans = items_push_spans(L);
+  list_push_new(L);
+  for (struct owner process = {0}; store_next_owner(store, process.id, &process);) {
+    if (!store_is_alive(store, process.id)) continue;
+    lua_createtable(L, 0, 5);
+    set_integer(L, "engine", process.engine);
+    set_text(L, "host", process.host);
+    set_integer(L, "pid", process.pid);
+    set_time(L, "started", process.started_us);
+    list_push_new(L);
+    if (with_jobs) append_running(L, store, process.id, spans);
+    lua_setfield(L, -2, "jobs");
+    list_append(L);
+  }
+  return 1;
+}
+
+int module_store(lua_State *L) {
+  static const luaL_Reg functions[] = {{"open", open_store},     {"close", close_store},
+                                       {"loading", loading},     {"now", now},
+                                       {"set_clock", set_clock}, {"tidy", tidy},
+                                       {"owner", owner},         {"is_writing", is_writing},
+                                       {"has_fault", has_fault}, {"backup", backup},
+                                       {"verify", verify},       {"move", move},
+                                       {"guard", guard},         {NULL, NULL}};
+  static const struct verb verbs[] = {{"get", get, ACCESS_PEEK},
+                                      {"set", set, ACCESS_APPEND},
+                                      {"all", all, ACCESS_PEEK},
+                                      {"upset", upset, ACCESS_APPEND},
+                                      {"processes", processes, ACCESS_PEEK},
+                                      {NULL}};
+  host_of(L);
+  luaL_newlib(L, functions);
+  host_add_verbs(L, verbs);
+  set_integer(L, "format", STORE_FORMAT);
+  return 1;
+}

@@ -1,0 +1,268 @@
+#include "script/codecs/walk.h"
+
+#include "base/text.h"
+#include "script/runtime/stack.h"
+
+enum {
+  STACK_SLOTS_PER_LEVEL = 8,
+  TABLES_BEFORE_WEIGHING = 50000,
+  WEIGHT_WORTH_REMEMBERING = 256,
+  SHOWN_LEVELS = 16,
+  SHOWN_KEY_BYTES = 60,
+};
+
+struct member {
+  size_t start, key_size, size;
+};
+
+void walk_begin(struct walk *walk, lua_State *L, GString *out, const char *format) {
+  luaL_checkstack(L, STACK_SLOTS_PER_LEVEL, NULL);
+  /* Field by field: clearing `levels` would cost as much as encoding a small payload. */
+  walk->L = L;
+  walk->out = out;
+  walk->start = out->len;
+  walk->format = format;
+  walk->root = "data";
+  walk->most_bytes = VALUE_MAX_BYTES;
+  walk->tables_entered = 0;
+  walk->members = NULL;
+  walk->depth = 0;
+}
+
+void walk_end(struct walk *walk) {
+  if (walk->members != NULL) g_array_unref(walk->members);
+}
+
+static bool is_name(struct bytes key) {
+  for (size_t i = 0; i < key.size; i++) {
+    if (!g_ascii_isalnum(key.data[i]) && key.data[i] != '_') return false;
+  }
+  return key.size > 0 && !g_ascii_isdigit(key.data[0]);
+}
+
+static void append_string_step(GString *path, struct bytes key) {
+  if (key.size <= SHOWN_KEY_BYTES && is_name(key)) {
+    g_string_append_printf(path, ".%s", key.data);
+    return;
+  }
+  g_string_append_c(path, '[');
+  text_append_json(path, (struct bytes){key.data, MIN(key.size, SHOWN_KEY_BYTES)});
+  g_string_append(path, key.size > SHOWN_KEY_BYTES ? "...]" : "]");
+}
+
+static void append_step(GString *path, lua_State *L, const struct walk_level *level) {
+  if (level->element > 0) {
+    g_string_append_printf(path, "[%lld]", level->element);
+  } else if (lua_isinteger(L, level->key)) {
+    g_string_append_printf(path, "[%lld]", lua_tointeger(L, level->key));
+  } else if (lua_type(L, level->key) == LUA_TNUMBER) {
+    g_string_append_printf(path, "[%.14g]", lua_tonumber(L, level->key));
+  } else if (lua_isboolean(L, level->key)) {
+    g_string_append(path, lua_toboolean(L, level->key) ? "[true]" : "[false]");
+  } else {
+    struct bytes key;
+    key.data = lua_tolstring(L, level->key, &key.size);
+    append_string_step(path, key);
+  }
+}
+
+/* Appends the path through the first `depth` tables. */
+static void append_path(GString *path, const struct walk *walk, int depth) {
+  g_string_append(path, walk->root);
+  for (int i = 0; i < depth; i++) {
+    if (i < SHOWN_LEVELS || i == depth - 1) append_step(path, walk->L, &walk->levels[i]);
+    if (i == SHOWN_LEVELS && i < depth - 1) g_string_append(path, "...");
+  }
+}
+
+static GString *message_about(const struct walk *walk, int depth) {
+  GString *message = g_string_new(NULL);
+  g_string_printf(message, "cannot encode this as %s: ", walk->format);
+  append_path(message, walk, depth);
+  return message;
+}
+
+static _Noreturn void raise_message(struct walk *walk, GString *message) {
+  char text[4096];
+  g_strlcpy(text, message->str, sizeof text);
+  g_string_free(message, true);
+  g_string_truncate(walk->out, walk->start);
+  walk_end(walk);
+  lua_pushstring(walk->L, text);
+  stack_raise(walk->L);
+}
+
+/* Every cycle runs into a limit, so values without one never pay for this search. */
+static void refuse_any_cycle(struct walk *walk) {
+  for (int inner = 1; inner < walk->depth; inner++) {
+    for (int outer = 0; outer < inner; outer++) {
+      if (!lua_rawequal(walk->L, walk->levels[inner].table, walk->levels[outer].table)) continue;
+      GString *message = message_about(walk, inner);
+      g_string_append(message, " is a cycle: it leads back to ");
+      append_path(message, walk, outer);
+      raise_message(walk, message);
+    }
+  }
+}
+
+void walk_refuse_size(struct walk *walk) {
+  refuse_any_cycle(walk);
+  GString *message = message_about(walk, 0);
+  g_string_append_printf(message, " is larger than the limit of %zu MiB", walk->most_bytes >> 20);
+  if (walk->depth > 0) {
+    g_string_append(message, ", at ");
+    append_path(message, walk, walk->depth);
+  }
+  raise_message(walk, message);
+}
+
+static _Noreturn void refuse_depth(struct walk *walk) {
+  refuse_any_cycle(walk);
+  GString *message = message_about(walk, walk->depth);
+  g_string_append_printf(message, " is nested deeper than the limit of %d levels", VALUE_MAX_DEPTH);
+  raise_message(walk, message);
+}
+
+void walk_refuse_value(struct walk *walk, int index) {
+  GString *message = message_about(walk, walk->depth);
+  g_string_append_printf(message, " is a %s", luaL_typename(walk->L, index));
+  raise_message(walk, message);
+}
+
+void walk_refuse_key(struct walk *walk, int index) {
+  GString *message = message_about(walk, walk->depth - 1);
+  g_string_append_printf(message, " has a %s as a key", luaL_typename(walk->L, index));
+  raise_message(walk, message);
+}
+
+/* The fewest bytes that the value on top of the stack can take, counted no further than the limit;
+ * -1 if it is too deep to tell. */
+static gssize weigh(const struct walk *walk, GHashTable *weights, int depth) {
+  lua_State *L = walk->L;
+  if (lua_type(L, -1) == LUA_TSTRING) return 1 + (gssize)lua_rawlen(L, -1);
+  if (!lua_istable(L, -1)) return 1;
+  gpointer table = (gpointer)lua_topointer(L, -1);
+  gssize weight = (gssize)GPOINTER_TO_SIZE(g_hash_table_lookup(weights, table));
+  if (weight > 0) return weight;
+  if (depth == VALUE_MAX_DEPTH || !lua_checkstack(L, 2)) return -1;
+
+  weight = 1;
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    gssize inside = weigh(walk, weights, depth + 1);
+    if (inside < 0 || inside > (gssize)walk->most_bytes) return inside;
+    weight += inside;
+    if (weight > (gssize)walk->most_bytes) return weight;
+  }
+  if (weight >= WEIGHT_WORTH_REMEMBERING) {
+    g_hash_table_insert(weights, table, GSIZE_TO_POINTER(weight));
+  }
+  return weight;
+}
+
+/* A few tables that share each other can spell out millions, and writing those up to the limit
+ * takes seconds. Weighing visits a shared table once. */
+static void refuse_if_too_heavy(struct walk *walk) {
+  int top = lua_gettop(walk->L);
+  GHashTable *weights = g_hash_table_new(NULL, NULL);
+  lua_pushvalue(walk->L, walk->levels[0].table);
+  gssize weight = weigh(walk, weights, 0);
+  lua_settop(walk->L, top);
+  g_hash_table_unref(weights);
+  if (weight > (gssize)walk->most_bytes) walk_refuse_size(walk);
+}
+
+/* Advances the key on top of the stack to the next null field that is still unset, and pushes nil
+ * as its value. */
+static bool next_null_field(lua_State *L, int table, int null_fields) {
+  while (lua_next(L, null_fields)) {
+    lua_copy(L, -2, -1);
+    if (lua_rawget(L, table) == LUA_TNIL) return true;
+    lua_pop(L, 1);
+  }
+  return false;
+}
+
+static bool holds_only_elements(lua_State *L, int table, lua_Integer length) {
+  if (length > VALUE_LARGE_BYTES) return false; /* a sparse table's border can be anywhere */
+  if (!value_is_list(L, table, length)) return false;
+  if (!value_push_null_fields(L, table)) return true;
+  lua_pushnil(L);
+  return !next_null_field(L, table, table + 1);
+}
+
+lua_Integer walk_enter(struct walk *walk) {
+  lua_State *L = walk->L;
+  if (walk->depth == VALUE_MAX_DEPTH || !lua_checkstack(L, STACK_SLOTS_PER_LEVEL)) {
+    refuse_depth(walk);
+  }
+  if (++walk->tables_entered == TABLES_BEFORE_WEIGHING) refuse_if_too_heavy(walk);
+
+  int table = lua_gettop(L);
+  walk->levels[walk->depth++] = (struct walk_level){
+      .table = table,
+      .key = table + 1,
+      .first_member = walk->members != NULL ? walk->members->len : 0,
+  };
+  lua_Integer length = (lua_Integer)lua_rawlen(L, table);
+  if (length > 0 || value_is_marked_array(L, table)) {
+    bool is_array = holds_only_elements(L, table, length);
+    lua_settop(L, table);
+    if (is_array) return length;
+  }
+  lua_pushnil(L);
+  return -1;
+}
+
+void walk_leave(struct walk *walk) {
+  lua_settop(walk->L, walk->levels[--walk->depth].table);
+}
+
+int walk_element(struct walk *walk, lua_Integer element) {
+  struct walk_level *level = &walk->levels[walk->depth - 1];
+  level->element = element;
+  return lua_rawgeti(walk->L, level->table, element);
+}
+
+bool walk_next_member(struct walk *walk) {
+  lua_State *L = walk->L;
+  struct walk_level *level = &walk->levels[walk->depth - 1];
+  if (level->null_fields == 0) {
+    if (lua_next(L, level->table)) return true;
+    if (!value_push_null_fields(L, level->table)) return false;
+    level->null_fields = level->key++;
+    lua_pushnil(L);
+  }
+  return next_null_field(L, level->table, level->null_fields);
+}
+
+void walk_note_member(struct walk *walk, size_t start, size_t key_end) {
+  if (walk->members == NULL) {
+    walk->members = g_array_sized_new(false, false, sizeof(struct member), 16);
+  }
+  struct member member = {start, key_end - start, walk->out->len - start};
+  g_array_append_val(walk->members, member);
+}
+
+static int compare_members(const void *left, const void *right, void *text) {
+  const struct member *a = left, *b = right;
+  int order =
+      memcmp((char *)text + a->start, (char *)text + b->start, MIN(a->key_size, b->key_size));
+  return order != 0 ? order : (a->key_size > b->key_size) - (a->key_size < b->key_size);
+}
+
+void walk_sort_members(struct walk *walk) {
+  guint first = walk->levels[walk->depth - 1].first_member;
+  guint count = walk->members != NULL ? walk->members->len - first : 0;
+  if (count > 1) {
+    struct member *members = &g_array_index(walk->members, struct member, first);
+    char *text = walk->out->str;
+    size_t start = members[0].start;
+    g_autofree char *unsorted = g_memdup2(text + start, walk->out->len - start);
+    g_qsort_with_data(members, (gint)count, sizeof *members, compare_members, text);
+    char *to = text + start;
+    for (guint i = 0; i < count; to += members[i++].size) {
+      memcpy(to, unsorted + (members[i].start - start), members[i].size);
+    }
+  }
+  if (count > 0) g_array_set_size(walk->members, first);
+}

@@ -1,0 +1,59 @@
+/* walk.h: what the two encoders share: the order of a table's contents, the limits, and errors that
+ * name the path to the fault.
+ *
+ * A walk allocates nothing from Lua until it fails, so no finalizer can change the tables or the
+ * output under it. Whatever fails here restores the output, frees the walk and raises. */
+#pragma once
+
+#include <glib.h>
+#include <lua.h>
+
+#include "base/bytes.h"
+#include "script/codecs/value.h"
+
+/* A table that the walk is inside, and its place there. */
+struct walk_level {
+  int table;           /* stack index */
+  lua_Integer element; /* in an array, from 1; 0 in a map, whose key is at `key` */
+  int key;             /* stack index */
+  int null_fields;     /* stack index of that set once the walk has reached it, else 0 */
+  guint first_member;
+};
+
+struct walk {
+  lua_State *L;
+  GString *out;
+  size_t start; /* where this value begins in `out` */
+  const char *format;
+  const char *root; /* what paths start with; this and the limit may be changed after walk_begin */
+  size_t most_bytes;
+  size_t tables_entered;
+  GArray *members; /* of the maps being sorted, innermost last */
+  int depth;
+  struct walk_level levels[VALUE_MAX_DEPTH];
+};
+
+/* `format` ends the sentence "cannot encode this as ...". */
+void walk_begin(struct walk *walk, lua_State *L, GString *out, const char *format);
+void walk_end(struct walk *walk);
+
+/* Each raises, naming the current place. */
+_Noreturn void walk_refuse_size(struct walk *walk);
+_Noreturn void walk_refuse_value(struct walk *walk, int index);
+_Noreturn void walk_refuse_key(struct walk *walk, int index);
+
+/* Enters the table on top of the stack. Returns its length if it is an array, or else -1. */
+lua_Integer walk_enter(struct walk *walk);
+void walk_leave(struct walk *walk);
+
+/* Pushes an element of the array that was entered, and returns its type. The caller pops it. */
+int walk_element(struct walk *walk, lua_Integer element);
+/* Moves to the next member of the map that was entered, and leaves its key and value on top of the
+ * stack; a null field's value is nil. The caller pops the value only. */
+bool walk_next_member(struct walk *walk);
+
+/* Sorting moves members that are already written, because looking them up by key could allocate.
+ * Note each one as its last byte is written; sort before leaving the map. Members are ordered by
+ * the bytes from `start` to `key_end`. */
+void walk_note_member(struct walk *walk, size_t start, size_t key_end);
+void walk_sort_members(struct walk *walk);

@@ -1,0 +1,129 @@
+#include "script/runtime/activity.h"
+
+#include "library/transfer.h"
+
+static const char activities_key = 0;
+
+struct activities {
+  lua_State *L;                /* the main thread */
+  GQueue brief;                /* closed by the call that started them */
+  GQueue lasting;              /* the few that the end of each job must look through */
+  struct transfers *transfers; /* NULL while no worker is open */
+};
+
+static void end(lua_State *L, struct activity *activity) {
+  if (activity->all == NULL) return;
+  g_queue_unlink(activity->queue, &activity->link);
+  activity->all = NULL;
+  activity->type->free(g_steal_pointer(&activity->handle));
+  waiter_wake(&activity->waiter); /* another job may be reading the same pipe */
+  luaL_unref(L, LUA_REGISTRYINDEX, activity->keeper_ref);
+}
+
+static void end_all(void *context) {
+  struct activities *all = context;
+  while (!g_queue_is_empty(&all->brief)) end(all->L, g_queue_peek_head(&all->brief));
+  while (!g_queue_is_empty(&all->lasting)) end(all->L, g_queue_peek_head(&all->lasting));
+  g_clear_pointer(&all->transfers, transfers_free);
+}
+
+static struct activities *find_activities(lua_State *L) {
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &activities_key);
+  struct activities *all = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  return all;
+}
+
+static struct activities *open_activities(lua_State *L) {
+  struct worker *worker = host_worker(L);
+  struct activities *all = find_activities(L);
+  if (all == NULL) {
+    all = lua_newuserdatauv(L, sizeof *all, 0);
+    *all = (struct activities){.L = host_of(L)->L};
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &activities_key);
+  }
+  if (all->transfers == NULL) {
+    all->transfers = transfers_new(worker_loop(worker));
+    host_on_close(host_of(L), end_all, all);
+  }
+  return all;
+}
+
+struct activity *activity_push(lua_State *L, const struct activity_type *type) {
+  struct activities *all = open_activities(L);
+  struct job *job = host_job(host_of(L));
+  struct activity *activity = lua_newuserdatauv(L, sizeof *activity, 0);
+  *activity = (struct activity){.type = type,
+                                .queue = type->outlasts_call ? &all->lasting : &all->brief,
+                                .link.data = activity,
+                                .all = all,
+                                .job_serial = job != NULL ? job_facts(job)->serial : 0,
+                                .keeper_ref = LUA_NOREF};
+  luaL_setmetatable(L, type->name);
+  g_queue_push_tail_link(activity->queue, &activity->link);
+  return activity;
+}
+
+static int release(lua_State *L) {
+  struct activity *activity = lua_touserdata(L, 1);
+  if (activity->keeper_ref == LUA_NOREF) end(L, activity);
+  return 0;
+}
+
+void activity_declare(lua_State *L, const struct activity_type *type) {
+  stack_push_metatable(L, type->name, release);
+}
+
+void activity_wake(void *context) {
+  struct activity *activity = context;
+  waiter_wake(&activity->waiter);
+  /* libuv runs timers before it polls, and would otherwise sleep on news that a timer brought. */
+  uv_stop(transfers_loop(activity->all->transfers));
+}
+
+void activity_keep(lua_State *L, int index) {
+  struct activity *activity = lua_touserdata(L, index);
+  lua_pushvalue(L, index);
+  activity->keeper_ref = luaL_ref(L, LUA_REGISTRYINDEX);
+}
+
+void activities_end(lua_State *L, struct job *job) {
+  struct activities *all = find_activities(L);
+  for (GList *link = all != NULL ? all->lasting.head : NULL; link != NULL;) {
+    struct activity *activity = link->data;
+    link = link->next;
+    if (activity->job_serial == job_facts(job)->serial) end(L, activity);
+  }
+}
+
+struct transfers *activity_transfers(const struct activity *activity) {
+  return activity->all->transfers;
+}
+
+int activity_fail(lua_State *L, const struct error *err) {
+  if (err->kind == ERROR_INVALID) host_raise(L, err);
+  return stack_push_failure(L, err);
+}
+
+static const char *whole_text(lua_State *L, struct bytes text, const char *what) {
+  if (text.data == NULL || strlen(text.data) == text.size) return text.data;
+  stack_refuse(L, "%s holds a zero byte", what);
+}
+
+const char *field_text(lua_State *L, int index, const char *name, const char *what) {
+  return whole_text(L, field_bytes(L, index, name), what);
+}
+
+const char **field_texts(lua_State *L, int index, const char *name, const char *what) {
+  size_t count = lua_getfield(L, index, name) == LUA_TTABLE ? lua_rawlen(L, -1) : 0;
+  const char **texts = lua_newuserdatauv(L, (count + 1) * sizeof *texts, 0);
+  for (size_t i = 0; i < count; i++) {
+    lua_rawgeti(L, -2, (lua_Integer)i + 1);
+    luaL_checktype(L, -1, LUA_TSTRING);
+    texts[i] = whole_text(L, stack_check_bytes(L, -1), what);
+    lua_pop(L, 1);
+  }
+  texts[count] = NULL;
+  lua_remove(L, -2);
+  return texts;
+}

@@ -1,0 +1,136 @@
+#include "script/runtime/host.h"
+
+/* Buffers that grew past this for one large value are not kept. */
+#define LARGE_BUFFER (1 << 22)
+
+static const char host_key = 0;
+
+struct closer {
+  void (*close)(void *context);
+  void *context;
+};
+
+void host_on_close(struct host *host, void (*close)(void *context), void *context) {
+  g_array_append_val(host->closers, ((struct closer){close, context}));
+}
+
+void host_close(struct host *host) {
+  while (host->closers->len > 0) {
+    struct closer closer = g_array_index(host->closers, struct closer, host->closers->len - 1);
+    g_array_set_size(host->closers, host->closers->len - 1);
+    closer.close(closer.context);
+  }
+  if (host->berth != NULL) berth_detach(host->berth);
+  g_clear_pointer(&host->worker, worker_close);
+}
+
+/* os.exit(code, true) in a job gets here too. It is a crash, and must look like one. */
+static int collect(lua_State *L) {
+  struct host *host = lua_touserdata(L, 1);
+  if (host_job(host) != NULL) return 0;
+  host_close(host);
+  g_ptr_array_unref(host->spare_threads);
+  g_array_unref(host->offsets);
+  g_string_free(host->buffer, true);
+  g_array_unref(host->closers);
+  return 0;
+}
+
+static struct host *create(lua_State *L) {
+  struct host *host = lua_newuserdatauv(L, sizeof *host, 0);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
+  *host = (struct host){
+      .L = lua_tothread(L, -1),
+      .log.level = LOG_INFO,
+      .closers = g_array_new(false, false, sizeof(struct closer)),
+      .buffer = g_string_new(NULL),
+      .offsets = g_array_new(false, false, sizeof(size_t)),
+      .spare_threads = g_ptr_array_new(),
+  };
+  lua_pop(L, 1);
+  lua_createtable(L, 0, 1);
+  lua_pushcfunction(L, collect);
+  lua_setfield(L, -2, "__gc");
+  lua_setmetatable(L, -2);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &host_key);
+  return host;
+}
+
+struct host *host_of(lua_State *L) {
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &host_key);
+  struct host *host = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  return host != NULL ? host : create(L);
+}
+
+struct job *host_job(const struct host *host) {
+  return host->worker != NULL ? worker_job(host->worker) : NULL;
+}
+
+struct worker *host_worker(lua_State *L) {
+  const struct host *host = host_of(L);
+  if (host->worker != NULL && !host->is_loading && !host->is_busy) return host->worker;
+  if (host->is_loading) {
+    stack_refuse(L,
+                 "loading a script only declares things; "
+                 "use the store, or wait, inside a function that it declares");
+  }
+  stack_refuse(L, host->is_busy ? "a finalizer or a backoff function cannot use the store, or wait"
+                                : "no store is open; call jobs.open first");
+}
+
+struct lane *host_check_lane(lua_State *L, const struct worker *worker, int index) {
+  struct lane *lane = worker_find_lane(worker, luaL_checkstring(L, index));
+  luaL_argcheck(L, lane != NULL, index, "no such lane");
+  return lane;
+}
+
+GString *host_buffer(struct host *host) {
+  if (host->buffer->allocated_len > LARGE_BUFFER) {
+    g_string_free(host->buffer, true);
+    host->buffer = g_string_new(NULL);
+  }
+  return g_string_truncate(host->buffer, 0);
+}
+
+void host_raise(lua_State *L, const struct error *err) {
+  stack_refuse(L, "%s", err->message);
+}
+
+static int call_protected(lua_State *L) {
+  const struct verb *verb = lua_touserdata(L, -2);
+  struct store *store = lua_touserdata(L, -1);
+  lua_pop(L, 2);
+  return verb->call(L, store);
+}
+
+int host_call(lua_State *L, const struct verb *verb) {
+  struct host *host = host_of(L);
+  struct worker *worker = host_worker(L);
+  lua_pushcfunction(L, call_protected);
+  lua_insert(L, 1);
+  lua_pushlightuserdata(L, (void *)verb);
+  struct error err;
+  struct store *store = access_begin(worker, verb->access, &err);
+  if (store == NULL) host_raise(L, &err);
+  lua_pushlightuserdata(L, store);
+  host->is_busy = true;
+  bool returned = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0) == LUA_OK;
+  host->is_busy = false;
+  err.message[0] = '\0';
+  if (access_end(worker, returned, &err)) return lua_gettop(L);
+  if (err.message[0] != '\0') host_raise(L, &err);
+  return lua_error(L);
+}
+
+static int call_verb(lua_State *L) {
+  return host_call(L, lua_touserdata(L, lua_upvalueindex(1)));
+}
+
+void host_add_verbs(lua_State *L, const struct verb *verbs) {
+  for (const struct verb *verb = verbs; verb->name != NULL; verb++) {
+    lua_pushlightuserdata(L, (void *)verb);
+    lua_pushcclosure(L, call_verb, 1);
+    lua_setfield(L, -2, verb->name);
+  }
+}

@@ -1,0 +1,56 @@
+/* host.h: what a Lua state has of the engine: at most one worker, and the way to its store. */
+#pragma once
+
+#include "executor/access.h"
+#include "executor/job.h"
+#include "executor/supervisor_link.h"
+#include "script/runtime/stack.h"
+
+struct host {
+  lua_State *L; /* the main thread */
+  struct worker *worker;
+  struct berth *berth; /* NULL without a supervisor */
+  struct log log;
+  bool is_loading;
+  bool is_busy;        /* inside the store, where a finalizer must not follow */
+  bool is_called_back; /* by the loop, which a finalizer must not enter again */
+  GArray *closers;
+  GString *buffer; /* see host_buffer */
+  GArray *offsets;
+
+  /* For runner.c, control.c and wait.c. */
+  lua_State *volatile running; /* the innermost coroutine of the executing job */
+  bool can_yield;              /* all the way from there to the engine */
+  bool is_yielding;            /* a wait is on its way up */
+  int spared_interrupts;       /* since the executing job was resumed */
+  GPtrArray *spare_threads;
+};
+
+struct host *host_of(lua_State *L);
+/* Raises while scripts load, and when no store is open. */
+struct worker *host_worker(lua_State *L);
+/* The lane of the queue named at `index`, which Lua has added. */
+struct lane *host_check_lane(lua_State *L, const struct worker *worker, int index);
+/* The executing job, or NULL. */
+struct job *host_job(const struct host *host);
+
+/* Calls `close` before the worker is closed, last come first: for what lives on its loop. */
+void host_on_close(struct host *host, void (*close)(void *context), void *context);
+void host_close(struct host *host);
+
+/* An empty buffer. It is shared, so let no Lua code run while it is in use, except in a verb. */
+GString *host_buffer(struct host *host);
+
+_Noreturn void host_raise(lua_State *L, const struct error *err);
+
+/* A function that works on the store. It may raise, and must not wait or call user code. If the
+ * store fails meanwhile, that is raised in place of whatever it returns. */
+struct verb {
+  const char *name;
+  int (*call)(lua_State *L, struct store *store);
+  enum access access;
+};
+/* Adds them to the table on top. The list ends with a NULL name, and must be static. */
+void host_add_verbs(lua_State *L, const struct verb *verbs);
+/* Calls one with the whole stack as its arguments. */
+int host_call(lua_State *L, const struct verb *verb);

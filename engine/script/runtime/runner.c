@@ -1,0 +1,247 @@
+#include "script/runtime/runner.h"
+
+#include "script/codecs/json.h"
+#include "script/codecs/payload.h"
+#include "script/runtime/activity.h"
+#include "script/runtime/wait.h"
+
+#define MOST_SPARE_THREADS 1024
+#define SPARED_INTERRUPTS 12 /* about 200 ms of them, well before the supervisor would kill */
+#define BACKOFF_INSTRUCTIONS 10000000
+
+/* Keys in the registry. A job's coroutine is kept there under its own address, and a lane's backoff
+ * function under the lane's. */
+static const char noted_error_key = 0;
+static const char noted_traceback_key = 0;
+
+struct lane *runner_add_lane(lua_State *L, const char *queue, struct lane_options *options,
+                             int index) {
+  struct worker *worker = host_worker(L);
+  luaL_checktype(L, index, LUA_TFUNCTION);
+  const struct lane *earlier = worker_find_lane(worker, queue);
+  if (earlier != NULL) luaL_unref(L, LUA_REGISTRYINDEX, lane_options(earlier)->handler);
+  lua_Debug function;
+  lua_pushvalue(L, index);
+  lua_getinfo(L, ">u", &function);
+  options->handler_takes_job = function.nparams > 1 || function.isvararg;
+  lua_pushvalue(L, index);
+  options->handler = luaL_ref(L, LUA_REGISTRYINDEX);
+  struct lane *lane = worker_add_lane(worker, queue, options);
+  lua_pushvalue(L, index + 1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, lane);
+  return lane;
+}
+
+static void push_data(lua_State *L, const struct job_facts *facts) {
+  const struct haul *haul = facts->haul;
+  if (haul == NULL) {
+    lua_rawgeti(L, LUA_REGISTRYINDEX, facts->script_ref);
+  } else if (lane_options(facts->lane)->chunk == 0) {
+    payload_decode(L, haul_payload(haul, HAUL_ITEM(haul, facts->first)));
+  } else {
+    lua_createtable(L, (int)facts->count, 0);
+    for (size_t i = 0; i < facts->count; i++) {
+      payload_decode(L, haul_payload(haul, HAUL_ITEM(haul, facts->first + i)));
+      lua_rawseti(L, -2, (lua_Integer)i + 1);
+    }
+  }
+}
+
+static void push_handle(lua_State *L, const struct job_facts *facts) {
+  struct job_handle *handle = lua_newuserdatauv(L, sizeof *handle, 0);
+  *handle = (struct job_handle){facts->serial, facts->lane, facts->item, facts->attempt};
+  luaL_setmetatable(L, JOB_HANDLE);
+}
+
+/* An error's __tostring is user code, and could wait, which would commit the failed job's writes.
+ */
+static void fail_before_describing(struct job *job) {
+  job_fail(job, bytes_of("the job failed with an error that cannot be shown"), (struct bytes){0});
+}
+
+/* Pushes the error at that index as text. A table without __tostring is shown as JSON. */
+static void push_message(lua_State *L, int index) {
+  if (lua_istable(L, index) && luaL_getmetafield(L, index, "__tostring") == LUA_TNIL) {
+    GString *text = host_buffer(host_of(L));
+    json_encode(L, index, text, false);
+    lua_pushlstring(L, text->str, text->len);
+  } else {
+    luaL_tolstring(L, index, NULL);
+  }
+}
+
+/* The handler's two results are on top of the host. */
+static int take_results(lua_State *L, int status, lua_KContext unused) {
+  struct host *host = lua_touserdata(L, 1);
+  struct job *job = host_job(host);
+  if (lua_isnil(L, 2) && lua_isnil(L, 3)) return 0;
+  if (lua_isnil(L, 2)) {
+    fail_before_describing(job);
+    push_message(L, 3);
+    job_fail(job, stack_check_bytes(L, -1), (struct bytes){0});
+  } else if (job_wants_result(job)) {
+    GString *result = host_buffer(host);
+    payload_encode(L, 2, result);
+    job_set_result(job, (struct bytes){result->str, result->len});
+  }
+  return 0;
+}
+
+static int call_handler(lua_State *L) {
+  const struct job_facts *facts = job_facts(host_job(lua_touserdata(L, 1)));
+  const struct lane_options *options = lane_options(facts->lane);
+  if (facts->haul == NULL) wait_check_stop(L); /* an errand may have been abandoned by now */
+  lua_rawgeti(L, LUA_REGISTRYINDEX, options->handler);
+  push_data(L, facts);
+  if (options->handler_takes_job) push_handle(L, facts);
+  lua_callk(L, 1 + options->handler_takes_job, 2, 0, take_results);
+  return take_results(L, LUA_OK, 0);
+}
+
+static lua_State *take_thread(struct host *host) {
+  GPtrArray *spares = host->spare_threads;
+  if (spares->len > 0) return g_ptr_array_steal_index_fast(spares, spares->len - 1);
+  lua_State *thread = lua_newthread(host->L);
+  lua_sethook(thread, NULL, 0, 0);
+  lua_rawsetp(host->L, LUA_REGISTRYINDEX, thread);
+  return thread;
+}
+
+static void drop_thread(struct host *host, lua_State *thread) {
+  lua_pushnil(host->L);
+  lua_rawsetp(host->L, LUA_REGISTRYINDEX, thread);
+}
+
+int runner_note_traceback(lua_State *L) {
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &noted_error_key);
+  if (!lua_rawequal(L, 1, -1)) {
+    lua_pushvalue(L, 1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &noted_error_key);
+    stack_push_traceback(L, L, 1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &noted_traceback_key);
+  }
+  lua_settop(L, 1);
+  return 1;
+}
+
+/* (error, coroutine) -> message, traceback */
+static int describe_error(lua_State *L) {
+  push_message(L, 1);
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &noted_error_key);
+  bool was_noted = !lua_isnil(L, 1) && lua_rawequal(L, 1, -1);
+  lua_pop(L, 1);
+  if (was_noted) {
+    lua_rawgetp(L, LUA_REGISTRYINDEX, &noted_traceback_key);
+  } else {
+    stack_push_traceback(L, lua_touserdata(L, 2), 0);
+  }
+  lua_pushnil(L);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &noted_error_key);
+  return 2;
+}
+
+static void record_error(struct host *host, struct job *job, lua_State *thread) {
+  lua_State *L = host->L;
+  int top = lua_gettop(L);
+  fail_before_describing(job);
+  lua_pushcfunction(L, describe_error);
+  lua_pushvalue(thread, -1);
+  lua_xmove(thread, L, 1);
+  lua_pushlightuserdata(L, thread);
+  if (lua_pcall(L, 2, 2, 0) == LUA_OK) {
+    job_fail(job, stack_check_bytes(L, -2), stack_check_bytes(L, -1));
+  }
+  lua_settop(L, top);
+}
+
+/* Unwinding closes the job's to-be-closed variables. One that raises after an ending that the job
+ * chose may have left its work half done, so that is a failure too. */
+static void unwind(struct host *host, struct job *job, lua_State *thread, int status) {
+  if (status == LUA_YIELD) {
+    lua_settop(thread, 0);
+    lua_pushliteral(thread, "attempt to yield from outside a coroutine");
+  }
+  if (!job_is_ending(job)) record_error(host, job, thread);
+  const void *cause = lua_topointer(thread, -1);
+  host->can_yield = false;
+  if (lua_resetthread(thread) != LUA_OK && job_keeps_writes(job) &&
+      lua_topointer(thread, -1) != cause) {
+    record_error(host, job, thread);
+  }
+}
+
+static void resume(void *context, struct job *job) {
+  struct host *host = context;
+  struct job_facts *facts = job_facts(job);
+  lua_State *thread = facts->script;
+  int count = 0;
+  if (thread == NULL) {
+    facts->script = thread = take_thread(host);
+    lua_pushcfunction(thread, call_handler);
+    lua_pushlightuserdata(thread, host);
+    count = 1;
+  }
+  host->running = thread;
+  host->can_yield = true;
+  host->spared_interrupts = 0;
+  int status = lua_resume(thread, NULL, count, &count);
+  bool waits = host->is_yielding;
+  host->is_yielding = false;
+  if (!waits && status != LUA_OK) unwind(host, job, thread, status);
+  host->running = NULL;
+  if (waits) return;
+  activities_end(host->L, job);
+  if (facts->count == 0) luaL_unref(host->L, LUA_REGISTRYINDEX, facts->script_ref);
+  if (status == LUA_OK && host->spare_threads->len < MOST_SPARE_THREADS) {
+    g_ptr_array_add(host->spare_threads, thread);
+  } else {
+    drop_thread(host, thread);
+  }
+}
+
+/* Interrupts keep coming while an overdue job unwinds, and would cut its __close handlers short. */
+static void check_stop(lua_State *L, lua_Debug *unused) {
+  struct host *host = host_of(L);
+  const struct job *job = host_job(host);
+  lua_sethook(L, NULL, 0, 0);
+  if (job != NULL && job_is_ending(job) && host->spared_interrupts++ < SPARED_INTERRUPTS) return;
+  wait_check_stop(L);
+}
+
+/* lua_sethook is the one function of Lua's that a signal handler may call. */
+static void interrupt(void *context) {
+  lua_State *running = ((struct host *)context)->running;
+  if (running != NULL) lua_sethook(running, check_stop, LUA_MASKCOUNT | LUA_MASKRET, 1);
+}
+
+static void stop_backoff(lua_State *L, lua_Debug *unused) {
+  luaL_error(L, "it takes too long");
+}
+
+/* Lua has wrapped the user's function, so it returns seconds or raises. */
+static int64_t backoff(void *context, const struct lane *lane, int64_t attempt) {
+  struct host *host = context;
+  lua_State *thread = take_thread(host);
+  int64_t delay_us = -1;
+  if (lua_rawgetp(thread, LUA_REGISTRYINDEX, lane) == LUA_TFUNCTION) {
+    lua_pushinteger(thread, attempt);
+    lua_sethook(thread, stop_backoff, LUA_MASKCOUNT, BACKOFF_INSTRUCTIONS);
+    bool was_busy = host->is_busy;
+    host->is_busy = true;
+    if (lua_pcall(thread, 1, 1, 0) == LUA_OK) {
+      delay_us = stack_duration(thread, -1, -1);
+    } else {
+      log_format(&host->log, LOG_ERROR, "the backoff of \"%s\" failed, so the default is used: %s",
+                 lane_queue(lane), lua_isstring(thread, -1) ? lua_tostring(thread, -1) : "?");
+    }
+    host->is_busy = was_busy;
+    lua_sethook(thread, NULL, 0, 0);
+  }
+  lua_settop(thread, 0);
+  g_ptr_array_add(host->spare_threads, thread);
+  return delay_us;
+}
+
+struct runner runner_of(struct host *host) {
+  return (struct runner){host, resume, interrupt, backoff};
+}

@@ -1,0 +1,24 @@
+/* runner.h: runs a worker's jobs as Lua coroutines. */
+#pragma once
+
+#include "script/runtime/host.h"
+
+struct runner runner_of(struct host *host);
+
+/* Makes the function at `index` the lane's handler, and the one above it, unless nil, its backoff.
+ * A handler gets the payload, the list of them for a chunk, or an errand's argument, which is a
+ * reference in the registry; and then the job. */
+struct lane *runner_add_lane(lua_State *L, const char *queue, struct lane_options *options,
+                             int index);
+
+/* A message handler that notes where an error arose, for when it is raised again further up. */
+int runner_note_traceback(lua_State *L);
+
+/* The `job` that a handler gets. It outlives the job itself. */
+#define JOB_HANDLE "jobs.Job"
+struct job_handle {
+  int64_t serial;
+  const struct lane *lane;
+  struct claimed_item item;
+  int64_t attempt;
+};

@@ -1,0 +1,24 @@
+/* wait.h: how a native function waits without holding up other jobs.
+ *
+ * Keep what it waits for, with a zeroed `struct waiter`, in a userdata that is on the stack, and
+ * whose __close and __gc cancel it. Its callback calls waiter_wake. To wait again, zero the waiter
+ * first. Before a call that reaches outside, Lua calls require("jobs.native.wait").flush(), which
+ * returns once what the job has written is on disk. What lasts longer than one call, such as a pool
+ * of connections, is freed through host_on_close. */
+#pragma once
+
+#include "script/runtime/host.h"
+
+/* Use it as `return wait_for(...)`. Once the waiter is done, it calls `resume` with the same
+ * stack, or for NULL returns nothing. Raises instead if the job is stopped meanwhile, or may not
+ * wait. In a job it yields, through the user's own coroutines too; where Lua cannot yield, and
+ * outside a job, it blocks. */
+int wait_for(lua_State *L, struct waiter *waiter, lua_KFunction resume);
+
+/* The same where wait_can_yield, with the job's writes left open: for its own SQL alone. */
+int wait_aside(lua_State *L, struct waiter *waiter, lua_KFunction resume);
+
+/* Whether wait_for would yield here. */
+bool wait_can_yield(lua_State *L);
+/* Raises if the executing job has an ending forced on it. */
+void wait_check_stop(lua_State *L);

@@ -1,0 +1,219 @@
+#include "supervisor/process.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+/* For a job to unwind after it is interrupted. Past it, the job is taken to be stuck in C. */
+#define GRACE_US SECOND
+#define STUCK_US (500 * MILLISECOND)
+#define LAUNCH_US (250 * MILLISECOND) /* for a program to start, and signal its parent */
+#define STOPPING_US (100 * MILLISECOND)
+/* A file that loops in Lua is stopped much sooner, by its process, which can name the line. */
+#define LONGEST_LOAD_S 30
+#define LONGEST_SPIN_S 5
+
+struct process *process_fork(struct snapshot *snapshot, struct berth *berth, struct error *err) {
+  struct process *process = g_new(struct process, 1);
+  *process = (struct process){.pid = -1,
+                              .snapshot = snapshot_ref(snapshot),
+                              .pulse = mmap(NULL, sizeof(struct pulse), PROT_READ | PROT_WRITE,
+                                            MAP_SHARED | MAP_ANONYMOUS, -1, 0),
+                              .started_us = clock_steady_us(),
+                              .is_helper = berth->is_helper};
+  int ends[2] = {-1, -1};
+  pid_t supervisor = getpid();
+  if (process->pulse != MAP_FAILED &&
+      socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0) {
+    (void)fflush(NULL);
+    process->pid = fork();
+  }
+  if (process->pid < 0) {
+    error_set(err, ERROR_OUTSIDE, "cannot start a process: %s", g_strerror(errno));
+  }
+  bool is_child = process->pid == 0;
+  process->channel = ends[is_child];
+  if (ends[!is_child] >= 0) close(ends[!is_child]);
+  if (is_child) {
+    berth->snapshot = snapshot;
+    berth->pulse = process->pulse;
+    berth->channel = process->channel;
+    berth_enter(berth, supervisor);
+  }
+  if (process->pid < 0) g_clear_pointer(&process, process_free);
+  return process;
+}
+
+void process_free(struct process *process) {
+  if (process->channel >= 0) close(process->channel);
+  if (process->pulse != MAP_FAILED) munmap(process->pulse, sizeof *process->pulse);
+  snapshot_unref(process->snapshot);
+  g_free(process);
+}
+
+static void move(struct process *process, enum process_state to) {
+  assert(to >= process->state);
+  process->state = to;
+}
+
+void process_accept(struct process *process) {
+  move(process, PROCESS_LOADED);
+}
+
+void process_release(struct process *process, int listener, const char *address) {
+  struct message go = {MESSAGE_GO};
+  g_strlcpy(go.text, address != NULL ? address : "", sizeof go.text);
+  if (channel_send(process->channel, &go, listener)) move(process, PROCESS_WORKING);
+}
+
+void process_kill(struct process *process, enum kill_reason reason) {
+  if (process->kill_reason == NOT_KILLED) process->kill_reason = reason;
+  kill(process->pid, SIGKILL);
+  move(process, PROCESS_RETIRING);
+}
+
+void process_order(struct process *process, enum order order) {
+  if (process->state < PROCESS_WORKING) process_kill(process, KILLED_BLAMELESS);
+  if (order < process->pulse->order) return;
+  process->pulse->order = order;
+  channel_send(process->channel, &(struct message){MESSAGE_NUDGE}, -1);
+  if (order == ORDER_HALT) kill(process->pid, INTERRUPT_SIGNAL);
+  move(process, PROCESS_RETIRING);
+}
+
+struct usage {
+  int64_t cpu_us;
+  int64_t resident_bytes;
+};
+
+/* The fields are numbered as in proc(5). The second is a name in brackets, and may hold spaces. */
+static struct usage read_usage(pid_t pid) {
+  enum { FIRST = 2, USER_TICKS = 14, SYSTEM_TICKS = 15, RESIDENT_PAGES = 24 };
+  char path[32];
+  g_snprintf(path, sizeof path, "/proc/%d/stat", pid);
+  g_autofree char *text = NULL;
+  const char *at = g_file_get_contents(path, &text, NULL, NULL) ? strrchr(text, ')') : NULL;
+  int64_t fields[RESIDENT_PAGES + 1] = {0};
+  for (int i = FIRST; i <= RESIDENT_PAGES && at != NULL; i++, at = strchr(at + 1, ' ')) {
+    fields[i] = g_ascii_strtoll(at, NULL, 10);
+  }
+  return (struct usage){(fields[USER_TICKS] + fields[SYSTEM_TICKS]) * SECOND / sysconf(_SC_CLK_TCK),
+                        fields[RESIDENT_PAGES] * sysconf(_SC_PAGESIZE)};
+}
+
+/* A __gc finalizer can run between jobs, where no deadline holds. Only time on a core counts, so
+ * that a process which is stopped, or writes to a full pipe, is left alone. */
+static bool is_spinning(struct process *process, int64_t cpu_us) {
+  unsigned edges = process->pulse->settle_edges;
+  if (process->state < PROCESS_WORKING || process->pulse->busy_since_us != 0 || edges % 2 == 1 ||
+      edges != process->settle_edges) {
+    process->settle_edges = edges;
+    process->accounted_cpu_us = cpu_us;
+  }
+  return cpu_us - process->accounted_cpu_us > LONGEST_SPIN_S * SECOND;
+}
+
+/* One that is deep in the kernel may not stop at all, and must not hold the supervisor up. */
+static void stop(pid_t pid) {
+  kill(pid, SIGSTOP);
+  int64_t until_us = clock_steady_us() + STOPPING_US;
+  siginfo_t change = {0};
+  while (waitid(P_PID, (id_t)pid, &change, WSTOPPED | WEXITED | WNOWAIT | WNOHANG) == 0 &&
+         change.si_pid == 0 && clock_steady_us() < until_us) {
+    g_usleep(MILLISECOND);
+  }
+}
+
+/* Stops the process first, and looks again: the job may have ended at the last moment. */
+static void kill_if_overdue(struct process *process) {
+  stop(process->pid);
+  if (pulse_overdue_us(process->pulse, clock_steady_us()) > GRACE_US) {
+    process_kill(process, KILLED_FOR_DEADLINE);
+  } else {
+    kill(process->pid, SIGCONT);
+  }
+}
+
+void process_enforce_limits(struct process *process, int64_t memory_limit) {
+  if (process->kill_reason != NOT_KILLED) return;
+  int64_t overdue_us = pulse_overdue_us(process->pulse, clock_steady_us());
+  struct usage usage = read_usage(process->pid);
+  if (usage.resident_bytes > memory_limit) {
+    process_kill(process, KILLED_FOR_MEMORY);
+  } else if (!process->has_declared &&
+             clock_steady_us() - process->started_us > LONGEST_LOAD_S * SECOND) {
+    process_kill(process, KILLED_FOR_LOADING);
+  } else if (is_spinning(process, usage.cpu_us)) {
+    process_kill(process, KILLED_FOR_SPINNING);
+  } else if (overdue_us > GRACE_US) {
+    kill_if_overdue(process);
+  } else if (overdue_us >= 0) {
+    kill(process->pid, INTERRUPT_SIGNAL);
+  }
+}
+
+bool process_is_stuck(const struct process *process) {
+  int64_t since_us = process->pulse->busy_since_us;
+  return since_us != 0 && !process->pulse->is_blocked && clock_steady_us() - since_us > STUCK_US;
+}
+
+static bool has_reached_memory_limit(const struct process *process) {
+  return process->kill_reason == KILLED_FOR_MEMORY || process->pulse->is_out_of_memory;
+}
+
+/* The job that was executing, unless one that was waiting is the more likely cause. Were that never
+ * charged, it would bring down one process after another for ever. */
+static struct blame find_blame(const struct process *process, int status, int64_t memory_limit) {
+  const struct pulse *pulse = process->pulse;
+  bool was_idle = pulse->blame.count == 0;
+  if (process->kill_reason == KILLED_BLAMELESS) return (struct blame){0};
+  if (has_reached_memory_limit(process)) {
+    bool has_hoarded = pulse->hoarded_bytes > memory_limit / (was_idle ? 16 : 2);
+    return has_hoarded ? pulse->hoarder.blame : pulse->blame;
+  }
+  bool has_just_launched =
+      pulse->launcher.serial != 0 && clock_steady_us() - pulse->launched_us < LAUNCH_US;
+  return was_idle && WIFSIGNALED(status) && has_just_launched ? pulse->launcher.blame
+                                                              : pulse->blame;
+}
+
+static void describe(const struct process *process, int status, int64_t memory_limit, char *cause,
+                     size_t size) {
+  if (has_reached_memory_limit(process)) {
+    g_snprintf(cause, size, "reached memory_limit (%" PRId64 " MiB)", memory_limit >> 20);
+  } else if (process->kill_reason == KILLED_FOR_DEADLINE) {
+    g_strlcpy(cause, "was killed, since a job would not stop", size);
+  } else if (process->kill_reason == KILLED_FOR_LOADING) {
+    g_snprintf(cause, size, "was killed after %d s; loading only declares things", LONGEST_LOAD_S);
+  } else if (process->kill_reason == KILLED_FOR_SPINNING) {
+    g_snprintf(cause, size,
+               "was killed after computing for %d s outside any job; does a __gc loop?",
+               LONGEST_SPIN_S);
+  } else if (WIFSIGNALED(status)) {
+    g_snprintf(cause, size, "died of signal %d (%s)", WTERMSIG(status),
+               g_strsignal(WTERMSIG(status)));
+  } else {
+    g_snprintf(cause, size, "exited with status %d", WEXITSTATUS(status));
+  }
+}
+
+bool process_judge(const struct process *process, int status, int64_t memory_limit,
+                   struct verdict *verdict) {
+  const struct pulse *pulse = process->pulse;
+  *verdict = (struct verdict){
+      .pid = process->pid,
+      .blame = find_blame(process, status, memory_limit),
+      .missed_deadline = process->kill_reason == KILLED_FOR_DEADLINE,
+  };
+  verdict->duration_us = clock_steady_us() - verdict->blame.started_us;
+  verdict->blame.count = CLAMP(verdict->blame.count, 0, BLAMED_RANGES);
+  describe(process, status, memory_limit, verdict->cause, sizeof verdict->cause);
+  return pulse->owner != 0 || status != 0; /* it may have died just as it was getting an id */
+}

@@ -1,0 +1,354 @@
+#include "supervisor/supervisor.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "io/listen.h"
+#include "io/notify.h"
+#include "supervisor/process_pool.h"
+#include "supervisor/reload_watcher.h"
+
+#define TICK_US (100 * MILLISECOND)
+#define HALT_US SECOND          /* for halted processes to hand their jobs back */
+#define RESTART_PAUSE_US SECOND /* after a process that could not start */
+
+struct supervisor {
+  const struct supervisor_options *options;
+  struct engine_settings settings;
+  struct berth berth; /* what every process's starts from */
+  int signals;
+  struct notifier *notifier;
+  struct crew crew;
+  int64_t next_start_us;
+
+  struct lookout *lookout;
+  struct snapshot *snapshot; /* the last good one; NULL until one has loaded */
+  struct process *scout;
+  int64_t asked_ticket;
+  int64_t ticket; /* the latest that had been asked when the last snapshot was taken */
+
+  int listener;
+  char *address;
+
+  enum order order;
+  int64_t escalates_us;
+  bool has_finished; /* a process has said so */
+  int status;
+  GString *refusal;
+};
+
+static void close_descriptors(struct supervisor *supervisor) {
+  crew_clear(&supervisor->crew);
+  g_clear_pointer(&supervisor->lookout, lookout_free);
+  g_clear_pointer(&supervisor->notifier, notifier_free);
+  if (supervisor->listener >= 0) close(supervisor->listener);
+  if (supervisor->signals >= 0) close(supervisor->signals);
+}
+
+static struct process *start_process(struct supervisor *supervisor, struct snapshot *snapshot,
+                                     bool is_helper, struct error *err) {
+  struct berth berth = supervisor->berth;
+  berth.is_scout = snapshot != supervisor->snapshot;
+  berth.is_helper = is_helper;
+  struct process *process = process_fork(snapshot, &berth, err);
+  if (process != NULL && process->pid == 0) {
+    close_descriptors(supervisor);
+    supervisor->options->run_process(supervisor->options->context, &berth);
+    abort();
+  }
+  if (process != NULL) g_queue_push_tail(&supervisor->crew.processes, process);
+  return process;
+}
+
+static void give_order(struct supervisor *supervisor, enum order order) {
+  if (order <= supervisor->order) return;
+  if (supervisor->order == ORDER_WORK) notify_stopping(supervisor->notifier);
+  supervisor->order = order;
+  supervisor->berth.commons->order = order;
+  supervisor->scout = NULL;
+  supervisor->escalates_us =
+      clock_steady_us() +
+      (order == ORDER_HALT ? HALT_US : supervisor->settings.shutdown_timeout_us);
+  if (supervisor->listener >= 0) close(supervisor->listener);
+  supervisor->listener = -1;
+  EACH_PROCESS(process, &supervisor->crew) process_order(process, order);
+}
+
+/* Reloading. */
+
+static void conclude_reload(struct supervisor *supervisor, const char *error) {
+  struct message outcome = {MESSAGE_RELOADED, .ticket = supervisor->ticket};
+  g_strlcpy(outcome.text, error, sizeof outcome.text);
+  supervisor->scout = NULL;
+  crew_post(&supervisor->crew, &outcome);
+  g_autofree char *refusal = g_strconcat("Reload refused: ", error, NULL);
+  notify_ready(supervisor->notifier, error[0] != '\0' ? refusal : "Running");
+}
+
+static void refuse(struct supervisor *supervisor, const char *error) {
+  if (supervisor->scout != NULL) process_kill(supervisor->scout, KILLED_BLAMELESS);
+  if (supervisor->snapshot == NULL) {
+    g_string_assign(supervisor->refusal, error);
+    give_order(supervisor, ORDER_HALT);
+    return;
+  }
+  log_format(&supervisor->settings.log, LOG_ERROR,
+             "reload refused, so the last good scripts keep running: %s", error);
+  conclude_reload(supervisor, error);
+}
+
+static void reload_if_due(struct supervisor *supervisor) {
+  struct error err;
+  struct snapshot *snapshot = NULL;
+  if (!lookout_check(supervisor->lookout, &snapshot, &err)) return;
+  supervisor->ticket = supervisor->asked_ticket;
+  if (supervisor->snapshot != NULL) notify_reloading(supervisor->notifier);
+  if (supervisor->scout != NULL) process_kill(supervisor->scout, KILLED_BLAMELESS);
+  supervisor->scout = snapshot != NULL ? start_process(supervisor, snapshot, false, &err) : NULL;
+  if (supervisor->scout == NULL) refuse(supervisor, err.message);
+}
+
+static bool open_listener(struct supervisor *supervisor, const char *wanted, struct error *err) {
+  if (strcmp(wanted, supervisor->settings.listen) == 0) return true;
+  char *address = NULL;
+  int listener = wanted[0] != '\0' ? listen_open(wanted, &address, err) : -1;
+  if (wanted[0] != '\0' && listener < 0) return false;
+  if (supervisor->listener >= 0) close(supervisor->listener);
+  g_free(supervisor->address);
+  supervisor->listener = listener;
+  supervisor->address = address;
+  return true;
+}
+
+static void accept_scout(struct supervisor *supervisor, const struct engine_settings *settings) {
+  struct process *scout = supervisor->scout;
+  struct error err;
+  if (!open_listener(supervisor, settings->listen, &err)) {
+    refuse(supervisor, err.message);
+    return;
+  }
+  supervisor->settings = *settings;
+  if (supervisor->snapshot != NULL) log_format(&settings->log, LOG_INFO, "reloaded the scripts");
+  snapshot_unref(supervisor->snapshot);
+  supervisor->snapshot = snapshot_ref(scout->snapshot);
+  supervisor->next_start_us = 0;
+  EACH_PROCESS(process, &supervisor->crew) {
+    if (process != scout) process_order(process, ORDER_RETIRE);
+  }
+  if (supervisor->options->is_service) conclude_reload(supervisor, "");
+  supervisor->scout = NULL;
+  process_accept(scout);
+}
+
+/* Looking after the processes. */
+
+static void hear_refusal(struct supervisor *supervisor, struct process *process,
+                         const char *error) {
+  if (process == supervisor->scout) {
+    refuse(supervisor, error);
+    return;
+  }
+  log_format(&supervisor->settings.log, LOG_ERROR, "a process could not start: %s", error);
+  process_kill(process, KILLED_BLAMELESS);
+  supervisor->next_start_us = clock_steady_us() + RESTART_PAUSE_US;
+  if (supervisor->options->is_service || process->is_helper) return;
+  give_order(supervisor, ORDER_RETIRE);
+}
+
+static void hear(struct supervisor *supervisor, struct process *process,
+                 const struct message *message) {
+  bool is_loading = process->state == PROCESS_LOADING;
+  if (message->kind == MESSAGE_DECLARED) {
+    process->has_declared = true;
+  } else if (message->kind == MESSAGE_LOADED && process == supervisor->scout) {
+    accept_scout(supervisor, &message->settings);
+  } else if (message->kind == MESSAGE_LOADED && is_loading) {
+    process_accept(process);
+  } else if (message->kind == MESSAGE_REFUSED && is_loading) {
+    hear_refusal(supervisor, process, message->text);
+  } else if (message->kind == MESSAGE_RELOAD && message->ticket > supervisor->asked_ticket) {
+    supervisor->asked_ticket = message->ticket;
+    lookout_ask(supervisor->lookout);
+  } else if (message->kind == MESSAGE_STORED) {
+    crew_forget(&supervisor->crew, message->number);
+  } else if (message->kind == MESSAGE_FINISHED) {
+    supervisor->has_finished = true;
+    supervisor->status = MAX(supervisor->status, (int)message->number);
+    give_order(supervisor, ORDER_RETIRE);
+  }
+}
+
+static void hear_all(struct supervisor *supervisor, struct process *process) {
+  for (struct message message; channel_receive(process->channel, &message, NULL);) {
+    hear(supervisor, process, &message);
+  }
+}
+
+static void bury(struct supervisor *supervisor, struct process *process, int status) {
+  struct message notice = {MESSAGE_VERDICT};
+  const struct verdict *verdict = &notice.verdict;
+  bool has_left_things =
+      process_judge(process, status, supervisor->settings.memory_limit, &notice.verdict);
+  if (process == supervisor->scout) {
+    supervisor->scout = NULL;
+    g_autofree char *error =
+        g_strconcat("the process that loaded the scripts ", verdict->cause, NULL);
+    refuse(supervisor, error);
+  } else if (process->kill_reason != KILLED_BLAMELESS && has_left_things) {
+    log_format(&supervisor->settings.log, LOG_WARN, "process %d %s", process->pid, verdict->cause);
+    if (verdict->blame.count == 0) { /* so nothing will keep it from happening again */
+      supervisor->next_start_us = MAX(supervisor->next_start_us, process->started_us + TICK_US);
+    }
+  }
+  if (has_left_things && process->has_declared) crew_post(&supervisor->crew, &notice);
+  supervisor->berth.commons->helpers -= process->is_helper;
+  g_queue_remove(&supervisor->crew.processes, process);
+  process_free(process);
+}
+
+static void reap(struct supervisor *supervisor) {
+  for (GList *link = supervisor->crew.processes.head; link != NULL;) {
+    struct process *process = link->data;
+    link = link->next;
+    siginfo_t ended = {0};
+    waitid(P_PID, (id_t)process->pid, &ended, WEXITED | WNOHANG | WNOWAIT);
+    if (ended.si_pid == 0) continue;
+    hear_all(supervisor, process); /* while its pid is still its own */
+    int status;
+    waitpid(process->pid, &status, 0);
+    bury(supervisor, process, status);
+  }
+}
+
+static void keep_numbers(struct supervisor *supervisor) {
+  if (supervisor->order != ORDER_WORK || supervisor->snapshot == NULL) return;
+  int64_t lacking = crew_balance(&supervisor->crew, supervisor->scout,
+                                 supervisor->settings.processes, supervisor->options->is_service);
+  for (struct error err; lacking > 0 && clock_steady_us() >= supervisor->next_start_us; lacking--) {
+    if (start_process(supervisor, supervisor->snapshot, false, &err) != NULL) continue;
+    log_format(&supervisor->settings.log, LOG_ERROR, "%s", err.message);
+    supervisor->next_start_us = clock_steady_us() + RESTART_PAUSE_US;
+  }
+}
+
+/* The work gets done without them too, so one that cannot be started is no error. */
+static void start_helpers(struct supervisor *supervisor) {
+  _Atomic int64_t *wanted = &supervisor->berth.commons->helpers;
+  while (crew_count_helpers(&supervisor->crew) < *wanted) {
+    bool may_start =
+        supervisor->order == ORDER_WORK && clock_steady_us() >= supervisor->next_start_us;
+    if (!may_start ||
+        start_process(supervisor, supervisor->snapshot, true, &(struct error){0}) == NULL)
+      --*wanted;
+  }
+}
+
+/* Events. */
+
+static void read_signals(struct supervisor *supervisor) {
+  for (struct signalfd_siginfo signal; read(supervisor->signals, &signal, sizeof signal) > 0;) {
+    if (signal.ssi_signo == SIGCHLD) {
+      reap(supervisor);
+    } else if (signal.ssi_signo == SIGHUP && supervisor->options->is_service) {
+      lookout_ask(supervisor->lookout);
+    } else {
+      bool is_first = supervisor->order == ORDER_WORK;
+      give_order(supervisor, is_first ? ORDER_RETIRE : ORDER_HALT);
+      if (is_first && supervisor->options->is_service) { /* only now is it true */
+        log_format(&supervisor->settings.log, LOG_INFO,
+                   "stopping once the running jobs end; signal again to hand them back now");
+      }
+    }
+  }
+}
+
+static void escalate(struct supervisor *supervisor) {
+  if (supervisor->order == ORDER_WORK || clock_steady_us() < supervisor->escalates_us) return;
+  if (supervisor->order == ORDER_HALT) {
+    EACH_PROCESS(process, &supervisor->crew) process_kill(process, KILLED_BLAMELESS);
+  }
+  give_order(supervisor, ORDER_HALT);
+}
+
+static void wait_for_events(const struct supervisor *supervisor) {
+  g_autofree struct pollfd *fds = g_new(struct pollfd, supervisor->crew.processes.length + 2);
+  nfds_t count = 0;
+  int64_t wait_us = TICK_US;
+  fds[count++] = (struct pollfd){supervisor->signals, POLLIN};
+  if (supervisor->order == ORDER_WORK) {
+    fds[count++] = (struct pollfd){lookout_fd(supervisor->lookout), POLLIN};
+    int64_t left_us = clock_left_us(lookout_next_us(supervisor->lookout));
+    wait_us = MIN(left_us, TICK_US);
+  }
+  EACH_PROCESS(process, &supervisor->crew) {
+    /* A killed one's would be readable all through the time that it takes to die. */
+    if (process->kill_reason == NOT_KILLED)
+      fds[count++] = (struct pollfd){process->channel, POLLIN};
+  }
+  poll(fds, count, (int)((wait_us + MILLISECOND - 1) / MILLISECOND));
+}
+
+static void supervise(struct supervisor *supervisor) {
+  lookout_ask(supervisor->lookout);
+  while (supervisor->order == ORDER_WORK || supervisor->crew.processes.length > 0) {
+    wait_for_events(supervisor);
+    EACH_PROCESS(process, &supervisor->crew) hear_all(supervisor, process);
+    read_signals(supervisor);
+    if (supervisor->order == ORDER_WORK) reload_if_due(supervisor);
+    crew_deliver(&supervisor->crew, supervisor->listener, supervisor->address);
+    EACH_PROCESS(process, &supervisor->crew) {
+      process_enforce_limits(process, supervisor->settings.memory_limit);
+    }
+    keep_numbers(supervisor);
+    start_helpers(supervisor);
+    escalate(supervisor);
+  }
+}
+
+static bool prepare(struct supervisor *supervisor, struct error *err) {
+  if (supervisor->options->is_service) supervisor->notifier = notifier_new();
+  sigset_t signals;
+  sigemptyset(&signals);
+  static const int handled[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};
+  for (size_t i = 0; i < G_N_ELEMENTS(handled); i++) sigaddset(&signals, handled[i]);
+  sigprocmask(SIG_BLOCK, &signals, NULL);
+  sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP}, NULL);
+  supervisor->signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+  supervisor->berth.commons =
+      mmap(NULL, sizeof(struct commons), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (supervisor->signals < 0 || supervisor->berth.commons == MAP_FAILED) {
+    return error_set(err, ERROR_OUTSIDE, "cannot start the engine: %s", g_strerror(errno));
+  }
+  g_autoptr(GRand) random = g_rand_new(); /* not the global one, which every fork would repeat */
+  supervisor->berth.engine = ((int64_t)g_rand_int(random) << 20 | getpid()) + 1;
+  supervisor->lookout = lookout_new(supervisor->options->dir, supervisor->options->watches, err);
+  return supervisor->lookout != NULL;
+}
+
+bool supervisor_run(const struct supervisor_options *options, int *status, GString *refusal) {
+  struct supervisor supervisor = {
+      .options = options,
+      .settings = {.memory_limit = INT64_MAX, .log = options->log},
+      .listener = -1,
+      .refusal = refusal,
+  };
+  struct error err;
+  if (prepare(&supervisor, &err)) {
+    supervise(&supervisor);
+  } else {
+    g_string_assign(refusal, err.message);
+  }
+  close_descriptors(&supervisor);
+  g_free(supervisor.address);
+  snapshot_unref(supervisor.snapshot);
+  if (supervisor.berth.commons != MAP_FAILED) {
+    munmap(supervisor.berth.commons, sizeof(struct commons));
+  }
+  *status = options->is_service || supervisor.has_finished ? supervisor.status : 1;
+  return refusal->len == 0;
+}

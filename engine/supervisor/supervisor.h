@@ -1,0 +1,22 @@
+/* supervisor.h: the process that keeps an engine's worker processes going.
+ *
+ * It opens no store and runs no user code, so nothing that a job does can stop it. A reload forks
+ * one scout from a new snapshot; only once that has loaded do the old processes retire. */
+#pragma once
+
+#include "executor/supervisor_link.h"
+
+struct supervisor_options {
+  const char *dir;
+  bool watches;
+  bool is_service; /* `run`: it reloads, and adds a process when all are stuck */
+  struct log log;  /* until the scripts say otherwise */
+  /* The life of a worker process. It must not return. */
+  void (*run_process)(void *context, struct berth *berth);
+  void *context;
+};
+
+/* Returns when a signal or a process has ended the engine, with the exit status that the process
+ * gave. If none did, that is 0 for a service, and 1 for a command, whose work was cut short. Fails
+ * if the scripts do not load; `refusal` then has all of the reason. */
+bool supervisor_run(const struct supervisor_options *options, int *status, GString *refusal);

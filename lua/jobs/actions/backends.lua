@@ -1,0 +1,121 @@
+-- The part of the queue verbs that concerns a backend other than `database`.
+local arguments = require "jobs.backends.arguments"
+local choice = require "jobs.backends.choice"
+local mistake = require "jobs.base.mistake"
+local native = require "jobs.native.queue"
+local options = require "jobs.base.options"
+local payload = require "jobs.native.payload"
+local queue = require "jobs.queue"
+local verbs = require "jobs.actions.common"
+
+local backends = { named = choice.named }
+
+local SHARE_ITEMS = 1000
+local SHARE_BYTES = 1 << 20
+local PAGE_BYTES = 1 << 18
+-- Added to a backend's own ids, or `item cancel` on one would hit some item in the store.
+local OUTSIDE_IDS = 1000000000000000
+
+---@return jobs.Adapter? backend Only one that keeps items outside the store's own.
+local function outside(name)
+  local backend = queue.backend_of(name)
+  return backend and backend.source.home == "outside" and backend or nil
+end
+
+local function count_outside(name)
+  local backend = outside(name)
+  return backend and backend:count() or 0
+end
+
+---@param name string
+---@return string backend
+---@return integer waiting The items that the engine has not taken in.
+---@return string? failure Why that is unknown.
+function backends.describe(name)
+  local backend = name:find "^@" and "database" or choice.of(name)
+  local ok, result = pcall(count_outside, name)
+  if ok then return backend, result end
+  return backend, 0, "its backend fails: " .. tostring(result)
+end
+
+---@param name string
+---@param state? string
+---@param after integer
+---@param limit integer
+---@return jobs.Item[] items
+---@return boolean? is_cut There are more, but these weigh enough.
+function backends.items(name, state, after, limit)
+  local items, is_cut = native.items(name, state, after, limit, PAGE_BYTES)
+  local backend = #items < limit and not is_cut and outside(name)
+  if not backend then return items, is_cut end
+  local wanted = { state = state, after = math.max(after - OUTSIDE_IDS, 0), limit = limit - #items }
+  for _, item in ipairs(require("jobs.backends.joined").items_outside(backend, wanted)) do
+    items[#items + 1], item.id = item, item.id + OUTSIDE_IDS
+  end
+  return items
+end
+
+---@param name string
+---@param state? string All that a backend outside holds counts as ready.
+---@return integer count
+function backends.clear(name, state)
+  local backend = (state or "ready") == "ready" and outside(name)
+  return backend and backend:clear() or 0
+end
+
+---@param name string
+---@param given? jobs.PushOptions
+---@return table checked
+---@return jobs.Adapter? backend Unless pushing straight into the store comes to the same.
+function backends.check_push(name, given)
+  local backend = queue.backend_of(verbs.read(name, options.name, "a queue's name"))
+  if backend and backend.source.home == "process" then
+    mistake.refuse("invalid", 'queue "%s" is in memory, so no command can push to it', name)
+  end
+  local checked, why = arguments.read_push_options(given, backend and backend.source.is_unique)
+  if not checked then mistake.refuse("usage", "%s", why) end
+  ---@cast checked table
+  return checked, backend and not backend.source.pushes_plainly and backend or nil
+end
+
+local function write_all(spool, each)
+  local count = 0
+  for line, data in each do
+    local is_payload, bytes = pcall(payload.encode, data)
+    if not is_payload then mistake.refuse("invalid", "line %d: %s", line, bytes) end
+    assert(spool:write(string.pack("<s4", bytes)))
+    count = count + 1
+  end
+  assert(spool:seek "set")
+  return count
+end
+
+local function read_share(spool)
+  local share, total = {}, 0
+  for header in spool:lines(4) do
+    local size = string.unpack("<I4", header)
+    share[#share + 1], total = payload.decode(spool:read(size)), total + size
+    if #share == SHARE_ITEMS or total >= SHARE_BYTES then break end
+  end
+  return share[1] ~= nil and share or nil
+end
+
+---Reads all of the input before it pushes any, since a backend cannot take a push back.
+---@param backend jobs.Adapter
+---@param each fun(): integer?, any
+---@param checked table
+---@return { pushed: integer, duplicates: integer }
+function backends.push_all(backend, each, checked)
+  local spool <close> = assert(io.tmpfile())
+  local count, pushed = write_all(spool, each), 0
+  require("jobs.backends.adapter").as_job(function()
+    for share in read_share, spool do
+      for _, id in ipairs(backend:push_many(share, checked)) do
+        pushed = pushed + (id and 1 or 0)
+      end
+    end
+  end)
+  return { pushed = pushed, duplicates = count - pushed }
+end
+
+return backends

@@ -1,0 +1,76 @@
+-- What the operator's verbs share: checking their input, and writing their results as JSON.
+local date = require "jobs.native.date"
+local json = require "jobs.native.json"
+local mistake = require "jobs.base.mistake"
+local options = require "jobs.base.options"
+local tables = require "jobs.base.tables"
+
+local verbs = {}
+
+---Checks one value, and returns the one to use.
+---@param value any
+---@param kind jobs.Kind
+---@param what string
+---@return any
+function verbs.read(value, kind, what)
+  local read, why = options.read_one(value, kind, what)
+  if read == nil then mistake.refuse("usage", "%s", why) end
+  return read
+end
+
+---@param given any
+---@param schema jobs.Schema
+---@param what string
+---@return table
+function verbs.options(given, schema, what)
+  local checked, why = options.read(given, schema, what)
+  return checked or mistake.refuse("usage", "%s", why)
+end
+
+---An id, which may come as text.
+---@param id any
+---@param what string
+---@return integer
+function verbs.id(id, what) return verbs.read(tonumber(id) or id, options.id, what) end
+
+---Between the shares of a long change: in a job, commits and lets the others run.
+function verbs.breathe() require("jobs.native.wait").sleep(0) end
+
+local function set_of(words)
+  local set = {}
+  for word in words:gmatch "%S+" do
+    set[word] = true
+  end
+  return set
+end
+
+local TIMES =
+  set_of "created since due expire time oldest started next last_run created_at finished_at"
+local USERS_OWN = set_of "data result results args"
+
+---The user's own values are encoded apart, so that one at the limits of a payload still fits.
+local function encode(value, name)
+  if type(value) == "number" and TIMES[name] then
+    return json.encode(date.format(value))
+  elseif type(value) ~= "table" or USERS_OWN[name] or next(value) == nil then
+    return json.encode(value)
+  end
+  local parts = {}
+  if value[1] ~= nil then
+    for i, element in ipairs(value) do
+      parts[i] = encode(element)
+    end
+    return "[" .. table.concat(parts, ",") .. "]"
+  end
+  for i, key in ipairs(tables.sorted_keys(value)) do
+    parts[i] = json.encode(key) .. ":" .. encode(value[key], key)
+  end
+  return "{" .. table.concat(parts, ",") .. "}"
+end
+
+---A verb's result as JSON, with its times in RFC 3339.
+---@param result any
+---@return string
+function verbs.to_json(result) return encode(result) end
+
+return verbs

@@ -1,0 +1,127 @@
+-- What an operator can ask of the engines and the store as a whole.
+local engines = require "jobs.engine.records"
+local json = require "jobs.library.json"
+local mistake = require "jobs.base.mistake"
+local session = require "jobs.engine.startup"
+local store = require "jobs.native.store"
+local system = require "jobs.native.system"
+local wait = require "jobs.native.wait"
+
+local engine = {}
+
+---The store, the running engines and their jobs, and the error of a reload that was refused.
+---@return table
+function engine.status()
+  store.tidy()
+  local records, processes = engines.list(true)
+  local status = {
+    store = session.shown_location(),
+    format = store.format,
+    engines = json.array(),
+    running = json.array(),
+    reload_error = json.null,
+  }
+  for i, record in ipairs(records) do
+    local pids = json.array()
+    for j, process in ipairs(record.processes) do
+      pids[j] = process.pid
+    end
+    status.engines[i] = {
+      host = record.host,
+      pid = record.pid,
+      dir = record.dir,
+      listen = record.listen or json.null,
+      started = record.started,
+      processes = pids,
+      reloads = record.reloads,
+      reload = { time = record.reload.time, error = record.reload.error or json.null },
+    }
+    status.reload_error = record.reload.error or status.reload_error
+  end
+  for _, process in ipairs(processes) do
+    for _, item in ipairs(process.jobs) do
+      table.insert(status.running, {
+        id = item.id,
+        queue = item.queue,
+        attempt = item.attempt,
+        started = item.since,
+        progress = item.progress,
+        host = process.host,
+        pid = process.pid,
+      })
+    end
+  end
+  return status
+end
+
+local LOOK_EVERY = 0.004
+-- An engine whose only process is being replaced has none for a moment.
+local REPLACED_WITHIN, GONE_AFTER = 1, 3
+
+---@param record jobs.EngineRecord
+---@param ticket integer
+---@return table outcome
+local function await_reload(record, ticket)
+  local seen = system.steady()
+  while system.steady() - seen < GONE_AFTER do
+    local outcome = engines.last_reload(record.id)
+    if outcome and outcome.ticket >= ticket then return outcome end
+    for _, process in ipairs(store.processes()) do
+      seen = process.engine == record.id and system.steady() or seen
+    end
+    wait.sleep(LOOK_EVERY)
+  end
+  return { error = "the engine stopped before it had reloaded" }
+end
+
+---@return jobs.EngineRecord[]
+local function find_engines()
+  local started, all = system.steady(), engines.list()
+  while #all == 0 and engines.has_records() and system.steady() - started < REPLACED_WITHIN do
+    wait.sleep(LOOK_EVERY)
+    all = engines.list()
+  end
+  return all
+end
+
+---Reloads the engines that run that directory, or if there are none, all that use the store.
+---@param dir? string
+---@return { reloaded: integer }
+function engine.reload(dir)
+  local all, chosen = find_engines(), {}
+  for _, record in ipairs(all) do
+    local is_same = dir and (record.dir == dir or system.real(record.dir) == system.real(dir))
+    chosen[#chosen + 1] = is_same and record or nil
+  end
+  chosen = #chosen > 0 and chosen or all
+  if #chosen == 0 then
+    mistake.refuse("missing", "no engine is running on %s", session.shown_location())
+  end
+  local tickets = {}
+  for i, record in ipairs(chosen) do
+    tickets[i] = engines.ask_reload(record)
+  end
+  for i, record in ipairs(chosen) do
+    local outcome = await_reload(record, tickets[i])
+    if outcome.error then
+      mistake.refuse("invalid", "the reload was refused:\n%s", outcome.error)
+    end
+  end
+  return { reloaded = #chosen }
+end
+
+---@param path string
+---@return { backup: string }
+function engine.backup(path)
+  local ok, why = store.backup(system.absolute(path))
+  return ok and { backup = system.absolute(path) } or mistake.refuse("invalid", "%s", why)
+end
+
+---@return { store: string, ok: true }
+function engine.verify()
+  local ok, why = store.verify()
+  return ok and { store = session.shown_location(), ok = true }
+    or mistake.refuse("invalid", "%s", why)
+end
+
+return engine

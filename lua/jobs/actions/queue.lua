@@ -1,0 +1,272 @@
+-- What an operator can do with a queue. Like all verbs, these return plain data or raise a refusal;
+-- the command line and the HTTP API only adapt them.
+local arguments = require "jobs.backends.arguments"
+local backends = require "jobs.actions.backends"
+local database = require "jobs.backends.database"
+local date = require "jobs.native.date"
+local engines = require "jobs.engine.records"
+local figures = require "jobs.native.figures"
+local json = require "jobs.library.json"
+local native = require "jobs.native.queue"
+local options = require "jobs.base.options"
+local push = require "jobs.native.push"
+local registry = require "jobs.engine.registry"
+local store = require "jobs.native.store"
+local system = require "jobs.native.system"
+local tables = require "jobs.base.tables"
+local verbs = require "jobs.actions.common"
+
+local queue = {}
+
+local any_name = options.text(255)
+
+local function check(name) return verbs.read(name, any_name, "a queue's name") end
+
+---Which of the worker's own limits is reached, if one is.
+local function find_limit(found, given)
+  if given.rate and found.starts >= given.rate.limit then
+    return ("at its rate of %d in %g s"):format(given.rate.limit, given.rate.per)
+  elseif found.slots >= given.concurrency then
+    return ("at its concurrency of %d"):format(given.concurrency)
+  elseif given.per_key and found.claimed > 0 then
+    return ("its waiting keys are at per_key = %d"):format(given.per_key)
+  end
+end
+
+---What would keep any engine from starting more of the queue's items.
+---@return string?
+local function find_hold(found, worker)
+  local rest = found.rest
+  local resting = rest
+    and ("suspended until %s: %s"):format(date.format(rest.ends // 1), rest.reason)
+  if found.paused then
+    return "paused"
+  elseif rest and not rest.key then
+    return resting
+  end
+  return found.ready > 0 and worker and find_limit(found, worker.options)
+    or rest and ('key "%s" is %s'):format(rest.key, resting)
+end
+
+---Whether it is the queue of an `on_dead` that no script declares.
+local function is_orphan(name)
+  local owner = name:match "^@dead:(.*)"
+  local worker = owner and registry.all("worker")[owner]
+  return owner ~= nil and not (worker and worker.options.on_dead)
+end
+
+---Why no engine would start the queue's items, even if nothing held them back.
+---@param running jobs.EngineRecord[]
+---@return string?
+local function find_absence(name, worker, running)
+  for _, engine in ipairs(running) do
+    if engine.served[name] then return nil end
+  end
+  if is_orphan(name) then
+    return "its worker has no on_dead any more"
+  elseif not worker and not name:find "^@" then
+    return "no script declares a worker for it"
+  elseif worker and worker.options.manual then
+    return "its worker is manual"
+  end
+  return #running == 0 and "no engine is running" or "no running engine has a worker for it"
+end
+
+---@return table found
+---@return jobs.Declaration? worker
+local function look_up(name)
+  local worker = registry.all("worker")[check(name)]
+  return native.describe(name, worker and worker.options.rate and worker.options.rate.per), worker
+end
+
+---The pause, suspension or limit that holds the queue back, if one does.
+---@param name string
+---@return string?
+function queue.hold(name) return find_hold(look_up(name)) end
+
+---@param name string
+---@param running? jobs.EngineRecord[]
+---@return table
+function queue.describe(name, running)
+  local found, worker = look_up(name)
+  local backend, waiting, failure = backends.describe(name)
+  found.ready = found.ready + waiting
+  local blocked = failure or find_hold(found, worker)
+  if not blocked and found.ready > 0 and found.slots == 0 then
+    blocked = find_absence(name, worker, running or engines.list())
+  end
+  return {
+    name = name,
+    backend = backend,
+    title = worker and worker.options.title or name,
+    ready = found.ready,
+    delayed = found.delayed,
+    claimed = found.claimed,
+    dead = found.dead,
+    paused = found.paused,
+    oldest = found.oldest or json.null,
+    blocked = blocked or json.null,
+  }
+end
+
+---Every queue that has a worker or was ever used.
+---@return table<string, true>
+function queue.known()
+  local known = {}
+  for _, name in ipairs(native.names()) do
+    known[name] = true
+  end
+  for name in pairs(tables.merge(registry.all "worker", backends.named())) do
+    known[name] = true
+  end
+  return known
+end
+
+---The engine's own queues are listed only when a callback has died, or is stranded, on one.
+local function is_listed(name)
+  if not (name:find "^@dead:" or name:find "^@callback:") then return not name:find "^@" end
+  local counts = native.counts(name)
+  return counts.dead > 0 or (is_orphan(name) and counts.ready + counts.delayed > 0)
+end
+
+---@return table[]
+function queue.list()
+  store.tidy()
+  local list, running = json.array(), engines.list()
+  for _, name in ipairs(tables.sorted_keys(queue.known())) do
+    list[#list + 1] = is_listed(name) and queue.describe(name, running) or nil
+  end
+  return list
+end
+
+local function mentions(item, text)
+  local encodes, data = pcall(json.encode, item.data)
+  local error_text = item.errors[1] and item.errors[1].message or ""
+  local all = table.concat({ item.id, encodes and data or "", item.key or "", error_text }, "\n")
+  return all:lower():find(text, 1, true) ~= nil
+end
+
+local function is_match(item, search, cause)
+  local last = cause and item.errors and item.errors[1]
+  return (not cause or last and figures.cause_of(last.message or "") == cause)
+    and (not search or mentions(item, search))
+end
+
+local SHOW_OPTIONS = {
+  state = arguments.state,
+  search = options.string,
+  cause = options.string,
+  after = options.default(arguments.after, 0),
+  limit = options.default(options.integer(1, 1000000), 50),
+  seconds = options.duration,
+}
+local PAGE = 200
+
+---Items by id. `search` looks in the id, payload, key and last error, for at most `seconds`.
+---`cause` is that of a group of dead items.
+---@param name string
+---@param given? table
+---@return jobs.Item[] items
+---@return integer? next The `after` that goes on from here, unless this was the end.
+function queue.show(name, given)
+  local wanted = verbs.options(given, SHOW_OPTIONS, "queue show")
+  local search, after = wanted.search and wanted.search:lower(), wanted.after
+  local deadline = system.steady() + (wanted.seconds or math.huge)
+  local found = json.array()
+  store.tidy()
+  repeat
+    local count = (search or wanted.cause) and PAGE or math.min(PAGE, wanted.limit - #found + 1)
+    local page, is_cut = backends.items(check(name), wanted.state, after, count)
+    for _, item in ipairs(page) do
+      if #found == wanted.limit then return found, after end
+      found[#found + 1] = is_match(item, search, wanted.cause) and item or nil
+      after = item.id
+    end
+    if #page < count and not is_cut then return found end
+  until system.steady() > deadline
+  return found, after
+end
+
+---@param name string
+---@param data any
+---@param given? jobs.PushOptions
+---@return { id: integer, duplicate: boolean }
+function queue.push(name, data, given)
+  local checked = backends.check_push(name, given)
+  local id, existing = require("jobs.queue").get(name):push(data, next(checked) and checked or nil)
+  return { id = id ~= true and (id or existing) or json.null, duplicate = not id }
+end
+
+---@param name string
+---@param list any[]
+---@param given? jobs.PushOptions
+---@return { ids: any[], pushed: integer, duplicates: integer }
+function queue.push_many(name, list, given)
+  local checked, ids, pushed = backends.check_push(name, given), json.array(), 0
+  for i, id in ipairs(require("jobs.queue").get(name):push_many(list, checked)) do
+    ids[i], pushed = id == true and json.null or id, pushed + (id and 1 or 0)
+  end
+  return { ids = ids, pushed = pushed, duplicates = #list - pushed }
+end
+
+---Pushes all that an iterator gives, or if it raises, nothing. Only outside a job.
+---@param name string
+---@param each fun(): integer?, any Gives a line's number and its value.
+---@param given? jobs.PushOptions
+---@return { pushed: integer, duplicates: integer }
+function queue.push_all(name, each, given)
+  local checked, backend = backends.check_push(name, given)
+  if backend then return backends.push_all(backend, each, checked) end
+  local owner = store.owner()
+  if checked.delay then
+    checked.at, checked.delay = store.now() + checked.delay, nil
+  end
+  local count = push.stage_all(name, each, checked, owner)
+  local pushed = 0
+  repeat
+    local share, has_more = push.publish(name, owner)
+    pushed = pushed + share
+  until not has_more
+  return { pushed = pushed, duplicates = count - pushed }
+end
+
+---Goes through a queue's items in short transactions, and returns how many it changed.
+local function sweep(name, share)
+  local last_id, total, after = native.last_id(), 0, 0
+  repeat
+    local count, reached = share(name, after, last_id)
+    local is_over = reached == after
+    total, after = total + count, reached
+    verbs.breathe()
+  until is_over
+  return total
+end
+
+---@param name string
+---@param paused boolean
+---@return table
+function queue.set_paused(name, paused)
+  if paused then
+    native.pause(check(name))
+  elseif native.resume(check(name)) then
+    sweep(name, native.wake)
+  end
+  return queue.describe(name)
+end
+
+---Gives every dead item a fresh set of attempts.
+---@param name string
+---@return { name: string, retried: integer }
+function queue.retry(name) return { name = name, retried = sweep(check(name), native.retry) } end
+
+---@param name string
+---@param state? string
+---@return { name: string, cleared: integer }
+function queue.clear(name, state)
+  store.tidy()
+  state = state and verbs.read(state, arguments.state, "the state")
+  local outside = backends.clear(check(name), state)
+  return { name = name, cleared = outside + database.clear(name, state, verbs.breathe) }
+end
+
+return queue

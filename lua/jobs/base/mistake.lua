@@ -1,0 +1,130 @@
+-- Telling users what they got wrong, and where.
+local system = require "jobs.native.system"
+local tables = require "jobs.base.tables"
+
+local mistake = {}
+
+---Raises a message that starts with the place in the user's code that led to it.
+---@param format string
+---@param ... any
+---@return any never So that `value or mistake.raise(...)` has the value's type.
+function mistake.raise(format, ...) return system.raise(format:format(...)) end
+
+---What an operator's verb raises when it cannot do what was asked. No bug, so it has no place.
+---@class jobs.Refusal
+---@field kind "usage"|"invalid"|"missing"
+---@field message string
+local Refusal = {}
+
+function Refusal:__tostring() return self.message end
+
+---@param kind "usage"|"invalid"|"missing"
+---@param format string
+---@param ... any
+---@return any never
+function mistake.refuse(kind, format, ...)
+  return error(setmetatable({ kind = kind, message = format:format(...) }, Refusal))
+end
+
+---@param err any
+---@return boolean
+function mistake.is_refusal(err) return getmetatable(err) == Refusal end
+
+---A call such as `jobs.http:get(url)` passes the module as its first argument.
+---@param value any
+---@return string? words What to say of the value, if it is such a module.
+function mistake.stray_module(value)
+  for name, module in pairs(package.loaded) do
+    if rawequal(module, value) and (name .. "."):find "^jobs%." and name ~= "jobs.db" then
+      return name:gsub("%.library", "") .. " itself; call its functions with a dot, not a colon"
+    end
+  end
+end
+
+---A value as a message shows it.
+---@param value any
+---@return string
+function mistake.show(value)
+  local kind = type(value)
+  if kind == "string" then
+    return ('"%s%s"'):format(system.visible(value:sub(1, 60)), #value > 60 and "..." or "")
+  end
+  return (kind == "nil" or kind == "number" or kind == "boolean") and tostring(value)
+    or mistake.stray_module(value)
+    or "a " .. kind
+end
+
+---An error or a reason as text. A table without __tostring is shown as JSON, as for a job's error.
+---@param err any
+---@return string
+function mistake.describe(err)
+  if type(err) ~= "table" or (getmetatable(err) or {}).__tostring then return tostring(err) end
+  local encodes, text = pcall(require("jobs.native.json").encode, err)
+  return encodes and text or tostring(err)
+end
+
+---The edits that turn one word into the other.
+---@param a string
+---@param b string
+---@return integer
+local function distance(a, b)
+  local row = {}
+  for j = 0, #b do
+    row[j] = j
+  end
+  for i = 1, #a do
+    local diagonal = row[0]
+    row[0] = i
+    for j = 1, #b do
+      local replaced = diagonal + (a:byte(i) == b:byte(j) and 0 or 1)
+      diagonal = row[j]
+      row[j] = math.min(replaced, row[j] + 1, row[j - 1] + 1)
+    end
+  end
+  return row[#b]
+end
+
+---`; did you mean "attempts"?`, or "" when no key of `known` is near.
+---@param name any
+---@param known table<string, any>
+---@return string
+function mistake.suggest(name, known)
+  if type(name) ~= "string" or #name > 255 then return "" end
+  local best, least = nil, math.min(math.max(2, #name // 3), #name - 1) + 0.5
+  for candidate in pairs(known) do
+    local edits = distance(name:lower(), candidate:lower())
+    if edits < least or (edits == least and candidate < best) then
+      best, least = candidate, edits
+    end
+  end
+  return best and ('; did you mean "%s"?'):format(best) or ""
+end
+
+---The same, but with all the keys when none is near.
+---@param name any
+---@param known table<string, any>
+---@return string
+function mistake.suggest_or_list(name, known)
+  local hint = mistake.suggest(name, known)
+  return hint ~= "" and hint or "; it has " .. table.concat(tables.sorted_keys(known), ", ")
+end
+
+---Makes it an error to read a name that is near one of an object's methods or fields. Any other
+---is nil as usual, so code that probes for a method goes on working.
+---@param methods table What its __index leads to. A name that is found there costs nothing more.
+---@param what string Such as "a queue".
+---@param fields string[] These may be nil.
+function mistake.catch_typos(methods, what, fields)
+  local is_field = {}
+  for _, name in ipairs(fields) do
+    is_field[name] = true
+  end
+  local function check(_, name)
+    if is_field[name] or type(name) ~= "string" or name:find "^_" then return nil end
+    local hint = mistake.suggest(name, tables.merge(methods, is_field))
+    if hint ~= "" then mistake.raise("%s has no %s%s", what, mistake.show(name), hint) end
+  end
+  setmetatable(methods, { __index = check })
+end
+
+return mistake

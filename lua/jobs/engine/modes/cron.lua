@@ -1,0 +1,173 @@
+-- The brief of `luajobs cron`: one pass over due tasks, then each queue's budget, then batches.
+local engine = require "jobs.engine"
+local helpers = require "jobs.engine.modes.helpers"
+local jobs = require "jobs"
+local queues = require "jobs.native.queue"
+local registry = require "jobs.engine.registry"
+local task = require "jobs.task"
+local tasks = require "jobs.native.task"
+local work = require "jobs.native.work"
+
+local LOCK = "luajobs cron"
+local BATCHES_BUDGET = 15
+
+local function with_role(process, role)
+  local found = {}
+  for _, lane in ipairs(process.lanes) do
+    found[#found + 1] = lane.role == role and lane or nil
+  end
+  return found
+end
+
+---Opens the lanes until their work is done. Returns false if the engine was told to stop.
+---@param lanes jobs.Lane[]
+---@param seconds? number
+---@param only_members? boolean
+local function work_on(lanes, seconds, only_members)
+  for _, lane in ipairs(lanes) do
+    work.open_lane(
+      lane.queue,
+      { seconds = seconds, only_members = only_members and lane.role == "worker" }
+    )
+  end
+  local goes_on = #lanes == 0 or engine.drain()
+  for _, lane in ipairs(lanes) do
+    work.close_lane(lane.queue)
+  end
+  return goes_on
+end
+
+---Queues what is due, and returns the tasks that still have a slot from before `started`.
+---@param due jobs.Declaration[]
+---@param process jobs.Process
+---@return jobs.Declaration[]
+local function fire(due, process)
+  local behind = {}
+  for _, declaration in ipairs(due) do
+    local name, given = declaration.name, declaration.options
+    if given.schedule or given.every then
+      local is_behind = tasks.fire(name, task.rule(declaration)) <= process.memo.started
+      behind[#behind + 1] = is_behind and declaration or nil
+    elseif not process.memo.has_fired and not tasks.describe(name, 0).paused then
+      tasks.queue_now(name)
+    end
+  end
+  return behind
+end
+
+---@param process jobs.Process
+local function run_tasks(process)
+  if process.memo.turns then return true end -- the process before this one got past them
+  local lanes, due = with_role(process, "task"), registry.list "task"
+  while #due > 0 do
+    due = jobs.transaction(fire, due, process)
+    process.memo.has_fired = true
+    engine.save_memo(process)
+    local before = work.tally().started
+    if not work_on(lanes) then return false end
+    if work.tally().started == before then break end
+  end
+  return true
+end
+
+---The next queue to have a turn, and when: each in name order, and then those that rest.
+---@param turns table[]
+local function next_turn(turns)
+  local best
+  for _, turn in ipairs(turns) do
+    if turn.at and (not best or turn.at < best.at) then best = turn end
+  end
+  return best
+end
+
+---Works on one queue until that time. Returns false if the engine was told to stop.
+---@param process jobs.Process
+---@param lane jobs.Lane
+---@param ends number
+local function take_turn(process, lane, ends)
+  local assignment = {
+    queues = { lane.queue },
+    most_processes = lane.options.concurrency,
+    ends = ends,
+    closings = work.closings(),
+  }
+  helpers.open_lanes(assignment)
+  repeat
+    local event = helpers.lead(process, assignment)
+    if event == "stopped" then return false end
+  until event == "idle"
+  local goes_on = helpers.await() and engine.drain() -- what one of them may have left
+  work.close_lane(lane.queue)
+  return goes_on
+end
+
+---A short one may be over already.
+---@param queue string
+---@return number
+local function end_of_rest(queue)
+  local rest = queues.describe(queue).rest
+  return rest and not rest.key and rest.ends or jobs.now()
+end
+
+---@param process jobs.Process
+---@param max_wait number
+local function run_queues(process, max_wait)
+  local memo, lanes = process.memo, {}
+  local turns = memo.turns or {}
+  for _, lane in ipairs(with_role(process, "worker")) do
+    lanes[lane.queue] = lane
+    if not memo.turns and lane.options.cron then
+      turns[#turns + 1] = { queue = lane.queue, at = 0, budget = lane.options.cron.time }
+    end
+  end
+  memo.turns = turns
+  for turn in next_turn, turns do
+    while turn.at > jobs.now() do
+      if work.work(turn.at - jobs.now()) == "stopped" then return false end
+    end
+    turn.ends = turn.ends or jobs.now() + turn.budget
+    engine.save_memo(process)
+    local suspended, closings = work.tally().suspended, work.closings()
+    if not take_turn(process, lanes[turn.queue], turn.ends) then return false end
+    turn.give_up = turn.give_up or jobs.now() + max_wait
+    turn.budget, turn.ends = turn.ends - jobs.now(), nil
+    local has_rested = work.tally().suspended > suspended and work.closings() == closings
+    local resumes = has_rested and turn.budget > 0 and end_of_rest(turn.queue)
+    turn.at = resumes and resumes <= turn.give_up and resumes
+  end
+  return true
+end
+
+---@param process jobs.Process
+local function run_batches(process)
+  local memo, lanes = process.memo, {}
+  for _, lane in ipairs(process.lanes) do
+    lanes[#lanes + 1] = lane.role ~= "task" and lane or nil
+  end
+  memo.batches_end = memo.batches_end or jobs.now() + BATCHES_BUDGET
+  engine.save_memo(process)
+  return work_on(lanes, memo.batches_end - jobs.now(), true)
+end
+
+---@param max_wait number The longest rest of a suspended queue that the pass waits for.
+---@param report fun(summary: table)
+---@return jobs.Brief
+return function(max_wait, report)
+  return {
+    direct = function(process)
+      process.memo.started = process.memo.started or jobs.now()
+      local lock <close> = jobs.lock.acquire(LOCK)
+      if not lock then
+        jobs.log.warn "another `luajobs cron` is still running, so this one does nothing"
+      elseif run_tasks(process) and run_queues(process, max_wait) then
+        run_batches(process)
+      end
+      helpers.see_off()
+      local summary = work.tally()
+      summary.started = process.memo.started
+      summary.seconds, summary.skipped = jobs.now() - summary.started, not lock
+      report(summary)
+      return engine.idle_status()
+    end,
+  }
+end

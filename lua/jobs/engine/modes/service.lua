@@ -1,0 +1,106 @@
+-- The brief of `luajobs run`: every queue and task, until it is told to stop.
+local engine = require "jobs.engine"
+local engines = require "jobs.engine.records"
+local jobs = require "jobs"
+local native = require "jobs.native.engine"
+local registry = require "jobs.engine.registry"
+local session = require "jobs.engine.startup"
+local task = require "jobs.task"
+local tasks = require "jobs.native.task"
+local work = require "jobs.native.work"
+
+---@class jobs.ServiceOptions
+---@field queues? table<string, true> Only these.
+---@field until_idle? boolean
+---@field watches boolean
+---@field prints_link? boolean
+
+---@param process jobs.Process
+---@param wanted jobs.ServiceOptions
+---@return table<string, true> served The queues whose every item it claims.
+local function open_lanes(process, wanted)
+  local served = {}
+  for _, lane in ipairs(process.lanes) do
+    local name = lane.declaration.name
+    if lane.role == "task" then
+      if not wanted.until_idle then
+        tasks.follow(name, task.rule(lane.declaration))
+        work.open_lane(lane.queue)
+      end
+    elseif lane.role == "batch" or not wanted.queues or wanted.queues[name] then
+      local only_members = lane.role == "worker" and lane.options.manual and not wanted.queues
+      work.open_lane(lane.queue, { only_members = only_members })
+      served[lane.queue] = not only_members or nil
+    end
+  end
+  return served
+end
+
+---@param process jobs.Process
+local function announce(process)
+  jobs.log.info("started", {
+    store = session.shown_location(),
+    processes = jobs.settings.processes,
+    workers = #registry.list "worker",
+    tasks = #registry.list "task",
+    listen = process.address,
+  })
+end
+
+---@param address string
+local function print_link(address)
+  local token = require("jobs.server.access").token() or require("jobs.actions.token").show().token
+  io.stdout:write("Dashboard: ", require("jobs.server.passes").link(address, token), "\n"):flush()
+end
+
+---Stores the outcomes of reloads, and passes on a request for one.
+---@param process jobs.Process
+---@param outcomes table[] Those that are yet to be stored.
+local function follow_reloads(process, outcomes)
+  for outcome in native.next_reload do
+    outcomes[#outcomes + 1] = outcome
+  end
+  while outcomes[1] do
+    engines.note_reload(process, outcomes[1])
+    native.say("stored", table.remove(outcomes, 1).number)
+  end
+  local ticket = engines.ticket(process.engine)
+  if ticket then native.say("reload", ticket) end
+end
+
+---@param wanted jobs.ServiceOptions
+---@return jobs.Brief
+return function(wanted)
+  local brief = { is_service = true, watches = wanted.watches, is_endless = not wanted.until_idle }
+
+  function brief.check()
+    for name in pairs(wanted.queues or {}) do
+      registry.need("worker", name)
+    end
+    if jobs.settings.listen then require("jobs.actions.token").from_environment() end
+    if wanted.prints_link and not jobs.settings.listen then
+      require("jobs.base.mistake").refuse("usage", "--print-link needs --listen")
+    end
+  end
+
+  function brief.direct(process)
+    process.served = open_lanes(process, wanted)
+    local server = process.address and require "jobs.server"
+    if server then server.open(process) end
+    local outcomes = {}
+    -- A store that fails is reported by the engine itself; this only has to try again.
+    local function follow() return pcall(follow_reloads, process, outcomes) end
+    local is_stored = follow()
+    if process.is_first then announce(process) end
+    if process.is_first and wanted.prints_link then print_link(process.address) end
+    local event
+    repeat
+      event = work.work(not is_stored and 1 or nil, wanted.until_idle)
+      is_stored = event == "stopped" or follow()
+    until event == "stopped" or event == "idle"
+    if server then server.drain() end
+    return event == "idle" and engine.idle_status() or nil
+  end
+
+  return brief
+end

@@ -1,0 +1,126 @@
+-- jobs.spawn, and the os.execute and io.popen that wait in the same way.
+local mistake = require "jobs.base.mistake"
+local native = require "jobs.native.child"
+local options = require "jobs.base.options"
+local pipe = require "jobs.library.spawn.pipe"
+local tables = require "jobs.base.tables"
+local wait = require "jobs.native.wait"
+
+local spawn = {}
+
+local MAX_SIZE = 32 << 20
+
+---@class jobs.SpawnOptions
+---@field input? string
+---@field env? table<string, string|number|false> added to the engine's; false removes one
+---@field dir? string
+---@field timeout? number|string|false
+---@field max_size? integer of both outputs together, in bytes; 32 MiB unless given
+
+---@type jobs.Schema
+local OPTIONS = {
+  input = options.string,
+  env = options.table,
+  dir = options.string,
+  timeout = options.timeout,
+  max_size = options.integer(0),
+}
+
+---@class jobs.SpawnResult
+---@field code integer 128 more than the signal, if one killed it
+---@field signal? integer
+---@field stdout string
+---@field stderr string
+
+local function as_word(value, what) return options.argument(value, options.word, what) end
+
+local function read_arguments(given)
+  if not tables.is_list(given) or #given == 0 then
+    mistake.raise('jobs.spawn takes a list without gaps, such as { "ls", "-l" }')
+  end
+  local arguments = {}
+  for i, argument in ipairs(given) do
+    arguments[i] = as_word(argument, "each argument")
+  end
+  return arguments
+end
+
+local function read_environment(env)
+  local changes = {}
+  for name, value in pairs(env or {}) do
+    if type(name) ~= "string" or not name:find("^[^=]+$") then
+      mistake.raise('"%s" cannot be the name of an environment variable', name)
+    end
+    changes[#changes + 1] = value and name .. "=" .. as_word(value, "the variable " .. name) or name
+  end
+  return changes
+end
+
+local function start(request)
+  wait.flush()
+  return native.start(request)
+end
+
+---Runs a program, without a shell. Any exit status is a result; nil and a message mean that it
+---could not start, or was killed for its timeout or the size of its output.
+---@param arguments (string|number)[] the program and its arguments
+---@param given? jobs.SpawnOptions
+---@return jobs.SpawnResult? result
+---@return string? message
+function spawn.run(arguments, given)
+  given = options.check(given, OPTIONS, "jobs.spawn")
+  local child <close>, message = start({
+    arguments = read_arguments(arguments),
+    environment = read_environment(given.env),
+    dir = given.dir,
+    pipe_input = given.input ~= nil,
+    output = "capture",
+    max_size = given.max_size or MAX_SIZE,
+    timeout = given.timeout,
+  })
+  if not child then return nil, message end
+  if given.input then child:write(given.input) end
+  return child:finish()
+end
+
+local function start_shell(command, mode)
+  return start({
+    arguments = { "/bin/sh", "-c", as_word(command, "the command") },
+    pipe_input = mode == "w",
+    output = mode == "r" and "stream" or "inherit",
+  })
+end
+
+local plain = { execute = os.execute, popen = io.popen, close = io.close, type = io.type }
+
+local function execute(command)
+  if command == nil or native.is_plain_lua() then return plain.execute(command) end
+  local child, message = start_shell(command)
+  if not child then return nil, message end
+  return pipe.finish(child)
+end
+
+local function popen(command, mode)
+  if native.is_plain_lua() then return plain.popen(command, mode) end
+  mode = mode or "r"
+  if mode ~= "r" and mode ~= "w" then mistake.raise("bad argument #2 to 'popen' (invalid mode)") end
+  local child, message = start_shell(command, mode)
+  if not child then return nil, message end
+  return pipe.new(child, mode)
+end
+
+local function close(...)
+  if pipe.type((...)) then return (...):close() end
+  return plain.close(...)
+end
+
+local function type_of(value) return pipe.type(value) or plain.type(value) end
+
+---Replaces os.execute and io.popen, and teaches io.close and io.type about the new pipes.
+---Until a store is open, they do what they do in plain Lua.
+function spawn.install()
+  ---@diagnostic disable-next-line: duplicate-set-field
+  os.execute, io.popen, io.close, io.type = execute, popen, close, type_of -- luacheck: ignore 122
+end
+
+return spawn

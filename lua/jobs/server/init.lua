@@ -1,0 +1,146 @@
+-- HTTP in one worker process. Each request runs as a job on its route's own lane:
+--
+--   find the route --> check the caller --> call the handler --> sync its writes --> reply
+local access = require "jobs.server.access"
+local lanes = require "jobs.engine.consumers"
+local log = require "jobs.log"
+local native = require "jobs.native.server"
+local registry = require "jobs.engine.registry"
+local replies = require "jobs.server.reply"
+local requests = require "jobs.server.request"
+local route = require "jobs.route"
+local router = require "jobs.server.router"
+local system = require "jobs.native.system"
+local undo = require("jobs.native.job").undo
+local wait = require "jobs.native.wait"
+
+local server = {}
+
+---@class jobs.Route
+---@field name string Such as "GET /feeds/:name".
+---@field handler jobs.RouteHandler
+---@field access? jobs.Access Who may call it; by default, only those with the token.
+---@field timeout? number|false
+---@field query? table<string, function> The parameters of one under /api.
+---@field is_built_in? boolean Its verbs' refusals are the client's mistakes, and not bugs.
+
+-- Each of these modules returns a function that takes the jobs.Process and gives a list of routes.
+-- The first segments of their paths are reserved in route.lua.
+local BUILT_IN = {
+  "jobs.server.api",
+  "jobs.server.dashboard",
+  "jobs.server.health",
+  "jobs.server.metrics",
+}
+
+local LANE = "@route:"
+
+---@class jobs.Call
+---@field request jobs.RouteRequest
+---@field route jobs.Route
+---@field arrived number Steady time.
+---@field send? function A test's, in place of the connection's.
+
+---@param call jobs.Call
+---@return integer status, string[] headers, string body
+local function respond(call)
+  local status, message = access.find_refusal(call.request, call.route.access, call.arrived)
+  if status then replies.refuse(status, "%s", message) end
+  return replies.build(call.route.handler(call.request))
+end
+
+---@param err any
+---@return { error: any, traceback: string }
+local function trace(err) return { error = err, traceback = system.traceback() } end
+
+---@param call jobs.Call
+local function serve(call)
+  local send = call.send or native.send
+  local ok, status, headers, body = xpcall(respond, trace, call)
+  if ok then
+    wait.flush()
+    return send(status, headers, body)
+  end
+  undo()
+  local failure = status --[[@as table]]
+  local refusal = replies.as_refusal(failure.error, call.route.is_built_in)
+  if refusal then return send(replies.of_refusal(refusal)) end
+  log.error(failure.error, { traceback = failure.traceback }) -- and the engine answers 500
+end
+
+---@param routes jobs.Route[]
+---@return jobs.Router
+local function install(routes)
+  for _, each in ipairs(routes) do
+    local timeout = each.timeout == nil and route.TIMEOUT or each.timeout
+    lanes.install { queue = LANE .. each.name, options = { timeout = timeout }, handler = serve }
+  end
+  return router.new(routes)
+end
+
+---@param process jobs.Process
+---@return jobs.Route[]
+local function list_built_in(process)
+  local routes = {}
+  for _, module in ipairs(BUILT_IN) do
+    for _, each in ipairs(require(module)(process)) do
+      each.is_built_in = true
+      routes[#routes + 1] = each
+    end
+  end
+  return routes
+end
+
+---@return jobs.Route[]
+local function list_declared()
+  local routes = {}
+  for i, declaration in ipairs(registry.list "route") do
+    routes[i] = {
+      name = declaration.name,
+      handler = declaration.body,
+      access = declaration.options.public and "public" or nil,
+      timeout = declaration.options.timeout,
+    }
+  end
+  return routes
+end
+
+---Installs those routes and the scripts'. The result gives the lane and the call for a request.
+---@param own_routes jobs.Route[]
+---@return fun(request: table, query: string): string, jobs.Call
+function server.dispatcher(own_routes)
+  local built_in, declared = install(own_routes), install(list_declared())
+  local function router_for(path) return route.is_reserved(path) and built_in or declared end
+
+  -- It needs the token like any other, so that strangers cannot tell which routes there are.
+  local unknown = { name = "unknown" }
+  function unknown.handler(request)
+    local methods = router_for(request.path):methods(request.path)
+    if not methods then return { error = "there is no such route" }, 404 end
+    return { error = "this path takes only " .. methods }, 405, { Allow = methods }
+  end
+  lanes.install { queue = LANE .. unknown.name, options = {}, handler = serve }
+
+  return function(request, query)
+    local found, params = router_for(request.path):find(request.method, request.path)
+    found = found or unknown
+    return LANE .. found.name,
+      { request = requests.new(request, query, params), route = found, arrived = system.steady() }
+  end
+end
+
+---Starts serving on the supervisor's socket.
+---@param process jobs.Process
+function server.open(process)
+  local dispatch = server.dispatcher(list_built_in(process))
+  native.open(dispatch, function(request, query)
+    local _, call = dispatch(request, query)
+    return access.find_refusal(call.request, call.route.access, call.arrived)
+  end)
+end
+
+---Accepts no more connections, and returns once those that are open have been served.
+---@type fun()
+server.drain = native.drain
+
+return server
