@@ -64,7 +64,7 @@ static void skip_what_waits(struct store *store, struct batch_row *row) {
 static void drop_draft(struct store *store, struct batch_row *row) {
   struct span plan;
   if ((row->flags & BATCH_IS_PLANNED) ||
-      part_first(store, (struct part){row->id, ITEM_LEASED, PLAN_STAGE, PLAN_STAGE}, &plan)) {
+      part_first(store, (struct part){row->id, ITEM_RUNNING, PLAN_STAGE, PLAN_STAGE}, &plan)) {
     return;
   }
   part_change(store, (struct part){row->id, ITEM_HELD, PLAN_STAGE + 1, LAST_STAGE}, remove_span);
@@ -99,7 +99,7 @@ void batch_advance(struct store *store, int64_t id) {
     store_update_batch(store, &row);
   }
   callback_release_next(store, id);
-  if (row.flags & BATCH_IS_OVER) store_announce(store); /* for those who watch it */
+  if (row.flags & BATCH_IS_OVER) store_notify(store); /* for those who watch it */
 }
 
 void batch_advance_all(struct store *store, const GArray *spans) {
@@ -132,7 +132,7 @@ void batch_note_success(struct store *store, const struct span *span) {
 
 static void stop(struct store *store, struct batch_row *row, enum batch_state state) {
   move(store, row, state);
-  store_upset(store);
+  store_raise_epoch(store);
 }
 
 void batch_note_failure(struct store *store, struct span *span, struct bytes error) {

@@ -5,29 +5,29 @@
 
 /* Each is a row to change, twice, while other writers wait. */
 #define SPANS_A_LEASE 500
-#define HAUL_BYTES ((size_t)4 << 20)
+#define PREFETCH_BYTES ((size_t)4 << 20)
 
-void haul_init(struct haul *haul) {
-  haul->items = g_array_new(false, false, sizeof(struct claimed_item));
-  haul->payloads = g_string_new(NULL);
+void prefetch_init(struct prefetch *prefetch) {
+  prefetch->items = g_array_new(false, false, sizeof(struct claimed_item));
+  prefetch->payloads = g_string_new(NULL);
 }
 
-void haul_empty(struct haul *haul) {
-  if (haul->payloads->allocated_len > 2 * HAUL_BYTES) { /* grown for one huge payload */
-    haul_destroy(haul);
-    haul_init(haul);
+void prefetch_empty(struct prefetch *prefetch) {
+  if (prefetch->payloads->allocated_len > 2 * PREFETCH_BYTES) { /* grown for one huge payload */
+    prefetch_destroy(prefetch);
+    prefetch_init(prefetch);
   }
-  g_array_set_size(haul->items, 0);
-  g_string_truncate(haul->payloads, 0);
+  g_array_set_size(prefetch->items, 0);
+  g_string_truncate(prefetch->payloads, 0);
 }
 
-void haul_destroy(struct haul *haul) {
-  if (haul->items == NULL) return;
-  g_string_free(haul->payloads, true);
-  g_clear_pointer(&haul->items, g_array_unref);
+void prefetch_destroy(struct prefetch *prefetch) {
+  if (prefetch->items == NULL) return;
+  g_string_free(prefetch->payloads, true);
+  g_clear_pointer(&prefetch->items, g_array_unref);
 }
 
-void haul_add(struct haul *haul, const struct span *span, int64_t id, size_t size) {
+void prefetch_add(struct prefetch *prefetch, const struct span *span, int64_t id, size_t size) {
   struct claimed_item item = {
       .id = id,
       .created_us = span->created_us,
@@ -37,21 +37,21 @@ void haul_add(struct haul *haul, const struct span *span, int64_t id, size_t siz
       .batch = span->batch,
       .stage = span->stage,
       .flags = span->flags,
-      .offset = haul->payloads->len - size,
+      .offset = prefetch->payloads->len - size,
       .size = size,
   };
-  g_array_append_val(haul->items, item);
+  g_array_append_val(prefetch->items, item);
 }
 
-struct bytes haul_payload(const struct haul *haul, const struct claimed_item *item) {
-  return (struct bytes){haul->payloads->str + item->offset, item->size};
+struct bytes prefetch_payload(const struct prefetch *prefetch, const struct claimed_item *item) {
+  return (struct bytes){prefetch->payloads->str + item->offset, item->size};
 }
 
 /* One claim in progress. */
 struct taking {
   struct store *store;
   const struct claim *claim;
-  struct haul *haul;
+  struct prefetch *prefetch;
   int64_t expires_us; /* 0 for a lease */
   int64_t taken;
   int64_t spans;
@@ -64,11 +64,11 @@ struct taking {
 
 static bool add_item(void *context, int64_t id, struct bytes payload) {
   struct taking *taking = context;
-  GString *payloads = taking->haul->payloads;
+  GString *payloads = taking->prefetch->payloads;
   g_string_append_len(payloads, payload.data, (gssize)payload.size);
-  haul_add(taking->haul, taking->span, id, payload.size);
+  prefetch_add(taking->prefetch, taking->span, id, payload.size);
   taking->is_full = ++taking->taken == taking->claim->count ||
-                    (taking->expires_us == 0 && payloads->len >= HAUL_BYTES);
+                    (taking->expires_us == 0 && payloads->len >= PREFETCH_BYTES);
   return !taking->is_full;
 }
 
@@ -103,7 +103,7 @@ static bool take(struct taking *taking, struct span *span, int64_t most) {
   if (ids.count == 0) return false;
   store_cut_span(taking->store, span, ids);
   item_change_hands(taking->store, span, claim->owner);
-  item_move(taking->store, span, taking->expires_us != 0 ? ITEM_CLAIMED : ITEM_LEASED,
+  item_move(taking->store, span, taking->expires_us != 0 ? ITEM_LEASED : ITEM_RUNNING,
             taking->expires_us);
   if (taking->running != NULL) count_running(taking->store, span, taking);
   if (++taking->spans >= most_spans(claim)) taking->is_full = true;
@@ -190,12 +190,12 @@ static void take_turns(struct taking *taking) {
 }
 
 int64_t claim_lease(struct store *store, const struct claim *claim, const struct queue_row *row,
-                    struct haul *haul, bool *goes_on) {
+                    struct prefetch *prefetch, bool *goes_on) {
   struct taking taking = {
-      .store = store, .claim = claim, .haul = haul, .has_resting_keys = row->has_rests};
+      .store = store, .claim = claim, .prefetch = prefetch, .has_resting_keys = row->has_rests};
   if (claim->per_key > 0) {
     taking.running = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    item_each(store, claim->queue, ITEM_LEASED, count_running, &taking);
+    item_each(store, claim->queue, ITEM_RUNNING, count_running, &taking);
   }
   if (claim->per_key > 0 && claim->reach.last_place == INT64_MAX) {
     take_turns(&taking);
@@ -208,9 +208,10 @@ int64_t claim_lease(struct store *store, const struct claim *claim, const struct
 }
 
 int64_t claim_by_hand(struct store *store, const char *queue, int64_t count, int64_t expires_us,
-                      struct haul *haul) {
+                      struct prefetch *prefetch) {
   struct claim claim = {queue, store_new_owner_id(store), {0, INT64_MAX}, count, count};
-  struct taking taking = {.store = store, .claim = &claim, .haul = haul, .expires_us = expires_us};
+  struct taking taking = {
+      .store = store, .claim = &claim, .prefetch = prefetch, .expires_us = expires_us};
   upkeep_expire(store); /* nobody else can, while the caller's transaction is open */
   take_in_order(&taking);
   return claim.owner;
@@ -220,7 +221,7 @@ bool claim_extend(struct store *store, int64_t id, int64_t token, int64_t expire
   struct span span;
   if (!store_find_span(store, id, &span) || !item_is_held_by(&span, token)) return false;
   store_cut_span(store, &span, (struct range){id, 1});
-  item_move(store, &span, ITEM_CLAIMED, expires_us);
+  item_move(store, &span, ITEM_LEASED, expires_us);
   return true;
 }
 

@@ -17,18 +17,18 @@ struct claimed_item {
 };
 
 /* What one or more claims took. */
-struct haul {
+struct prefetch {
   GArray *items; /* of claimed_item */
   GString *payloads;
 };
-#define HAUL_ITEM(haul, index) (&g_array_index((haul)->items, struct claimed_item, index))
+#define PREFETCHED(prefetch, index) (&g_array_index((prefetch)->items, struct claimed_item, index))
 
-void haul_init(struct haul *haul);
-void haul_empty(struct haul *haul);
-void haul_destroy(struct haul *haul);
+void prefetch_init(struct prefetch *prefetch);
+void prefetch_empty(struct prefetch *prefetch);
+void prefetch_destroy(struct prefetch *prefetch);
 /* Adds an item of the span, whose payload is the last `size` bytes of `payloads`. */
-void haul_add(struct haul *haul, const struct span *span, int64_t id, size_t size);
-struct bytes haul_payload(const struct haul *haul, const struct claimed_item *item);
+void prefetch_add(struct prefetch *prefetch, const struct span *span, int64_t id, size_t size);
+struct bytes prefetch_payload(const struct prefetch *prefetch, const struct claimed_item *item);
 
 struct claim {
   const char *queue;
@@ -39,15 +39,15 @@ struct claim {
   int64_t per_key; /* 0 for no limit */
 };
 
-/* Leases items to a process, and returns how many. It stops short once the haul is a few
+/* Leases items to a process, and returns how many. It stops short once the prefetch is a few
  * megabytes, and passes over keys that are resting or at their limit. It sets *goes_on if it moved
  * some aside, in which case another claim may find more. */
 int64_t claim_lease(struct store *store, const struct claim *claim, const struct queue_row *row,
-                    struct haul *haul, bool *goes_on);
+                    struct prefetch *prefetch, bool *goes_on);
 
 /* Claims by hand until `expires_us`, whatever holds the queue's worker back. Returns the token. */
 int64_t claim_by_hand(struct store *store, const char *queue, int64_t count, int64_t expires_us,
-                      struct haul *haul);
+                      struct prefetch *prefetch);
 /* Returns false once someone else has taken the item. */
 bool claim_extend(struct store *store, int64_t id, int64_t token, int64_t expires_us);
 /* Does nothing in that case. `span` is left as the item's, and spares the next call a search if it

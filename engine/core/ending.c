@@ -112,10 +112,10 @@ static void crash(struct store *store, struct span *span, const struct ending *e
 static void suspend(struct store *store, struct span *span, const struct ending *ending) {
   queue_put_off(store, span, 0);
   /* In a chunk, an item without a key may share the ending of those with one. */
-  if (ending->delay_us == 0 || (ending->rests_key && span->key[0] == '\0')) return;
-  store_set_rest(store, span->queue, ending->rests_key ? span->key : "",
+  if (ending->delay_us == 0 || (ending->suspends_key && span->key[0] == '\0')) return;
+  store_set_rest(store, span->queue, ending->suspends_key ? span->key : "",
                  store_now_us(store) + ending->delay_us, bytes_in(ending->message));
-  store_upset(store);
+  store_raise_epoch(store);
 }
 
 static void end_span(struct store *store, struct span *span, const struct ending *ending) {

@@ -39,9 +39,9 @@ struct ending {
   bool keeps_turn;  /* they were claimed under per_key, and did not get to start */
   const struct policy *policy;
   enum outcome outcome;
-  int64_t delay_us; /* the backoff, the delay or the rest */
-  bool rests_key;   /* and not the whole queue */
-  GBytes *message;  /* the error, or the reason */
+  int64_t delay_us;  /* the backoff, the delay or the rest */
+  bool suspends_key; /* and not the whole queue */
+  GBytes *message;   /* the error, or the reason */
   GBytes *traceback;
   GArray *results;     /* of item_result, by id; may be NULL */
   int64_t duration_us; /* how long the job ran */

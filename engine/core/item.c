@@ -1,6 +1,6 @@
 /*            publish            claim               done, with `keep`
- *   HIDDEN, OFFERED -> READY ----------> LEASED or ------------------> KEPT
- *                      ^ ^ ^ <---------- CLAIMED ---------------------> (removed)
+ *   HIDDEN, OFFERED -> READY ----------> RUNNING or ------------------> KEPT
+ *                      ^ ^ ^ <---------- LEASED ---------------------> (removed)
  *                      | | |   release    |    |    done
  *                      | | +- DELAYED <---+    | failed for good
  *                      | |  due    retry, delay|
@@ -26,10 +26,10 @@
 static const unsigned allowed_moves[ITEM_STATES] = {
     [ITEM_HIDDEN] = TO(READY) | TO(DELAYED),
     [ITEM_OFFERED] = TO(READY) | TO(DELAYED),
-    [ITEM_READY] = TO_ANY_ENDING | TO(LEASED) | TO(CLAIMED) | TO(HELD),
-    [ITEM_DELAYED] = TO_ANY_ENDING | TO(CLAIMED) | TO(HELD),
+    [ITEM_READY] = TO_ANY_ENDING | TO(RUNNING) | TO(LEASED) | TO(HELD),
+    [ITEM_DELAYED] = TO_ANY_ENDING | TO(LEASED) | TO(HELD),
+    [ITEM_RUNNING] = TO_ANY_ENDING | TO(RUNNING),
     [ITEM_LEASED] = TO_ANY_ENDING | TO(LEASED),
-    [ITEM_CLAIMED] = TO_ANY_ENDING | TO(CLAIMED),
     [ITEM_DEAD] = TO(READY) | TO(HELD) | TO(DISMISSED),
     [ITEM_HELD] = TO(READY) | TO(DISMISSED),
     [ITEM_DISMISSED] = TO(READY) | TO(HELD),
@@ -38,17 +38,17 @@ static const unsigned allowed_moves[ITEM_STATES] = {
 void item_move(struct store *store, struct span *span, enum item_state to, int64_t due_us) {
   enum item_state was = span->state;
   assert(allowed_moves[was] & (1U << to));
-  bool runs_out = to == ITEM_DELAYED || to == ITEM_CLAIMED || to == ITEM_KEPT;
+  bool runs_out = to == ITEM_DELAYED || to == ITEM_LEASED || to == ITEM_KEPT;
   span->due_us = runs_out ? MAX(due_us, 1) : 0;
   if (to != was) span->changed_us = store_now_us(store);
   if (was == ITEM_DELAYED) span->flags &= ~FLAG_IS_SET_ASIDE;
   span->state = to;
   store_update_span(store, span, was);
-  if (to == ITEM_READY || to == ITEM_DELAYED) store_announce(store);
+  if (to == ITEM_READY || to == ITEM_DELAYED) store_notify(store);
 }
 
 bool item_is_live(const struct span *span) {
-  return span->state >= ITEM_READY && span->state <= ITEM_CLAIMED;
+  return span->state >= ITEM_READY && span->state <= ITEM_LEASED;
 }
 
 bool item_is_waiting(const struct span *span) {
@@ -72,7 +72,7 @@ bool item_is_held_by(const struct span *span, int64_t owner) {
 }
 
 void item_change_hands(struct store *store, struct span *span, int64_t owner) {
-  if (item_is_live(span) && span->owner != 0) store_upset(store);
+  if (item_is_live(span) && span->owner != 0) store_raise_epoch(store);
   span->owner = owner;
 }
 

@@ -54,7 +54,7 @@ int64_t lock_join_line(struct store *store, const struct lock_request *request) 
 }
 
 static void wake_line(struct store *store, struct bytes name) {
-  if (store_next_waiter(store, name, &(struct waiter_row){0})) store_announce(store);
+  if (store_next_waiter(store, name, &(struct waiter_row){0})) store_notify(store);
 }
 
 void lock_leave_line(struct store *store, struct bytes name, int64_t ticket) {

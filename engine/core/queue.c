@@ -47,7 +47,7 @@ int64_t queue_push(struct store *store, const struct span *model, struct bytes p
     replace(store, &twin, model, payload);
     return -twin.id;
   }
-  if (item_is_live(model)) store_announce(store);
+  if (item_is_live(model)) store_notify(store);
   return store_add_item(store, model, payload);
 }
 
@@ -111,11 +111,11 @@ void queue_put_off(struct store *store, struct span *span, int64_t delay_us) {
 
 struct queue_counts queue_count(const struct queue_row *row) {
   const int64_t *counts = row->counts;
-  int64_t ahead = MAX(counts[ITEM_LEASED] - row->running, 0);
+  int64_t ahead = MAX(counts[ITEM_RUNNING] - row->running, 0);
   return (struct queue_counts){
       .ready = counts[ITEM_READY] + ahead,
       .delayed = counts[ITEM_DELAYED],
-      .claimed = counts[ITEM_CLAIMED] + counts[ITEM_LEASED] - ahead,
+      .claimed = counts[ITEM_LEASED] + counts[ITEM_RUNNING] - ahead,
       .dead = counts[ITEM_DEAD],
   };
 }
@@ -164,7 +164,7 @@ int64_t queue_retry(struct store *store, const char *queue, struct sweep *sweep)
 
 void queue_pause(struct store *store, const char *queue) {
   store_set_paused(store, queue, true);
-  store_upset(store);
+  store_raise_epoch(store);
 }
 
 bool queue_resume(struct store *store, const char *queue) {
@@ -174,7 +174,7 @@ bool queue_resume(struct store *store, const char *queue) {
     had_resting_keys |= rest.key[0] != '\0';
     store_remove_rest(store, queue, rest.key);
   }
-  store_announce(store);
+  store_notify(store);
   return had_resting_keys;
 }
 

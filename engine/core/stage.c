@@ -26,7 +26,7 @@ void part_change(struct store *store, struct part part,
 
 bool stages_are_live(struct store *store, int64_t batch, int64_t first_stage, int64_t last_stage) {
   struct span span;
-  for (enum item_state state = ITEM_READY; state <= ITEM_CLAIMED; state++) {
+  for (enum item_state state = ITEM_READY; state <= ITEM_LEASED; state++) {
     if (part_first(store, (struct part){batch, state, first_stage, last_stage}, &span)) return true;
   }
   return false;

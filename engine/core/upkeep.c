@@ -1,7 +1,7 @@
 #include "core/upkeep.h"
 
 #include "core/batch.h"
-#include "core/figures.h"
+#include "core/metrics.h"
 #include "core/queue.h"
 #include "store/locks.h"
 #include "store/owners.h"
@@ -20,7 +20,7 @@ void upkeep_expire(struct store *store) {
     } else if (span->state == ITEM_OFFERED) {
       queue_admit(store, span);
     } else {
-      if (span->state == ITEM_CLAIMED) span->attempts++;
+      if (span->state == ITEM_LEASED) span->attempts++;
       queue_put_off(store, span, 0);
     }
   }
@@ -60,15 +60,15 @@ static bool is_crashed_engine_process(struct store *store, int64_t id) {
 }
 
 void upkeep_recover(struct store *store, int64_t owner) {
-  if (is_crashed_engine_process(store, owner)) figures_count_event(store, "crashes");
+  if (is_crashed_engine_process(store, owner)) metrics_count_event(store, "crashes");
   queue_finish_publishing(store, owner);
   char queue[NAME_SIZE] = "";
   for (int64_t items; store_next_slots(store, owner, queue, &items);) {
-    item_each(store, queue, ITEM_LEASED, recover_span, &owner);
+    item_each(store, queue, ITEM_RUNNING, recover_span, &owner);
     item_each(store, queue, ITEM_HIDDEN, recover_span, &owner);
     store_remove_slots(store, queue, owner);
   }
   store_remove_locks_of(store, owner);
   store_remove_owner(store, owner);
-  store_upset(store); /* in case it only seemed dead */
+  store_raise_epoch(store); /* in case it only seemed dead */
 }

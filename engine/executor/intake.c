@@ -10,8 +10,8 @@
 #define NO_ARGUMENT (-1) /* what the runner takes for nil */
 
 struct intake {
-  struct lane *lane;
-  struct lane *looks;
+  struct consumer *consumer;
+  struct consumer *looks;
   struct job *job; /* the look in progress */
   int64_t sent_us;
   int64_t due_us;
@@ -20,27 +20,27 @@ struct intake {
   int64_t mark;    /* how many jobs had started before the last look, unless it found something */
 };
 
-void lane_feed(struct lane *lane, struct lane *looks) {
-  for (GSList *link = lane->worker->intakes; link != NULL; link = link->next) {
-    if (((struct intake *)link->data)->lane == lane) return;
+void consumer_feed(struct consumer *consumer, struct consumer *looks) {
+  for (GSList *link = consumer->executor->intakes; link != NULL; link = link->next) {
+    if (((struct intake *)link->data)->consumer == consumer) return;
   }
   struct intake *intake = g_new(struct intake, 1);
-  *intake = (struct intake){.lane = lane, .looks = looks, .mark = NO_MARK};
-  lane->worker->intakes = g_slist_append(lane->worker->intakes, intake);
+  *intake = (struct intake){.consumer = consumer, .looks = looks, .mark = NO_MARK};
+  consumer->executor->intakes = g_slist_append(consumer->executor->intakes, intake);
 }
 
-static bool is_wanted(const struct lane *lane, int64_t now_us) {
-  return lane->worker->pulse->order == ORDER_WORK && now_us < lane->closes_us &&
-         lane->reach.last_place == INT64_MAX;
+static bool is_wanted(const struct consumer *consumer, int64_t now_us) {
+  return consumer->executor->process_status->order == ORDER_WORK && now_us < consumer->closes_us &&
+         consumer->reach.last_place == INT64_MAX;
 }
 
-int64_t lane_vacancy(struct lane *lane) {
-  if (!is_wanted(lane, clock_steady_us())) return 0;
-  const struct worker *worker = lane->worker;
+int64_t consumer_vacancy(struct consumer *consumer) {
+  if (!is_wanted(consumer, clock_steady_us())) return 0;
+  const struct executor *executor = consumer->executor;
   struct queue_row row;
-  int64_t jobs = lane_room(lane, &row);
-  jobs = MIN(jobs, worker->most_starts - worker->tally->started);
-  return jobs > 0 ? MAX(jobs * MAX(lane->options.chunk, 1) - row.counts[ITEM_READY], 0) : 0;
+  int64_t jobs = consumer_room(consumer, &row);
+  jobs = MIN(jobs, executor->most_starts - executor->counters->started);
+  return jobs > 0 ? MAX(jobs * MAX(consumer->options.chunk, 1) - row.counts[ITEM_READY], 0) : 0;
 }
 
 /* A backend that stays broken is reported once a minute. */
@@ -48,8 +48,8 @@ static void report(struct intake *intake, struct bytes failure) {
   int64_t now_us = clock_steady_us();
   if (now_us < intake->silent_until_us) return;
   intake->silent_until_us = now_us + MINUTE;
-  log_format(worker_log(intake->lane->worker), LOG_ERROR,
-             "cannot fetch the items of \"%s\" from its backend: %.*s", intake->lane->queue,
+  log_format(executor_log(intake->consumer->executor), LOG_ERROR,
+             "cannot fetch the items of \"%s\" from its backend: %.*s", intake->consumer->queue,
              (int)failure.size, failure.data);
 }
 
@@ -61,58 +61,60 @@ static void end_look(void *context, enum outcome outcome, struct bytes message) 
   intake->job = NULL;
   intake->due_us = outcome == OUTCOME_DONE ? 0 : clock_steady_us() + REST_US;
   if (outcome == OUTCOME_DONE) intake->mark = NO_MARK;
-  intake->lane->worker->should_look = true;
+  intake->consumer->executor->should_look = true;
 }
 
-static bool has_room(struct lane *lane) {
+static bool has_room(struct consumer *consumer) {
   struct error err;
-  if (access_begin(lane->worker, ACCESS_PEEK, &err) == NULL) return false;
-  bool has = lane_vacancy(lane) > 0;
-  return access_end(lane->worker, true, &err) && has;
+  if (access_begin(consumer->executor, ACCESS_PEEK, &err) == NULL) return false;
+  bool has = consumer_vacancy(consumer) > 0;
+  return access_end(consumer->executor, true, &err) && has;
 }
 
-int64_t intakes_send(struct worker *worker) {
+int64_t intakes_send(struct executor *executor) {
   int64_t next_us = NEVER;
-  for (GSList *link = worker->intakes; link != NULL; link = link->next) {
+  for (GSList *link = executor->intakes; link != NULL; link = link->next) {
     struct intake *intake = link->data;
     int64_t now_us = clock_steady_us();
-    if (!is_wanted(intake->lane, now_us)) {
+    if (!is_wanted(intake->consumer, now_us)) {
       if (intake->job == NULL || now_us < intake->sent_us + GRACE_US) continue;
       job_abandon(intake->job);
       end_look(intake, OUTCOME_RELEASED, (struct bytes){0});
     } else if (now_us < intake->due_us) {
       next_us = MIN(next_us, intake->due_us);
-    } else if (intake->job == NULL && !worker_is_resting(worker) && has_room(intake->lane)) {
+    } else if (intake->job == NULL && !executor_is_resting(executor) &&
+               has_room(intake->consumer)) {
       intake->sent_us = now_us;
-      intake->mark = worker->tally->started;
-      struct errand look = {intake->looks, .argument = NO_ARGUMENT, end_look, intake, true};
-      intake->job = worker_send(worker, &look);
+      intake->mark = executor->counters->started;
+      struct ad_hoc_job look = {intake->looks, .argument = NO_ARGUMENT, end_look, intake, true};
+      intake->job = executor_send(executor, &look);
     }
   }
   return next_us;
 }
 
-bool intakes_owe_look(struct worker *worker) {
+bool intakes_owe_look(struct executor *executor) {
   bool owes = false;
-  for (GSList *link = worker->intakes; link != NULL; link = link->next) {
+  for (GSList *link = executor->intakes; link != NULL; link = link->next) {
     struct intake *intake = link->data;
-    if (intake->mark == worker->tally->started || lane_vacancy(intake->lane) == 0) continue;
+    if (intake->mark == executor->counters->started || consumer_vacancy(intake->consumer) == 0)
+      continue;
     intake->due_us = 0;
     owes = true;
   }
   return owes;
 }
 
-const char *intakes_failing_queue(const struct worker *worker) {
-  for (GSList *link = worker->intakes; link != NULL; link = link->next) {
+const char *intakes_failing_queue(const struct executor *executor) {
+  for (GSList *link = executor->intakes; link != NULL; link = link->next) {
     const struct intake *intake = link->data;
-    if (intake->has_failed) return intake->lane->queue;
+    if (intake->has_failed) return intake->consumer->queue;
   }
   return NULL;
 }
 
-void intakes_forget_looks(struct worker *worker) {
-  for (GSList *link = worker->intakes; link != NULL; link = link->next) {
+void intakes_forget_looks(struct executor *executor) {
+  for (GSList *link = executor->intakes; link != NULL; link = link->next) {
     ((struct intake *)link->data)->mark = NO_MARK;
   }
 }

@@ -2,16 +2,16 @@
 #pragma once
 
 #include "core/claim.h"
-#include "executor/worker.h"
+#include "executor/executor.h"
 
 /* What the runner may read, and `script`, which is its own. */
 struct job_facts {
-  struct lane *lane;
-  int64_t serial;           /* no other job of this worker has it */
+  struct consumer *consumer;
+  int64_t serial;           /* no other job of this executor has it */
   struct claimed_item item; /* the first; all zeros for a job without items */
   int64_t attempt;
   /* Its items and their payloads, until it first waits. */
-  const struct haul *haul;
+  const struct prefetch *prefetch;
   size_t first;
   size_t count;
   void *script;
@@ -19,15 +19,15 @@ struct job_facts {
 };
 
 /* The job that is executing, or NULL. */
-struct job *worker_job(const struct worker *worker);
+struct job *executor_job(const struct executor *executor);
 struct job_facts *job_facts(struct job *job);
 
-/* A job that the lanes did not claim: one for an item claimed by hand, or for none. */
-struct errand {
-  struct lane *lane;
-  const struct haul *haul; /* one item, or NULL; must last until the job starts */
-  int64_t token;           /* of its claim */
-  int argument;            /* becomes script_ref */
+/* A job that the consumers did not claim: one for an item claimed by hand, or for none. */
+struct ad_hoc_job {
+  struct consumer *consumer;
+  const struct prefetch *prefetch; /* one item, or NULL; must last until the job starts */
+  int64_t token;                   /* of its claim */
+  int argument;                    /* becomes script_ref */
   /* Its ending is committed in the turn in which this is called. May be NULL. */
   void (*ended)(void *context, enum outcome outcome, struct bytes message);
   void *context;
@@ -36,10 +36,10 @@ struct errand {
 };
 
 /* Starts it in the next turn. */
-struct job *worker_send(struct worker *worker, const struct errand *errand);
-/* As it was sent; all zeros for a job that a lane claimed. */
-const struct errand *job_errand(const struct job *job);
-/* Stops an errand that has not ended, whose sender no longer waits: `ended` will not be called. */
+struct job *executor_send(struct executor *executor, const struct ad_hoc_job *ad_hoc);
+/* As it was sent; all zeros for a job that a consumer claimed. */
+const struct ad_hoc_job *job_ad_hoc(const struct job *job);
+/* Stops an ad_hoc that has not ended, whose sender no longer waits: `ended` will not be called. */
 void job_abandon(struct job *job);
 
 /* How a job ends. */
@@ -83,12 +83,12 @@ void waiter_wake(struct waiter *waiter);
 
 /* Closes the job's writes, for the turn to commit. Fails in a transaction of the user's, or if they
  * break a deferred constraint. It comes before any wait, also outside a job. */
-bool worker_prepare_wait(struct worker *worker, struct error *err);
+bool executor_prepare_wait(struct executor *executor, struct error *err);
 /* The runner then yields. It is resumed when the waiter is done, or the job must stop. */
 void job_wait(struct job *job, struct waiter *waiter);
 /* The same without yielding, and so without other jobs, if this is in one. Outside a job it fails
  * if the store does. */
-bool worker_block(struct worker *worker, struct waiter *waiter, struct error *err);
+bool executor_block(struct executor *executor, struct waiter *waiter, struct error *err);
 
 /* A waiter that is done once all that the job has written is on disk; NULL if it is already. */
 struct waiter *job_flush(struct job *job);

@@ -13,7 +13,7 @@ struct lock_wait {
   bool was_held; /* by the same holder */
 
   /* Private. */
-  struct worker *worker; /* NULL unless it is listed */
+  struct executor *executor; /* NULL unless it is listed */
   struct job *job;
   struct lock_request request;
   int64_t gives_up_us;
@@ -23,12 +23,12 @@ struct lock_wait {
 };
 
 /* Fill in the request's name, which must last until lock_wait_end, ttl_us and takes. */
-void lock_wait_begin(struct lock_wait *wait, struct worker *worker, struct lock_request request,
+void lock_wait_begin(struct lock_wait *wait, struct executor *executor, struct lock_request request,
                      int64_t patience_us);
 void lock_wait_end(struct lock_wait *wait);
 
 /* With token 0, whoever holds it. Outside a job and a transaction it is on disk on return. */
-bool worker_release_lock(struct worker *worker, struct bytes name, int64_t token,
-                         struct error *err);
+bool executor_release_lock(struct executor *executor, struct bytes name, int64_t token,
+                           struct error *err);
 /* Like lock_find, within an access, but knows of releases that have not been stored yet. */
-bool worker_find_lock(struct worker *worker, struct bytes name, struct lock_row *row);
+bool executor_find_lock(struct executor *executor, struct bytes name, struct lock_row *row);

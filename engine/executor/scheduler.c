@@ -23,16 +23,17 @@ static void clear_entry(void *pointer) {
   schedule_free((struct schedule *)task->schedule);
 }
 
-void worker_add_task(struct worker *worker, const struct task *task, struct schedule *schedule) {
-  if (worker->scheduler == NULL) {
-    worker->scheduler = g_new0(struct scheduler, 1);
-    worker->scheduler->entries = g_array_new(false, false, sizeof(struct entry));
-    g_array_set_clear_func(worker->scheduler->entries, clear_entry);
+void executor_add_task(struct executor *executor, const struct task *task,
+                       struct schedule *schedule) {
+  if (executor->scheduler == NULL) {
+    executor->scheduler = g_new0(struct scheduler, 1);
+    executor->scheduler->entries = g_array_new(false, false, sizeof(struct entry));
+    g_array_set_clear_func(executor->scheduler->entries, clear_entry);
   }
   struct entry entry = {
       {g_strdup(task->name), g_strdup(task->description), schedule, task->catch_up}};
-  g_array_append_val(worker->scheduler->entries, entry);
-  worker->scheduler->next_us = 0;
+  g_array_append_val(executor->scheduler->entries, entry);
+  executor->scheduler->next_us = 0;
 }
 
 void scheduler_free(struct scheduler *scheduler) {
@@ -48,18 +49,18 @@ static void ask_all_again(struct scheduler *scheduler) {
   scheduler->next_us = 0;
 }
 
-int64_t scheduler_next_us(struct worker *worker) {
-  struct scheduler *scheduler = worker->scheduler;
+int64_t scheduler_next_us(struct executor *executor) {
+  struct scheduler *scheduler = executor->scheduler;
   if (scheduler == NULL) return NEVER;
-  int64_t now_us = store_now_us(worker->store);
+  int64_t now_us = store_now_us(executor->store);
   if (now_us < scheduler->seen_us - SECOND) ask_all_again(scheduler); /* it was set back */
   scheduler->seen_us = now_us;
   return scheduler->next_us;
 }
 
-void scheduler_store(struct worker *worker) {
-  struct scheduler *scheduler = worker->scheduler;
-  int64_t now_us = store_now_us(worker->store);
+void scheduler_store(struct executor *executor) {
+  struct scheduler *scheduler = executor->scheduler;
+  int64_t now_us = store_now_us(executor->store);
   if (scheduler == NULL || (scheduler->next_us > now_us && !scheduler->has_held)) return;
   scheduler->next_us = NEVER;
   scheduler->has_held = false;
@@ -67,7 +68,7 @@ void scheduler_store(struct worker *worker) {
   for (guint i = 0; i < scheduler->entries->len; i++) {
     struct entry *entry = &g_array_index(scheduler->entries, struct entry, i);
     if (entry->next_us <= now_us || entry->is_held) {
-      int64_t next_us = task_fire(worker->store, &entry->task);
+      int64_t next_us = task_fire(executor->store, &entry->task);
       entry->is_held = next_us <= now_us;
       entry->next_us = entry->is_held ? now_us + SECOND : next_us;
     }
@@ -76,8 +77,8 @@ void scheduler_store(struct worker *worker) {
   }
 }
 
-void scheduler_finish(struct worker *worker, bool committed) {
-  struct scheduler *scheduler = worker->scheduler;
+void scheduler_finish(struct executor *executor, bool committed) {
+  struct scheduler *scheduler = executor->scheduler;
   if (scheduler == NULL) return;
   if (scheduler->has_fired && !committed) ask_all_again(scheduler);
   scheduler->has_fired = false;

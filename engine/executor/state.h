@@ -1,24 +1,24 @@
-/* state.h: the inside of a worker, shared by the files that make it up.
+/* state.h: the inside of an executor, shared by the files that make it up.
  *
- * The mutex guards all of it. The Lua thread holds it except while user code runs, and the keeper
+ * The mutex guards all of it. The Lua thread holds it except while user code runs, and the watchdog
  * takes it only then. */
 #pragma once
 
 #include "base/clock.h"
-#include "core/figures.h"
+#include "core/metrics.h"
 #include "executor/job.h"
 #include "executor/statement.h"
 
 /* A claim is sized to take this long to run. Longer would save nothing, and would show. */
 #define GROUP_US (5 * MILLISECOND)
-/* After this long a turn starts no more jobs, and after STALL_US the keeper settles it. */
+/* After this long a turn starts no more jobs, and after STALL_US the watchdog settles it. */
 #define TURN_US (20 * MILLISECOND)
 #define STALL_US (40 * MILLISECOND)
 
-struct lane {
-  struct worker *worker;
+struct consumer {
+  struct executor *executor;
   char queue[NAME_SIZE];
-  struct lane_options options;
+  struct consumer_options options;
   struct reach reach;
   int64_t closes_us;
   int64_t most_closings;
@@ -31,7 +31,7 @@ struct lane {
   int64_t slots;      /* that the store has for us */
   int64_t next_slots; /* that it will have after this transaction */
   int64_t new_slots;  /* of those, for what this transaction has claimed */
-  bool is_active;     /* is in worker->active_lanes */
+  bool is_active;     /* is in executor->active_consumers */
   struct reservation reservation, next_reservation;
   int64_t rated_starts; /* under `reservation` */
   bool is_rate_settled; /* by this transaction */
@@ -44,8 +44,8 @@ struct lane {
   double job_us;
   double wait_share;
 
-  struct figures figures; /* that are not stored yet */
-  bool has_figures;
+  struct metrics metrics; /* that are not stored yet */
+  bool has_metrics;
 };
 
 /* Why a job must stop, as another thread may find out. */
@@ -53,11 +53,11 @@ enum loss { LOST_NOTHING, LOST_ITEM, LOST_WRITES };
 
 struct job {
   struct job_facts facts;
-  struct worker *worker;
-  GList link;  /* in worker->jobs, or worker->spare_jobs */
+  struct executor *executor;
+  GList link;  /* in executor->jobs, or executor->spare_jobs */
   GArray *ids; /* of range */
   bool has_slot;
-  struct errand errand;
+  struct ad_hoc_job ad_hoc;
 
   int64_t started_us; /* 0 until it has */
   int64_t deadline_us;
@@ -92,34 +92,34 @@ struct pending {
   bool is_last_failure; /* so it is counted as OUTCOME_DEAD */
 };
 
-/* The part of the haul that one lane has yet to start. */
+/* The part of the prefetch that one consumer has yet to start. */
 struct portion {
-  struct lane *lane;
+  struct consumer *consumer;
   size_t next;
   size_t stop;
 };
 
 struct judgement {
-  struct verdict verdict;
+  struct crash_report crash_report;
   int64_t number;
   void (*stored)(void *context, int64_t number);
   void *context;
 };
 
 struct ledger {
-  GSList *lanes;          /* those that have figures */
+  GSList *consumers;      /* those that have metrics */
   int64_t due_us;         /* when to store them */
   int64_t wall_offset_us; /* from steady time to the store's */
   bool is_stored;         /* by the open transaction */
 };
 
-struct worker {
-  struct worker_options options;
+struct executor {
+  struct executor_options options;
   struct store *store;
-  struct pulse *pulse;
-  struct pulse own_pulse;
-  struct tally *tally;
-  struct tally own_tally;
+  struct process_status *process_status;
+  struct process_status own_status;
+  struct job_counters *counters;
+  struct job_counters own_counters;
   int64_t owner;
   int64_t former_owner; /* that it lost, and that no sibling will recover */
   int64_t next_owner;   /* the same, if it was added by the open transaction */
@@ -130,15 +130,15 @@ struct worker {
   struct timer alarm;
   bool is_listening;
   GRecMutex mutex;
-  struct keeper *keeper;
-  bool is_keeper; /* it is the keeper that holds the mutex */
+  struct watchdog *watchdog;
+  bool is_watchdog; /* it is the watchdog that holds the mutex */
 
-  /* Lanes, and what they have in hand. */
-  GHashTable *lanes;
-  GPtrArray *active_lanes; /* those with slots */
-  GSList *intakes;         /* for those that a backend feeds */
+  /* Consumers, and what they have in hand. */
+  GHashTable *consumers;
+  GPtrArray *active_consumers; /* those with slots */
+  GSList *intakes;             /* for those that a backend feeds */
   char last_queue[NAME_SIZE];
-  struct haul haul;
+  struct prefetch prefetch;
   GArray *portions;
   bool is_stale; /* what is in hand must not start */
   int64_t most_starts;
@@ -169,7 +169,7 @@ struct worker {
   GQueue statements; /* that are still streaming */
   int64_t upsets;
   _Atomic int64_t commits;
-  int64_t synced; /* the last that worker_sync covered */
+  int64_t synced; /* the last that executor_sync covered */
 
   /* What the next settle should look into. */
   atomic_bool should_look;
@@ -180,7 +180,7 @@ struct worker {
   int64_t wake_us; /* Unix time */
   int64_t next_check_us;
   int64_t next_prune_us;
-  GArray *verdicts; /* of judgement */
+  GArray *crash_reports; /* of judgement */
   struct scheduler *scheduler;
   GQueue lock_waits;
   GArray *lock_releases;
@@ -197,19 +197,19 @@ struct worker {
   int64_t fault_logged_us;
 };
 
-/* worker.c */
-void worker_lock(struct worker *worker);
-void worker_unlock(struct worker *worker);
+/* executor.c */
+void executor_lock(struct executor *executor);
+void executor_unlock(struct executor *executor);
 /* Around what may block on another writer: the time is charged to no job. */
-int64_t worker_freeze(struct worker *worker);
-void worker_thaw(struct worker *worker, int64_t since_us);
-void worker_listen(struct worker *worker);
+int64_t executor_freeze(struct executor *executor);
+void executor_thaw(struct executor *executor, int64_t since_us);
+void executor_listen(struct executor *executor);
 /* A store that has failed is left alone for a while, unless a job has opened a transaction. */
-bool worker_is_resting(const struct worker *worker);
+bool executor_is_resting(const struct executor *executor);
 
 /* job.c */
-struct job *job_new(struct worker *worker, struct lane *lane, int64_t owner);
-void job_add_item(struct job *job, const struct haul *haul, size_t index);
+struct job *job_new(struct executor *executor, struct consumer *consumer, int64_t owner);
+void job_add_item(struct job *job, const struct prefetch *prefetch, size_t index);
 void job_free(struct job *job);
 /* Gives the job a slice of time, and returns the time at its end. */
 int64_t job_run(struct job *job, int64_t now_us);
@@ -225,81 +225,81 @@ void job_force(struct job *job, enum outcome outcome, const char *message);
 void job_prepare_ending(struct job *job);
 void job_hand_in(struct job *job, int64_t now_us);
 /* Returns the entry that has it now, which may be an earlier one. */
-struct pending *endings_add(struct worker *worker, const struct pending *pending);
-void endings_store(struct worker *worker);
-void endings_finish(struct worker *worker, bool committed);
-void verdict_store(struct worker *worker, const struct verdict *verdict);
-char *deadline_message(const struct worker *worker, const struct lane *lane,
+struct pending *endings_add(struct executor *executor, const struct pending *pending);
+void endings_store(struct executor *executor);
+void endings_finish(struct executor *executor, bool committed);
+void crash_report_store(struct executor *executor, const struct crash_report *crash_report);
+char *deadline_message(const struct executor *executor, const struct consumer *consumer,
                        enum deadline_kind kind);
 
 /* access.c */
 /* Makes the executing job's session, if it has written, part of the shared transaction. */
-void writes_gather(struct worker *worker);
+void writes_gather(struct executor *executor);
 /* Keeps or undoes all that the executing job has open. Fails on a deferred constraint. */
-bool writes_close(struct worker *worker, bool keep, struct error *err);
+bool writes_close(struct executor *executor, bool keep, struct error *err);
 
 /* settle.c */
-void shared_begin(struct worker *worker);
-void shared_adopt(struct worker *worker, struct session *session);
-bool shared_commit(struct worker *worker, struct error *err);
-void shared_abort(struct worker *worker, const struct error *cause);
-void shared_register(struct worker *worker);
-void shared_check_upsets(struct worker *worker);
+void shared_begin(struct executor *executor);
+void shared_adopt(struct executor *executor, struct session *session);
+bool shared_commit(struct executor *executor, struct error *err);
+void shared_abort(struct executor *executor, const struct error *cause);
+void shared_register(struct executor *executor);
+void shared_check_upsets(struct executor *executor);
 /* Needs that no savepoint is open. */
-bool worker_settle(struct worker *worker, bool may_claim);
-void worker_note_fault(struct worker *worker, const struct error *cause);
+bool executor_settle(struct executor *executor, bool may_claim);
+void executor_note_fault(struct executor *executor, const struct error *cause);
 
-/* lane.c */
-void lane_free(void *lane);
+/* consumer.c */
+void consumer_free(void *consumer);
 /* How many more of its jobs may run at once. Fills `row` unless that is 0. */
-int64_t lane_room(struct lane *lane, struct queue_row *row);
+int64_t consumer_room(struct consumer *consumer, struct queue_row *row);
 /* Both go through the queues with ready items; the first only reads. */
-bool lanes_could_claim(struct worker *worker);
-void lanes_claim(struct worker *worker);
-bool lanes_hold_spare_slots(const struct worker *worker);
-void lanes_store_slots(struct worker *worker);
-void lanes_finish(struct worker *worker, bool committed);
-void lanes_forget_slots(struct worker *worker);
-void lanes_hand_back(struct worker *worker);
-int64_t lanes_start(struct worker *worker, int64_t now_us);
+bool consumers_could_claim(struct executor *executor);
+void consumers_claim(struct executor *executor);
+bool consumers_hold_spare_slots(const struct executor *executor);
+void consumers_store_slots(struct executor *executor);
+void consumers_finish(struct executor *executor, bool committed);
+void consumers_forget_slots(struct executor *executor);
+void consumers_hand_back(struct executor *executor);
+int64_t consumers_start(struct executor *executor, int64_t now_us);
 
 /* ledger.c */
 void ledger_add(const struct job *job, enum outcome outcome, int64_t now_us);
-bool ledger_is_due(const struct worker *worker);
+bool ledger_is_due(const struct executor *executor);
 /* The commit must follow before any job runs. */
-void ledger_store(struct worker *worker);
-void ledger_finish(struct worker *worker, bool committed);
+void ledger_store(struct executor *executor);
+void ledger_finish(struct executor *executor, bool committed);
 
 /* intake.c */
 /* Sends the looks that are due, and returns when the next one is. */
-int64_t intakes_send(struct worker *worker);
-/* Whether a look must come before the worker is idle; it is then due. Needs a transaction. */
-bool intakes_owe_look(struct worker *worker);
-void intakes_forget_looks(struct worker *worker);
+int64_t intakes_send(struct executor *executor);
+/* Whether a look must come before the executor is idle; it is then due. Needs a transaction. */
+bool intakes_owe_look(struct executor *executor);
+void intakes_forget_looks(struct executor *executor);
 
-/* keeper.c */
-struct keeper *keeper_start(struct worker *worker);
-void keeper_stop(struct keeper *keeper);
+/* watchdog.c */
+struct watchdog *watchdog_start(struct executor *executor);
+void watchdog_stop(struct watchdog *watchdog);
 /* Tells it that jobs are running, and whether one of them waits for a sync. */
-void keeper_rouse(struct keeper *keeper, bool wants_sync);
+void watchdog_rouse(struct watchdog *watchdog, bool wants_sync);
 /* Retires a supervised process that has few left. Any thread may call it. */
-void keeper_check_descriptors(struct worker *worker);
+void watchdog_check_descriptors(struct executor *executor);
 /* The number of the last commit that is on disk. Fails once for each sync that did. */
-bool keeper_synced(struct keeper *keeper, int64_t *commit, struct error *err);
+bool watchdog_synced(struct watchdog *watchdog, int64_t *commit, struct error *err);
 
 /* scheduler.c */
 void scheduler_free(struct scheduler *scheduler);
-int64_t scheduler_next_us(struct worker *worker);
-void scheduler_store(struct worker *worker);
-void scheduler_finish(struct worker *worker, bool committed);
+int64_t scheduler_next_us(struct executor *executor);
+void scheduler_store(struct executor *executor);
+void scheduler_finish(struct executor *executor, bool committed);
 
 /* locking.c */
-bool locks_could_move(struct worker *worker);
-bool locks_are_due(const struct worker *worker);
-int64_t locks_next_us(const struct worker *worker);
-void locks_store_releases(struct worker *worker);
-void locks_store(struct worker *worker);
-void locks_finish(struct worker *worker, bool committed);
+bool locks_could_move(struct executor *executor);
+bool locks_are_due(const struct executor *executor);
+int64_t locks_next_us(const struct executor *executor);
+void locks_store_releases(struct executor *executor);
+void locks_store(struct executor *executor);
+void locks_finish(struct executor *executor, bool committed);
 void locks_release_all(struct job *job);
 GArray *lock_releases_new(void);
 
@@ -308,15 +308,15 @@ enum query_status session_run(struct statement *statement, const struct statemen
                               struct error *err);
 void session_stop_waiting(struct statement *statement);
 /* Whether the executing job, or else the code outside jobs, has a session with writes. */
-bool session_is_pending(struct worker *worker);
-void session_merge(struct worker *worker);
-void session_drop(struct worker *worker, struct job *job);
+bool session_is_pending(struct executor *executor);
+void session_merge(struct executor *executor);
+void session_drop(struct executor *executor, struct job *job);
 
 /* stopped_clock.c */
-guint jobs_awaiting_clock(const struct worker *worker);
+guint jobs_awaiting_clock(const struct executor *executor);
 
 /* statement.c */
 struct query_plan statement_plan(struct statement *statement,
                                  const struct statement_request *request);
-void statements_buffer(struct worker *worker);
-void statements_drop(struct worker *worker);
+void statements_buffer(struct executor *executor);
+void statements_drop(struct executor *executor);

@@ -7,35 +7,36 @@
 
 static bool should_stop(void *context) {
   const struct statement *statement = context;
-  const struct pulse *pulse = statement->worker->pulse;
+  const struct process_status *process_status = statement->executor->process_status;
   int64_t now_us = clock_steady_us();
   return now_us > statement->gives_way_us ||
-         (statement->worker->job != NULL &&
-          (now_us > pulse->deadline_us || pulse->order == ORDER_HALT));
+         (statement->executor->job != NULL &&
+          (now_us > process_status->deadline_us || process_status->order == ORDER_HALT));
 }
 
 struct query_plan statement_plan(struct statement *statement,
                                  const struct statement_request *request) {
   return (struct query_plan){request->parameters, request->count, .should_stop = should_stop,
-                             .context = statement, .can_run_again = statement->worker->job != NULL};
+                             .context = statement,
+                             .can_run_again = statement->executor->job != NULL};
 }
 
 void statement_end(struct statement *statement) {
   session_stop_waiting(statement);
   if (statement->query == NULL) return;
-  struct worker *worker = statement->worker;
-  worker_lock(worker);
+  struct executor *executor = statement->executor;
+  executor_lock(executor);
   g_clear_pointer(&statement->query, query_free);
-  if (statement->link.data != NULL) g_queue_unlink(&worker->statements, &statement->link);
+  if (statement->link.data != NULL) g_queue_unlink(&executor->statements, &statement->link);
   statement->link.data = NULL;
-  worker_unlock(worker);
+  executor_unlock(executor);
 }
 
 static enum query_status fetch(struct statement *statement, size_t limit, struct error *err) {
   if (statement->is_apart) return query_fetch(statement->query, limit, &statement->rows, err);
-  if (access_begin(statement->worker, ACCESS_PEEK, err) == NULL) return QUERY_FAILED;
+  if (access_begin(statement->executor, ACCESS_PEEK, err) == NULL) return QUERY_FAILED;
   enum query_status status = query_fetch(statement->query, limit, &statement->rows, err);
-  return access_end(statement->worker, true, err) ? status : QUERY_FAILED;
+  return access_end(statement->executor, true, err) ? status : QUERY_FAILED;
 }
 
 static bool start(struct statement *statement, const struct statement_request *request,
@@ -48,22 +49,22 @@ static bool start(struct statement *statement, const struct statement_request *r
 
 static enum query_status run_write(struct statement *statement,
                                    const struct statement_request *request, struct error *err) {
-  if (access_begin(statement->worker, ACCESS_APPEND, err) == NULL) return QUERY_FAILED;
+  if (access_begin(statement->executor, ACCESS_APPEND, err) == NULL) return QUERY_FAILED;
   bool ok = start(statement, request, false, err) &&
             query_fetch(statement->query, request->most_rows, &statement->rows, err) == QUERY_DONE;
   statement_end(statement);
-  return access_end(statement->worker, ok, err) ? QUERY_DONE : QUERY_FAILED;
+  return access_end(statement->executor, ok, err) ? QUERY_DONE : QUERY_FAILED;
 }
 
 /* A read must see what earlier jobs have written and not yet committed. Most are quick, and run in
  * their transaction; one that is not starts over once that has been committed. Unlocks. */
 static enum query_status run_read(struct statement *statement,
                                   const struct statement_request *request, struct error *err) {
-  struct worker *worker = statement->worker;
+  struct executor *executor = statement->executor;
   size_t limit = request->streams ? ROWS_A_FETCH : request->most_rows;
-  bool is_own = access_is_writing(worker);
+  bool is_own = access_is_writing(executor);
   enum query_status status = QUERY_STOPPED;
-  if (is_own || (worker->has_job_writes && !request->streams)) {
+  if (is_own || (executor->has_job_writes && !request->streams)) {
     if (!is_own) statement->gives_way_us = clock_steady_us() + TURN_US;
     status = start(statement, request, false, err) ? fetch(statement, limit, err) : QUERY_FAILED;
     statement->gives_way_us = NEVER;
@@ -71,51 +72,51 @@ static enum query_status run_read(struct statement *statement,
   bool goes_apart = !is_own && status == QUERY_STOPPED;
   if (goes_apart) {
     result_empty(&statement->rows);
-    if (worker->has_job_writes) worker_settle(worker, false);
+    if (executor->has_job_writes) executor_settle(executor, false);
     goes_apart = start(statement, request, true, err);
     status = QUERY_FAILED;
   }
   if (!request->streams && !goes_apart) statement_end(statement);
-  worker_unlock(worker);
+  executor_unlock(executor);
   return goes_apart ? fetch(statement, limit, err) : status;
 }
 
 static bool conclude(struct statement *statement, enum query_status status) {
   if (status != QUERY_MORE) statement_end(statement);
   if (status == QUERY_MORE || status == QUERY_DONE) return true;
-  if (statement->worker->job != NULL) job_must_stop(statement->worker->job);
+  if (statement->executor->job != NULL) job_must_stop(statement->executor->job);
   return false;
 }
 
 static enum query_status run_shared(struct statement *statement,
                                     const struct statement_request *request, struct error *err) {
-  struct worker *worker = statement->worker;
-  worker_lock(worker);
-  statement->query = query_new(worker->store, request->sql, err);
+  struct executor *executor = statement->executor;
+  executor_lock(executor);
+  statement->query = query_new(executor->store, request->sql, err);
   if (statement->query == NULL || query_writes(statement->query)) {
-    worker_unlock(worker);
+    executor_unlock(executor);
     return statement->query != NULL ? run_write(statement, request, err) : QUERY_FAILED;
   }
   enum query_status status = run_read(statement, request, err);
   if (status != QUERY_MORE) return status;
   if (!request->streams) return QUERY_DONE;
   statement->link = (GList){.data = statement};
-  g_queue_push_tail_link(&worker->statements, &statement->link);
+  g_queue_push_tail_link(&executor->statements, &statement->link);
   return status;
 }
 
-bool statements_can_yield(const struct worker *worker) {
-  return store_has_sessions(worker->store) && worker->savepoints->len == 0;
+bool statements_can_yield(const struct executor *executor) {
+  return store_has_sessions(executor->store) && executor->savepoints->len == 0;
 }
 
-enum query_status statement_run(struct statement *statement, struct worker *worker,
+enum query_status statement_run(struct statement *statement, struct executor *executor,
                                 const struct statement_request *request, struct error *err) {
   if (statement->rows.names == NULL) result_init(&statement->rows);
   result_empty(&statement->rows);
-  statement->worker = worker;
+  statement->executor = executor;
   statement->gives_way_us = NEVER;
   enum query_status status =
-      (statements_can_yield(worker) ? session_run : run_shared)(statement, request, err);
+      (statements_can_yield(executor) ? session_run : run_shared)(statement, request, err);
   if (status == QUERY_WAITING) return status;
   return conclude(statement, status) ? QUERY_DONE : QUERY_FAILED;
 }
@@ -127,15 +128,17 @@ bool statement_fetch(struct statement *statement, struct error *err) {
          (statement->query == NULL || conclude(statement, fetch(statement, ROWS_A_FETCH, err)));
 }
 
-void statements_buffer(struct worker *worker) {
-  for (struct statement *statement; (statement = g_queue_peek_head(&worker->statements)) != NULL;) {
+void statements_buffer(struct executor *executor) {
+  for (struct statement *statement;
+       (statement = g_queue_peek_head(&executor->statements)) != NULL;) {
     statement->has_failed = fetch(statement, SIZE_MAX, &statement->failure) != QUERY_DONE;
     statement_end(statement);
   }
 }
 
-void statements_drop(struct worker *worker) {
-  for (struct statement *statement; (statement = g_queue_peek_head(&worker->statements)) != NULL;) {
+void statements_drop(struct executor *executor) {
+  for (struct statement *statement;
+       (statement = g_queue_peek_head(&executor->statements)) != NULL;) {
     statement->has_failed = true;
     error_set(&statement->failure, ERROR_INVALID, "the job that began this query has ended");
     statement_end(statement);

@@ -1,5 +1,6 @@
 /* statement.h: runs the user's SQL where it belongs. A write, and a read after one, go through the
- * shared transaction. Any other read runs apart, where it holds up neither writers nor the keeper.
+ * shared transaction. Any other read runs apart, where it holds up neither writers nor the
+ * watchdog.
  */
 #pragma once
 
@@ -12,7 +13,7 @@ struct statement {
   struct waiter waiter;
 
   /* Private. */
-  struct worker *worker;
+  struct executor *executor;
   struct query *query; /* while it may have more rows */
   bool is_apart;
   int64_t gives_way_us;
@@ -36,10 +37,10 @@ struct statement_request {
 };
 
 /* Whether one could ask its job to yield, so that each job needs a statement of its own. */
-bool statements_can_yield(const struct worker *worker);
+bool statements_can_yield(const struct executor *executor);
 /* Gives QUERY_DONE, QUERY_FAILED or QUERY_WAITING. After that last, wait for its waiter with the
  * job's writes left open, and call this again with the same request. */
-enum query_status statement_run(struct statement *statement, struct worker *worker,
+enum query_status statement_run(struct statement *statement, struct executor *executor,
                                 const struct statement_request *request, struct error *err);
 /* Replaces the rows with the next ones, or with none at the end. */
 bool statement_fetch(struct statement *statement, struct error *err);

@@ -7,16 +7,16 @@
 #include "io/poller.h"
 
 /* A signal handler can reach nothing but a global. */
-static struct pulse *own_pulse; /* NOLINT(*-avoid-non-const-global-variables) */
+static struct process_status *own_status; /* NOLINT(*-avoid-non-const-global-variables) */
 
 static void retire(int number) {
-  pulse_retire(own_pulse);
+  status_retire(own_status);
 }
 
 void berth_enter(struct berth *berth, int supervisor) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != supervisor) _exit(1);
-  own_pulse = berth->pulse;
+  own_status = berth->process_status;
   berth->listener = -1;
   sigaction(SIGINT, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
   sigaction(SIGHUP, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
@@ -36,7 +36,7 @@ void berth_refuse(const struct berth *berth, const char *error) {
   channel_send(berth->channel, &message, -1);
 }
 
-static void confirm_verdict(void *berth, int64_t number) {
+static void confirm_crash_report(void *berth, int64_t number) {
   berth_say(berth, MESSAGE_STORED, number);
 }
 
@@ -48,24 +48,25 @@ static void hear(void *context, int fd, int events) {
       berth->may_go = true;
       berth->listener = passed_fd;
       g_strlcpy(berth->address, message.text, sizeof berth->address);
-    } else if (message.kind == MESSAGE_VERDICT) {
-      worker_judge(berth->worker, &message.verdict, message.number, confirm_verdict, berth);
+    } else if (message.kind == MESSAGE_CRASH_REPORT) {
+      executor_judge(berth->executor, &message.crash_report, message.number, confirm_crash_report,
+                     berth);
     } else if (message.kind == MESSAGE_RELOADED) {
       g_queue_push_tail(&berth->reloads, g_memdup2(&message, sizeof message));
-      worker_tell(berth->worker);
+      executor_tell(berth->executor);
     }
   }
 }
 
-void berth_attach(struct berth *berth, struct worker *worker,
+void berth_attach(struct berth *berth, struct executor *executor,
                   const struct engine_settings *settings) {
-  berth->worker = worker;
+  berth->executor = executor;
   channel_send(berth->channel, &(struct message){MESSAGE_LOADED, .settings = *settings}, -1);
   while (!berth->may_go) {
     poll(&(struct pollfd){berth->channel, POLLIN}, 1, -1);
     hear(berth, berth->channel, UV_READABLE);
   }
-  berth->poller = poller_new(worker_loop(worker), berth->channel, hear, berth);
+  berth->poller = poller_new(executor_loop(executor), berth->channel, hear, berth);
   poller_want(berth->poller, UV_READABLE);
 }
 

@@ -1,13 +1,13 @@
-/* berth.h: a worker process's place under its supervisor, as the process sees it. */
+/* berth.h: an executor process's place under its supervisor, as the process sees it. */
 #pragma once
 
-#include "executor/worker.h"
+#include "executor/executor.h"
 #include "supervisor/channel.h"
 #include "supervisor/snapshot.h"
 
 /* Memory that all processes of an engine share, and that outlives each of them. */
 struct commons {
-  struct tally tally;
+  struct job_counters counters;
   _Atomic enum order order; /* the last that the supervisor gave to all */
   /* A process sets it to have so many started, and the supervisor counts it down as they end. */
   _Atomic int64_t helpers;
@@ -21,7 +21,7 @@ struct berth {
   const struct snapshot *snapshot;
   bool is_scout;  /* the first to load this snapshot, on whose word the others follow */
   bool is_helper; /* one that ends by itself, and is not replaced */
-  struct pulse *pulse;
+  struct process_status *process_status;
   struct commons *commons;
 
   /* Set by berth_attach. */
@@ -31,7 +31,7 @@ struct berth {
   /* Private. */
   int channel;
   bool may_go;
-  struct worker *worker;
+  struct executor *executor;
   struct poller *poller;
   GQueue reloads; /* of message */
 };
@@ -43,8 +43,9 @@ void berth_enter(struct berth *berth, int supervisor);
 void berth_refuse(const struct berth *berth, const char *error);
 
 /* Reports that the scripts have loaded, and waits until the supervisor lets this process start.
- * Until berth_detach, the worker stores verdicts, and has news when a reload has an outcome. */
-void berth_attach(struct berth *berth, struct worker *worker,
+ * Until berth_detach, the executor stores crash_reports, and has news when a reload has an outcome.
+ */
+void berth_attach(struct berth *berth, struct executor *executor,
                   const struct engine_settings *settings);
 void berth_detach(struct berth *berth);
 /* The next such outcome, which the caller stores and then confirms by its number. */

@@ -160,7 +160,7 @@ int64_t store_count_of_batch(struct store *store, int64_t batch, enum item_state
 /* Every state but HIDDEN and KEPT, spelled out so that the index is used up to the stage. */
 #define LEFTOVERS                                                                           \
   " FROM luajobs_items INDEXED BY luajobs_items_batched WHERE batch > 0 AND batch = :batch" \
-  " AND state IN (" READY ", " DELAYED ", " LEASED ", " CLAIMED ", " DEAD ", " HELD         \
+  " AND state IN (" READY ", " DELAYED ", " RUNNING ", " LEASED ", " DEAD ", " HELD         \
   ", :dismissed)"
 
 void store_each_leftover(struct store *store, int64_t batch,

@@ -31,28 +31,28 @@ void cause_of(struct bytes message, char cause[CAUSE_SIZE]) {
   text_copy(cause, CAUSE_SIZE, bytes_of(kept->len > 0 ? kept->str : "(no message)"));
 }
 
-struct tally {
+struct job_counters {
   const GArray *deaths; /* by id */
   guint next;
   GHashTable *changes; /* by cause */
 };
 
-static void count_up_to(struct tally *tally, int64_t last_id, const char *cause) {
-  for (; tally->next < tally->deaths->len; tally->next++) {
-    const struct death *death = &g_array_index(tally->deaths, struct death, tally->next);
+static void count_up_to(struct job_counters *counters, int64_t last_id, const char *cause) {
+  for (; counters->next < counters->deaths->len; counters->next++) {
+    const struct death *death = &g_array_index(counters->deaths, struct death, counters->next);
     if (death->id > last_id) return;
-    int64_t *change = g_hash_table_lookup(tally->changes, cause);
+    int64_t *change = g_hash_table_lookup(counters->changes, cause);
     if (change == NULL)
-      g_hash_table_insert(tally->changes, g_strdup(cause), change = g_new0(int64_t, 1));
+      g_hash_table_insert(counters->changes, g_strdup(cause), change = g_new0(int64_t, 1));
     *change += death->change;
   }
 }
 
-static void count_error(void *tally, int64_t id, const struct item_error *error) {
+static void count_error(void *counters, int64_t id, const struct item_error *error) {
   char cause[CAUSE_SIZE];
   cause_of(error->message, cause);
-  count_up_to(tally, id - 1, ""); /* those have no error */
-  count_up_to(tally, id, cause);
+  count_up_to(counters, id - 1, ""); /* those have no error */
+  count_up_to(counters, id, cause);
 }
 
 static void write_change(void *cause, void *change, void *context) {
@@ -80,9 +80,9 @@ void causes_write(struct store *store) {
   for (guint i = 0; i < deaths->len; i++)
     id_list_add(ids, g_array_index(deaths, struct death, i).id);
   g_autoptr(GHashTable) changes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-  struct tally tally = {deaths, .changes = changes};
-  store_each_last_error(store, ids, count_error, &tally);
-  count_up_to(&tally, INT64_MAX, "");
+  struct job_counters counters = {deaths, .changes = changes};
+  store_each_last_error(store, ids, count_error, &counters);
+  count_up_to(&counters, INT64_MAX, "");
   g_hash_table_foreach(changes, write_change, store);
   g_array_set_size(deaths, 0);
 }

@@ -14,8 +14,8 @@ static void write_changes(struct store *store, const char *queue, const int64_t 
           "   claimed = queue.claimed + :claimed,"
           "   dead = queue.dead + :dead",
           ARGUMENTS(TEXT(name, queue), INT(ready, changes[ITEM_READY]),
-                    INT(delayed, changes[ITEM_DELAYED]), INT(leased, changes[ITEM_LEASED]),
-                    INT(claimed, changes[ITEM_CLAIMED]), INT(dead, changes[ITEM_DEAD])));
+                    INT(delayed, changes[ITEM_DELAYED]), INT(leased, changes[ITEM_RUNNING]),
+                    INT(claimed, changes[ITEM_LEASED]), INT(dead, changes[ITEM_DEAD])));
 }
 
 void counts_write(struct store *store) {

@@ -20,8 +20,8 @@ enum item_state {
   ITEM_HIDDEN, /* part of a file that is still being pushed */
   ITEM_READY,
   ITEM_DELAYED, /* until `due` */
-  ITEM_LEASED,  /* by the process `owner`, while it lives */
-  ITEM_CLAIMED, /* by hand, under the token `owner`, until `due` */
+  ITEM_RUNNING, /* by the process `owner`, while it lives */
+  ITEM_LEASED,  /* by hand, under the token `owner`, until `due` */
   ITEM_DEAD,
   ITEM_KEPT,      /* done, and readable until `due` */
   ITEM_HELD,      /* by its batch: its turn has not come, or it was skipped */
@@ -37,12 +37,12 @@ enum item_line { LINE_PLAIN, LINE_KEYED, LINE_BATCHED };
 #define HIDDEN "0"
 #define READY "1"
 #define DELAYED "2"
-#define LEASED "3"
-#define CLAIMED "4"
+#define RUNNING "3"
+#define LEASED "4"
 #define DEAD "5"
 #define HELD "7"
 #define OFFERED "9"
-#define IS_LIVE "state >= " READY " AND state <= " CLAIMED
+#define IS_LIVE "state >= " READY " AND state <= " LEASED
 #define PLAIN "0"
 #define KEYED "1"
 #define BATCHED "2"

@@ -155,7 +155,7 @@ static bool has_mark(struct store *store, const char *mark, const char *value) {
 
 static void set_mark(struct store *store, const char *mark, const char *value) {
   store_set_value(store, MOVE_SPACE, bytes_of(mark), bytes_of(value));
-  store_upset(store);
+  store_raise_epoch(store);
 }
 
 static bool commit_and_sync(struct store *store, struct error *err) {

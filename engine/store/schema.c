@@ -92,7 +92,7 @@ const char store_schema[] =
     "  PRIMARY KEY (item, name)"
     ");"
 
-    /* See causes.h and figures.h. */
+    /* See causes.h and metrics.h. */
     "CREATE TABLE luajobs_causes ("
     "  queue TEXT NOT NULL,"
     "  cause TEXT NOT NULL,"

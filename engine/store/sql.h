@@ -13,7 +13,7 @@ struct store {
   bool is_poisoned;
   struct error poison;
   bool announces;
-  bool upset_here;
+  bool raised_epoch_here;
   int64_t stopped_clock_us;
   struct backlog backlog;
   GArray *savepoints; /* see savepoints.c */

@@ -139,7 +139,7 @@ void store_set_clock(struct store *store, int64_t now_us) {
   store->stopped_clock_us = now_us;
 }
 
-void store_announce(struct store *store) {
+void store_notify(struct store *store) {
   store->announces = true;
 }
 
@@ -147,20 +147,20 @@ void store_listen(struct store *store, void (*on_wake)(void *), void *context) {
   store->connection->driver->listen(store->connection, on_wake, context);
 }
 
-void store_upset(struct store *store) {
+void store_raise_epoch(struct store *store) {
   sql_count(store, "upsets", 1);
-  store->upset_here = store->announces = true;
+  store->raised_epoch_here = store->announces = true;
 }
 
-int64_t store_upsets(struct store *store) {
+int64_t store_epoch(struct store *store) {
   const struct driver *driver = store->connection->driver;
   int64_t upsets = sql_counter(store, "upsets");
   return driver->doubts != NULL ? upsets ^ driver->doubts(store->connection) << 32 : upsets;
 }
 
-bool store_was_upset_here(struct store *store) {
-  bool was = store->upset_here;
-  store->upset_here = false;
+bool store_raised_epoch_here(struct store *store) {
+  bool was = store->raised_epoch_here;
+  store->raised_epoch_here = false;
   return was;
 }
 

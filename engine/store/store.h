@@ -58,18 +58,18 @@ int64_t store_now_us(const struct store *store);
 void store_set_clock(struct store *store, int64_t now_us);
 
 /* Wakes every listener when this transaction commits. */
-void store_announce(struct store *store);
+void store_notify(struct store *store);
 /* Calls on_wake, on a thread of its own, after each commit that announced itself. */
 void store_listen(struct store *store, void (*on_wake)(void *), void *context);
 
 /* Says that claims or locks were taken from their owners, or that what they claimed ahead should
- * not start. An owner that sees store_upsets change checks what it holds. */
-void store_upset(struct store *store);
-int64_t store_upsets(struct store *store);
+ * not start. An owner that sees store_epoch change checks what it holds. */
+void store_raise_epoch(struct store *store);
+int64_t store_epoch(struct store *store);
 /* Poisons a store that has been moved away. A move upsets it. */
 void store_check_marks(struct store *store);
-/* Whether store_upset was called on this store since the last time it was asked. */
-bool store_was_upset_here(struct store *store);
+/* Whether store_raise_epoch was called on this store since the last time it was asked. */
+bool store_raised_epoch_here(struct store *store);
 
 /* Writes a consistent copy to a new file, while others go on working. */
 bool store_backup(struct store *store, const char *path, struct error *err);

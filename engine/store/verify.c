@@ -46,8 +46,8 @@ static bool find_miscounted_queue(struct store *store, GString *name) {
                    "SELECT name FROM luajobs_queues"
                    " WHERE ready <>" STORED(READY)
                    " OR delayed <>" STORED(DELAYED)
-                   " OR leased <>" STORED(LEASED)
-                   " OR claimed <>" STORED(CLAIMED)
+                   " OR leased <>" STORED(RUNNING)
+                   " OR claimed <>" STORED(LEASED)
                    " OR dead <>" STORED(DEAD)
                    " OR dead <> (SELECT coalesce(sum(count), 0) FROM luajobs_causes"
                    "   WHERE queue = luajobs_queues.name)"

@@ -22,15 +22,16 @@
 
 struct process *process_fork(struct snapshot *snapshot, struct berth *berth, struct error *err) {
   struct process *process = g_new(struct process, 1);
-  *process = (struct process){.pid = -1,
-                              .snapshot = snapshot_ref(snapshot),
-                              .pulse = mmap(NULL, sizeof(struct pulse), PROT_READ | PROT_WRITE,
-                                            MAP_SHARED | MAP_ANONYMOUS, -1, 0),
-                              .started_us = clock_steady_us(),
-                              .is_helper = berth->is_helper};
+  *process = (struct process){
+      .pid = -1,
+      .snapshot = snapshot_ref(snapshot),
+      .process_status = mmap(NULL, sizeof(struct process_status), PROT_READ | PROT_WRITE,
+                             MAP_SHARED | MAP_ANONYMOUS, -1, 0),
+      .started_us = clock_steady_us(),
+      .is_helper = berth->is_helper};
   int ends[2] = {-1, -1};
   pid_t supervisor = getpid();
-  if (process->pulse != MAP_FAILED &&
+  if (process->process_status != MAP_FAILED &&
       socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0) {
     (void)fflush(NULL);
     process->pid = fork();
@@ -43,7 +44,7 @@ struct process *process_fork(struct snapshot *snapshot, struct berth *berth, str
   if (ends[!is_child] >= 0) close(ends[!is_child]);
   if (is_child) {
     berth->snapshot = snapshot;
-    berth->pulse = process->pulse;
+    berth->process_status = process->process_status;
     berth->channel = process->channel;
     berth_enter(berth, supervisor);
   }
@@ -53,7 +54,8 @@ struct process *process_fork(struct snapshot *snapshot, struct berth *berth, str
 
 void process_free(struct process *process) {
   if (process->channel >= 0) close(process->channel);
-  if (process->pulse != MAP_FAILED) munmap(process->pulse, sizeof *process->pulse);
+  if (process->process_status != MAP_FAILED)
+    munmap(process->process_status, sizeof *process->process_status);
   snapshot_unref(process->snapshot);
   g_free(process);
 }
@@ -81,8 +83,8 @@ void process_kill(struct process *process, enum kill_reason reason) {
 
 void process_order(struct process *process, enum order order) {
   if (process->state < PROCESS_WORKING) process_kill(process, KILLED_BLAMELESS);
-  if (order < process->pulse->order) return;
-  process->pulse->order = order;
+  if (order < process->process_status->order) return;
+  process->process_status->order = order;
   channel_send(process->channel, &(struct message){MESSAGE_NUDGE}, -1);
   if (order == ORDER_HALT) kill(process->pid, INTERRUPT_SIGNAL);
   move(process, PROCESS_RETIRING);
@@ -111,9 +113,9 @@ static struct usage read_usage(pid_t pid) {
 /* A __gc finalizer can run between jobs, where no deadline holds. Only time on a core counts, so
  * that a process which is stopped, or writes to a full pipe, is left alone. */
 static bool is_spinning(struct process *process, int64_t cpu_us) {
-  unsigned edges = process->pulse->settle_edges;
-  if (process->state < PROCESS_WORKING || process->pulse->busy_since_us != 0 || edges % 2 == 1 ||
-      edges != process->settle_edges) {
+  unsigned edges = process->process_status->settle_edges;
+  if (process->state < PROCESS_WORKING || process->process_status->busy_since_us != 0 ||
+      edges % 2 == 1 || edges != process->settle_edges) {
     process->settle_edges = edges;
     process->accounted_cpu_us = cpu_us;
   }
@@ -134,7 +136,7 @@ static void stop(pid_t pid) {
 /* Stops the process first, and looks again: the job may have ended at the last moment. */
 static void kill_if_overdue(struct process *process) {
   stop(process->pid);
-  if (pulse_overdue_us(process->pulse, clock_steady_us()) > GRACE_US) {
+  if (status_overdue_us(process->process_status, clock_steady_us()) > GRACE_US) {
     process_kill(process, KILLED_FOR_DEADLINE);
   } else {
     kill(process->pid, SIGCONT);
@@ -143,7 +145,7 @@ static void kill_if_overdue(struct process *process) {
 
 void process_enforce_limits(struct process *process, int64_t memory_limit) {
   if (process->kill_reason != NOT_KILLED) return;
-  int64_t overdue_us = pulse_overdue_us(process->pulse, clock_steady_us());
+  int64_t overdue_us = status_overdue_us(process->process_status, clock_steady_us());
   struct usage usage = read_usage(process->pid);
   if (usage.resident_bytes > memory_limit) {
     process_kill(process, KILLED_FOR_MEMORY);
@@ -160,28 +162,29 @@ void process_enforce_limits(struct process *process, int64_t memory_limit) {
 }
 
 bool process_is_stuck(const struct process *process) {
-  int64_t since_us = process->pulse->busy_since_us;
-  return since_us != 0 && !process->pulse->is_blocked && clock_steady_us() - since_us > STUCK_US;
+  int64_t since_us = process->process_status->busy_since_us;
+  return since_us != 0 && !process->process_status->is_blocked &&
+         clock_steady_us() - since_us > STUCK_US;
 }
 
 static bool has_reached_memory_limit(const struct process *process) {
-  return process->kill_reason == KILLED_FOR_MEMORY || process->pulse->is_out_of_memory;
+  return process->kill_reason == KILLED_FOR_MEMORY || process->process_status->is_out_of_memory;
 }
 
 /* The job that was executing, unless one that was waiting is the more likely cause. Were that never
  * charged, it would bring down one process after another for ever. */
-static struct blame find_blame(const struct process *process, int status, int64_t memory_limit) {
-  const struct pulse *pulse = process->pulse;
-  bool was_idle = pulse->blame.count == 0;
-  if (process->kill_reason == KILLED_BLAMELESS) return (struct blame){0};
+static struct culprit find_blame(const struct process *process, int status, int64_t memory_limit) {
+  const struct process_status *process_status = process->process_status;
+  bool was_idle = process_status->culprit.count == 0;
+  if (process->kill_reason == KILLED_BLAMELESS) return (struct culprit){0};
   if (has_reached_memory_limit(process)) {
-    bool has_hoarded = pulse->hoarded_bytes > memory_limit / (was_idle ? 16 : 2);
-    return has_hoarded ? pulse->hoarder.blame : pulse->blame;
+    bool has_hoarded = process_status->hoarded_bytes > memory_limit / (was_idle ? 16 : 2);
+    return has_hoarded ? process_status->hoarder.culprit : process_status->culprit;
   }
-  bool has_just_launched =
-      pulse->launcher.serial != 0 && clock_steady_us() - pulse->launched_us < LAUNCH_US;
-  return was_idle && WIFSIGNALED(status) && has_just_launched ? pulse->launcher.blame
-                                                              : pulse->blame;
+  bool has_just_launched = process_status->launcher.serial != 0 &&
+                           clock_steady_us() - process_status->launched_us < LAUNCH_US;
+  return was_idle && WIFSIGNALED(status) && has_just_launched ? process_status->launcher.culprit
+                                                              : process_status->culprit;
 }
 
 static void describe(const struct process *process, int status, int64_t memory_limit, char *cause,
@@ -205,15 +208,16 @@ static void describe(const struct process *process, int status, int64_t memory_l
 }
 
 bool process_judge(const struct process *process, int status, int64_t memory_limit,
-                   struct verdict *verdict) {
-  const struct pulse *pulse = process->pulse;
-  *verdict = (struct verdict){
+                   struct crash_report *crash_report) {
+  const struct process_status *process_status = process->process_status;
+  *crash_report = (struct crash_report){
       .pid = process->pid,
-      .blame = find_blame(process, status, memory_limit),
+      .culprit = find_blame(process, status, memory_limit),
       .missed_deadline = process->kill_reason == KILLED_FOR_DEADLINE,
   };
-  verdict->duration_us = clock_steady_us() - verdict->blame.started_us;
-  verdict->blame.count = CLAMP(verdict->blame.count, 0, BLAMED_RANGES);
-  describe(process, status, memory_limit, verdict->cause, sizeof verdict->cause);
-  return pulse->owner != 0 || status != 0; /* it may have died just as it was getting an id */
+  crash_report->duration_us = clock_steady_us() - crash_report->culprit.started_us;
+  crash_report->culprit.count = CLAMP(crash_report->culprit.count, 0, CULPRIT_RANGES);
+  describe(process, status, memory_limit, crash_report->cause, sizeof crash_report->cause);
+  return process_status->owner != 0 ||
+         status != 0; /* it may have died just as it was getting an id */
 }

@@ -1,4 +1,4 @@
-/* process.h: a worker process, as its supervisor sees it. */
+/* process.h: an executor process, as its supervisor sees it. */
 #pragma once
 
 #include <sys/types.h>
@@ -24,7 +24,7 @@ struct process {
   int channel;
   enum process_state state;
   struct snapshot *snapshot;
-  struct pulse *pulse;
+  struct process_status *process_status;
   int64_t started_us;
   bool is_helper;
   bool has_declared; /* see MESSAGE_DECLARED */
@@ -54,4 +54,4 @@ bool process_is_stuck(const struct process *process);
 /* Once it has ended with that status from waitpid. False if it has taken itself out of the store.
  */
 bool process_judge(const struct process *process, int status, int64_t memory_limit,
-                   struct verdict *verdict);
+                   struct crash_report *crash_report);

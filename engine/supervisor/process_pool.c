@@ -56,7 +56,7 @@ int64_t crew_balance(struct crew *crew, const struct process *scout, int64_t usu
   struct process *spare = NULL;
   EACH_PROCESS(process, crew) {
     if (process->state == PROCESS_RETIRING || process == scout || process->is_helper) continue;
-    if (process->pulse->order != ORDER_WORK) { /* of its own accord, or on SIGTERM */
+    if (process->process_status->order != ORDER_WORK) { /* of its own accord, or on SIGTERM */
       process_order(process, ORDER_RETIRE);
       continue;
     }

@@ -24,7 +24,7 @@ void crew_clear(struct crew *crew);
 void crew_post(struct crew *crew, const struct message *notice);
 void crew_forget(struct crew *crew, int64_t number);
 /* Sends each process the notices that it lacks, as far as it has room for them. One that has loaded
- * is then told to go, so it stores the verdicts before it starts a job that may be slow. */
+ * is then told to go, so it stores the crash_reports before it starts a job that may be slow. */
 void crew_deliver(struct crew *crew, int listener, const char *address);
 
 int64_t crew_count_helpers(const struct crew *crew);

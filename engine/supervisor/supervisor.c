@@ -190,18 +190,19 @@ static void hear_all(struct supervisor *supervisor, struct process *process) {
 }
 
 static void bury(struct supervisor *supervisor, struct process *process, int status) {
-  struct message notice = {MESSAGE_VERDICT};
-  const struct verdict *verdict = &notice.verdict;
+  struct message notice = {MESSAGE_CRASH_REPORT};
+  const struct crash_report *crash_report = &notice.crash_report;
   bool has_left_things =
-      process_judge(process, status, supervisor->settings.memory_limit, &notice.verdict);
+      process_judge(process, status, supervisor->settings.memory_limit, &notice.crash_report);
   if (process == supervisor->scout) {
     supervisor->scout = NULL;
     g_autofree char *error =
-        g_strconcat("the process that loaded the scripts ", verdict->cause, NULL);
+        g_strconcat("the process that loaded the scripts ", crash_report->cause, NULL);
     refuse(supervisor, error);
   } else if (process->kill_reason != KILLED_BLAMELESS && has_left_things) {
-    log_format(&supervisor->settings.log, LOG_WARN, "process %d %s", process->pid, verdict->cause);
-    if (verdict->blame.count == 0) { /* so nothing will keep it from happening again */
+    log_format(&supervisor->settings.log, LOG_WARN, "process %d %s", process->pid,
+               crash_report->cause);
+    if (crash_report->culprit.count == 0) { /* so nothing will keep it from happening again */
       supervisor->next_start_us = MAX(supervisor->next_start_us, process->started_us + TICK_US);
     }
   }

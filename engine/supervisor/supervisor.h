@@ -1,4 +1,4 @@
-/* supervisor.h: the process that keeps an engine's worker processes going.
+/* supervisor.h: the process that keeps an engine's executor processes going.
  *
  * It opens no store and runs no user code, so nothing that a job does can stop it. A reload forks
  * one scout from a new snapshot; only once that has loaded do the old processes retire. */
@@ -11,7 +11,7 @@ struct supervisor_options {
   bool watches;
   bool is_service; /* `run`: it reloads, and adds a process when all are stuck */
   struct log log;  /* until the scripts say otherwise */
-  /* The life of a worker process. It must not return. */
+  /* The life of an executor process. It must not return. */
   void (*run_process)(void *context, struct berth *berth);
   void *context;
 };

@@ -2,7 +2,7 @@
 -- One job runs many passes, so its arguments are decoded once and its context stays in memory.
 local batches = require "jobs.native.batch"
 local jobs = require "jobs"
-local lanes = require "jobs.engine.consumers"
+local consumers = require "jobs.engine.consumers"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.operation"
 local options = require "jobs.base.options"
@@ -39,7 +39,7 @@ operation.PREFIX = "@operation:"
 ---@type fun(name: string, options: jobs.OperationOptions|function, fn?: jobs.Pass)
 operation.declare = registry.declarer {
   kind = "operation",
-  options = tables.merge(lanes.options, { concurrency = options.integer(1, 1000000) }),
+  options = tables.merge(consumers.options, { concurrency = options.integer(1, 1000000) }),
 }
 
 ---A misspelt `finished` would end the operation after one pass, and look like success.
@@ -111,8 +111,8 @@ local function run_passes(declaration, args, job)
 end
 
 ---@param declaration jobs.Declaration
----@return jobs.Lane[]
-function operation.lanes(declaration)
+---@return jobs.Consumer[]
+function operation.consumers(declaration)
   return {
     {
       queue = operation.PREFIX .. declaration.name,

@@ -1,6 +1,6 @@
 -- jobs.cron: a function on a schedule. Each slot is an item on the task's own queue.
 local jobs = require "jobs"
-local lanes = require "jobs.engine.consumers"
+local consumers = require "jobs.engine.consumers"
 local options = require "jobs.base.options"
 local registry = require "jobs.engine.registry"
 local schedules = require "jobs.native.schedule"
@@ -54,7 +54,7 @@ end
 ---@type fun(name: string, options: jobs.TaskOptions|function, fn?: fun(tick: jobs.Tick): any)
 task.declare = registry.declarer {
   kind = "task",
-  options = tables.merge(lanes.options, {
+  options = tables.merge(consumers.options, {
     schedule = options.text(1000),
     every = options.positive_duration,
     timezone = options.timezone,
@@ -79,8 +79,8 @@ task.declare = registry.declarer {
 function task.queue_of(name) return "@task:" .. name end
 
 ---@param declaration jobs.Declaration
----@return jobs.Lane[]
-function task.lanes(declaration)
+---@return jobs.Consumer[]
+function task.consumers(declaration)
   local function handler(message, job)
     local slot_us = message[1]
     local time = slot_us % 1000000 == 0 and slot_us // 1000000 or slot_us / 1000000

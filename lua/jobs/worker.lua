@@ -1,5 +1,5 @@
 -- jobs.worker: the function that handles the queue of its own name.
-local lanes = require "jobs.engine.consumers"
+local consumers = require "jobs.engine.consumers"
 local options = require "jobs.base.options"
 local payload = require "jobs.native.payload"
 local registry = require "jobs.engine.registry"
@@ -28,7 +28,7 @@ local ATTEMPTS = 20
 ---@type fun(name: string, options: jobs.WorkerOptions|jobs.Handler, fn?: jobs.Handler)
 worker.declare = registry.declarer {
   kind = "worker",
-  options = tables.merge(lanes.options, {
+  options = tables.merge(consumers.options, {
     concurrency = options.default(options.integer(1, 1000000), 10),
     on_dead = options.func,
     cron = options.record { time = options.default(options.positive_duration, 15) },
@@ -43,10 +43,10 @@ worker.declare = registry.declarer {
   }),
 }
 
----The worker's own lane, and one for its `on_dead`.
+---The worker's own consumer, and one for its `on_dead`.
 ---@param declaration jobs.Declaration
----@return jobs.Lane[]
-function worker.lanes(declaration)
+---@return jobs.Consumer[]
+function worker.consumers(declaration)
   local given = declaration.options
   local own = {
     queue = declaration.name,
@@ -64,7 +64,7 @@ function worker.lanes(declaration)
     and {
       queue = "@dead:" .. declaration.name,
       role = "dead",
-      options = { attempts = ATTEMPTS, timeout = lanes.options.timeout.default },
+      options = { attempts = ATTEMPTS, timeout = consumers.options.timeout.default },
       handler = function(message, job)
         return given.on_dead(payload.decode(message[1]), message[2], job)
       end,

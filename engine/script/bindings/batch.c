@@ -34,11 +34,11 @@ static int store_batch(lua_State *L, struct store *store) {
 
 /* start(name, args, the declaration's options with title and unique) -> id, whether it is new */
 static int start(lua_State *L) {
-  host_worker(L);
+  host_executor(L);
   payload_encode_large(L, ARGUMENTS, host_buffer(host_of(L)), "a batch's arguments", "args");
   /* A duplicate of a batch whose last job has just ended is none. */
   enum access access = field_boolean(L, OPTIONS, "unique") ? ACCESS_WRITE : ACCESS_APPEND;
-  return host_call(L, &(struct verb){.call = store_batch, access});
+  return host_call(L, &(struct store_call){.call = store_batch, access});
 }
 
 /* get(id) -> its row, or nothing */
@@ -132,7 +132,7 @@ static int prune(lua_State *L, struct store *store) {
 
 int module_batch(lua_State *L) {
   static const luaL_Reg functions[] = {{"start", start}, {NULL, NULL}};
-  static const struct verb verbs[] = {
+  static const struct store_call store_calls[] = {
       {"get", get, ACCESS_READ},
       {"is_stopped", is_stopped, ACCESS_PEEK},
       {"before", before, ACCESS_READ},
@@ -144,6 +144,6 @@ int module_batch(lua_State *L) {
       {NULL},
   };
   luaL_newlib(L, functions);
-  host_add_verbs(L, verbs);
+  host_add_store_calls(L, store_calls);
   return 1;
 }

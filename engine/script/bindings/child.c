@@ -89,18 +89,18 @@ static int start(lua_State *L) {
   options.environment = field_texts(L, 1, "environment", "a variable");
   struct activity *activity = activity_push(L, &child_type);
   fflush(NULL); /* as io.popen does: the program sees what Lua has written to files */
-  struct job *job = worker_job(host_worker(L));
+  struct job *job = executor_job(host_executor(L));
   if (job != NULL) job_note_launch(job);
   struct error err;
   activity->handle =
-      child_start(worker_loop(host_worker(L)), &options, activity_wake, activity, &err);
+      child_start(executor_loop(host_executor(L)), &options, activity_wake, activity, &err);
   return activity->handle != NULL ? 1 : activity_fail(L, &err);
 }
 
 /* is_plain_lua() -> whether no store is open and no script is loading */
 static int is_plain_lua(lua_State *L) {
   const struct host *host = host_of(L);
-  lua_pushboolean(L, host->worker == NULL && !host->is_loading);
+  lua_pushboolean(L, host->executor == NULL && !host->is_loading);
   return 1;
 }
 

@@ -2,36 +2,37 @@
 #include "core/claim.h"
 
 #include "script/codecs/payload.h"
-#include "script/runtime/errand.h"
+#include "script/runtime/ad_hoc.h"
 #include "script/runtime/items.h"
 
-static int destroy_haul(lua_State *L) {
-  haul_destroy(lua_touserdata(L, 1));
+static int destroy_prefetch(lua_State *L) {
+  prefetch_destroy(lua_touserdata(L, 1));
   return 0;
 }
 
-static struct haul *push_haul(lua_State *L) {
-  struct haul *haul = stack_push_closable(L, "jobs.Haul", sizeof *haul, destroy_haul);
-  haul_init(haul);
-  return haul;
+static struct prefetch *push_prefetch(lua_State *L) {
+  struct prefetch *prefetch =
+      stack_push_closable(L, "jobs.Prefetch", sizeof *prefetch, destroy_prefetch);
+  prefetch_init(prefetch);
+  return prefetch;
 }
 
 /* claim(queue, count, lease) -> items */
 static int claim(lua_State *L, struct store *store) {
   int64_t expires_us = store_now_us(store) + stack_duration(L, 3, 0);
-  struct haul *haul = push_haul(L);
+  struct prefetch *prefetch = push_prefetch(L);
   int64_t token =
-      claim_by_hand(store, luaL_checkstring(L, 1), luaL_checkinteger(L, 2), expires_us, haul);
+      claim_by_hand(store, luaL_checkstring(L, 1), luaL_checkinteger(L, 2), expires_us, prefetch);
   list_push_new(L);
-  for (guint i = 0; i < haul->items->len; i++) {
-    const struct claimed_item *item = HAUL_ITEM(haul, i);
+  for (guint i = 0; i < prefetch->items->len; i++) {
+    const struct claimed_item *item = PREFETCHED(prefetch, i);
     lua_createtable(L, 0, 6);
     set_integer(L, "id", item->id);
     set_integer(L, "claim", token);
     set_integer(L, "attempt", item->attempts + 1);
     set_time(L, "created", item->created_us);
     set_time(L, "expire", expires_us);
-    items_set_payload(L, "data", haul_payload(haul, item));
+    items_set_payload(L, "data", prefetch_payload(prefetch, item));
     list_append(L);
   }
   return 1;
@@ -90,7 +91,7 @@ static int extend(lua_State *L, struct store *store) {
 }
 
 static int return_outcome(lua_State *L, int status, lua_KContext unused) {
-  const struct errand_ending *ending = lua_touserdata(L, -1);
+  const struct ad_hoc_ending *ending = lua_touserdata(L, -1);
   if (ending->outcome == OUTCOME_RELEASED) {
     lua_pushboolean(L, false);
   } else {
@@ -99,49 +100,49 @@ static int return_outcome(lua_State *L, int status, lua_KContext unused) {
   return 1;
 }
 
-/* Fills the haul with the item, as it is stored but with the holder's `data`. */
-static bool load_item(lua_State *L, struct worker *worker, struct haul *haul) {
-  bool has_data = encode_data(L, 2, haul->payloads);
+/* Fills the prefetch with the item, as it is stored but with the holder's `data`. */
+static bool load_item(lua_State *L, struct executor *executor, struct prefetch *prefetch) {
+  bool has_data = encode_data(L, 2, prefetch->payloads);
   int64_t id = field_integer(L, 2, "id");
   int64_t token = field_integer(L, 2, "claim");
   struct error err;
   struct span span;
-  struct store *store = access_begin(worker, ACCESS_READ, &err);
+  struct store *store = access_begin(executor, ACCESS_READ, &err);
   bool holds = store != NULL && store_find_span(store, id, &span) && item_is_held_by(&span, token);
   if (holds && !has_data) {
     struct bytes stored = store_payload(store, &span, id);
-    g_string_append_len(haul->payloads, stored.data, (gssize)stored.size);
+    g_string_append_len(prefetch->payloads, stored.data, (gssize)stored.size);
   }
-  if (store == NULL || !access_end(worker, true, &err)) host_raise(L, &err);
-  if (holds) haul_add(haul, &span, id, haul->payloads->len);
+  if (store == NULL || !access_end(executor, true, &err)) host_raise(L, &err);
+  if (holds) prefetch_add(prefetch, &span, id, prefetch->payloads->len);
   return holds;
 }
 
 /* process(queue, item) -> its outcome, or false if the claim has passed to someone else */
 static int process(lua_State *L) {
-  struct worker *worker = host_worker(L);
-  struct lane *lane = host_check_lane(L, worker, 1);
-  if (worker_job(worker) != NULL && !wait_can_yield(L)) {
+  struct executor *executor = host_executor(L);
+  struct consumer *consumer = host_check_consumer(L, executor, 1);
+  if (executor_job(executor) != NULL && !wait_can_yield(L)) {
     stack_refuse(L, "queue:process cannot run in a transaction, or a callback of sort or gsub");
   }
   struct error err;
-  if (!worker_prepare_wait(worker, &err)) host_raise(L, &err);
-  struct haul *haul = push_haul(L);
-  if (!load_item(L, worker, haul)) {
+  if (!executor_prepare_wait(executor, &err)) host_raise(L, &err);
+  struct prefetch *prefetch = push_prefetch(L);
+  if (!load_item(L, executor, prefetch)) {
     lua_pushboolean(L, false);
     return 1;
   }
-  struct errand errand = {lane, haul, field_integer(L, 2, "claim"), LUA_NOREF};
-  return errand_await(L, errand, return_outcome);
+  struct ad_hoc_job ad_hoc = {consumer, prefetch, field_integer(L, 2, "claim"), LUA_NOREF};
+  return ad_hoc_await(L, ad_hoc, return_outcome);
 }
 
 int module_claim(lua_State *L) {
-  static const struct verb verbs[] = {{"claim", claim, ACCESS_WRITE},
-                                      {"finish", finish, ACCESS_WRITE},
-                                      {"extend", extend, ACCESS_WRITE},
-                                      {NULL}};
+  static const struct store_call store_calls[] = {{"claim", claim, ACCESS_WRITE},
+                                                  {"finish", finish, ACCESS_WRITE},
+                                                  {"extend", extend, ACCESS_WRITE},
+                                                  {NULL}};
   lua_newtable(L);
-  host_add_verbs(L, verbs);
+  host_add_store_calls(L, store_calls);
   lua_pushcfunction(L, process);
   lua_setfield(L, -2, "process");
   return 1;

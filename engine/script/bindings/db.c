@@ -87,7 +87,8 @@ static int run(lua_State *L, int unused_status, lua_KContext unused_context) {
                                       cursor->form->most_rows,
                                       cursor->form->streams,
                                       cursor->is_own && wait_can_yield(L)};
-  enum query_status status = statement_run(&cursor->statement, host_of(L)->worker, &request, &err);
+  enum query_status status =
+      statement_run(&cursor->statement, host_of(L)->executor, &request, &err);
   if (status == QUERY_FAILED) refuse(L, &err);
   lua_settop(L, top);
   if (status == QUERY_WAITING) return wait_aside(L, &cursor->statement.waiter, run);
@@ -100,13 +101,13 @@ static int run(lua_State *L, int unused_status, lua_KContext unused_context) {
 
 static int call_method(lua_State *L) {
   const struct form *form = lua_touserdata(L, FORM);
-  const struct worker *worker = host_worker(L);
+  const struct executor *executor = host_executor(L);
   if (!lua_istable(L, 1) || lua_type(L, 2) != LUA_TSTRING) {
     stack_refuse(L, "call jobs.db's methods with a colon and SQL, as in jobs.db:exec(sql, ...)");
   }
   luaL_argcheck(L, strlen(lua_tostring(L, 2)) == lua_rawlen(L, 2), 2,
                 "SQL cannot hold a zero byte");
-  if (form->streams || statements_can_yield(worker)) {
+  if (form->streams || statements_can_yield(executor)) {
     push_cursor(L)->is_own = true;
   } else {
     lua_pushvalue(L, SHARED_CURSOR);
@@ -208,15 +209,15 @@ static int answer_each(lua_State *L, struct cursor *cursor) {
 
 /* transaction(fn, ...) -> what fn returns. It cannot yield, so nothing can leave one half done. */
 static int transaction(lua_State *L) {
-  struct worker *worker = host_worker(L);
+  struct executor *executor = host_executor(L);
   struct error err;
   lua_pushcfunction(L, runner_note_traceback);
   lua_insert(L, 1);
-  if (!transaction_begin(worker, &err)) refuse(L, &err);
+  if (!transaction_begin(executor, &err)) refuse(L, &err);
   bool returned = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 1) == LUA_OK;
-  const struct job *job = worker_job(worker);
+  const struct job *job = executor_job(executor);
   bool keeps = returned || (job != NULL && job_is_ending(job) && job_keeps_writes(job));
-  if (!transaction_end(worker, keeps, &err) && returned) host_raise(L, &err);
+  if (!transaction_end(executor, keeps, &err) && returned) host_raise(L, &err);
   return returned ? lua_gettop(L) - 1 : lua_error(L);
 }
 

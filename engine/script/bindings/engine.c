@@ -1,4 +1,4 @@
-/* jobs.native.engine: the supervisor, and what a worker process says to it. */
+/* jobs.native.engine: the supervisor, and what an executor process says to it. */
 #include <unistd.h>
 
 #include "script/runtime/host.h"
@@ -48,7 +48,7 @@ static void run_process(void *context, struct berth *berth) {
 /* supervise({ dir, watches, is_service }, function(process)) -> exit status | nil, message */
 static int supervise(lua_State *L) {
   struct host *host = host_of(L);
-  luaL_argcheck(L, host->worker == NULL, 1, "a store must not be open across a fork");
+  luaL_argcheck(L, host->executor == NULL, 1, "a store must not be open across a fork");
   struct supervisor_options options = {field_bytes(L, 1, "dir").data,
                                        field_boolean(L, 1, "watches"),
                                        field_boolean(L, 1, "is_service"),
@@ -86,9 +86,9 @@ static int loaded(lua_State *L) {
   const char *listen = field_bytes(L, 1, "listen").data;
   if (listen != NULL) g_strlcpy(settings.listen, listen, sizeof settings.listen);
   /* First, so that the store shows the engine as alive all through a reload. */
-  worker_owner(host_worker(L), &(struct error){0});
-  berth_attach(berth, host_worker(L), &settings);
-  memory_guard(L, settings.memory_limit, berth->pulse);
+  executor_owner(host_executor(L), &(struct error){0});
+  berth_attach(berth, host_executor(L), &settings);
+  memory_guard(L, settings.memory_limit, berth->process_status);
   lua_pushstring(L, berth->listener >= 0 ? berth->address : NULL);
   return 1;
 }

@@ -1,12 +1,12 @@
-/* jobs.native.figures: totals, history, and the causes of dead items. */
-#include "core/figures.h"
+/* jobs.native.metrics: totals, history, and the causes of dead items. */
+#include "core/metrics.h"
 
 #include <math.h>
 
 #include "base/clock.h"
 #include "script/runtime/host.h"
 #include "store/causes.h"
-#include "store/figures.h"
+#include "store/metrics.h"
 
 static void push_bound(lua_State *L, int64_t bound_us) {
   lua_pushnumber(L, bound_us == NEVER ? HUGE_VAL : (double)bound_us / SECOND);
@@ -58,7 +58,7 @@ static int ready(lua_State *L, struct store *store) {
 
 /* count_event(name) */
 static int count_event(lua_State *L, struct store *store) {
-  figures_count_event(store, luaL_checkstring(L, 1));
+  metrics_count_event(store, luaL_checkstring(L, 1));
   return 0;
 }
 
@@ -89,12 +89,12 @@ static int find_cause(lua_State *L) {
 
 int module_figures(lua_State *L) {
   static const luaL_Reg functions[] = {{"cause_of", find_cause}, {NULL, NULL}};
-  static const struct verb verbs[] = {
+  static const struct store_call store_calls[] = {
       {"totals", totals, ACCESS_PEEK}, {"minutes", minutes, ACCESS_PEEK},
       {"ready", ready, ACCESS_READ},   {"count_event", count_event, ACCESS_APPEND},
       {"causes", causes, ACCESS_READ}, {NULL}};
   luaL_newlib(L, functions);
-  host_add_verbs(L, verbs);
+  host_add_store_calls(L, store_calls);
   list_push_new(L);
   for (int i = 0; i < BUCKETS; i++) {
     push_bound(L, bucket_bounds_us[i]);

@@ -5,16 +5,16 @@
 #include "script/runtime/host.h"
 #include "store/owners.h"
 
-/* feed(queue, the lane of its looks) */
+/* feed(queue, the consumer of its looks) */
 static int feed(lua_State *L) {
-  const struct worker *worker = host_worker(L);
-  lane_feed(host_check_lane(L, worker, 1), host_check_lane(L, worker, 2));
+  const struct executor *executor = host_executor(L);
+  consumer_feed(host_check_consumer(L, executor, 1), host_check_consumer(L, executor, 2));
   return 0;
 }
 
 /* vacancy(queue) -> how many items to fetch */
 static int vacancy(lua_State *L, struct store *store) {
-  lua_pushinteger(L, lane_vacancy(host_check_lane(L, host_of(L)->worker, 1)));
+  lua_pushinteger(L, consumer_vacancy(host_check_consumer(L, host_of(L)->executor, 1)));
   return 1;
 }
 
@@ -24,7 +24,7 @@ static int hold(lua_State *L, struct store *store) {
   struct span span;
   if (!item_single_out(store, luaL_checkinteger(L, 1), &span)) return 0;
   span.owner = store_new_owner_id(store);
-  item_move(store, &span, ITEM_CLAIMED, expires_us);
+  item_move(store, &span, ITEM_LEASED, expires_us);
   lua_pushinteger(L, span.owner);
   return 1;
 }
@@ -45,11 +45,11 @@ static int bury(lua_State *L, struct store *store) {
 
 int module_intake(lua_State *L) {
   static const luaL_Reg functions[] = {{"feed", feed}, {NULL, NULL}};
-  static const struct verb verbs[] = {{"vacancy", vacancy, ACCESS_READ},
-                                      {"hold", hold, ACCESS_WRITE},
-                                      {"bury", bury, ACCESS_WRITE},
-                                      {NULL}};
+  static const struct store_call store_calls[] = {{"vacancy", vacancy, ACCESS_READ},
+                                                  {"hold", hold, ACCESS_WRITE},
+                                                  {"bury", bury, ACCESS_WRITE},
+                                                  {NULL}};
   luaL_newlib(L, functions);
-  host_add_verbs(L, verbs);
+  host_add_store_calls(L, store_calls);
   return 1;
 }

@@ -24,7 +24,7 @@ static int get_field(lua_State *L) {
   } else if (strcmp(name, "created") == 0 && handle->item.id != 0) {
     stack_push_time(L, handle->item.created_us);
   } else if (strcmp(name, "queue") == 0) {
-    lua_pushstring(L, lane_queue(handle->lane));
+    lua_pushstring(L, consumer_queue(handle->consumer));
   } else if (strcmp(name, "batch") == 0) {
     if (handle->item.batch == 0) return 0;
     lua_pushvalue(L, lua_upvalueindex(2));
@@ -72,7 +72,7 @@ static int progress(lua_State *L) {
   const struct claimed_item *item = &job_facts(check_job(L))->item;
   struct progress progress = {item->id, item->created_us, luaL_checknumber(L, 2)};
   text_copy(progress.message, sizeof progress.message, stack_optional_bytes(L, 3));
-  if (item->id != 0) store_post_progress(worker_store(host_worker(L)), &progress);
+  if (item->id != 0) store_post_progress(executor_store(host_executor(L)), &progress);
   return 0;
 }
 
@@ -96,7 +96,7 @@ static int set_step(lua_State *L, struct store *store) {
 static int current(lua_State *L) {
   struct job *job = host_job(host_of(L));
   if (job == NULL) return 0;
-  lua_pushstring(L, lane_queue(job_facts(job)->lane));
+  lua_pushstring(L, consumer_queue(job_facts(job)->consumer));
   if (job_facts(job)->item.id == 0) return 1;
   lua_pushinteger(L, job_facts(job)->item.id);
   return 2;
@@ -105,9 +105,9 @@ static int current(lua_State *L) {
 int module_job(lua_State *L) {
   static const luaL_Reg functions[] = {{"define", define},     {"finish", finish},   {"undo", undo},
                                        {"progress", progress}, {"current", current}, {NULL, NULL}};
-  static const struct verb verbs[] = {
+  static const struct store_call store_calls[] = {
       {"get_step", get_step, ACCESS_PEEK}, {"set_step", set_step, ACCESS_APPEND}, {NULL}};
   luaL_newlib(L, functions);
-  host_add_verbs(L, verbs);
+  host_add_store_calls(L, store_calls);
   return 1;
 }

@@ -20,28 +20,28 @@ static int return_answer(lua_State *L, int status, lua_KContext unused) {
 
 /* request(name, takes, patience, ttl) -> whether it was free, token, whether the caller held it */
 static int request(lua_State *L) {
-  struct worker *worker = host_worker(L);
+  struct executor *executor = host_executor(L);
   struct lock_request request = {.name = stack_check_bytes(L, 1),
                                  .takes = lua_toboolean(L, 2),
                                  .ttl_us = stack_duration(L, 4, 0)};
   int64_t patience_us = stack_duration(L, 3, 0);
   struct error err;
-  if (!worker_prepare_wait(worker, &err)) host_raise(L, &err);
+  if (!executor_prepare_wait(executor, &err)) host_raise(L, &err);
   struct lock_wait *wait = lua_newuserdatauv(L, sizeof *wait, 1);
   *wait = (struct lock_wait){0};
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, -2, 1); /* keeps the name */
   luaL_setmetatable(L, LOCK_WAIT);
   lua_toclose(L, -1);
-  lock_wait_begin(wait, worker, request, patience_us);
+  lock_wait_begin(wait, executor, request, patience_us);
   return wait_for(L, &wait->waiter, return_answer);
 }
 
 /* release(name, token) */
 static int release(lua_State *L) {
   struct error err;
-  if (!worker_release_lock(host_worker(L), stack_check_bytes(L, 1), luaL_checkinteger(L, 2),
-                           &err)) {
+  if (!executor_release_lock(host_executor(L), stack_check_bytes(L, 1), luaL_checkinteger(L, 2),
+                             &err)) {
     host_raise(L, &err);
   }
   return 0;
@@ -57,7 +57,7 @@ static int extend(lua_State *L, struct store *store) {
 /* token(name) -> the holder's, or nil if it is free */
 static int token(lua_State *L, struct store *store) {
   struct lock_row row;
-  if (!worker_find_lock(host_of(L)->worker, stack_check_bytes(L, 1), &row)) return 0;
+  if (!executor_find_lock(host_of(L)->executor, stack_check_bytes(L, 1), &row)) return 0;
   lua_pushinteger(L, row.token);
   return 1;
 }
@@ -86,7 +86,7 @@ static int list(lua_State *L, struct store *store) {
   for (GString *next = host_buffer(host); store_next_lock(store, next);) {
     struct bytes name = {next->str, next->len};
     struct lock_row row;
-    if (!worker_find_lock(host->worker, name, &row)) continue;
+    if (!executor_find_lock(host->executor, name, &row)) continue;
     push_lock(L, store, name, &row);
     list_append(L);
   }
@@ -96,12 +96,12 @@ static int list(lua_State *L, struct store *store) {
 int module_lock(lua_State *L) {
   stack_push_metatable(L, LOCK_WAIT, end_wait);
   static const luaL_Reg functions[] = {{"request", request}, {"release", release}, {NULL, NULL}};
-  static const struct verb verbs[] = {{"extend", extend, ACCESS_APPEND},
-                                      {"token", token, ACCESS_PEEK},
-                                      {"list", list, ACCESS_PEEK},
-                                      {NULL}};
+  static const struct store_call store_calls[] = {{"extend", extend, ACCESS_APPEND},
+                                                  {"token", token, ACCESS_PEEK},
+                                                  {"list", list, ACCESS_PEEK},
+                                                  {NULL}};
   luaL_newlib(L, functions);
-  host_add_verbs(L, verbs);
+  host_add_store_calls(L, store_calls);
   set_integer(L, "longest_name", LOCK_NAME_SIZE);
   return 1;
 }

@@ -7,7 +7,7 @@
 enum { WHAT = 1, RESULTS, SANDBOX, MESSAGE, FRACTION };
 
 static struct job *check_job(lua_State *L) {
-  struct job *job = worker_job(host_worker(L));
+  struct job *job = executor_job(host_executor(L));
   if (job == NULL) luaL_error(L, "no operation is running");
   return job;
 }
@@ -43,12 +43,12 @@ static int64_t save_context(lua_State *L, struct job *job, bool is_whole, bool *
   int64_t encoding_us = clock_steady_us() - started_us;
 
   struct error err;
-  struct store *store = access_begin(host->worker, ACCESS_APPEND, &err);
+  struct store *store = access_begin(host->executor, ACCESS_APPEND, &err);
   if (store == NULL) host_raise(L, &err);
   started_us = clock_steady_us();
   *goes_on = stage_save_pass(store, &pass);
   if (is_whole && has_setbacks(job)) stage_forgive(store, item->id);
-  if (!access_end(host->worker, true, &err)) host_raise(L, &err);
+  if (!access_end(host->executor, true, &err)) host_raise(L, &err);
   return encoding_us + clock_steady_us() - started_us;
 }
 
@@ -61,7 +61,7 @@ static int end_pass(lua_State *L) {
   const char *next = "stop"; /* the last pass commits with the job's ending */
   if (lua_tonumber(L, FRACTION) < 1) {
     struct error err;
-    if (!worker_prepare_wait(host_worker(L), &err)) host_raise(L, &err);
+    if (!executor_prepare_wait(host_executor(L), &err)) host_raise(L, &err);
     /* If the next pass crashed before this one is committed, the old crashes would count on. */
     bool must_commit = has_setbacks(job);
     bool has_time = job_next_pass(job);
@@ -85,8 +85,8 @@ static int leave_pass(lua_State *L) {
 int module_operation(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"end_pass", end_pass}, {"leave_pass", leave_pass}, {NULL, NULL}};
-  static const struct verb verbs[] = {{"sandbox", sandbox, ACCESS_PEEK}, {NULL}};
+  static const struct store_call store_calls[] = {{"sandbox", sandbox, ACCESS_PEEK}, {NULL}};
   luaL_newlib(L, functions);
-  host_add_verbs(L, verbs);
+  host_add_store_calls(L, store_calls);
   return 1;
 }

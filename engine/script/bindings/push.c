@@ -67,14 +67,14 @@ static bool wants_canonical(lua_State *L) {
 }
 
 static int push_with(lua_State *L, bool is_list, int (*call)(lua_State *, struct store *)) {
-  host_worker(L);
+  host_executor(L);
   luaL_checkstring(L, QUEUE);
   if (is_list) luaL_checktype(L, DATA, LUA_TTABLE);
   pushes_begin(L);
   (is_list ? pushes_add_all : pushes_add)(L, DATA, wants_canonical(L));
   /* A duplicate of an item whose job has just ended is none. */
   enum access access = field_boolean(L, OPTIONS, "unique") ? ACCESS_WRITE : ACCESS_APPEND;
-  return host_call(L, &(struct verb){.call = call, access});
+  return host_call(L, &(struct store_call){.call = call, access});
 }
 
 /* one(queue, data, options) -> id | false, existing id */
@@ -89,7 +89,7 @@ static int many(lua_State *L) {
 }
 
 static int stage_share(lua_State *L) {
-  return host_call(L, &(struct verb){.call = store_hidden, ACCESS_DRAFT});
+  return host_call(L, &(struct store_call){.call = store_hidden, ACCESS_DRAFT});
 }
 
 static int encode_item(lua_State *L) {
@@ -138,8 +138,8 @@ static int publish(lua_State *L, struct store *store) {
 int module_push(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"one", one}, {"many", many}, {"stage_all", stage_all}, {NULL, NULL}};
-  static const struct verb verbs[] = {{"publish", publish, ACCESS_WRITE}, {NULL}};
+  static const struct store_call store_calls[] = {{"publish", publish, ACCESS_WRITE}, {NULL}};
   luaL_newlib(L, functions);
-  host_add_verbs(L, verbs);
+  host_add_store_calls(L, store_calls);
   return 1;
 }

@@ -13,7 +13,7 @@ static const char *const state_options[] = {"ready", "delayed", "claimed", "dead
 
 /* The stored states, as bits, that the user's name for one stands for. */
 static unsigned check_states(lua_State *L, int index) {
-  enum { CLAIMS = 1U << ITEM_LEASED | 1U << ITEM_CLAIMED };
+  enum { CLAIMS = 1U << ITEM_RUNNING | 1U << ITEM_LEASED };
   static const unsigned states[] = {
       1U << ITEM_READY, 1U << ITEM_DELAYED,
       CLAIMS,           1U << ITEM_DEAD,
@@ -144,7 +144,7 @@ static int has_work(lua_State *L, struct store *store) {
   GArray *spans = items_push_spans(L);
   bool found = store_spans_ready(store, queue, (struct reach){0, last}, 1, 1, spans) &&
                SPAN_AT(spans, 0)->place <= last;
-  if (!found) store_spans_of(store, queue, ITEM_LEASED, 0, INT64_MAX, spans);
+  if (!found) store_spans_of(store, queue, ITEM_RUNNING, 0, INT64_MAX, spans);
   for (guint i = 0; !found && i < spans->len; i++) found = SPAN_AT(spans, i)->place <= last;
   lua_pushboolean(L, found);
   return 1;
@@ -209,7 +209,7 @@ static int retry_item(lua_State *L, struct store *store) {
 }
 
 int module_queue(lua_State *L) {
-  static const struct verb verbs[] = {
+  static const struct store_call store_calls[] = {
       {"counts", counts, ACCESS_READ},
       {"describe", describe, ACCESS_READ},
       {"names", names, ACCESS_PEEK},
@@ -227,6 +227,6 @@ int module_queue(lua_State *L) {
       {NULL},
   };
   lua_newtable(L);
-  host_add_verbs(L, verbs);
+  host_add_store_calls(L, store_calls);
   return 1;
 }

@@ -34,7 +34,7 @@ static void close_broker(void *place) {
 
 /* The upvalue keeps each link's place for good, since the host points to it. */
 static struct broker *broker_of(lua_State *L) {
-  struct worker *worker = host_worker(L);
+  struct executor *executor = host_executor(L);
   lua_pushvalue(L, LINK);
   if (lua_rawget(L, lua_upvalueindex(1)) == LUA_TNIL) {
     *(struct broker **)lua_newuserdatauv(L, sizeof(struct broker *), 0) = NULL;
@@ -46,7 +46,7 @@ static struct broker *broker_of(lua_State *L) {
   if (*place != NULL) return *place;
   struct rabbit_options options = read_options(L);
   struct error err;
-  *place = broker_open(worker_loop(worker), &options, &err);
+  *place = broker_open(executor_loop(executor), &options, &err);
   if (*place == NULL) host_raise(L, &err);
   host_on_close(host_of(L), close_broker, (void *)place);
   return *place;
@@ -87,9 +87,10 @@ static int return_result(lua_State *L, int status, lua_KContext unused) {
   return 1;
 }
 
-/* request(link, verb, messages, count) -> what was taken, or a count | nil, message */
+/* request(link, store_call, messages, count) -> what was taken, or a count | nil, message */
 static int request(lua_State *L) {
-  static const char *const verbs[] = {"publish", "take", "ack", "requeue", "count", "purge", NULL};
+  static const char *const verbs[] = {"publish", "take",  "ack", "requeue",
+                                            "count",   "purge", NULL};
   struct rabbit_request wanted = {luaL_checkoption(L, VERB, NULL, verbs), NULL,
                                   luaL_optinteger(L, COUNT, 0)};
   luaL_checktype(L, MESSAGES, LUA_TTABLE);

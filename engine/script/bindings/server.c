@@ -1,5 +1,5 @@
-/* jobs.native.server: HTTP on the supervisor's socket. Lua picks a lane for each request, which
- * then runs there as an errand, and so has all that a job has. */
+/* jobs.native.server: HTTP on the supervisor's socket. Lua picks a consumer for each request, which
+ * then runs there as an ad_hoc, and so has all that a job has. */
 #include "io/server.h"
 
 #include <unistd.h>
@@ -27,7 +27,7 @@ struct service {
   struct waiter drained;
 };
 
-/* A request, for as long as its errand lives. */
+/* A request, for as long as its ad_hoc lives. */
 struct exchange {
   GList link;
   struct service *service;
@@ -106,7 +106,7 @@ static void admit(void *service, struct server_request *request) {
   }
 }
 
-/* An errand that was stopped has not answered. */
+/* An ad_hoc that was stopped has not answered. */
 static void end_exchange(void *context, enum outcome outcome, struct bytes message) {
   struct exchange *exchange = context;
   if (exchange->request != NULL && outcome == OUTCOME_RELEASED) {
@@ -122,20 +122,20 @@ static void end_exchange(void *context, enum outcome outcome, struct bytes messa
 static int dispatch(lua_State *L) {
   struct service *service = lua_touserdata(L, 1);
   struct server_request *request = lua_touserdata(L, 2);
-  struct worker *worker = service->host->worker;
+  struct executor *executor = service->host->executor;
   push_call(L, &dispatch_key, request);
   lua_call(L, 2, 2);
-  struct lane *lane = host_check_lane(L, worker, -2);
+  struct consumer *consumer = host_check_consumer(L, executor, -2);
   int argument = luaL_ref(L, LUA_REGISTRYINDEX);
 
   struct exchange *exchange = g_new(struct exchange, 1);
   *exchange = (struct exchange){.link.data = exchange, .service = service, .request = request};
   g_queue_push_tail_link(&service->exchanges, &exchange->link);
-  exchange->job = worker_send(worker, &(struct errand){.lane = lane,
-                                                       .argument = argument,
-                                                       .ended = end_exchange,
-                                                       .context = exchange,
-                                                       .is_request = true});
+  exchange->job = executor_send(executor, &(struct ad_hoc_job){.consumer = consumer,
+                                                               .argument = argument,
+                                                               .ended = end_exchange,
+                                                               .context = exchange,
+                                                               .is_request = true});
   return 0;
 }
 
@@ -179,13 +179,13 @@ static int check(lua_State *L) {
 
 static struct job *check_job(lua_State *L) {
   struct job *job = host_job(host_of(L));
-  if (job == NULL || job_errand(job)->ended != end_exchange) luaL_error(L, "not in a request");
+  if (job == NULL || job_ad_hoc(job)->ended != end_exchange) luaL_error(L, "not in a request");
   return job;
 }
 
-/* send(status, headers, body): answers the executing errand's request */
+/* send(status, headers, body): answers the executing ad_hoc's request */
 static int send_reply(lua_State *L) {
-  struct exchange *exchange = job_errand(check_job(L))->context;
+  struct exchange *exchange = job_ad_hoc(check_job(L))->context;
   if (exchange->request == NULL) return luaL_error(L, "the request has been answered");
   struct header headers[MOST_REPLY_HEADERS];
   struct server_reply reply = read_reply(L, headers);
@@ -197,10 +197,10 @@ static int send_reply(lua_State *L) {
 
 /* The server's life */
 
-/* The loop also runs under a job that waits where it cannot yield, and no errand starts then. */
+/* The loop also runs under a job that waits where it cannot yield, and no ad_hoc starts then. */
 static bool may_accept(void *context) {
   const struct host *host = ((struct service *)context)->host;
-  return worker_order(host->worker) == ORDER_WORK && host_job(host) == NULL;
+  return executor_order(host->executor) == ORDER_WORK && host_job(host) == NULL;
 }
 
 static void on_drained(void *context) {
@@ -214,7 +214,7 @@ static void begin_drain(struct service *service) {
 
 static void follow_orders(uv_check_t *watch) {
   struct service *service = watch->data;
-  enum order order = worker_order(service->host->worker);
+  enum order order = executor_order(service->host->executor);
   if (order != ORDER_WORK) begin_drain(service);
   if (order == ORDER_HALT) on_drained(service);
 }
@@ -234,11 +234,11 @@ static void close_service(void *context) {
 }
 
 /* open(dispatch, screen). Both get a request and its query, outside any job, and must not wait.
- *   dispatch -> the lane to run it on, and the argument for that lane's handler
+ *   dispatch -> the consumer to run it on, and the argument for that consumer's handler
  *   screen   -> nothing to let a large body be read, or a status and a message */
 static int open_server(lua_State *L) {
   struct host *host = host_of(L);
-  uv_loop_t *loop = worker_loop(host_worker(L));
+  uv_loop_t *loop = executor_loop(host_executor(L));
   if (host->berth == NULL || host->berth->listener < 0) return luaL_error(L, "nothing listens");
   lua_settop(L, 2);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &screen_key);

@@ -41,7 +41,7 @@ static void read_attachments(lua_State *L, int index, struct smtp_message *messa
   message->attachment_count = count;
 }
 
-static int push_verdict(lua_State *L, int status, lua_KContext unused) {
+static int push_crash_report(lua_State *L, int status, lua_KContext unused) {
   const struct activity *activity = lua_touserdata(L, -1);
   struct error err;
   if (!smtp_result(activity->handle, &err)) return activity_fail(L, &err);
@@ -62,9 +62,9 @@ static int send_message(lua_State *L) {
   lua_toclose(L, -1);
   struct error err;
   activity->handle =
-      smtp_start(worker_loop(host_worker(L)), &server, &message, activity_wake, activity, &err);
+      smtp_start(executor_loop(host_executor(L)), &server, &message, activity_wake, activity, &err);
   if (activity->handle == NULL) return activity_fail(L, &err);
-  return wait_for(L, &activity->waiter, push_verdict);
+  return wait_for(L, &activity->waiter, push_crash_report);
 }
 
 int module_smtp(lua_State *L) {

@@ -37,29 +37,29 @@ static int store_share(lua_State *L, struct store *store) {
 }
 
 static int call_store_share(lua_State *L) {
-  return host_call(L, &(struct verb){.call = store_share, ACCESS_APPEND});
+  return host_call(L, &(struct store_call){.call = store_share, ACCESS_APPEND});
 }
 
 /* Commits without running another job, which would need the buffer. */
-static void commit(lua_State *L, struct worker *worker) {
+static void commit(lua_State *L, struct executor *executor) {
   struct error err;
-  if (!worker_block(worker, &(struct waiter){.is_done = true}, &err)) host_raise(L, &err);
+  if (!executor_block(executor, &(struct waiter){.is_done = true}, &err)) host_raise(L, &err);
   wait_check_stop(L);
 }
 
 /* A plan's stages count only once it returns, so they can be committed as they come, unless that
  * would commit a write of its own with them. */
 static int store_all(lua_State *L, struct adding *adding, size_t count) {
-  struct worker *worker = host_worker(L);
-  bool is_draft = adding->addition.is_planning && !access_is_writing(worker);
+  struct executor *executor = host_executor(L);
+  bool is_draft = adding->addition.is_planning && !access_is_writing(executor);
   for (; adding->next < count; adding->next = adding->stop) {
-    if (adding->next > 0) commit(L, worker);
+    if (adding->next > 0) commit(L, executor);
     adding->stop = is_draft ? MIN(adding->next + SHARE_ITEMS, count) : count;
     lua_pushcfunction(L, call_store_share);
     lua_pushlightuserdata(L, adding);
     lua_call(L, 1, 0);
     struct error err;
-    if (is_draft && !worker_prepare_wait(worker, &err)) host_raise(L, &err);
+    if (is_draft && !executor_prepare_wait(executor, &err)) host_raise(L, &err);
   }
   return 0;
 }
@@ -67,7 +67,7 @@ static int store_all(lua_State *L, struct adding *adding, size_t count) {
 /* (batch, { queue, kind, name, at_end }, ...). Without `at_end`, it goes into the stage of the job
  * that adds it, or if that has none, into the current one. */
 static struct adding check_adding(lua_State *L) {
-  struct job *job = worker_job(host_worker(L));
+  struct job *job = executor_job(host_executor(L));
   int64_t batch = luaL_checkinteger(L, BATCH);
   const struct claimed_item *item = job != NULL ? &job_facts(job)->item : NULL;
   int64_t own_stage = item != NULL && item->batch == batch ? item->stage : CALLBACK_STAGE;
@@ -206,12 +206,13 @@ int module_stage(lua_State *L) {
                                        {"add_member", add_member},
                                        {"add_members", add_members},
                                        {NULL, NULL}};
-  static const struct verb verbs[] = {{"list", list, ACCESS_READ},
-                                      {"failures", failures, ACCESS_READ},
-                                      {"leftovers", leftovers, ACCESS_READ},
-                                      {"leftover_payloads", leftover_payloads, ACCESS_READ},
-                                      {NULL}};
+  static const struct store_call store_calls[] = {
+      {"list", list, ACCESS_READ},
+      {"failures", failures, ACCESS_READ},
+      {"leftovers", leftovers, ACCESS_READ},
+      {"leftover_payloads", leftover_payloads, ACCESS_READ},
+      {NULL}};
   luaL_newlib(L, functions);
-  host_add_verbs(L, verbs);
+  host_add_store_calls(L, store_calls);
   return 1;
 }

@@ -36,22 +36,22 @@ static int move(lua_State *L) {
  *   -> true | nil, message, whether it is just missing */
 static int open_store(lua_State *L) {
   struct host *host = host_of(L);
-  luaL_argcheck(L, host->worker == NULL, 1, "a store is open already");
-  struct worker_options options = {
+  luaL_argcheck(L, host->executor == NULL, 1, "a store is open already");
+  struct executor_options options = {
       .store = read_store_options(L, 1),
       .runner = runner_of(host),
       .transaction_limit_us = field_duration(L, 1, "transaction_limit", NEVER),
       .keep_batches_us = field_duration(L, 1, "keep_batches", NEVER),
-      .default_rest_us = field_duration(L, 1, "rest", 0),
+      .default_suspension_us = field_duration(L, 1, "rest", 0),
   };
   if (host->berth != NULL) {
     options.engine = host->berth->engine;
-    options.pulse = host->berth->pulse;
-    options.tally = &host->berth->commons->tally;
+    options.process_status = host->berth->process_status;
+    options.counters = &host->berth->commons->counters;
   }
   struct error err;
-  host->worker = worker_open(&options, &err);
-  if (host->worker != NULL) return stack_push_outcome(L, true, &err);
+  host->executor = executor_open(&options, &err);
+  if (host->executor != NULL) return stack_push_outcome(L, true, &err);
   stack_push_failure(L, &err);
   lua_pushboolean(L, err.kind == ERROR_MISSING);
   return 3;
@@ -59,7 +59,7 @@ static int open_store(lua_State *L) {
 
 static int close_store(lua_State *L) {
   struct host *host = host_of(L);
-  if (host_job(host) != NULL || (host->worker != NULL && access_is_writing(host->worker))) {
+  if (host_job(host) != NULL || (host->executor != NULL && access_is_writing(host->executor))) {
     return luaL_error(L, "the store cannot be closed in a job or a transaction");
   }
   host_close(host);
@@ -78,29 +78,29 @@ static int guard(lua_State *L) {
 }
 
 static int now(lua_State *L) {
-  const struct worker *worker = host_of(L)->worker;
-  int64_t now_us = worker != NULL ? store_now_us(worker_store(worker)) : clock_wall_us();
+  const struct executor *executor = host_of(L)->executor;
+  int64_t now_us = executor != NULL ? store_now_us(executor_store(executor)) : clock_wall_us();
   lua_pushnumber(L, (double)now_us / SECOND);
   return 1;
 }
 
 /* set_clock(time) */
 static int set_clock(lua_State *L) {
-  worker_set_clock(host_worker(L), stack_check_time(L, 1));
+  executor_set_clock(host_executor(L), stack_check_time(L, 1));
   return 0;
 }
 
 /* tidy(): hands back what dead processes held, and acts on what has run out */
 static int tidy(lua_State *L) {
   struct error err;
-  if (!worker_tidy(host_worker(L), &err)) host_raise(L, &err);
+  if (!executor_tidy(host_executor(L), &err)) host_raise(L, &err);
   return 0;
 }
 
 /* owner() -> this process's id in the store */
 static int owner(lua_State *L) {
   struct error err;
-  int64_t id = worker_owner(host_worker(L), &err);
+  int64_t id = executor_owner(host_executor(L), &err);
   if (id == 0) host_raise(L, &err);
   lua_pushinteger(L, id);
   return 1;
@@ -108,25 +108,26 @@ static int owner(lua_State *L) {
 
 /* is_writing() -> whether a write or a transaction is open */
 static int is_writing(lua_State *L) {
-  lua_pushboolean(L, access_is_writing(host_worker(L)));
+  lua_pushboolean(L, access_is_writing(host_executor(L)));
   return 1;
 }
 
 /* has_fault() -> whether the store has failed, and not worked since */
 static int has_fault(lua_State *L) {
-  lua_pushboolean(L, worker_has_fault(host_worker(L)));
+  lua_pushboolean(L, executor_has_fault(host_executor(L)));
   return 1;
 }
 
 /* backup(path), verify() -> true | nil, message */
 static int backup(lua_State *L) {
   struct error err;
-  return stack_push_outcome(L, worker_backup(host_worker(L), luaL_checkstring(L, 1), &err), &err);
+  return stack_push_outcome(L, executor_backup(host_executor(L), luaL_checkstring(L, 1), &err),
+                            &err);
 }
 
 static int verify(lua_State *L) {
   struct error err;
-  return stack_push_outcome(L, worker_verify(host_worker(L), &err), &err);
+  return stack_push_outcome(L, executor_verify(host_executor(L), &err), &err);
 }
 
 /* get(space, name) -> bytes | nil */
@@ -163,7 +164,7 @@ static int all(lua_State *L, struct store *store) {
 
 /* upset(): every engine gets news */
 static int upset(lua_State *L, struct store *store) {
-  store_upset(store);
+  store_raise_epoch(store);
   return 0;
 }
 
@@ -171,7 +172,7 @@ static int upset(lua_State *L, struct store *store) {
 static void append_running(lua_State *L, struct store *store, int64_t owner, GArray *spans) {
   char queue[NAME_SIZE] = "";
   for (int64_t left; store_next_slots(store, owner, queue, &left);) {
-    store_spans_of(store, queue, ITEM_LEASED, 0, INT64_MAX, spans);
+    store_spans_of(store, queue, ITEM_RUNNING, 0, INT64_MAX, spans);
     for (guint i = 0; i < spans->len; i++) {
       const struct span *span = SPAN_AT(spans, i);
       for (int64_t n = 0; span->owner == owner && n < span->count && left-- > 0; n++) {
@@ -210,15 +211,15 @@ int module_store(lua_State *L) {
                                        {"has_fault", has_fault}, {"backup", backup},
                                        {"verify", verify},       {"move", move},
                                        {"guard", guard},         {NULL, NULL}};
-  static const struct verb verbs[] = {{"get", get, ACCESS_PEEK},
-                                      {"set", set, ACCESS_APPEND},
-                                      {"all", all, ACCESS_PEEK},
-                                      {"upset", upset, ACCESS_APPEND},
-                                      {"processes", processes, ACCESS_PEEK},
-                                      {NULL}};
+  static const struct store_call store_calls[] = {{"get", get, ACCESS_PEEK},
+                                                  {"set", set, ACCESS_APPEND},
+                                                  {"all", all, ACCESS_PEEK},
+                                                  {"upset", upset, ACCESS_APPEND},
+                                                  {"processes", processes, ACCESS_PEEK},
+                                                  {NULL}};
   host_of(L);
   luaL_newlib(L, functions);
-  host_add_verbs(L, verbs);
+  host_add_store_calls(L, store_calls);
   set_integer(L, "format", STORE_FORMAT);
   return 1;
 }

@@ -22,10 +22,10 @@ static struct schedule *check_task(lua_State *L, struct task *task) {
 
 /* follow(name, options): from now on, while this process works */
 static int follow(lua_State *L) {
-  struct worker *worker = host_worker(L);
+  struct executor *executor = host_executor(L);
   struct task task;
   struct schedule *schedule = check_task(L, &task);
-  worker_add_task(worker, &task, schedule);
+  executor_add_task(executor, &task, schedule);
   return 0;
 }
 
@@ -80,12 +80,12 @@ static int describe(lua_State *L, struct store *store) {
 
 int module_task(lua_State *L) {
   static const luaL_Reg functions[] = {{"follow", follow}, {NULL, NULL}};
-  static const struct verb verbs[] = {{"fire", fire, ACCESS_WRITE},
-                                      {"queue_now", queue_now, ACCESS_WRITE},
-                                      {"pause", pause_task, ACCESS_APPEND},
-                                      {"describe", describe, ACCESS_READ},
-                                      {NULL}};
+  static const struct store_call store_calls[] = {{"fire", fire, ACCESS_WRITE},
+                                                  {"queue_now", queue_now, ACCESS_WRITE},
+                                                  {"pause", pause_task, ACCESS_APPEND},
+                                                  {"describe", describe, ACCESS_READ},
+                                                  {NULL}};
   luaL_newlib(L, functions);
-  host_add_verbs(L, verbs);
+  host_add_store_calls(L, store_calls);
   return 1;
 }

@@ -20,23 +20,23 @@ static int end_nap(lua_State *L) {
 /* nap(seconds) -> true once the clock has moved that far; nothing, and at once, where the test
  * itself waits meanwhile and so could never move it */
 static int nap(lua_State *L) {
-  struct worker *worker = host_worker(L);
-  if (!wait_can_yield(L) || job_errand(worker_job(worker))->ended != NULL) return 0;
+  struct executor *executor = host_executor(L);
+  if (!wait_can_yield(L) || job_ad_hoc(executor_job(executor))->ended != NULL) return 0;
   int64_t duration_us = stack_duration(L, 1, 0);
   struct nap *sleep = stack_push_closable(L, "jobs.Nap", sizeof *sleep, end_nap);
-  nap_begin(sleep, worker, duration_us);
+  nap_begin(sleep, executor, duration_us);
   return wait_for(L, &sleep->waiter, return_true);
 }
 
-/* next_moment() -> the time at which an idle worker would next do something */
+/* next_moment() -> the time at which an idle executor would next do something */
 static int next_moment(lua_State *L) {
-  stack_push_time(L, worker_next_moment_us(host_worker(L)));
+  stack_push_time(L, executor_next_moment_us(host_executor(L)));
   return 1;
 }
 
 /* stop_jobs() -> whether any have yet to end */
 static int stop_jobs(lua_State *L) {
-  lua_pushboolean(L, worker_stop_jobs(host_worker(L)));
+  lua_pushboolean(L, executor_stop_jobs(host_executor(L)));
   return 1;
 }
 

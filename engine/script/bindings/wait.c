@@ -21,25 +21,25 @@ static int end_sleep(lua_State *L) {
 
 /* sleep(seconds); with 0, only until what the job has written is committed */
 static int sleep_for(lua_State *L) {
-  struct worker *worker = host_worker(L);
+  struct executor *executor = host_executor(L);
   int64_t duration_us = stack_duration(L, 1, 0);
   struct sleep *sleep = lua_newuserdatauv(L, sizeof *sleep, 0);
   *sleep = (struct sleep){{.is_done = duration_us == 0}, {wake, &sleep->waiter}};
   if (duration_us > 0) {
     luaL_setmetatable(L, SLEEP);
     lua_toclose(L, -1);
-    timer_set(worker_timers(worker), &sleep->timer, clock_steady_us() + duration_us);
+    timer_set(executor_timers(executor), &sleep->timer, clock_steady_us() + duration_us);
   }
   return wait_for(L, &sleep->waiter, NULL);
 }
 
 /* flush(): returns once all that was written is on disk; at once if it is */
 static int flush(lua_State *L) {
-  struct worker *worker = host_worker(L);
-  struct job *job = worker_job(worker);
+  struct executor *executor = host_executor(L);
+  struct job *job = executor_job(executor);
   struct error err;
   wait_check_stop(L);
-  if (!worker_prepare_wait(worker, &err) || (job == NULL && !worker_sync(worker, &err))) {
+  if (!executor_prepare_wait(executor, &err) || (job == NULL && !executor_sync(executor, &err))) {
     host_raise(L, &err);
   }
   struct waiter *waiter = job != NULL ? job_flush(job) : NULL;

@@ -8,7 +8,7 @@ struct activities {
   lua_State *L;                /* the main thread */
   GQueue brief;                /* closed by the call that started them */
   GQueue lasting;              /* the few that the end of each job must look through */
-  struct transfers *transfers; /* NULL while no worker is open */
+  struct transfers *transfers; /* NULL while no executor is open */
 };
 
 static void end(lua_State *L, struct activity *activity) {
@@ -17,7 +17,7 @@ static void end(lua_State *L, struct activity *activity) {
   activity->all = NULL;
   activity->type->free(g_steal_pointer(&activity->handle));
   waiter_wake(&activity->waiter); /* another job may be reading the same pipe */
-  luaL_unref(L, LUA_REGISTRYINDEX, activity->keeper_ref);
+  luaL_unref(L, LUA_REGISTRYINDEX, activity->watchdog_ref);
 }
 
 static void end_all(void *context) {
@@ -35,7 +35,7 @@ static struct activities *find_activities(lua_State *L) {
 }
 
 static struct activities *open_activities(lua_State *L) {
-  struct worker *worker = host_worker(L);
+  struct executor *executor = host_executor(L);
   struct activities *all = find_activities(L);
   if (all == NULL) {
     all = lua_newuserdatauv(L, sizeof *all, 0);
@@ -43,7 +43,7 @@ static struct activities *open_activities(lua_State *L) {
     lua_rawsetp(L, LUA_REGISTRYINDEX, &activities_key);
   }
   if (all->transfers == NULL) {
-    all->transfers = transfers_new(worker_loop(worker));
+    all->transfers = transfers_new(executor_loop(executor));
     host_on_close(host_of(L), end_all, all);
   }
   return all;
@@ -58,7 +58,7 @@ struct activity *activity_push(lua_State *L, const struct activity_type *type) {
                                 .link.data = activity,
                                 .all = all,
                                 .job_serial = job != NULL ? job_facts(job)->serial : 0,
-                                .keeper_ref = LUA_NOREF};
+                                .watchdog_ref = LUA_NOREF};
   luaL_setmetatable(L, type->name);
   g_queue_push_tail_link(activity->queue, &activity->link);
   return activity;
@@ -66,7 +66,7 @@ struct activity *activity_push(lua_State *L, const struct activity_type *type) {
 
 static int release(lua_State *L) {
   struct activity *activity = lua_touserdata(L, 1);
-  if (activity->keeper_ref == LUA_NOREF) end(L, activity);
+  if (activity->watchdog_ref == LUA_NOREF) end(L, activity);
   return 0;
 }
 
@@ -84,7 +84,7 @@ void activity_wake(void *context) {
 void activity_keep(lua_State *L, int index) {
   struct activity *activity = lua_touserdata(L, index);
   lua_pushvalue(L, index);
-  activity->keeper_ref = luaL_ref(L, LUA_REGISTRYINDEX);
+  activity->watchdog_ref = luaL_ref(L, LUA_REGISTRYINDEX);
 }
 
 void activities_end(lua_State *L, struct job *job) {

@@ -1,6 +1,6 @@
 /* activity.h: the Lua value that owns a request, a message or a program, and what the modules
  * that start those share. It ends what it owns when it is closed or collected, when its job ends,
- * and before the worker closes, whichever comes first. */
+ * and before the executor closes, whichever comes first. */
 #pragma once
 
 #include "script/runtime/wait.h"
@@ -21,7 +21,7 @@ struct activity {
   GList link;
   struct activities *all;
   int64_t job_serial; /* 0 outside a job */
-  int keeper_ref;
+  int watchdog_ref;
 };
 
 /* Pushes one that owns nothing yet; the caller sets `handle`. It raises where no wait is possible.

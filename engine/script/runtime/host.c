@@ -21,7 +21,7 @@ void host_close(struct host *host) {
     closer.close(closer.context);
   }
   if (host->berth != NULL) berth_detach(host->berth);
-  g_clear_pointer(&host->worker, worker_close);
+  g_clear_pointer(&host->executor, executor_close);
 }
 
 /* os.exit(code, true) in a job gets here too. It is a crash, and must look like one. */
@@ -64,12 +64,12 @@ struct host *host_of(lua_State *L) {
 }
 
 struct job *host_job(const struct host *host) {
-  return host->worker != NULL ? worker_job(host->worker) : NULL;
+  return host->executor != NULL ? executor_job(host->executor) : NULL;
 }
 
-struct worker *host_worker(lua_State *L) {
+struct executor *host_executor(lua_State *L) {
   const struct host *host = host_of(L);
-  if (host->worker != NULL && !host->is_loading && !host->is_busy) return host->worker;
+  if (host->executor != NULL && !host->is_loading && !host->is_busy) return host->executor;
   if (host->is_loading) {
     stack_refuse(L,
                  "loading a script only declares things; "
@@ -79,10 +79,10 @@ struct worker *host_worker(lua_State *L) {
                                 : "no store is open; call jobs.open first");
 }
 
-struct lane *host_check_lane(lua_State *L, const struct worker *worker, int index) {
-  struct lane *lane = worker_find_lane(worker, luaL_checkstring(L, index));
-  luaL_argcheck(L, lane != NULL, index, "no such lane");
-  return lane;
+struct consumer *host_check_consumer(lua_State *L, const struct executor *executor, int index) {
+  struct consumer *consumer = executor_find_consumer(executor, luaL_checkstring(L, index));
+  luaL_argcheck(L, consumer != NULL, index, "no such consumer");
+  return consumer;
 }
 
 GString *host_buffer(struct host *host) {
@@ -98,27 +98,27 @@ void host_raise(lua_State *L, const struct error *err) {
 }
 
 static int call_protected(lua_State *L) {
-  const struct verb *verb = lua_touserdata(L, -2);
+  const struct store_call *store_call = lua_touserdata(L, -2);
   struct store *store = lua_touserdata(L, -1);
   lua_pop(L, 2);
-  return verb->call(L, store);
+  return store_call->call(L, store);
 }
 
-int host_call(lua_State *L, const struct verb *verb) {
+int host_call(lua_State *L, const struct store_call *store_call) {
   struct host *host = host_of(L);
-  struct worker *worker = host_worker(L);
+  struct executor *executor = host_executor(L);
   lua_pushcfunction(L, call_protected);
   lua_insert(L, 1);
-  lua_pushlightuserdata(L, (void *)verb);
+  lua_pushlightuserdata(L, (void *)store_call);
   struct error err;
-  struct store *store = access_begin(worker, verb->access, &err);
+  struct store *store = access_begin(executor, store_call->access, &err);
   if (store == NULL) host_raise(L, &err);
   lua_pushlightuserdata(L, store);
   host->is_busy = true;
   bool returned = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0) == LUA_OK;
   host->is_busy = false;
   err.message[0] = '\0';
-  if (access_end(worker, returned, &err)) return lua_gettop(L);
+  if (access_end(executor, returned, &err)) return lua_gettop(L);
   if (err.message[0] != '\0') host_raise(L, &err);
   return lua_error(L);
 }
@@ -127,10 +127,10 @@ static int call_verb(lua_State *L) {
   return host_call(L, lua_touserdata(L, lua_upvalueindex(1)));
 }
 
-void host_add_verbs(lua_State *L, const struct verb *verbs) {
-  for (const struct verb *verb = verbs; verb->name != NULL; verb++) {
-    lua_pushlightuserdata(L, (void *)verb);
+void host_add_store_calls(lua_State *L, const struct store_call *store_calls) {
+  for (const struct store_call *store_call = store_calls; store_call->name != NULL; store_call++) {
+    lua_pushlightuserdata(L, (void *)store_call);
     lua_pushcclosure(L, call_verb, 1);
-    lua_setfield(L, -2, verb->name);
+    lua_setfield(L, -2, store_call->name);
   }
 }

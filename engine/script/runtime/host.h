@@ -1,4 +1,4 @@
-/* host.h: what a Lua state has of the engine: at most one worker, and the way to its store. */
+/* host.h: what a Lua state has of the engine: at most one executor, and the way to its store. */
 #pragma once
 
 #include "executor/access.h"
@@ -8,7 +8,7 @@
 
 struct host {
   lua_State *L; /* the main thread */
-  struct worker *worker;
+  struct executor *executor;
   struct berth *berth; /* NULL without a supervisor */
   struct log log;
   bool is_loading;
@@ -28,29 +28,30 @@ struct host {
 
 struct host *host_of(lua_State *L);
 /* Raises while scripts load, and when no store is open. */
-struct worker *host_worker(lua_State *L);
-/* The lane of the queue named at `index`, which Lua has added. */
-struct lane *host_check_lane(lua_State *L, const struct worker *worker, int index);
+struct executor *host_executor(lua_State *L);
+/* The consumer of the queue named at `index`, which Lua has added. */
+struct consumer *host_check_consumer(lua_State *L, const struct executor *executor, int index);
 /* The executing job, or NULL. */
 struct job *host_job(const struct host *host);
 
-/* Calls `close` before the worker is closed, last come first: for what lives on its loop. */
+/* Calls `close` before the executor is closed, last come first: for what lives on its loop. */
 void host_on_close(struct host *host, void (*close)(void *context), void *context);
 void host_close(struct host *host);
 
-/* An empty buffer. It is shared, so let no Lua code run while it is in use, except in a verb. */
+/* An empty buffer. It is shared, so let no Lua code run while it is in use, except in a store_call.
+ */
 GString *host_buffer(struct host *host);
 
 _Noreturn void host_raise(lua_State *L, const struct error *err);
 
 /* A function that works on the store. It may raise, and must not wait or call user code. If the
  * store fails meanwhile, that is raised in place of whatever it returns. */
-struct verb {
+struct store_call {
   const char *name;
   int (*call)(lua_State *L, struct store *store);
   enum access access;
 };
 /* Adds them to the table on top. The list ends with a NULL name, and must be static. */
-void host_add_verbs(lua_State *L, const struct verb *verbs);
+void host_add_store_calls(lua_State *L, const struct store_call *store_calls);
 /* Calls one with the whole stack as its arguments. */
-int host_call(lua_State *L, const struct verb *verb);
+int host_call(lua_State *L, const struct store_call *store_call);

@@ -4,9 +4,9 @@
 #include "store/notes.h"
 
 static const char *const state_names[ITEM_STATES] = {
-    [ITEM_HIDDEN] = "hidden",  [ITEM_READY] = "ready",     [ITEM_DELAYED] = "delayed",
-    [ITEM_LEASED] = "claimed", [ITEM_CLAIMED] = "claimed", [ITEM_DEAD] = "dead",
-    [ITEM_KEPT] = "done",      [ITEM_HELD] = "held",       [ITEM_DISMISSED] = "cancelled",
+    [ITEM_HIDDEN] = "hidden",   [ITEM_READY] = "ready",    [ITEM_DELAYED] = "delayed",
+    [ITEM_RUNNING] = "claimed", [ITEM_LEASED] = "claimed", [ITEM_DEAD] = "dead",
+    [ITEM_KEPT] = "done",       [ITEM_HELD] = "held",      [ITEM_DISMISSED] = "cancelled",
     [ITEM_OFFERED] = "ready",
 };
 
@@ -98,7 +98,7 @@ void items_append(lua_State *L, struct store *store, const GArray *spans, struct
     for (int64_t id = MAX(span->id, listing->after + 1);
          id <= span_last_id(span) && ids->len < listing->count && listing->room > 0; id++) {
       listing->room -= (int64_t)push_bare(L, store, span, id);
-      if (span->state == ITEM_LEASED || span->state == ITEM_CLAIMED)
+      if (span->state == ITEM_RUNNING || span->state == ITEM_LEASED)
         set_progress(L, store, span, id);
       list_append(L);
       id_list_add(ids, listing->after = id);

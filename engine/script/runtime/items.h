@@ -1,4 +1,4 @@
-/* items.h: stored items as Lua tables. For use in verbs. */
+/* items.h: stored items as Lua tables. For use in store_calls. */
 #pragma once
 
 #include "core/item.h"

@@ -1,11 +1,11 @@
-/* memory.h: holds a worker process's Lua heap to memory_limit. The supervisor watches the whole
+/* memory.h: holds an executor process's Lua heap to memory_limit. The supervisor watches the whole
  * process too, but only ten times a second. */
 #pragma once
 
 #include <lua.h>
 #include <stdint.h>
 
-#include "executor/pulse.h"
+#include "executor/status.h"
 
 /* From now on, garbage is collected before the limit is near, and the process exits at it. */
-void memory_guard(lua_State *L, int64_t limit, struct pulse *pulse);
+void memory_guard(lua_State *L, int64_t limit, struct process_status *process_status);

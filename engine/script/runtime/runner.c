@@ -9,39 +9,39 @@
 #define SPARED_INTERRUPTS 12 /* about 200 ms of them, well before the supervisor would kill */
 #define BACKOFF_INSTRUCTIONS 10000000
 
-/* Keys in the registry. A job's coroutine is kept there under its own address, and a lane's backoff
- * function under the lane's. */
+/* Keys in the registry. A job's coroutine is kept there under its own address, and a consumer's
+ * backoff function under the consumer's. */
 static const char noted_error_key = 0;
 static const char noted_traceback_key = 0;
 
-struct lane *runner_add_lane(lua_State *L, const char *queue, struct lane_options *options,
-                             int index) {
-  struct worker *worker = host_worker(L);
+struct consumer *runner_add_consumer(lua_State *L, const char *queue,
+                                     struct consumer_options *options, int index) {
+  struct executor *executor = host_executor(L);
   luaL_checktype(L, index, LUA_TFUNCTION);
-  const struct lane *earlier = worker_find_lane(worker, queue);
-  if (earlier != NULL) luaL_unref(L, LUA_REGISTRYINDEX, lane_options(earlier)->handler);
+  const struct consumer *earlier = executor_find_consumer(executor, queue);
+  if (earlier != NULL) luaL_unref(L, LUA_REGISTRYINDEX, consumer_options(earlier)->handler);
   lua_Debug function;
   lua_pushvalue(L, index);
   lua_getinfo(L, ">u", &function);
   options->handler_takes_job = function.nparams > 1 || function.isvararg;
   lua_pushvalue(L, index);
   options->handler = luaL_ref(L, LUA_REGISTRYINDEX);
-  struct lane *lane = worker_add_lane(worker, queue, options);
+  struct consumer *consumer = executor_add_consumer(executor, queue, options);
   lua_pushvalue(L, index + 1);
-  lua_rawsetp(L, LUA_REGISTRYINDEX, lane);
-  return lane;
+  lua_rawsetp(L, LUA_REGISTRYINDEX, consumer);
+  return consumer;
 }
 
 static void push_data(lua_State *L, const struct job_facts *facts) {
-  const struct haul *haul = facts->haul;
-  if (haul == NULL) {
+  const struct prefetch *prefetch = facts->prefetch;
+  if (prefetch == NULL) {
     lua_rawgeti(L, LUA_REGISTRYINDEX, facts->script_ref);
-  } else if (lane_options(facts->lane)->chunk == 0) {
-    payload_decode(L, haul_payload(haul, HAUL_ITEM(haul, facts->first)));
+  } else if (consumer_options(facts->consumer)->chunk == 0) {
+    payload_decode(L, prefetch_payload(prefetch, PREFETCHED(prefetch, facts->first)));
   } else {
     lua_createtable(L, (int)facts->count, 0);
     for (size_t i = 0; i < facts->count; i++) {
-      payload_decode(L, haul_payload(haul, HAUL_ITEM(haul, facts->first + i)));
+      payload_decode(L, prefetch_payload(prefetch, PREFETCHED(prefetch, facts->first + i)));
       lua_rawseti(L, -2, (lua_Integer)i + 1);
     }
   }
@@ -49,7 +49,7 @@ static void push_data(lua_State *L, const struct job_facts *facts) {
 
 static void push_handle(lua_State *L, const struct job_facts *facts) {
   struct job_handle *handle = lua_newuserdatauv(L, sizeof *handle, 0);
-  *handle = (struct job_handle){facts->serial, facts->lane, facts->item, facts->attempt};
+  *handle = (struct job_handle){facts->serial, facts->consumer, facts->item, facts->attempt};
   luaL_setmetatable(L, JOB_HANDLE);
 }
 
@@ -89,8 +89,8 @@ static int take_results(lua_State *L, int status, lua_KContext unused) {
 
 static int call_handler(lua_State *L) {
   const struct job_facts *facts = job_facts(host_job(lua_touserdata(L, 1)));
-  const struct lane_options *options = lane_options(facts->lane);
-  if (facts->haul == NULL) wait_check_stop(L); /* an errand may have been abandoned by now */
+  const struct consumer_options *options = consumer_options(facts->consumer);
+  if (facts->prefetch == NULL) wait_check_stop(L); /* an ad_hoc may have been abandoned by now */
   lua_rawgeti(L, LUA_REGISTRYINDEX, options->handler);
   push_data(L, facts);
   if (options->handler_takes_job) push_handle(L, facts);
@@ -219,11 +219,11 @@ static void stop_backoff(lua_State *L, lua_Debug *unused) {
 }
 
 /* Lua has wrapped the user's function, so it returns seconds or raises. */
-static int64_t backoff(void *context, const struct lane *lane, int64_t attempt) {
+static int64_t backoff(void *context, const struct consumer *consumer, int64_t attempt) {
   struct host *host = context;
   lua_State *thread = take_thread(host);
   int64_t delay_us = -1;
-  if (lua_rawgetp(thread, LUA_REGISTRYINDEX, lane) == LUA_TFUNCTION) {
+  if (lua_rawgetp(thread, LUA_REGISTRYINDEX, consumer) == LUA_TFUNCTION) {
     lua_pushinteger(thread, attempt);
     lua_sethook(thread, stop_backoff, LUA_MASKCOUNT, BACKOFF_INSTRUCTIONS);
     bool was_busy = host->is_busy;
@@ -232,7 +232,8 @@ static int64_t backoff(void *context, const struct lane *lane, int64_t attempt) 
       delay_us = stack_duration(thread, -1, -1);
     } else {
       log_format(&host->log, LOG_ERROR, "the backoff of \"%s\" failed, so the default is used: %s",
-                 lane_queue(lane), lua_isstring(thread, -1) ? lua_tostring(thread, -1) : "?");
+                 consumer_queue(consumer),
+                 lua_isstring(thread, -1) ? lua_tostring(thread, -1) : "?");
     }
     host->is_busy = was_busy;
     lua_sethook(thread, NULL, 0, 0);

@@ -1,15 +1,15 @@
-/* runner.h: runs a worker's jobs as Lua coroutines. */
+/* runner.h: runs an executor's jobs as Lua coroutines. */
 #pragma once
 
 #include "script/runtime/host.h"
 
 struct runner runner_of(struct host *host);
 
-/* Makes the function at `index` the lane's handler, and the one above it, unless nil, its backoff.
- * A handler gets the payload, the list of them for a chunk, or an errand's argument, which is a
- * reference in the registry; and then the job. */
-struct lane *runner_add_lane(lua_State *L, const char *queue, struct lane_options *options,
-                             int index);
+/* Makes the function at `index` the consumer's handler, and the one above it, unless nil, its
+ * backoff. A handler gets the payload, the list of them for a chunk, or an ad_hoc's argument, which
+ * is a reference in the registry; and then the job. */
+struct consumer *runner_add_consumer(lua_State *L, const char *queue,
+                                     struct consumer_options *options, int index);
 
 /* A message handler that notes where an error arose, for when it is raised again further up. */
 int runner_note_traceback(lua_State *L);
@@ -18,7 +18,7 @@ int runner_note_traceback(lua_State *L);
 #define JOB_HANDLE "jobs.Job"
 struct job_handle {
   int64_t serial;
-  const struct lane *lane;
+  const struct consumer *consumer;
   struct claimed_item item;
   int64_t attempt;
 };

@@ -39,14 +39,14 @@ int wait_aside(lua_State *L, struct waiter *waiter, lua_KFunction resume) {
 }
 
 int wait_for(lua_State *L, struct waiter *waiter, lua_KFunction resume) {
-  struct worker *worker = host_worker(L);
+  struct executor *executor = host_executor(L);
   struct error err;
   if (host_of(L)->is_called_back)
     stack_refuse(L, "a finalizer cannot wait while a request is taken");
   wait_check_stop(L);
-  if (!worker_prepare_wait(worker, &err)) host_raise(L, &err);
+  if (!executor_prepare_wait(executor, &err)) host_raise(L, &err);
   if (wait_can_yield(L)) return wait_aside(L, waiter, resume);
   push_continuation(L, waiter, resume);
-  if (!worker_block(worker, waiter, &err)) host_raise(L, &err);
+  if (!executor_block(executor, waiter, &err)) host_raise(L, &err);
   return go_on(L, LUA_OK, 0);
 }

@@ -199,8 +199,8 @@ bool sqlite_backup(struct connection *connection, const char *path, struct error
 
 bool sqlite_verify(struct connection *connection, struct error *err) {
   struct sqlite *sqlite = (struct sqlite *)connection;
-  g_autofree char *verdict = ask(&sqlite->main, "PRAGMA integrity_check(1)", err);
-  return verdict != NULL &&
-         (strcmp(verdict, "ok") == 0 ||
-          error_set(err, ERROR_STORE, "the store %s is damaged: %s", sqlite->path, verdict));
+  g_autofree char *crash_report = ask(&sqlite->main, "PRAGMA integrity_check(1)", err);
+  return crash_report != NULL &&
+         (strcmp(crash_report, "ok") == 0 ||
+          error_set(err, ERROR_STORE, "the store %s is damaged: %s", sqlite->path, crash_report));
 }

@@ -156,7 +156,7 @@ function Queue:release_many(items) return finish(self, items, "released") end
 function Queue:process(item)
   local declaration = registry.get("worker", name_of(self))
   local _ <close> = require("jobs.engine.guards").hold()
-  require("jobs.engine.consumers").install(require("jobs.worker").lanes(declaration)[1])
+  require("jobs.engine.consumers").install(require("jobs.worker").consumers(declaration)[1])
   local outcome = claims.process(self.name, options.argument(item, claimed, "an item"))
   require("jobs.native.wait").flush()
   return outcome

@@ -93,7 +93,7 @@ local function look(backend)
   return true
 end
 
----Has the engine fetch from the backend whenever the lane of its queue has room.
+---Has the engine fetch from the backend whenever the consumer of its queue has room.
 ---@param backend jobs.Adapter
 function intake.feed(backend)
   local looks = "@intake:" .. backend.name

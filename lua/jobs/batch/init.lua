@@ -1,6 +1,6 @@
 -- jobs.batch, jobs.start_batch and jobs.find_batch, and the object that stands for one batch.
 local drain = require "jobs.batch.drain"
-local lanes = require "jobs.engine.consumers"
+local consumers = require "jobs.engine.consumers"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.batch"
 local operation = require "jobs.operation"
@@ -57,7 +57,7 @@ local SMALL_RESULTS = 64 * 1024
 ---@type fun(name: string, options: jobs.BatchOptions|function, plan?: jobs.Plan)
 batch.declare = registry.declarer {
   kind = "batch",
-  options = tables.merge(lanes.options, {
+  options = tables.merge(consumers.options, {
     allow_failures = options.boolean,
     on_progress = options.func,
     on_failure = options.func,

@@ -66,10 +66,10 @@ local function run_plan(plan, self, args)
   return nil, result == nil and failure or nil -- only what members return is kept
 end
 
----The lanes of its plan, its callbacks and its drains.
+---The consumers of its plan, its callbacks and its drains.
 ---@param declaration jobs.Declaration
----@return jobs.Lane[]
-function running.lanes(declaration)
+---@return jobs.Consumer[]
+function running.consumers(declaration)
   local given = declaration.options
   local plan = {
     queue = "@plan:" .. declaration.name,
@@ -83,7 +83,7 @@ function running.lanes(declaration)
     options = tables.merge({ attempts = CALLBACK_ATTEMPTS }, given),
     handler = function(message, job) return call_back(given, message, job.batch) end,
   }
-  return { plan, callbacks, operation.lanes(drain)[1] }
+  return { plan, callbacks, operation.consumers(drain)[1] }
 end
 
 return running

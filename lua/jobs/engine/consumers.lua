@@ -7,16 +7,16 @@ local work = require "jobs.native.work"
 
 require "jobs.job"
 
-local lanes = {}
+local consumers = {}
 
----@class jobs.Lane
+---@class jobs.Consumer
 ---@field queue string
 ---@field role "worker"|"dead"|"task"|"batch"
 ---@field declaration jobs.Declaration
 ---@field options table `attempts`, `backoff` and `timeout` as users give them, and the engine's.
 ---@field handler fun(data: any, job: jobs.Job): any
 
--- Each module's `lanes(declaration)` gives the lanes of one declaration.
+-- Each module's `consumers(declaration)` gives the consumers of one declaration.
 local SOURCES = {
   worker = "jobs.worker",
   task = "jobs.task",
@@ -26,16 +26,16 @@ local SOURCES = {
 
 ---The options that everything which runs has.
 ---@type jobs.Schema
-lanes.options = {
+consumers.options = {
   title = options.string,
   attempts = options.integer(1),
   backoff = options.either(options.duration, options.func),
   timeout = options.default(options.timeout, 3600),
 }
 
----@param lane { queue: string, options: table, handler: function }
-function lanes.install(lane)
-  local given, backoff = lane.options, nil
+---@param consumer { queue: string, options: table, handler: function }
+function consumers.install(consumer)
+  local given, backoff = consumer.options, nil
   local native = tables.merge({ concurrency = 10, attempts = 1 }, given)
   native.member_attempts = given.member_attempts or native.attempts
   if type(given.backoff) == "function" then
@@ -44,24 +44,24 @@ function lanes.install(lane)
       return options.argument(given.backoff(attempt), options.duration, "what it returns")
     end
   end
-  work.add_lane(lane.queue, native, lane.handler, backoff)
+  work.add_consumer(consumer.queue, native, consumer.handler, backoff)
 end
 
----Hands every lane to the engine, closed, and returns them.
----@return jobs.Lane[]
-function lanes.install_all()
+---Hands every consumer to the engine, closed, and returns them.
+---@return jobs.Consumer[]
+function consumers.install_all()
   local all = {}
   for _, kind in ipairs(tables.sorted_keys(SOURCES)) do
     for _, declaration in ipairs(registry.list(kind)) do
-      for _, lane in ipairs(require(SOURCES[kind]).lanes(declaration)) do
-        lane.declaration = declaration
-        lanes.install(lane)
-        if lane.role == "worker" then require("jobs.queue").feed(lane.queue) end
-        all[#all + 1] = lane
+      for _, consumer in ipairs(require(SOURCES[kind]).consumers(declaration)) do
+        consumer.declaration = declaration
+        consumers.install(consumer)
+        if consumer.role == "worker" then require("jobs.queue").feed(consumer.queue) end
+        all[#all + 1] = consumer
       end
     end
   end
   return all
 end
 
-return lanes
+return consumers

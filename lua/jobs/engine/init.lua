@@ -1,7 +1,7 @@
 -- Starts a supervisor, and lives the life of each of its worker processes. `run`, `cron`,
 -- `queue run` and the like differ only in their brief.
 local jobs = require "jobs"
-local lanes = require "jobs.engine.consumers"
+local consumers = require "jobs.engine.consumers"
 local migration = require "jobs.migration"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.engine"
@@ -20,7 +20,7 @@ local engine = {}
 ---@field is_first? boolean The first of its engine.
 ---@field snapshot jobs.Snapshot
 ---@field request jobs.Request
----@field lanes jobs.Lane[]
+---@field consumers jobs.Consumer[]
 ---@field served? table<string, true> The queues that it works on.
 ---@field address? string That the engine listens on.
 ---@field memo table Survives a crash of the process, as of the last engine.save_memo.
@@ -76,7 +76,7 @@ local function prepare(process, brief)
   native.say "declared"
   if brief.check then brief.check() end
   open_store(process, brief)
-  process.lanes = lanes.install_all()
+  process.consumers = consumers.install_all()
   if process.is_scout then migration.apply() end
 end
 

@@ -1,8 +1,8 @@
--- HTTP in one worker process. Each request runs as a job on its route's own lane:
+-- HTTP in one worker process. Each request runs as a job on its route's own consumer:
 --
 --   find the route --> check the caller --> call the handler --> sync its writes --> reply
 local access = require "jobs.server.access"
-local lanes = require "jobs.engine.consumers"
+local consumers = require "jobs.engine.consumers"
 local log = require "jobs.log"
 local native = require "jobs.native.server"
 local registry = require "jobs.engine.registry"
@@ -33,7 +33,7 @@ local BUILT_IN = {
   "jobs.server.metrics",
 }
 
-local LANE = "@route:"
+local CONSUMER = "@route:"
 
 ---@class jobs.Call
 ---@field request jobs.RouteRequest
@@ -73,7 +73,11 @@ end
 local function install(routes)
   for _, each in ipairs(routes) do
     local timeout = each.timeout == nil and route.TIMEOUT or each.timeout
-    lanes.install { queue = LANE .. each.name, options = { timeout = timeout }, handler = serve }
+    consumers.install {
+      queue = CONSUMER .. each.name,
+      options = { timeout = timeout },
+      handler = serve,
+    }
   end
   return router.new(routes)
 end
@@ -105,7 +109,7 @@ local function list_declared()
   return routes
 end
 
----Installs those routes and the scripts'. The result gives the lane and the call for a request.
+---Installs those routes and the scripts'. The result gives the consumer and the call for a request.
 ---@param own_routes jobs.Route[]
 ---@return fun(request: table, query: string): string, jobs.Call
 function server.dispatcher(own_routes)
@@ -119,12 +123,12 @@ function server.dispatcher(own_routes)
     if not methods then return { error = "there is no such route" }, 404 end
     return { error = "this path takes only " .. methods }, 405, { Allow = methods }
   end
-  lanes.install { queue = LANE .. unknown.name, options = {}, handler = serve }
+  consumers.install { queue = CONSUMER .. unknown.name, options = {}, handler = serve }
 
   return function(request, query)
     local found, params = router_for(request.path):find(request.method, request.path)
     found = found or unknown
-    return LANE .. found.name,
+    return CONSUMER .. found.name,
       { request = requests.new(request, query, params), route = found, arrived = system.steady() }
   end
 end

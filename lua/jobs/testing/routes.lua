@@ -65,10 +65,10 @@ function routes.request(what, given)
   }
 
   local response = new_response(500, {}, json.encode { error = "the request failed" })
-  running.with_lanes(function() end, function()
-    local lane, call = server.dispatcher {}(request, query)
+  running.with_consumers(function() end, function()
+    local consumer, call = server.dispatcher {}(request, query)
     call.send = function(...) response = new_response(...) end
-    work.call(lane, call)
+    work.call(consumer, call)
   end)
   return response
 end

@@ -1,7 +1,7 @@
 -- testing.drain, run_for and run_task: the worker's own turns, taken inside the test.
 local guards = require "jobs.engine.guards"
 local http = require "jobs.testing.http"
-local lanes = require "jobs.engine.consumers"
+local consumers = require "jobs.engine.consumers"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.testing"
 local options = require "jobs.base.options"
@@ -17,7 +17,7 @@ local running = {}
 local PATIENCE = 10 -- real seconds
 local LEAST_STEP = 0.000001
 
----@type jobs.Lane[]
+---@type jobs.Consumer[]
 local installed = {}
 
 ---How many jobs started, and how many items had each ending.
@@ -29,28 +29,28 @@ local installed = {}
 ---@field delayed integer
 ---@field suspended integer
 
-local function close_lanes()
-  for _, lane in ipairs(installed) do
-    work.close_lane(lane.queue)
+local function close_consumers()
+  for _, consumer in ipairs(installed) do
+    work.close_consumer(consumer.queue)
   end
 end
 
----Opens the lanes that `choose` gives a reach for, calls `fn`, and closes them again.
----@param choose fun(lane: jobs.Lane): table|false|nil
+---Opens the consumers that `choose` gives a reach for, calls `fn`, and closes them again.
+---@param choose fun(consumer: jobs.Consumer): table|false|nil
 ---@param fn function
 ---@return jobs.Tally
-function running.with_lanes(choose, fn)
-  local before = work.tally()
+function running.with_consumers(choose, fn)
+  local before = work.counters()
   local _ <close> = guards.hold()
-  installed = lanes.install_all() -- the test may have declared more since the last time
-  local _ <close> = setmetatable({}, { __close = close_lanes })
-  for _, lane in ipairs(installed) do
-    local reach = choose(lane)
-    if reach then work.open_lane(lane.queue, reach) end
+  installed = consumers.install_all() -- the test may have declared more since the last time
+  local _ <close> = setmetatable({}, { __close = close_consumers })
+  for _, consumer in ipairs(installed) do
+    local reach = choose(consumer)
+    if reach then work.open_consumer(consumer.queue, reach) end
   end
   fn()
   http.check()
-  local tally = work.tally()
+  local tally = work.counters()
   for name, count in pairs(before) do
     tally[name] = tally[name] - count
   end
@@ -70,9 +70,9 @@ local function work_until_idle()
   end
 end
 
----@param lane jobs.Lane
-local function as_engine_does(lane)
-  return { only_members = lane.role == "worker" and lane.options.manual }
+---@param consumer jobs.Consumer
+local function as_engine_does(consumer)
+  return { only_members = consumer.role == "worker" and consumer.options.manual }
 end
 
 ---Runs all that can run now, as `luajobs run --until-idle` does; or only the queues that are named.
@@ -83,8 +83,10 @@ function running.drain(...)
   for _, name in ipairs { ... } do
     named[name] = registry.get("worker", name)
   end
-  local function is_named(lane) return lane.role == "worker" and named[lane.queue] and {} end
-  return running.with_lanes(next(named) and is_named or as_engine_does, work_until_idle)
+  local function is_named(consumer)
+    return consumer.role == "worker" and named[consumer.queue] and {}
+  end
+  return running.with_consumers(next(named) and is_named or as_engine_does, work_until_idle)
 end
 
 ---Queues the slots that are due, and returns the time of the next.
@@ -101,7 +103,7 @@ end
 ---@return jobs.Tally
 function running.run_for(duration)
   local ends = store.now() + options.argument(duration, options.duration, "how long to run")
-  return running.with_lanes(as_engine_does, function()
+  return running.with_consumers(as_engine_does, function()
     while true do
       local slot = fire_tasks()
       work_until_idle()
@@ -119,8 +121,8 @@ end
 ---@return { outcome: string, error?: string }? run nil while it sleeps.
 function running.run_task(name)
   local id = tasks.queue_now(registry.get("task", name).name)
-  running.with_lanes(
-    function(lane) return lane.queue == task.queue_of(name) and {} end,
+  running.with_consumers(
+    function(consumer) return consumer.queue == task.queue_of(name) and {} end,
     work_until_idle
   )
   local latest = tasks.describe(name, 1).runs[1]

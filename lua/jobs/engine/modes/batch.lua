@@ -29,12 +29,12 @@ return function(check, obtain, report)
       report.begin(batch)
     end
     local assignment = { queues = {}, batch = memo.batch }
-    for _, lane in ipairs(process.lanes) do
-      if lane.role == "batch" or lane.role == "worker" then
-        table.insert(assignment.queues, lane.queue)
+    for _, consumer in ipairs(process.consumers) do
+      if consumer.role == "batch" or consumer.role == "worker" then
+        table.insert(assignment.queues, consumer.queue)
       end
     end
-    helpers.open_lanes(assignment)
+    helpers.open_consumers(assignment)
     local batch, event = verbs.describe(memo.batch), nil
     while not batch.settled and event ~= "stopped" do
       report.update(batch)
@@ -47,8 +47,8 @@ return function(check, obtain, report)
       helpers.see_off()
       return report.finish(verbs.describe(memo.batch))
     end
-    for _, lane in ipairs(process.lanes) do
-      work.close_lane(lane.queue)
+    for _, consumer in ipairs(process.consumers) do
+      work.close_consumer(consumer.queue)
     end
     if helpers.await() then engine.drain() end -- items that a drain has started are not its own
     return report.finish(batch)

@@ -13,26 +13,26 @@ local BATCHES_BUDGET = 15
 
 local function with_role(process, role)
   local found = {}
-  for _, lane in ipairs(process.lanes) do
-    found[#found + 1] = lane.role == role and lane or nil
+  for _, consumer in ipairs(process.consumers) do
+    found[#found + 1] = consumer.role == role and consumer or nil
   end
   return found
 end
 
----Opens the lanes until their work is done. Returns false if the engine was told to stop.
----@param lanes jobs.Lane[]
+---Opens the consumers until their work is done. Returns false if the engine was told to stop.
+---@param consumers jobs.Consumer[]
 ---@param seconds? number
 ---@param only_members? boolean
-local function work_on(lanes, seconds, only_members)
-  for _, lane in ipairs(lanes) do
-    work.open_lane(
-      lane.queue,
-      { seconds = seconds, only_members = only_members and lane.role == "worker" }
+local function work_on(consumers, seconds, only_members)
+  for _, consumer in ipairs(consumers) do
+    work.open_consumer(
+      consumer.queue,
+      { seconds = seconds, only_members = only_members and consumer.role == "worker" }
     )
   end
-  local goes_on = #lanes == 0 or engine.drain()
-  for _, lane in ipairs(lanes) do
-    work.close_lane(lane.queue)
+  local goes_on = #consumers == 0 or engine.drain()
+  for _, consumer in ipairs(consumers) do
+    work.close_consumer(consumer.queue)
   end
   return goes_on
 end
@@ -58,14 +58,14 @@ end
 ---@param process jobs.Process
 local function run_tasks(process)
   if process.memo.turns then return true end -- the process before this one got past them
-  local lanes, due = with_role(process, "task"), registry.list "task"
+  local consumers, due = with_role(process, "task"), registry.list "task"
   while #due > 0 do
     due = jobs.transaction(fire, due, process)
     process.memo.has_fired = true
     engine.save_memo(process)
-    local before = work.tally().started
-    if not work_on(lanes) then return false end
-    if work.tally().started == before then break end
+    local before = work.counters().started
+    if not work_on(consumers) then return false end
+    if work.counters().started == before then break end
   end
   return true
 end
@@ -82,22 +82,22 @@ end
 
 ---Works on one queue until that time. Returns false if the engine was told to stop.
 ---@param process jobs.Process
----@param lane jobs.Lane
+---@param consumer jobs.Consumer
 ---@param ends number
-local function take_turn(process, lane, ends)
+local function take_turn(process, consumer, ends)
   local assignment = {
-    queues = { lane.queue },
-    most_processes = lane.options.concurrency,
+    queues = { consumer.queue },
+    most_processes = consumer.options.concurrency,
     ends = ends,
     closings = work.closings(),
   }
-  helpers.open_lanes(assignment)
+  helpers.open_consumers(assignment)
   repeat
     local event = helpers.lead(process, assignment)
     if event == "stopped" then return false end
   until event == "idle"
   local goes_on = helpers.await() and engine.drain() -- what one of them may have left
-  work.close_lane(lane.queue)
+  work.close_consumer(consumer.queue)
   return goes_on
 end
 
@@ -112,12 +112,12 @@ end
 ---@param process jobs.Process
 ---@param max_wait number
 local function run_queues(process, max_wait)
-  local memo, lanes = process.memo, {}
+  local memo, consumers = process.memo, {}
   local turns = memo.turns or {}
-  for _, lane in ipairs(with_role(process, "worker")) do
-    lanes[lane.queue] = lane
-    if not memo.turns and lane.options.cron then
-      turns[#turns + 1] = { queue = lane.queue, at = 0, budget = lane.options.cron.time }
+  for _, consumer in ipairs(with_role(process, "worker")) do
+    consumers[consumer.queue] = consumer
+    if not memo.turns and consumer.options.cron then
+      turns[#turns + 1] = { queue = consumer.queue, at = 0, budget = consumer.options.cron.time }
     end
   end
   memo.turns = turns
@@ -127,11 +127,11 @@ local function run_queues(process, max_wait)
     end
     turn.ends = turn.ends or jobs.now() + turn.budget
     engine.save_memo(process)
-    local suspended, closings = work.tally().suspended, work.closings()
-    if not take_turn(process, lanes[turn.queue], turn.ends) then return false end
+    local suspended, closings = work.counters().suspended, work.closings()
+    if not take_turn(process, consumers[turn.queue], turn.ends) then return false end
     turn.give_up = turn.give_up or jobs.now() + max_wait
     turn.budget, turn.ends = turn.ends - jobs.now(), nil
-    local has_rested = work.tally().suspended > suspended and work.closings() == closings
+    local has_rested = work.counters().suspended > suspended and work.closings() == closings
     local resumes = has_rested and turn.budget > 0 and end_of_rest(turn.queue)
     turn.at = resumes and resumes <= turn.give_up and resumes
   end
@@ -140,13 +140,13 @@ end
 
 ---@param process jobs.Process
 local function run_batches(process)
-  local memo, lanes = process.memo, {}
-  for _, lane in ipairs(process.lanes) do
-    lanes[#lanes + 1] = lane.role ~= "task" and lane or nil
+  local memo, consumers = process.memo, {}
+  for _, consumer in ipairs(process.consumers) do
+    consumers[#consumers + 1] = consumer.role ~= "task" and consumer or nil
   end
   memo.batches_end = memo.batches_end or jobs.now() + BATCHES_BUDGET
   engine.save_memo(process)
-  return work_on(lanes, memo.batches_end - jobs.now(), true)
+  return work_on(consumers, memo.batches_end - jobs.now(), true)
 end
 
 ---@param max_wait number The longest rest of a suspended queue that the pass waits for.
@@ -163,7 +163,7 @@ return function(max_wait, report)
         run_batches(process)
       end
       helpers.see_off()
-      local summary = work.tally()
+      local summary = work.counters()
       summary.started = process.memo.started
       summary.seconds, summary.skipped = jobs.now() - summary.started, not lock
       report(summary)

@@ -1,5 +1,5 @@
 -- `cron` and `batch run` are directed by one process. When that is kept busy, it calls in helpers:
--- processes that work on the same lanes, and end once nothing is left to do there.
+-- processes that work on the same consumers, and end once nothing is left to do there.
 local engine = require "jobs.engine"
 local jobs = require "jobs"
 local native = require "jobs.native.engine"
@@ -24,9 +24,9 @@ local BUSY = 0.4
 local is_waiting = false
 
 ---@param assignment jobs.Assignment
-function helpers.open_lanes(assignment)
+function helpers.open_consumers(assignment)
   for _, queue in ipairs(assignment.queues) do
-    work.open_lane(queue, {
+    work.open_consumer(queue, {
       seconds = assignment.ends and assignment.ends - jobs.now(),
       batch = assignment.batch,
       only_members = assignment.batch ~= nil,
@@ -72,7 +72,7 @@ end
 ---The whole life of a helper.
 ---@param process jobs.Process
 function helpers.assist(process)
-  helpers.open_lanes(process.memo.assignment)
+  helpers.open_consumers(process.memo.assignment)
   engine.drain(LOOK_EVERY)
 end
 

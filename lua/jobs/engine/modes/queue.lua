@@ -20,20 +20,20 @@ return function(name, limits, report)
     local goes_on = true
     if not memo.summary then
       work.limit(limits.items or math.maxinteger)
-      work.open_lane(
+      work.open_consumer(
         name,
         { seconds = limits.seconds and memo.started + limits.seconds - jobs.now() }
       )
       goes_on = engine.drain()
-      memo.summary = work.tally()
+      memo.summary = work.counters()
       memo.summary.queue, memo.summary.suspension = name, work.suspension(name)
       memo.summary.seconds = jobs.now() - memo.started
       engine.save_memo(process)
     end
     if goes_on and registry.need("worker", name).options.on_dead then
-      work.close_lane(name)
+      work.close_consumer(name)
       work.limit(math.maxinteger)
-      work.open_lane("@dead:" .. name)
+      work.open_consumer("@dead:" .. name)
       engine.drain()
     end
     return math.max(report(memo.summary), engine.idle_status())

@@ -18,19 +18,21 @@ local work = require "jobs.native.work"
 ---@param process jobs.Process
 ---@param wanted jobs.ServiceOptions
 ---@return table<string, true> served The queues whose every item it claims.
-local function open_lanes(process, wanted)
+local function open_consumers(process, wanted)
   local served = {}
-  for _, lane in ipairs(process.lanes) do
-    local name = lane.declaration.name
-    if lane.role == "task" then
+  for _, consumer in ipairs(process.consumers) do
+    local name = consumer.declaration.name
+    if consumer.role == "task" then
       if not wanted.until_idle then
-        tasks.follow(name, task.rule(lane.declaration))
-        work.open_lane(lane.queue)
+        tasks.follow(name, task.rule(consumer.declaration))
+        work.open_consumer(consumer.queue)
       end
-    elseif lane.role == "batch" or not wanted.queues or wanted.queues[name] then
-      local only_members = lane.role == "worker" and lane.options.manual and not wanted.queues
-      work.open_lane(lane.queue, { only_members = only_members })
-      served[lane.queue] = not only_members or nil
+    elseif consumer.role == "batch" or not wanted.queues or wanted.queues[name] then
+      local only_members = consumer.role == "worker"
+        and consumer.options.manual
+        and not wanted.queues
+      work.open_consumer(consumer.queue, { only_members = only_members })
+      served[consumer.queue] = not only_members or nil
     end
   end
   return served
@@ -84,7 +86,7 @@ return function(wanted)
   end
 
   function brief.direct(process)
-    process.served = open_lanes(process, wanted)
+    process.served = open_consumers(process, wanted)
     local server = process.address and require "jobs.server"
     if server then server.open(process) end
     local outcomes = {}

@@ -30,13 +30,13 @@ return function(name, report)
       memo.item = tasks.queue_now(name)
       engine.save_memo(process)
     end
-    work.open_lane(task.queue_of(name))
+    work.open_consumer(task.queue_of(name))
     local event
     while event ~= "stopped" and queues.find(memo.item) do
       event = work.work(LOOK_EVERY)
     end
     local run = find_run(name, memo.item)
-    work.close_lane(task.queue_of(name))
+    work.close_consumer(task.queue_of(name))
     engine.drain()
     return report(run)
   end

@@ -1,7 +1,7 @@
-#include "script/runtime/errand.h"
+#include "script/runtime/ad_hoc.h"
 
 struct sending {
-  struct errand_ending ending; /* first, since `resume` takes the whole for it */
+  struct ad_hoc_ending ending; /* first, since `resume` takes the whole for it */
   struct waiter waiter;
   struct job *job; /* until it has ended */
 };
@@ -21,11 +21,11 @@ static void note_ending(void *context, enum outcome outcome, struct bytes messag
   waiter_wake(&sending->waiter);
 }
 
-int errand_await(lua_State *L, struct errand errand, lua_KFunction resume) {
-  struct worker *worker = host_worker(L);
-  struct sending *sending = stack_push_closable(L, "jobs.Errand", sizeof *sending, abandon);
-  errand.ended = note_ending;
-  errand.context = sending;
-  sending->job = worker_send(worker, &errand);
+int ad_hoc_await(lua_State *L, struct ad_hoc_job ad_hoc, lua_KFunction resume) {
+  struct executor *executor = host_executor(L);
+  struct sending *sending = stack_push_closable(L, "jobs.AdHocJob", sizeof *sending, abandon);
+  ad_hoc.ended = note_ending;
+  ad_hoc.context = sending;
+  sending->job = executor_send(executor, &ad_hoc);
   return wait_for(L, &sending->waiter, resume);
 }

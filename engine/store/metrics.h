@@ -1,4 +1,4 @@
-/* figures.h: what has happened so far, for charts and metrics. Nothing else depends on it. */
+/* metrics.h: what has happened so far, for charts and metrics. Nothing else depends on it. */
 #pragma once
 
 #include "store/items.h"

@@ -1,4 +1,4 @@
-#include "store/figures.h"
+#include "store/metrics.h"
 
 #include "base/clock.h"
 #include "store/sql.h"

@@ -1,5 +1,5 @@
-/* pulse.h: what a worker process is doing, in memory that its supervisor shares. It can be read
- * when the process is stuck, and after it has died. Times are steady. */
+/* process_status.h: what an executor process is doing, in memory that its supervisor shares. It can
+ * be read when the process is stuck, and after it has died. Times are steady. */
 #pragma once
 
 #include <signal.h>
@@ -9,7 +9,7 @@
 
 /* Makes the executing job look at its deadline. */
 #define INTERRUPT_SIGNAL SIGURG
-#define BLAMED_RANGES 32
+#define CULPRIT_RANGES 32
 
 enum order {
   ORDER_WORK,
@@ -20,21 +20,21 @@ enum order {
 enum deadline_kind { DEADLINE_TIMEOUT, DEADLINE_TRANSACTION, DEADLINE_STOP };
 
 /* The items of the job that is executing. */
-struct blame {
+struct culprit {
   int64_t owner;
   int64_t started_us;
-  _Atomic enum deadline_kind deadline_kind; /* the keeper changes it too */
+  _Atomic enum deadline_kind deadline_kind; /* the watchdog changes it too */
   int count;                                /* 0 between jobs */
-  struct range ids[BLAMED_RANGES];
+  struct range ids[CULPRIT_RANGES];
 };
 
 /* A job that can bring its process down while it waits. */
 struct suspect {
   int64_t serial; /* 0 for none, and once it has ended */
-  struct blame blame;
+  struct culprit culprit;
 };
 
-struct pulse {
+struct process_status {
   _Atomic enum order order;
   _Atomic int64_t busy_since_us; /* 0 unless a job's own code is executing */
   _Atomic int64_t deadline_us;   /* that job's */
@@ -42,7 +42,7 @@ struct pulse {
   atomic_bool is_out_of_memory;
   atomic_uint settle_edges; /* rises as each settle begins and ends, so it is odd during one */
   int64_t owner;            /* the process's id in the store, or 0 */
-  struct blame blame;
+  struct culprit culprit;
 
   int64_t heap_bytes;     /* the runner keeps it */
   struct suspect hoarder; /* has added most to that */
@@ -52,28 +52,31 @@ struct pulse {
 };
 
 /* False if it has another order already. A signal handler may call it. */
-static inline bool pulse_retire(struct pulse *pulse) {
+static inline bool status_retire(struct process_status *process_status) {
   enum order working = ORDER_WORK;
-  return atomic_compare_exchange_strong(&pulse->order, &working, ORDER_RETIRE);
+  return atomic_compare_exchange_strong(&process_status->order, &working, ORDER_RETIRE);
 }
 
 /* How long the executing job has been past its deadline; negative if it is not. */
-static inline int64_t pulse_overdue_us(const struct pulse *pulse, int64_t now_us) {
-  return pulse->busy_since_us == 0 || pulse->is_blocked ? -1 : now_us - pulse->deadline_us;
+static inline int64_t status_overdue_us(const struct process_status *process_status,
+                                        int64_t now_us) {
+  return process_status->busy_since_us == 0 || process_status->is_blocked
+             ? -1
+             : now_us - process_status->deadline_us;
 }
 
 /* What a supervisor found when a process ended, for another process to act on. */
-struct verdict {
+struct crash_report {
   int64_t pid;
-  struct blame blame;
+  struct culprit culprit;
   bool missed_deadline; /* or else it crashed */
   int64_t duration_us;
   char cause[120]; /* of the crash */
 };
 
 /* An engine's jobs so far, over all the processes that it has had. */
-struct tally {
+struct job_counters {
   _Atomic int64_t started;
   _Atomic int64_t outcomes[OUTCOMES]; /* a failure that was the last counts as OUTCOME_DEAD */
-  _Atomic int64_t closings;           /* of a lane, by a suspend without a duration */
+  _Atomic int64_t closings;           /* of a consumer, by a suspend without a duration */
 };

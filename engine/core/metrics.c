@@ -1,4 +1,4 @@
-#include "core/figures.h"
+#include "core/metrics.h"
 
 #include "base/clock.h"
 
@@ -30,20 +30,20 @@ static void store_histogram(struct store *store, const char *queue, const char *
   }
 }
 
-void figures_store(struct store *store, const char *queue, const struct figures *figures,
+void metrics_store(struct store *store, const char *queue, const struct metrics *metrics,
                    struct minute *sum) {
-  const int64_t *outcomes = figures->outcomes;
+  const int64_t *outcomes = metrics->outcomes;
   struct minute minute = {
       .done = outcomes[OUTCOME_DONE],
       .failed = outcomes[OUTCOME_RETRY] + outcomes[OUTCOME_DEAD] + outcomes[OUTCOME_CRASHED],
-      .waited_s = figures->wait.sum_us / SECOND,
+      .waited_s = metrics->wait.sum_us / SECOND,
   };
-  for (int i = 0; i < BUCKETS; i++) minute.ended += figures->wait.counts[i];
+  for (int i = 0; i < BUCKETS; i++) minute.ended += metrics->wait.counts[i];
   for (int i = 0; i < OUTCOMES; i++) {
     store_add_total(store, &(struct total){queue, outcome_names[i], 0, (double)outcomes[i]});
   }
-  store_histogram(store, queue, "run", &figures->run);
-  store_histogram(store, queue, "wait", &figures->wait);
+  store_histogram(store, queue, "run", &metrics->run);
+  store_histogram(store, queue, "wait", &metrics->wait);
   store_add_minute(store, queue, &minute);
   sum->done += minute.done;
   sum->failed += minute.failed;
@@ -51,16 +51,16 @@ void figures_store(struct store *store, const char *queue, const struct figures 
   sum->waited_s += minute.waited_s;
 }
 
-void figures_count_event(struct store *store, const char *name) {
+void metrics_count_event(struct store *store, const char *name) {
   store_add_total(store, &(struct total){EVERY_QUEUE, name, 0, 1});
 }
 
-bool figures_miss_a_backlog(struct store *store) {
+bool metrics_miss_a_backlog(struct store *store) {
   char queue[NAME_SIZE] = "";
   return store_next_moved_backlog(store, queue);
 }
 
-void figures_note_backlogs(struct store *store) {
+void metrics_note_backlogs(struct store *store) {
   char queue[NAME_SIZE] = "";
   while (store_next_moved_backlog(store, queue)) {
     store_add_minute(store, queue, &(struct minute){0});

@@ -1,8 +1,8 @@
-/* figures.h: how a queue's jobs ended and how long they took, added up in memory until stored. */
+/* metrics.h: how a queue's jobs ended and how long they took, added up in memory until stored. */
 #pragma once
 
 #include "core/ending.h"
-#include "store/figures.h"
+#include "store/metrics.h"
 
 #define BUCKETS 15
 /* Each bucket holds the durations above the bound before it, up to its own. The last is NEVER. */
@@ -15,7 +15,7 @@ struct histogram {
 };
 
 /* All of it counts items, so a job with a chunk counts once for each. */
-struct figures {
+struct metrics {
   int64_t outcomes[OUTCOMES]; /* a failure that was the last counts as OUTCOME_DEAD */
   struct histogram run;
   struct histogram wait;
@@ -34,11 +34,11 @@ static inline void histogram_add(struct histogram *histogram, int64_t duration_u
 
 /* Adds them to the queue's totals and its history, and to `sum`. That is for the history of
  * EVERY_QUEUE, which costs a look at each queue. */
-void figures_store(struct store *store, const char *queue, const struct figures *figures,
+void metrics_store(struct store *store, const char *queue, const struct metrics *metrics,
                    struct minute *sum);
 /* Counts something that happened to an engine, such as "crashes". */
-void figures_count_event(struct store *store, const char *name);
+void metrics_count_event(struct store *store, const char *name);
 
 /* A backlog also changes while none of its jobs ends. The first of these only reads. */
-bool figures_miss_a_backlog(struct store *store);
-void figures_note_backlogs(struct store *store);
+bool metrics_miss_a_backlog(struct store *store);
+void metrics_note_backlogs(struct store *store);
