@@ -13,11 +13,11 @@ static void retire(int number) {
   status_retire(own_status);
 }
 
-void berth_enter(struct berth *berth, int supervisor) {
+void supervisor_link_enter(struct supervisor_link *link, int supervisor) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != supervisor) _exit(1);
-  own_status = berth->process_status;
-  berth->listener = -1;
+  own_status = link->process_status;
+  link->listener = -1;
   sigaction(SIGINT, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
   sigaction(SIGHUP, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
   sigaction(SIGTERM, &(struct sigaction){.sa_handler = retire, .sa_flags = SA_RESTART}, NULL);
@@ -26,57 +26,58 @@ void berth_enter(struct berth *berth, int supervisor) {
   sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-void berth_say(const struct berth *berth, enum message_kind kind, int64_t number) {
-  channel_send(berth->channel, &(struct message){kind, number, number}, -1);
+void supervisor_link_say(const struct supervisor_link *link, enum message_kind kind,
+                         int64_t number) {
+  channel_send(link->setup.channel, &(struct message){kind, number, number}, -1);
 }
 
-void berth_refuse(const struct berth *berth, const char *error) {
+void supervisor_link_refuse(const struct supervisor_link *link, const char *error) {
   struct message message = {MESSAGE_REFUSED};
   g_strlcpy(message.text, error, sizeof message.text);
-  channel_send(berth->channel, &message, -1);
+  channel_send(link->setup.channel, &message, -1);
 }
 
-static void confirm_crash_report(void *berth, int64_t number) {
-  berth_say(berth, MESSAGE_STORED, number);
+static void confirm_crash_report(void *link, int64_t number) {
+  supervisor_link_say(link, MESSAGE_STORED, number);
 }
 
 static void hear(void *context, int fd, int events) {
-  struct berth *berth = context;
+  struct supervisor_link *link = context;
   struct message message;
   for (int passed_fd; channel_receive(fd, &message, &passed_fd);) {
     if (message.kind == MESSAGE_GO) {
-      berth->may_go = true;
-      berth->listener = passed_fd;
-      g_strlcpy(berth->address, message.text, sizeof berth->address);
+      link->may_go = true;
+      link->listener = passed_fd;
+      g_strlcpy(link->address, message.text, sizeof link->address);
     } else if (message.kind == MESSAGE_CRASH_REPORT) {
-      executor_judge(berth->executor, &message.crash_report, message.number, confirm_crash_report,
-                     berth);
+      executor_judge(link->executor, &message.crash_report, message.number, confirm_crash_report,
+                     link);
     } else if (message.kind == MESSAGE_RELOADED) {
-      g_queue_push_tail(&berth->reloads, g_memdup2(&message, sizeof message));
-      executor_tell(berth->executor);
+      g_queue_push_tail(&link->reloads, g_memdup2(&message, sizeof message));
+      executor_tell(link->executor);
     }
   }
 }
 
-void berth_attach(struct berth *berth, struct executor *executor,
-                  const struct engine_settings *settings) {
-  berth->executor = executor;
-  channel_send(berth->channel, &(struct message){MESSAGE_LOADED, .settings = *settings}, -1);
-  while (!berth->may_go) {
-    poll(&(struct pollfd){berth->channel, POLLIN}, 1, -1);
-    hear(berth, berth->channel, UV_READABLE);
+void supervisor_link_attach(struct supervisor_link *link, struct executor *executor,
+                            const struct engine_settings *settings) {
+  link->executor = executor;
+  channel_send(link->setup.channel, &(struct message){MESSAGE_LOADED, .settings = *settings}, -1);
+  while (!link->may_go) {
+    poll(&(struct pollfd){link->setup.channel, POLLIN}, 1, -1);
+    hear(link, link->setup.channel, UV_READABLE);
   }
-  berth->poller = poller_new(executor_loop(executor), berth->channel, hear, berth);
-  poller_want(berth->poller, UV_READABLE);
+  link->poller = poller_new(executor_loop(executor), link->setup.channel, hear, link);
+  poller_want(link->poller, UV_READABLE);
 }
 
-void berth_detach(struct berth *berth) {
-  g_clear_pointer(&berth->poller, poller_free);
-  g_queue_clear_full(&berth->reloads, g_free);
+void supervisor_link_detach(struct supervisor_link *link) {
+  g_clear_pointer(&link->poller, poller_free);
+  g_queue_clear_full(&link->reloads, g_free);
 }
 
-bool berth_take_reload(struct berth *berth, struct message *outcome) {
-  g_autofree struct message *next = g_queue_pop_head(&berth->reloads);
+bool supervisor_link_take_reload(struct supervisor_link *link, struct message *outcome) {
+  g_autofree struct message *next = g_queue_pop_head(&link->reloads);
   if (next != NULL) *outcome = *next;
   return next != NULL;
 }

@@ -1,55 +1,40 @@
-/* berth.h: an executor process's place under its supervisor, as the process sees it. */
+/* supervisor_link.h: a worker process's end of the channel to its supervisor.
+ * supervisor/channel.h lists the messages, and supervisor/supervisor.c explains their order. */
 #pragma once
 
-#include "executor/executor.h"
+#include "executor/worker.h"
 #include "supervisor/channel.h"
-#include "supervisor/snapshot.h"
 
-/* Memory that all processes of an engine share, and that outlives each of them. */
-struct commons {
-  struct job_counters counters;
-  _Atomic enum order order; /* the last that the supervisor gave to all */
-  /* A process sets it to have so many started, and the supervisor counts it down as they end. */
-  _Atomic int64_t helpers;
-  /* For a command to note how far it has got, so that a crash does not start it over. */
-  size_t memo_size;
-  char memo[1 << 20];
-};
+struct supervisor_link {
+  struct process_setup setup;
 
-struct berth {
-  int64_t engine;
-  const struct snapshot *snapshot;
-  bool is_scout;  /* the first to load this snapshot, on whose word the others follow */
-  bool is_helper; /* one that ends by itself, and is not replaced */
-  struct process_status *process_status;
-  struct commons *commons;
-
-  /* Set by berth_attach. */
-  int listener; /* or -1 */
+  /* supervisor_link_attach sets these two. */
+  int listener; /* The socket to serve HTTP on, or -1. */
   char address[NAME_SIZE];
 
-  /* Private. */
-  int channel;
+  /* The rest is private. */
   bool may_go;
-  struct executor *executor;
+  struct worker *worker;
   struct poller *poller;
-  GQueue reloads; /* of message */
+  GQueue reloads; /* It holds the MESSAGE_RELOADED messages that nobody has taken yet. */
 };
 
-/* Prepares a process that has just been forked: it takes its orders from the supervisor, not from
- * the terminal, and dies with it. */
-void berth_enter(struct berth *berth, int supervisor);
+/* Call it first in a process that has just been forked. From then on the process dies with its
+ * supervisor, ignores the terminal's signals, and retires on SIGTERM. */
+void supervisor_link_open(struct supervisor_link *link, const struct process_setup *setup);
 
-void berth_refuse(const struct berth *berth, const char *error);
+/* Reports why the scripts did not load. */
+void supervisor_link_refuse(const struct supervisor_link *link, const char *error);
 
 /* Reports that the scripts have loaded, and waits until the supervisor lets this process start.
- * Until berth_detach, the executor stores crash_reports, and has news when a reload has an outcome.
- */
-void berth_attach(struct berth *berth, struct executor *executor,
-                  const struct engine_settings *settings);
-void berth_detach(struct berth *berth);
-/* The next such outcome, which the caller stores and then confirms by its number. */
-bool berth_take_reload(struct berth *berth, struct message *outcome);
+ * Until supervisor_link_detach, the executor stores the crash reports that arrive, and returns to
+ * its caller when the outcome of a reload does. */
+void supervisor_link_attach(struct supervisor_link *link, struct worker *worker,
+                            const struct engine_settings *settings);
+void supervisor_link_detach(struct supervisor_link *link);
+/* Takes the next outcome of a reload. The caller stores it, and then sends MESSAGE_STORED. */
+bool supervisor_link_take_reload(struct supervisor_link *link, struct message *outcome);
 
 /* Sends one of the messages that carry only a number or a ticket. */
-void berth_say(const struct berth *berth, enum message_kind kind, int64_t number);
+void supervisor_link_say(const struct supervisor_link *link, enum message_kind kind,
+                         int64_t number);

@@ -1,32 +1,58 @@
-/* channel.h: what a supervisor and an executor process say to each other, over a socket pair. */
+/* channel.h: all that passes between a supervisor and a worker process: what the process is given
+ * when it is forked, the memory that they share, and the messages on their socket pair. */
 #pragma once
 
-#include "base/log.h"
-#include "executor/status.h"
+#include <sys/types.h>
 
-/* The settings that a supervisor needs. It runs no user code, so an executor reads them for it. */
+#include "base/log.h"
+#include "executor/pulse.h"
+#include "supervisor/snapshot.h"
+
+/* All processes of an engine share this memory, which outlives each of them. */
+struct engine_status {
+  struct tally tally;
+  _Atomic enum order order; /* The last order that the supervisor gave to every process. */
+  /* A process sets this to have so many helpers started. It is counted down as they end. */
+  _Atomic int64_t helpers;
+  /* A command notes here how far it has got, so that a new process can go on from there. */
+  size_t memo_size;
+  char memo[1 << 20];
+};
+
+struct process_setup {
+  int64_t engine; /* The engine's id in the store. */
+  pid_t supervisor;
+  const struct snapshot *snapshot;
+  bool is_canary; /* It is the first to load this snapshot. */
+  bool is_helper; /* It ends by itself, and is not replaced. */
+  struct pulse *pulse;
+  struct engine_status *engine_status;
+  int channel;
+};
+
+/* The settings that a supervisor needs. It runs no user code, so a process reads them for it. */
 struct engine_settings {
   int64_t processes;
   int64_t shutdown_timeout_us;
   int64_t memory_limit;
   struct log log;
-  char listen[NAME_SIZE]; /* "" for none */
+  char listen[NAME_SIZE]; /* It is empty if the engine serves no HTTP. */
 };
 
 enum message_kind {
-  /* From an executor. */
-  MESSAGE_DECLARED, /* the scripts have run; what is left, such as migrations, may take any time */
-  MESSAGE_LOADED,   /* settings */
-  MESSAGE_REFUSED,  /* text: why it could not load */
-  MESSAGE_RELOAD,   /* ticket: someone has asked for one */
-  MESSAGE_FINISHED, /* number: the engine's work is done, and this is its exit status */
-  MESSAGE_STORED,   /* number: of a crash_report or an outcome, which need not be sent again */
-  MESSAGE_HELP,     /* the commons ask for helpers */
-  /* From the supervisor. */
-  MESSAGE_GO,           /* text: the address of the listening socket, which comes with it */
-  MESSAGE_NUDGE,        /* the order in the process_status has changed */
-  MESSAGE_CRASH_REPORT, /* number, crash_report */
-  MESSAGE_RELOADED,     /* number, the latest ticket that it answers, and as text its error or "" */
+  /* A worker process sends these. */
+  MESSAGE_DECLARED, /* The scripts have run. What is left, such as migrations, may take any time. */
+  MESSAGE_LOADED,   /* It is ready to work, with these `settings`. */
+  MESSAGE_REFUSED,  /* It could not load, and `text` says why. */
+  MESSAGE_RELOAD,   /* A command has asked for a reload, under this `ticket`. */
+  MESSAGE_FINISHED, /* The engine's work is done, and `number` is its exit status. */
+  MESSAGE_STORED,   /* The notice with this `number` is in the store. */
+  MESSAGE_HELP,     /* It has asked for helpers in the engine status. */
+  /* The supervisor sends these. The last two are notices, and each notice has a `number`. */
+  MESSAGE_GO,       /* Start work. The listening socket comes along, and `text` is its address. */
+  MESSAGE_NUDGE,    /* The order in the process's status page has changed. */
+  MESSAGE_VERDICT,  /* Another process has died, and this is its crash report. */
+  MESSAGE_RELOADED, /* A reload has answered every ticket up to `ticket`. `text` is its error. */
 };
 
 struct message {
@@ -35,12 +61,12 @@ struct message {
   int64_t ticket;
   union {
     struct engine_settings settings;
-    struct crash_report crash_report;
+    struct verdict verdict;
     char text[4000];
   };
 };
 
-/* Never blocks: fails if the peer is gone or far behind. `passed_fd` is -1 for none. */
+/* Never blocks, so it fails if the peer is gone or far behind. `passed_fd` is -1 for none. */
 bool channel_send(int fd, const struct message *message, int passed_fd);
-/* Never blocks. Sets *passed_fd, unless NULL, to the descriptor that came with it or to -1. */
+/* Never blocks. Sets *passed_fd, unless NULL, to the descriptor that came along or to -1. */
 bool channel_receive(int fd, struct message *message, int *passed_fd);

@@ -20,7 +20,8 @@
 #define LONGEST_LOAD_S 30
 #define LONGEST_SPIN_S 5
 
-struct process *process_fork(struct snapshot *snapshot, struct berth *berth, struct error *err) {
+struct process *process_fork(struct snapshot *snapshot, struct process_setup *setup,
+                             struct error *err) {
   struct process *process = g_new(struct process, 1);
   *process = (struct process){
       .pid = -1,
@@ -28,9 +29,8 @@ struct process *process_fork(struct snapshot *snapshot, struct berth *berth, str
       .process_status = mmap(NULL, sizeof(struct process_status), PROT_READ | PROT_WRITE,
                              MAP_SHARED | MAP_ANONYMOUS, -1, 0),
       .started_us = clock_steady_us(),
-      .is_helper = berth->is_helper};
+      .is_helper = setup->is_helper};
   int ends[2] = {-1, -1};
-  pid_t supervisor = getpid();
   if (process->process_status != MAP_FAILED &&
       socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0) {
     (void)fflush(NULL);
@@ -43,10 +43,9 @@ struct process *process_fork(struct snapshot *snapshot, struct berth *berth, str
   process->channel = ends[is_child];
   if (ends[!is_child] >= 0) close(ends[!is_child]);
   if (is_child) {
-    berth->snapshot = snapshot;
-    berth->process_status = process->process_status;
-    berth->channel = process->channel;
-    berth_enter(berth, supervisor);
+    setup->snapshot = snapshot;
+    setup->process_status = process->process_status;
+    setup->channel = process->channel;
   }
   if (process->pid < 0) g_clear_pointer(&process, process_free);
   return process;

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "executor/supervisor_link.h"
+#include "supervisor/channel.h"
 
 /*   LOADING --it reports--> LOADED --it is told to go--> WORKING --a reload, or the end--> RETIRING
  *
@@ -34,8 +34,9 @@ struct process {
   int64_t accounted_cpu_us; /* what it had used when it was last seen at its work */
 };
 
-/* Forks, and fills in the rest of `berth` for the child. Returns in both: the child's has pid 0. */
-struct process *process_fork(struct snapshot *snapshot, struct berth *berth, struct error *err);
+/* Forks, and fills in the rest of `setup` for the child. Returns in both: the child's has pid 0. */
+struct process *process_fork(struct snapshot *snapshot, struct process_setup *setup,
+                             struct error *err);
 void process_free(struct process *process);
 
 void process_accept(struct process *process);

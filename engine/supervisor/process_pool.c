@@ -5,29 +5,29 @@
 #define SPARE_US (5 * SECOND) /* before a process that was added is retired again */
 #define MOST_EXTRA_PROCESSES 64
 
-void crew_clear(struct crew *crew) {
-  g_queue_clear_full(&crew->processes, (GDestroyNotify)process_free);
-  g_queue_clear_full(&crew->notices, g_free);
+void pool_clear(struct process_pool *pool) {
+  g_queue_clear_full(&pool->processes, (GDestroyNotify)process_free);
+  g_queue_clear_full(&pool->notices, g_free);
 }
 
-void crew_post(struct crew *crew, const struct message *notice) {
+void pool_post(struct process_pool *pool, const struct message *notice) {
   struct message *copy = g_memdup2(notice, sizeof *notice);
-  copy->number = ++crew->last_notice;
-  g_queue_push_tail(&crew->notices, copy);
+  copy->number = ++pool->last_notice;
+  g_queue_push_tail(&pool->notices, copy);
 }
 
-void crew_forget(struct crew *crew, int64_t number) {
-  for (GList *link = crew->notices.head; link != NULL; link = link->next) {
+void pool_forget(struct process_pool *pool, int64_t number) {
+  for (GList *link = pool->notices.head; link != NULL; link = link->next) {
     if (((struct message *)link->data)->number != number) continue;
     g_free(link->data);
-    g_queue_delete_link(&crew->notices, link);
+    g_queue_delete_link(&pool->notices, link);
     return;
   }
 }
 
 /* One that is retiring would describe the engine by scripts that are no longer its own. */
-static bool deliver(const struct crew *crew, struct process *process) {
-  for (const GList *link = crew->notices.head; link != NULL; link = link->next) {
+static bool deliver(const struct process_pool *pool, struct process *process) {
+  for (const GList *link = pool->notices.head; link != NULL; link = link->next) {
     const struct message *notice = link->data;
     if (notice->number <= process->last_notice) continue;
     if (notice->kind == MESSAGE_RELOADED && process->state == PROCESS_RETIRING) continue;
@@ -37,25 +37,26 @@ static bool deliver(const struct crew *crew, struct process *process) {
   return true;
 }
 
-void crew_deliver(struct crew *crew, int listener, const char *address) {
-  EACH_PROCESS(process, crew) {
-    if (process->state == PROCESS_LOADING || !deliver(crew, process)) continue;
+void pool_deliver(struct process_pool *pool, int listener, const char *address) {
+  EACH_PROCESS(process, pool) {
+    if (process->state == PROCESS_LOADING || !deliver(pool, process)) continue;
     if (process->state == PROCESS_LOADED) process_release(process, listener, address);
   }
 }
 
-int64_t crew_count_helpers(const struct crew *crew) {
+int64_t pool_count_helpers(const struct process_pool *pool) {
   int64_t count = 0;
-  EACH_PROCESS(process, crew) count += process->is_helper;
+  EACH_PROCESS(process, pool) count += process->is_helper;
   return count;
 }
 
-int64_t crew_balance(struct crew *crew, const struct process *scout, int64_t usual, bool may_add) {
+int64_t pool_balance(struct process_pool *pool, const struct process *canary, int64_t usual,
+                     bool may_add) {
   int64_t count = 0;
   int64_t free_count = 0;
   struct process *spare = NULL;
-  EACH_PROCESS(process, crew) {
-    if (process->state == PROCESS_RETIRING || process == scout || process->is_helper) continue;
+  EACH_PROCESS(process, pool) {
+    if (process->state == PROCESS_RETIRING || process == canary || process->is_helper) continue;
     if (process->process_status->order != ORDER_WORK) { /* of its own accord, or on SIGTERM */
       process_order(process, ORDER_RETIRE);
       continue;
@@ -66,8 +67,8 @@ int64_t crew_balance(struct crew *crew, const struct process *scout, int64_t usu
     spare = process;
   }
   int64_t now_us = clock_steady_us();
-  if (free_count < 2) crew->last_needed_us = now_us;
+  if (free_count < 2) pool->last_needed_us = now_us;
   if (count < usual) return usual - count;
-  if (count > usual && now_us - crew->last_needed_us > SPARE_US) process_order(spare, ORDER_RETIRE);
+  if (count > usual && now_us - pool->last_needed_us > SPARE_US) process_order(spare, ORDER_RETIRE);
   return may_add && free_count == 0 && count < usual + MOST_EXTRA_PROCESSES;
 }

@@ -5,7 +5,7 @@
 /* Changes that never pause put a reload off for no longer than this. */
 #define PATIENCE_US (5 * SECOND)
 
-struct lookout {
+struct reload_watcher {
   const char *dir;
   struct watch *watch;   /* or NULL */
   struct snapshot *last; /* good or not; NULL if the scripts could not be read */
@@ -14,61 +14,62 @@ struct lookout {
   int64_t latest_us;
 };
 
-struct lookout *lookout_new(const char *dir, bool watches, struct error *err) {
+struct reload_watcher *reload_watcher_new(const char *dir, bool watches, struct error *err) {
   struct watch *watch = watches ? watch_new(err) : NULL;
   if (watches && watch == NULL) return NULL;
-  struct lookout *lookout = g_new(struct lookout, 1);
-  *lookout = (struct lookout){dir, watch, .look_us = NEVER, .latest_us = NEVER};
-  return lookout;
+  struct reload_watcher *watcher = g_new(struct reload_watcher, 1);
+  *watcher = (struct reload_watcher){dir, watch, .look_us = NEVER, .latest_us = NEVER};
+  return watcher;
 }
 
-void lookout_free(struct lookout *lookout) {
-  if (lookout == NULL) return;
-  snapshot_unref(lookout->last);
-  watch_free(lookout->watch);
-  g_free(lookout);
+void reload_watcher_free(struct reload_watcher *watcher) {
+  if (watcher == NULL) return;
+  snapshot_unref(watcher->last);
+  watch_free(watcher->watch);
+  g_free(watcher);
 }
 
-void lookout_ask(struct lookout *lookout) {
-  lookout->is_asked = true;
-  if (lookout->look_us == NEVER) lookout->look_us = 0;
+void reload_watcher_ask(struct reload_watcher *watcher) {
+  watcher->is_asked = true;
+  if (watcher->look_us == NEVER) watcher->look_us = 0;
 }
 
-int lookout_fd(const struct lookout *lookout) {
-  return lookout->watch != NULL ? watch_fd(lookout->watch) : -1;
+int reload_watcher_fd(const struct reload_watcher *watcher) {
+  return watcher->watch != NULL ? watch_fd(watcher->watch) : -1;
 }
 
-int64_t lookout_next_us(const struct lookout *lookout) {
-  return MIN(lookout->look_us, lookout->latest_us);
+int64_t reload_watcher_next_us(const struct reload_watcher *watcher) {
+  return MIN(watcher->look_us, watcher->latest_us);
 }
 
-static bool note_changes(struct lookout *lookout) {
-  int64_t quiet_us = lookout->watch != NULL ? watch_read(lookout->watch, SCRIPT_ENDING) : -1;
+static bool note_changes(struct reload_watcher *watcher) {
+  int64_t quiet_us = watcher->watch != NULL ? watch_read(watcher->watch, SCRIPT_ENDING) : -1;
   if (quiet_us < 0) return false;
   int64_t now_us = clock_steady_us();
-  lookout->look_us = now_us + quiet_us;
-  lookout->latest_us = MIN(lookout->latest_us, now_us + PATIENCE_US);
+  watcher->look_us = now_us + quiet_us;
+  watcher->latest_us = MIN(watcher->latest_us, now_us + PATIENCE_US);
   return true;
 }
 
-static bool is_time_to_look(const struct lookout *lookout) {
-  if (lookout->look_us < NEVER) return clock_steady_us() >= lookout_next_us(lookout);
-  return lookout->watch != NULL && (lookout->last == NULL || snapshot_has_moved(lookout->last));
+static bool is_time_to_look(const struct reload_watcher *watcher) {
+  if (watcher->look_us < NEVER) return clock_steady_us() >= reload_watcher_next_us(watcher);
+  return watcher->watch != NULL && (watcher->last == NULL || snapshot_has_moved(watcher->last));
 }
 
-bool lookout_check(struct lookout *lookout, struct snapshot **snapshot, struct error *err) {
-  note_changes(lookout);
-  if (!is_time_to_look(lookout)) return false;
-  struct snapshot *taken = snapshot_take(lookout->dir, lookout->watch, err);
+bool reload_watcher_check(struct reload_watcher *watcher, struct snapshot **snapshot,
+                          struct error *err) {
+  note_changes(watcher);
+  if (!is_time_to_look(watcher)) return false;
+  struct snapshot *taken = snapshot_take(watcher->dir, watcher->watch, err);
   /* A save that began meanwhile may have left it half a file, and half a file may well load. */
-  if (clock_steady_us() < lookout->latest_us && note_changes(lookout)) {
+  if (clock_steady_us() < watcher->latest_us && note_changes(watcher)) {
     snapshot_unref(taken);
     return false;
   }
-  bool is_due = lookout->is_asked || !snapshot_equal(taken, lookout->last);
-  snapshot_unref(lookout->last);
-  *snapshot = lookout->last = taken;
-  lookout->is_asked = false;
-  lookout->look_us = lookout->latest_us = NEVER;
+  bool is_due = watcher->is_asked || !snapshot_equal(taken, watcher->last);
+  snapshot_unref(watcher->last);
+  *snapshot = watcher->last = taken;
+  watcher->is_asked = false;
+  watcher->look_us = watcher->latest_us = NEVER;
   return is_due;
 }

@@ -20,15 +20,15 @@
 struct supervisor {
   const struct supervisor_options *options;
   struct engine_settings settings;
-  struct berth berth; /* what every process's starts from */
+  struct process_setup setup; /* what every process's starts from */
   int signals;
   struct notifier *notifier;
-  struct crew crew;
+  struct process_pool pool;
   int64_t next_start_us;
 
-  struct lookout *lookout;
+  struct reload_watcher *watcher;
   struct snapshot *snapshot; /* the last good one; NULL until one has loaded */
-  struct process *scout;
+  struct process *canary;
   int64_t asked_ticket;
   int64_t ticket; /* the latest that had been asked when the last snapshot was taken */
 
@@ -43,8 +43,8 @@ struct supervisor {
 };
 
 static void close_descriptors(struct supervisor *supervisor) {
-  crew_clear(&supervisor->crew);
-  g_clear_pointer(&supervisor->lookout, lookout_free);
+  pool_clear(&supervisor->pool);
+  g_clear_pointer(&supervisor->watcher, reload_watcher_free);
   g_clear_pointer(&supervisor->notifier, notifier_free);
   if (supervisor->listener >= 0) close(supervisor->listener);
   if (supervisor->signals >= 0) close(supervisor->signals);
@@ -52,16 +52,16 @@ static void close_descriptors(struct supervisor *supervisor) {
 
 static struct process *start_process(struct supervisor *supervisor, struct snapshot *snapshot,
                                      bool is_helper, struct error *err) {
-  struct berth berth = supervisor->berth;
-  berth.is_scout = snapshot != supervisor->snapshot;
-  berth.is_helper = is_helper;
-  struct process *process = process_fork(snapshot, &berth, err);
+  struct process_setup setup = supervisor->setup;
+  setup.is_canary = snapshot != supervisor->snapshot;
+  setup.is_helper = is_helper;
+  struct process *process = process_fork(snapshot, &setup, err);
   if (process != NULL && process->pid == 0) {
     close_descriptors(supervisor);
-    supervisor->options->run_process(supervisor->options->context, &berth);
+    supervisor->options->run_process(supervisor->options->context, &setup);
     abort();
   }
-  if (process != NULL) g_queue_push_tail(&supervisor->crew.processes, process);
+  if (process != NULL) g_queue_push_tail(&supervisor->pool.processes, process);
   return process;
 }
 
@@ -69,14 +69,14 @@ static void give_order(struct supervisor *supervisor, enum order order) {
   if (order <= supervisor->order) return;
   if (supervisor->order == ORDER_WORK) notify_stopping(supervisor->notifier);
   supervisor->order = order;
-  supervisor->berth.commons->order = order;
-  supervisor->scout = NULL;
+  supervisor->setup.engine_status->order = order;
+  supervisor->canary = NULL;
   supervisor->escalates_us =
       clock_steady_us() +
       (order == ORDER_HALT ? HALT_US : supervisor->settings.shutdown_timeout_us);
   if (supervisor->listener >= 0) close(supervisor->listener);
   supervisor->listener = -1;
-  EACH_PROCESS(process, &supervisor->crew) process_order(process, order);
+  EACH_PROCESS(process, &supervisor->pool) process_order(process, order);
 }
 
 /* Reloading. */
@@ -84,14 +84,14 @@ static void give_order(struct supervisor *supervisor, enum order order) {
 static void conclude_reload(struct supervisor *supervisor, const char *error) {
   struct message outcome = {MESSAGE_RELOADED, .ticket = supervisor->ticket};
   g_strlcpy(outcome.text, error, sizeof outcome.text);
-  supervisor->scout = NULL;
-  crew_post(&supervisor->crew, &outcome);
+  supervisor->canary = NULL;
+  pool_post(&supervisor->pool, &outcome);
   g_autofree char *refusal = g_strconcat("Reload refused: ", error, NULL);
   notify_ready(supervisor->notifier, error[0] != '\0' ? refusal : "Running");
 }
 
 static void refuse(struct supervisor *supervisor, const char *error) {
-  if (supervisor->scout != NULL) process_kill(supervisor->scout, KILLED_BLAMELESS);
+  if (supervisor->canary != NULL) process_kill(supervisor->canary, KILLED_BLAMELESS);
   if (supervisor->snapshot == NULL) {
     g_string_assign(supervisor->refusal, error);
     give_order(supervisor, ORDER_HALT);
@@ -105,12 +105,12 @@ static void refuse(struct supervisor *supervisor, const char *error) {
 static void reload_if_due(struct supervisor *supervisor) {
   struct error err;
   struct snapshot *snapshot = NULL;
-  if (!lookout_check(supervisor->lookout, &snapshot, &err)) return;
+  if (!reload_watcher_check(supervisor->watcher, &snapshot, &err)) return;
   supervisor->ticket = supervisor->asked_ticket;
   if (supervisor->snapshot != NULL) notify_reloading(supervisor->notifier);
-  if (supervisor->scout != NULL) process_kill(supervisor->scout, KILLED_BLAMELESS);
-  supervisor->scout = snapshot != NULL ? start_process(supervisor, snapshot, false, &err) : NULL;
-  if (supervisor->scout == NULL) refuse(supervisor, err.message);
+  if (supervisor->canary != NULL) process_kill(supervisor->canary, KILLED_BLAMELESS);
+  supervisor->canary = snapshot != NULL ? start_process(supervisor, snapshot, false, &err) : NULL;
+  if (supervisor->canary == NULL) refuse(supervisor, err.message);
 }
 
 static bool open_listener(struct supervisor *supervisor, const char *wanted, struct error *err) {
@@ -125,8 +125,8 @@ static bool open_listener(struct supervisor *supervisor, const char *wanted, str
   return true;
 }
 
-static void accept_scout(struct supervisor *supervisor, const struct engine_settings *settings) {
-  struct process *scout = supervisor->scout;
+static void accept_canary(struct supervisor *supervisor, const struct engine_settings *settings) {
+  struct process *canary = supervisor->canary;
   struct error err;
   if (!open_listener(supervisor, settings->listen, &err)) {
     refuse(supervisor, err.message);
@@ -135,21 +135,21 @@ static void accept_scout(struct supervisor *supervisor, const struct engine_sett
   supervisor->settings = *settings;
   if (supervisor->snapshot != NULL) log_format(&settings->log, LOG_INFO, "reloaded the scripts");
   snapshot_unref(supervisor->snapshot);
-  supervisor->snapshot = snapshot_ref(scout->snapshot);
+  supervisor->snapshot = snapshot_ref(canary->snapshot);
   supervisor->next_start_us = 0;
-  EACH_PROCESS(process, &supervisor->crew) {
-    if (process != scout) process_order(process, ORDER_RETIRE);
+  EACH_PROCESS(process, &supervisor->pool) {
+    if (process != canary) process_order(process, ORDER_RETIRE);
   }
   if (supervisor->options->is_service) conclude_reload(supervisor, "");
-  supervisor->scout = NULL;
-  process_accept(scout);
+  supervisor->canary = NULL;
+  process_accept(canary);
 }
 
 /* Looking after the processes. */
 
 static void hear_refusal(struct supervisor *supervisor, struct process *process,
                          const char *error) {
-  if (process == supervisor->scout) {
+  if (process == supervisor->canary) {
     refuse(supervisor, error);
     return;
   }
@@ -165,17 +165,17 @@ static void hear(struct supervisor *supervisor, struct process *process,
   bool is_loading = process->state == PROCESS_LOADING;
   if (message->kind == MESSAGE_DECLARED) {
     process->has_declared = true;
-  } else if (message->kind == MESSAGE_LOADED && process == supervisor->scout) {
-    accept_scout(supervisor, &message->settings);
+  } else if (message->kind == MESSAGE_LOADED && process == supervisor->canary) {
+    accept_canary(supervisor, &message->settings);
   } else if (message->kind == MESSAGE_LOADED && is_loading) {
     process_accept(process);
   } else if (message->kind == MESSAGE_REFUSED && is_loading) {
     hear_refusal(supervisor, process, message->text);
   } else if (message->kind == MESSAGE_RELOAD && message->ticket > supervisor->asked_ticket) {
     supervisor->asked_ticket = message->ticket;
-    lookout_ask(supervisor->lookout);
+    reload_watcher_ask(supervisor->watcher);
   } else if (message->kind == MESSAGE_STORED) {
-    crew_forget(&supervisor->crew, message->number);
+    pool_forget(&supervisor->pool, message->number);
   } else if (message->kind == MESSAGE_FINISHED) {
     supervisor->has_finished = true;
     supervisor->status = MAX(supervisor->status, (int)message->number);
@@ -194,8 +194,8 @@ static void bury(struct supervisor *supervisor, struct process *process, int sta
   const struct crash_report *crash_report = &notice.crash_report;
   bool has_left_things =
       process_judge(process, status, supervisor->settings.memory_limit, &notice.crash_report);
-  if (process == supervisor->scout) {
-    supervisor->scout = NULL;
+  if (process == supervisor->canary) {
+    supervisor->canary = NULL;
     g_autofree char *error =
         g_strconcat("the process that loaded the scripts ", crash_report->cause, NULL);
     refuse(supervisor, error);
@@ -206,14 +206,14 @@ static void bury(struct supervisor *supervisor, struct process *process, int sta
       supervisor->next_start_us = MAX(supervisor->next_start_us, process->started_us + TICK_US);
     }
   }
-  if (has_left_things && process->has_declared) crew_post(&supervisor->crew, &notice);
-  supervisor->berth.commons->helpers -= process->is_helper;
-  g_queue_remove(&supervisor->crew.processes, process);
+  if (has_left_things && process->has_declared) pool_post(&supervisor->pool, &notice);
+  supervisor->setup.engine_status->helpers -= process->is_helper;
+  g_queue_remove(&supervisor->pool.processes, process);
   process_free(process);
 }
 
 static void reap(struct supervisor *supervisor) {
-  for (GList *link = supervisor->crew.processes.head; link != NULL;) {
+  for (GList *link = supervisor->pool.processes.head; link != NULL;) {
     struct process *process = link->data;
     link = link->next;
     siginfo_t ended = {0};
@@ -228,7 +228,7 @@ static void reap(struct supervisor *supervisor) {
 
 static void keep_numbers(struct supervisor *supervisor) {
   if (supervisor->order != ORDER_WORK || supervisor->snapshot == NULL) return;
-  int64_t lacking = crew_balance(&supervisor->crew, supervisor->scout,
+  int64_t lacking = pool_balance(&supervisor->pool, supervisor->canary,
                                  supervisor->settings.processes, supervisor->options->is_service);
   for (struct error err; lacking > 0 && clock_steady_us() >= supervisor->next_start_us; lacking--) {
     if (start_process(supervisor, supervisor->snapshot, false, &err) != NULL) continue;
@@ -239,8 +239,8 @@ static void keep_numbers(struct supervisor *supervisor) {
 
 /* The work gets done without them too, so one that cannot be started is no error. */
 static void start_helpers(struct supervisor *supervisor) {
-  _Atomic int64_t *wanted = &supervisor->berth.commons->helpers;
-  while (crew_count_helpers(&supervisor->crew) < *wanted) {
+  _Atomic int64_t *wanted = &supervisor->setup.engine_status->helpers;
+  while (pool_count_helpers(&supervisor->pool) < *wanted) {
     bool may_start =
         supervisor->order == ORDER_WORK && clock_steady_us() >= supervisor->next_start_us;
     if (!may_start ||
@@ -256,7 +256,7 @@ static void read_signals(struct supervisor *supervisor) {
     if (signal.ssi_signo == SIGCHLD) {
       reap(supervisor);
     } else if (signal.ssi_signo == SIGHUP && supervisor->options->is_service) {
-      lookout_ask(supervisor->lookout);
+      reload_watcher_ask(supervisor->watcher);
     } else {
       bool is_first = supervisor->order == ORDER_WORK;
       give_order(supervisor, is_first ? ORDER_RETIRE : ORDER_HALT);
@@ -271,22 +271,22 @@ static void read_signals(struct supervisor *supervisor) {
 static void escalate(struct supervisor *supervisor) {
   if (supervisor->order == ORDER_WORK || clock_steady_us() < supervisor->escalates_us) return;
   if (supervisor->order == ORDER_HALT) {
-    EACH_PROCESS(process, &supervisor->crew) process_kill(process, KILLED_BLAMELESS);
+    EACH_PROCESS(process, &supervisor->pool) process_kill(process, KILLED_BLAMELESS);
   }
   give_order(supervisor, ORDER_HALT);
 }
 
 static void wait_for_events(const struct supervisor *supervisor) {
-  g_autofree struct pollfd *fds = g_new(struct pollfd, supervisor->crew.processes.length + 2);
+  g_autofree struct pollfd *fds = g_new(struct pollfd, supervisor->pool.processes.length + 2);
   nfds_t count = 0;
   int64_t wait_us = TICK_US;
   fds[count++] = (struct pollfd){supervisor->signals, POLLIN};
   if (supervisor->order == ORDER_WORK) {
-    fds[count++] = (struct pollfd){lookout_fd(supervisor->lookout), POLLIN};
-    int64_t left_us = clock_left_us(lookout_next_us(supervisor->lookout));
+    fds[count++] = (struct pollfd){reload_watcher_fd(supervisor->watcher), POLLIN};
+    int64_t left_us = clock_left_us(reload_watcher_next_us(supervisor->watcher));
     wait_us = MIN(left_us, TICK_US);
   }
-  EACH_PROCESS(process, &supervisor->crew) {
+  EACH_PROCESS(process, &supervisor->pool) {
     /* A killed one's would be readable all through the time that it takes to die. */
     if (process->kill_reason == NOT_KILLED)
       fds[count++] = (struct pollfd){process->channel, POLLIN};
@@ -295,14 +295,14 @@ static void wait_for_events(const struct supervisor *supervisor) {
 }
 
 static void supervise(struct supervisor *supervisor) {
-  lookout_ask(supervisor->lookout);
-  while (supervisor->order == ORDER_WORK || supervisor->crew.processes.length > 0) {
+  reload_watcher_ask(supervisor->watcher);
+  while (supervisor->order == ORDER_WORK || supervisor->pool.processes.length > 0) {
     wait_for_events(supervisor);
-    EACH_PROCESS(process, &supervisor->crew) hear_all(supervisor, process);
+    EACH_PROCESS(process, &supervisor->pool) hear_all(supervisor, process);
     read_signals(supervisor);
     if (supervisor->order == ORDER_WORK) reload_if_due(supervisor);
-    crew_deliver(&supervisor->crew, supervisor->listener, supervisor->address);
-    EACH_PROCESS(process, &supervisor->crew) {
+    pool_deliver(&supervisor->pool, supervisor->listener, supervisor->address);
+    EACH_PROCESS(process, &supervisor->pool) {
       process_enforce_limits(process, supervisor->settings.memory_limit);
     }
     keep_numbers(supervisor);
@@ -320,15 +320,17 @@ static bool prepare(struct supervisor *supervisor, struct error *err) {
   sigprocmask(SIG_BLOCK, &signals, NULL);
   sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP}, NULL);
   supervisor->signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
-  supervisor->berth.commons =
-      mmap(NULL, sizeof(struct commons), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (supervisor->signals < 0 || supervisor->berth.commons == MAP_FAILED) {
+  supervisor->setup.engine_status = mmap(NULL, sizeof(struct engine_status), PROT_READ | PROT_WRITE,
+                                         MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (supervisor->signals < 0 || supervisor->setup.engine_status == MAP_FAILED) {
     return error_set(err, ERROR_OUTSIDE, "cannot start the engine: %s", g_strerror(errno));
   }
+  supervisor->setup.supervisor = getpid();
   g_autoptr(GRand) random = g_rand_new(); /* not the global one, which every fork would repeat */
-  supervisor->berth.engine = ((int64_t)g_rand_int(random) << 20 | getpid()) + 1;
-  supervisor->lookout = lookout_new(supervisor->options->dir, supervisor->options->watches, err);
-  return supervisor->lookout != NULL;
+  supervisor->setup.engine = ((int64_t)g_rand_int(random) << 20 | getpid()) + 1;
+  supervisor->watcher =
+      reload_watcher_new(supervisor->options->dir, supervisor->options->watches, err);
+  return supervisor->watcher != NULL;
 }
 
 bool supervisor_run(const struct supervisor_options *options, int *status, GString *refusal) {
@@ -347,8 +349,8 @@ bool supervisor_run(const struct supervisor_options *options, int *status, GStri
   close_descriptors(&supervisor);
   g_free(supervisor.address);
   snapshot_unref(supervisor.snapshot);
-  if (supervisor.berth.commons != MAP_FAILED) {
-    munmap(supervisor.berth.commons, sizeof(struct commons));
+  if (supervisor.setup.engine_status != MAP_FAILED) {
+    munmap(supervisor.setup.engine_status, sizeof(struct engine_status));
   }
   *status = options->is_service || supervisor.has_finished ? supervisor.status : 1;
   return refusal->len == 0;

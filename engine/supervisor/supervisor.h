@@ -1,10 +1,10 @@
 /* supervisor.h: the process that keeps an engine's executor processes going.
  *
  * It opens no store and runs no user code, so nothing that a job does can stop it. A reload forks
- * one scout from a new snapshot; only once that has loaded do the old processes retire. */
+ * one canary from a new snapshot; only once that has loaded do the old processes retire. */
 #pragma once
 
-#include "executor/supervisor_link.h"
+#include "supervisor/channel.h"
 
 struct supervisor_options {
   const char *dir;
@@ -12,7 +12,7 @@ struct supervisor_options {
   bool is_service; /* `run`: it reloads, and adds a process when all are stuck */
   struct log log;  /* until the scripts say otherwise */
   /* The life of an executor process. It must not return. */
-  void (*run_process)(void *context, struct berth *berth);
+  void (*run_process)(void *context, const struct process_setup *setup);
   void *context;
 };
 

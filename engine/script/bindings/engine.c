@@ -28,17 +28,19 @@ static int snapshot(lua_State *L) {
 }
 
 /* In the forked process. The function at index 2 ends it with os.exit. */
-static void run_process(void *context, struct berth *berth) {
+static void run_process(void *context, const struct process_setup *setup) {
   lua_State *L = context;
   struct host *host = host_of(L);
-  host->berth = berth;
+  struct supervisor_link link;
+  supervisor_link_open(&link, setup);
+  host->supervisor = &link;
   lua_pushvalue(L, 2);
   lua_createtable(L, 0, 4);
-  set_integer(L, "engine", berth->engine);
-  set_integer(L, "supervisor", getppid());
-  set_boolean(L, "is_scout", berth->is_scout);
-  set_boolean(L, "is_helper", berth->is_helper);
-  push_snapshot(L, berth->snapshot);
+  set_integer(L, "engine", setup->engine);
+  set_integer(L, "supervisor", setup->supervisor);
+  set_boolean(L, "is_canary", setup->is_canary);
+  set_boolean(L, "is_helper", setup->is_helper);
+  push_snapshot(L, setup->snapshot);
   lua_setfield(L, -2, "snapshot");
   lua_pcall(L, 1, 0, 0);
   log_format(&host->log, LOG_ERROR, "%s", lua_tostring(L, -1));
@@ -66,20 +68,20 @@ static int supervise(lua_State *L) {
   return 2;
 }
 
-static struct berth *check_berth(lua_State *L) {
-  struct berth *berth = host_of(L)->berth;
-  if (berth == NULL) luaL_error(L, "this process has no supervisor");
-  return berth;
+static struct supervisor_link *check_link(lua_State *L) {
+  struct supervisor_link *link = host_of(L)->supervisor;
+  if (link == NULL) luaL_error(L, "this process has no supervisor");
+  return link;
 }
 
 static int refuse(lua_State *L) {
-  berth_refuse(check_berth(L), luaL_checkstring(L, 1));
+  supervisor_link_refuse(check_link(L), luaL_checkstring(L, 1));
   return 0;
 }
 
 /* loaded{ processes, shutdown_timeout, memory_limit, listen } -> the address that is listened on */
 static int loaded(lua_State *L) {
-  struct berth *berth = check_berth(L);
+  struct supervisor_link *link = check_link(L);
   struct engine_settings settings = {field_integer(L, 1, "processes"),
                                      field_duration(L, 1, "shutdown_timeout", 0),
                                      field_integer(L, 1, "memory_limit"), host_of(L)->log};
@@ -87,9 +89,9 @@ static int loaded(lua_State *L) {
   if (listen != NULL) g_strlcpy(settings.listen, listen, sizeof settings.listen);
   /* First, so that the store shows the engine as alive all through a reload. */
   executor_owner(host_executor(L), &(struct error){0});
-  berth_attach(berth, host_executor(L), &settings);
-  memory_guard(L, settings.memory_limit, berth->process_status);
-  lua_pushstring(L, berth->listener >= 0 ? berth->address : NULL);
+  supervisor_link_attach(link, host_executor(L), &settings);
+  memory_guard(L, settings.memory_limit, link->process_status);
+  lua_pushstring(L, link->listener >= 0 ? link->address : NULL);
   return 1;
 }
 
@@ -98,14 +100,15 @@ static int say(lua_State *L) {
   static const char *const names[] = {"declared", "reload", "finished", "stored", NULL};
   static const enum message_kind kinds[] = {MESSAGE_DECLARED, MESSAGE_RELOAD, MESSAGE_FINISHED,
                                             MESSAGE_STORED};
-  berth_say(check_berth(L), kinds[luaL_checkoption(L, 1, NULL, names)], luaL_optinteger(L, 2, 0));
+  supervisor_link_say(check_link(L), kinds[luaL_checkoption(L, 1, NULL, names)],
+                      luaL_optinteger(L, 2, 0));
   return 0;
 }
 
 /* next_reload() -> { number, ticket, error } | nothing */
 static int next_reload(lua_State *L) {
   struct message outcome;
-  if (!berth_take_reload(check_berth(L), &outcome)) return 0;
+  if (!supervisor_link_take_reload(check_link(L), &outcome)) return 0;
   lua_createtable(L, 0, 3);
   set_integer(L, "number", outcome.number);
   set_integer(L, "ticket", outcome.ticket);
@@ -115,28 +118,29 @@ static int next_reload(lua_State *L) {
 
 /* memo(bytes?) -> what the engine's processes last noted */
 static int memo(lua_State *L) {
-  struct commons *commons = check_berth(L)->commons;
+  struct engine_status *engine_status = check_link(L)->setup.engine_status;
   struct bytes note = stack_optional_bytes(L, 1);
-  luaL_argcheck(L, note.size <= sizeof commons->memo, 1, "too long");
-  if (note.data != NULL) memcpy(commons->memo, note.data, commons->memo_size = note.size);
-  lua_pushlstring(L, commons->memo, commons->memo_size);
+  luaL_argcheck(L, note.size <= sizeof engine_status->memo, 1, "too long");
+  if (note.data != NULL)
+    memcpy(engine_status->memo, note.data, engine_status->memo_size = note.size);
+  lua_pushlstring(L, engine_status->memo, engine_status->memo_size);
   return 1;
 }
 
 /* helpers(count?) -> how many have yet to end. Ask for some only while there are none. */
 static int helpers(lua_State *L) {
-  const struct berth *berth = check_berth(L);
+  const struct supervisor_link *link = check_link(L);
   if (!lua_isnone(L, 1)) {
-    berth->commons->helpers = luaL_checkinteger(L, 1);
-    berth_say(berth, MESSAGE_HELP, 0);
+    link->setup.engine_status->helpers = luaL_checkinteger(L, 1);
+    supervisor_link_say(link, MESSAGE_HELP, 0);
   }
-  lua_pushinteger(L, berth->commons->helpers);
+  lua_pushinteger(L, link->setup.engine_status->helpers);
   return 1;
 }
 
 /* is_retiring() -> whether the whole engine is waiting for its running jobs, to end after them */
 static int is_retiring(lua_State *L) {
-  lua_pushboolean(L, check_berth(L)->commons->order == ORDER_RETIRE);
+  lua_pushboolean(L, check_link(L)->setup.engine_status->order == ORDER_RETIRE);
   return 1;
 }
 
