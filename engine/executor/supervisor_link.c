@@ -13,11 +13,11 @@ static void retire(int number) {
   status_retire(own_status);
 }
 
-void supervisor_link_enter(struct supervisor_link *link, int supervisor) {
+void supervisor_link_open(struct supervisor_link *link, const struct process_setup *setup) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != supervisor) _exit(1);
-  own_status = link->process_status;
-  link->listener = -1;
+  if (getppid() != setup->supervisor) _exit(1);
+  *link = (struct supervisor_link){.setup = *setup, .listener = -1};
+  own_status = setup->process_status;
   sigaction(SIGINT, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
   sigaction(SIGHUP, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
   sigaction(SIGTERM, &(struct sigaction){.sa_handler = retire, .sa_flags = SA_RESTART}, NULL);

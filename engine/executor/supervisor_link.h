@@ -2,7 +2,7 @@
  * supervisor/channel.h lists the messages, and supervisor/supervisor.c explains their order. */
 #pragma once
 
-#include "executor/worker.h"
+#include "executor/executor.h"
 #include "supervisor/channel.h"
 
 struct supervisor_link {
@@ -14,7 +14,7 @@ struct supervisor_link {
 
   /* The rest is private. */
   bool may_go;
-  struct worker *worker;
+  struct executor *executor;
   struct poller *poller;
   GQueue reloads; /* It holds the MESSAGE_RELOADED messages that nobody has taken yet. */
 };
@@ -29,7 +29,7 @@ void supervisor_link_refuse(const struct supervisor_link *link, const char *erro
 /* Reports that the scripts have loaded, and waits until the supervisor lets this process start.
  * Until supervisor_link_detach, the executor stores the crash reports that arrive, and returns to
  * its caller when the outcome of a reload does. */
-void supervisor_link_attach(struct supervisor_link *link, struct worker *worker,
+void supervisor_link_attach(struct supervisor_link *link, struct executor *executor,
                             const struct engine_settings *settings);
 void supervisor_link_detach(struct supervisor_link *link);
 /* Takes the next outcome of a reload. The caller stores it, and then sends MESSAGE_STORED. */

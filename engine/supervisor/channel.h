@@ -5,12 +5,12 @@
 #include <sys/types.h>
 
 #include "base/log.h"
-#include "executor/pulse.h"
+#include "executor/status.h"
 #include "supervisor/snapshot.h"
 
 /* All processes of an engine share this memory, which outlives each of them. */
 struct engine_status {
-  struct tally tally;
+  struct job_counters counters;
   _Atomic enum order order; /* The last order that the supervisor gave to every process. */
   /* A process sets this to have so many helpers started. It is counted down as they end. */
   _Atomic int64_t helpers;
@@ -25,7 +25,7 @@ struct process_setup {
   const struct snapshot *snapshot;
   bool is_canary; /* It is the first to load this snapshot. */
   bool is_helper; /* It ends by itself, and is not replaced. */
-  struct pulse *pulse;
+  struct process_status *process_status;
   struct engine_status *engine_status;
   int channel;
 };
@@ -49,9 +49,9 @@ enum message_kind {
   MESSAGE_STORED,   /* The notice with this `number` is in the store. */
   MESSAGE_HELP,     /* It has asked for helpers in the engine status. */
   /* The supervisor sends these. The last two are notices, and each notice has a `number`. */
-  MESSAGE_GO,       /* Start work. The listening socket comes along, and `text` is its address. */
-  MESSAGE_NUDGE,    /* The order in the process's status page has changed. */
-  MESSAGE_VERDICT,  /* Another process has died, and this is its crash report. */
+  MESSAGE_GO,    /* Start work. The listening socket comes along, and `text` is its address. */
+  MESSAGE_NUDGE, /* The order in the process's status page has changed. */
+  MESSAGE_CRASH_REPORT, /* Another process has died, and this is its crash report. */
   MESSAGE_RELOADED, /* A reload has answered every ticket up to `ticket`. `text` is its error. */
 };
 
@@ -61,7 +61,7 @@ struct message {
   int64_t ticket;
   union {
     struct engine_settings settings;
-    struct verdict verdict;
+    struct crash_report crash_report;
     char text[4000];
   };
 };

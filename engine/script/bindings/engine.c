@@ -90,7 +90,7 @@ static int loaded(lua_State *L) {
   /* First, so that the store shows the engine as alive all through a reload. */
   executor_owner(host_executor(L), &(struct error){0});
   supervisor_link_attach(link, host_executor(L), &settings);
-  memory_guard(L, settings.memory_limit, link->process_status);
+  memory_guard(L, settings.memory_limit, link->setup.process_status);
   lua_pushstring(L, link->listener >= 0 ? link->address : NULL);
   return 1;
 }

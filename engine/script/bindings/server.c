@@ -239,7 +239,8 @@ static void close_service(void *context) {
 static int open_server(lua_State *L) {
   struct host *host = host_of(L);
   uv_loop_t *loop = executor_loop(host_executor(L));
-  if (host->berth == NULL || host->berth->listener < 0) return luaL_error(L, "nothing listens");
+  if (host->supervisor == NULL || host->supervisor->listener < 0)
+    return luaL_error(L, "nothing listens");
   lua_settop(L, 2);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &screen_key);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &dispatch_key);
@@ -250,9 +251,9 @@ static int open_server(lua_State *L) {
   host_on_close(host, close_service, service);
   struct server_options options = {SERVER_LIMITS, admit, handle, may_accept, service};
   struct error err;
-  service->server = server_new(loop, host->berth->listener, &options, &err);
-  close(host->berth->listener); /* or clients would go on queueing at a stopping engine */
-  host->berth->listener = -1;
+  service->server = server_new(loop, host->supervisor->listener, &options, &err);
+  close(host->supervisor->listener); /* or clients would go on queueing at a stopping engine */
+  host->supervisor->listener = -1;
   if (service->server == NULL) host_raise(L, &err);
   uv_check_start(&service->watch, follow_orders);
   lua_pushlightuserdata(L, service);

@@ -44,10 +44,10 @@ static int open_store(lua_State *L) {
       .keep_batches_us = field_duration(L, 1, "keep_batches", NEVER),
       .default_suspension_us = field_duration(L, 1, "rest", 0),
   };
-  if (host->berth != NULL) {
-    options.engine = host->berth->engine;
-    options.process_status = host->berth->process_status;
-    options.counters = &host->berth->commons->counters;
+  if (host->supervisor != NULL) {
+    options.engine = host->supervisor->setup.engine;
+    options.process_status = host->supervisor->setup.process_status;
+    options.counters = &host->supervisor->setup.engine_status->counters;
   }
   struct error err;
   host->executor = executor_open(&options, &err);

@@ -20,7 +20,7 @@ void host_close(struct host *host) {
     g_array_set_size(host->closers, host->closers->len - 1);
     closer.close(closer.context);
   }
-  if (host->berth != NULL) berth_detach(host->berth);
+  if (host->supervisor != NULL) supervisor_link_detach(host->supervisor);
   g_clear_pointer(&host->executor, executor_close);
 }
 

@@ -9,7 +9,7 @@
 struct host {
   lua_State *L; /* the main thread */
   struct executor *executor;
-  struct berth *berth; /* NULL without a supervisor */
+  struct supervisor_link *supervisor; /* NULL without a supervisor */
   struct log log;
   bool is_loading;
   bool is_busy;        /* inside the store, where a finalizer must not follow */

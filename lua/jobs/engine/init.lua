@@ -15,7 +15,7 @@ local engine = {}
 ---@class jobs.Process
 ---@field engine integer The same for all processes of one supervisor.
 ---@field supervisor integer Its pid.
----@field is_scout boolean The first to load these scripts.
+---@field is_canary boolean The first to load these scripts.
 ---@field is_helper boolean See jobs.engine.modes.helpers.
 ---@field is_first? boolean The first of its engine.
 ---@field snapshot jobs.Snapshot
@@ -77,7 +77,7 @@ local function prepare(process, brief)
   if brief.check then brief.check() end
   open_store(process, brief)
   process.consumers = consumers.install_all()
-  if process.is_scout then migration.apply() end
+  if process.is_canary then migration.apply() end
 end
 
 ---@param process jobs.Process
@@ -90,7 +90,7 @@ local function serve(process, brief)
     shutdown_timeout = jobs.settings.shutdown_timeout,
     memory_limit = jobs.settings.memory_limit,
   }
-  if process.is_scout then
+  if process.is_canary then
     pcall(session.remember, process.snapshot) -- on a full disk, the set before it must do
   end
   if process.is_helper then return require("jobs.engine.modes.helpers").assist(process) end
