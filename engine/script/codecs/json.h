@@ -13,8 +13,9 @@
  * its escapes, so that a payload that was stored can be shown. */
 void json_encode(lua_State *L, int index, GString *out, bool pretty);
 
-/* Pushes one value, or raises an error with line and column. Also refuses what it would have to
- * change: a number out of range, half of a surrogate pair, and text that is not UTF-8. */
+/* Pushes one value, or raises an error with the line and column. An integer that does not fit 64
+ * bits becomes a string of its digits, and half of a surrogate pair becomes U+FFFD. Text that is
+ * not UTF-8 and a float that is out of range are errors. */
 void json_decode(lua_State *L, struct bytes text);
 
 /* A place in a text. Lines and columns start at 1, and columns count characters. */

@@ -89,28 +89,6 @@ static void check_utf8(const struct decoder *decoder) {
   refuse(decoder, (size_t)(end - decoder->text.data), reason);
 }
 
-/* Whether a \u escape is at `at`, with a D and then one of `digits`. */
-static bool is_surrogate(struct bytes text, size_t at, const char *digits) {
-  if (at + 6 > text.size) return false;
-  const char *escape = text.data + at;
-  return escape[0] == '\\' && escape[1] == 'u' && g_ascii_tolower(escape[2]) == 'd' &&
-         strchr(digits, g_ascii_tolower(escape[3])) != NULL;
-}
-
-/* yajl 2.1.0 turns half a pair into "?" and drops the character after it, or makes one up. */
-static void check_surrogates(const struct decoder *decoder) {
-  struct bytes text = decoder->text;
-  for (size_t at = 0; at < text.size; at++) {
-    if (text.data[at] != '\\') continue;
-    if (is_surrogate(text, at, "89ab") && is_surrogate(text, at + 6, "cdef")) {
-      at += 6;
-    } else if (is_surrogate(text, at, "89abcdef")) {
-      refuse(decoder, at, "this \\u escape is half of a surrogate pair, and so no character");
-    }
-    at++;
-  }
-}
-
 /* A block starts with its size, for reallocate(). */
 static void *allocate(void *context, size_t size) {
   struct decoder *decoder = context;
@@ -136,6 +114,35 @@ static void *reallocate(void *decoder, void *old, size_t size) {
 }
 
 static void release(void *decoder, void *block) {}
+
+/* Whether the escape of a surrogate is at that offset: \u, a D, one of `digits` and two more. */
+static bool is_surrogate(struct bytes text, size_t at, const char *digits) {
+  if (at + 6 > text.size) return false;
+  const char *escape = text.data + at;
+  return escape[0] == '\\' && escape[1] == 'u' && g_ascii_tolower(escape[2]) == 'd' &&
+         strchr(digits, g_ascii_tolower(escape[3])) != NULL && g_ascii_isxdigit(escape[4]) &&
+         g_ascii_isxdigit(escape[5]);
+}
+
+/* Returns the text with \uFFFD in place of each half of a surrogate pair that stands alone. Both
+ * are six bytes long, so offsets still hold. yajl 2.1.0 would turn such a half into "?" and drop
+ * the character after it, or make a character up. */
+static const char *replace_lone_surrogates(struct decoder *decoder) {
+  static const char replacement[] = {'F', 'F', 'F', 'D'};
+  struct bytes text = decoder->text;
+  char *copy = NULL;
+  for (size_t at = 0; at < text.size; at++) {
+    if (text.data[at] != '\\') continue;
+    if (is_surrogate(text, at, "89ab") && is_surrogate(text, at + 6, "cdef")) {
+      at += 6;
+    } else if (is_surrogate(text, at, "89abcdef")) {
+      if (copy == NULL) copy = memcpy(allocate(decoder, text.size), text.data, text.size);
+      memcpy(copy + at + 2, replacement, sizeof replacement);
+    }
+    at++; /* The escaped character may be a backslash, which starts no escape. */
+  }
+  return copy != NULL ? copy : text.data;
+}
 
 static void store_members(lua_State *L, const struct container *object) {
   for (int key = object->slot + 1; key < object->slot + object->waiting; key += 2) {
@@ -222,10 +229,10 @@ static int on_number(void *context, const char *digits, size_t size) {
     overflow |= __builtin_add_overflow(integer, negative ? -digit : digit, &integer);
   }
   if (overflow) {
-    refuse(decoder, consumed(decoder) - size,
-           "this integer does not fit 64 bits; put it in quotes to keep its digits");
+    lua_pushlstring(decoder->L, digits, size); /* A float would lose some of the digits. */
+  } else {
+    lua_pushinteger(decoder->L, integer);
   }
-  lua_pushinteger(decoder->L, integer);
   return take(decoder);
 }
 
@@ -310,6 +317,10 @@ static _Noreturn void refuse_syntax(struct decoder *decoder) {
 
 static void parse(struct decoder *decoder) {
   struct bytes text = decoder->text;
+  if (!is_unescaped_ascii(text)) {
+    check_utf8(decoder);
+    text.data = replace_lone_surrogates(decoder);
+  }
   yajl_alloc_funcs memory = {allocate, reallocate, release, decoder};
   yajl_handle parser = decoder->parser = yajl_alloc(&callbacks, &memory, decoder);
   yajl_config(parser, yajl_dont_validate_strings, true);
@@ -344,10 +355,6 @@ void json_decode_at(lua_State *L, struct bytes text, struct json_place place) {
   luaL_checkstack(L, SPARE_STACK_SLOTS, NULL);
   if (text.size > VALUE_MAX_BYTES) {
     refuse(&decoder, 0, lua_pushfstring(L, "it is larger than the limit of %d MiB", VALUE_MAX_MIB));
-  }
-  if (!is_unescaped_ascii(decoder.text)) {
-    check_utf8(&decoder);
-    check_surrogates(&decoder);
   }
   lua_pushnil(L);
   decoder.blocks = lua_gettop(L);

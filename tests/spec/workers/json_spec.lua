@@ -71,20 +71,31 @@ describe("json.decode", function()
     assert.equal("null", tostring(json.null))
   end)
 
-  it("keeps every 64-bit integer, and refuses what it would change", function()
+  it("keeps every 64-bit integer, and the digits of a longer one", function()
     assert.equal(math.mininteger, json.decode("-9223372036854775808"))
     assert.equal(math.maxinteger, json.decode("9223372036854775807"))
     assert.equal(0.5, json.decode("0.5" .. ("0"):rep(10000)))
-    assert_invalid("column 2: this integer does not fit 64 bits", "[9223372036854775808]")
+    for _, digits in ipairs { "9223372036854775808", "-9223372036854775809", ("9"):rep(400) } do
+      assert.equal(digits, json.decode(digits))
+      assert.same({ id = digits }, json.decode('{"id":' .. digits .. "}"))
+    end
     assert_invalid("column 1: this number is too large", "1e999")
   end)
 
-  it("reads escapes, and refuses half a surrogate pair", function()
+  it("reads escapes, and half a surrogate pair as U+FFFD", function()
     assert.equal("\0é😀\\ud800", json.decode([["\u0000\u00e9\uD83D\ude00\\ud800"]]))
     assert.equal(("\n"):rep(50000), json.decode('"' .. ("\\n"):rep(50000) .. '"'))
-    for _, text in ipairs({ [["\ud83dabc"]], [["\ude00"]], [["\ud83d\u0041"]] }) do
-      assert_invalid("column 2: this \\u escape is half of a surrogate pair", text)
+    for text, expected in pairs {
+      [ [["\ud83dabc"]] ] = "\u{FFFD}abc",
+      [ [["\ude00\uD83D"]] ] = "\u{FFFD}\u{FFFD}",
+      [ [["\ud83d\u0041"]] ] = "\u{FFFD}A",
+      [ [["\ud83d\ud83d\ude00"]] ] = "\u{FFFD}😀",
+      [ [[{"\ud83d":1}]] ] = { ["\u{FFFD}"] = 1 },
+      ['"' .. ([[\ud83d]]):rep(5000) .. '"'] = ("\u{FFFD}"):rep(5000),
+    } do
+      assert.same(expected, json.decode(text))
     end
+    assert_invalid("invalid (non-hex) character", [["\ud8zz"]])
   end)
 
   it("reads UTF-8 only, with or without a byte-order mark", function()
