@@ -1,17 +1,19 @@
 #include "library/decoder.h"
 
-#include <errno.h>
 #include <glib.h>
-#include <stdio.h>
+
+#include "library/input.h"
 
 struct decoder {
-  FILE *file;
+  struct input *input;
   char *encoding;
   GIConv converter;
-  int64_t offset; /* of raw[0] */
+  bool has_met_zero;
+  /* These bytes have been read and are not yet converted. They start at `offset` in the file. */
+  int64_t offset;
   size_t raw_size;
-  char raw[DECODER_CHUNK];
-  char text[3 * DECODER_CHUNK + 1];
+  char raw[DECODER_CHUNK_BYTES];
+  char text[3 * DECODER_CHUNK_BYTES + 1];
 };
 
 struct decoder *decoder_open(const char *path, const char *encoding, struct error *err) {
@@ -21,16 +23,17 @@ struct decoder *decoder_open(const char *path, const char *encoding, struct erro
     error_set(err, ERROR_INVALID, "unknown encoding \"%s\"; `iconv -l` lists them", encoding);
     return NULL;
   }
-  FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
-  if (file == NULL) {
-    error_set(err, ERROR_OUTSIDE, "%s", g_strerror(errno));
+  struct input *input = input_open(path, err);
+  if (input == NULL) {
     g_iconv_close(converter);
     return NULL;
   }
-  struct decoder *decoder = g_new(struct decoder, 1); /* not zeroed: most of it stays untouched */
-  decoder->file = file;
+  /* The buffers are not zeroed, because a small file touches little of them. */
+  struct decoder *decoder = g_new(struct decoder, 1);
+  decoder->input = input;
   decoder->encoding = g_strdup(encoding);
   decoder->converter = converter;
+  decoder->has_met_zero = false;
   decoder->offset = 0;
   decoder->raw_size = 0;
   return decoder;
@@ -39,46 +42,48 @@ struct decoder *decoder_open(const char *path, const char *encoding, struct erro
 void decoder_close(struct decoder *decoder) {
   if (decoder == NULL) return;
   g_free(decoder->encoding);
-  if (decoder->file != stdin) (void)fclose(decoder->file);
+  input_close(decoder->input);
   g_iconv_close(decoder->converter);
   g_free(decoder);
 }
 
-bool decoder_read(struct decoder *decoder, struct bytes *text, int64_t *offset, struct error *err) {
-  decoder->raw_size +=
-      fread(decoder->raw + decoder->raw_size, 1, DECODER_CHUNK - decoder->raw_size, decoder->file);
-  if (ferror(decoder->file)) return error_set(err, ERROR_OUTSIDE, "%s", g_strerror(errno));
+static bool refuse_text(const struct decoder *decoder, struct error *err) {
+  return error_set(err, ERROR_INVALID,
+                   "this is not %s text%s name the file's encoding with the option \"encoding\", "
+                   "such as \"windows-1252\" or \"UTF-16\"",
+                   decoder->encoding,
+                   decoder->has_met_zero ? ", since it holds a zero byte; remove that, or" : ";");
+}
 
-  /* The conversion stops at a bad or a cut character, which then starts the next chunk. */
+bool decoder_read(struct decoder *decoder, struct decoder_chunk *chunk, struct error *err) {
+  if (decoder->has_met_zero) return refuse_text(decoder, err);
+  size_t wanted = DECODER_CHUNK_BYTES - decoder->raw_size, count;
+  if (!input_read(decoder->input, decoder->raw + decoder->raw_size, wanted, &count, err)) {
+    return false;
+  }
+
+  /* The conversion stops at an invalid or incomplete character, which starts the next chunk. */
   char *in = decoder->raw, *out = decoder->text;
-  size_t left = decoder->raw_size, room = sizeof decoder->text - 1;
+  size_t left = decoder->raw_size + count, room = sizeof decoder->text - 1;
   g_iconv(decoder->converter, &in, &left, &out, &room);
-  if (left == 0 && feof(decoder->file)) g_iconv(decoder->converter, NULL, NULL, &out, &room);
+  bool is_last = left == 0 && count < wanted;
+  if (is_last) g_iconv(decoder->converter, NULL, NULL, &out, &room);
   *out = '\0';
 
-  *text = bytes_of(decoder->text);
-  *offset = decoder->offset;
-  if (text->data + text->size != out) { /* a zero byte: have the next read fail */
-    in = decoder->raw;
-    left = DECODER_CHUNK;
-    memset(decoder->raw, 0, left);
-  }
+  struct bytes text = bytes_of(decoder->text);
+  decoder->has_met_zero = text.data + text.size != out;
+  *chunk = (struct decoder_chunk){text, decoder->offset, is_last && !decoder->has_met_zero};
   decoder->offset += in - decoder->raw;
   memmove(decoder->raw, in, left);
   decoder->raw_size = left;
-  if (text->size > 0 || left == 0) return true;
-  return error_set(err, ERROR_INVALID,
-                   "this is not %s text; name the file's encoding with the option \"encoding\", "
-                   "such as \"windows-1252\" or \"UTF-16\"",
-                   decoder->encoding);
+  return text.size > 0 || (left == 0 && !decoder->has_met_zero) || refuse_text(decoder, err);
 }
 
 bool decoder_seek(struct decoder *decoder, int64_t offset, struct error *err) {
-  if (fseeko(decoder->file, offset, SEEK_SET) != 0) {
-    return error_set(err, ERROR_OUTSIDE, "cannot resume: %s", g_strerror(errno));
-  }
-  /* Only at the top does the converter meet a byte-order mark again. */
+  if (!input_seek(decoder->input, offset, err)) return false;
+  /* The converter must remember the byte order, unless it is about to read the mark again. */
   if (offset == 0) g_iconv(decoder->converter, NULL, NULL, NULL, NULL);
+  decoder->has_met_zero = false;
   decoder->offset = offset;
   decoder->raw_size = 0;
   return true;

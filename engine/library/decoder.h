@@ -6,17 +6,25 @@
 #include "base/bytes.h"
 #include "base/error.h"
 
-enum { DECODER_CHUNK = 256 * 1024 }; /* bytes of the file */
+/* One chunk is decoded from at most this many bytes of the file. */
+enum { DECODER_CHUNK_BYTES = 256 * 1024 };
 
 struct decoder;
 
-/* "-" is standard input. The encoding is a name that iconv knows, or NULL for UTF-8. */
+/* The text holds no zero byte and is followed by one. It is empty at the end of the file. */
+struct decoder_chunk {
+  struct bytes text;
+  int64_t offset; /* This is where the chunk starts in the file. */
+  bool is_last;
+};
+
+/* The path is one that input_open takes. The encoding is a name that iconv knows, or NULL for
+ * UTF-8. */
 struct decoder *decoder_open(const char *path, const char *encoding, struct error *err);
 void decoder_close(struct decoder *decoder);
 
-/* The next chunk, empty at the end, and where in the file it starts. It holds no zero byte, is
- * followed by one, and lasts until the next read. Bytes that are not text in the encoding fail
- * with ERROR_INVALID, once all that comes before them has been read. */
-bool decoder_read(struct decoder *decoder, struct bytes *text, int64_t *offset, struct error *err);
-/* Goes to where a chunk started. */
+/* Reads the next chunk, which lasts until the next read. Bytes that are not text in the encoding
+ * fail with ERROR_INVALID, but only after all the text before them has been returned. */
+bool decoder_read(struct decoder *decoder, struct decoder_chunk *chunk, struct error *err);
+/* Goes to the offset of a chunk that was read earlier. */
 bool decoder_seek(struct decoder *decoder, int64_t offset, struct error *err);

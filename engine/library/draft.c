@@ -7,6 +7,9 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
+
+#include "library/input.h"
 
 /* Writing back as the file grows keeps the last sync, which holds up the loop, short. */
 enum { WRITE_BACK_SIZE = 4 << 20 };
@@ -19,6 +22,7 @@ struct draft {
   int directory;
   int fd;
   size_t unsynced;
+  gzFile gzip; /* In a compressed draft, writes go through this until it is finished. */
 };
 
 static bool fail(const struct draft *draft, struct error *err) {
@@ -72,8 +76,30 @@ static bool write_all(int fd, struct bytes bytes) {
   return true;
 }
 
+/* zlib closes the descriptor that it is given, so it gets a copy. */
+static gzFile open_gzip(int fd) {
+  int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+  gzFile gzip = gzdopen(copy, "w");
+  if (gzip == NULL && copy >= 0) close(copy);
+  return gzip;
+}
+
+static bool write_gzip(gzFile gzip, struct bytes bytes) {
+  return gzfwrite(bytes.data, 1, bytes.size, gzip) == bytes.size;
+}
+
+static bool finish_gzip(struct draft *draft) {
+  return draft->gzip == NULL || gzclose(g_steal_pointer(&draft->gzip)) == Z_OK;
+}
+
+bool draft_compress(struct draft *draft, struct error *err) {
+  draft->gzip = open_gzip(draft->fd);
+  return draft->gzip != NULL || fail(draft, err);
+}
+
 bool draft_write(struct draft *draft, struct bytes bytes, struct error *err) {
-  if (!write_all(draft->fd, bytes)) return fail(draft, err);
+  bool written = draft->gzip != NULL ? write_gzip(draft->gzip, bytes) : write_all(draft->fd, bytes);
+  if (!written) return fail(draft, err);
   draft->unsynced += bytes.size;
   if (draft->unsynced < WRITE_BACK_SIZE) return true;
   draft->unsynced = 0;
@@ -89,7 +115,7 @@ static bool give_name(struct draft *draft) {
 }
 
 bool draft_publish(struct draft *draft, struct error *err) {
-  if (fsync(draft->fd) != 0 || !(draft->named || give_name(draft)) ||
+  if (!finish_gzip(draft) || fsync(draft->fd) != 0 || !(draft->named || give_name(draft)) ||
       renameat(draft->directory, draft->temporary, draft->directory, draft->name) != 0) {
     return fail(draft, err);
   }
@@ -106,27 +132,56 @@ static bool copy_to(const struct draft *draft, int fd) {
   return count == 0;
 }
 
-static bool end_line(int fd, off_t size) {
-  char last = 0;
-  return pread(fd, &last, 1, size - 1) == 1 && (last == '\n' || write_all(fd, bytes_of("\r\n")));
+/* Finds the last byte of what the compressed file holds, and leaves `last` alone if it has none. */
+static bool find_last_compressed(const struct draft *draft, int *last, struct error *err) {
+  struct input *input = input_open(draft->path, err);
+  char block[64 << 10];
+  bool ok = input != NULL;
+  for (size_t count = sizeof block; ok && count == sizeof block;) {
+    ok = input_read(input, block, sizeof block, &count, err);
+    if (ok && count > 0) *last = (unsigned char)block[count - 1];
+  }
+  input_close(input);
+  return ok || error_prefix(err, "cannot append to %s", draft->path);
+}
+
+/* Writes what must come before the draft: the heading in an empty file, or a missing line break.
+ * A gzip file may consist of several members, so this and the draft are each added as one. */
+static bool begin_append(const struct draft *draft, int fd, off_t size, struct bytes heading,
+                         struct error *err) {
+  int last = EOF;
+  if (size > 0 && draft->gzip != NULL) {
+    if (!find_last_compressed(draft, &last, err)) return false;
+  } else if (size > 0) {
+    unsigned char byte;
+    if (pread(fd, &byte, 1, size - 1) != 1) return fail(draft, err);
+    last = byte;
+  }
+  if (last == '\n') return true;
+  struct bytes start = last == EOF ? heading : bytes_of("\r\n");
+  if (draft->gzip == NULL) return write_all(fd, start) || fail(draft, err);
+  gzFile gzip = open_gzip(fd);
+  bool written = gzip != NULL && write_gzip(gzip, start);
+  return (gzclose(gzip) == Z_OK && written) || fail(draft, err);
 }
 
 bool draft_append(struct draft *draft, struct bytes heading, struct error *err) {
   int fd = openat(draft->directory, draft->name, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
   if (fd < 0) return fail(draft, err);
   off_t size = TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) == 0 ? lseek(fd, 0, SEEK_END) : -1;
-  bool added = size >= 0 && (size == 0 ? write_all(fd, heading) : end_line(fd, size)) &&
-               copy_to(draft, fd) && fsync(fd) == 0 && (size > 0 || fsync(draft->directory) == 0);
-  if (!added) {
-    fail(draft, err);
-    if (size >= 0 && ftruncate(fd, size) != 0) error_prefix(err, "a part of it was added");
+  bool added = size >= 0 ? begin_append(draft, fd, size, heading, err) : fail(draft, err);
+  if (added && !(finish_gzip(draft) && copy_to(draft, fd) && fsync(fd) == 0 &&
+                 (size > 0 || fsync(draft->directory) == 0))) {
+    added = fail(draft, err);
   }
+  if (!added && size >= 0 && ftruncate(fd, size) != 0) error_prefix(err, "a part of it was added");
   close(fd);
   return added;
 }
 
 void draft_close(struct draft *draft) {
   if (draft == NULL) return;
+  finish_gzip(draft);
   if (draft->named) unlinkat(draft->directory, draft->temporary, 0);
   if (draft->fd >= 0) close(draft->fd);
   if (draft->directory >= 0) close(draft->directory);

@@ -8,6 +8,9 @@ struct draft;
 
 /* Begins a file for `path`, whose directory must exist. A file already there stays as it is. */
 struct draft *draft_open(const char *path, struct error *err);
+/* Makes the file a gzip file of what is written. Call it before the first write. To append to such
+ * a file is to read it through first, which fails if it is damaged. */
+bool draft_compress(struct draft *draft, struct error *err);
 bool draft_write(struct draft *draft, struct bytes bytes, struct error *err);
 /* Syncs the draft and puts it at its path. It keeps the permissions of a file that it replaces. */
 bool draft_publish(struct draft *draft, struct error *err);

@@ -1,4 +1,5 @@
-/* jobs.native.csv: the reader under jobs.csv. Failures return nil, a message and maybe a line. */
+/* jobs.native.csv: the reader under jobs.csv. A failure returns nil and a message, and then the
+ * line if it is about one. */
 #include <glib.h>
 
 #include "library/records.h"
@@ -27,21 +28,34 @@ static int reader_close(lua_State *L) {
   return 0;
 }
 
-/* reader:restart(separator, preview) */
+/* reader:restart({ separator, quoting, trims }, is_preview) */
 static int reader_restart(lua_State *L) {
-  records_restart(check_reader(L), luaL_checkstring(L, 2)[0], lua_toboolean(L, 3));
+  static const char *const quotings[] = {[RECORDS_QUOTED] = "quoted",
+                                         [RECORDS_UNQUOTED] = "unquoted",
+                                         [RECORDS_PROBABLY_QUOTED] = "probably quoted",
+                                         NULL};
+  bool is_preview = lua_toboolean(L, 3);
+  lua_getfield(L, 2, "separator");
+  lua_getfield(L, 2, "quoting");
+  struct records_dialect dialect = {
+      .separator = luaL_checkstring(L, -2)[0],
+      .quoting = (enum records_quoting)luaL_checkoption(L, -1, NULL, quotings),
+  };
+  dialect.trims = field_boolean(L, 2, "trims");
+  records_restart(check_reader(L), dialect, is_preview);
   return 0;
 }
 
-static int reader_trim(lua_State *L) {
-  records_trim(check_reader(L));
+/* reader:expect_cells(count) */
+static int reader_expect_cells(lua_State *L) {
+  records_expect_cells(check_reader(L), (int)luaL_checkinteger(L, 2));
   return 0;
 }
 
-/* reader:seek(offset, skip, line) -> true */
+/* reader:seek(offset, skip, line, fewest_cells) -> true */
 static int reader_seek(lua_State *L) {
   struct records_position position = {luaL_checkinteger(L, 2), luaL_checkinteger(L, 3),
-                                      luaL_checkinteger(L, 4)};
+                                      luaL_checkinteger(L, 4), luaL_checkinteger(L, 5)};
   struct error err;
   return stack_push_outcome(L, records_seek(check_reader(L), position, &err), &err);
 }
@@ -82,10 +96,12 @@ static bool push_row(lua_State *L, const struct record *record, int names, struc
   return true;
 }
 
-/* "offset:skip:line". By hand, because printf would add a third to the cost of a row. */
+/* Pushes "offset:skip:line:fewest_cells". The digits are written by hand, because printf would add
+ * a third to the cost of a row. */
 static void push_position(lua_State *L, struct records_position position) {
-  const int64_t parts[] = {position.line, position.skip, position.offset};
-  char text[64], *end = text + sizeof text, *start = end;
+  const int64_t parts[] = {position.fewest_cells, position.line, position.skip, position.offset};
+  char text[G_N_ELEMENTS(parts) * sizeof "18446744073709551615"], *end = text + sizeof text,
+                                                                  *start = end;
   for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
     if (i > 0) *--start = ':';
     uint64_t rest = (uint64_t)parts[i];
@@ -96,31 +112,40 @@ static void push_position(lua_State *L, struct records_position position) {
   lua_pushlstring(L, start, (size_t)(end - start));
 }
 
-/* reader:read([names]) -> row or list, position, line; nil alone at the end */
+/* reader:read([names]) -> row or list, position, line, is_cut_short; or nothing at the end */
 static int reader_read(lua_State *L) {
   struct records *records = check_reader(L);
-  bool keyed = lua_istable(L, 2);
+  bool is_keyed = lua_istable(L, 2);
   struct record record;
   struct error err;
   bool ok = records_read(records, &record, &err);
   if (ok && record.count == 0) return 0;
-  if (ok && !keyed) push_list(L, &record);
-  if (ok && (!keyed || push_row(L, &record, 2, &err))) {
-    push_position(L, records_tell(records));
-  } else {
+  if (!ok || (is_keyed && !push_row(L, &record, 2, &err))) {
     stack_push_failure(L, &err);
+    lua_pushinteger(L, record.line);
+    return 3;
   }
+  if (!is_keyed) push_list(L, &record);
+  push_position(L, records_tell(records));
   lua_pushinteger(L, record.line);
-  return 3;
+  lua_pushboolean(L, record.is_cut_short);
+  return 4;
+}
+
+/* needs_escape(text) -> boolean */
+static int needs_escape(lua_State *L) {
+  lua_pushboolean(L, records_needs_escape(stack_check_bytes(L, 1)));
+  return 1;
 }
 
 int module_csv(lua_State *L) {
   static const luaL_Reg methods[] = {{"restart", reader_restart},
-                                     {"trim", reader_trim},
+                                     {"expect_cells", reader_expect_cells},
                                      {"seek", reader_seek},
                                      {"read", reader_read},
                                      {NULL, NULL}};
-  static const luaL_Reg functions[] = {{"open", reader_open}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"open", reader_open}, {"needs_escape", needs_escape}, {NULL, NULL}};
   stack_push_metatable(L, READER, reader_close);
   luaL_setfuncs(L, methods, 0);
   lua_pushvalue(L, -1);

@@ -4,6 +4,7 @@
 
 #include <glib.h>
 
+#include "library/input.h"
 #include "script/runtime/stack.h"
 
 #define DRAFT "jobs draft"
@@ -14,14 +15,15 @@ static struct draft *check_draft(lua_State *L) {
   return *draft;
 }
 
-/* open(path) -> draft */
+/* open(path) -> draft, which is compressed if the name says so */
 static int open_draft(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
   struct draft **draft = lua_newuserdatauv(L, sizeof(struct draft *), 0);
   struct error err;
   *draft = draft_open(path, &err);
   luaL_setmetatable(L, DRAFT);
-  return *draft != NULL ? 1 : stack_push_failure(L, &err);
+  bool ok = *draft != NULL && (!input_is_compressed(path) || draft_compress(*draft, &err));
+  return ok ? 1 : stack_push_failure(L, &err);
 }
 
 /* draft:write(text) -> true */

@@ -1,9 +1,10 @@
 /* This file only finds where each item starts and ends. json_decode_at judges what is between. */
 #include "script/codecs/json_items.h"
 
-#include <errno.h>
+#include <assert.h>
 #include <stdio.h>
 
+#include "library/input.h"
 #include "script/codecs/json.h"
 #include "script/codecs/value.h"
 #include "script/runtime/stack.h"
@@ -22,42 +23,39 @@ enum state { START, LINES, VALUES, FIRST_ELEMENT, ELEMENTS, ONLY_VALUE, END, CLO
 struct reader {
   enum json_layout layout;
   enum state state;
-  FILE *file; /* NULL when all of the text is at hand */
+  struct input *input; /* This is NULL once all of the text is in memory. */
   GString *buffer;
   struct bytes unread;
   struct json_place place; /* of `unread` */
 };
 
-static void close_file(struct reader *reader) {
-  if (reader->file != NULL && reader->file != stdin) (void)fclose(reader->file);
-  reader->file = NULL;
-}
-
 static int close_reader(lua_State *L) {
   struct reader *reader = luaL_checkudata(L, 1, READER_TYPE);
-  close_file(reader);
+  input_close(reader->input);
   if (reader->buffer != NULL) g_string_free(reader->buffer, true);
   *reader = (struct reader){.state = CLOSED};
   return 0;
 }
 
-static int refuse_file(lua_State *L, const struct reader *reader) {
-  lua_pushfstring(L, "cannot read %s: %s", reader->place.name, g_strerror(errno));
+static int refuse_file(lua_State *L, const struct reader *reader, const struct error *err) {
+  lua_pushfstring(L, "cannot read %s: %s", reader->place.name, err->message);
   return lua_error(L);
 }
 
 /* Adds to `unread`, which may move. Returns false at the end of the file. */
 static bool read_more(lua_State *L, struct reader *reader) {
-  if (reader->file == NULL) return false;
+  if (reader->input == NULL) return false;
   GString *buffer = reader->buffer;
   size_t kept = reader->unread.size;
   g_string_erase(buffer, 0, (gssize)(buffer->len - kept));
   g_string_set_size(buffer, kept + READ_BYTES);
-  size_t size = fread(buffer->str + kept, 1, READ_BYTES, reader->file);
+  size_t size = 0;
+  struct error err;
+  bool ok = input_read(reader->input, buffer->str + kept, READ_BYTES, &size, &err);
   g_string_truncate(buffer, kept + size);
   reader->unread = (struct bytes){buffer->str, buffer->len};
-  if (ferror(reader->file)) refuse_file(L, reader);
-  if (size < READ_BYTES) close_file(reader);
+  if (!ok) refuse_file(L, reader, &err);
+  if (size < READ_BYTES) g_clear_pointer(&reader->input, input_close);
   return size > 0;
 }
 
@@ -68,6 +66,7 @@ static inline bool has_byte(lua_State *L, struct reader *reader, size_t at) {
 }
 
 static void drop(struct reader *reader, size_t size) {
+  assert(size <= reader->unread.size);
   reader->unread.data += size;
   reader->unread.size -= size;
 }
@@ -220,11 +219,11 @@ static int push_loop(lua_State *L) {
 }
 
 int json_items_of_file(lua_State *L, const char *path, enum json_layout layout) {
-  bool is_stdin = strcmp(path, "-") == 0;
-  struct reader *reader = push_reader(L, is_stdin ? "standard input" : path, layout);
+  struct reader *reader = push_reader(L, strcmp(path, "-") == 0 ? "standard input" : path, layout);
+  struct error err;
   reader->buffer = g_string_new(NULL);
-  reader->file = is_stdin ? stdin : fopen(path, "rbe");
-  return reader->file != NULL ? push_loop(L) : refuse_file(L, reader);
+  reader->input = input_open(path, &err);
+  return reader->input != NULL ? push_loop(L) : refuse_file(L, reader, &err);
 }
 
 int json_items_of_string(lua_State *L, int index, const char *name) {

@@ -177,6 +177,38 @@ describe("queue push", function()
     assert.same(counts { delayed = 2 }, box:counts "late")
   end)
 
+  it("reads a CSV file with the options that Lua has", function()
+    local box = sandbox.new()
+    local file = box:file("a.csv", '"1",2\n"3",4\n')
+    local function push(name, ...)
+      box:ok("queue", "push", name, "--file", file, ...)
+      return payloads(box, name)
+    end
+    assert.same({ { x = "3", y = "4" } }, push("named", "--columns", "x,y"))
+    assert.same({ { "3", "4" } }, push("rest", "--header", "false", "--from", "0:6:2:2"))
+    assert.same({ { ['"1"'] = '"3"', ["2"] = "4" } }, push("plain", "--quoting", "false"))
+    local help = box:ok("queue", "push", "--help")
+    for name in pairs(require("jobs.library.csv").read_options) do
+      contains(help, "--" .. name:gsub("_", "-"))
+    end
+  end)
+
+  it("pushes a compressed file, and nothing of one that breaks off", function()
+    local box = sandbox.new()
+    for name, text in pairs {
+      ["a.jsonl.gz"] = '{"n":"1"}\n',
+      ["b.json.gz"] = '[{"n":"1"}]',
+      ["c.CSV.GZ"] = "n\n1\n",
+    } do
+      local file = box:file(name, "")
+      assert(io.popen("gzip > " .. file, "w")):write(text):close()
+      box:ok("queue", "push", name, "--file", file)
+      assert(os.execute("truncate --size=-1 " .. file))
+      fails(box:run("queue", "push", name, "--file", file), 1, "the compressed file breaks off")
+      assert.same({ { n = "1" } }, payloads(box, name))
+    end
+  end)
+
   it("pushes nothing of a file with a bad line, and names it", function()
     local box = sandbox.new()
     local good = ('{"pad":"' .. ("x"):rep(100) .. '"}\n'):rep(30000)

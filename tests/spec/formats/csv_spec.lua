@@ -64,7 +64,6 @@ describe("jobs.csv", function()
     refuses("a,b\n1,2\n3,\0\n", "line 3: this is not UTF%-8")
     refuses("a,b\n1,\xC3", "line 2: this is not UTF%-8")
     refuses("\xFF\xFEa\0", 'line 1: this is not UTF%-8.*"encoding"')
-    refuses("a,b,a\n1,2,3\n", 'line 1: columns 1 and 3 are both named "a".*"columns"')
     refuses("Date,today\na,b,c\n", 'line 2: cell 3 has no name.*"header"')
     refuses("name\nSmith, Jo\nDoe, Al\n", 'line 1: cannot tell .* line 2 .*"header"')
     refuses("a,b;c\n1,2;3\n", 'line 1: the separator could be.*"separator"')
@@ -80,6 +79,145 @@ describe("jobs.csv", function()
     assert.same({ { ["a,b"] = "1,2", c = "3" } }, parse("a,b;c\n1,2;3\n", { separator = ";" }))
     refuses("", 'no option "seperator"', { seperator = ";" })
     refuses("a\n1\n", "has the file changed", { from = "0:99:9" })
+  end)
+
+  it("keeps row labels, whose column has no name", function()
+    local rows = { { column_1 = "0", name = "Ada" }, { column_1 = "1", name = "" } }
+    assert.same(rows, parse ",name\n0,Ada\n1,\n")
+    assert.same(rows, parse '"";"name"\n"0";"Ada"\n"1";""\n')
+    assert.same(rows, parse "People\n\n,name\n0,Ada\n1,\n")
+    assert.same({ { column_1 = "x", a = "1", b = "2" } }, parse ",a,b\nx,1,2\n")
+    assert.same({ { column_1 = "x", column_2 = "y", a = "1" } }, parse ",,a\nx,y,1\n")
+  end)
+
+  it("passes over a title only if it cannot be the header", function()
+    for _, text in ipairs {
+      "tags\nred;blue\ngreen;red\n",
+      "tags\nred\nred|blue\ngreen|red\nx|y\n",
+      "to\na@example.com;b\nc@example.com;2\n",
+      "name,\nAda,late\nLin,early\n",
+      "# Exported: today\nemail\na@example.com\n",
+    } do
+      refuses(text, 'line 1: cannot tell .* set the option "header"')
+    end
+    assert.same({ { tags = "a;b" }, { tags = "c;d" } }, parse("tags\na;b\nc;d\n", { header = 1 }))
+    for _, title in ipairs { "Staff,,\n", ",Staff,\n", "Staff\n\n", "# Exported: today\n" } do
+      assert.same({ { a = "x", b = "y", c = "z" } }, parse(title .. "a,b,c\nx,y,z\n"))
+    end
+    assert.same({ { name = "Ada", age = "36" } }, parse "Staff\nname;age\nAda;36\n")
+    assert.same({ { a = "x", b = "y" } }, parse("Staff\na;b\nx;y\n", { separator = ";" }))
+  end)
+
+  it("numbers a name that repeats", function()
+    assert.same({ { a = "1", b = "2", a_2 = "3", a_3 = "4" } }, parse "a,b,a, a\n1,2,3,4\n")
+    assert.same({ { a = "1", a_3 = "2", a_2 = "3" } }, parse "a,a,a_2\n1,2,3\n")
+  end)
+
+  it("refuses a header past the end", function()
+    refuses("a,b\n1,2\n", '"header" is 3, but the file has no row', { header = 3 })
+    refuses("", '"header" is 1, but the file has no row', { header = 1, columns = { "a" } })
+    assert.same({}, parse("Staff\na,b", { header = 2 }))
+    refuses(("\n"):rep(300000) .. "a;b\n", 'too far down.*"separator"', { header = 300001 })
+  end)
+
+  it("refuses a file that ends inside its shortest row, even after resuming", function()
+    refuses("a,b,c\n1,2,3\n4,5", "line 3: the file ends inside this row")
+    refuses("Staff\n\na,b,c\n1,2", "line 4: the file ends inside this row")
+    refuses("1,2,3\n4,5", "line 2: the file ends inside this row", { header = false })
+    assert.equal(2, #parse "a,b,c\n1,2,3\n4,5\n")
+    assert.equal(1, #parse "a,b,\n1,2")
+    assert.equal(1, #parse "```\na,b\n1,2\n```")
+
+    save "a,b,c\n1,2\n3,4,5\n6,7"
+    local _, positions = read()
+    assert.same({ { a = "6", b = "7", c = "" } }, (read { from = positions[2] }))
+    refuses("a,b,c\n1,2\n3,4,5\n6", "line 4: the file ends inside", { from = positions[2] })
+    assert.equal(1, #parse("a,b\n1,2\n3,4\n", { from = "0:8:3" }))
+  end)
+
+  describe("with tabs", function()
+    local function titles(text, options)
+      local list = {}
+      for index, row in ipairs(parse("id\ttitle\n" .. text, options)) do
+        list[index] = row.title
+      end
+      return list
+    end
+
+    it("reads quotes as text where they cannot be quoting", function()
+      assert.same({ '"A"', '"B" side' }, titles '1\t"A"\n2\t"B" side\n')
+      assert.same({ '"A', "B" }, titles '1\t"A\n2\tB\n')
+      assert.same({ '"A', "B", 'a "C" d' }, titles '1\t"A\n2\tB\n3\ta "C" d\n')
+      assert.equal('"B" side', titles(("1\tA\n"):rep(500) .. '2\t"B" side\n')[501])
+    end)
+
+    it("reads quoted cells, also one that spans the end of the first chunk", function()
+      assert.same({ 'say "hi"', "a\tb\nc" }, titles '1\t"say ""hi"""\n2\t"a\tb\nc"\n')
+      local long = ("x,"):rep(150000)
+      assert.same({ "A, B", long }, titles('1\t"A, B"\n2\t"' .. long .. '"\n'))
+    end)
+
+    it("takes no broken quoted file for an unquoted one", function()
+      refuses('id\ttitle\n1\t"say ""hi"""\n2\t"cut', "line 3: a quoted cell has no closing quote")
+      refuses('"id"\t"title"\n"1"\t"cut', "line 2: a quoted cell has no closing quote")
+    end)
+
+    it("asks where both readings are valid", function()
+      refuses('id\ttitle\n1\t"A"\n', 'line 2: the quotes around a cell could be.*"quoting"')
+      assert.same({ { id = "1", title = "A" } }, parse '"id"\t"title"\n1\t"A"\n')
+      local text = '1\t"A\n2\tB\n3\t12"\n'
+      refuses("id\ttitle\n" .. text, 'line 2: the lines up to 4 could be one row.*"quoting"')
+      refuses("id\ttitle\n" .. ("1\tA\n"):rep(70000) .. text, 'line 70002: .*"quoting"')
+      assert.same({ '"A', "B", '12"' }, titles(text, { quoting = false }))
+      assert.same({ "A\n2\tB\n3\t12" }, titles(text, { quoting = true }))
+    end)
+  end)
+
+  describe("with a name that ends in .gz", function()
+    before_each(function()
+      os.remove(path)
+      path = path .. ".csv.gz"
+    end)
+
+    local function gzip(text) assert(io.popen("gzip > " .. path, "w")):write(text):close() end
+
+    local function gunzip()
+      local pipe <close> = assert(io.popen("gzip -dc " .. path))
+      return pipe:read "a"
+    end
+
+    it("writes and appends what gzip reads", function()
+      local options = { columns = { "id" }, append = true, bom = false }
+      for id = 1, 2 do
+        assert(csv.write(path, { { id = id } }, options))
+      end
+      assert.equal("id\r\n1\r\n2\r\n", gunzip())
+      assert.same({ { id = "1" }, { id = "2" } }, (read()))
+      assert(csv.write(path, { { id = 3 } }))
+      assert.equal("\u{FEFF}id\r\n3\r\n", gunzip())
+      gzip "id\n4"
+      assert(csv.write(path, { { id = 5 } }, options))
+      assert.equal("id\n4\r\n5\r\n", gunzip())
+    end)
+
+    it("resumes after a row", function()
+      gzip("id,note\n" .. ("1," .. ("x"):rep(1000) .. "\n"):rep(600) .. "2,last\n")
+      local _, positions = read()
+      assert.same({ { id = "2", note = "last" } }, (read { from = positions[600] }))
+    end)
+
+    it("refuses a file that breaks off or is damaged, and adds nothing to it", function()
+      gzip "id\n1\n2\n"
+      local whole = contents()
+      for size = 0, #whole - 1 do
+        refuses(whole:sub(1, size), "the compressed file breaks off")
+      end
+      local _, message = csv.write(path, { { id = 3 } }, { columns = { "id" }, append = true })
+      assert.matches("cannot append to .* breaks off", message)
+      assert.equal(whole:sub(1, -2), contents())
+      refuses(whole .. "3\n", "damaged or is not gzip")
+      refuses("id\n1\n", "damaged or is not gzip")
+    end)
   end)
 
   it("refuses a row past its limits", function()
@@ -169,6 +307,15 @@ describe("jobs.csv", function()
   it("writes no formulas", function()
     csv.write(path, { { "=1+1", "@x", "+1", "-1+2", "\t=1", "-5", -5, 0.1 } }, { bom = false })
     assert.equal("'=1+1,'@x,'+1,'-1+2,\"'\t=1\",-5,-5,0.1\r\n", contents())
+  end)
+
+  it("reads back what it escaped, and leaves other apostrophes alone", function()
+    local rows = {}
+    for index, text in ipairs { "+49 170", "'=x", "''@x", " -x", "'-5", "-5", "'tis", "'" } do
+      rows[index] = { ["=key"] = text }
+    end
+    csv.write(path, rows)
+    assert.same(rows, (read()))
   end)
 
   it("appends from a function, under one header", function()

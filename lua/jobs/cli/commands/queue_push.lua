@@ -7,27 +7,39 @@ local verbs = require "jobs.actions.common"
 
 local FORMATS = { jsonl = "jsonl", ndjson = "jsonl", json = "json", csv = "csv", tsv = "csv" }
 
+-- Each option of jobs.csv.rows is an option of this command, and these convert what was typed.
+local BOOLEANS = { ["true"] = true, ["false"] = false }
+
+local function to_header(text)
+  if text == "false" then return false end
+  return tonumber(text)
+end
+
+local function to_columns(text)
+  local names = {}
+  for name in (text .. ","):gmatch "([^,]*)," do
+    names[#names + 1] = name
+  end
+  return names
+end
+
 ---@return fun(): integer?, any iterator Gives a line's number and its value.
 ---@return any closer
 local function read_items(args)
-  local format = args.format or FORMATS[(args.file:match "%.(%w+)$" or ""):lower()]
+  local csv = require "jobs.library.csv"
+  local format = args.format or FORMATS[args.file:lower():gsub("%.gz$", ""):match "%.(%w+)$"]
+  local wanted = {}
+  for name in pairs(csv.read_options) do
+    wanted[name] = args[name]
+  end
   if format ~= "csv" then
-    if args.encoding or args.separator or args.header or args.extra_rows then
-      mistake.refuse(
-        "usage",
-        "--encoding, --separator, --header and --extra-rows are for CSV; add --format csv"
-      )
+    if next(wanted) then
+      local option = next(wanted):gsub("_", "-")
+      mistake.refuse("usage", "options such as --%s are for CSV; add --format csv", option)
     end
     local next_item, _, _, closer = json.items(args.file, format)
     return next_item, closer
   end
-  local wanted = {
-    encoding = args.encoding,
-    separator = args.separator,
-    header = args.header,
-    extra_rows = args.extra_rows,
-  }
-  local csv = require "jobs.library.csv"
   verbs.options(wanted, csv.read_options, "a CSV file")
   local next_row, _, _, closer = csv.rows(args.file, wanted)
   return function()
@@ -71,11 +83,23 @@ return {
     parser:argument("payload", "JSON; {} by default."):args "?"
     parser:option("--file", 'One item for each line, element or row; "-" is standard input.')
     parser
-      :option("--format", "The file's, if its name does not say.")
+      :option("--format", "The file's format, if its name does not say.")
       :choices { "jsonl", "json", "csv" }
-    parser:option("--encoding", "A CSV file's, if it is not UTF-8.")
-    parser:option("--separator", "A CSV file's, if it cannot be told.")
-    parser:option("--header", "The line of a CSV file's header."):argname("LINE"):convert(tonumber)
+    parser:option("--encoding", "A CSV file's encoding, if it is not UTF-8.")
+    parser:option("--separator", "A CSV file's separator, if it cannot be told.")
+    parser
+      :option("--quoting", "Whether a quote at the start of a CSV cell opens it, or is text.")
+      :argname("true|false")
+      :convert(BOOLEANS)
+    parser
+      :option("--header", "The line of a CSV file's header, or false if it has none.")
+      :argname("LINE")
+      :convert(to_header)
+    parser
+      :option("--columns", "Names for a CSV file's columns, with commas between them.")
+      :argname("NAMES")
+      :convert(to_columns)
+    parser:option("--from", "Start after a position that jobs.csv.rows gave."):argname "POSITION"
     parser
       :option("--extra-rows", "Settles a CSV row that looks like units or totals.")
       :choices { "skip", "keep" }

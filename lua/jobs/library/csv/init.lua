@@ -15,34 +15,40 @@ local separator = options.test(
   function(value) return type(value) == "string" and value:find "^[%p\t ]$" and value ~= '"' end
 )
 
-local POSITION = "^(%d+):(%d+):(%d+)$"
-local MOST_CELLS = 16384
-local ROWS_A_WRITE = 64
+-- A position that release 0.1.0 gave has no fourth number.
+local POSITION = "^(%d+):(%d+):(%d+):?(%d*)$"
+local MAX_CELLS = 16384
+local ROWS_PER_WRITE = 64
 
--- The keys of a row, with false for a column that has no name.
+-- Returns the keys of a row, with false for a column that has no name. A name that repeats gets the
+-- first of "_2", "_3" and so on that no other column has.
 local function column_names(cells)
-  local names, seen = {}, {}
+  local names, taken, last_number = {}, {}, {}
   for index, cell in ipairs(cells) do
-    local name = trim(cell)
-    if seen[name] then
-      local message = 'columns %d and %d are both named "%s"; rename one, give every name in the '
-        .. 'option "columns", or set the option "header" if the header is on another line'
-      return nil, message:format(seen[name], index, name)
+    names[index] = trim(cell) or false
+    taken[names[index]] = true
+  end
+  for index, name in ipairs(names) do
+    if last_number[name] then
+      repeat
+        last_number[name] = last_number[name] + 1
+        names[index] = ("%s_%d"):format(name, last_number[name])
+      until not taken[names[index]]
     elseif name then
-      seen[name] = index
+      last_number[name] = 1
     end
-    names[index] = name or false
   end
   return names
 end
 
 ---@class jobs.CsvReadOptions
----@field from? string a position that an earlier read gave; starts with the row after it
----@field encoding? string UTF-8 unless given
----@field separator? string found among comma, semicolon, tab and "|" unless given
----@field header? integer|false the header's line, or false if there is none
----@field columns? string[] names to use in place of the header's
----@field extra_rows? "skip"|"keep" settles a first row that looks like units, or a last like totals
+---@field from? string Starts after the row for which an earlier read gave this position.
+---@field encoding? string The default is UTF-8.
+---@field separator? string By default it is found among comma, semicolon, tab and "|".
+---@field quoting? boolean Says whether a quote at the start of a cell opens it, or is text.
+---@field header? integer|false Gives the header's line, or says that there is no header.
+---@field columns? string[] These names are used in place of the header's.
+---@field extra_rows? "skip"|"keep" Settles a first row that looks like units, or a last like totals.
 
 ---@type jobs.Schema
 csv.read_options = {
@@ -52,10 +58,14 @@ csv.read_options = {
   ),
   encoding = options.string,
   separator = separator,
+  quoting = options.boolean,
   header = options.either(options.integer(1), options.one_of(false)),
   columns = options.list,
   extra_rows = options.one_of("skip", "keep"),
 }
+
+local CUT_SHORT = "the file ends inside this row, which has fewer cells than all the others; if the "
+  .. "file was not cut short, end it with a line break"
 
 ---Iterates over a file's rows, keyed by its header: `for row, position, line in csv.rows(path)`.
 ---Like io.lines, it raises when the file cannot be read, and closes it however the loop ends.
@@ -66,10 +76,10 @@ csv.read_options = {
 function csv.rows(path, given)
   options.argument(path, options.path, "the path of jobs.csv.rows")
   given = options.check(given, csv.read_options, "jobs.csv.rows")
-  local offset, skip, from_line = (given.from or ""):match(POSITION)
 
+  -- Passes on the results of a call, or closes the file and raises if they are a failure.
   local reader
-  local function must(result, message, line)
+  local function check(result, message, line)
     if result == nil and message then
       local _ <close> = reader
       local name = path == "-" and "standard input" or path
@@ -78,58 +88,80 @@ function csv.rows(path, given)
     return result, message, line
   end
 
-  reader = must(native.open(path, given.encoding))
-  local found = must(layout.find(reader, given))
-  reader:restart(found.separator, false)
-  if found.spaced then reader:trim() end
+  reader = check(native.open(path, given.encoding))
+  local found = check(layout.find(reader, given))
+  reader:restart(found.dialect, false)
 
-  local names = given.columns and must(column_names(given.columns))
-  while given.header ~= false do
-    local cells, _, line = must(reader:read())
-    if not cells then
-      break
-    elseif line >= found.line then
-      if not names then
-        local read, message = column_names(cells)
-        names = must(read, message, line)
-      end
-      break
+  local names = given.columns and column_names(given.columns)
+  local first_line, width = found.line, 0
+  if given.header ~= false then
+    local header, _, line
+    repeat
+      header, _, line = check(reader:read())
+    until not header or line >= found.line
+    if not header and given.header then
+      check(
+        nil,
+        ('the option "header" is %d, but the file has no row on or after that line'):format(
+          given.header
+        )
+      )
+    elseif header and found.needs_separator then
+      check(
+        nil,
+        'the header is too far down to find the separator; set the option "separator"',
+        line
+      )
     end
+    header = header or {}
+    for _, column in ipairs(found.label_columns) do
+      header[column] = "column_" .. column
+    end
+    names = names or column_names(header)
+    for column, name in ipairs(header) do
+      if trim(name) then width = column end
+    end
+    local units = extras.find_units(found.rows, found.line)
+    if units and check(extras.skips(given, "units", units)) then first_line = units + 1 end
   end
-  local units = given.header ~= false and extras.find_units(found.rows or {}, found.line)
-  local first_line = found.line
-  if units and must(extras.skips(given, "units", units)) then first_line = units + 1 end
-  if offset then must(reader:seek(offset, skip, from_line)) end
+  reader:expect_cells(width)
+  if given.from then
+    local offset, skip, line, fewest_cells = given.from:match(POSITION)
+    check(reader:seek(offset, skip, line, tonumber(fewest_cells) or 1))
+  end
 
   local first_key = names and names[1] or 1
   local function read_row()
-    local row, position, line = reader:read(names)
+    local row, position, line, is_cut_short = reader:read(names)
     if not row then
-      return must(row, position, line)
+      return check(row, position, line)
     elseif line < first_line or found.fenced and row[first_key] == layout.FENCE then
       return read_row()
     end
-    return row, position, line
+    return row, position, line, is_cut_short
   end
 
+  -- Only the last row can be totals, so the row after one that looks like them is read ahead.
   local ahead
   local function next_row()
-    local row, position, line
+    local row, position, line, is_cut_short
     if ahead then
-      row, position, line, ahead = ahead[1], ahead[2], ahead[3], nil
+      row, position, line, is_cut_short = table.unpack(ahead, 1, 4)
+      ahead = nil
     else
-      row, position, line = read_row()
+      row, position, line, is_cut_short = read_row()
     end
     if row and names and extras.TOTALS[row[first_key]] and extras.has_only_sums(row, first_key) then
       ahead = { read_row() }
-      if not ahead[1] and must(extras.skips(given, "totals", line)) then return nil end
+      if not ahead[1] and check(extras.skips(given, "totals", line)) then return nil end
     end
+    if is_cut_short then check(nil, CUT_SHORT, line) end
     return row, position, line
   end
   return next_row, nil, nil, reader
 end
 
--- The shortest text that reads back as the same number.
+-- Returns the shortest text that reads back as the same number.
 local function format_float(number)
   local text = ("%.15g"):format(number)
   if tonumber(text) ~= number then text = ("%.16g"):format(number) end
@@ -137,9 +169,9 @@ local function format_float(number)
 end
 
 local function format_text(text, given)
-  local is_formula = given.escape_formulas ~= false and text:find "^%s*[=+%-@]"
-  if is_formula and not text:find "^%-%d[%d.,]*$" then text = "'" .. text end
-  -- Any punctuation may be what the reader's spreadsheet splits at. An anchored pattern is faster.
+  if given.escape_formulas ~= false and native.needs_escape(text) then text = "'" .. text end
+  -- A spreadsheet may split at any of the usual separators, so each of them calls for quotes. An
+  -- anchored pattern is faster than a search.
   local is_plain = select(2, text:find '^[^",;|\t\r\n]*') == #text
   if is_plain and not (given.separator and text:find(given.separator, 1, true)) then return text end
   return '"' .. (text:find('"', 1, true) and text:gsub('"', '""') or text) .. '"'
@@ -183,8 +215,8 @@ local function sorted_keys(rows)
     end
   end
   table.sort(keys)
-  if math.type(keys[1]) == "integer" and keys[1] >= 1 and keys[#keys] <= MOST_CELLS then
-    for index = 1, keys[#keys] do -- a nil in every list is still a column
+  if math.type(keys[1]) == "integer" and keys[1] >= 1 and keys[#keys] <= MAX_CELLS then
+    for index = 1, keys[#keys] do -- A place that is nil in every list is still a column.
       keys[index] = index
     end
   end
@@ -192,11 +224,11 @@ local function sorted_keys(rows)
 end
 
 ---@class jobs.CsvWriteOptions
----@field columns? string[] which keys to write, in order; all of them, sorted, unless given
----@field separator? string a comma unless given
----@field append? boolean adds to the file, with a header only if it was empty
----@field bom? boolean false leaves out the byte-order mark, by which Excel knows UTF-8
----@field escape_formulas? boolean false leaves out the apostrophe before "=", "+", "-" and "@"
+---@field columns? string[] These keys are written, in order. The default is all keys, sorted.
+---@field separator? string The default is a comma.
+---@field append? boolean Adds to the file, with a header only if it was empty.
+---@field bom? boolean False leaves out the byte-order mark, by which Excel recognises UTF-8.
+---@field escape_formulas? boolean False leaves out the apostrophe before "=", "+", "-" and "@".
 
 local WRITE_OPTIONS = {
   columns = options.list,
@@ -205,15 +237,6 @@ local WRITE_OPTIONS = {
   bom = options.boolean,
   escape_formulas = options.boolean,
 }
-
-local function format_heading(columns, given)
-  local names = {}
-  for _, column in ipairs(columns) do
-    names[column] = column
-  end
-  local header = type(columns[1]) == "string" and format_row(names, columns, given) or ""
-  return (given.bom ~= false and "\u{FEFF}" or "") .. header
-end
 
 ---@return integer? count
 ---@return string? message
@@ -224,7 +247,7 @@ local function write_rows(file, heading, rows, columns, given)
     if row then
       count, lines[#lines + 1] = count + 1, format_row(check_row(row, count + 1), columns, given)
     end
-    if not row or #lines >= ROWS_A_WRITE then
+    if not row or #lines >= ROWS_PER_WRITE then
       local ok, message = file:write(table.concat(lines))
       if not ok then return nil, message end
       lines = {}
@@ -233,7 +256,8 @@ local function write_rows(file, heading, rows, columns, given)
   return count
 end
 
--- The file's header, if it has some of these columns but not exactly them, in this order.
+-- Returns the file's header as text if it has some of these columns, but is not exactly them in
+-- this order. A first row that has none of them is taken for data.
 local function other_header(path, columns, given)
   local is_read, header = pcall(function()
     local next_row, _, _, reader =
@@ -241,21 +265,21 @@ local function other_header(path, columns, given)
     local _ <close> = reader
     return next_row()
   end)
-  local names = is_read and header and column_names(header)
-  if not names then return nil end
-  local wanted, shares, differs = {}, false, false
-  for _, column in ipairs(columns) do
-    wanted[column] = true
+  if not (is_read and header and type(columns[1]) == "string") then return nil end
+  local names, expected = column_names(header), column_names(columns)
+  local is_expected, shares, differs = {}, false, false
+  for _, name in ipairs(expected) do
+    is_expected[name] = name
   end
-  for index = 1, math.max(#names, #columns) do
-    shares = shares or wanted[names[index]]
-    differs = differs or (names[index] or nil) ~= columns[index]
+  for index = 1, math.max(#names, #expected) do
+    shares = shares or is_expected[names[index]]
+    differs = differs or (names[index] or false) ~= (expected[index] or false)
   end
   return shares and differs and table.concat(header, ", ") or nil
 end
 
----Writes rows keyed by column under a header, or rows that are lists with none: all of them or,
----after a failure or an error, none.
+---Writes all of the rows or, after a failure or an error, none of them. Rows that are keyed by name
+---get a header, and rows that are lists do not.
 ---@param path string "-" for standard output
 ---@param rows table[]|fun(): table? a list, or a function that returns each row and then nil
 ---@param given? jobs.CsvWriteOptions
@@ -271,7 +295,14 @@ function csv.write(path, rows, given)
   end
   local columns = given.columns or sorted_keys(rows)
 
-  local heading = format_heading(columns, given)
+  local heading = given.bom ~= false and "\u{FEFF}" or ""
+  if type(columns[1]) == "string" then
+    local header = {}
+    for _, column in ipairs(columns) do
+      header[column] = column
+    end
+    heading = heading .. format_row(header, columns, given)
+  end
   if path == "-" then return write_rows(io.stdout, heading, rows, columns, given) end
 
   local draft <close>, open_error = drafts.open(path)
