@@ -15,7 +15,7 @@ local embedding = {}
 ---@field store? string LUAJOBS_STORE, or else the directory's, by default.
 
 ---@type jobs.Schema
-local OPTIONS = { dir = options.path, store = options.string }
+local OPTIONS = { dir = options.path, store = options.nonempty }
 
 local is_ours = false
 

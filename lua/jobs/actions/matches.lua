@@ -71,7 +71,8 @@ function matches.list(name, given)
   return { items = found, next = after and { after = after } or json.null }
 end
 
-local CHANGE_OPTIONS = tables.merge(FILTER, { last = arguments.after })
+-- An empty search would match every item.
+local CHANGE_OPTIONS = tables.merge(FILTER, { search = options.nonempty, last = arguments.after })
 
 ---Items pushed after the first share are left alone, and so is one that has moved since the search.
 local function change_share(name, wanted, change)

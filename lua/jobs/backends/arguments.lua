@@ -33,7 +33,7 @@ local PUSH_OPTIONS = {
   at = options.time,
   priority = options.integer(-(1 << 53), 1 << 53),
   key = with_integers(options.text(255)),
-  unique = options.either(options.boolean, with_integers(options.string)),
+  unique = options.either(options.boolean, with_integers(options.nonempty)),
   unique_until = options.one_of("start", "end"),
   replace = options.boolean,
 }

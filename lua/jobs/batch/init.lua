@@ -166,9 +166,9 @@ end
 batch.start_options = {
   title = options.string,
   unique = options.test(
-    "a string, a whole number, or true",
+    "a string that is not empty, a whole number, or true",
     function(key)
-      return type(key) == "string" or type(key) == "boolean" or math.type(key) == "integer"
+      return options.nonempty.read(key, "") or type(key) == "boolean" or math.type(key) == "integer"
     end
   ),
 }

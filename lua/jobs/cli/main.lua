@@ -1,5 +1,6 @@
 -- The command line: reads the words, and runs the command that they choose.
 local guards = require "jobs.engine.guards"
+local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
 local parser = require "jobs.cli.parser"
 local printing = require "jobs.cli.printing"
@@ -16,11 +17,25 @@ local function attach_negative_numbers(words)
   end
 end
 
+-- An unset shell variable gives an empty word. These must not take that for their default, or a
+-- command would go on with another store, directory or address than the one that was meant.
+local NEVER_EMPTY = {
+  directory = "the directory",
+  dir = "--dir",
+  store = "--store",
+  listen = "--listen",
+  processes = "--processes",
+  zone = "--timezone",
+}
+
 ---@param args table
 ---@return integer status
 local function run(args)
   ---@type jobs.Command
   local command = args.command
+  for name, shown in pairs(NEVER_EMPTY) do
+    if args[name] == "" then mistake.refuse("usage", "%s must not be empty", shown) end
+  end
   args.dir = args.directory or args.dir
   local request = session.request(args)
   guards.install()

@@ -24,7 +24,7 @@ local function text(value) return value end
 
 local function number(value) return tonumber(value) or value end
 
-local function flag(value) return (value == "true" or value == "") or value ~= "false" and value end
+local function flag(value) return value == "true" or value ~= "false" and value end
 
 ---A misspelt parameter is refused: to ignore one could clear a whole queue.
 ---@param request jobs.RouteRequest

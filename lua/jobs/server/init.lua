@@ -128,8 +128,9 @@ function server.dispatcher(own_routes)
   return function(request, query)
     local found, params = router_for(request.path):find(request.method, request.path)
     found = found or unknown
+    request = requests.new(request, query, params, found.is_built_in)
     return CONSUMER .. found.name,
-      { request = requests.new(request, query, params), route = found, arrived = system.steady() }
+      { request = request, route = found, arrived = system.steady() }
   end
 end
 

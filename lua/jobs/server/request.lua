@@ -18,13 +18,14 @@ local Request = {}
 Request.__index = Request
 
 ---@param text string A query, or the body of a form.
+---@param has_flags? boolean A name without "=" is true, so that it differs from an empty value.
 ---@return table<string, string>
-local function read_fields(text)
+local function read_fields(text, has_flags)
   local fields = {}
   if text == "" then return fields end
   for field in text:gsub("%+", " "):gmatch "[^&]+" do
-    local name, value = field:match "^([^=]*)=?(.*)$"
-    fields[percent_decode(name)] = percent_decode(value)
+    local name, equals, value = field:match "^([^=]*)(=?)(.*)$"
+    fields[percent_decode(name)] = has_flags and equals == "" or percent_decode(value)
   end
   return fields
 end
@@ -66,9 +67,10 @@ end
 ---@param request table What the engine has read, which becomes the result.
 ---@param query string
 ---@param params table<string, string>
+---@param has_flags? boolean In the query, a name without "=" is true.
 ---@return jobs.RouteRequest
-function requests.new(request, query, params)
-  request.query, request.params = read_fields(query), params
+function requests.new(request, query, params, has_flags)
+  request.query, request.params = read_fields(query, has_flags), params
   return setmetatable(request, Request)
 end
 

@@ -52,6 +52,33 @@ describe("the command line", function()
     assert.same({}, box:json("queue", "list"))
   end)
 
+  it("refuses the empty word that an unset variable gives", function()
+    local box = scene.new [[jobs.batch("b", function() end)]]
+    for _, case in ipairs {
+      { "a string that is not empty", "queue", "push", "w", "1", "--unique" },
+      { '"key" must be', "queue", "push", "w", "1", "--key" },
+      { "a string that is not empty", "batch", "start", "b", "--unique" },
+      { "--store must not be empty", "queue", "push", "w", "--store" },
+      { "--dir must not be empty", "queue", "push", "w", "--dir" },
+      { "the directory must not be empty", "init" },
+      { "--listen must not be empty", "run", "--until-idle", "--listen" },
+      { "--queues must name", "run", "--until-idle", "--queues" },
+      { "--timezone must not be empty", "task", "next", "@daily", "--timezone" },
+    } do
+      table.insert(case, "")
+      fails(box:run(table.unpack(case, 2)), 2, case[1])
+    end
+    scene.refuses(box, {
+      { [[jobs.queue("w"):push_many({ 1, 2 }, { unique = "" })]], "not empty" },
+      { [[jobs.queue("m", { backend = "memory" }):push(1, { unique = "" })]], "not empty" },
+      { [[jobs.start_batch("b", {}, { unique = "" })]], "not empty" },
+      { [[jobs.lock.acquire ""]], "a lock's name must be" },
+      { [[jobs.open { store = "" }]], "not empty" },
+    })
+    assert.equal(0, box:counts("w").ready)
+    assert.same({}, box:json("batch", "list"))
+  end)
+
   it("prints nothing of a user's that could steer the terminal", function()
     local box = scene.new(
       [[jobs.worker("w", function(data, job) job:fail(data) end)]],

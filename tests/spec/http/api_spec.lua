@@ -129,6 +129,9 @@ describe("the API", function()
       ["delay=soon"] = '"delay" must be a duration',
       ["dealy=5"] = 'no parameter "dealy" here; did you mean "delay"',
       ["priority=1.5"] = '"priority" must be a whole number',
+      ["unique="] = '"unique" must be .* a string that is not empty',
+      ["key="] = '"key" must be UTF%-8 text',
+      ["unique=k&replace="] = '"replace" must be true or false',
       ["replace=true"] = 'needs "unique"',
     } do
       assert.matches(message, call(400, "POST /api/queues/bad/items?" .. query, "{}").error)
@@ -139,6 +142,16 @@ describe("the API", function()
     local floats = "[" .. ("0.1,"):rep(1900000) .. "1]"
     assert.matches("16 MiB", call(413, "POST /api/queues/bad/items", floats).error)
     assert.equal(0, call(200, "GET /api/queues/bad").ready)
+  end)
+
+  it("takes no empty value for a key, a search or a flag", function()
+    for target, message in pairs {
+      ["batches/sum/start?unique="] = '"unique" must be a string that is not empty',
+      ["batches/prune?all="] = '"all" must be true or false',
+      ["queues/bad/matches/cancel?state=ready&search="] = '"search" must be a string that is not',
+    } do
+      assert.matches(message, call(400, "POST /api/" .. target).error)
+    end
   end)
 
   it("changes no payload in transit", function()

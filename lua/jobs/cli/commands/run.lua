@@ -9,7 +9,8 @@ local function set_of(names)
   for name in names:gmatch "[^,]+" do
     set[name:match "^%s*(.-)%s*$"] = true
   end
-  return set
+  if next(set) then return set end
+  return nil, "--queues must name at least one queue"
 end
 
 ---@return table[] queues Those that still hold items.
@@ -34,7 +35,7 @@ return {
       :argname "N"
     parser:option("--listen", "Serve HTTP on this address."):argname "HOST:PORT"
     parser:flag("--print-link", "Print a link that signs in to the dashboard once.")
-    parser:option("--queues", "Work on these queues only."):argname "A,B"
+    parser:option("--queues", "Work on these queues only."):argname("A,B"):convert(set_of)
     parser:flag("--until-idle", "Exit once no job runs and none can be claimed; start no tasks.")
     parser:flag("--no-watch", "Reload only on SIGHUP or `luajobs reload`.")
   end,
@@ -42,7 +43,7 @@ return {
     local status = engine.run(
       request,
       service {
-        queues = args.queues and set_of(args.queues),
+        queues = args.queues,
         prints_link = args.print_link,
         until_idle = args.until_idle,
         watches = not args.no_watch,
