@@ -63,41 +63,68 @@ function mistake.describe(err)
   return encodes and text or tostring(err)
 end
 
----The edits that turn one word into the other.
+---Counts the letters that must be added, dropped, replaced or swapped with a neighbour to turn one
+---word into the other. This is the optimal string alignment distance.
 ---@param a string
 ---@param b string
 ---@return integer
 local function distance(a, b)
-  local row = {}
-  for j = 0, #b do
-    row[j] = j
-  end
-  for i = 1, #a do
-    local diagonal = row[0]
-    row[0] = i
+  local rows = {}
+  for i = 0, #a do
+    local row = { [0] = i }
+    rows[i] = row
     for j = 1, #b do
-      local replaced = diagonal + (a:byte(i) == b:byte(j) and 0 or 1)
-      diagonal = row[j]
-      row[j] = math.min(replaced, row[j] + 1, row[j - 1] + 1)
+      local replaced = i > 0 and rows[i - 1][j - 1] + (a:byte(i) == b:byte(j) and 0 or 1)
+      row[j] = replaced and math.min(replaced, rows[i - 1][j] + 1, row[j - 1] + 1) or j
+      if i > 1 and j > 1 and a:byte(i) == b:byte(j - 1) and a:byte(i - 1) == b:byte(j) then
+        row[j] = math.min(row[j], rows[i - 2][j - 2] + 1)
+      end
     end
   end
-  return row[#b]
+  return rows[#a][#b]
 end
 
----`; did you mean "attempts"?`, or "" when no key of `known` is near.
+---Tells a slip of the fingers from another word: "pause" is only three edits from "push", and
+---"mail" one from "fail". The shorter the word, the fewer edits a slip can explain.
+---@param typed string
+---@param meant string
+---@param edits integer
+---@return boolean
+local function is_slip(typed, meant, edits)
+  local starts_alike = typed:byte() == meant:byte()
+  if edits == 1 and #typed == #meant and #typed <= 4 then
+    return starts_alike and #typed > 2 or typed:sub(1, 2) == meant:sub(1, 2):reverse()
+  elseif edits == 2 then
+    return starts_alike and (#typed >= 9 or #typed >= 4 and #meant == #typed + 2)
+  end
+  return edits <= 1
+end
+
+---Finds the key of `known` that `name` is a slip for, if there is one. Case, hyphens and
+---underscores count for nothing.
+---@param name any
+---@param known table<string, any>
+---@return string?
+function mistake.nearest(name, known)
+  if type(name) ~= "string" or #name > 255 then return nil end
+  local typed, best, least = name:lower():gsub("[-_]", ""), nil, math.huge
+  for _, candidate in ipairs(tables.sorted_keys(known)) do
+    local meant = candidate:lower():gsub("[-_]", "")
+    local edits = distance(typed, meant)
+    if typed ~= "" and edits < least and is_slip(typed, meant, edits) then
+      best, least = candidate, edits
+    end
+  end
+  return best
+end
+
+---Returns a hint such as `; did you mean "attempts"?`, or "" when no key of `known` is near.
 ---@param name any
 ---@param known table<string, any>
 ---@return string
 function mistake.suggest(name, known)
-  if type(name) ~= "string" or #name > 255 then return "" end
-  local best, least = nil, math.min(math.max(2, #name // 3), #name - 1) + 0.5
-  for candidate in pairs(known) do
-    local edits = distance(name:lower(), candidate:lower())
-    if edits < least or (edits == least and candidate < best) then
-      best, least = candidate, edits
-    end
-  end
-  return best and ('; did you mean "%s"?'):format(best) or ""
+  local nearest = mistake.nearest(name, known)
+  return nearest and ('; did you mean "%s"?'):format(nearest) or ""
 end
 
 ---The same, but with all the keys when none is near.

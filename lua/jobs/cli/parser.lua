@@ -1,5 +1,6 @@
 -- Builds the parser from the commands' descriptions.
 local argparse = require "jobs.cli.argparse"
+local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
 local system = require "jobs.native.system"
 
@@ -46,6 +47,28 @@ local function add_command(parent, command)
   end
 end
 
+---Replaces argparse's guess at an unknown command or option, which offers "-d" for "-x", with the
+---one that all other messages make. argparse has no public way to list its names; these fields are
+---those of its version 0.7.
+---@param current table The parser of the command that was being read.
+---@param message string
+---@return string
+local function with_own_hint(current, message)
+  local start, kind, word = message:match "^(unknown (%a+) '([^\n]*)')"
+  if not start then return message end
+  local known = {}
+  repeat
+    for _, element in ipairs(kind == "command" and current._commands or current._options) do
+      for _, alias in ipairs(element._aliases) do
+        known[alias] = true
+      end
+    end
+    current = kind == "option" and current._parent
+  until not current
+  local nearest = mistake.nearest(word, known)
+  return nearest and ("%s\nDid you mean '%s'?"):format(start, nearest) or start
+end
+
 ---@param words string[] The command line, of which it looks at the first.
 ---@return table
 local function build(words)
@@ -66,6 +89,7 @@ local function build(words)
     add_command(parser, require("jobs.cli.commands." .. name))
   end
   function parser.error(current, message)
+    message = with_own_hint(current, message)
     local lacks_command = message:find "command is required"
       or message:find "^unknown command[^\n]*$"
     io.stderr:write(lacks_command and current:get_help() or current:get_usage(), "\n\n")

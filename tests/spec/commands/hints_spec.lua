@@ -1,0 +1,51 @@
+local sandbox = require "support.sandbox"
+local scene = require "support.scene"
+
+after_each(sandbox.close_all)
+
+describe("a hint for an unknown name", function()
+  local nearest = require("jobs.base.mistake").nearest
+
+  it("names what a slip of the fingers was meant to be", function()
+    for typed, meant in pairs {
+      psuh = "push",
+      upsh = "push",
+      pusj = "push",
+      uniq = "unique",
+      atemps = "attempts",
+      toFile = "to_file",
+      TIMEOUT = "timeout",
+      concurancy = "concurrency",
+    } do
+      assert.equal(meant, nearest(typed, { [meant] = true, other = true }), typed)
+    end
+  end)
+
+  it("does not offer another word", function()
+    for typed, other in pairs {
+      from_file = "to_file",
+      pause = "push",
+      pull = "push",
+      mail = "fail",
+      set = "get",
+      to = "cc",
+      min_size = "max_size",
+      decoding = "encoding",
+      updated_at = "created_at",
+      [""] = "w",
+    } do
+      assert.is_nil(nearest(typed, { [other] = true }), typed)
+    end
+  end)
+
+  it("follows the same rule for options, methods, commands and flags", function()
+    local box = sandbox.new()
+    scene.refuses(box, { { [[jobs.http.get("x", { from_file = "a" })]], '"from_file"; it has' } })
+    assert.is_true(box:exec [[return jobs.queue("q").pause == nil]])
+    assert.not_matches("Did you mean", box:run("status", "-x").err)
+    assert.not_matches("Did you mean", box:run("dock").err)
+    scene.fails(box:run("queue", "puase", "q"), 2, "Did you mean 'pause'?")
+    scene.fails(box:run("queue", "push", "q", "--uniq"), 2, "Did you mean '--unique'?")
+    scene.fails(box:run("queue", "list", "--jsno"), 2, "Did you mean '--json'?")
+  end)
+end)
