@@ -75,7 +75,9 @@ static int take_results(lua_State *L, int status, lua_KContext unused) {
   struct host *host = lua_touserdata(L, 1);
   struct job *job = host_job(host);
   if (lua_isnil(L, 2) && lua_isnil(L, 3)) return 0;
-  if (lua_isnil(L, 2)) {
+  /* This is the rule of is_failure in mistake.lua. A duplicate's `false, id` is no failure. */
+  bool has_message = lua_type(L, 3) == LUA_TSTRING || lua_istable(L, 3) || lua_isuserdata(L, 3);
+  if (lua_isnil(L, 2) || (!lua_toboolean(L, 2) && has_message)) {
     fail_before_describing(job);
     push_message(L, 3);
     job_fail(job, stack_check_bytes(L, -1), (struct bytes){0});
