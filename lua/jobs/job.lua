@@ -89,7 +89,7 @@ local function check_step(job, name)
 end
 
 ---Runs `fn`, and commits what it wrote and returned. A later attempt gets those results without
----running it. Returning nil and a message is a failure, and is not remembered.
+---running it. Returning nil or false with a message is a failure, and is not remembered.
 ---@param name string
 ---@param fn function
 ---@return any ...
@@ -100,7 +100,7 @@ function Job:step(name, fn)
   local stored = native.get_step(self, name)
   check_step(self, name)
   local results = stored and payload.decode(stored) or table.pack(fn())
-  if results[1] == nil and results[2] ~= nil then return table.unpack(results, 1, results.n) end
+  if mistake.is_failure(results[1], results[2]) then return table.unpack(results, 1, results.n) end
   if not stored then
     native.set_step(self, name, payload.encode(results))
     wait.sleep(0)

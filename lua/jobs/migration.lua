@@ -56,13 +56,17 @@ end
 
 local function run_pending()
   for _, declaration in ipairs(pending()) do
-    local ok, err
+    local ok, result, why
     if type(declaration.body) == "string" then
-      ok, err = pcall(db.exec, db, declaration.body)
+      ok, result = pcall(db.exec, db, declaration.body)
     else
-      ok, err = pcall(declaration.body, db)
+      ok, result, why = pcall(declaration.body, db)
     end
-    if not ok then refuse(declaration, "failed: " .. tostring(err)) end
+    if not ok then
+      refuse(declaration, "failed: " .. tostring(result))
+    elseif mistake.is_failure(result, why) then
+      refuse(declaration, "failed: " .. mistake.describe(why))
+    end
     values.set(SPACE, declaration.name, fingerprint(declaration))
   end
 end

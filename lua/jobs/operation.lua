@@ -96,7 +96,7 @@ local function run_passes(declaration, args, job)
     context.finished, is_in_pass = 1, true
     local result, failure = declaration.body(context, args)
     is_in_pass = false
-    if result == nil and failure ~= nil then return nil, failure end
+    if mistake.is_failure(result, failure) then return nil, failure end
 
     local finished = context.finished
     if type(finished) ~= "number" or finished ~= finished then

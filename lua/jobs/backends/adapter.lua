@@ -24,8 +24,8 @@ end
 
 -- A failure is raised as the store's is, or a producer would take it for a duplicate.
 local function pass_on(self, method, first, second)
-  if first == nil and second ~= nil then
-    mistake.raise('cannot %s on queue "%s": %s', method, self.name, tostring(second))
+  if mistake.is_failure(first, second) then
+    mistake.raise('cannot %s on queue "%s": %s', method, self.name, mistake.describe(second))
   end
   return first, second
 end

@@ -103,7 +103,7 @@ local function inherit(source, parent)
   if own.create and parent.methods.create then
     function source.methods.create()
       local done, why = parent.methods.create()
-      if done == nil and why ~= nil then return nil, why end
+      if mistake.is_failure(done, why) then return nil, why end
       return own.create()
     end
   end

@@ -63,6 +63,19 @@ function mistake.describe(err)
   return encodes and text or tostring(err)
 end
 
+local MESSAGE_TYPES = { string = true, table = true, userdata = true }
+
+---Tells whether a function's first two results report a failure, as `nil, message` and
+---`false, message` do. A push returns false and an id for a duplicate, which is no failure.
+---engine/script/runtime/runner.c has the same rule for the results of a job.
+---@param result any
+---@param message any
+---@return boolean
+function mistake.is_failure(result, message)
+  if result == nil then return message ~= nil end
+  return result == false and MESSAGE_TYPES[type(message)] == true
+end
+
 ---Counts the letters that must be added, dropped, replaced or swapped with a neighbour to turn one
 ---word into the other. This is the optimal string alignment distance.
 ---@param a string

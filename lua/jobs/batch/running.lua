@@ -1,6 +1,7 @@
 -- The jobs that a batch's declaration stands for: its plan and its callbacks.
 local drain = require "jobs.batch.drain"
 local json = require "jobs.library.json"
+local mistake = require "jobs.base.mistake"
 local operation = require "jobs.operation"
 local stages = require "jobs.native.stage"
 local tables = require "jobs.base.tables"
@@ -63,7 +64,7 @@ local function run_plan(plan, self, args)
   local heap_kib = collectgarbage "count"
   local result, failure = plan(self, args)
   if collectgarbage "count" > 2 * heap_kib + LARGE_PLAN_KIB then collectgarbage "restart" end
-  return nil, result == nil and failure or nil -- only what members return is kept
+  return nil, mistake.is_failure(result, failure) and failure or nil -- only what members return is kept
 end
 
 ---The consumers of its plan, its callbacks and its drains.

@@ -33,7 +33,7 @@ return {
     local ok, result, failure = xpcall(chunk, explain, table.unpack(args.arguments))
     if not ok then
       return nil, output.fail(result)
-    elseif result == nil and failure ~= nil then
+    elseif mistake.is_failure(result, failure) then
       return nil, output.fail(mistake.describe(failure))
     elseif result ~= nil then
       print((args.json or type(result) == "table") and output.json(result) or result)
