@@ -3,6 +3,7 @@ local guards = require "jobs.engine.guards"
 local jobs = require "jobs"
 local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
+local registry = require "jobs.engine.registry"
 local scripts = require "jobs.engine.scripts"
 local session = require "jobs.engine.startup"
 local store = require "jobs.native.store"
@@ -30,7 +31,17 @@ end
 ---@param wanted jobs.OpenOptions
 local function open(wanted)
   local _ <close> = guards.hold()
+  local earlier = registry.copy()
   session.open(session.request(wanted), function(message) jobs.log.warn(message) end, true)
+  for kind, declarations in pairs(earlier) do
+    for name, declaration in pairs(declarations) do
+      if not registry.all(kind)[name] then
+        local text = '%s "%s" at %s would have no effect, since it is declared before jobs.open'
+        error(text:format(kind, name, declaration.place), 0)
+      end
+    end
+  end
+  registry.seal { backend = true, worker = true } -- for jobs.queue and queue:process
 end
 
 ---Loads the scripts and opens their store, as a command does. Raises if there is no store.

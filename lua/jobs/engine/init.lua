@@ -72,7 +72,7 @@ end
 ---@param process jobs.Process
 ---@param brief jobs.Brief
 local function prepare(process, brief)
-  session.load(process.snapshot, process.request, true)
+  session.load(process.snapshot, process.request)
   native.say "declared"
   if brief.check then brief.check() end
   open_store(process, brief)

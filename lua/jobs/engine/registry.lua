@@ -17,19 +17,20 @@ local registry = {}
 local declared = {}
 ---@type string[]? Set while scripts load.
 local mistakes
-local is_sealed = false
+---@type table<string, true>? Once the scripts have loaded, the kinds that may still be declared.
+local late_kinds
 
 ---Forgets every declaration. Until `seal`, mistakes go into the list instead of being raised, so
 ---that one load can report them all.
 ---@param list? string[]
 function registry.reset(list)
-  declared, mistakes, is_sealed = {}, list, false
+  declared, mistakes, late_kinds = {}, list, nil
 end
 
----Ends a load. With `for_good`, later declarations are refused: other processes would lack them.
----@param for_good boolean
-function registry.seal(for_good)
-  mistakes, is_sealed = nil, for_good
+---Ends a load. Later declarations are refused, because no other process would have them.
+---@param except? table<string, true> The kinds that this process can use by itself.
+function registry.seal(except)
+  mistakes, late_kinds = nil, except or {}
 end
 
 ---@param kind string
@@ -56,8 +57,9 @@ function registry.add(copy)
   end
 end
 
----Lets a test declare again what is declared now, to put its own function in that place.
+---Lets a test declare anything, and put its own function in the place of one that is declared now.
 function registry.allow_replacing()
+  late_kinds = nil
   for _, all in pairs(declared) do
     for _, declaration in pairs(all) do
       declaration.is_replaceable = true
@@ -122,12 +124,14 @@ local function check(kind, declaration)
   if not name then return why end
   local what = ('%s "%s"'):format(kind.kind, name)
   local earlier = registry.all(kind.kind)[name]
-  if earlier and earlier.is_replaceable then
+  if require("jobs.native.job").current() then
+    return what .. " must be declared while the scripts load, not inside a job"
+  elseif late_kinds and not late_kinds[kind.kind] then
+    return what .. " would have no effect here; declare it in a script of the jobs directory"
+  elseif earlier and earlier.is_replaceable then
     registry.all(kind.kind)[name] = nil
   elseif earlier then
     return ("%s is declared twice; the first is at %s"):format(what, earlier.place)
-  elseif is_sealed then
-    return what .. " must be declared while the scripts load, not inside a job"
   end
   local checked, wrong_options = options.read(declaration.options, kind.options, what)
   local body, wrong_body =

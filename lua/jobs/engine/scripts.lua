@@ -122,6 +122,7 @@ end
 ---@return string[] mistakes
 function scripts.load_settings(snapshot, overrides)
   use(snapshot)
+  registry.seal() -- what the settings file declared would be forgotten as the scripts load
   local mistakes, file = {}, nil
   if snapshot.files[SETTINGS] then
     local ok, result = run_file(snapshot, SETTINGS)
@@ -147,9 +148,8 @@ end
 
 ---Runs every script but those in lib/, which are only checked to parse. Call load_settings first.
 ---@param snapshot jobs.Snapshot
----@param for_good? boolean Refuse declarations from then on.
 ---@return string[] mistakes
-function scripts.load(snapshot, for_good)
+function scripts.load(snapshot)
   local mistakes, seen = {}, {}
   local function add(ok, message)
     if not ok and not seen[message] then
@@ -165,7 +165,7 @@ function scripts.load(snapshot, for_good)
       add(run_file(snapshot, path))
     end
   end
-  registry.seal(for_good or false)
+  registry.seal()
   for _, message in ipairs(queue.end_load(label(snapshot, SETTINGS))) do
     add(false, message)
   end

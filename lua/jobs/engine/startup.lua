@@ -125,22 +125,20 @@ end
 ---Loads settings and scripts.
 ---@param snapshot jobs.Snapshot
 ---@param request jobs.Request
----@param for_good? boolean
 ---@return string[] mistakes
 ---@return boolean lacks_settings
-function session.find_mistakes(snapshot, request, for_good)
+function session.find_mistakes(snapshot, request)
   local mistakes = scripts.load_settings(snapshot, request.overrides)
   local lacks_settings = #mistakes > 0
-  local more = scripts.load(snapshot, for_good)
+  local more = scripts.load(snapshot)
   return table.move(more, 1, #more, #mistakes + 1, mistakes), lacks_settings
 end
 
 ---The same, but refuses to go on if there are any.
 ---@param snapshot jobs.Snapshot
 ---@param request jobs.Request
----@param for_good? boolean
-function session.load(snapshot, request, for_good)
-  local mistakes = session.find_mistakes(snapshot, request, for_good)
+function session.load(snapshot, request)
+  local mistakes = session.find_mistakes(snapshot, request)
   if #mistakes > 0 then mistake.refuse("invalid", "%s", table.concat(mistakes, "\n")) end
 end
 

@@ -45,6 +45,21 @@ describe("the jobs directory", function()
     fails(result, 1, "jobs/team/w.lua: Permission denied")
   end)
 
+  it("declares nothing from exec but a backend, and nothing from its settings", function()
+    local box = sandbox.new()
+    local cases = {}
+    for i, kind in ipairs { "worker", "cron", "operation", "batch", "migration" } do
+      cases[i] = { ('jobs.%s("late", print)'):format(kind), '"late" would have no effect here' }
+    end
+    table.insert(cases, { 'jobs.route("GET /late", print)', "would have no effect here" })
+    scene.refuses(box, cases)
+    assert.equal(1, box:exec [[
+      jobs.backend("own", { extends = "memory" }, function() return {} end)
+      return jobs.queue("q", { backend = "own" }):push {}]])
+    box:write("settings.lua", 'jobs.cron("early", print) return {}')
+    scene.fails(box:run "check", 1, 'settings.lua:1: task "early" would have no effect here')
+  end)
+
   it("declares nothing from inside a job", function()
     local box = scene.new(
       [[jobs.worker("w", function() print(pcall(jobs.worker, "late", print)) end)]],

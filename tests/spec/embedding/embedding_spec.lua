@@ -85,6 +85,20 @@ describe("a Lua program that calls jobs.open", function()
     assert.equal("done\tdead\n", out)
   end)
 
+  it("may declare a worker to process with, but nothing that would have no effect", function()
+    local out = host(
+      sandbox.new(),
+      [[jobs.worker("early", print)
+        print(select(2, pcall(jobs.open)))
+        local own = jobs.open().queue "own"
+        print(select(2, pcall(jobs.cron, "late", print)))
+        jobs.worker("own", function() end)
+        own:push {}
+        print(own:process(own:claim()))]]
+    )
+    assert.matches('"early" .* before jobs.open\n.*"late" would have no effect.*\ndone\n$', out)
+  end)
+
   it("has one store open at a time", function()
     local box, other = sandbox.new(), sandbox.new()
     local location = other.env.LUAJOBS_STORE or other.root .. "/jobs.db"

@@ -1,6 +1,7 @@
 local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
 local printing = require "jobs.cli.printing"
+local registry = require "jobs.engine.registry"
 local system = require "jobs.native.system"
 
 local function explain(err) return mistake.describe(err) .. "\n" .. system.traceback() end
@@ -29,6 +30,7 @@ return {
     if not chunk then return mistake.refuse("invalid", "%s", why) end
     args.arguments[0] = args.e and "-e" or args.file
     rawset(_G, "arg", args.arguments)
+    registry.seal { backend = true } -- jobs.queue can choose one by its name
     printing.to_output = true
     local ok, result, failure = xpcall(chunk, explain, table.unpack(args.arguments))
     if not ok then
