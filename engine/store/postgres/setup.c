@@ -55,6 +55,8 @@ static const char additions[] =
     "    RAISE 'luajobs.push: the payload is nested more than 200 levels deep';"
     "  ELSIF octet_length(key) NOT BETWEEN 1 AND 255 OR key ~ '[[:cntrl:]]' THEN"
     "    RAISE 'luajobs.push: the key must be 1 to 255 bytes of text';"
+    "  ELSIF unique_key = '' THEN"
+    "    RAISE 'luajobs.push: the unique key must not be empty';"
     "  ELSIF delay IS NULL OR delay NOT BETWEEN '0' AND '1000 years' THEN"
     "    RAISE 'luajobs.push: the delay must be from 0 to 1000 years';"
     "  ELSIF priority IS NULL OR priority NOT BETWEEN -9007199254740992 AND 9007199254740992 THEN"

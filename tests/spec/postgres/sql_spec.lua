@@ -80,6 +80,7 @@ describe("luajobs.push", function()
       ["'mail', to_jsonb(repeat('x', 16777216))"] = "at most 16 MiB",
       ["'mail', " .. nested:format(201, 201)] = "200 levels",
       ["'mail', '1', key => ''"] = "the key must be",
+      ["'mail', '1', unique_key => ''"] = "the unique key must not be empty",
       ["'mail', '1', delay => '-1 second'"] = "the delay must be",
       ["'mail', '1', delay => NULL"] = "the delay must be",
       ["'mail', '1', priority => NULL"] = "the priority must be",
