@@ -89,8 +89,7 @@ static int return_result(lua_State *L, int status, lua_KContext unused) {
 
 /* request(link, store_call, messages, count) -> what was taken, or a count | nil, message */
 static int request(lua_State *L) {
-  static const char *const verbs[] = {"publish", "take",  "ack", "requeue",
-                                            "count",   "purge", NULL};
+  static const char *const verbs[] = {"publish", "take", "ack", "requeue", "count", "purge", NULL};
   struct rabbit_request wanted = {luaL_checkoption(L, VERB, NULL, verbs), NULL,
                                   luaL_optinteger(L, COUNT, 0)};
   luaL_checktype(L, MESSAGES, LUA_TTABLE);

@@ -33,8 +33,10 @@ end
 
 options.boolean = of_type("boolean", "true or false")
 options.string = of_type("string", "a string")
-options.nonempty =
-  options.test("a string that is not empty", function(value) return type(value) == "string" and value ~= "" end)
+options.nonempty = options.test(
+  "a string that is not empty",
+  function(value) return type(value) == "string" and value ~= "" end
+)
 options.table = of_type("table", "a table")
 options.func = of_type("function", "a function")
 options.list = options.test("a list without gaps", tables.is_list)

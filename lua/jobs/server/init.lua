@@ -129,8 +129,7 @@ function server.dispatcher(own_routes)
     local found, params = router_for(request.path):find(request.method, request.path)
     found = found or unknown
     request = requests.new(request, query, params, found.is_built_in)
-    return CONSUMER .. found.name,
-      { request = request, route = found, arrived = system.steady() }
+    return CONSUMER .. found.name, { request = request, route = found, arrived = system.steady() }
   end
 end
 

@@ -66,7 +66,9 @@ end
 ---@param given any
 ---@return integer status, string[] headers, string body
 function replies.build(body, status, given)
-  if type(status) ~= "number" and mistake.is_failure(body, status) then error(mistake.describe(status), 0) end
+  if type(status) ~= "number" and mistake.is_failure(body, status) then
+    error(mistake.describe(status), 0)
+  end
   status = options.argument(status or body == nil and 204 or 200, status_kind, "a reply's status")
   local headers, text = encode(body)
   if given ~= nil then

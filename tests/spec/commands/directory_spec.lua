@@ -53,9 +53,12 @@ describe("the jobs directory", function()
     end
     table.insert(cases, { 'jobs.route("GET /late", print)', "would have no effect here" })
     scene.refuses(box, cases)
-    assert.equal(1, box:exec [[
+    assert.equal(
+      1,
+      box:exec [[
       jobs.backend("own", { extends = "memory" }, function() return {} end)
-      return jobs.queue("q", { backend = "own" }):push {}]])
+      return jobs.queue("q", { backend = "own" }):push {}]]
+    )
     box:write("settings.lua", 'jobs.cron("early", print) return {}')
     scene.fails(box:run "check", 1, 'settings.lua:1: task "early" would have no effect here')
   end)
