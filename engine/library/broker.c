@@ -5,57 +5,54 @@
 #include "base/clock.h"
 #include "base/thread.h"
 
-#define TEND_US (10 * SECOND)
+#define POLL_US (10 * SECOND)
 
 struct broker {
   struct rabbit *rabbit;
   GThread *thread;
   GAsyncQueue *waiting;
   GAsyncQueue *finished;
-  uv_async_t bell;
+  uv_async_t wake_up;
   int unfinished;
   atomic_bool is_closing;
 };
 
 struct broker_call {
-  struct broker *broker; /* a reference */
+  struct broker *broker; /* The call holds a reference to it. */
   struct rabbit_request request;
   void (*done)(void *context);
   void *context;
-  bool is_sent; /* the broker has it, and frees it if it is cancelled */
+  bool is_sent; /* While this is set, the broker frees the call if it is cancelled. */
   atomic_bool is_cancelled;
   bool is_read;
   bool ok;
   struct error err;
 };
 
-/* A message that was stored is still acknowledged, and one that was taken still handed back. */
-static bool is_skipped(const struct broker *broker, const struct broker_call *call) {
-  bool lets_go = call->request.verb == RABBIT_ACK || call->request.verb == RABBIT_REQUEUE;
-  return broker->is_closing || (call->is_cancelled && !lets_go);
-}
-
-/* The broker's own address in the queue ends the thread. */
+/* This is the thread. It ends when it finds the broker's own address in its queue. */
 static void *serve(void *context) {
   struct broker *broker = context;
-  for (void *next; (next = g_async_queue_timeout_pop(broker->waiting, TEND_US)) != broker;) {
+  for (void *next; (next = g_async_queue_timeout_pop(broker->waiting, POLL_US)) != broker;) {
     struct broker_call *call = next;
     if (call == NULL) {
-      rabbit_tend(broker->rabbit);
+      rabbit_poll(broker->rabbit);
       continue;
     }
     error_set(&call->err, ERROR_OUTSIDE, "the connection to RabbitMQ was closed");
-    call->ok =
-        !is_skipped(broker, call) && rabbit_perform(broker->rabbit, &call->request, &call->err);
+    /* Even after a cancel, a message that was stored must be acknowledged, and one that was taken
+     * must be handed back. */
+    bool settles = call->request.action == RABBIT_ACK || call->request.action == RABBIT_REQUEUE;
+    bool is_skipped = broker->is_closing || (call->is_cancelled && !settles);
+    call->ok = !is_skipped && rabbit_perform(broker->rabbit, &call->request, &call->err);
     g_async_queue_push(broker->finished, call);
-    uv_async_send(&broker->bell);
+    uv_async_send(&broker->wake_up);
   }
   rabbit_free(broker->rabbit);
   return NULL;
 }
 
-static void deliver(uv_async_t *bell) {
-  struct broker *broker = bell->data;
+static void deliver(uv_async_t *wake_up) {
+  struct broker *broker = wake_up->data;
   for (struct broker_call *call; (call = g_async_queue_try_pop(broker->finished)) != NULL;) {
     broker->unfinished--;
     call->is_sent = false;
@@ -75,14 +72,14 @@ struct broker *broker_open(uv_loop_t *loop, const struct rabbit_options *options
   broker->rabbit = rabbit;
   broker->waiting = g_async_queue_new();
   broker->finished = g_async_queue_new();
-  uv_async_init(loop, &broker->bell, deliver);
-  broker->bell.data = broker;
+  uv_async_init(loop, &broker->wake_up, deliver);
+  broker->wake_up.data = broker;
   broker->thread = thread_start("rabbitmq", serve, broker);
   return broker;
 }
 
-static void free_broker(uv_handle_t *bell) {
-  struct broker *broker = bell->data;
+static void free_broker(uv_handle_t *wake_up) {
+  struct broker *broker = wake_up->data;
   g_async_queue_unref(broker->finished);
   g_async_queue_unref(broker->waiting);
   g_rc_box_release(broker);
@@ -94,8 +91,8 @@ void broker_close(struct broker *broker) {
   if (broker->unfinished > 0) rabbit_interrupt(broker->rabbit);
   g_async_queue_push(broker->waiting, broker);
   g_thread_join(broker->thread);
-  deliver(&broker->bell);
-  uv_close((uv_handle_t *)&broker->bell, free_broker);
+  deliver(&broker->wake_up);
+  uv_close((uv_handle_t *)&broker->wake_up, free_broker);
 }
 
 struct broker_call *broker_send(struct broker *broker, struct rabbit_request request,
@@ -117,7 +114,7 @@ void broker_call_free(struct broker_call *call) {
   if (call == NULL) return;
   call->is_cancelled = true;
   if (call->is_sent) return;
-  if (call->ok && !call->is_read && call->request.verb == RABBIT_TAKE &&
+  if (call->ok && !call->is_read && call->request.action == RABBIT_TAKE &&
       !call->broker->is_closing) {
     struct rabbit_request back = {RABBIT_REQUEUE, g_array_ref(call->request.messages)};
     broker_send(call->broker, back, NULL, NULL)->is_cancelled = true;

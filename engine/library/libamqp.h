@@ -9,7 +9,7 @@
 
 // clang-format off
 #define LIBAMQP_FUNCTIONS(F) \
-  F(amqp_, basic_ack) F(amqp_, basic_get) F(amqp_, basic_publish) F(amqp_, basic_reject) \
+  F(amqp_, basic_ack) F(amqp_, basic_get) F(amqp_, basic_nack) F(amqp_, basic_publish) \
   F(amqp_, channel_open) F(amqp_, confirm_select) F(amqp_, connection_close) \
   F(amqp_, cstring_bytes) F(amqp_, destroy_connection) F(amqp_, destroy_message) \
   F(amqp_, error_string2) F(amqp_, get_rpc_reply) F(amqp_, login) \
@@ -17,6 +17,7 @@
   F(amqp_, queue_declare) F(amqp_, queue_purge) F(amqp_, read_message) F(amqp_, send_method) \
   F(amqp_, set_handshake_timeout) F(amqp_, set_rpc_timeout) F(amqp_, simple_wait_frame_noblock) \
   F(amqp_, socket_get_sockfd) F(amqp_, socket_open_noblock) F(amqp_, ssl_socket_new) \
-  F(amqp_, ssl_socket_set_cacert) F(amqp_, tcp_socket_new)
+  F(amqp_, ssl_socket_set_cacert) F(amqp_, tcp_socket_new) \
+  F(amqp_, decode_properties) F(amqp_, encode_properties) F(, init_amqp_pool) F(, empty_amqp_pool)
 // clang-format on
 LIBRARY_DECLARE(libamqp, LIBAMQP_FUNCTIONS);

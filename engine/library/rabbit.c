@@ -1,7 +1,9 @@
 #include "library/rabbit.h"
 
-static void clear_message(void *message) {
-  g_bytes_unref(((struct rabbit_message *)message)->body);
+static void clear_message(void *element) {
+  struct rabbit_message *message = element;
+  g_bytes_unref(message->body);
+  g_bytes_unref(message->properties);
 }
 
 GArray *rabbit_messages_new(void) {
@@ -18,7 +20,7 @@ struct rabbit *rabbit_new(const struct rabbit_options *options, struct error *er
 }
 
 void rabbit_free(struct rabbit *rabbit) {}
-void rabbit_tend(struct rabbit *rabbit) {}
+void rabbit_poll(struct rabbit *rabbit) {}
 void rabbit_interrupt(struct rabbit *rabbit) {}
 
 bool rabbit_perform(struct rabbit *rabbit, struct rabbit_request *request, struct error *err) {
@@ -39,21 +41,22 @@ LIBRARY_DEFINE(libamqp, LIBAMQP_FUNCTIONS, "RabbitMQ")
 
 #define CHANNEL 1
 #define HEARTBEAT_SECONDS 60
-#define TAKEN_BYTES ((size_t)16 << 20) /* a request takes no more messages once it has these */
+#define TAKEN_BYTES ((size_t)16 << 20) /* A request stops taking at this size. */
+#define POOL_PAGE_BYTES 4096
 #define SYSTEM_CA_FILE "/etc/ssl/certs/ca-certificates.crt"
 
 struct rabbit {
-  char *url; /* cut up by the library; `address` points into it */
+  char *url; /* The library cuts this up, and `address` points into it. */
   struct amqp_connection_info address;
   char *queue;
   char *ca_file;
   struct timeval timeout;
 
-  amqp_connection_state_t connection; /* or NULL */
-  int64_t session;
-  uint64_t published;
+  amqp_connection_state_t connection; /* It is NULL while there is none. */
+  int64_t connection_id;
+  uint64_t published; /* The broker numbers its confirmations by this count. */
 
-  GMutex mutex; /* guards the rest */
+  GMutex mutex; /* It guards the two fields below, which rabbit_interrupt uses. */
   int socket;
   bool is_interrupted;
 };
@@ -75,7 +78,8 @@ struct rabbit *rabbit_new(const struct rabbit_options *options, struct error *er
     rabbit_free(rabbit);
     return NULL;
   }
-  if (rabbit->address.vhost[0] == '\0') rabbit->address.vhost = "/"; /* the URL ends in a slash */
+  /* A URL that ends in a slash means the default virtual host. */
+  if (rabbit->address.vhost[0] == '\0') rabbit->address.vhost = "/";
   return rabbit;
 }
 
@@ -98,7 +102,7 @@ void rabbit_interrupt(struct rabbit *rabbit) {
 static void disconnect(struct rabbit *rabbit) {
   set_socket(rabbit, -1);
   g_clear_pointer(&rabbit->connection, libamqp.destroy_connection);
-  rabbit->session = 0;
+  rabbit->connection_id = 0;
   rabbit->published = 0;
 }
 
@@ -145,12 +149,6 @@ static bool check_call(struct rabbit *rabbit, struct error *err) {
   return check_reply(libamqp.get_rpc_reply(rabbit->connection), err);
 }
 
-/* rabbitmq-c sends with no deadline, and a broker that is short of memory or disk stops reading. */
-static void limit_sending(int socket, struct timeval timeout) {
-  int limit_ms = (int)MIN(timeout.tv_sec * 1000 + timeout.tv_usec / 1000, INT_MAX);
-  setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &limit_ms, sizeof limit_ms);
-}
-
 static bool open_socket(struct rabbit *rabbit, struct error *err) {
   const struct amqp_connection_info *address = &rabbit->address;
   amqp_socket_t *socket =
@@ -164,9 +162,12 @@ static bool open_socket(struct rabbit *rabbit, struct error *err) {
           err)) {
     return error_prefix(err, "cannot connect");
   }
-  limit_sending(libamqp.socket_get_sockfd(socket), rabbit->timeout);
-  return set_socket(rabbit, libamqp.socket_get_sockfd(socket)) ||
-         check_status(AMQP_STATUS_SOCKET_CLOSED, err);
+  /* rabbitmq-c sends with no deadline, and a broker that is short of memory or disk stops reading.
+   */
+  int descriptor = libamqp.socket_get_sockfd(socket);
+  int limit_ms = (int)MIN(rabbit->timeout.tv_sec * 1000 + rabbit->timeout.tv_usec / 1000, INT_MAX);
+  setsockopt(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, &limit_ms, sizeof limit_ms);
+  return set_socket(rabbit, descriptor) || check_status(AMQP_STATUS_SOCKET_CLOSED, err);
 }
 
 static bool open_channel(struct rabbit *rabbit, struct error *err) {
@@ -177,14 +178,15 @@ static bool open_channel(struct rabbit *rabbit, struct error *err) {
 }
 
 /* Returns the number of messages that wait, or -1. */
-static int64_t declare(struct rabbit *rabbit, bool only_looks, struct error *err) {
+static int64_t declare(struct rabbit *rabbit, bool is_passive, struct error *err) {
   const amqp_queue_declare_ok_t *declared =
       libamqp.queue_declare(rabbit->connection, CHANNEL, libamqp.cstring_bytes(rabbit->queue),
-                            only_looks, true, false, false, (amqp_table_t){0});
+                            is_passive, true, false, false, (amqp_table_t){0});
   return check_call(rabbit, err) ? (int64_t)declared->message_count : -1;
 }
 
-/* One that exists is used as it is: declaring it again would have to repeat all its arguments. */
+/* A queue that exists is used as it is, because declaring it again would have to repeat all its
+ * arguments. The broker answers a passive declaration of a missing queue by closing the channel. */
 static bool find_or_create_queue(struct rabbit *rabbit, struct error *err) {
   if (declare(rabbit, true, err) >= 0) return true;
   amqp_rpc_reply_t reply = libamqp.get_rpc_reply(rabbit->connection);
@@ -202,7 +204,7 @@ static bool connect_to_queue(struct rabbit *rabbit, struct error *err) {
   const struct amqp_connection_info *address = &rabbit->address;
   rabbit->connection = libamqp.new_connection();
   g_autofree char *random = g_uuid_string_random();
-  rabbit->session = (int64_t)g_str_hash(random) << 20 | (clock_wall_us() & 0xFFFFF) | 1;
+  rabbit->connection_id = (int64_t)g_str_hash(random) << 20 | (clock_wall_us() & 0xFFFFF) | 1;
   libamqp.set_handshake_timeout(rabbit->connection, &rabbit->timeout);
   libamqp.set_rpc_timeout(rabbit->connection, &rabbit->timeout);
   return open_socket(rabbit, err) &&
@@ -213,12 +215,18 @@ static bool connect_to_queue(struct rabbit *rabbit, struct error *err) {
          open_channel(rabbit, err) && find_or_create_queue(rabbit, err);
 }
 
-/* Between requests, all that a broker has to say is that it is closing. */
-void rabbit_tend(struct rabbit *rabbit) {
+/* Between requests, a broker sends a frame only to close the channel or the connection, as it does
+ * when a message has been unsettled for longer than its consumer_timeout. */
+void rabbit_poll(struct rabbit *rabbit) {
   if (rabbit->connection == NULL) return;
   amqp_frame_t frame;
   int status = libamqp.simple_wait_frame_noblock(rabbit->connection, &frame, &(struct timeval){0});
   if (status != AMQP_STATUS_TIMEOUT) disconnect(rabbit);
+}
+
+static amqp_bytes_t to_amqp(GBytes *given) {
+  struct bytes bytes = bytes_in(given);
+  return (amqp_bytes_t){bytes.size, (void *)bytes.data};
 }
 
 static bool send_message(struct rabbit *rabbit, const struct rabbit_message *message,
@@ -233,13 +241,21 @@ static bool send_message(struct rabbit *rabbit, const struct rabbit_message *mes
       .message_id = libamqp.cstring_bytes(id),
       .timestamp = (uint64_t)message->created,
   };
-  struct bytes body = bytes_in(message->body);
-  rabbit->published++;
-  return check_status(
-      libamqp.basic_publish(rabbit->connection, CHANNEL, (amqp_bytes_t){0},
-                            libamqp.cstring_bytes(rabbit->queue), true, false, &properties,
-                            (amqp_bytes_t){body.size, (void *)body.data}),
-      err);
+  void *sent = &properties;
+  amqp_pool_t pool;
+  libamqp.init_amqp_pool(&pool, POOL_PAGE_BYTES);
+  int status =
+      message->properties == NULL
+          ? AMQP_STATUS_OK
+          : libamqp.decode_properties(AMQP_BASIC_CLASS, &pool, to_amqp(message->properties), &sent);
+  if (status == AMQP_STATUS_OK) {
+    rabbit->published++;
+    status = libamqp.basic_publish(rabbit->connection, CHANNEL, (amqp_bytes_t){0},
+                                   libamqp.cstring_bytes(rabbit->queue), true, false, sent,
+                                   to_amqp(message->body));
+  }
+  libamqp.empty_amqp_pool(&pool);
+  return check_status(status, err);
 }
 
 /* Confirmations may come in any order, and one may stand for all the messages up to its own. */
@@ -271,8 +287,35 @@ static bool publish(struct rabbit *rabbit, const GArray *messages, struct error 
   return true;
 }
 
-static struct rabbit_message copy_message(const amqp_message_t *given) {
-  const amqp_basic_properties_t *properties = &given->properties;
+/* Notes the delivery count of a message from a quorum queue, and the properties for a copy of it.
+ * Those lack the count, and what the broker would act on again: CC routes a message to more queues,
+ * and user-id must name whoever publishes it. */
+static void note_delivery_count(struct rabbit_message *message,
+                                amqp_basic_properties_t *properties) {
+  if (!(properties->_flags & AMQP_BASIC_HEADERS_FLAG)) return;
+  amqp_table_t *headers = &properties->headers;
+  int kept = 0;
+  for (int i = 0; i < headers->num_entries; i++) {
+    amqp_table_entry_t header = headers->entries[i];
+    struct bytes name = {header.key.bytes, header.key.len};
+    if (bytes_equal(name, bytes_of("x-delivery-count")) &&
+        header.value.kind == AMQP_FIELD_KIND_I64) {
+      message->delivery_count = header.value.value.i64;
+    } else if (!bytes_equal(name, bytes_of("CC"))) {
+      headers->entries[kept++] = header;
+    }
+  }
+  if (message->delivery_count <= 0) return;
+  headers->num_entries = kept;
+  properties->_flags &= ~AMQP_BASIC_USER_ID_FLAG;
+  g_autofree char *frame = g_malloc(AMQP_DEFAULT_FRAME_SIZE); /* They arrived in one frame. */
+  int size = libamqp.encode_properties(AMQP_BASIC_CLASS, properties,
+                                       (amqp_bytes_t){AMQP_DEFAULT_FRAME_SIZE, frame});
+  if (size > 0) message->properties = g_bytes_new(frame, (size_t)size);
+}
+
+static struct rabbit_message copy_message(amqp_message_t *given) {
+  amqp_basic_properties_t *properties = &given->properties;
   struct rabbit_message message = {.body = g_bytes_new(given->body.bytes, given->body.len)};
   if (properties->_flags & AMQP_BASIC_TIMESTAMP_FLAG) {
     message.created = (int64_t)properties->timestamp;
@@ -281,6 +324,7 @@ static struct rabbit_message copy_message(const amqp_message_t *given) {
     g_autofree char *id = g_strndup(properties->message_id.bytes, properties->message_id.len);
     g_ascii_string_to_signed(id, 10, 1, INT64_MAX, &message.id, NULL);
   }
+  note_delivery_count(&message, properties);
   return message;
 }
 
@@ -298,24 +342,29 @@ static bool take(struct rabbit *rabbit, struct rabbit_request *request, struct e
     struct rabbit_message message = copy_message(&given);
     size += given.body.len;
     libamqp.destroy_message(&given);
-    message.session = rabbit->session;
+    message.connection_id = rabbit->connection_id;
     message.tag = tag;
     g_array_append_val(request->messages, message);
   }
   return true;
 }
 
-/* These get no answer, so a question follows: the broker answers it only after them. */
-static bool let_go(struct rabbit *rabbit, struct rabbit_request *request, struct error *err) {
+/* The broker does not answer an ack or a nack. So a passive declaration follows, which it answers
+ * only after it has handled them, and only if the channel is still open. A nack hands a message
+ * back because, unlike a reject, RabbitMQ 4.3 does not count it as a failed delivery. */
+static bool settle(struct rabbit *rabbit, struct rabbit_request *request, struct error *err) {
   request->count = 0;
   for (guint i = 0; i < request->messages->len; i++) {
     const struct rabbit_message *message =
         &g_array_index(request->messages, struct rabbit_message, i);
-    if (message->session != rabbit->session) continue;
+    if (message->connection_id != rabbit->connection_id) continue;
     uint64_t tag = (uint64_t)message->tag;
-    int status = request->verb == RABBIT_ACK
-                     ? libamqp.basic_ack(rabbit->connection, CHANNEL, tag, false)
-                     : libamqp.basic_reject(rabbit->connection, CHANNEL, tag, true);
+    int status = AMQP_STATUS_OK;
+    if (request->action == RABBIT_ACK) {
+      status = libamqp.basic_ack(rabbit->connection, CHANNEL, tag, false);
+    } else if (request->action == RABBIT_REQUEUE) {
+      status = libamqp.basic_nack(rabbit->connection, CHANNEL, tag, false, true);
+    }
     if (!check_status(status, err)) return false;
     request->count++;
   }
@@ -331,7 +380,7 @@ static bool purge(struct rabbit *rabbit, struct rabbit_request *request, struct 
 }
 
 static bool perform(struct rabbit *rabbit, struct rabbit_request *request, struct error *err) {
-  switch (request->verb) {
+  switch (request->action) {
     case RABBIT_PUBLISH:
       return publish(rabbit, request->messages, err);
     case RABBIT_TAKE:
@@ -342,12 +391,12 @@ static bool perform(struct rabbit *rabbit, struct rabbit_request *request, struc
       request->count = declare(rabbit, true, err);
       return request->count >= 0;
     default:
-      return let_go(rabbit, request, err);
+      return settle(rabbit, request, err);
   }
 }
 
 bool rabbit_perform(struct rabbit *rabbit, struct rabbit_request *request, struct error *err) {
-  rabbit_tend(rabbit);
+  rabbit_poll(rabbit);
   if ((rabbit->connection != NULL || connect_to_queue(rabbit, err)) &&
       perform(rabbit, request, err)) {
     libamqp.maybe_release_buffers(rabbit->connection);

@@ -12,35 +12,42 @@
 struct rabbit_options {
   const char *url; /* amqp:// or amqps:// */
   const char *queue;
-  const char *ca_file; /* NULL for the system's */
-  int64_t timeout_us;  /* for each answer */
+  const char *ca_file; /* NULL means the system's certificates. */
+  int64_t timeout_us;  /* This limits the wait for each answer. */
 };
 
 struct rabbit_message {
-  int64_t id;      /* its message-id, if that is a number */
-  int64_t created; /* Unix seconds, or 0 */
-  int64_t session; /* the connection that holds it; no other process has the same */
-  int64_t tag;     /* names it on that connection */
+  int64_t id;            /* This is its message-id property, if that is a number, or else 0. */
+  int64_t created;       /* Unix seconds, or 0 */
+  int64_t connection_id; /* This names the connection that took it, among those of all processes. */
+  int64_t tag;           /* This is its delivery tag on that connection. */
   GBytes *body;
+  /* A quorum queue counts how often a message has been handed back, and drops it past a limit. One
+   * that has such a count comes with all its encoded properties, so that a copy can be published.
+   */
+  int64_t delivery_count;
+  GBytes *properties;
 };
 
-/* What a request does with its `messages` and its `count`. It is done once the broker says so. */
-enum rabbit_verb {
-  RABBIT_PUBLISH, /* the messages, as persistent JSON */
-  RABBIT_TAKE,    /* adds up to `count` messages */
-  RABBIT_ACK,     /* removes the messages, and counts those that were still held */
-  RABBIT_REQUEUE, /* hands them back, and counts the same */
-  RABBIT_COUNT,   /* those that nobody holds */
-  RABBIT_PURGE,   /* removes and counts those */
+/* A request is done once the broker has confirmed it. A message is "unsettled" from when it is
+ * taken until it is acknowledged or handed back, or its connection ends. */
+enum rabbit_action {
+  RABBIT_PUBLISH, /* Sends the messages, as persistent JSON unless they have `properties`. */
+  RABBIT_TAKE,    /* Adds up to `count` messages to `messages`. */
+  RABBIT_ACK,     /* Removes those of the messages that are unsettled, and counts them. */
+  RABBIT_REQUEUE, /* Hands back those of the messages that are unsettled, and counts them. */
+  RABBIT_CHECK,   /* Only counts those of the messages that are unsettled. */
+  RABBIT_COUNT,   /* Counts the messages that nobody has taken. */
+  RABBIT_PURGE,   /* Removes and counts the messages that nobody has taken. */
 };
 
 struct rabbit_request {
-  enum rabbit_verb verb;
+  enum rabbit_action action;
   GArray *messages; /* of rabbit_message */
   int64_t count;
 };
 
-/* An array that owns its messages' bodies. */
+/* Returns an array that owns the bodies and properties of its messages. */
 GArray *rabbit_messages_new(void);
 
 struct rabbit;
@@ -51,6 +58,6 @@ void rabbit_free(struct rabbit *rabbit);
 
 bool rabbit_perform(struct rabbit *rabbit, struct rabbit_request *request, struct error *err);
 /* Sends a heartbeat if one is due, and drops a connection that the broker has ended. */
-void rabbit_tend(struct rabbit *rabbit);
+void rabbit_poll(struct rabbit *rabbit);
 /* Makes the call in progress fail soon, and all later ones. Any thread may call it. */
 void rabbit_interrupt(struct rabbit *rabbit);

@@ -1,4 +1,5 @@
 -- Debian's rabbitmq-server, with its files in a scratch folder and all its ports on loopback.
+-- LUAJOBS_TEST_RABBITMQ names the program of another version to test against.
 local ports = require "support.ports"
 local process = require "support.process"
 local socket = require "socket"
@@ -7,6 +8,7 @@ local uv = require "luv"
 local broker = {}
 
 local STARTUP = 120 -- seconds
+local PROGRAM = os.getenv "LUAJOBS_TEST_RABBITMQ" or "/usr/lib/rabbitmq/bin/rabbitmq-server"
 
 local Broker = {}
 Broker.__index = Broker
@@ -27,7 +29,7 @@ function Broker:spawn(words, input)
 end
 
 function Broker:start()
-  self.server = self:spawn { "/usr/lib/rabbitmq/bin/rabbitmq-server" }
+  self.server = self:spawn { PROGRAM }
   await(self.server, self.port)
 end
 
@@ -53,18 +55,32 @@ listeners.tcp.1 = 127.0.0.1:%d
 listeners.ssl.1 = 127.0.0.1:%d
 ssl_options.certfile = %s
 ssl_options.keyfile = %s
-default_user = spec
-default_pass = spec-secret
+load_definitions = %s
 disk_free_limit.absolute = 1MB
 ]]
+
+-- amqp-tools cannot declare a quorum queue. RabbitMQ 3 has a delivery limit only where one is set.
+local DEFINITIONS = [[{
+  "vhosts": [{ "name": "/" }],
+  "users": [{ "name": "spec", "password": "spec-secret", "tags": [] }],
+  "permissions": [{ "user": "spec", "vhost": "/", "configure": ".*", "write": ".*", "read": ".*" }],
+  "queues": [
+    { "name": "strict quorum", "vhost": "/", "durable": true, "auto_delete": false,
+      "arguments": { "x-queue-type": "quorum", "x-delivery-limit": 1 } },
+    { "name": "quorum", "vhost": "/", "durable": true, "auto_delete": false,
+      "arguments": { "x-queue-type": "quorum", "x-delivery-limit": 20 } }
+  ]
+}]]
 
 -- Does not start the server itself. The certificate is support.servers' for "localhost".
 function broker.new(certificate)
   local dir = assert(uv.fs_mkdtemp(uv.os_tmpdir() .. "/luajobs-broker-XXXXXX"))
   local port, tls_port, mapper_port = ports.reserve(), ports.reserve(), ports.reserve()
+  local certificate_file, key_file = certificate.files:match "(%S+) (%S+)"
+  process.write(dir .. "/definitions.json", DEFINITIONS)
   process.write(
     dir .. "/rabbitmq.conf",
-    CONFIG:format(port, tls_port, certificate.files:match "(%S+) (%S+)")
+    CONFIG:format(port, tls_port, certificate_file, key_file, dir .. "/definitions.json")
   )
   process.write(dir .. "/plugins", "[].")
   local self = setmetatable({ dir = dir, port = port, spawned = 0 }, Broker)

@@ -34,12 +34,16 @@ function Proxy:mend()
   end
 end
 
-function Proxy:__close()
-  close(self.listener)
+function Proxy:drop_connections()
   for socket in pairs(self.peers) do
     close(socket)
   end
   uv.run "nowait"
+end
+
+function Proxy:__close()
+  close(self.listener)
+  self:drop_connections()
 end
 
 -- Returns a to-be-closed proxy for that port, with its own `port`.

@@ -1,23 +1,24 @@
-/* jobs.native.rabbitmq: requests to a RabbitMQ queue. A message is { id, created, session, tag,
- * body }, and a link is { url, queue, ca_file, timeout }; each link gets its own connection. */
+/* jobs.native.rabbitmq: requests to a RabbitMQ queue. A message is a table with the fields of
+ * struct rabbit_message. An endpoint is { url, queue, ca_file, timeout }, and has its own
+ * connection. */
 #include "library/broker.h"
 #include "script/runtime/wait.h"
 
-enum { LINK = 1, VERB, MESSAGES, COUNT };
+enum { ENDPOINT = 1, ACTION, MESSAGES, COUNT };
 
 struct call {
   struct waiter waiter;
-  GArray *messages; /* until they are sent */
+  GArray *messages; /* They are owned here until they are sent. */
   struct broker_call *sent;
 };
 
 static struct rabbit_options read_options(lua_State *L) {
   return (struct rabbit_options){
-      field_bytes(L, LINK, "url").data, field_bytes(L, LINK, "queue").data,
-      field_bytes(L, LINK, "ca_file").data, field_duration(L, LINK, "timeout", 0)};
+      field_bytes(L, ENDPOINT, "url").data, field_bytes(L, ENDPOINT, "queue").data,
+      field_bytes(L, ENDPOINT, "ca_file").data, field_duration(L, ENDPOINT, "timeout", 0)};
 }
 
-/* check(link) -> true | nil, message */
+/* check(endpoint) -> true | nil, message */
 static int check(lua_State *L) {
   struct rabbit_options options = read_options(L);
   struct error err;
@@ -32,13 +33,13 @@ static void close_broker(void *place) {
   g_clear_pointer((struct broker **)place, broker_close);
 }
 
-/* The upvalue keeps each link's place for good, since the host points to it. */
+/* The upvalue keeps a pointer to each endpoint's broker for good, because the host refers to it. */
 static struct broker *broker_of(lua_State *L) {
   struct executor *executor = host_executor(L);
-  lua_pushvalue(L, LINK);
+  lua_pushvalue(L, ENDPOINT);
   if (lua_rawget(L, lua_upvalueindex(1)) == LUA_TNIL) {
     *(struct broker **)lua_newuserdatauv(L, sizeof(struct broker *), 0) = NULL;
-    lua_pushvalue(L, LINK);
+    lua_pushvalue(L, ENDPOINT);
     lua_pushvalue(L, -2);
     lua_rawset(L, lua_upvalueindex(1));
   }
@@ -68,7 +69,7 @@ static int return_result(lua_State *L, int status, lua_KContext unused) {
   const struct rabbit_request *result =
       broker_call_result(((struct call *)lua_touserdata(L, -1))->sent, &err);
   if (result == NULL) return stack_push_failure(L, &err);
-  if (result->verb != RABBIT_TAKE) {
+  if (result->action != RABBIT_TAKE) {
     lua_pushinteger(L, result->count);
     return 1;
   }
@@ -79,18 +80,21 @@ static int return_result(lua_State *L, int status, lua_KContext unused) {
     lua_createtable(L, 0, 5);
     if (message->id != 0) set_integer(L, "id", message->id);
     if (message->created != 0) set_integer(L, "created", message->created);
-    set_integer(L, "session", message->session);
+    set_integer(L, "connection_id", message->connection_id);
     set_integer(L, "tag", message->tag);
     set_bytes(L, "body", bytes_in(message->body));
+    set_integer(L, "delivery_count", message->delivery_count);
+    if (message->properties != NULL) set_bytes(L, "properties", bytes_in(message->properties));
     list_append(L);
   }
   return 1;
 }
 
-/* request(link, store_call, messages, count) -> what was taken, or a count | nil, message */
+/* request(endpoint, action, messages, count) -> what was taken, or a count | nil, message */
 static int request(lua_State *L) {
-  static const char *const verbs[] = {"publish", "take", "ack", "requeue", "count", "purge", NULL};
-  struct rabbit_request wanted = {luaL_checkoption(L, VERB, NULL, verbs), NULL,
+  static const char *const actions[] = {"publish", "take",  "ack",   "requeue",
+                                        "check",   "count", "purge", NULL};
+  struct rabbit_request wanted = {luaL_checkoption(L, ACTION, NULL, actions), NULL,
                                   luaL_optinteger(L, COUNT, 0)};
   luaL_checktype(L, MESSAGES, LUA_TTABLE);
   lua_settop(L, COUNT);
@@ -99,9 +103,15 @@ static int request(lua_State *L) {
   call->messages = rabbit_messages_new();
   for (lua_Integer i = 1; lua_rawgeti(L, MESSAGES, i) == LUA_TTABLE; i++, lua_pop(L, 1)) {
     struct rabbit_message message = {field_integer(L, -1, "id"), field_integer(L, -1, "created"),
-                                     field_integer(L, -1, "session"), field_integer(L, -1, "tag")};
-    struct bytes body = field_bytes(L, -1, "body");
-    if (wanted.verb == RABBIT_PUBLISH) message.body = g_bytes_new(body.data, body.size);
+                                     field_integer(L, -1, "connection_id"),
+                                     field_integer(L, -1, "tag")};
+    if (wanted.action == RABBIT_PUBLISH) {
+      struct bytes body = field_bytes(L, -1, "body");
+      struct bytes properties = field_bytes(L, -1, "properties");
+      message.body = g_bytes_new(body.data, body.size);
+      if (properties.data != NULL)
+        message.properties = g_bytes_new(properties.data, properties.size);
+    }
     g_array_append_val(call->messages, message);
   }
   lua_pop(L, 1);

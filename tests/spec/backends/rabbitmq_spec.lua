@@ -133,6 +133,58 @@ describe("the rabbitmq backend", function()
     sandbox.eventually(function() return box:counts("held").ready == 1 end)
   end)
 
+  it("keeps a message past a quorum queue's delivery limit, by release or by lease", function()
+    local box = box_for "strict quorum"
+    assert.same(
+      { true, 1 },
+      box:exec [[
+        local queue = jobs.queue "strict quorum"
+        local function claim(lease)
+          for _ = 1, 1000 do
+            local item = queue:claim(lease)
+            if item then return item end
+            jobs.sleep "10ms"
+          end
+          error "the message is gone"
+        end
+        local id = queue:push { n = 1 }
+        for _ = 1, 5 do assert(queue:release(claim())) end
+        for _ = 1, 5 do claim "1ms" end
+        local item = claim()
+        return { item.id == id, item.data.n }
+      ]]
+    )
+  end)
+
+  it("keeps a message of a quorum queue that one process after another ends with", function()
+    local box = box_for "quorum"
+    box:ok("queue", "push", "quorum", '{"n": 1}')
+    for _ = 1, 25 do
+      sandbox.eventually(function() return box:exec [[return jobs.queue("quorum"):claim()]] end)
+    end
+    sandbox.eventually(function() return box:counts("quorum").ready == 1 end)
+  end)
+
+  it("does not extend, release or count a claim that the broker has ended", function()
+    local link <close> = proxy.start(server.port)
+    local box = new_box("ended", ("%q"):format(server.url:gsub(":%d+", ":" .. link.port)))
+    local script = [[
+      local queue = jobs.queue "ended"
+      queue:push_many { 1, 2, 3 }
+      local items = queue:claim_many()
+      jobs.log.info("extended: " .. tostring(queue:extend(items[1], 60)))
+      while not io.open "ended" do jobs.sleep "20ms" end
+      items[2].data = "changed"
+      return { queue:extend(items[1], 60), queue:release(items[2]), queue:count() }
+    ]]
+    local holder = box:start("exec", "-e", script)
+    sandbox.eventually(function() return holder:errors():find "extended: true" end)
+    link:drop_connections()
+    sandbox.eventually(function() return box:counts("ended").ready == 3 end)
+    box:file("ended", "")
+    assert.equal("[false,false,3]\n", holder:wait().out)
+  end)
+
   it("speaks TLS, to a broker that it trusts and no other", function()
     local trusting = ("{ url = %q, ca_file = %q }"):format(server.tls_url, certificate.ca_file)
     local stranger = servers.certificate "localhost"
