@@ -95,6 +95,7 @@ describe("jobs.csv", function()
       "tags\nred;blue\ngreen;red\n",
       "tags\nred\nred|blue\ngreen|red\nx|y\n",
       "to\na@example.com;b\nc@example.com;2\n",
+      "order\ntea;milk\ncoffee;2 sugars\n",
       "name,\nAda,late\nLin,early\n",
       "# Exported: today\nemail\na@example.com\n",
     } do

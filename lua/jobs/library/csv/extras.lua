@@ -2,7 +2,7 @@
 -- end. Only the user can tell, so these are neither kept nor skipped unasked.
 local extras = {}
 
----The labels of a row of totals.
+---A row of totals starts with one of these labels.
 ---@type table<string, true>
 extras.TOTALS = {}
 for label in ("Total,Totals,Grand total,Grand Total,Sum"):gmatch "[^,]+" do
@@ -11,10 +11,17 @@ for label in ("Total,Totals,Grand total,Grand Total,Sum"):gmatch "[^,]+" do
   end
 end
 
+---Whether the cell is there, and has more than white space.
+---@param cell? string
+---@return boolean
 local function is_filled(cell) return cell ~= nil and cell:find "%S" ~= nil end
 
--- Such as "-1.5", "1 234,50" or "$3".
+---Whether the cell has digits and no letters, as "-1.5", "1 234,50" and "$3" do.
+---@param cell string
+---@return boolean
 local function is_amount(cell) return cell:find "%d" ~= nil and not cell:find "%a" end
+
+extras.is_filled, extras.is_amount = is_filled, is_amount
 
 ---Whether the rest of a labelled row has amounts, and nothing else.
 ---@param row table<string, string>
@@ -37,15 +44,15 @@ local function holds_amounts(rows, first, column)
     local cell = rows[index][column]
     if is_filled(cell) and is_amount(cell) then
       count = count + 1
-    elseif is_filled(cell) and index < #rows then -- the last may be totals, or a fence
+    elseif is_filled(cell) and index < #rows then -- The last may be totals or a fence.
       return false
     end
   end
   return count >= 2
 end
 
----The line of the row under the header, if it has only words, each above a column of amounts.
----@param rows table[] The file's first few.
+---Returns the line of the row under the header, if it has only words, each above a column of amounts.
+---@param rows table[] These are the file's first few rows.
 ---@param header_line integer
 ---@return integer?
 function extras.find_units(rows, header_line)
@@ -63,7 +70,8 @@ function extras.find_units(rows, header_line)
   return line
 end
 
----Whether to leave such a row out; or nil, a message and the line, if the user has not said.
+---Returns whether to leave such a row out. If the user has not said, it returns nil, a message and
+---the line.
 ---@param given jobs.CsvReadOptions
 ---@param kind "units"|"totals"
 ---@param line integer

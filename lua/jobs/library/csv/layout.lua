@@ -1,5 +1,7 @@
 -- Works out a CSV file's separator, quoting and header from its first rows. Where the rows allow
 -- two readings, it gives a message that names the option which settles it.
+local extras = require "jobs.library.csv.extras"
+
 local layout = {}
 
 ---This line stands before and after a table that was copied from Markdown.
@@ -8,7 +10,7 @@ layout.FENCE = "```"
 local SEPARATORS = { ",", ";", "\t", "|" }
 local SAMPLE_ROWS = 50
 
-local function is_filled(cell) return cell ~= nil and cell:find "%S" ~= nil end
+local is_filled = extras.is_filled
 
 -- Returns how many cells of the row are filled, and the column of the last of them.
 local function count_filled(cells)
@@ -116,7 +118,8 @@ local function header_stands_out(rows, top)
   for column, name in ipairs(rows[top]) do
     local stands_out = name:find "%a" and not name:find "%d"
     for index = top + 1, #rows do
-      stands_out = stands_out and #rows[index] == #rows[top] and rows[index][column]:find "[%d@]"
+      local cell = #rows[index] == #rows[top] and rows[index][column] or ""
+      stands_out = stands_out and (extras.is_amount(cell) or cell:find "%w@%w")
     end
     if stands_out then return true end
   end
