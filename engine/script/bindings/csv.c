@@ -66,15 +66,6 @@ static struct bytes cell_at(const struct record *record, int index) {
   return (struct bytes){record->text + start, record->bounds[index + 1] - start};
 }
 
-static void push_list(lua_State *L, const struct record *record) {
-  lua_createtable(L, record->count, 0);
-  for (int i = 0; i < record->count; i++) {
-    struct bytes cell = cell_at(record, i);
-    lua_pushlstring(L, cell.data, cell.size);
-    lua_rawseti(L, -2, i + 1);
-  }
-}
-
 /* Keys the cells by the list at `names`, in which false stands for a column with no name. */
 static bool push_row(lua_State *L, const struct record *record, int names, struct error *err) {
   int width = (int)lua_rawlen(L, names);
@@ -125,7 +116,14 @@ static int reader_read(lua_State *L) {
     lua_pushinteger(L, record.line);
     return 3;
   }
-  if (!is_keyed) push_list(L, &record);
+  if (!is_keyed) {
+    lua_createtable(L, record.count, 0);
+    for (int i = 0; i < record.count; i++) {
+      struct bytes cell = cell_at(&record, i);
+      lua_pushlstring(L, cell.data, cell.size);
+      lua_rawseti(L, -2, i + 1);
+    }
+  }
   push_position(L, records_tell(records));
   lua_pushinteger(L, record.line);
   lua_pushboolean(L, record.is_cut_short);

@@ -1,4 +1,4 @@
-/* json.h: Lua values as JSON, for the edges: commands, files, HTTP and logs.
+/* json.h: converts between Lua values and JSON, which commands, files, HTTP and logs use.
  * value.h has the limits, and says how arrays and nulls look in Lua. */
 #pragma once
 
@@ -20,17 +20,17 @@ void json_decode(lua_State *L, struct bytes text);
 
 /* A place in a text. Lines and columns start at 1, and columns count characters. */
 struct json_place {
-  const char *name; /* of the file, or NULL */
+  const char *name; /* This is the file's name, or NULL. */
   lua_Integer line, column;
 };
 
 /* Decodes a part of a longer text, which starts at `place`. */
 void json_decode_at(lua_State *L, struct bytes text, struct json_place place);
-/* The place that follows `text`. */
+/* Returns the place after `text`, which starts at `place`. */
 struct json_place json_place_after(struct json_place place, struct bytes text);
 /* Raises the error that the decoder would raise for a fault there. */
 _Noreturn void json_refuse(lua_State *L, struct json_place place, const char *reason);
-/* The size of the byte-order mark that the text starts with, or 0. */
+/* Returns the size of the byte-order mark that the text starts with, or 0. */
 size_t json_byte_order_mark(struct bytes text);
 
 static inline bool json_is_space(char c) {

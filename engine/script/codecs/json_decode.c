@@ -1,3 +1,4 @@
+#include <assert.h>
 #include <lauxlib.h>
 #include <math.h>
 #include <stdalign.h>
@@ -8,13 +9,15 @@
 #include "script/codecs/json.h"
 #include "script/codecs/value.h"
 
-enum { MAX_WAITING = 32, SPARE_STACK_SLOTS = 8, ARENA_BYTES = 6144, SHOWN_BYTES = 16 };
+enum { MAX_PENDING = 32, SPARE_STACK_SLOTS = 8, ARENA_BYTES = 6144, SHOWN_BYTES = 16 };
 
-/* An open array or object. Its contents wait on the Lua stack, so that a small table is made once
- * at its final size: growing one key by key costs more than parsing it. */
+/* An array or object that has been opened and not yet closed. Its contents are pending on the Lua
+ * stack, so that a small table is made once and at its final size. Growing a table key by key costs
+ * more than parsing it. */
 struct container {
-  int slot; /* stack index: of the table once it is made, and until then of the first to wait */
-  int waiting;
+  /* The table is at this stack index once it is made. Until then, the first pending value is. */
+  int slot;
+  int pending;
   int stored;
   bool is_object, is_made, has_null;
 };
@@ -27,7 +30,8 @@ struct decoder {
   struct json_place place;
   yajl_handle parser;
   bool is_flushing, is_complete;
-  int blocks; /* stack index of the newest block from Lua's heap, which holds the one before */
+  /* The newest block from Lua's heap is at this stack index. Each keeps the one before it alive. */
+  int blocks;
   int depth;
   struct container containers[VALUE_MAX_DEPTH];
   size_t arena_used;
@@ -67,6 +71,8 @@ static size_t consumed(const struct decoder *decoder) {
   return decoder->is_flushing ? decoder->text.size : yajl_get_bytes_consumed(decoder->parser);
 }
 
+/* Most texts need no check of their UTF-8 or their escapes, and this finds that out eight bytes at
+ * a time. It says no for a text that is shorter than that. */
 static bool is_unescaped_ascii(struct bytes text) {
   if (text.size < sizeof(uint64_t)) return false;
   uint64_t word, bits;
@@ -89,7 +95,7 @@ static void check_utf8(const struct decoder *decoder) {
   refuse(decoder, (size_t)(end - decoder->text.data), reason);
 }
 
-/* A block starts with its size, for reallocate(). */
+/* Each block starts with its size, which reallocate() needs. */
 static void *allocate(void *context, size_t size) {
   struct decoder *decoder = context;
   size_t total = (size / sizeof(size_t) + 2) * sizeof(size_t);
@@ -144,43 +150,41 @@ static const char *replace_lone_surrogates(struct decoder *decoder) {
   return copy != NULL ? copy : text.data;
 }
 
-static void store_members(lua_State *L, const struct container *object) {
-  for (int key = object->slot + 1; key < object->slot + object->waiting; key += 2) {
-    lua_pushvalue(L, key);
-    if (object->has_null && value_is_null(L, key + 1)) {
-      value_set_null_field(L, object->slot);
-    } else {
-      lua_pushvalue(L, key + 1);
-      lua_rawset(L, object->slot);
-    }
-  }
-  lua_settop(L, object->slot);
-}
-
-static void store_waiting(lua_State *L, struct container *container) {
-  int waiting = container->waiting;
+static void store_pending(lua_State *L, struct container *container) {
+  int pending = container->pending;
   if (!container->is_made) {
-    lua_createtable(L, container->is_object ? 0 : waiting, container->is_object ? waiting / 2 : 0);
+    lua_createtable(L, container->is_object ? 0 : pending, container->is_object ? pending / 2 : 0);
     lua_insert(L, container->slot);
     if (!container->is_object) value_mark_array(L, container->slot);
     container->is_made = true;
   }
   if (container->is_object) {
-    store_members(L, container);
+    for (int key = container->slot + 1; key < container->slot + pending; key += 2) {
+      lua_pushvalue(L, key);
+      if (container->has_null && value_is_null(L, key + 1)) {
+        value_set_null_field(L, container->slot);
+      } else {
+        lua_pushvalue(L, key + 1);
+        lua_rawset(L, container->slot);
+      }
+    }
+    lua_settop(L, container->slot);
   } else {
-    for (int i = waiting; i > 0; i--) lua_rawseti(L, container->slot, container->stored + i);
+    for (int i = pending; i > 0; i--) lua_rawseti(L, container->slot, container->stored + i);
   }
-  container->stored += waiting;
-  container->waiting = 0;
+  container->stored += pending;
+  container->pending = 0;
 }
 
-/* Takes the key or value on top of the stack. MAX_WAITING is even, so no member is split. */
-static inline int take(struct decoder *decoder) {
+static_assert(MAX_PENDING % 2 == 0, "a key and its value must be stored together");
+
+/* Adds the key or value on top of the stack to the innermost container. */
+static inline int add_value(struct decoder *decoder) {
   if (decoder->depth == 0) {
     decoder->is_complete = true;
   } else {
     struct container *container = &decoder->containers[decoder->depth - 1];
-    if (++container->waiting == MAX_WAITING) store_waiting(decoder->L, container);
+    if (++container->pending == MAX_PENDING) store_pending(decoder->L, container);
   }
   return true;
 }
@@ -189,19 +193,19 @@ static int on_null(void *context) {
   struct decoder *decoder = context;
   value_push_null(decoder->L);
   if (decoder->depth > 0) decoder->containers[decoder->depth - 1].has_null = true;
-  return take(decoder);
+  return add_value(decoder);
 }
 
 static int on_boolean(void *context, int truth) {
   struct decoder *decoder = context;
   lua_pushboolean(decoder->L, truth);
-  return take(decoder);
+  return add_value(decoder);
 }
 
 static int on_string(void *context, const unsigned char *text, size_t size) {
   struct decoder *decoder = context;
   lua_pushlstring(decoder->L, (const char *)text, size);
-  return take(decoder);
+  return add_value(decoder);
 }
 
 static void push_float(struct decoder *decoder, const char *digits, size_t size) {
@@ -214,7 +218,7 @@ static void push_float(struct decoder *decoder, const char *digits, size_t size)
   lua_pushnumber(decoder->L, number);
 }
 
-/* yajl's own integers stop one short of the smallest. */
+/* Numbers are converted here, because yajl refuses the smallest 64-bit integer. */
 static int on_number(void *context, const char *digits, size_t size) {
   struct decoder *decoder = context;
   bool negative = digits[0] == '-', overflow = false;
@@ -223,7 +227,7 @@ static int on_number(void *context, const char *digits, size_t size) {
     int digit = digits[i] - '0';
     if (digit < 0 || digit > 9) {
       push_float(decoder, digits, size);
-      return take(decoder);
+      return add_value(decoder);
     }
     overflow |= __builtin_mul_overflow(integer, 10, &integer);
     overflow |= __builtin_add_overflow(integer, negative ? -digit : digit, &integer);
@@ -233,7 +237,7 @@ static int on_number(void *context, const char *digits, size_t size) {
   } else {
     lua_pushinteger(decoder->L, integer);
   }
-  return take(decoder);
+  return add_value(decoder);
 }
 
 static int open_container(struct decoder *decoder, bool is_object) {
@@ -242,7 +246,7 @@ static int open_container(struct decoder *decoder, bool is_object) {
     refuse(decoder, consumed(decoder) - 1,
            lua_pushfstring(L, "it is nested deeper than the limit of %d levels", VALUE_MAX_DEPTH));
   }
-  luaL_checkstack(L, MAX_WAITING + SPARE_STACK_SLOTS, NULL);
+  luaL_checkstack(L, MAX_PENDING + SPARE_STACK_SLOTS, NULL);
   decoder->containers[decoder->depth++] =
       (struct container){.slot = lua_gettop(L) + 1, .is_object = is_object};
   return true;
@@ -258,8 +262,9 @@ static int on_array(void *decoder) {
 
 static int on_close(void *context) {
   struct decoder *decoder = context;
-  store_waiting(decoder->L, &decoder->containers[--decoder->depth]);
-  return take(decoder);
+  assert(decoder->depth > 0);
+  store_pending(decoder->L, &decoder->containers[--decoder->depth]);
+  return add_value(decoder);
 }
 
 static const yajl_callbacks callbacks = {
@@ -283,7 +288,7 @@ static const char *reword(const char *message) {
       {"invalid object key", "expected a key in double quotes, or else no comma before this"},
       {"probable comment", "JSON cannot have comments"},
   };
-  const char *colon = strstr(message, ": "); /* after "lexical error" or "parse error" */
+  const char *colon = strstr(message, ": "); /* It ends a prefix such as "parse error". */
   if (colon != NULL) message = colon + 2;
   for (size_t i = 0; i < G_N_ELEMENTS(rewordings); i++) {
     if (g_str_has_prefix(message, rewordings[i][0])) return rewordings[i][1];
@@ -291,9 +296,9 @@ static const char *reword(const char *message) {
   return message;
 }
 
-/* Refuses, and shows the text from `at`. */
+/* Raises an error that shows the text at that offset. */
 static _Noreturn void refuse_near(const struct decoder *decoder, size_t at, const char *reason) {
-  check_utf8(decoder); /* UTF-16 without a byte-order mark passes for ASCII until here */
+  check_utf8(decoder); /* UTF-16 without a byte-order mark has passed for ASCII so far. */
   const char *text = decoder->text.data;
   while (at > 0 && (text[at] & 0xC0) == 0x80) at--;
   size_t end = at;
@@ -306,13 +311,6 @@ static _Noreturn void refuse_near(const struct decoder *decoder, size_t at, cons
   g_snprintf(message, sizeof message, "%s, near %s", reason, shown->str);
   g_string_free(shown, true);
   refuse(decoder, at, message);
-}
-
-static _Noreturn void refuse_syntax(struct decoder *decoder) {
-  if (decoder->is_flushing) refuse(decoder, decoder->text.size, "it ends before the value does");
-  char *message = g_strchomp((char *)yajl_get_error(decoder->parser, false, NULL, 0));
-  if (g_str_has_suffix(message, ".")) message[strlen(message) - 1] = '\0';
-  refuse_near(decoder, MAX(consumed(decoder), 1) - 1, reword(message));
 }
 
 static void parse(struct decoder *decoder) {
@@ -329,10 +327,16 @@ static void parse(struct decoder *decoder) {
 
   yajl_status status = yajl_parse(parser, (const unsigned char *)text.data, text.size);
   if (status == yajl_status_ok && !decoder->is_complete) {
-    decoder->is_flushing = true; /* only the end of the text ends a bare number */
+    decoder->is_flushing = true; /* Only the end of the text ends a bare number. */
     status = yajl_complete_parse(parser);
   }
-  if (status != yajl_status_ok) refuse_syntax(decoder);
+  if (status != yajl_status_ok) {
+    if (decoder->is_flushing) refuse(decoder, text.size, "it ends before the value does");
+    char *message = g_strchomp((char *)yajl_get_error(parser, false, NULL, 0));
+    if (g_str_has_suffix(message, ".")) message[strlen(message) - 1] = '\0';
+    refuse_near(decoder, MAX(consumed(decoder), 1) - 1, reword(message));
+  }
+  assert(decoder->is_complete && decoder->depth == 0);
   for (size_t at = consumed(decoder); at < text.size; at++) {
     if (json_is_space(text.data[at])) continue;
     refuse_near(decoder, at,
@@ -344,7 +348,7 @@ static void parse(struct decoder *decoder) {
 
 void json_decode_at(lua_State *L, struct bytes text, struct json_place place) {
   size_t mark = json_byte_order_mark(text);
-  struct decoder decoder; /* field by field, to leave its arrays uncleared */
+  struct decoder decoder; /* It is set field by field, since clearing its arrays is slow. */
   decoder.L = L;
   decoder.text = (struct bytes){text.data != NULL ? text.data + mark : "", text.size - mark};
   decoder.place = place;

@@ -11,7 +11,8 @@ enum { MAX_TEXT_BYTES = 8 * VALUE_MAX_BYTES, SCALAR_BYTES = G_ASCII_DTOSTR_BUF_S
 struct encoder {
   struct walk walk;
   bool pretty;
-  size_t weight; /* never more than the same value takes as a payload */
+  /* This counts toward the limit, and is never more than the same value takes as a payload. */
+  size_t counted_bytes;
 };
 
 /* Every decimal of 15 digits survives a normal double, so a shorter form shows there as zeros,
@@ -28,7 +29,7 @@ static const char *format_float(double number, char text[SCALAR_BYTES]) {
   return text;
 }
 
-/* A number or a boolean. The result need not be in `text`. */
+/* Formats a number or a boolean. The result need not be in `text`. */
 static const char *format_scalar(lua_State *L, int index, char text[SCALAR_BYTES]) {
   if (lua_isboolean(L, index)) return lua_toboolean(L, index) ? "true" : "false";
   if (!lua_isinteger(L, index)) return format_float(lua_tonumber(L, index), text);
@@ -36,10 +37,10 @@ static const char *format_scalar(lua_State *L, int index, char text[SCALAR_BYTES
   return text;
 }
 
-static void add_weight(struct encoder *encoder, size_t weight) {
+static void count_bytes(struct encoder *encoder, size_t size) {
   struct walk *walk = &encoder->walk;
-  encoder->weight += weight;
-  if (encoder->weight > VALUE_MAX_BYTES || walk->out->len - walk->start > MAX_TEXT_BYTES) {
+  encoder->counted_bytes += size;
+  if (encoder->counted_bytes > VALUE_MAX_BYTES || walk->out->len - walk->start > MAX_TEXT_BYTES) {
     walk_refuse_size(walk);
   }
 }
@@ -47,7 +48,7 @@ static void add_weight(struct encoder *encoder, size_t weight) {
 static void write_string(struct encoder *encoder, int index) {
   struct bytes text;
   text.data = lua_tolstring(encoder->walk.L, index, &text.size);
-  add_weight(encoder, text.size);
+  count_bytes(encoder, text.size);
   text_append_json(encoder->walk.out, text);
 }
 
@@ -57,7 +58,8 @@ static void write_line_break(struct encoder *encoder, int depth) {
   for (int i = 0; i < depth; i++) g_string_append_len(encoder->walk.out, "  ", 2);
 }
 
-/* Every element and member ends in a comma, so that members can be sorted. The last one goes. */
+/* Every element and member ends in a comma, so that members can be sorted. This removes the last
+ * comma. */
 static void write_closing(struct encoder *encoder, char bracket) {
   GString *out = encoder->walk.out;
   if (out->str[out->len - 1] == ',') {
@@ -82,7 +84,7 @@ static void write_array(struct encoder *encoder, lua_Integer length) {
 }
 
 /* Whether the table also has the number or boolean that is written as this string key. */
-static bool has_twin(lua_State *L, int table, const char *key) {
+static bool has_colliding_key(lua_State *L, int table, const char *key) {
   if (strcmp(key, "true") == 0 || strcmp(key, "false") == 0) {
     lua_pushboolean(L, key[0] == 't');
   } else if (strcmp(key, "Infinity") == 0 || strcmp(key, "-Infinity") == 0) {
@@ -97,21 +99,21 @@ static bool has_twin(lua_State *L, int table, const char *key) {
   return same && found;
 }
 
-/* A reader of JSON would lose one of the keys 1 and "1". A table with such twins has its keys that
- * are not strings written as "[1]", with more brackets than any of its strings starts with. */
+/* A reader of JSON would lose one of the keys 1 and "1". A table with such a collision has its keys
+ * that are not strings written as "[1]", with more brackets than any of its strings starts with. */
 static int count_key_brackets(lua_State *L, int table) {
-  bool twins = false;
+  bool collides = false;
   size_t most = 0;
   for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
     if (lua_type(L, -2) != LUA_TSTRING) continue;
     const char *key = lua_tostring(L, -2);
-    twins = twins || has_twin(L, table, key);
+    collides = collides || has_colliding_key(L, table, key);
     most = MAX(most, strspn(key, "["));
   }
-  return twins ? (int)MIN(most, VALUE_MAX_BYTES) + 1 : 0;
+  return collides ? (int)MIN(most, VALUE_MAX_BYTES) + 1 : 0;
 }
 
-/* `brackets` is -1 until a key needs it. */
+/* `brackets` caches count_key_brackets for this table, and is -1 until a key needs it. */
 static void write_key(struct encoder *encoder, int *brackets) {
   struct walk *walk = &encoder->walk;
   int type = lua_type(walk->L, -2);
@@ -138,7 +140,7 @@ static void write_object(struct encoder *encoder) {
     size_t start = out->len;
     write_line_break(encoder, walk->depth);
     write_key(encoder, &brackets);
-    size_t key_end = out->len - 1; /* before the quote, so that "a" precedes "a b" */
+    size_t key_end = out->len - 1; /* Leaving out the quote sorts "a" before "a b". */
     g_string_append(out, encoder->pretty ? ": " : ":");
     write_value(encoder);
     g_string_append_c(out, ',');
@@ -153,7 +155,7 @@ static void write_value(struct encoder *encoder) {
   struct walk *walk = &encoder->walk;
   lua_State *L = walk->L;
   int type = lua_type(L, -1);
-  add_weight(encoder, 1);
+  count_bytes(encoder, 1);
   if (type == LUA_TSTRING) {
     write_string(encoder, -1);
   } else if (type == LUA_TNUMBER || type == LUA_TBOOLEAN) {
@@ -181,7 +183,7 @@ static void write_value(struct encoder *encoder) {
 void json_encode(lua_State *L, int index, GString *out, bool pretty) {
   struct encoder encoder;
   encoder.pretty = pretty;
-  encoder.weight = 0;
+  encoder.counted_bytes = 0;
   walk_begin(&encoder.walk, L, out, "JSON");
   lua_pushvalue(L, index);
   write_value(&encoder);

@@ -1,4 +1,4 @@
-/* This file only finds where each item starts and ends. json_decode_at judges what is between. */
+/* This file only finds where each item starts and ends. json_decode_at checks the text itself. */
 #include "script/codecs/json_items.h"
 
 #include <assert.h>
@@ -12,7 +12,8 @@
 #define READER_TYPE "jobs.json.items"
 
 enum { READ_BYTES = 64 * 1024 };
-enum { NAME_VALUE = 1, TEXT_VALUE }; /* the user values that keep a reader's strings alive */
+/* These user values of a reader keep its strings alive. */
+enum { NAME_VALUE = 1, TEXT_VALUE };
 
 /*  START -+-> LINES ----------------------------+-> CLOSED
  *         +-> VALUES ---------------------------+
@@ -26,7 +27,7 @@ struct reader {
   struct input *input; /* This is NULL once all of the text is in memory. */
   GString *buffer;
   struct bytes unread;
-  struct json_place place; /* of `unread` */
+  struct json_place place; /* This is where `unread` starts. */
 };
 
 static int close_reader(lua_State *L) {
@@ -84,23 +85,15 @@ static int skip_space(lua_State *L, struct reader *reader) {
   return EOF;
 }
 
-static size_t measure_line(lua_State *L, struct reader *reader) {
-  size_t at = 0;
-  for (; has_byte(L, reader, at); at = reader->unread.size) {
-    const char *end = memchr(reader->unread.data + at, '\n', reader->unread.size - at);
-    if (end != NULL) return (size_t)(end - reader->unread.data);
-  }
-  return at;
-}
-
-/* Takes at least one byte, so that the decoder can name a stray one. */
+/* Returns the size of the next value. That is at least one byte, so that the decoder can name a
+ * stray one. */
 static size_t measure_value(lua_State *L, struct reader *reader) {
   size_t at = 0, depth = 0;
   bool in_string = false, escaped = false;
   for (; has_byte(L, reader, at); at++) {
     char c = reader->unread.data[at];
     if (in_string) {
-      if (c == '\n') return at + 1; /* the closing quote is missing */
+      if (c == '\n') return at + 1; /* The closing quote is missing. */
       in_string = escaped || c != '"';
       escaped = !escaped && c == '\\';
     } else if (c == '"') {
@@ -137,7 +130,7 @@ static int push_item(lua_State *L, struct reader *reader, size_t size) {
   lua_pushinteger(L, reader->place.line);
   json_decode_at(L, (struct bytes){reader->unread.data, size}, reader->place);
   if (reader->state == LINES) {
-    drop(reader, size); /* a line break follows, so the column need not be counted */
+    drop(reader, size); /* A line break follows, so the column need not be counted. */
   } else {
     advance(reader, size);
   }
@@ -145,7 +138,11 @@ static int push_item(lua_State *L, struct reader *reader, size_t size) {
 }
 
 static int next_line(lua_State *L, struct reader *reader) {
-  size_t size = measure_line(L, reader);
+  size_t size = 0;
+  for (const char *end = NULL; end == NULL && has_byte(L, reader, size);) {
+    end = memchr(reader->unread.data + size, '\n', reader->unread.size - size);
+    size = end != NULL ? (size_t)(end - reader->unread.data) : reader->unread.size;
+  }
   const char *line = reader->unread.data;
   if ((line[0] == '[' || line[0] == '{') && (size == 1 || (size == 2 && line[1] == '\r'))) {
     json_refuse(L, reader->place,
@@ -194,6 +191,7 @@ static int next_item(lua_State *L) {
       reader->state = END;
       return push_item(L, reader, measure_value(L, reader));
     default:
+      assert(reader->state == END);
       return expect_end(L, reader);
   }
 }

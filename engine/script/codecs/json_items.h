@@ -4,17 +4,18 @@
 #include <lua.h>
 
 enum json_layout {
-  /* One value on each line. */
+  /* Each line has one value. */
   JSON_LINES,
-  /* One value in all. An array gives its elements, and anything else is one item. */
+  /* The file has one value. An array gives its elements, and anything else is one item. */
   JSON_DOCUMENT,
-  /* Told from the first value: a document if it is an array, unless that takes one line and more
-   * lines follow; otherwise one value after another, each on its line or indented over several. */
+  /* The first value decides. An array is a document, unless it takes one line and more lines
+   * follow. Otherwise the values follow each other, each on its line or indented over several. */
   JSON_UNKNOWN,
 };
 
-/* Both push the four values of a generic `for` that gives each item's line and value. Every error,
- * here or in the loop, is raised with the name and the place. */
-int json_items_of_file(lua_State *L, const char *path, enum json_layout layout); /* "-" is stdin */
+/* Both functions push the four values of a generic `for` that gives each item's line and value.
+ * Every error, here or in the loop, is raised with the name and the place. The path is one that
+ * input_open takes. */
+int json_items_of_file(lua_State *L, const char *path, enum json_layout layout);
 /* Reads JSON Lines from the string at an absolute stack index. */
 int json_items_of_string(lua_State *L, int index, const char *name);

@@ -12,10 +12,10 @@
 /* Appends the value at `index`, and runs no Lua code. Raises an error that names the path to what
  * a payload cannot hold, and then leaves `out` as it was. */
 void payload_encode(lua_State *L, int index, GString *out);
-/* The same, with equal bytes for equal tables in any key order. 1 and 1.0 differ. */
+/* Does the same, and gives equal tables equal bytes in any order of keys. 1 and 1.0 differ. */
 void payload_encode_canonical(lua_State *L, int index, GString *out);
-/* As payload_encode, up to VALUE_LARGE_BYTES. An error calls the value `what`, and its path starts
- * with `root`. */
+/* Works as payload_encode does, up to VALUE_LARGE_BYTES. An error calls the value `what`, and its
+ * path starts with `root`. */
 void payload_encode_large(lua_State *L, int index, GString *out, const char *what,
                           const char *root);
 

@@ -10,8 +10,8 @@ enum { TAG_EMBEDDED_JSON = 262, STACK_SLOTS_PER_LEVEL = 6 };
 
 enum token {
   TOKEN_UNSUPPORTED,
-  TOKEN_PUSHED, /* a boolean, number or string, which is now on the stack */
-  TOKEN_NAN,    /* pushed too, but no key */
+  TOKEN_PUSHED, /* A boolean, number or string is now on the stack. */
+  TOKEN_NAN,    /* NaN is on the stack too, but it cannot be a key. */
   TOKEN_NULL,
   TOKEN_UNDEFINED,
   TOKEN_ARRAY,
@@ -28,16 +28,17 @@ struct decoder {
    * Holding them to that keeps nested false lengths from multiplying what is allocated. */
   size_t values_left;
   enum token token;
-  uint64_t argument; /* a table's length, or a tag's number */
+  uint64_t argument; /* This is a table's length or a tag's number. */
 };
 
-static void refuse(const struct decoder *decoder, const char *reason) {
+static _Noreturn void refuse(const struct decoder *decoder, const char *reason) {
   lua_pushfstring(decoder->L, "the payload is damaged near byte %I: %s", (lua_Integer)decoder->at,
                   reason);
   lua_error(decoder->L);
+  g_assert_not_reached();
 }
 
-static void found(struct decoder *decoder, enum token token, uint64_t argument) {
+static void set_token(struct decoder *decoder, enum token token, uint64_t argument) {
   decoder->token = token;
   decoder->argument = argument;
 }
@@ -83,27 +84,27 @@ static void on_string(void *context, cbor_data text, size_t size) {
 }
 
 static void on_null(void *decoder) {
-  found(decoder, TOKEN_NULL, 0);
+  set_token(decoder, TOKEN_NULL, 0);
 }
 
 static void on_undefined(void *decoder) {
-  found(decoder, TOKEN_UNDEFINED, 0);
+  set_token(decoder, TOKEN_UNDEFINED, 0);
 }
 
 static void on_array(void *decoder, size_t length) {
-  found(decoder, TOKEN_ARRAY, length);
+  set_token(decoder, TOKEN_ARRAY, length);
 }
 
 static void on_map(void *decoder, size_t length) {
-  found(decoder, TOKEN_MAP, length);
+  set_token(decoder, TOKEN_MAP, length);
 }
 
 static void on_tag(void *decoder, uint64_t tag) {
-  found(decoder, TOKEN_TAG, tag);
+  set_token(decoder, TOKEN_TAG, tag);
 }
 
 static void on_indefinite(void *decoder) {
-  found(decoder, TOKEN_UNSUPPORTED, 0);
+  set_token(decoder, TOKEN_UNSUPPORTED, 0);
 }
 
 static const struct cbor_callbacks callbacks = {
@@ -198,24 +199,19 @@ static void push_value(struct decoder *decoder, enum token token, int depth) {
   }
 }
 
-static void push_embedded_json(struct decoder *decoder) {
-  lua_State *L = decoder->L;
-  if (read_token(decoder) != TOKEN_PUSHED || lua_type(L, -1) != LUA_TSTRING) {
-    refuse(decoder, "its embedded JSON is not a string");
-  }
-  struct bytes text;
-  text.data = lua_tolstring(L, -1, &text.size);
-  json_decode(L, text);
-  lua_remove(L, -2);
-}
-
 void payload_decode(lua_State *L, struct bytes payload) {
   struct decoder decoder = {.L = L, .payload = payload, .values_left = payload.size};
   luaL_checkstack(L, STACK_SLOTS_PER_LEVEL, NULL);
   if (payload.size > VALUE_LARGE_BYTES) refuse(&decoder, "it is larger than a payload can be");
   enum token token = read_token(&decoder);
   if (token == TOKEN_TAG && decoder.argument == TAG_EMBEDDED_JSON) {
-    push_embedded_json(&decoder);
+    if (read_token(&decoder) != TOKEN_PUSHED || lua_type(L, -1) != LUA_TSTRING) {
+      refuse(&decoder, "its embedded JSON is not a string");
+    }
+    struct bytes text;
+    text.data = lua_tolstring(L, -1, &text.size);
+    json_decode(L, text);
+    lua_remove(L, -2);
   } else {
     push_value(&decoder, token, 0);
   }

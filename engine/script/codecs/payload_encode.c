@@ -11,12 +11,12 @@ struct encoder {
   bool canonical;
 };
 
-/* Makes room for a head and `size` bytes, and returns where they go. Writing in place saves a call
- * into GLib for each value; encode() ends the string. */
+/* Makes room for a CBOR head (a type and a length) and `size` bytes, and returns where they go.
+ * Writing in place saves a call into GLib for each value, so encode() must terminate the string. */
 static inline unsigned char *reserve(struct walk *walk, size_t size) {
   GString *out = walk->out;
   size_t length = out->len;
-  if (length - walk->start + size > walk->most_bytes) walk_refuse_size(walk);
+  if (length - walk->start + size > walk->max_bytes) walk_refuse_size(walk);
   if (length + MAX_HEAD_BYTES + size >= out->allocated_len) {
     g_string_set_size(out, length + MAX_HEAD_BYTES + size);
     out->len = length;
@@ -59,12 +59,6 @@ static inline bool write_scalar(struct walk *walk, int index, int type) {
 
 static void write_value(struct encoder *encoder, int type);
 
-static void write_array(struct encoder *encoder, unsigned char *to, lua_Integer length) {
-  struct walk *walk = &encoder->walk;
-  walk->out->len += cbor_encode_array_start((size_t)length, to, MAX_HEAD_BYTES);
-  for (lua_Integer i = 1; i <= length; i++) write_value(encoder, walk_element(walk, i));
-}
-
 /* Counting first would take a second pass, so the head is written last. One byte is kept for it,
  * which is enough for up to 23 members. */
 static void write_map(struct encoder *encoder) {
@@ -94,7 +88,8 @@ static void write_value(struct encoder *encoder, int type) {
     unsigned char *to = reserve(walk, 0);
     lua_Integer length = walk_enter(walk);
     if (length >= 0) {
-      write_array(encoder, to, length);
+      walk->out->len += cbor_encode_array_start((size_t)length, to, MAX_HEAD_BYTES);
+      for (lua_Integer i = 1; i <= length; i++) write_value(encoder, walk_element(walk, i));
     } else {
       write_map(encoder);
     }
@@ -108,13 +103,13 @@ static void write_value(struct encoder *encoder, int type) {
   lua_pop(walk->L, 1);
 }
 
-/* The walk has begun. */
+/* The caller has called walk_begin. */
 static void encode(struct encoder *encoder, int index, bool canonical) {
   struct walk *walk = &encoder->walk;
   encoder->canonical = canonical;
   lua_pushvalue(walk->L, index);
   write_value(encoder, lua_type(walk->L, -1));
-  if (walk->out->len - walk->start > walk->most_bytes) walk_refuse_size(walk);
+  if (walk->out->len - walk->start > walk->max_bytes) walk_refuse_size(walk);
   walk->out->str[walk->out->len] = '\0';
   walk_end(walk);
 }
@@ -136,6 +131,6 @@ void payload_encode_large(lua_State *L, int index, GString *out, const char *wha
   struct encoder encoder;
   walk_begin(&encoder.walk, L, out, what);
   encoder.walk.root = root;
-  encoder.walk.most_bytes = VALUE_LARGE_BYTES;
+  encoder.walk.max_bytes = VALUE_LARGE_BYTES;
   encode(&encoder, index, false);
 }

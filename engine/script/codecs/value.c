@@ -52,7 +52,7 @@ bool value_is_marked_array(lua_State *L, int table) {
 void value_set_null_field(lua_State *L, int table) {
   lua_pushvalue(L, -1);
   lua_pushnil(L);
-  lua_rawset(L, table); /* of two equal keys, the last one counts */
+  lua_rawset(L, table); /* Of two equal keys, the last one counts. */
 
   /* The set is not the metatable itself, where a key such as "__gc" would mean something. */
   if (!value_push_null_fields(L, table)) {

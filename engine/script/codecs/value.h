@@ -1,18 +1,19 @@
-/* value.h: what CBOR and JSON can say and a plain Lua value cannot, and the limits of both.
+/* value.h: how Lua holds what CBOR and JSON can express and a plain Lua value cannot.
  *
- *   null          jobs.null, one userdata for each Lua state
- *   an array      has a metatable that all arrays share, so that an empty one is [] and not {}
- *   a null field  is absent from its table; the table's own metatable remembers the key
+ * - Null is jobs.null, of which each Lua state has one userdata.
+ * - An array has a metatable that all arrays share, so that an empty one is [] and not {}.
+ * - A null field is absent from its table, and the table's own metatable remembers the key.
  *
  * Neither metatable has a metamethod, so such tables behave as any other. The functions that only
- * look allocate nothing, and so cannot run a finalizer. All need three free stack slots. */
+ * inspect a value allocate nothing, so they cannot run a finalizer. Every function needs three free
+ * stack slots. */
 #pragma once
 
 #include <lua.h>
 #include <stdbool.h>
 
 enum { VALUE_MAX_MIB = 16, VALUE_MAX_BYTES = VALUE_MAX_MIB << 20, VALUE_MAX_DEPTH = 200 };
-/* For what stands for a whole batch: the arguments of its plan and operations, and its context. */
+/* This limit holds for the arguments of a batch's plan and operations, and for its context. */
 enum { VALUE_LARGE_BYTES = 256 << 20 };
 
 void value_push_null(lua_State *L);

@@ -1,12 +1,14 @@
 #include "script/codecs/walk.h"
 
+#include <assert.h>
+
 #include "base/text.h"
 #include "script/runtime/stack.h"
 
 enum {
   STACK_SLOTS_PER_LEVEL = 8,
-  TABLES_BEFORE_WEIGHING = 50000,
-  WEIGHT_WORTH_REMEMBERING = 256,
+  TABLES_BEFORE_MEASURING = 50000,
+  MIN_CACHED_BYTES = 256,
   SHOWN_LEVELS = 16,
   SHOWN_KEY_BYTES = 60,
 };
@@ -17,13 +19,13 @@ struct member {
 
 void walk_begin(struct walk *walk, lua_State *L, GString *out, const char *format) {
   luaL_checkstack(L, STACK_SLOTS_PER_LEVEL, NULL);
-  /* Field by field: clearing `levels` would cost as much as encoding a small payload. */
+  /* The fields are set one by one, since clearing `levels` costs as much as a small payload. */
   walk->L = L;
   walk->out = out;
   walk->start = out->len;
   walk->format = format;
   walk->root = "data";
-  walk->most_bytes = VALUE_MAX_BYTES;
+  walk->max_bytes = VALUE_MAX_BYTES;
   walk->tables_entered = 0;
   walk->members = NULL;
   walk->depth = 0;
@@ -40,16 +42,6 @@ static bool is_name(struct bytes key) {
   return key.size > 0 && !g_ascii_isdigit(key.data[0]);
 }
 
-static void append_string_step(GString *path, struct bytes key) {
-  if (key.size <= SHOWN_KEY_BYTES && is_name(key)) {
-    g_string_append_printf(path, ".%s", key.data);
-    return;
-  }
-  g_string_append_c(path, '[');
-  text_append_json(path, (struct bytes){key.data, MIN(key.size, SHOWN_KEY_BYTES)});
-  g_string_append(path, key.size > SHOWN_KEY_BYTES ? "...]" : "]");
-}
-
 static void append_step(GString *path, lua_State *L, const struct walk_level *level) {
   if (level->element > 0) {
     g_string_append_printf(path, "[%lld]", level->element);
@@ -62,7 +54,13 @@ static void append_step(GString *path, lua_State *L, const struct walk_level *le
   } else {
     struct bytes key;
     key.data = lua_tolstring(L, level->key, &key.size);
-    append_string_step(path, key);
+    if (key.size <= SHOWN_KEY_BYTES && is_name(key)) {
+      g_string_append_printf(path, ".%s", key.data);
+    } else {
+      g_string_append_c(path, '[');
+      text_append_json(path, (struct bytes){key.data, MIN(key.size, SHOWN_KEY_BYTES)});
+      g_string_append(path, key.size > SHOWN_KEY_BYTES ? "...]" : "]");
+    }
   }
 }
 
@@ -92,7 +90,8 @@ static _Noreturn void raise_message(struct walk *walk, GString *message) {
   stack_raise(walk->L);
 }
 
-/* Every cycle runs into a limit, so values without one never pay for this search. */
+/* Raises if the walk is in a cycle. Every cycle runs into a limit, so this search is made only
+ * then, and other values never pay for it. */
 static void refuse_any_cycle(struct walk *walk) {
   for (int inner = 1; inner < walk->depth; inner++) {
     for (int outer = 0; outer < inner; outer++) {
@@ -108,7 +107,7 @@ static void refuse_any_cycle(struct walk *walk) {
 void walk_refuse_size(struct walk *walk) {
   refuse_any_cycle(walk);
   GString *message = message_about(walk, 0);
-  g_string_append_printf(message, " is larger than the limit of %zu MiB", walk->most_bytes >> 20);
+  g_string_append_printf(message, " is larger than the limit of %zu MiB", walk->max_bytes >> 20);
   if (walk->depth > 0) {
     g_string_append(message, ", at ");
     append_path(message, walk, walk->depth);
@@ -135,40 +134,40 @@ void walk_refuse_key(struct walk *walk, int index) {
   raise_message(walk, message);
 }
 
-/* The fewest bytes that the value on top of the stack can take, counted no further than the limit;
- * -1 if it is too deep to tell. */
-static gssize weigh(const struct walk *walk, GHashTable *weights, int depth) {
+/* Returns the fewest bytes that the value on top of the stack can take, counted no further than the
+ * limit, or -1 if it is too deep to tell. `sizes` caches the answers for large tables. */
+static gssize measure(const struct walk *walk, GHashTable *sizes, int depth) {
   lua_State *L = walk->L;
   if (lua_type(L, -1) == LUA_TSTRING) return 1 + (gssize)lua_rawlen(L, -1);
   if (!lua_istable(L, -1)) return 1;
   gpointer table = (gpointer)lua_topointer(L, -1);
-  gssize weight = (gssize)GPOINTER_TO_SIZE(g_hash_table_lookup(weights, table));
-  if (weight > 0) return weight;
+  gssize size = (gssize)GPOINTER_TO_SIZE(g_hash_table_lookup(sizes, table));
+  if (size > 0) return size;
   if (depth == VALUE_MAX_DEPTH || !lua_checkstack(L, 2)) return -1;
 
-  weight = 1;
+  size = 1;
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
-    gssize inside = weigh(walk, weights, depth + 1);
-    if (inside < 0 || inside > (gssize)walk->most_bytes) return inside;
-    weight += inside;
-    if (weight > (gssize)walk->most_bytes) return weight;
+    gssize inside = measure(walk, sizes, depth + 1);
+    if (inside < 0 || inside > (gssize)walk->max_bytes) return inside;
+    size += inside;
+    if (size > (gssize)walk->max_bytes) return size;
   }
-  if (weight >= WEIGHT_WORTH_REMEMBERING) {
-    g_hash_table_insert(weights, table, GSIZE_TO_POINTER(weight));
+  if (size >= MIN_CACHED_BYTES) {
+    g_hash_table_insert(sizes, table, GSIZE_TO_POINTER(size));
   }
-  return weight;
+  return size;
 }
 
-/* A few tables that share each other can spell out millions, and writing those up to the limit
- * takes seconds. Weighing visits a shared table once. */
-static void refuse_if_too_heavy(struct walk *walk) {
+/* A few tables that refer to each other many times can expand to millions, and writing those up to
+ * the limit takes seconds. Measuring is quick, because it visits a shared table only once. */
+static void refuse_if_too_large(struct walk *walk) {
   int top = lua_gettop(walk->L);
-  GHashTable *weights = g_hash_table_new(NULL, NULL);
+  GHashTable *sizes = g_hash_table_new(NULL, NULL);
   lua_pushvalue(walk->L, walk->levels[0].table);
-  gssize weight = weigh(walk, weights, 0);
+  gssize size = measure(walk, sizes, 0);
   lua_settop(walk->L, top);
-  g_hash_table_unref(weights);
-  if (weight > (gssize)walk->most_bytes) walk_refuse_size(walk);
+  g_hash_table_unref(sizes);
+  if (size > (gssize)walk->max_bytes) walk_refuse_size(walk);
 }
 
 /* Advances the key on top of the stack to the next null field that is still unset, and pushes nil
@@ -183,7 +182,7 @@ static bool next_null_field(lua_State *L, int table, int null_fields) {
 }
 
 static bool holds_only_elements(lua_State *L, int table, lua_Integer length) {
-  if (length > VALUE_LARGE_BYTES) return false; /* a sparse table's border can be anywhere */
+  if (length > VALUE_LARGE_BYTES) return false; /* A sparse table can have any length. */
   if (!value_is_list(L, table, length)) return false;
   if (!value_push_null_fields(L, table)) return true;
   lua_pushnil(L);
@@ -195,7 +194,7 @@ lua_Integer walk_enter(struct walk *walk) {
   if (walk->depth == VALUE_MAX_DEPTH || !lua_checkstack(L, STACK_SLOTS_PER_LEVEL)) {
     refuse_depth(walk);
   }
-  if (++walk->tables_entered == TABLES_BEFORE_WEIGHING) refuse_if_too_heavy(walk);
+  if (++walk->tables_entered == TABLES_BEFORE_MEASURING) refuse_if_too_large(walk);
 
   int table = lua_gettop(L);
   walk->levels[walk->depth++] = (struct walk_level){
@@ -214,6 +213,7 @@ lua_Integer walk_enter(struct walk *walk) {
 }
 
 void walk_leave(struct walk *walk) {
+  assert(walk->depth > 0);
   lua_settop(walk->L, walk->levels[--walk->depth].table);
 }
 
@@ -236,6 +236,7 @@ bool walk_next_member(struct walk *walk) {
 }
 
 void walk_note_member(struct walk *walk, size_t start, size_t key_end) {
+  assert(start <= key_end && key_end <= walk->out->len);
   if (walk->members == NULL) {
     walk->members = g_array_sized_new(false, false, sizeof(struct member), 16);
   }

@@ -1,5 +1,5 @@
-/* walk.h: what the two encoders share: the order of a table's contents, the limits, and errors that
- * name the path to the fault.
+/* walk.h: the traversal of a Lua value, which the CBOR and JSON encoders share. It orders a table's
+ * contents, enforces the limits, and raises errors that name the path to the fault.
  *
  * A walk allocates nothing from Lua until it fails, so no finalizer can change the tables or the
  * output under it. Whatever fails here restores the output, frees the walk and raises. */
@@ -11,24 +11,24 @@
 #include "base/bytes.h"
 #include "script/codecs/value.h"
 
-/* A table that the walk is inside, and its place there. */
+/* A table that the walk is inside, and the walk's place in it. */
 struct walk_level {
-  int table;           /* stack index */
-  lua_Integer element; /* in an array, from 1; 0 in a map, whose key is at `key` */
-  int key;             /* stack index */
-  int null_fields;     /* stack index of that set once the walk has reached it, else 0 */
-  guint first_member;
+  /* These are stack indexes. `null_fields` is 0 until the walk has reached the null fields. */
+  int table, key, null_fields;
+  lua_Integer element; /* In an array this counts from 1. In a map it is 0, and `key` applies. */
+  guint first_member;  /* The table's entries in `members` start here. */
 };
 
 struct walk {
   lua_State *L;
   GString *out;
-  size_t start; /* where this value begins in `out` */
+  size_t start; /* The value begins at this offset of `out`. */
   const char *format;
-  const char *root; /* what paths start with; this and the limit may be changed after walk_begin */
-  size_t most_bytes;
+  /* The caller may change these two after walk_begin. Paths in errors start with `root`. */
+  const char *root;
+  size_t max_bytes;
   size_t tables_entered;
-  GArray *members; /* of the maps being sorted, innermost last */
+  GArray *members; /* These belong to the maps that are being sorted, with the innermost last. */
   int depth;
   struct walk_level levels[VALUE_MAX_DEPTH];
 };
@@ -37,7 +37,7 @@ struct walk {
 void walk_begin(struct walk *walk, lua_State *L, GString *out, const char *format);
 void walk_end(struct walk *walk);
 
-/* Each raises, naming the current place. */
+/* Each of these raises an error that names the current place. */
 _Noreturn void walk_refuse_size(struct walk *walk);
 _Noreturn void walk_refuse_value(struct walk *walk, int index);
 _Noreturn void walk_refuse_key(struct walk *walk, int index);

@@ -5,7 +5,7 @@ local options = require "jobs.base.options"
 
 local json = {}
 
----JSON's `null` as an array element or a whole value. A null field reads as nil.
+---Stands for JSON's `null` as an array element or a whole value. A null field reads as nil.
 ---@type userdata
 json.null = native.null
 

@@ -56,23 +56,6 @@ local function decode(text)
   return mistake.refuse("invalid", "the payload is %s%s", value, hint)
 end
 
-local function push_options(args)
-  local unique = args.unique and (args.unique[1] or true)
-  -- In `push NAME --unique '{"id": 1}'` the value is the payload, and not a key.
-  if not args.payload and not args.file and type(unique) == "string" and unique:find "^%s*[{[]" then
-    args.payload, unique = unique, true
-  end
-  return {
-    delay = args.delay,
-    at = tonumber(args.at or "") or args.at,
-    priority = args.priority,
-    key = args.key,
-    unique = unique,
-    unique_until = args.unique_until,
-    replace = args.replace,
-  }
-end
-
 ---@type jobs.Command
 return {
   name = "push",
@@ -115,7 +98,25 @@ return {
     parser:flag("--replace", "A duplicate gives the waiting item its payload and time.")
   end,
   run = function(args)
-    local given = push_options(args)
+    local unique = args.unique and (args.unique[1] or true)
+    -- In `push NAME --unique '{"id": 1}'` the value is the payload, and not a key.
+    if
+      not args.payload
+      and not args.file
+      and type(unique) == "string"
+      and unique:find "^%s*[{[]"
+    then
+      args.payload, unique = unique, true
+    end
+    local given = {
+      delay = args.delay,
+      at = tonumber(args.at or "") or args.at,
+      priority = args.priority,
+      key = args.key,
+      unique = unique,
+      unique_until = args.unique_until,
+      replace = args.replace,
+    }
     local result
     if args.file and args.payload then
       mistake.refuse("usage", "give a payload or --file, not both")

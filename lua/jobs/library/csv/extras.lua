@@ -51,7 +51,7 @@ local function holds_amounts(rows, first, column)
   return count >= 2
 end
 
----Returns the line of the row under the header, if it has only words, each above a column of amounts.
+---Returns the line of the row under the header, if it has only words, each above amounts.
 ---@param rows table[] These are the file's first few rows.
 ---@param header_line integer
 ---@return integer?

@@ -48,7 +48,7 @@ end
 ---@field quoting? boolean Says whether a quote at the start of a cell opens it, or is text.
 ---@field header? integer|false Gives the header's line, or says that there is no header.
 ---@field columns? string[] These names are used in place of the header's.
----@field extra_rows? "skip"|"keep" Settles a first row that looks like units, or a last like totals.
+---@field extra_rows? "skip"|"keep" Settles a row that looks like units or totals.
 
 ---@type jobs.Schema
 csv.read_options = {
@@ -64,8 +64,8 @@ csv.read_options = {
   extra_rows = options.one_of("skip", "keep"),
 }
 
-local CUT_SHORT = "the file ends inside this row, which has fewer cells than all the others; if the "
-  .. "file was not cut short, end it with a line break"
+local CUT_SHORT = "the file ends inside this row, which has fewer cells than all the others; if "
+  .. "the file was not cut short, end it with a line break"
 
 ---Iterates over a file's rows, keyed by its header: `for row, position, line in csv.rows(path)`.
 ---Like io.lines, it raises when the file cannot be read, and closes it however the loop ends.
