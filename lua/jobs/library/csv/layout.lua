@@ -119,7 +119,7 @@ local function header_stands_out(rows, top)
     local stands_out = name:find "%a" and not name:find "%d"
     for index = top + 1, #rows do
       local cell = #rows[index] == #rows[top] and rows[index][column] or ""
-      stands_out = stands_out and (extras.is_amount(cell) or cell:find "%w@%w")
+      stands_out = stands_out and (extras.is_amount(cell) or cell:find "%w@%w" ~= nil)
     end
     if stands_out then return true end
   end
