@@ -1,11 +1,11 @@
 #include "base/log.h"
 
-#include <errno.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "base/clock.h"
+#include "base/log_stream.h"
 #include "base/text.h"
 
 const char *const log_level_names[] = {"debug", "info", "warn", "error", NULL};
@@ -64,17 +64,27 @@ static void append_text(GString *out, enum log_level level, struct bytes message
   }
 }
 
+static void format_drop_notice(const void *context, int64_t count, GString *out) {
+  const struct log *log = context;
+  char digits[24];
+  g_snprintf(digits, sizeof digits, "%" PRId64, count);
+  struct bytes message = bytes_of("log records were dropped, since they were not read in time");
+  struct log_field field = {"dropped", bytes_of(digits), .is_json = true};
+  (log->json ? append_json : append_text)(out, LOG_WARN, message, &field, 1);
+  g_string_append_c(out, '\n');
+}
+
+void log_write_lines(const struct log *log, struct bytes lines) {
+  log_stream_write(lines, (struct drop_notice){format_drop_notice, log});
+}
+
 void log_write(const struct log *log, enum log_level level, struct bytes message,
                const struct log_field *fields, size_t count) {
   if (level < log->level) return;
   g_autoptr(GString) out = g_string_sized_new(256);
   (log->json ? append_json : append_text)(out, level, message, fields, count);
   g_string_append_c(out, '\n');
-  for (size_t sent = 0; sent < out->len;) {
-    ssize_t size = write(STDERR_FILENO, out->str + sent, out->len - sent);
-    if (size < 0 && errno != EINTR) return; /* there is nowhere left to say so */
-    sent += (size_t)MAX(size, 0);
-  }
+  log_write_lines(log, (struct bytes){out->str, out->len});
 }
 
 void log_format(const struct log *log, enum log_level level, const char *format, ...) {

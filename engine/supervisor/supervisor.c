@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/log_stream.h"
 #include "io/listen.h"
 #include "io/notify.h"
 #include "supervisor/process_pool.h"
@@ -259,6 +260,7 @@ static void read_signals(struct supervisor *supervisor) {
       reload_watcher_ask(supervisor->watcher);
     } else {
       bool is_first = supervisor->order == ORDER_WORK;
+      log_stream_hurry();
       give_order(supervisor, is_first ? ORDER_RETIRE : ORDER_HALT);
       if (is_first && supervisor->options->is_service) { /* only now is it true */
         log_format(&supervisor->settings.log, LOG_INFO,
@@ -313,6 +315,7 @@ static void supervise(struct supervisor *supervisor) {
 
 static bool prepare(struct supervisor *supervisor, struct error *err) {
   if (supervisor->options->is_service) supervisor->notifier = notifier_new();
+  log_stream_share(supervisor->options->is_endless);
   sigset_t signals;
   sigemptyset(&signals);
   static const int handled[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};

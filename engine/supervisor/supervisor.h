@@ -10,6 +10,7 @@ struct supervisor_options {
   const char *dir;
   bool watches;
   bool is_service; /* `run`: it reloads, and adds a process when all are stuck */
+  bool is_endless; /* It runs until it is told to stop, and never waits for the log's reader. */
   struct log log;  /* until the scripts say otherwise */
   /* The life of an executor process. It must not return. */
   void (*run_process)(void *context, const struct process_setup *setup);

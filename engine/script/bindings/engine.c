@@ -47,13 +47,15 @@ static void run_process(void *context, const struct process_setup *setup) {
   _exit(1);
 }
 
-/* supervise({ dir, watches, is_service }, function(process)) -> exit status | nil, message */
+/* supervise({ dir, watches, is_service, is_endless }, function(process)) -> exit status | nil,
+ * message */
 static int supervise(lua_State *L) {
   struct host *host = host_of(L);
   luaL_argcheck(L, host->executor == NULL, 1, "a store must not be open across a fork");
   struct supervisor_options options = {field_bytes(L, 1, "dir").data,
                                        field_boolean(L, 1, "watches"),
                                        field_boolean(L, 1, "is_service"),
+                                       field_boolean(L, 1, "is_endless"),
                                        host->log,
                                        run_process,
                                        L};

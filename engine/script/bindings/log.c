@@ -29,9 +29,18 @@ static int write_record(lua_State *L) {
   return 0;
 }
 
+/* write_lines(text) */
+static int write_lines(lua_State *L) {
+  log_write_lines(&host_of(L)->log, stack_check_bytes(L, 1));
+  return 0;
+}
+
 int module_log(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"configure", configure}, {"wants", wants}, {"write", write_record}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"configure", configure},
+                                       {"wants", wants},
+                                       {"write", write_record},
+                                       {"write_lines", write_lines},
+                                       {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

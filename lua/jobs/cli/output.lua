@@ -1,6 +1,7 @@
 -- What commands print. Whatever came from a user is made visible, so it cannot steer the terminal.
 local date = require "jobs.native.date"
 local json = require "jobs.native.json"
+local log = require "jobs.native.log"
 local mistake = require "jobs.base.mistake"
 local system = require "jobs.native.system"
 
@@ -23,7 +24,7 @@ function output.line(format, ...) io.stdout:write(visible_lines(format:format(..
 
 ---@param message string
 function output.warn(message)
-  io.stderr:write("luajobs: warning: ", visible_lines(message, "  "), "\n")
+  log.write_lines("luajobs: warning: " .. visible_lines(message, "  ") .. "\n")
 end
 
 ---Reports an error, and returns the exit status for it.
@@ -31,7 +32,7 @@ end
 ---@return integer
 function output.fail(err)
   io.stdout:flush()
-  io.stderr:write("luajobs: ", visible_lines(tostring(err), "  "), "\n")
+  log.write_lines("luajobs: " .. visible_lines(tostring(err), "  ") .. "\n")
   return mistake.is_refusal(err) and err.kind == "usage" and 2 or 1
 end
 

@@ -120,7 +120,12 @@ end
 ---@param brief jobs.Brief
 ---@return integer
 function engine.run(request, brief)
-  local how = { dir = request.dir, watches = brief.watches, is_service = brief.is_service }
+  local how = {
+    dir = request.dir,
+    watches = brief.watches,
+    is_service = brief.is_service,
+    is_endless = brief.is_endless,
+  }
   local status, refusal = native.supervise(how, function(process)
     process.request = request
     live(process, brief)
