@@ -18,8 +18,10 @@
 
 struct watch {
   int fd;
-  GHashTable *open_files; /* by watch and name */
-  int64_t written_us;     /* when one of them last was */
+  GHashTable *paths;      /* It gives the path of each inotify watch descriptor. */
+  GHashTable *links;      /* It holds those of the added paths that are symbolic links. */
+  GHashTable *open_files; /* Its keys are a watch descriptor and a name. */
+  int64_t written_us;     /* When one of the open files was last written. */
 };
 
 static bool fail(const char *what, struct error *err) {
@@ -35,13 +37,19 @@ struct watch *watch_new(struct error *err) {
     return NULL;
   }
   struct watch *watch = g_new(struct watch, 1);
-  *watch = (struct watch){fd, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+  *watch =
+      (struct watch){.fd = fd,
+                     .paths = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+                     .links = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+                     .open_files = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
   return watch;
 }
 
 void watch_free(struct watch *watch) {
   if (watch == NULL) return;
   g_hash_table_unref(watch->open_files);
+  g_hash_table_unref(watch->links);
+  g_hash_table_unref(watch->paths);
   close(watch->fd);
   g_free(watch);
 }
@@ -49,7 +57,11 @@ void watch_free(struct watch *watch) {
 bool watch_add(struct watch *watch, const char *path, struct error *err) {
   uint32_t events = IN_CREATE | IN_MODIFY | IN_CLOSE_WRITE | IN_MOVE | IN_DELETE | IN_ATTRIB |
                     IN_DELETE_SELF | IN_MOVE_SELF;
-  return inotify_add_watch(watch->fd, path, events) >= 0 || errno == ENOENT || fail(path, err);
+  int descriptor = inotify_add_watch(watch->fd, path, events);
+  if (descriptor < 0) return errno == ENOENT || fail(path, err);
+  g_hash_table_insert(watch->paths, GINT_TO_POINTER(descriptor), g_strdup(path));
+  if (g_file_test(path, G_FILE_TEST_IS_SYMLINK)) g_hash_table_add(watch->links, g_strdup(path));
+  return true;
 }
 
 int watch_fd(const struct watch *watch) {
@@ -57,10 +69,16 @@ int watch_fd(const struct watch *watch) {
 }
 
 /* Names that start with ".." are how Kubernetes swaps a mounted folder. */
-static bool matters(const struct inotify_event *event, const char *ending) {
+static bool matters(struct watch *watch, const struct inotify_event *event, const char *ending) {
   if (event->len == 0 || g_str_has_prefix(event->name, "..")) return true;
-  return event->name[0] != '.' &&
-         ((event->mask & IN_ISDIR) || g_str_has_suffix(event->name, ending));
+  if (event->name[0] == '.') return false;
+  if ((event->mask & IN_ISDIR) || g_str_has_suffix(event->name, ending)) return true;
+
+  /* inotify reports a link to a folder as it does any file, whether it comes or goes. */
+  const char *folder = g_hash_table_lookup(watch->paths, GINT_TO_POINTER(event->wd));
+  if (folder == NULL || !(event->mask & (IN_CREATE | IN_MOVE | IN_DELETE))) return false;
+  g_autofree char *path = g_build_filename(folder, event->name, NULL);
+  return g_hash_table_remove(watch->links, path) || g_file_test(path, G_FILE_TEST_IS_SYMLINK);
 }
 
 /* A link is created without being opened, so a file counts as open only for a while. */
@@ -88,7 +106,8 @@ int64_t watch_read(struct watch *watch, const char *ending) {
   for (ssize_t size; (size = read(watch->fd, buffer, sizeof buffer)) > 0;) {
     for (const char *at = buffer; at < buffer + size;) {
       const struct inotify_event *event = (const void *)at;
-      if (matters(event, ending)) wait_us = quiet_us(watch, event);
+      if (matters(watch, event, ending)) wait_us = quiet_us(watch, event);
+      if (event->mask & IN_IGNORED) g_hash_table_remove(watch->paths, GINT_TO_POINTER(event->wd));
       at += sizeof *event + event->len;
     }
   }

@@ -35,6 +35,17 @@ describe("a reload", function()
     assert.equal(0, engine:stop().code)
   end)
 
+  it("follows a link to a folder that is made, and one that is removed", function()
+    local box = faults.box()
+    local engine = box:engine("--processes", 1)
+    box:file("elsewhere/say.lua", faults.PRELUDE .. version "linked")
+    assert(uv.fs_symlink("../elsewhere", box.root .. "/jobs/more"))
+    assert.equal("linked", ask(box))
+    faults.await_log(engine, "reloaded the scripts")
+    assert(os.remove(box.root .. "/jobs/more"))
+    faults.await_log(engine, "reloaded the scripts", 2)
+  end)
+
   it("waits for SIGHUP or the command under --no-watch", function()
     local box = faults.box(version "one")
     local engine = box:engine "--no-watch"
