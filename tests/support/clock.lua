@@ -27,6 +27,11 @@ function clock.fake(box, start)
   box.env.FAKETIME_DONT_FAKE_MONOTONIC = "1"
   -- Or each stat takes a shared semaphore, which a process that is killed leaves taken for ever.
   box.env.NO_FAKE_STAT = "1"
+  -- The library removes these two files only when a process exits normally.
+  function box.after_process(ended)
+    os.remove("/dev/shm/faketime_shm_" .. ended.pid)
+    os.remove("/dev/shm/sem.faketime_sem_" .. ended.pid)
+  end
   local function set(time)
     local seconds, microseconds = uv.gettimeofday()
     local offset = assert(date.parse(time)) - seconds - microseconds / 1e6

@@ -173,6 +173,7 @@ function sandbox.close_all()
     local box = table.remove(open)
     for _, started in ipairs(box.processes) do
       if started:is_running() then started:kill() end
+      if box.after_process then box.after_process(started) end
     end
     if box.return_database then box.return_database() end
     os.execute(("rm -rf %q"):format(box.root))
