@@ -28,6 +28,20 @@ static void occupy_closed_streams(void) {
   }
 }
 
+static void end_by_signal(int number) {
+  (void)raise(number); /* This ends a forked process, which has inherited the handler. */
+  _exit(128 + number);
+}
+
+/* The kernel discards any signal that the first process of a container does not handle. */
+static void stay_stoppable_as_init(void) {
+  if (getpid() != 1) return;
+  static const int signals[] = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
+  struct sigaction action = {.sa_handler = end_by_signal, .sa_flags = SA_RESETHAND | SA_NODEFER};
+  for (size_t i = 0; i < sizeof signals / sizeof *signals; i++)
+    sigaction(signals[i], &action, NULL);
+}
+
 static int run_command(lua_State *L) {
   char **arguments = lua_touserdata(L, 1);
   luaL_openlibs(L);
@@ -50,6 +64,7 @@ int main(int count, char **arguments) {
   (void)signal(SIGXFSZ, SIG_IGN);
   occupy_closed_streams();
   allow_more_files();
+  stay_stoppable_as_init();
   lua_State *L = count > 0 ? luaL_newstate() : NULL;
   if (L == NULL) return 1;
   lua_pushcfunction(L, run_command);

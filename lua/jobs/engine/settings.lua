@@ -1,4 +1,5 @@
 -- The settings: a flag beats the environment, which beats settings.lua.
+local cgroup = require "jobs.engine.cgroup"
 local options = require "jobs.base.options"
 local system = require "jobs.native.system"
 local tables = require "jobs.base.tables"
@@ -24,7 +25,8 @@ local settings = {}
 ---@field app table The user's own.
 
 local UNITS = { [""] = 1, k = 1 << 10, m = 1 << 20, g = 1 << 30, t = 1 << 40 }
-local LEAST_MEMORY = 16 << 20
+local LEAST_MEMORY, USUAL_MEMORY = 16 << 20, 1 << 30
+local MOST_PROCESSES = 256
 
 local size = options.kind('a size of at least 16 MiB, in bytes or such as "512MiB"', function(value)
   local bytes = value
@@ -113,13 +115,13 @@ local schema = {
     if options.text(4096).read(value, what) then return value end
     return nil, what .. " must be a file's path or a postgres:// address" -- it may hold a password
   end),
-  processes = options.integer(1, 256),
+  processes = options.integer(1, MOST_PROCESSES),
   listen = address,
   timezone = options.default(options.timezone, "UTC"),
   shutdown_timeout = options.default(options.duration, 25),
   transaction_limit = options.default(options.positive_duration, 10),
   host_timeout = options.default(options.positive_duration, 30),
-  memory_limit = options.default(size, 1 << 30),
+  memory_limit = size,
   keep_batches = options.default(options.duration, 30 * 86400),
   log = log,
   smtp = smtp,
@@ -178,6 +180,21 @@ function settings.check(given)
   return checked, mistakes
 end
 
+---Fills in `processes` and `memory_limit`, where they are not set, so that the processes fit within
+---the limits of their control group. Then a job that runs away with memory meets `memory_limit` and
+---is charged, where the kernel might kill any process, or the whole container.
+---@param resolved table
+---@param cores number
+---@param memory number In bytes.
+function settings.fit(resolved, cores, memory)
+  local usable = memory * 7 / 8 -- The rest is for the supervisor and for jobs' programs.
+  local with_room = usable / (resolved.memory_limit or 4 * LEAST_MEMORY)
+  local most = math.min(system.cores(), math.ceil(cores), with_room, MOST_PROCESSES)
+  resolved.processes = resolved.processes or math.max(math.floor(most), 1)
+  local share = math.floor(math.min(usable / resolved.processes, USUAL_MEMORY))
+  resolved.memory_limit = resolved.memory_limit or math.max(share, LEAST_MEMORY)
+end
+
 ---@param file any What settings.lua returned.
 ---@param overrides table
 ---@return jobs.Settings? settings
@@ -191,7 +208,7 @@ function settings.resolve(file, overrides)
     end
     resolved[name] = value
   end
-  resolved.processes = resolved.processes or system.cores()
+  settings.fit(resolved, cgroup.limits())
   resolved.log = resolved.log or { level = "info" }
   resolved.app = resolved.app or {}
   return resolved
