@@ -4,20 +4,22 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "io/poller.h"
 
 /* A signal handler can reach nothing but a global. */
-static struct process_status *own_status; /* NOLINT(*-avoid-non-const-global-variables) */
+static struct supervisor_link *own_link; /* NOLINT(*-avoid-non-const-global-variables) */
 
 static void retire(int number) {
-  status_retire(own_status);
+  own_link->terminated_us = clock_steady_us();
+  status_retire(own_link->setup.process_status);
 }
 
 void supervisor_link_open(struct supervisor_link *link, const struct process_setup *setup) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != setup->supervisor) _exit(1);
   *link = (struct supervisor_link){.setup = *setup, .listener = -1};
-  own_status = setup->process_status;
+  own_link = link;
   sigaction(SIGINT, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
   sigaction(SIGHUP, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
   sigaction(SIGTERM, &(struct sigaction){.sa_handler = retire, .sa_flags = SA_RESTART}, NULL);

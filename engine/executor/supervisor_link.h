@@ -7,6 +7,8 @@
 
 struct supervisor_link {
   struct process_setup setup;
+  /* When this process last got SIGTERM, or 0. The supervisor never sends that signal. */
+  _Atomic int64_t terminated_us;
 
   /* supervisor_link_attach sets these two. */
   int listener; /* The socket to serve HTTP on, or -1. */

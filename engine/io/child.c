@@ -27,6 +27,7 @@ struct stream {
 struct child {
   char *name;
   struct launch launch;
+  int64_t started_us;
   struct poller *exit;
   struct timeout *timeout;
   void (*changed)(void *context); /* NULL once the owner has let go */
@@ -195,6 +196,7 @@ struct child *child_start(uv_loop_t *loop, const struct child_options *options,
                           void (*changed)(void *context), void *context, struct error *err) {
   struct child *child = g_new(struct child, 1);
   *child = (struct child){.name = g_strdup(options->arguments[0]),
+                          .started_us = clock_steady_us(),
                           .changed = changed,
                           .context = context,
                           .output = options->output,
@@ -241,7 +243,8 @@ bool child_result(const struct child *child, struct child_result *result, struct
       (struct child_result){.code = WEXITSTATUS(child->status),
                             .signal = WIFSIGNALED(child->status) ? WTERMSIG(child->status) : 0,
                             .output = {output->str, output->len},
-                            .errors = {errors->str, errors->len}};
+                            .errors = {errors->str, errors->len},
+                            .started_us = child->started_us};
   return true;
 }
 

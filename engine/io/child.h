@@ -3,8 +3,8 @@
  * A child leads a process group of its own. The whole group is killed when the child is freed,
  * and also when this process ends, even by SIGKILL. A program that leaves the group escapes.
  *
- * It inherits the environment, less the engine's tokens and store address, and those standard
- * outputs that are not piped. It inherits no other descriptor, no ignored signal and no mask. */
+ * It inherits the environment, and those standard outputs that are not piped. It inherits no other
+ * descriptor, no ignored signal and no signal mask. */
 #pragma once
 
 #include <stdint.h>
@@ -36,6 +36,7 @@ struct child_result {
   int signal; /* what killed it */
   struct bytes output;
   struct bytes errors;
+  int64_t started_us; /* This is steady time. */
 };
 
 /* Starts the program. `changed` is called from the loop when it has ended, when the input queued

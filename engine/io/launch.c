@@ -4,76 +4,76 @@
 #include <fcntl.h>
 #include <glib.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/pidfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-static char **environment_for(const struct child_options *options) {
-  static const char *const secrets[] = {"LUAJOBS_TOKEN", "LUAJOBS_PUSH_TOKEN", "LUAJOBS_STORE"};
-  char **environment = g_get_environ();
-  for (size_t i = 0; i < G_N_ELEMENTS(secrets); i++) {
-    environment = g_environ_unsetenv(environment, secrets[i]);
-  }
-  for (const char *const *change = options->environment; change && *change; change++) {
-    const char *equals = strchrnul(*change, '=');
-    g_autofree char *name = g_strndup(*change, (size_t)(equals - *change));
-    environment = *equals == '=' ? g_environ_setenv(environment, name, equals + 1, TRUE)
-                                 : g_environ_unsetenv(environment, name);
-  }
-  return environment;
-}
+/* All that the new process needs is prepared beforehand, since it must not allocate. */
+struct plan {
+  const struct child_options *options;
+  const char *path;
+  char **environment;
+  const int *streams;
+  const int *tether;
+};
 
-/* Unlike the fork in uv_spawn, posix_spawn costs the same however much memory this process has.
- * Returns 0 or an errno. */
-static int spawn(const struct child_options *options, const int streams[3], pid_t *pid) {
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
+/* Runs in the new process, and returns only if it fails, with errno set.
+ *
+ * When one end of a pipe closes, Linux signals the owner of the other end, and lets us choose both
+ * the signal and a process group as that owner. The parent holds both ends of the tether, so the
+ * kernel kills the group however the parent dies. PR_SET_PDEATHSIG would reach the program but not
+ * its children. The new process sets this up itself, while it still holds the ends too, so there is
+ * no moment at which the parent's death would be missed. */
+static void become_program(const struct plan *plan) {
+  if (setpgid(0, 0) != 0) return;
+  for (int i = 0; i < 2; i++) {
+    int end = plan->tether[i];
+    if (fcntl(end, F_SETOWN, -getpid()) != 0 || fcntl(end, F_SETSIG, SIGKILL) != 0 ||
+        fcntl(end, F_SETFL, O_ASYNC) != 0) {
+      return;
+    }
+  }
+
   for (int i = 0; i < 3; i++) {
-    if (streams[i] >= 0) posix_spawn_file_actions_adddup2(&actions, streams[i], i);
+    if (plan->streams[i] >= 0 && dup2(plan->streams[i], i) < 0) return;
   }
-  if (streams[0] < 0) posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addclosefrom_np(&actions, 3);
-  if (options->directory) posix_spawn_file_actions_addchdir_np(&actions, options->directory);
+  if (plan->streams[STDIN_FILENO] < 0) {
+    close(STDIN_FILENO);
+    if (open("/dev/null", O_RDONLY) < 0) return;
+  }
+  closefrom(3);
+  if (plan->options->directory != NULL && chdir(plan->options->directory) != 0) return;
 
-  sigset_t signals;
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-
-  g_auto(GStrv) environment = environment_for(options);
-  int status = posix_spawnp(pid, options->arguments[0], &actions, &attributes,
-                            (char *const *)options->arguments, environment);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  return status;
+  for (int number = 1; number < NSIG; number++) {
+    sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+  }
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, NULL);
+  execve(plan->path, (char *const *)plan->options->arguments, plan->environment);
 }
 
-/* When one end of a pipe closes, Linux signals the owner of the other, and lets us choose both the
- * signal and a process group as that owner. This process holds both ends, so however it dies, the
- * kernel kills the group. PR_SET_PDEATHSIG would reach the child but not the child's children. */
-static bool tie(int end, pid_t group) {
-  return fcntl(end, F_SETOWN, -group) == 0 && fcntl(end, F_SETSIG, SIGKILL) == 0 &&
-         fcntl(end, F_SETFL, O_ASYNC) == 0;
-}
-
-static int spawn_tied(const struct child_options *options, const int streams[3],
-                      struct launch *launch) {
-  int status = spawn(options, streams, &launch->pid);
-  if (status != 0) return status;
-  if (tie(launch->tether[0], launch->pid) && tie(launch->tether[1], launch->pid)) {
-    launch->pidfd = pidfd_open(launch->pid, 0);
-    if (launch->pidfd >= 0) return 0;
+/* Returns 0 or an errno, and sets *pid if there is a process to reap. Unlike the fork in uv_spawn,
+ * vfork costs the same however much memory this process has, and unlike posix_spawn it lets the new
+ * process tie the tether. The two share their memory, so no signal handler may run meanwhile. */
+static int spawn(const struct plan *plan, pid_t *pid) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  volatile int failure = 0;
+  /* NOLINTBEGIN(clang-analyzer-*fork) */
+  pid_t forked = vfork();
+  if (forked == 0) {
+    become_program(plan);
+    failure = errno;
+    _exit(127);
   }
-  status = errno;
-  kill(-launch->pid, SIGKILL);
-  TEMP_FAILURE_RETRY(waitpid(launch->pid, NULL, 0));
-  return status;
+  /* NOLINTEND(clang-analyzer-*fork) */
+  if (forked < 0) failure = errno;
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  *pid = forked;
+  return failure;
 }
 
 bool launch_program(const struct child_options *options, const int streams[3],
@@ -81,12 +81,34 @@ bool launch_program(const struct child_options *options, const int streams[3],
   if (options->directory != NULL && !g_file_test(options->directory, G_FILE_TEST_IS_DIR)) {
     return error_set(err, ERROR_OUTSIDE, "there is no directory %s", options->directory);
   }
+  /* execvpe would search too, but it hands a file that it cannot execute to a shell. */
+  const char *name = options->arguments[0];
+  g_autofree char *path = strchr(name, '/') ? g_strdup(name) : g_find_program_in_path(name);
+  if (path == NULL) return error_set(err, ERROR_OUTSIDE, "%s", g_strerror(ENOENT));
+
+  g_auto(GStrv) environment = g_get_environ();
+  for (const char *const *change = options->environment; change && *change; change++) {
+    const char *equals = strchrnul(*change, '=');
+    g_autofree char *variable = g_strndup(*change, (size_t)(equals - *change));
+    environment = *equals == '=' ? g_environ_setenv(environment, variable, equals + 1, TRUE)
+                                 : g_environ_unsetenv(environment, variable);
+  }
+
   if (pipe2(launch->tether, O_CLOEXEC) != 0) {
     return error_set(err, ERROR_OUTSIDE, "%s", g_strerror(errno));
   }
-  int status = spawn_tied(options, streams, launch);
-  if (status == 0) return true;
+  int failure =
+      spawn(&(struct plan){options, path, environment, streams, launch->tether}, &launch->pid);
+  if (failure == 0) {
+    launch->pidfd = pidfd_open(launch->pid, 0);
+    if (launch->pidfd >= 0) return true;
+    failure = errno;
+  }
   close(launch->tether[0]);
   close(launch->tether[1]);
-  return error_set(err, ERROR_OUTSIDE, "%s", g_strerror(status));
+  if (launch->pid > 0) {
+    kill(launch->pid, SIGKILL);
+    TEMP_FAILURE_RETRY(waitpid(launch->pid, NULL, 0));
+  }
+  return error_set(err, ERROR_OUTSIDE, "%s", g_strerror(failure));
 }

@@ -10,19 +10,21 @@ void pool_clear(struct process_pool *pool) {
   g_queue_clear_full(&pool->notices, g_free);
 }
 
-void pool_post(struct process_pool *pool, const struct message *notice) {
+int64_t pool_post(struct process_pool *pool, const struct message *notice) {
   struct message *copy = g_memdup2(notice, sizeof *notice);
   copy->number = ++pool->last_notice;
   g_queue_push_tail(&pool->notices, copy);
+  return copy->number;
 }
 
-void pool_forget(struct process_pool *pool, int64_t number) {
+struct message *pool_take_notice(struct process_pool *pool, int64_t number) {
   for (GList *link = pool->notices.head; link != NULL; link = link->next) {
-    if (((struct message *)link->data)->number != number) continue;
-    g_free(link->data);
+    struct message *notice = link->data;
+    if (notice->number != number) continue;
     g_queue_delete_link(&pool->notices, link);
-    return;
+    return notice;
   }
+  return NULL;
 }
 
 /* One that is retiring would describe the engine by scripts that are no longer its own. */
@@ -51,14 +53,18 @@ int64_t pool_count_helpers(const struct process_pool *pool) {
 }
 
 int64_t pool_balance(struct process_pool *pool, const struct process *canary, int64_t usual,
-                     bool may_add) {
+                     bool is_service) {
   int64_t count = 0;
   int64_t free_count = 0;
   struct process *spare = NULL;
   EACH_PROCESS(process, pool) {
-    if (process->state == PROCESS_RETIRING || process == canary || process->is_helper) continue;
-    if (process->process_status->order != ORDER_WORK) { /* of its own accord, or on SIGTERM */
+    if (process == canary || process->is_helper) continue;
+    /* A process also retires of its own accord, on SIGTERM or when it is short of descriptors. */
+    if (process->state != PROCESS_RETIRING && process->process_status->order != ORDER_WORK) {
       process_order(process, ORDER_RETIRE);
+    }
+    if (process->state == PROCESS_RETIRING) {
+      if (!is_service) return 0; /* Only one process at a time may direct a command. */
       continue;
     }
     count++;
@@ -70,5 +76,5 @@ int64_t pool_balance(struct process_pool *pool, const struct process *canary, in
   if (free_count < 2) pool->last_needed_us = now_us;
   if (count < usual) return usual - count;
   if (count > usual && now_us - pool->last_needed_us > SPARE_US) process_order(spare, ORDER_RETIRE);
-  return may_add && free_count == 0 && count < usual + MOST_EXTRA_PROCESSES;
+  return is_service && free_count == 0 && count < usual + MOST_EXTRA_PROCESSES;
 }

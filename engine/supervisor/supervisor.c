@@ -33,6 +33,8 @@ struct supervisor {
   int64_t asked_ticket;
   int64_t ticket; /* the latest that had been asked when the last snapshot was taken */
 
+  int64_t awaited_outcome; /* The number of the latest reload's notice, or 0 while it loads. */
+
   int listener;
   char *address;
 
@@ -86,9 +88,17 @@ static void conclude_reload(struct supervisor *supervisor, const char *error) {
   struct message outcome = {MESSAGE_RELOADED, .ticket = supervisor->ticket};
   g_strlcpy(outcome.text, error, sizeof outcome.text);
   supervisor->canary = NULL;
-  pool_post(&supervisor->pool, &outcome);
-  g_autofree char *refusal = g_strconcat("Reload refused: ", error, NULL);
-  notify_ready(supervisor->notifier, error[0] != '\0' ? refusal : "Running");
+  supervisor->awaited_outcome = pool_post(&supervisor->pool, &outcome);
+}
+
+/* The service manager hears of an outcome only once it is stored, so that a command which it runs
+ * next, such as `luajobs reload`, finds the engine's record. */
+static void confirm_notice(struct supervisor *supervisor, int64_t number) {
+  g_autofree struct message *notice = pool_take_notice(&supervisor->pool, number);
+  if (notice == NULL || number != supervisor->awaited_outcome || supervisor->order != ORDER_WORK)
+    return;
+  g_autofree char *refusal = g_strconcat("Reload refused: ", notice->text, NULL);
+  notify_ready(supervisor->notifier, notice->text[0] != '\0' ? refusal : "Running");
 }
 
 static void refuse(struct supervisor *supervisor, const char *error) {
@@ -108,6 +118,7 @@ static void reload_if_due(struct supervisor *supervisor) {
   struct snapshot *snapshot = NULL;
   if (!reload_watcher_check(supervisor->watcher, &snapshot, &err)) return;
   supervisor->ticket = supervisor->asked_ticket;
+  supervisor->awaited_outcome = 0;
   if (supervisor->snapshot != NULL) notify_reloading(supervisor->notifier);
   if (supervisor->canary != NULL) process_kill(supervisor->canary, KILLED_BLAMELESS);
   supervisor->canary = snapshot != NULL ? start_process(supervisor, snapshot, false, &err) : NULL;
@@ -176,7 +187,7 @@ static void hear(struct supervisor *supervisor, struct process *process,
     supervisor->asked_ticket = message->ticket;
     reload_watcher_ask(supervisor->watcher);
   } else if (message->kind == MESSAGE_STORED) {
-    pool_forget(&supervisor->pool, message->number);
+    confirm_notice(supervisor, message->number);
   } else if (message->kind == MESSAGE_FINISHED) {
     supervisor->has_finished = true;
     supervisor->status = MAX(supervisor->status, (int)message->number);
@@ -213,17 +224,21 @@ static void bury(struct supervisor *supervisor, struct process *process, int sta
   process_free(process);
 }
 
+/* As the first process of a container, the supervisor also inherits every orphan, and reaps it. */
 static void reap(struct supervisor *supervisor) {
-  for (GList *link = supervisor->pool.processes.head; link != NULL;) {
-    struct process *process = link->data;
-    link = link->next;
+  for (;;) {
     siginfo_t ended = {0};
-    waitid(P_PID, (id_t)process->pid, &ended, WEXITED | WNOHANG | WNOWAIT);
-    if (ended.si_pid == 0) continue;
-    hear_all(supervisor, process); /* while its pid is still its own */
+    waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT);
+    if (ended.si_pid == 0) return;
+    struct process *own = NULL;
+    EACH_PROCESS(process, &supervisor->pool) {
+      if (process->pid == ended.si_pid) own = process;
+    }
+    /* Its last messages may lead to a kill, so they are read while its pid is still its own. */
+    if (own != NULL) hear_all(supervisor, own);
     int status;
-    waitpid(process->pid, &status, 0);
-    bury(supervisor, process, status);
+    waitpid(ended.si_pid, &status, 0);
+    if (own != NULL) bury(supervisor, own, status);
   }
 }
 

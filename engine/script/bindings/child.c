@@ -1,6 +1,7 @@
 /* jobs.native.child: a running program. Each of its methods is a wait. */
 #include "io/child.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 #include "base/clock.h"
@@ -76,6 +77,36 @@ static int finish(lua_State *L) {
   return wait_then(L, child_has_ended(child), go_on_finishing);
 }
 
+/* child:was_stopped() -> whether it looks as if a platform has stopped it; nil while it runs
+ *
+ * That is so if it died of a signal that asks a program to stop, which a shell reports as 128 more
+ * than the number. A program that handles the signal may fail in any way, so any failure counts if
+ * this process got SIGTERM while the program ran. Only a supervisor's jobs can be handed back. */
+static int was_stopped(lua_State *L) {
+  const struct host *host = host_of(L);
+  const struct child *child = check_child(L);
+  bool is_supervised_job = host->supervisor != NULL && host_job(host) != NULL;
+  if (is_supervised_job && !child_has_ended(child)) return 0;
+  bool is_stop = false;
+  struct child_result result;
+  if (is_supervised_job && child_result(child, &result, &(struct error){0})) {
+    int number = result.signal != 0 ? result.signal : result.code - 128;
+    bool has_failed = result.signal != 0 || result.code != 0;
+    is_stop = number == SIGTERM || number == SIGINT || number == SIGHUP ||
+              (has_failed && host->supervisor->terminated_us > result.started_us);
+  }
+  lua_pushboolean(L, is_stop);
+  return 1;
+}
+
+/* hand_back() ends the executing job with no attempt spent, and never returns. */
+static int hand_back(lua_State *L) {
+  struct job *job = host_job(host_of(L));
+  assert(job != NULL);
+  job_choose(job, OUTCOME_RELEASED, (struct bytes){0}, 0, false);
+  return luaL_error(L, "the job has been stopped");
+}
+
 /* start(options) -> child, or nil and a message */
 static int start(lua_State *L) {
   static const char *const outputs[] = {"inherit", "capture", "stream", NULL};
@@ -105,13 +136,16 @@ static int is_plain_lua(lua_State *L) {
 }
 
 int module_child(lua_State *L) {
-  static const luaL_Reg methods[] = {
-      {"read", read_output}, {"write", write_input}, {"finish", finish}, {NULL, NULL}};
+  static const luaL_Reg methods[] = {{"read", read_output},
+                                     {"write", write_input},
+                                     {"finish", finish},
+                                     {"was_stopped", was_stopped},
+                                     {NULL, NULL}};
   activity_declare(L, &child_type);
   luaL_newlib(L, methods);
   lua_setfield(L, -2, "__index");
   static const luaL_Reg functions[] = {
-      {"start", start}, {"is_plain_lua", is_plain_lua}, {NULL, NULL}};
+      {"start", start}, {"hand_back", hand_back}, {"is_plain_lua", is_plain_lua}, {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

@@ -140,23 +140,20 @@ static int helpers(lua_State *L) {
   return 1;
 }
 
-/* is_retiring() -> whether the whole engine is waiting for its running jobs, to end after them */
-static int is_retiring(lua_State *L) {
-  lua_pushboolean(L, check_link(L)->setup.engine_status->order == ORDER_RETIRE);
+/* order() -> "work", "retire" or "halt": the last order that the supervisor gave to all */
+static int order(lua_State *L) {
+  static const char *const names[] = {
+      [ORDER_WORK] = "work", [ORDER_RETIRE] = "retire", [ORDER_HALT] = "halt"};
+  lua_pushstring(L, names[check_link(L)->setup.engine_status->order]);
   return 1;
 }
 
 int module_engine(lua_State *L) {
-  static const luaL_Reg functions[] = {{"snapshot", snapshot},
-                                       {"supervise", supervise},
-                                       {"refuse", refuse},
-                                       {"loaded", loaded},
-                                       {"say", say},
-                                       {"next_reload", next_reload},
-                                       {"memo", memo},
-                                       {"helpers", helpers},
-                                       {"is_retiring", is_retiring},
-                                       {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"snapshot", snapshot}, {"supervise", supervise},
+                                       {"refuse", refuse},     {"loaded", loaded},
+                                       {"say", say},           {"next_reload", next_reload},
+                                       {"memo", memo},         {"helpers", helpers},
+                                       {"order", order},       {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

@@ -7,6 +7,7 @@ local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.engine"
 local payload = require "jobs.native.payload"
 local session = require "jobs.engine.startup"
+local stopping = require "jobs.engine.stopping"
 local system = require "jobs.native.system"
 local work = require "jobs.native.work"
 
@@ -133,13 +134,25 @@ function engine.run(request, brief)
   return status or mistake.refuse("invalid", "%s", refusal)
 end
 
+---Works as work.work does, but returns "stopped" only if the whole engine is stopping. A process
+---that retires alone exits here instead, and its replacement goes on from the memo.
+---@param seconds? number
+---@param until_idle? boolean
+---@return string event
+---@return number busy The part of the time in which jobs were executing.
+function engine.work(seconds, until_idle)
+  local event, busy = work.work(seconds, until_idle)
+  if event == "stopped" and not stopping.await() then os.exit(0, true) end
+  return event, busy
+end
+
 ---Works until nothing runs and nothing can be claimed. Returns false if it was told to stop.
 ---@param look_every? number Seconds, for a process that nothing would wake at the end.
 ---@return boolean
 function engine.drain(look_every)
   local event
   repeat
-    event = work.work(look_every, true)
+    event = engine.work(look_every, true)
   until event == "idle" or event == "stopped"
   return event == "idle"
 end

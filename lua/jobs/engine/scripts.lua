@@ -3,6 +3,7 @@ local jobs = require "jobs"
 local native = require "jobs.native.store"
 local queue = require "jobs.queue"
 local registry = require "jobs.engine.registry"
+local secrets = require "jobs.engine.secrets"
 local settings = require "jobs.engine.settings"
 local system = require "jobs.native.system"
 local tables = require "jobs.base.tables"
@@ -125,7 +126,7 @@ function scripts.load_settings(snapshot, overrides)
   registry.seal() -- what the settings file declared would be forgotten as the scripts load
   local mistakes, file = {}, nil
   if snapshot.files[SETTINGS] then
-    local ok, result = run_file(snapshot, SETTINGS)
+    local ok, result = secrets.watch_settings(function() return run_file(snapshot, SETTINGS) end)
     if ok and type(result) == "table" then
       file = result
     else

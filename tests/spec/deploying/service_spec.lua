@@ -50,6 +50,14 @@ describe("an engine under a service manager", function()
     assert.equal("STOPPING=1", hear())
   end)
 
+  it("is ready only once commands can find it", function()
+    local box = sandbox.new()
+    local hear, how = listen(box)
+    box:start("run", "--processes", 1, how)
+    assert.equal("READY=1\nSTATUS=Running", hear())
+    box:ok "reload"
+  end)
+
   it("is never ready with scripts that do not load", function()
     local box = sandbox.new()
     box:write("broken.lua", "end")

@@ -57,6 +57,29 @@ describe("running programs", function()
       )
     end)
 
+    it("hides the passwords that the engine uses, as os.execute and io.popen do", function()
+      box.env.PGPASSWORD, box.env.LUAJOBS_RABBITMQ = "hush", "amqp://app:hush@localhost"
+      box.env.MAIL_KEY, box.env.BROKER = "hush", "amqp://app:hush@localhost"
+      box.env.MAIL_HOST, box.env.UNRELATED = "localhost", "hush"
+      box:write(
+        "settings.lua",
+        [[return {
+        smtp = { host = os.getenv "MAIL_HOST", password = os.getenv "MAIL_KEY" },
+        rabbitmq = os.getenv "BROKER",
+      }]]
+      )
+      local seen = box:exec [[
+        local show = "echo $MAIL_HOST $(env | grep hush)"
+        os.execute(show .. " > seen")
+        return {
+          jobs.spawn({ "sh", "-c", show }).stdout, io.popen(show):read "a", io.open("seen"):read "a",
+          jobs.spawn({ "printenv", "PGPASSWORD" }, { env = { PGPASSWORD = "given" } }).stdout,
+        }
+      ]]
+      local expected = "localhost UNRELATED=hush\n"
+      assert.same({ expected, expected, expected, "given\n" }, seen)
+    end)
+
     it("passes on no descriptor, blocked signal or ignored signal", function()
       local descriptors, status = table.unpack(box:exec [[
         local file <close> = io.open("jobs/empty.lua")
@@ -175,6 +198,14 @@ describe("running programs", function()
       process.await_end(pid)
     end)
   end
+
+  it("ends a program whose parent is killed as it starts it", function()
+    local code = [[os.execute "echo $$ > pid; kill -9 $PPID; exec sleep 600"]]
+    for _ = 1, 10 do
+      assert.equal(137, box:run("exec", "-e", code).code)
+      process.await_end(sleeper())
+    end
+  end)
 
   it("ends a program whose parent is killed", function()
     local code = 'local pipe = io.popen(%q) jobs.log.info "launched" pipe:read()'

@@ -39,7 +39,7 @@ return function(check, obtain, report)
     while not batch.settled and event ~= "stopped" do
       report.update(batch)
       assignment.most_processes = batch.total > 0 and batch.pending or nil -- unknown while it plans
-      event = event == "idle" and work.work(LOOK_WHILE_IDLE)
+      event = event == "idle" and engine.work(LOOK_WHILE_IDLE)
         or helpers.lead(process, assignment, LOOK_EVERY)
       batch = verbs.describe(memo.batch)
     end

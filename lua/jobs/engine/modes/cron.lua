@@ -123,7 +123,7 @@ local function run_queues(process, max_wait)
   memo.turns = turns
   for turn in next_turn, turns do
     while turn.at > jobs.now() do
-      if work.work(turn.at - jobs.now()) == "stopped" then return false end
+      if engine.work(turn.at - jobs.now()) == "stopped" then return false end
     end
     turn.ends = turn.ends or jobs.now() + turn.budget
     engine.save_memo(process)
@@ -156,6 +156,7 @@ return function(max_wait, report)
   return {
     direct = function(process)
       process.memo.started = process.memo.started or jobs.now()
+      engine.save_memo(process)
       local lock <close> = jobs.lock.acquire(LOCK)
       if not lock then
         jobs.log.warn "another `luajobs cron` is still running, so this one does nothing"

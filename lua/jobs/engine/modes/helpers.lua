@@ -35,13 +35,13 @@ function helpers.open_consumers(assignment)
   end
 end
 
----Works as work.work does until it is idle, and calls in helpers if that kept it busy.
+---Works as engine.work does until it is idle, and calls in helpers if that kept it busy.
 ---@param process jobs.Process
 ---@param assignment jobs.Assignment
 ---@param seconds? number
 ---@return string event
 function helpers.lead(process, assignment, seconds)
-  local event, busy = work.work(seconds or is_waiting and LOOK_WHILE_WAITING or LOOK_EVERY, true)
+  local event, busy = engine.work(seconds or is_waiting and LOOK_WHILE_WAITING or LOOK_EVERY, true)
   is_waiting = event == "time" and busy == 0 and native.helpers() == 0
   local count = math.min(jobs.settings.processes, assignment.most_processes or math.huge) - 1
   if event == "time" and busy > BUSY and count > 0 and native.helpers() == 0 then
@@ -56,16 +56,15 @@ end
 ---@return boolean
 function helpers.await()
   while native.helpers() > 0 do
-    if work.work(LOOK_EVERY / 10) == "stopped" then return false end
+    if engine.work(LOOK_EVERY / 10) == "stopped" then return false end
   end
   return true
 end
 
 ---For a process that was told to stop: waits for the helpers' last jobs, so that they are counted.
 function helpers.see_off()
-  while native.helpers() > 0 do
-    jobs.sleep(LOOK_EVERY) -- first, since a signal to all may reach the supervisor last
-    if not native.is_retiring() then return end
+  while native.helpers() > 0 and native.order() == "retire" do
+    jobs.sleep(LOOK_EVERY)
   end
 end
 

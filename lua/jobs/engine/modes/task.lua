@@ -33,7 +33,7 @@ return function(name, report)
     work.open_consumer(task.queue_of(name))
     local event
     while event ~= "stopped" and queues.find(memo.item) do
-      event = work.work(LOOK_EVERY)
+      event = engine.work(LOOK_EVERY)
     end
     local run = find_run(name, memo.item)
     work.close_consumer(task.queue_of(name))

@@ -3,6 +3,8 @@ local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.child"
 local options = require "jobs.base.options"
 local pipe = require "jobs.library.spawn.pipe"
+local secrets = require "jobs.engine.secrets"
+local stop = require "jobs.library.spawn.stop"
 local tables = require "jobs.base.tables"
 local wait = require "jobs.native.wait"
 
@@ -46,7 +48,7 @@ local function read_arguments(given)
 end
 
 local function read_environment(env)
-  local changes = {}
+  local changes = secrets.variables() -- A name without a value is removed.
   for name, value in pairs(env or {}) do
     if type(name) ~= "string" or not name:find("^[^=]+$") then
       mistake.raise('"%s" cannot be the name of an environment variable', name)
@@ -80,12 +82,16 @@ function spawn.run(arguments, given)
   })
   if not child then return nil, message end
   if given.input then child:write(given.input) end
-  return child:finish()
+  local result, failure = child:finish()
+  stop.check(child)
+  if not result then return nil, failure end
+  return result
 end
 
 local function start_shell(command, mode)
   return start({
     arguments = { "/bin/sh", "-c", as_word(command, "the command") },
+    environment = read_environment(),
     pipe_input = mode == "w",
     output = mode == "r" and "stream" or "inherit",
   })

@@ -1,4 +1,5 @@
 -- What io.popen returns: it has the methods of a Lua file, but waits where a file would block.
+local stop = require "jobs.library.spawn.stop"
 local wait = require "jobs.native.wait"
 
 local pipe = {}
@@ -10,6 +11,7 @@ local EBADF, ESPIPE, EPIPE = 9, 29, 32
 ---@field package mode "r"|"w"
 ---@field package buffer string
 ---@field package position integer of the first unread byte in the buffer
+---@field package is_at_end? boolean
 local Pipe = { __name = "FILE*" }
 Pipe.__index = Pipe
 
@@ -21,6 +23,10 @@ end
 local function has_more(self)
   if self.position <= #self.buffer then return true end
   self.buffer, self.position = self.child:read(), 1
+  if self.buffer == "" and not self.is_at_end then
+    self.is_at_end = true
+    stop.check_at_end_of_output(self.child)
+  end
   return self.buffer ~= ""
 end
 
@@ -43,13 +49,13 @@ end
 local function read_line(self, keep_break)
   local pieces
   while has_more(self) do
-    local stop = self.buffer:find("\n", self.position, true)
-    local piece = take(self, stop and (keep_break and stop or stop - 1))
-    if stop then self.position = stop + 1 end
-    if stop and not pieces then return piece end
+    local last = self.buffer:find("\n", self.position, true)
+    local piece = take(self, last and (keep_break and last or last - 1))
+    if last then self.position = last + 1 end
+    if last and not pieces then return piece end
     pieces = pieces or {}
     pieces[#pieces + 1] = piece
-    if stop then break end
+    if last then break end
   end
   return pieces and table.concat(pieces)
 end
@@ -134,6 +140,7 @@ function Pipe:write(...)
   if self.mode ~= "w" then return nil, "Bad file descriptor", EBADF end
   wait.flush()
   if not self.child:write(table.concat({ ... }, "", 1, select("#", ...))) then
+    stop.check(self.child)
     return nil, "Broken pipe", EPIPE
   end
   return self
@@ -164,6 +171,7 @@ function pipe.finish(child)
   wait.flush()
   local result, message = child:finish()
   if not result then return nil, message end
+  stop.check(child)
   if result.signal then return nil, "signal", result.signal end
   return result.code == 0 or nil, "exit", result.code
 end
