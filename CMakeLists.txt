@@ -27,6 +27,7 @@ pkg_check_modules(LUA REQUIRED lua5.4)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
                   glib-2.0 libuv>=1.44 sqlite3>=3.38 libcbor yajl expat zlib)
 pkg_check_modules(CURL REQUIRED libcurl>=7.87)
+pkg_check_modules(IDN2 REQUIRED libidn2)
 pkg_check_modules(MICROHTTPD REQUIRED libmicrohttpd)
 find_library(CSV_LIBRARY csv REQUIRED)
 # The static library runs Lua as fast as the lua5.4 program does.
@@ -50,6 +51,7 @@ target_link_libraries(engine PUBLIC PkgConfig::LIBRARIES ${CSV_LIBRARY} Threads:
 
 include(engine/base/library.cmake)
 load_at_first_use(CURL engine/base/libcurl.c)
+load_at_first_use(IDN2 engine/library/address.c)
 load_at_first_use(MICROHTTPD engine/io/server.c)
 if(LUAJOBS_RABBITMQ)
   pkg_check_modules(RABBITMQ librabbitmq)

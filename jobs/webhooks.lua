@@ -24,7 +24,7 @@ jobs.worker("webhooks", { title = "Webhooks", attempts = 15 }, function(data, jo
       ["Webhook-Signature"] = "v1," .. signature,
     },
     timeout = "10s",
-    redirects = 0, -- following one would turn the POST into a GET, and lose the event
+    redirects = 0, -- Only the address that was given may take the event.
   })
 
   if not response then return nil, problem end

@@ -15,6 +15,7 @@
   F(curl_, multi_cleanup) F(curl_, multi_info_read) F(curl_, multi_init) \
   F(curl_, multi_remove_handle) F(curl_, multi_setopt) F(curl_, multi_socket_action) \
   F(curl_, multi_strerror) F(curl_, slist_append) F(curl_, slist_free_all) F(curl_, url) \
-  F(curl_, url_cleanup) F(curl_, url_get) F(curl_, url_set) F(curl_, url_strerror)
+  F(curl_, url_cleanup) F(curl_, url_get) F(curl_, url_set) F(curl_, url_strerror) \
+  F(curl_, easy_header)
 // clang-format on
 LIBRARY_DECLARE(libcurl, LIBCURL_FUNCTIONS);

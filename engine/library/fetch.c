@@ -1,15 +1,29 @@
 #include "library/fetch.h"
 
+#include <assert.h>
 #include <glib.h>
+#include <netdb.h>
 
 #include "base/clock.h"
 #include "io/timeout.h"
-#include "library/draft.h"
+#include "library/address.h"
+#include "library/download.h"
 #include "library/transfer.h"
+#include "library/url.h"
 
 /* libcurl 7.88 keeps every header of a response, however many come, and lists them in quadratic
  * time. */
 enum { HEADERS_LIMIT = 256 << 10, HEADER_LINES_LIMIT = 1000 };
+
+/* A hop is one request and its response. Each redirect that is followed begins another. */
+struct hop {
+  bool was_sent_on_reused_connection;
+  bool refused_an_address;
+  size_t headers_size;
+  size_t header_lines;
+  struct download *download; /* This is NULL until the body begins. */
+  bool failed;               /* The fetch's `error` says why. */
+};
 
 struct fetch {
   struct transfers *transfers;
@@ -18,247 +32,308 @@ struct fetch {
   void (*done)(void *context);
   void *context;
 
-  /* The request as it now stands; each redirect rewrites it. */
+  /* These describe the request as it now stands, and each redirect rewrites them. */
   char *method;
   CURLU *url;
-  char *shown_url;
   struct curl_slist *headers;
-  GBytes *upload; /* NULL for none */
-  int redirect_limit;
+  char *cookies;         /* This is the caller's Cookie header, or NULL. */
+  struct upload *upload; /* This is NULL if the request has no body. */
+  bool refuses_private;
   int redirects;
 
+  int redirect_limit;
+  bool public_only;
+  bool decompress;
   size_t memory_limit;
   size_t file_limit;
-  size_t headers_size;
-  size_t header_lines;
-  size_t body_size;
-  GString *body;
   struct draft *file;
-  struct curl_header *last_header;
-  bool failed;
+
+  struct hop hop;
   struct error error;
+  char *final_url; /* This is set once the fetch has succeeded. */
+  struct curl_header *last_header;
 };
 
-/* URLs */
-
-static char *url_part(CURLU *url, CURLUPart part, unsigned flags) {
-  char *text = NULL;
-  libcurl.url_get(url, part, &text, flags);
-  char *copy = g_strdup(text);
-  libcurl.free(text);
-  return copy;
+static long get_number(const struct fetch *fetch, CURLINFO what) {
+  long number = 0;
+  libcurl.easy_getinfo(fetch->transfer.curl, what, &number);
+  return number;
 }
 
-static char *url_origin(CURLU *url) {
-  g_autofree char *scheme = url_part(url, CURLUPART_SCHEME, 0);
-  g_autofree char *host = url_part(url, CURLUPART_HOST, 0);
-  g_autofree char *port = url_part(url, CURLUPART_PORT, 0);
-  return g_strconcat(scheme, "://", host, port != NULL ? ":" : NULL, port, NULL);
+/* Returns the value of the response's header of that name and position, or NULL. */
+static const char *get_header(const struct fetch *fetch, const char *name, size_t index) {
+  struct curl_header *header = NULL;
+  CURLHcode code =
+      libcurl.easy_header(fetch->transfer.curl, name, index, CURLH_HEADER, -1, &header);
+  return code == CURLHE_OK ? header->value : NULL;
 }
 
-static char *url_without_login(CURLU *url) {
-  g_autofree char *origin = url_origin(url);
-  g_autofree char *path = url_part(url, CURLUPART_PATH, 0);
-  g_autofree char *query = url_part(url, CURLUPART_QUERY, 0);
-  return g_strconcat(origin, path, query != NULL ? "?" : NULL, query, NULL);
+static bool may_redirect(const struct fetch *fetch) {
+  long status = get_number(fetch, CURLINFO_RESPONSE_CODE);
+  return fetch->redirect_limit > 0 &&
+         ((status >= 301 && status <= 303) || status == 307 || status == 308);
 }
 
-static bool url_same_part(CURLU *a, CURLU *b, CURLUPart part) {
-  g_autofree char *first = url_part(a, part, CURLU_DEFAULT_PORT);
-  g_autofree char *second = url_part(b, part, CURLU_DEFAULT_PORT);
-  return g_ascii_strcasecmp(first, second) == 0;
+/* Connecting */
+
+/* Judges the address that libcurl connects to, so a name cannot resolve to one address for the
+ * check and to another for the request. A port that is not the URL's belongs to a proxy. The proxy
+ * looks names up by itself, which leaves only the URL to judge by. */
+static bool leads_to_public_host(const struct fetch *fetch, const char *address, int port) {
+  bool is_proxy = !fetch->public_only && port != url_port(fetch->url);
+  return is_proxy ? !url_names_private_host(fetch->url) : address_is_public(address);
 }
 
-static CURLU *url_parse(const char *text, struct error *err) {
-  if (g_ascii_strncasecmp(text, "http://", 7) != 0 &&
-      g_ascii_strncasecmp(text, "https://", 8) != 0) {
-    error_set(err, ERROR_OUTSIDE, "the URL must start with http:// or https://");
-    return NULL;
-  }
-  /* Spaces and other alphabets in a path or query are sent as a browser would send them. */
-  const char *authority = strchr(text, ':') + strlen("://");
-  const char *path = authority + strcspn(authority, "/?#");
-  g_autoptr(GString) escaped = g_string_new_len(text, path - text);
-  for (const char *at = path; *at != '\0'; at++) {
-    if (*at == ' ' || (guchar)*at >= 0x80) {
-      g_string_append_printf(escaped, "%%%02X", (guchar)*at);
-    } else {
-      g_string_append_c(escaped, *at);
+static void explain_private_address(struct fetch *fetch) {
+  error_set(&fetch->error, ERROR_OUTSIDE, "the address is private, and %s",
+            fetch->public_only ? "public_only is set"
+                               : "a redirect from a public one may not lead there");
+}
+
+/* Keeps a new connection from being made to a refused address. libcurl then tries the host's other
+ * addresses. */
+static curl_socket_t on_open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *to) {
+  struct fetch *fetch = context;
+  if (fetch->refuses_private) {
+    char address[NI_MAXHOST] = "";
+    char port[NI_MAXSERV] = "";
+    getnameinfo(&to->addr, to->addrlen, address, sizeof address, port, sizeof port,
+                NI_NUMERICHOST | NI_NUMERICSERV);
+    if (!leads_to_public_host(fetch, address, (int)g_ascii_strtoll(port, NULL, 10))) {
+      fetch->hop.refused_an_address = true;
+      return CURL_SOCKET_BAD;
     }
   }
-  CURLU *url = libcurl.url();
-  CURLUcode code = libcurl.url_set(url, CURLUPART_URL, escaped->str, 0);
-  if (code == CURLUE_OK) return url;
-  error_set(err, ERROR_OUTSIDE, "the URL is not valid: %s", libcurl.url_strerror(code));
-  libcurl.url_cleanup(url);
-  return NULL;
+  return socket(to->family, to->socktype | SOCK_CLOEXEC, to->protocol);
+}
+
+/* libcurl calls this each time that it is about to send the request, on a new connection or a
+ * reused one. */
+static int on_connected(void *context, char *address, char *local_address, int port,
+                        int local_port) {
+  static const char *const safe_methods[] = {"GET", "HEAD", "OPTIONS", NULL};
+  struct fetch *fetch = context;
+  struct hop *hop = &fetch->hop;
+  bool is_public = leads_to_public_host(fetch, address, port);
+  if (fetch->refuses_private && !is_public) {
+    hop->failed = true;
+    explain_private_address(fetch);
+  } else if (hop->was_sent_on_reused_connection && !g_strv_contains(safe_methods, fetch->method)) {
+    /* When a reused connection closes with no response, libcurl sends the request again, although
+     * the server may have acted on it. */
+    hop->failed = true;
+    error_set(&fetch->error, ERROR_OUTSIDE, "the server closed the connection without answering");
+  }
+  fetch->refuses_private |= is_public;
+  hop->was_sent_on_reused_connection = get_number(fetch, CURLINFO_NUM_CONNECTS) == 0;
+  return hop->failed ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
+/* Sending */
+
+static size_t on_read(char *buffer, size_t unit, size_t size, void *context) {
+  struct fetch *fetch = context;
+  ssize_t count = upload_read(fetch->upload, buffer, size, &fetch->error);
+  fetch->hop.failed |= count < 0;
+  return count < 0 ? CURL_READFUNC_ABORT : (size_t)count;
+}
+
+static int on_seek(void *context, curl_off_t offset, int origin) {
+  struct fetch *fetch = context;
+  if (offset != 0 || origin != SEEK_SET) return CURL_SEEKFUNC_CANTSEEK;
+  if (fetch->upload != NULL) upload_rewind(fetch->upload);
+  return CURL_SEEKFUNC_OK;
+}
+
+static void start_hop(struct fetch *fetch) {
+  CURL *curl = fetch->transfer.curl;
+  libcurl.easy_setopt(curl, CURLOPT_CURLU, fetch->url);
+  libcurl.easy_setopt(curl, CURLOPT_HTTPHEADER, fetch->headers);
+  libcurl.easy_setopt(curl, CURLOPT_COOKIE, fetch->cookies);
+  libcurl.easy_setopt(curl, CURLOPT_CUSTOMREQUEST, fetch->method);
+  if (g_str_equal(fetch->method, "HEAD")) {
+    libcurl.easy_setopt(curl, CURLOPT_NOBODY, 1L);
+  } else if (fetch->upload != NULL) {
+    /* Given the bytes, libcurl sends a small body in one write with the headers. Given NULL, it
+     * calls on_read. */
+    upload_rewind(fetch->upload);
+    libcurl.easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)upload_size(fetch->upload));
+    libcurl.easy_setopt(curl, CURLOPT_POSTFIELDS, upload_in_memory(fetch->upload).data);
+    libcurl.easy_setopt(curl, CURLOPT_POST, 1L);
+  } else {
+    libcurl.easy_setopt(curl, CURLOPT_HTTPGET, 1L);
+  }
+  download_free(fetch->hop.download);
+  fetch->hop = (struct hop){0};
+  transfer_start(fetch->transfers, &fetch->transfer);
 }
 
 /* Receiving */
 
-static int status_of(const struct fetch *fetch) {
-  long status = 0;
-  libcurl.easy_getinfo(fetch->transfer.curl, CURLINFO_RESPONSE_CODE, &status);
-  return (int)status;
-}
-
-static bool goes_to_file(const struct fetch *fetch) {
-  return fetch->file != NULL && status_of(fetch) / 100 == 2;
-}
-
-static bool take_body(struct fetch *fetch, struct bytes bytes) {
-  bool to_file = goes_to_file(fetch);
-  size_t limit = to_file ? fetch->file_limit : fetch->memory_limit;
-  curl_off_t announced = -1;
-  libcurl.easy_getinfo(fetch->transfer.curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &announced);
-  fetch->body_size += bytes.size;
-  if (fetch->body_size > limit || (announced > 0 && (uint64_t)announced > limit)) {
-    return error_set(&fetch->error, ERROR_OUTSIDE, "the body is over the limit of %zu bytes; %s",
-                     limit, to_file ? "raise max_size" : "raise max_size or use to_file");
-  }
-  if (to_file) return draft_write(fetch->file, bytes, &fetch->error);
-  g_string_append_len(fetch->body, bytes.data, (gssize)bytes.size);
-  return true;
-}
-
-static size_t on_body(char *data, size_t unit, size_t size, void *context) {
-  struct fetch *fetch = context;
-  fetch->failed = fetch->failed || !take_body(fetch, (struct bytes){data, size});
-  return fetch->failed ? CURL_WRITEFUNC_ERROR : size;
-}
-
 static size_t on_header(char *data, size_t unit, size_t size, void *context) {
   struct fetch *fetch = context;
-  fetch->headers_size += size;
-  fetch->header_lines++;
-  if (fetch->headers_size <= HEADERS_LIMIT && fetch->header_lines <= HEADER_LINES_LIMIT)
-    return size;
-  fetch->failed = true;
+  struct hop *hop = &fetch->hop;
+  hop->headers_size += size;
+  hop->header_lines++;
+  if (hop->headers_size <= HEADERS_LIMIT && hop->header_lines <= HEADER_LINES_LIMIT) return size;
+  hop->failed = true;
   error_set(&fetch->error, ERROR_OUTSIDE, "the headers are over the limit of %d bytes or %d lines",
             HEADERS_LIMIT, HEADER_LINES_LIMIT);
   return CURL_WRITEFUNC_ERROR;
 }
 
-/* Sending */
+/* A response with no body may still describe one in its headers, as the answer to a HEAD does. */
+static bool begin_download(struct fetch *fetch, bool has_body) {
+  assert(fetch->hop.download == NULL);
+  bool to_file = fetch->file != NULL && get_number(fetch, CURLINFO_RESPONSE_CODE) / 100 == 2;
+  struct download *download = fetch->hop.download =
+      to_file ? download_new(fetch->file, fetch->file_limit)
+              : download_new(NULL, fetch->memory_limit);
+  if (!has_body) return true;
 
-static void send_request(struct fetch *fetch) {
-  CURL *curl = fetch->transfer.curl;
-  libcurl.easy_setopt(curl, CURLOPT_CURLU, fetch->url);
-  libcurl.easy_setopt(curl, CURLOPT_HTTPHEADER, fetch->headers);
-  libcurl.easy_setopt(curl, CURLOPT_CUSTOMREQUEST, fetch->method);
-  if (g_str_equal(fetch->method, "HEAD")) {
-    libcurl.easy_setopt(curl, CURLOPT_NOBODY, 1L);
-  } else if (fetch->upload != NULL) {
-    size_t size = 0;
-    const char *data = g_bytes_get_data(fetch->upload, &size);
-    libcurl.easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)size);
-    libcurl.easy_setopt(curl, CURLOPT_POSTFIELDS, size > 0 ? data : "");
-  } else {
-    libcurl.easy_setopt(curl, CURLOPT_HTTPGET, 1L);
+  const char *codings = NULL;
+  for (size_t i = 0; fetch->decompress && (codings = get_header(fetch, "Content-Encoding", i));
+       i++) {
+    if (!download_add_codings(download, codings, &fetch->error)) return false;
   }
-  fetch->headers_size = fetch->header_lines = fetch->body_size = 0;
-  g_string_truncate(fetch->body, 0);
-  transfer_start(fetch->transfers, &fetch->transfer);
+  curl_off_t announced = -1;
+  libcurl.easy_getinfo(fetch->transfer.curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &announced);
+  return announced < 0 || download_check_size(download, (size_t)announced, &fetch->error);
 }
 
-/* To libcurl, "Name:" means to leave a header out and "Name;" to send it empty. */
-static struct curl_slist *header_lines(const struct fetch_request *request) {
-  struct curl_slist *lines = NULL;
-  for (size_t i = 0; i < request->header_count; i++) {
-    const struct header *header = &request->headers[i];
-    const char *value = header->value + strspn(header->value, " \t");
-    g_autofree char *line = g_strconcat(header->name, *value != '\0' ? ": " : ";", value, NULL);
-    lines = libcurl.slist_append(lines, line);
+static size_t on_body(char *data, size_t unit, size_t size, void *context) {
+  struct fetch *fetch = context;
+  struct hop *hop = &fetch->hop;
+  if (size == 0) return 0;
+  if (!hop->failed && hop->download == NULL) hop->failed = !begin_download(fetch, true);
+  if (!hop->failed) {
+    hop->failed = !download_write(hop->download, (struct bytes){data, size}, &fetch->error);
   }
-  /* Asking leave to send a large body costs a second with servers that do not answer. */
-  return libcurl.slist_append(lines, "Expect:");
+  /* A fault in a redirect's body matters only if the redirect turns out to be the response. */
+  return hop->failed && !may_redirect(fetch) ? CURL_WRITEFUNC_ERROR : size;
 }
 
-/* Redirects. libcurl would follow them itself, but would take a header like X-Api-Key along. */
-
-static bool is_harmless(const char *line) {
-  static const char *const names[] = {"Accept",        "Accept-Encoding",   "Accept-Language",
-                                      "Cache-Control", "Content-Encoding",  "Content-Type",
-                                      "Expect",        "If-Modified-Since", "If-None-Match",
-                                      "Range",         "User-Agent"};
-  size_t length = strcspn(line, ":;");
-  for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
-    if (strlen(names[i]) == length && g_ascii_strncasecmp(line, names[i], length) == 0) return true;
+static bool finish_download(struct fetch *fetch) {
+  if (fetch->hop.failed) return false;
+  if (fetch->hop.download == NULL) {
+    /* No bytes came. If only the closing of the connection said so, they may have been lost. */
+    bool ended_by_closing = get_number(fetch, CURLINFO_RESPONSE_CODE) == 200 &&
+                            get_number(fetch, CURLINFO_HTTP_VERSION) < CURL_HTTP_VERSION_2_0 &&
+                            !g_str_equal(fetch->method, "HEAD") &&
+                            get_header(fetch, "Content-Length", 0) == NULL &&
+                            get_header(fetch, "Transfer-Encoding", 0) == NULL;
+    if (!begin_download(fetch, ended_by_closing)) return false;
   }
-  return false;
+  return download_finish(fetch->hop.download, &fetch->error);
 }
 
-static void trim_headers(struct fetch *fetch, bool same_origin) {
-  struct curl_slist *kept = NULL;
-  for (struct curl_slist *line = fetch->headers; line != NULL; line = line->next) {
-    if (fetch->upload == NULL && g_ascii_strncasecmp(line->data, "Content-", 8) == 0) continue;
-    if (same_origin || is_harmless(line->data)) kept = libcurl.slist_append(kept, line->data);
-  }
-  libcurl.slist_free_all(fetch->headers);
-  fetch->headers = kept;
+/* Redirects */
+
+static bool may_leave_origin(const char *header_line) {
+  static const char *const names[] = {"accept",          "accept-encoding",
+                                      "accept-language", "cache-control",
+                                      "expect",          "if-modified-since",
+                                      "if-none-match",   "range",
+                                      "user-agent",      NULL};
+  g_autofree char *name = g_ascii_strdown(header_line, (gssize)strcspn(header_line, ":;"));
+  return g_strv_contains(names, name);
 }
 
-static const char *redirect_target(const struct fetch *fetch) {
-  int status = status_of(fetch);
-  char *target = NULL;
-  if (fetch->redirect_limit > 0 &&
-      ((status >= 301 && status <= 303) || status == 307 || status == 308)) {
-    libcurl.easy_getinfo(fetch->transfer.curl, CURLINFO_REDIRECT_URL, &target);
+/* Returns the caller's cookies without those that the response has set anew, or NULL for none. */
+static char *cookies_not_replaced(const struct fetch *fetch) {
+  GString *kept = g_string_new(NULL);
+  g_auto(GStrv) cookies = g_strsplit(fetch->cookies, ";", -1);
+  for (char **cookie = cookies; *cookie != NULL; cookie++) {
+    size_t name_size = strcspn(g_strstrip(*cookie), "=") + 1;
+    const char *set = NULL;
+    for (size_t i = 0; (set = get_header(fetch, "Set-Cookie", i)) != NULL; i++) {
+      if (strncmp(set, *cookie, name_size) == 0) break;
+    }
+    if (set == NULL) g_string_append_printf(kept, "%s%s", kept->len > 0 ? "; " : "", *cookie);
   }
-  return target;
+  return g_string_free(kept, kept->len == 0);
 }
 
-static bool follow(struct fetch *fetch, const char *target, struct error *err) {
-  if (fetch->redirects++ == fetch->redirect_limit) {
-    return error_set(err, ERROR_OUTSIDE, "more than %d redirects", fetch->redirect_limit);
-  }
-  CURLU *url = url_parse(target, err);
-  if (url == NULL) return error_prefix(err, "cannot follow a redirect");
-
-  int status = status_of(fetch);
-  if (status == 303 ? !g_str_equal(fetch->method, "HEAD")
-                    : status < 303 && g_str_equal(fetch->method, "POST")) {
+/* Rewrites the request for the redirect's URL, which it takes over, and sends it. */
+static void follow(struct fetch *fetch, CURLU *url) {
+  if (get_number(fetch, CURLINFO_RESPONSE_CODE) == 303 && !g_str_equal(fetch->method, "HEAD")) {
     g_free(fetch->method);
     fetch->method = g_strdup("GET");
-    g_clear_pointer(&fetch->upload, g_bytes_unref);
+    g_clear_pointer(&fetch->upload, upload_close);
   }
-  trim_headers(fetch, url_same_part(fetch->url, url, CURLUPART_SCHEME) &&
-                          url_same_part(fetch->url, url, CURLUPART_HOST) &&
-                          url_same_part(fetch->url, url, CURLUPART_PORT));
+  bool same_origin = url_same_origin(fetch->url, url);
+  assert(same_origin || fetch->upload == NULL);
+
+  struct curl_slist *headers = NULL;
+  for (struct curl_slist *line = fetch->headers; line != NULL; line = line->next) {
+    if (fetch->upload == NULL && g_ascii_strncasecmp(line->data, "Content-", 8) == 0) continue;
+    if (same_origin || may_leave_origin(line->data)) {
+      headers = libcurl.slist_append(headers, line->data);
+    }
+  }
+  libcurl.slist_free_all(fetch->headers);
+  fetch->headers = headers;
+
+  char *cookies = same_origin && fetch->cookies != NULL ? cookies_not_replaced(fetch) : NULL;
+  g_free(fetch->cookies);
+  fetch->cookies = cookies;
+
   libcurl.url_cleanup(fetch->url);
   fetch->url = url;
-  send_request(fetch);
-  return true;
+  fetch->redirects++;
+  start_hop(fetch);
+}
+
+static bool may_follow(const struct fetch *fetch, CURLU *url) {
+  long status = get_number(fetch, CURLINFO_RESPONSE_CODE);
+  if (url_is_https(fetch->url) && !url_is_https(url)) return false;
+  if (fetch->upload == NULL || status == 303) return true;
+  return (status == 307 || status == 308) && url_same_origin(fetch->url, url);
 }
 
 /* Ending */
 
 static void finish(struct fetch *fetch, bool succeeded) {
-  fetch->failed = !succeeded;
+  assert(fetch->final_url == NULL);
   if (succeeded) {
-    fetch->shown_url = url_without_login(fetch->url);
+    fetch->final_url = url_without_login(fetch->url);
   } else {
     /* Messages are logged and stored, and a path or a query often holds a key. */
     g_autofree char *origin = url_origin(fetch->url);
     error_prefix(&fetch->error, "%s %s", fetch->method, origin);
   }
-  g_clear_pointer(&fetch->file, draft_close);
   timeout_start(fetch->timeout, NEVER);
   fetch->done(fetch->context);
 }
 
 static void on_transferred(void *context, CURLcode code) {
   struct fetch *fetch = context;
-  const char *target = redirect_target(fetch);
-  if (fetch->failed) {
+  struct error *err = &fetch->error;
+  if (code != CURLE_OK) {
+    if (code == CURLE_COULDNT_CONNECT && fetch->hop.refused_an_address) {
+      explain_private_address(fetch);
+    } else if (!fetch->hop.failed) {
+      transfer_explain(&fetch->transfer, code, err);
+    }
     finish(fetch, false);
-  } else if (code != CURLE_OK) {
-    finish(fetch, transfer_explain(&fetch->transfer, code, &fetch->error));
-  } else if (target == NULL) {
-    finish(fetch, !goes_to_file(fetch) || draft_publish(fetch->file, &fetch->error));
-  } else if (!follow(fetch, target, &fetch->error)) {
-    finish(fetch, false);
+    return;
   }
+
+  char *target = NULL;
+  if (may_redirect(fetch)) {
+    libcurl.easy_getinfo(fetch->transfer.curl, CURLINFO_REDIRECT_URL, &target);
+  }
+  CURLU *url = target != NULL ? url_parse(target, err) : NULL;
+  if (target != NULL && url == NULL) {
+    finish(fetch, error_prefix(err, "cannot follow a redirect"));
+  } else if (url == NULL || !may_follow(fetch, url)) {
+    finish(fetch, finish_download(fetch));
+  } else if (fetch->redirects == fetch->redirect_limit) {
+    finish(fetch, error_set(err, ERROR_OUTSIDE, "more than %d redirects", fetch->redirect_limit));
+  } else {
+    follow(fetch, g_steal_pointer(&url));
+  }
+  libcurl.url_cleanup(url);
 }
 
 static void on_timeout(void *context) {
@@ -267,26 +342,36 @@ static void on_timeout(void *context) {
   finish(fetch, timeout_explain(fetch->timeout, &fetch->error));
 }
 
-static void open_transfer(struct fetch *fetch, const char *ca_file) {
-  fetch->transfer.done = on_transferred;
-  fetch->transfer.context = fetch;
-  transfer_open(&fetch->transfer, "http,https", ca_file);
-  CURL *curl = fetch->transfer.curl;
-  libcurl.easy_setopt(curl, CURLOPT_USERAGENT, "luajobs/" LUAJOBS_VERSION);
-  libcurl.easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "gzip, deflate");
-  libcurl.easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
-  libcurl.easy_setopt(curl, CURLOPT_WRITEDATA, fetch);
-  libcurl.easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
-  libcurl.easy_setopt(curl, CURLOPT_HEADERDATA, fetch);
-}
+/* Starting */
 
-static bool prepare(struct fetch *fetch, const struct fetch_request *request, struct error *err) {
+/* Checks the request, and copies or opens all that it names. */
+static bool take_request(struct fetch *fetch, const struct fetch_request *request,
+                         struct error *err) {
   if (!header_is_token(request->method)) {
     return error_set(err, ERROR_INVALID, "the method must be one word, such as PUT");
   }
   if (!headers_check(request->headers, request->header_count, err)) return false;
+  for (size_t i = 0; i < request->header_count; i++) {
+    const char *name = request->headers[i].name;
+    const char *value = request->headers[i].value + strspn(request->headers[i].value, " \t");
+    if (g_ascii_strcasecmp(name, "Cookie") == 0 && *value != '\0' && fetch->cookies == NULL) {
+      /* A request may have only one Cookie header, so libcurl must add these to its own. */
+      fetch->cookies = g_strdup(value);
+      continue;
+    }
+    /* To libcurl, "Name:" means to leave a header out, and "Name;" means to send it empty. */
+    g_autofree char *line = g_strconcat(name, *value != '\0' ? ": " : ";", value, NULL);
+    fetch->headers = libcurl.slist_append(fetch->headers, line);
+  }
+  /* Asking whether a large body is welcome costs a second with servers that do not answer. */
+  fetch->headers = libcurl.slist_append(fetch->headers, "Expect:");
+
   fetch->url = url_parse(request->url, err);
   if (fetch->url == NULL) return false;
+  if (request->piece_count > 0) {
+    fetch->upload = upload_open(request->body, request->piece_count, err);
+    if (fetch->upload == NULL) return false;
+  }
   if (request->to_file != NULL) fetch->file = draft_open(request->to_file, err);
   return request->to_file == NULL || fetch->file != NULL;
 }
@@ -296,39 +381,59 @@ struct fetch *fetch_start(struct transfers *transfers, const struct fetch_reques
   if (!libcurl_load(err)) return NULL;
   struct fetch *fetch = g_new(struct fetch, 1);
   *fetch = (struct fetch){.transfers = transfers,
+                          .transfer = {.done = on_transferred, .context = fetch},
                           .timeout = timeout_new(transfers_loop(transfers), on_timeout, fetch),
                           .done = done,
                           .context = context,
                           .method = g_strdup(request->method),
+                          .refuses_private = request->public_only,
                           .redirect_limit = request->redirects,
+                          .public_only = request->public_only,
+                          .decompress = request->decompress,
                           .memory_limit = request->memory_limit,
-                          .file_limit = request->file_limit,
-                          .body = g_string_new(NULL)};
-  open_transfer(fetch, request->ca_file);
-  if (!prepare(fetch, request, err)) {
+                          .file_limit = request->file_limit};
+  transfer_open(&fetch->transfer, "http,https", request->ca_file);
+  if (!take_request(fetch, request, err)) {
     fetch_free(fetch);
     return NULL;
   }
-  fetch->headers = header_lines(request);
-  if (request->body.data != NULL)
-    fetch->upload = g_bytes_new(request->body.data, request->body.size);
+
+  CURL *curl = fetch->transfer.curl;
+  libcurl.easy_setopt(curl, CURLOPT_USERAGENT, "luajobs/" LUAJOBS_VERSION);
+  /* An empty name makes this handle keep cookies, without reading any from a file. */
+  libcurl.easy_setopt(curl, CURLOPT_COOKIEFILE, "");
+  /* A proxy would hide the address that the request goes to. */
+  if (request->public_only) libcurl.easy_setopt(curl, CURLOPT_PROXY, "");
+  libcurl.easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, on_open_socket);
+  libcurl.easy_setopt(curl, CURLOPT_OPENSOCKETDATA, fetch);
+  libcurl.easy_setopt(curl, CURLOPT_PREREQFUNCTION, on_connected);
+  libcurl.easy_setopt(curl, CURLOPT_PREREQDATA, fetch);
+  libcurl.easy_setopt(curl, CURLOPT_READFUNCTION, on_read);
+  libcurl.easy_setopt(curl, CURLOPT_READDATA, fetch);
+  libcurl.easy_setopt(curl, CURLOPT_SEEKFUNCTION, on_seek);
+  libcurl.easy_setopt(curl, CURLOPT_SEEKDATA, fetch);
+  libcurl.easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
+  libcurl.easy_setopt(curl, CURLOPT_HEADERDATA, fetch);
+  libcurl.easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
+  libcurl.easy_setopt(curl, CURLOPT_WRITEDATA, fetch);
   timeout_start(fetch->timeout, request->timeout_us);
-  send_request(fetch);
+  start_hop(fetch);
   return fetch;
 }
 
 bool fetch_result(const struct fetch *fetch, struct fetch_response *response, struct error *err) {
-  if (fetch->failed) {
+  if (fetch->final_url == NULL) {
     *err = fetch->error;
     return false;
   }
-  *response = (struct fetch_response){.status = status_of(fetch),
-                                      .url = fetch->shown_url,
-                                      .body = {fetch->body->str, fetch->body->len}};
+  *response = (struct fetch_response){.status = (int)get_number(fetch, CURLINFO_RESPONSE_CODE),
+                                      .url = fetch->final_url,
+                                      .body = download_body(fetch->hop.download)};
   return true;
 }
 
 bool fetch_next_header(struct fetch *fetch, struct header *header) {
+  assert(fetch->final_url != NULL);
   struct curl_header *next =
       libcurl.easy_nextheader(fetch->transfer.curl, CURLH_HEADER, -1, fetch->last_header);
   fetch->last_header = next;
@@ -340,12 +445,13 @@ void fetch_free(struct fetch *fetch) {
   if (fetch == NULL) return;
   transfer_stop(fetch->transfers, &fetch->transfer);
   transfer_close(&fetch->transfer);
+  g_free(fetch->final_url);
+  download_free(fetch->hop.download);
   draft_close(fetch->file);
-  g_bytes_unref(fetch->upload);
-  libcurl.slist_free_all(fetch->headers);
+  upload_close(fetch->upload);
   libcurl.url_cleanup(fetch->url);
-  g_string_free(fetch->body, TRUE);
-  g_free(fetch->shown_url);
+  libcurl.slist_free_all(fetch->headers);
+  g_free(fetch->cookies);
   g_free(fetch->method);
   timeout_free(fetch->timeout);
   g_free(fetch);

@@ -1,8 +1,14 @@
-/* fetch.h: one HTTP or HTTPS request, with its redirects.
+/* fetch.h: one HTTP or HTTPS request, with its redirects. Servers' certificates are verified.
  *
- * Servers' certificates are verified, and compressed bodies are decoded. A redirect to another
- * scheme, host or port takes along only the headers that describe the request (Accept,
- * Content-Type, User-Agent and the like): any other might be a secret. */
+ * Redirects are followed here and not by libcurl, so that these rules hold:
+ *
+ * - A redirect never loses a body or sends it elsewhere. A request that has one follows only a 303,
+ *   which asks for a GET, or a 307 or 308 within its origin. Nor does https lead to http. A
+ *   redirect that is not followed is the response.
+ * - Another origin gets only the headers that describe the request, such as Accept and User-Agent,
+ *   because any other might be a secret.
+ * - Once a public address has been reached, a private one is refused.
+ * - Cookies that a response sets are sent back until the fetch ends. */
 #pragma once
 
 #include <stdint.h>
@@ -10,27 +16,31 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "io/header.h"
+#include "library/upload.h"
 
 struct transfers;
 struct fetch;
 
 struct fetch_request {
   const char *method;
-  const char *url; /* may hold a user and a password, which no message repeats */
+  const char *url; /* It may hold a user and a password, which no message repeats. */
   const struct header *headers;
   size_t header_count;
-  struct bytes body;
-  int64_t timeout_us;  /* for all of it, or NEVER */
-  int redirects;       /* more is a failure; with 0, a redirect is the response */
-  size_t memory_limit; /* on a decoded body that is held in memory */
-  const char *to_file; /* if set, the body of a 2xx response goes there, whole or not at all */
-  size_t file_limit;   /* on that body */
-  const char *ca_file; /* certificates to trust in place of the system's, or NULL */
+  const struct upload_piece *body;
+  size_t piece_count;  /* With 0, the request has no body. */
+  int64_t timeout_us;  /* It covers the redirects too, and may be NEVER. */
+  int redirects;       /* More than this many is a failure. With 0, a redirect is the response. */
+  bool public_only;    /* Private addresses are refused from the start, and no proxy is used. */
+  bool decompress;     /* The response's Content-Encoding is undone. */
+  const char *to_file; /* If it is set, a 2xx response's body goes there, whole or not at all. */
+  size_t file_limit;   /* This limits the decompressed size of a body that goes to the file. */
+  size_t memory_limit; /* This limits the decompressed size of any other body. */
+  const char *ca_file; /* If it is set, its certificates are trusted in place of the system's. */
 };
 
 struct fetch_response {
   int status;
-  const char *url; /* after redirects, without a user or password */
+  const char *url; /* This is where the redirects led, without a user or password. */
   struct bytes body;
 };
 
@@ -39,9 +49,11 @@ struct fetch_response {
  * a libcurl that it cannot use. */
 struct fetch *fetch_start(struct transfers *transfers, const struct fetch_request *request,
                           void (*done)(void *context), void *context, struct error *err);
-/* After `done`: the response, of whatever status, which lasts as long as the fetch. */
+/* After `done`, gives the response, whatever its status. It lasts as long as the fetch. */
 bool fetch_result(const struct fetch *fetch, struct fetch_response *response, struct error *err);
-/* After `done`: the response's next header, valid until the next call; false after the last. */
+/* After `done`, gives the response's next header, which is valid until the next call. Returns false
+ * after the last. */
 bool fetch_next_header(struct fetch *fetch, struct header *header);
-/* At any time. An unfinished request's connection is closed, and `done` is not called. */
+/* May be called at any time. An unfinished request's connection is closed, and `done` is not
+ * called. */
 void fetch_free(struct fetch *fetch);

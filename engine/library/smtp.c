@@ -1,8 +1,13 @@
 #include "library/smtp.h"
 
+#include <arpa/inet.h>
+#include <assert.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <glib.h>
+#include <ifaddrs.h>
 #include <limits.h>
+#include <net/if.h>
 #include <stdatomic.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -10,28 +15,34 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "io/timeout.h"
+#include "library/address.h"
 #include "library/transfer.h"
 
+/* This much of an attached file is read to tell its charset. */
+enum { CHARSET_SAMPLE_SIZE = 1 << 20 };
+
 struct smtp {
-  uv_async_t ended; /* the thread's last act */
+  uv_async_t ended; /* The thread signals this just before it ends. */
   struct timeout *timeout;
   void (*done)(void *context);
   void *context;
   char *url;
-  GThread *thread; /* NULL once it has ended */
+  GThread *thread; /* This is NULL once the thread has been joined. */
 
-  /* The thread's own while it runs. */
+  /* Only the thread touches these while it runs. */
   struct transfer transfer;
   struct curl_slist *recipients;
   struct curl_slist *headers;
   curl_mime *body;
   CURLcode code;
-  char refusal[256]; /* the server's last 4xx or 5xx reply */
+  char refusal[256]; /* This is the server's last 4xx or 5xx reply. */
+  bool needs_utf8;   /* An address is not ASCII, so the server must offer SMTPUTF8. */
+  bool offers_utf8;
 
-  /* Shared. */
+  /* The thread and the loop share these. */
   atomic_bool interrupted;
   GMutex lock;
-  GHashTable *sockets; /* the open ones, under the lock */
+  GHashTable *sockets; /* The lock guards this set of the open sockets. */
 };
 
 /* Checking */
@@ -55,17 +66,6 @@ static bool check_headers(const char *const *headers, struct error *err) {
   return true;
 }
 
-static bool check_attachment(const struct smtp_attachment *attachment, struct error *err) {
-  const char *path = attachment->path;
-  if (path != NULL && access(path, R_OK) != 0) {
-    return error_set(err, ERROR_OUTSIDE, "cannot attach %s: %s", path, g_strerror(errno));
-  }
-  if (path != NULL && !g_file_test(path, G_FILE_TEST_IS_REGULAR)) {
-    return error_set(err, ERROR_OUTSIDE, "cannot attach %s: it is not a regular file", path);
-  }
-  return check_headers(attachment->headers, err);
-}
-
 static bool check(const struct smtp_server *server, const struct smtp_message *message,
                   struct error *err) {
   if (server->user != NULL && server->security == SMTP_PLAIN) {
@@ -75,7 +75,14 @@ static bool check(const struct smtp_server *server, const struct smtp_message *m
     if (!check_address(*address, err)) return false;
   }
   for (size_t i = 0; i < message->attachment_count; i++) {
-    if (!check_attachment(&message->attachments[i], err)) return false;
+    const char *path = message->attachments[i].path;
+    if (path != NULL && access(path, R_OK) != 0) {
+      return error_set(err, ERROR_OUTSIDE, "cannot attach %s: %s", path, g_strerror(errno));
+    }
+    if (path != NULL && !g_file_test(path, G_FILE_TEST_IS_REGULAR)) {
+      return error_set(err, ERROR_OUTSIDE, "cannot attach %s: it is not a regular file", path);
+    }
+    if (!check_headers(message->attachments[i].headers, err)) return false;
   }
   return check_address(message->sender, err) && check_headers(message->headers, err);
 }
@@ -96,6 +103,28 @@ static void add_text(curl_mime *parent, struct bytes text, const char *type) {
   libcurl.mime_encoder(part, "quoted-printable");
 }
 
+/* Returns the charset that the content shows, or NULL: a wrong label would be worse than none. */
+static const char *find_charset(const struct smtp_attachment *attachment) {
+  struct bytes text = attachment->content;
+  g_autofree char *sample = NULL;
+  if (attachment->path != NULL) {
+    int fd = open(attachment->path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return NULL;
+    sample = g_malloc(CHARSET_SAMPLE_SIZE);
+    ssize_t size = read(fd, sample, CHARSET_SAMPLE_SIZE);
+    close(fd);
+    if (size < 0) return NULL;
+    text = (struct bytes){sample, (size_t)size};
+  }
+  const char *end = NULL;
+  if (g_utf8_validate_len(text.data, text.size, &end)) return "utf-8";
+  /* The end of the sample may cut a character in two. */
+  if (sample != NULL && end - sample > CHARSET_SAMPLE_SIZE - 4) return "utf-8";
+  bool has_utf16_mark = text.size >= 2 && (memcmp(text.data, "\xff\xfe", 2) == 0 ||
+                                           memcmp(text.data, "\xfe\xff", 2) == 0);
+  return has_utf16_mark ? "utf-16" : NULL;
+}
+
 static void add_attachment(curl_mime *parent, const struct smtp_attachment *attachment) {
   curl_mimepart *part = libcurl.mime_addpart(parent);
   if (attachment->path != NULL) {
@@ -103,6 +132,12 @@ static void add_attachment(curl_mime *parent, const struct smtp_attachment *atta
   } else {
     libcurl.mime_data(part, attachment->content.data, attachment->content.size);
   }
+  g_autofree char *lower = g_ascii_strdown(attachment->type, -1);
+  bool lacks_charset = g_str_has_prefix(lower, "text/") && strstr(lower, "charset=") == NULL;
+  const char *charset = lacks_charset ? find_charset(attachment) : NULL;
+  g_autofree char *type =
+      g_strconcat(attachment->type, charset != NULL ? "; charset=" : NULL, charset, NULL);
+  libcurl.mime_type(part, type);
   libcurl.mime_headers(part, list_of(attachment->headers), true);
   libcurl.mime_encoder(part, "base64");
 }
@@ -153,13 +188,24 @@ static size_t on_reply(char *line, size_t unit, size_t size, void *context) {
     g_snprintf(smtp->refusal, sizeof smtp->refusal, "%.*s", (int)size, line);
     g_strchomp(smtp->refusal);
   }
+  if (size >= strlen("250-SMTPUTF8") && strncmp(line, "250", 3) == 0 &&
+      g_ascii_strncasecmp(line + 4, "SMTPUTF8", 8) == 0) {
+    smtp->offers_utf8 = true;
+  }
   return size;
+}
+
+/* libcurl calls this between the greeting and the message. It would send an address that is not
+ * ASCII even to a server that cannot take one, which RFC 6531 forbids. */
+static int on_greeted(void *context, char *address, char *local_address, int port, int local_port) {
+  const struct smtp *smtp = context;
+  return smtp->needs_utf8 && !smtp->offers_utf8 ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
 static void *exchange(void *context) {
   struct smtp *smtp = context;
   smtp->code = libcurl.easy_perform(smtp->transfer.curl);
-  transfer_close(&smtp->transfer); /* says QUIT, and waits for the answer */
+  transfer_close(&smtp->transfer); /* This says QUIT, and waits for the answer. */
   uv_async_send(&smtp->ended);
   return NULL;
 }
@@ -184,17 +230,52 @@ static void on_ended(uv_async_t *ended) {
   smtp->done(smtp->context);
 }
 
-static void configure(struct smtp *smtp, const struct smtp_server *server,
+/* Returns the name to greet the server with. RFC 5321 asks for this machine's full domain name, or
+ * for its address in brackets if it has none. libcurl would send only the name's first label. */
+static char *greeting_name(const char *server_host) {
+  const char *name = g_get_host_name();
+  if (g_regex_match_simple("^(?!localhost\\.)([a-z0-9][a-z0-9-]*\\.)+[a-z][a-z0-9-]*$", name,
+                           G_REGEX_CASELESS, 0)) {
+    return g_strdup(name);
+  }
+  char address[INET_ADDRSTRLEN] = "127.0.0.1";
+  bool is_local = g_str_equal(server_host, "localhost") || g_str_equal(server_host, "::1") ||
+                  g_str_has_prefix(server_host, "127.");
+  struct ifaddrs *interfaces = NULL;
+  if (!is_local && getifaddrs(&interfaces) == 0) {
+    for (const struct ifaddrs *each = interfaces; each != NULL; each = each->ifa_next) {
+      if (each->ifa_addr != NULL && each->ifa_addr->sa_family == AF_INET &&
+          (each->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP) {
+        uv_ip_name(each->ifa_addr, address, sizeof address);
+        break;
+      }
+    }
+    freeifaddrs(interfaces);
+  }
+  return g_strdup_printf("[%s]", address);
+}
+
+static void configure(struct smtp *smtp, const struct smtp_server *server, const char *host,
                       const struct smtp_message *message) {
   transfer_open(&smtp->transfer, "smtp,smtps", server->ca_file);
   CURL *curl = smtp->transfer.curl;
-  smtp->url =
-      g_strdup_printf(strchr(server->host, ':') != NULL ? "%s://[%s]:%d" : "%s://%s:%d",
-                      server->security == SMTP_TLS ? "smtps" : "smtp", server->host, server->port);
+  smtp->url = g_strdup_printf(strchr(host, ':') != NULL ? "%s://[%s]:%d" : "%s://%s:%d",
+                              server->security == SMTP_TLS ? "smtps" : "smtp", host, server->port);
   smtp->recipients = list_of(message->recipients);
   smtp->headers = list_of(message->headers);
   smtp->body = compose(curl, message);
-  libcurl.easy_setopt(curl, CURLOPT_URL, smtp->url);
+  smtp->needs_utf8 = !g_str_is_ascii(message->sender);
+  for (const char *const *address = message->recipients; *address != NULL; address++) {
+    smtp->needs_utf8 |= !g_str_is_ascii(*address);
+  }
+
+  /* libcurl greets the server with the URL's path. */
+  g_autofree char *name = greeting_name(host);
+  g_autofree char *path = g_uri_escape_string(name, NULL, FALSE);
+  g_autofree char *url = g_strconcat(smtp->url, "/", path, NULL);
+  libcurl.easy_setopt(curl, CURLOPT_URL, url);
+  /* The proxies in the environment are meant for the web, but libcurl would use ALL_PROXY. */
+  libcurl.easy_setopt(curl, CURLOPT_PROXY, "");
   libcurl.easy_setopt(curl, CURLOPT_USE_SSL,
                       (long)(server->security == SMTP_PLAIN ? CURLUSESSL_NONE : CURLUSESSL_ALL));
   /* Whatever our timeout, libcurl would give up on an answer after two minutes, and a message that
@@ -214,6 +295,8 @@ static void configure(struct smtp *smtp, const struct smtp_server *server,
   libcurl.easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
   libcurl.easy_setopt(curl, CURLOPT_XFERINFODATA, smtp);
   libcurl.easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+  libcurl.easy_setopt(curl, CURLOPT_PREREQFUNCTION, on_greeted);
+  libcurl.easy_setopt(curl, CURLOPT_PREREQDATA, smtp);
   libcurl.easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_reply);
   libcurl.easy_setopt(curl, CURLOPT_HEADERDATA, smtp);
 }
@@ -222,6 +305,8 @@ struct smtp *smtp_start(uv_loop_t *loop, const struct smtp_server *server,
                         const struct smtp_message *message, void (*done)(void *context),
                         void *context, struct error *err) {
   if (!check(server, message, err) || !libcurl_load(err)) return NULL;
+  g_autofree char *host = address_ascii_name(server->host, err);
+  if (host == NULL) return NULL;
   struct smtp *smtp = g_new(struct smtp, 1);
   *smtp = (struct smtp){.ended.data = smtp,
                         .timeout = timeout_new(loop, interrupt, smtp),
@@ -230,16 +315,20 @@ struct smtp *smtp_start(uv_loop_t *loop, const struct smtp_server *server,
                         .sockets = g_hash_table_new(NULL, NULL)};
   g_mutex_init(&smtp->lock);
   uv_async_init(loop, &smtp->ended, on_ended);
-  configure(smtp, server, message);
+  configure(smtp, server, host, message);
   smtp->thread = thread_start("smtp", exchange, smtp);
   timeout_start(smtp->timeout, server->timeout_us);
   return smtp;
 }
 
 bool smtp_result(const struct smtp *smtp, struct error *err) {
+  assert(smtp->thread == NULL);
   if (smtp->code == CURLE_OK) return true;
   if (smtp->interrupted) {
     timeout_explain(smtp->timeout, err);
+  } else if (smtp->code == CURLE_ABORTED_BY_CALLBACK && smtp->needs_utf8) {
+    error_set(err, ERROR_OUTSIDE,
+              "an address is not ASCII before its @, and the server does not offer SMTPUTF8");
   } else if (smtp->refusal[0] != '\0') {
     error_set(err, ERROR_OUTSIDE, "the server answered: %s", smtp->refusal);
   } else {

@@ -2,7 +2,8 @@
 
 Usage: mail_server.py LOG none|starttls|tls [CERTIFICATE KEY]. It appends a line of JSON to LOG for
 each login and each message, the latter as Python's mail parser reads it. The password is "secret".
-It refuses the recipient nobody@, and never gives its verdict on a message for slow@.
+It refuses the recipient nobody@, and never gives its answer to a message for slow@.
+It offers SMTPUTF8 only with "tls".
 """
 
 import asyncio
@@ -55,6 +56,8 @@ class Handler:
             sender=envelope.mail_from,
             recipients=envelope.rcpt_tos,
             encrypted=server.transport.get_extra_info("ssl_object") is not None,
+            greeting=session.host_name,
+            source=envelope.content.decode(errors="replace"),
             ascii=envelope.content.isascii(),
             headers={name.lower(): str(value) for name, value in message.items()},
             parts=[describe(part) for part in message.walk() if not part.is_multipart()],
@@ -73,6 +76,7 @@ async def main():
         return SMTP(
             Handler(),
             hostname="test",
+            enable_SMTPUTF8=security == "tls",
             tls_context=context if security == "starttls" else None,
             authenticator=authenticate,
             auth_require_tls=False,

@@ -4,6 +4,7 @@
 
 #include <unistd.h>
 
+#include "script/codecs/headers.h"
 #include "script/runtime/wait.h"
 
 /* For a client between two requests to send the next, and so learn that it should connect afresh.
@@ -37,25 +38,6 @@ struct exchange {
 
 /* Requests */
 
-/* Names are in lower case, and the values of a repeated one are joined. */
-static void push_headers(lua_State *L, const struct server_request *request) {
-  lua_createtable(L, 0, (int)request->header_count);
-  for (size_t i = 0; i < request->header_count; i++) {
-    const struct header *header = &request->headers[i];
-    GString *name = g_string_ascii_down(g_string_append(host_buffer(host_of(L)), header->name));
-    const char *separator = strcmp(name->str, "cookie") == 0 ? "; " : ", ";
-    lua_pushlstring(L, name->str, name->len);
-    lua_pushvalue(L, -1);
-    if (lua_rawget(L, -3) == LUA_TNIL) {
-      lua_pushstring(L, header->value);
-    } else {
-      lua_pushfstring(L, "%s%s%s", lua_tostring(L, -1), separator, header->value);
-    }
-    lua_remove(L, -2);
-    lua_rawset(L, -3);
-  }
-}
-
 /* Pushes the function under that key, and its first arguments: the request, and its query. */
 static void push_call(lua_State *L, const char *key, const struct server_request *request) {
   lua_rawgetp(L, LUA_REGISTRYINDEX, key);
@@ -64,7 +46,8 @@ static void push_call(lua_State *L, const char *key, const struct server_request
   set_text(L, "peer", request->peer);
   set_bytes(L, "path", bytes_of(request->path));
   set_bytes(L, "body", request->body);
-  push_headers(L, request);
+  lua_createtable(L, 0, (int)request->header_count);
+  for (size_t i = 0; i < request->header_count; i++) headers_add_to_table(L, &request->headers[i]);
   lua_setfield(L, -2, "headers");
   lua_pushstring(L, request->query);
 }

@@ -3,6 +3,7 @@
 #include "library/smtp.h"
 
 #include "base/clock.h"
+#include "library/address.h"
 #include "script/runtime/activity.h"
 
 static void free_smtp(void *smtp) {
@@ -23,7 +24,7 @@ static struct smtp_server read_server(lua_State *L, int index) {
                               .timeout_us = field_duration(L, index, "timeout", NEVER)};
 }
 
-/* What the result points to stays on the stack. */
+/* Leaves on the stack the memory that the attachments point to. */
 static void read_attachments(lua_State *L, int index, struct smtp_message *message) {
   lua_getfield(L, index, "attachments");
   int list = lua_gettop(L);
@@ -35,6 +36,7 @@ static void read_attachments(lua_State *L, int index, struct smtp_message *messa
     int attachment = lua_gettop(L);
     attachments[i].path = field_text(L, attachment, "path", "the path");
     attachments[i].content = field_bytes(L, attachment, "content");
+    attachments[i].type = field_text(L, attachment, "type", "the type");
     attachments[i].headers = field_texts(L, attachment, "headers", "a header");
   }
   message->attachments = attachments;
@@ -49,7 +51,7 @@ static int push_crash_report(lua_State *L, int status, lua_KContext unused) {
   return 1;
 }
 
-/* send(server, message) -> true, or nil and a message */
+/* send(server, message) returns true, or nil and a message. */
 static int send_message(lua_State *L) {
   struct smtp_server server = read_server(L, 1);
   struct smtp_message message = {.sender = field_text(L, 2, "sender", "an address"),
@@ -67,9 +69,19 @@ static int send_message(lua_State *L) {
   return wait_for(L, &activity->waiter, push_crash_report);
 }
 
+/* ascii_domain(name) returns the name as DNS spells it, or nil if it is not a valid name. */
+static int ascii_domain(lua_State *L) {
+  struct error err;
+  g_autofree char *ascii = address_ascii_name(luaL_checkstring(L, 1), &err);
+  if (ascii == NULL && err.kind != ERROR_INVALID) host_raise(L, &err);
+  lua_pushstring(L, ascii);
+  return 1;
+}
+
 int module_smtp(lua_State *L) {
   activity_declare(L, &message_type);
-  static const luaL_Reg functions[] = {{"send", send_message}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"send", send_message}, {"ascii_domain", ascii_domain}, {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

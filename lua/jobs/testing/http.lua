@@ -15,7 +15,8 @@ http.Http = Http
 ---@field method string
 ---@field url string
 ---@field headers table<string, string> By name in lower case.
----@field body? string
+---@field body? string It includes the content of any files.
+---@field multipart? table The fields by name, with the `content` of each file.
 local Sent = {}
 Sent.__index = Sent
 
@@ -76,13 +77,54 @@ local function save(path, body)
   return file:write(body)
 end
 
+---Reads the files of a request now, because the job may well remove them afterwards.
+---@param pieces jobs.BodyPiece[] Each gains its `content`.
+---@return string? body
+---@return string? message
+local function read_body(pieces)
+  local contents = {}
+  for i, piece in ipairs(pieces) do
+    if piece.path then
+      local file <close>, why = io.open(piece.path, "rb")
+      if not file then return nil, "cannot send " .. why end
+      piece.content = file:read "a"
+      if not piece.content then
+        return nil, ("cannot send %s: it is not a regular file"):format(piece.path)
+      end
+    end
+    contents[i] = piece.content
+  end
+  return table.concat(contents)
+end
+
+---A name that the form has more than once gets a list.
+---@param parts jobs.FormPart[]
+local function by_field(parts)
+  local form = {}
+  for _, part in ipairs(parts) do
+    form[part.field] = form[part.field] or {}
+    table.insert(form[part.field], part.file or part.value)
+  end
+  for name, values in pairs(form) do
+    if #values == 1 then form[name] = values[1] end
+  end
+  return form
+end
+
+---@param prepared jobs.PreparedRequest
 local function transport(prepared)
-  wait.sleep(0) -- a request is a wait, so other jobs run and a transaction refuses it
+  wait.sleep(0) -- A request is a wait, so other jobs run and a transaction refuses it.
+  local sent_body, problem
+  if prepared.pieces then
+    sent_body, problem = read_body(prepared.pieces)
+    if not sent_body then return nil, problem end
+  end
   local request = setmetatable({
     method = prepared.method,
     url = prepared.url,
     headers = prepared.headers,
-    body = prepared.body,
+    body = sent_body,
+    multipart = prepared.parts and by_field(prepared.parts),
   }, Sent)
   table.insert(Http.requests, request)
   local reply = find_reply(request)

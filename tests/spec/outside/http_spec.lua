@@ -58,6 +58,59 @@ describe("jobs.http", function()
     assert.equal(seen[1].port, seen[5].port, "the connection is reused")
   end)
 
+  it("has a function for each common method", function()
+    local seen = exec [[
+      local seen = {}
+      for _, name in ipairs { "put", "patch", "delete" } do
+        local echo = http[name](WEB .. "/echo", { json = 1 }):json()
+        seen[#seen + 1] = echo.method .. echo.body
+      end
+      return seen
+    ]]
+    assert.same({ "PUT1", "PATCH1", "DELETE1" }, seen)
+  end)
+
+  it("sends every digit of a float", function()
+    local seen = exec [[
+      local numbers = { a = 0.1 + 0.2, b = 1798891234.123456, c = 0.1 }
+      return http.post(WEB .. "/echo", { query = numbers, form = numbers, headers = numbers }):json()
+    ]]
+    local text = "a=0.30000000000000004&b=1798891234.123456&c=0.1"
+    assert.same({ "/echo?" .. text, text }, { seen.target, seen.body })
+    assert.equal("1798891234.123456", seen.headers.b)
+    assert.matches('"n" must be a finite number', misuse "http.get(WEB, { query = { n = 0 / 0 } })")
+  end)
+
+  it("repeats only a safe request when a reused connection closes with no answer", function()
+    local outcomes = exec [[
+      local outcomes = {}
+      for _, method in ipairs { "POST", "PUT", "PATCH", "DELETE", "GET" } do
+        assert(http.get(WEB .. "/text"))
+        local response, why = http.request(WEB .. "/hang_up?" .. method, { method = method })
+        outcomes[method] = response and response.status or why
+      end
+      return outcomes
+    ]]
+    local counts = {}
+    for _, request in ipairs(web.log().requests) do
+      local method = request.target:match "^/hang_up%?(.*)"
+      if method then counts[method] = (counts[method] or 0) + 1 end
+    end
+    assert.same({ POST = 1, PUT = 1, PATCH = 1, DELETE = 1, GET = 2 }, counts)
+    assert.matches("closed the connection without answering", outcomes.POST)
+    assert.equal(200, outcomes.GET)
+  end)
+
+  it("reaches a host whose name is not ASCII, in a redirect too", function()
+    local hosts = exec [[
+      local url = WEB:gsub("127.0.0.1", "bücher.localhost") .. "/echo"
+      local redirected = assert(http.get(WEB .. "/redirect", { query = { to = url } }))
+      return { assert(http.get(url)):json().headers.host, redirected:json().headers.host }
+    ]]
+    local host = "xn--bcher-kva.localhost:" .. web.port
+    assert.same({ host, host }, hosts)
+  end)
+
   it("lets no text add a header or a request", function()
     local echo = 'http.request(WEB .. "/echo", %s)'
     assert.matches("holds a line break", misuse(echo:format [[{ headers = { A = "1\r\nB: 2" } }]]))
@@ -74,6 +127,9 @@ describe("jobs.http", function()
   it("names a wrong option at the caller's line", function()
     assert.matches('^%-e:1: .*did you mean "timeout"', misuse "http.get(WEB, { timout = 1 })")
     assert.matches("only one of", misuse [[http.post(WEB, { body = "", json = 1 })]])
+    assert.matches("must be a path", misuse [[http.get(WEB, { to_file = "" })]])
+    assert.matches("given twice", misuse [[http.get(WEB, { headers = { A = 1, a = 2 } })]])
+    assert.matches("no body", misuse [[http.request(WEB, { method = "HEAD", to_file = "a" })]])
   end)
 
   it("explains a failure without the URL's password, path or query", function()
@@ -137,17 +193,61 @@ describe("jobs.http", function()
       end
     end)
 
-    it("keep the method and body only for 307 and 308", function()
-      local seen = exec [[
-        local seen = {}
-        for _, status in ipairs { 301, 302, 303, 307, 308 } do
-          local url = WEB .. "/redirect?to=/echo&status=" .. status
-          local echo = http.post(url, { body = "b" }):json()
-          seen[#seen + 1] = echo.method .. echo.body
+    it("never drop a body or take it to another origin", function()
+      local here, elsewhere = table.unpack(exec [[
+        local function outcomes(to)
+          local seen = {}
+          for _, status in ipairs { 301, 302, 303, 307, 308 } do
+            local query = { to = to, status = status }
+            local response = http.post(WEB .. "/redirect", { query = query, body = "b" })
+            local echo = response:json()
+            seen[#seen + 1] = echo and echo.method .. echo.body or response.status
+          end
+          return seen
         end
-        return seen
+        return { outcomes "/echo", outcomes(OTHER .. "/echo") }
+      ]])
+      assert.same({ 301, 302, "GET", "POSTb", "POSTb" }, here)
+      assert.same({ 301, 302, "GET", 307, 308 }, elsewhere)
+    end)
+
+    it("never lead from https to http", function()
+      local certificate = servers.certificate()
+      local secure = servers.web(certificate)
+      finally(function()
+        secure:stop()
+        certificate.remove()
+      end)
+      local get = "return http.get(%q .. WEB .. '/echo', { ca_file = %q }).status"
+      assert.equal(302, exec(get:format(secure.url .. "/redirect?to=", certificate.ca_file)))
+      assert.same({}, web.log().requests)
+    end)
+
+    it("bring back the cookies of that call, along with the caller's", function()
+      local cookies = exec [[
+        local function via(to, headers)
+          local query = { to = to, cookie = "seen=new" }
+          local response = http.get(WEB .. "/redirect", { query = query, headers = headers })
+          return response:json().headers.cookie or "none"
+        end
+        return {
+          via "/echo",
+          via("/echo", { Cookie = "seen=old; mine=1" }),
+          via(OTHER:gsub("127.0.0.1", "localhost") .. "/echo"),
+          http.get(WEB .. "/echo"):json().headers.cookie or "none",
+        }
       ]]
-      assert.same({ "GET", "GET", "GET", "POSTb", "POSTb" }, seen)
+      assert.same({ "seen=new", "seen=new; mine=1", "none", "none" }, cookies)
+    end)
+
+    it("never lead from a public host to a private one", function()
+      -- The other server acts as a proxy, and answers for the public host itself.
+      box.env.http_proxy, box.env.no_proxy = other.url, "127.0.0.1"
+      local get = "http.get('http://shop.example/redirect?to=' .. %s .. '/echo')"
+      assert.equal(200, exec("return " .. get:format "'http://www.shop.example'" .. ".status"))
+      assert.matches("address is private", failure(get:format "WEB"))
+      assert.matches("address is private", failure(get:format "WEB:gsub('127.0.0.1', 'localhost')"))
+      assert.same({}, web.log().requests)
     end)
 
     it("end at a limit, can be left to the caller, and never leave HTTP", function()
@@ -159,6 +259,142 @@ describe("jobs.http", function()
         "must start with http",
         failure(("http.get(WEB .. '/redirect?to=%s')"):format(file))
       )
+    end)
+  end)
+
+  it("refuses a private address under public_only, even on an open connection", function()
+    local get = "http.get(%s .. '/echo', { public_only = true })"
+    for _, url in ipairs { "WEB", "WEB:gsub('127.0.0.1', 'localhost')" } do
+      assert.matches("address is private, and public_only is set", failure(get:format(url)))
+    end
+    local after_another = "assert(http.get(WEB .. '/text')) return select(2, %s)"
+    assert.matches("address is private", exec(after_another:format(get:format "WEB")))
+    assert.equal(1, #web.log().requests)
+  end)
+
+  describe("a compressed body", function()
+    local numbers = {}
+    for n = 1, 500 do
+      numbers[n] = n
+    end
+    local WHOLE = table.concat(numbers, " ")
+    local GET = [[
+      local function get(coding, label, cut, given)
+        given = given or {}
+        given.query = { coding = coding, label = label, cut = cut }
+        local response, why = http.request(WEB .. "/coded", given)
+        return response and response.body or why
+      end
+    ]]
+
+    it("is read as a browser reads it", function()
+      local bodies = exec(GET .. [[return {
+        get("members", "gzip"), get("padded", "X-GZIP"), get("zlib", "deflate"),
+        get("raw", "deflate"), get("twice", "deflate, gzip"), get("plain", "utf-8"),
+        get("gzip", "gzip, UTF-8"),
+      }]])
+      assert.same({ WHOLE, WHOLE, WHOLE, WHOLE, WHOLE, WHOLE, WHOLE }, bodies)
+      assert.equal("", exec(GET .. [[return get("gzip", "gzip", nil, { method = "HEAD" })]]))
+      assert.equal(200, exec [[return http.get(WEB .. "/redirect?to=/text&label=gzip").status]])
+    end)
+
+    it("is a failure, and replaces no file, wherever it breaks off", function()
+      box:file("page", "old")
+      local messages = exec(GET .. [[return {
+        get("gzip", "gzip", 0), get("gzip", "gzip", 1), get("gzip", "gzip", -1),
+        get("members", "gzip", 30), get("members", "gzip", -20), get("zlib", "deflate", 300),
+        get("raw", "deflate", 300), get("gzip", "gzip", 300, { to_file = "page" }),
+      }]])
+      for i = 1, 8 do
+        assert.matches("breaks off", messages[i])
+      end
+      assert.equal("old", box:read "page")
+      assert.matches("is damaged", exec(GET .. [[return get("plain", "gzip")]]))
+    end)
+
+    it("keeps its bytes with decompress = false", function()
+      exec(GET .. [[get("gzip", "gzip", nil, { decompress = false, to_file = "page.gz" })]])
+      assert.equal(WHOLE, box:spawn("gzip", "-dc", "page.gz"):wait().out)
+    end)
+
+    it("is asked for only in codings that can be read", function()
+      local accepted = exec [[
+        local function accepted(given)
+          return http.get(WEB .. "/echo", given):json().headers["accept-encoding"] or "none"
+        end
+        return {
+          accepted {},
+          accepted { headers = { ["Accept-Encoding"] = "br, gzip;q=0.5, zstd" } },
+          accepted { headers = { ["Accept-Encoding"] = "br" }, decompress = false },
+          accepted { decompress = false },
+        }
+      ]]
+      assert.same({ "gzip, deflate", "gzip;q=0.5", "br", "none" }, accepted)
+      assert.matches("compressed with br", exec(GET .. [[return get("plain", "br")]]))
+    end)
+  end)
+
+  describe("a body from files", function()
+    local SIZE = 256 << 20
+    before_each(function()
+      box:file("data/a.csv", "a,b\r\n")
+      box:file("empty", "")
+      box:spawn("truncate", "--size", tostring(SIZE), "large"):wait()
+    end)
+
+    it("is one file with from_file, and is sent again after a 307", function()
+      local seen = exec [[return {
+        http.put(WEB .. "/redirect?status=307&to=/echo", { from_file = "data/a.csv" }):json(),
+        http.post(WEB .. "/echo", { from_file = "empty" }):json(),
+      }]]
+      assert.same({ "PUT", "a,b\r\n" }, { seen[1].method, seen[1].body })
+      assert.equal("0", seen[2].headers["content-length"])
+    end)
+
+    it("is a form with multipart, whose files come last", function()
+      local parts = exec [[return http.post(WEB .. "/form", {
+        headers = { ["Content-Type"] = "multipart/form-data" },
+        multipart = {
+          tag = { "x", 2.5 },
+          file = { { path = "data/a.csv" }, { name = 'é"\r\n', content = "\0", type = "a/b" } },
+          note = "",
+        },
+      }):json()]]
+      assert.same({
+        { "note", "" },
+        { "tag", "x" },
+        { "tag", "2.5" },
+        { "file", "a,b\r\n", "a.csv", "text/csv" },
+        { "file", "\0", "é%22%0D%0A", "a/b" },
+      }, parts)
+    end)
+
+    it("takes no memory for their size", function()
+      local raw, form, growth = table.unpack(exec [[
+        local function peak() return io.open("/proc/self/status"):read("a"):match "VmHWM:%s*(%d+)" end
+        assert(http.get(WEB .. "/text"))
+        local before = peak()
+        local raw = assert(http.put(WEB .. "/count", { from_file = "large" }))
+        local form = assert(http.post(WEB .. "/count", { multipart = { f = { path = "large" } } }))
+        return { raw:json(), form:json(), (peak() - before) * 1024 }
+      ]])
+      assert.equal(SIZE, raw)
+      assert.is_true(form > SIZE)
+      assert.is_true(growth < SIZE // 4)
+    end)
+
+    it("fails for a file that is missing, is a folder, or shrinks", function()
+      assert.matches("cannot send no: No such", failure [[http.put(WEB, { from_file = "no" })]])
+      assert.matches(
+        "cannot send data: it is not a regular file",
+        failure [[http.put(WEB, { multipart = { f = { path = "data" } } })]]
+      )
+      assert.matches(
+        'file "f" is { path',
+        misuse [[http.put(WEB, { multipart = { f = { name = "a" } } })]]
+      )
+      local put = "http.put(WEB .. '/count?truncate=%s/large', { from_file = 'large' })"
+      assert.matches("cannot send large: it shrank", failure(put:format(box.root)))
     end)
   end)
 

@@ -1,3 +1,4 @@
+local ports = require "support.ports"
 local sandbox = require "support.sandbox"
 local servers = require "support.servers"
 
@@ -148,6 +149,102 @@ describe("jobs.mail", function()
       "cannot attach absent",
       send [[{ to = "a@example.com", attachments = { { path = "absent" } } }]]
     )
+  end)
+
+  it("greets with the machine's full name, or else with its address", function()
+    start "none"
+    local name = require("luv").os_gethostname()
+    local is_full = name:find "^[%w-]+%.[%w.-]+$" and not name:find "^localhost%."
+    assert.equal(is_full and name or "[127.0.0.1]", deliver(HELLO).greeting)
+  end)
+
+  it("uses no proxy from the environment", function()
+    start "none"
+    box.env.ALL_PROXY, box.env.no_proxy = "socks5://127.0.0.1:" .. ports.reserve(), "example.com"
+    assert.equal("Hello", deliver(HELLO).headers.subject)
+  end)
+
+  it("folds long headers, and puts no encoded words where programs read", function()
+    start "none"
+    local references = ("<0123456789abcdef@example.com> "):rep(60) .. "<last@example.com>"
+    local url = "https://example.com/leave?a=?b&token=" .. ("x"):rep(1500)
+    local subject = ("many  words "):rep(100) .. "end"
+    local mail = deliver(([[{ to = "ada@example.com", subject = %q, headers = {
+      References = %q, ["List-Unsubscribe"] = %q, ["List-Help"] = "<https://example.com/é>",
+      ["List-Id"] = "Café <news.example.com>", Sender = "Zoë <zoe@example.com>",
+    } }]]):format(subject, references, "<mailto:leave@example.com>,<" .. url .. ">"))
+    local head = mail.source:match "^.-\r\n\r\n"
+    local function header(name) return head:gsub("\r\n ", " "):match("\n" .. name .. ": ([^\r]*)") end
+    assert.equal(references, header "References")
+    assert.equal(subject, header "Subject")
+    assert.equal(
+      "<mailto:leave@example.com>,<" .. url .. ">",
+      (header("List%-Unsubscribe"):gsub(" ", ""))
+    )
+    assert.equal("<https://example.com/%C3%A9>", header "List%-Help")
+    assert.equal("=?utf-8?Q?Caf=C3=A9?= <news.example.com>", header "List%-Id")
+    assert.equal("=?utf-8?Q?Zo=C3=AB?= <zoe@example.com>", header "Sender")
+    for line in head:gmatch "[^\r\n]+" do
+      assert.is_true(#line <= (line:find "^Content%-Type" and 998 or 78), line)
+    end
+  end)
+
+  it("spells a domain that is not ASCII as DNS does", function()
+    start "none"
+    local mail = deliver [[{ from = "shop@faß.example", to = "Ada <ada@bücher.example>" }]]
+    assert.is_true(mail.ascii)
+    assert.equal("shop@xn--fa-hia.example", mail.sender)
+    assert.same({ "ada@xn--bcher-kva.example" }, mail.recipients)
+  end)
+
+  it("sends an address that is not ASCII before its @ only where the server can take it", function()
+    start "none"
+    assert.matches("does not offer SMTPUTF8", send [[{ to = "zoë@example.com" }]])
+    server:stop()
+    start("tls", LOGIN .. ', security = "tls"')
+    assert.same({ "zoë@example.com" }, deliver([[{ to = "zoë@example.com" }]]).recipients)
+  end)
+
+  it("gives a text attachment the charset that its content shows", function()
+    start "none"
+    box:file("names.csv", "Zoë")
+    local mail = deliver [[{ to = "ada@example.com", attachments = {
+      { path = "names.csv" },
+      { name = "a.txt", content = "Zo\235" },
+      { name = "b.txt", content = "\255\254Z\0" },
+      { name = "c.txt", content = "Zoe", type = "text/plain; charset=windows-1252" },
+      { name = "d.pdf", content = "Zoe" },
+    } }]]
+    local types = {}
+    for content_type in mail.source:gmatch "Content%-Type: ([^\r]*)" do
+      types[#types + 1] = content_type
+    end
+    assert.same({
+      "text/csv; charset=utf-8",
+      "text/plain",
+      "text/plain; charset=utf-16",
+      "text/plain; charset=windows-1252",
+      "application/pdf",
+    }, { table.unpack(types, 3) })
+  end)
+
+  it("refuses a malformed domain, media type, identifier or host", function()
+    start "none"
+    assert.matches("not one address", send [[{ to = "ada@example..com" }]])
+    assert.matches("not one address", send [[{ to = "ada@example.com." }]])
+    assert.matches(
+      "must be a media type",
+      send [[{ to = "a@example.com", attachments = { { path = "a", type = "pdf" } } }]]
+    )
+    assert.matches(
+      "header In%-Reply%-To must be ASCII",
+      send [[{ to = "a@example.com", headers = { ["In-Reply-To"] = "<é@example.com>" } }]]
+    )
+    box:write(
+      "settings.lua",
+      ([[return { smtp = { host = "127.0.0.1:%d", from = "a@example.com" } }]]):format(server.port)
+    )
+    assert.matches('put a port in "port"', send(HELLO))
   end)
 
   it("gives up on a silent server", function()

@@ -237,6 +237,27 @@ describe("the HTTP stubs", function()
     assert.equal("https://example.com/a.csv?page=2", io.lines(path)())
   end)
 
+  it("record what the files of a request held", function()
+    testing.http:stub "https://example.com/*"
+    local path = testing.path("a.csv", "a,b")
+    assert(jobs.http.put("https://example.com/a", { from_file = path }))
+    local form = { title = "A", tag = { 1, 2 }, file = { path = path } }
+    assert(jobs.http.patch("https://example.com/a", { multipart = form }))
+    assert(jobs.http.delete "https://example.com/a")
+    os.remove(path)
+    local put, patch, delete = table.unpack(testing.http.requests)
+    assert.same({ "PUT", "a,b", "DELETE" }, { put.method, put.body, delete.method })
+    assert.same({
+      title = "A",
+      tag = { "1", "2" },
+      file = { path = path, name = "a.csv", type = "text/csv", content = "a,b" },
+    }, patch.multipart)
+    assert.matches('filename="a.csv"\r\nContent-Type: text/csv\r\n\r\na,b\r\n', patch.body, 1, true)
+    local response, why = jobs.http.put("https://example.com/a", { from_file = path })
+    assert.is_nil(response)
+    assert.matches("cannot send .*No such file", why)
+  end)
+
   it("fail the test for a request that none matches", function()
     testing.http:stub "POST https://example.com/"
     jobs.worker("call", function() jobs.http.get "https://example.com/" end)

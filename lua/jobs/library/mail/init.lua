@@ -1,4 +1,5 @@
 -- jobs.mail: sends mail through the SMTP server in the settings.
+local attachment = require "jobs.library.attachment"
 local crypto = require "jobs.library.crypto"
 local headers = require "jobs.library.mail.headers"
 local mistake = require "jobs.base.mistake"
@@ -8,16 +9,6 @@ local tables = require "jobs.base.tables"
 local wait = require "jobs.native.wait"
 
 local mail = {}
-
----@class jobs.Attachment
----@field path? string a file; or else
----@field content? string
----@field name? string the file's name unless given
----@field type? string found from the name unless given
-
----@type jobs.Schema
-local ATTACHMENT =
-  { path = options.string, content = options.string, name = options.string, type = options.string }
 
 ---@class jobs.Message
 ---@field from? string
@@ -48,28 +39,18 @@ local MESSAGE = {
 local TIMEOUT = 120
 local PORTS = { starttls = 587, tls = 465, none = 25 }
 local THIS_MACHINE = { localhost = true, ["127.0.0.1"] = true, ["::1"] = true }
-local TYPES = {
-  csv = "text/csv",
-  gif = "image/gif",
-  html = "text/html",
-  ics = "text/calendar",
-  jpeg = "image/jpeg",
-  jpg = "image/jpeg",
-  json = "application/json",
-  pdf = "application/pdf",
-  png = "image/png",
-  txt = "text/plain",
-  xml = "application/xml",
-  zip = "application/zip",
-}
 
----The `smtp` setting, with its defaults filled in.
+---Returns the `smtp` setting, with its defaults filled in.
 ---@param given? jobs.SmtpSettings
 ---@return jobs.SmtpSettings
 local function read_settings(given)
   local server = tables.merge(given or {})
   if not server.host then
     mistake.raise('mail needs a server: put smtp = { host = "..." } in settings.lua')
+  elseif not (server.host:find "^[%w._\128-\255-]+$" or server.host:find "^%x*:%x*:[%x:.]*$") then
+    local message = 'the setting "smtp" has the host %s; give only a name or an address, such as '
+      .. '"smtp.example.com", and put a port in "port"'
+    mistake.raise(message, mistake.show((server.host:gsub("^.*@", "...@"))))
   elseif (server.user == nil) ~= (server.password == nil) then
     mistake.raise('the setting "smtp" needs both "user" and "password", or neither')
   end
@@ -108,38 +89,26 @@ local function read_body(text, field)
   return text and (check_text(text, field):gsub("\r\n?", "\n"):gsub("\n", "\r\n"))
 end
 
-local function read_attachment(given)
-  given = options.check(given, ATTACHMENT, "an attachment")
-  local name = given.name or given.path and given.path:match("[^/]*$")
-  if not name or (given.path == nil) == (given.content == nil) then
-    mistake.raise('an attachment is { path = "..." } or { name = "...", content = "..." }')
-  end
-  check_text(name, "attachment name")
-  local content_type = given.type and check_text(given.type, "attachment type")
-    or TYPES[name:lower():match("%.(%w+)$")]
-    or "application/octet-stream"
-  return {
-    path = given.path,
-    content = given.content,
-    headers = { headers.text("Content-Type", content_type), headers.attachment(name) },
-  }
-end
-
 local function is_reserved(name)
   return MESSAGE[name:gsub("-", "_")] or name:find("^content%-") or name == "mime-version"
 end
 
----The user's own headers, and those that every mail needs unless they are among them.
+---Adds the user's own headers, and those that every mail needs unless they are among them.
 local function add_other_headers(lines, given, sender)
   local needed = {
     date = os.date("!Date: %a, %d %b %Y %H:%M:%S +0000"),
     ["message-id"] = ("Message-ID: <%s%s>"):format(crypto.random(), sender:match("@.*")),
   }
   for name, value in pairs(given or {}) do
-    if type(name) ~= "string" or not name:find("^[%w-]+$") or is_reserved(name:lower()) then
+    if
+      type(name) ~= "string"
+      or #name > 76
+      or not name:find("^[%w-]+$")
+      or is_reserved(name:lower())
+    then
       mistake.raise("%s cannot be one of a mail's own headers", mistake.show(name))
     end
-    lines[#lines + 1] = headers.text(name, check_text(value, "header " .. name))
+    lines[#lines + 1] = headers.any(name, check_text(value, "header " .. name))
     needed[name:lower()] = nil
   end
   for _, line in pairs(needed) do
@@ -169,8 +138,14 @@ local function compose(message, from)
   lines[#lines + 1] = headers.text("Subject", check_text(message.subject or "", "subject"))
   add_other_headers(lines, message.headers, from.address)
 
-  for i, attachment in ipairs(message.attachments or {}) do
-    attachments[i] = read_attachment(attachment)
+  for i, given in ipairs(message.attachments or {}) do
+    local file = attachment.read(given, "an attachment")
+    attachments[i] = {
+      path = file.path,
+      content = file.content,
+      type = file.type,
+      headers = { headers.attachment(check_text(file.name, "attachment name")) },
+    }
   end
   return {
     sender = from.address,

@@ -1,0 +1,100 @@
+#include "library/upload.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct piece {
+  GBytes *content; /* This is NULL for a file. */
+  char *path;
+  int fd;
+  size_t size;
+};
+
+struct upload {
+  size_t size;
+  size_t current; /* The next read starts in this piece, at `offset`. */
+  size_t offset;
+  size_t count;
+  struct piece pieces[];
+};
+
+static bool fail(const struct piece *piece, const char *reason, struct error *err) {
+  return error_set(err, ERROR_OUTSIDE, "cannot send %s: %s", piece->path, reason);
+}
+
+static bool open_file(struct piece *piece, struct error *err) {
+  /* Without O_NONBLOCK, opening a named pipe would wait for its writer. */
+  piece->fd = open(piece->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  struct stat status;
+  if (piece->fd < 0 || fstat(piece->fd, &status) != 0) return fail(piece, g_strerror(errno), err);
+  piece->size = (size_t)status.st_size;
+  return S_ISREG(status.st_mode) || fail(piece, "it is not a regular file", err);
+}
+
+struct upload *upload_open(const struct upload_piece *pieces, size_t count, struct error *err) {
+  struct upload *upload = g_malloc0(sizeof *upload + count * sizeof(struct piece));
+  for (size_t i = 0; i < count; i++) {
+    struct piece *piece = &upload->pieces[upload->count++];
+    *piece = (struct piece){.path = g_strdup(pieces[i].path), .fd = -1};
+    if (piece->path == NULL) {
+      piece->size = pieces[i].content.size;
+      piece->content = g_bytes_new(pieces[i].content.data, piece->size);
+    } else if (!open_file(piece, err)) {
+      upload_close(upload);
+      return NULL;
+    }
+    upload->size += piece->size;
+  }
+  return upload;
+}
+
+size_t upload_size(const struct upload *upload) {
+  return upload->size;
+}
+
+struct bytes upload_in_memory(const struct upload *upload) {
+  return bytes_in(upload->count == 1 ? upload->pieces[0].content : NULL);
+}
+
+ssize_t upload_read(struct upload *upload, char *buffer, size_t size, struct error *err) {
+  assert(size > 0);
+  while (upload->current < upload->count &&
+         upload->offset == upload->pieces[upload->current].size) {
+    upload->current++;
+    upload->offset = 0;
+  }
+  if (upload->current == upload->count) return 0;
+
+  const struct piece *piece = &upload->pieces[upload->current];
+  size = MIN(size, piece->size - upload->offset);
+  if (piece->content != NULL) {
+    memcpy(buffer, bytes_in(piece->content).data + upload->offset, size);
+  } else {
+    ssize_t count = TEMP_FAILURE_RETRY(pread(piece->fd, buffer, size, (off_t)upload->offset));
+    if (count <= 0) {
+      fail(piece, count < 0 ? g_strerror(errno) : "it shrank while it was being sent", err);
+      return -1;
+    }
+    size = (size_t)count;
+  }
+  upload->offset += size;
+  return (ssize_t)size;
+}
+
+void upload_rewind(struct upload *upload) {
+  upload->current = upload->offset = 0;
+}
+
+void upload_close(struct upload *upload) {
+  if (upload == NULL) return;
+  for (size_t i = 0; i < upload->count; i++) {
+    struct piece *piece = &upload->pieces[i];
+    if (piece->fd >= 0) close(piece->fd);
+    g_free(piece->path);
+    g_bytes_unref(piece->content);
+  }
+  g_free(upload);
+}
