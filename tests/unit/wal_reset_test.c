@@ -111,8 +111,8 @@ static int set_up(void **state) {
 }
 
 static int tear_down(void **state) {
-  g_autofree char *sidecar = g_strconcat(scene.path, "-lock", NULL);
-  g_unlink(sidecar);
+  g_autofree char *lock_file = g_strconcat(scene.path, "-lock", NULL);
+  g_unlink(lock_file);
   g_unlink(scene.path);
   g_rmdir(scene.folder);
   g_free(scene.path);

@@ -6,16 +6,12 @@
 #define MOST_ARGUMENTS 24
 
 struct cursor {
-  struct link *link;
+  struct db_connection *db;
   sqlite3_stmt *statement;
-  /* Where each argument went last time, which saves looking its name up. */
+  /* The position of each argument is remembered, which saves looking up its name again. */
   const char *names[MOST_ARGUMENTS];
   int positions[MOST_ARGUMENTS];
 };
-
-static struct sqlite *sqlite_of(struct connection *connection) {
-  return (struct sqlite *)connection;
-}
 
 static void cursor_free(void *pointer) {
   struct cursor *cursor = pointer;
@@ -27,12 +23,13 @@ static struct cursor *prepare(struct sqlite *sqlite, const char *sql, struct err
   struct cursor *cursor = g_hash_table_lookup(sqlite->statements, sql);
   if (cursor != NULL) return cursor;
   sqlite3_stmt *statement;
-  if (sqlite3_prepare_v3(sqlite->main.db, sql, -1, SQLITE_PREPARE_PERSISTENT, &statement, NULL)) {
-    link_fail(&sqlite->main, err);
+  if (sqlite3_prepare_v3(sqlite->main.handle, sql, -1, SQLITE_PREPARE_PERSISTENT, &statement,
+                         NULL)) {
+    db_fail(&sqlite->main, err);
     return NULL;
   }
   cursor = g_new0(struct cursor, 1);
-  cursor->link = &sqlite->main;
+  cursor->db = &sqlite->main;
   cursor->statement = statement;
   g_hash_table_insert(sqlite->statements, (void *)sql, cursor);
   return cursor;
@@ -50,8 +47,8 @@ static struct cursor *start(struct connection *connection, const char *sql,
       cursor->names[count] = argument->name;
       cursor->positions[count] = sqlite3_bind_parameter_index(cursor->statement, argument->name);
     }
-    if (link_bind(cursor->statement, cursor->positions[count], argument->value, SQLITE_STATIC)) {
-      link_fail(cursor->link, err);
+    if (db_bind(cursor->statement, cursor->positions[count], argument->value, SQLITE_STATIC)) {
+      db_fail(cursor->db, err);
       return NULL;
     }
   }
@@ -63,12 +60,12 @@ static enum step step(struct cursor *cursor, struct error *err) {
   int code = sqlite3_step(cursor->statement);
   if (code == SQLITE_ROW) return STEP_ROW;
   if (code == SQLITE_DONE) return STEP_DONE;
-  link_fail(cursor->link, err);
+  db_fail(cursor->db, err);
   return STEP_FAILED;
 }
 
 static struct value column(struct cursor *cursor, int index) {
-  return link_column(cursor->statement, index);
+  return db_column(cursor->statement, index);
 }
 
 static void finish(struct cursor *cursor) {
@@ -84,37 +81,37 @@ bool sqlite_run(struct sqlite *sqlite, const char *sql, struct error *err) {
 }
 
 static void wake(struct connection *connection) {
-  sidecar_wake(sqlite_of(connection)->sidecar);
+  lock_file_wake(sqlite_of(connection)->lock_file);
 }
 
 static void listen_for(struct connection *connection, void (*on_wake)(void *), void *context) {
-  sidecar_listen(sqlite_of(connection)->sidecar, on_wake, context);
+  lock_file_listen(sqlite_of(connection)->lock_file, on_wake, context);
 }
 
 static bool hold(struct connection *connection, int64_t owner, struct error *err) {
-  return sidecar_hold(sqlite_of(connection)->sidecar, owner, err);
+  return lock_file_hold(sqlite_of(connection)->lock_file, owner, err);
 }
 
 static bool is_held(struct connection *connection, int64_t owner) {
-  return sidecar_is_held(sqlite_of(connection)->sidecar, owner);
+  return lock_file_is_held(sqlite_of(connection)->lock_file, owner);
 }
 
 static void post_progress(struct connection *connection, const struct progress *progress) {
-  sidecar_post_progress(sqlite_of(connection)->sidecar, progress);
+  lock_file_post_progress(sqlite_of(connection)->lock_file, progress);
 }
 
 static bool read_progress(struct connection *connection, struct progress *progress) {
-  return sidecar_read_progress(sqlite_of(connection)->sidecar, progress);
+  return lock_file_read_progress(sqlite_of(connection)->lock_file, progress);
 }
 
 static void close_all(struct connection *connection) {
   struct sqlite *sqlite = sqlite_of(connection);
-  link_close(&sqlite->janitor);
-  link_close(&sqlite->reader);
+  db_close(&sqlite->checkpointer);
+  db_close(&sqlite->reader);
   g_hash_table_unref(sqlite->statements);
-  link_close(&sqlite->main);
-  sidecar_close(sqlite->sidecar);
-  g_mutex_clear(&sqlite->janitor_mutex);
+  db_close(&sqlite->main);
+  lock_file_close(sqlite->lock_file);
+  g_mutex_clear(&sqlite->checkpointer_mutex);
   free(sqlite->path);
   g_free(sqlite);
 }
@@ -148,15 +145,15 @@ static const struct driver driver = {
 };
 
 struct connection *sqlite_open(const struct store_options *options, struct error *err) {
-  /* Its statistics take a global mutex for each allocation. Refused, harmlessly, once it is in use.
-   */
+  /* SQLite's memory statistics take a global mutex for each allocation. If a host program is using
+   * SQLite already, this call is refused, which does no harm. */
   sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
   struct sqlite *sqlite = g_new0(struct sqlite, 1);
   sqlite->connection.driver = &driver;
   sqlite->options = *options;
-  sqlite->main.sqlite = sqlite->reader.sqlite = sqlite->janitor.sqlite = sqlite;
+  sqlite->main.sqlite = sqlite->reader.sqlite = sqlite->checkpointer.sqlite = sqlite;
   sqlite->statements = g_hash_table_new_full(NULL, NULL, NULL, cursor_free);
-  g_mutex_init(&sqlite->janitor_mutex);
+  g_mutex_init(&sqlite->checkpointer_mutex);
   if (!sqlite_open_file(sqlite, err)) {
     close_all(&sqlite->connection);
     return NULL;

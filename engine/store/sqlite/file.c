@@ -24,39 +24,39 @@ static bool sync_path(const char *path, struct error *err) {
   return synced;
 }
 
-/* Has `fill` write a private file, then gives that its name unless the name is taken, so that no
- * one ever sees half a store. */
+/* Has `fill` write a temporary file, and renames that to `path` unless the name is taken. So no
+ * process ever sees half a store. */
 static bool publish(struct sqlite *sqlite, const char *path,
-                    bool (*fill)(struct sqlite *, const char *draft, struct error *),
+                    bool (*fill)(struct sqlite *, const char *temporary, struct error *),
                     struct error *err) {
-  g_autofree char *draft = g_strconcat(path, "-new-XXXXXX", NULL);
+  g_autofree char *temporary = g_strconcat(path, "-new-XXXXXX", NULL);
   g_autofree char *folder = g_path_get_dirname(path);
-  int fd = g_mkstemp_full(draft, O_RDWR | O_CLOEXEC, 0600);
+  int fd = g_mkstemp_full(temporary, O_RDWR | O_CLOEXEC, 0600);
   if (fd < 0) return fail_on("create", path, err);
   close(fd);
   bool syncs = !sqlite->options.scratch;
-  bool published = fill(sqlite, draft, err) && (!syncs || sync_path(draft, err)) &&
-                   (renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE) == 0 ||
-                    link(draft, path) == 0 || fail_on("create", path, err)) &&
+  bool published = fill(sqlite, temporary, err) && (!syncs || sync_path(temporary, err)) &&
+                   (renameat2(AT_FDCWD, temporary, AT_FDCWD, path, RENAME_NOREPLACE) == 0 ||
+                    link(temporary, path) == 0 || fail_on("create", path, err)) &&
                    (!syncs || sync_path(folder, err));
-  unlink(draft);
+  unlink(temporary);
   return published;
 }
 
-static bool write_schema(struct sqlite *sqlite, const char *draft, struct error *err) {
+static bool write_schema(struct sqlite *sqlite, const char *temporary, struct error *err) {
   g_autofree char *script = g_strdup_printf(
       "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN;"
       "PRAGMA application_id = %d; PRAGMA user_version = %d; %s COMMIT;"
       "PRAGMA journal_mode = WAL",
       APPLICATION_ID, STORE_FORMAT, store_schema);
-  struct link link = {.sqlite = sqlite};
-  bool written = sqlite3_open(draft, &link.db) == SQLITE_OK ? link_run(&link, script, err)
-                                                            : link_fail(&link, err);
-  link_close(&link);
+  struct db_connection db = {.sqlite = sqlite};
+  bool written = sqlite3_open(temporary, &db.handle) == SQLITE_OK ? db_run(&db, script, err)
+                                                                  : db_fail(&db, err);
+  db_close(&db);
   return written;
 }
 
-/* An empty file, as mktemp or touch leave it, is not one. */
+/* An empty file, as mktemp or touch leave it, does not count, and may be replaced by a store. */
 static bool is_taken(const char *path) {
   struct stat file;
   return stat(path, &file) == 0 ? !S_ISREG(file.st_mode) || file.st_size > 0 : errno != ENOENT;
@@ -72,7 +72,7 @@ static bool create(struct sqlite *sqlite, const char *path, struct error *err) {
   return publish(sqlite, path, write_schema, err);
 }
 
-/* Those who would create it take turns, by a lock on its folder. */
+/* A lock on the folder keeps two processes from creating the store at once. */
 static bool find_or_create(struct sqlite *sqlite, struct error *err) {
   const char *path = sqlite->options.location;
   if (is_taken(path)) return true;
@@ -100,26 +100,24 @@ static int64_t header_field(const unsigned char *header, int offset) {
   return GUINT32_FROM_BE(field);
 }
 
-/* Running any statement could already change a foreign file. The header is read through SQLite's
- * own descriptor, since closing another would drop the locks that this process has on the file. */
-static bool read_header(struct sqlite *sqlite, unsigned char *header, struct error *err) {
-  struct link link = {.sqlite = sqlite};
-  bool is_read = sqlite3_open_v2(sqlite->path, &link.db, SQLITE_OPEN_READONLY, NULL) == SQLITE_OK ||
-                 link_fail(&link, err);
-  if (is_read) {
-    sqlite3_file *file = link_file(&link, SQLITE_FCNTL_FILE_POINTER);
-    int code = file->pMethods->xRead(file, header, HEADER_SIZE, 0);
-    is_read = code == SQLITE_OK || code == SQLITE_IOERR_SHORT_READ ||
-              fail_on("read the store", sqlite->path, err);
-  }
-  link_close(&link);
-  return is_read;
-}
-
+/* Running any statement could already change another program's file, so the header is read as
+ * bytes. That goes through SQLite's own descriptor, since closing another one would drop the locks
+ * that this process has on the file. */
 static bool check_header(struct sqlite *sqlite, struct error *err) {
   unsigned char header[HEADER_SIZE] = {0};
-  if (S_ISREG(sqlite->file.st_mode) && !read_header(sqlite, header, err)) {
-    return false;
+  if (S_ISREG(sqlite->file.st_mode)) {
+    struct db_connection db = {.sqlite = sqlite};
+    bool is_read =
+        sqlite3_open_v2(sqlite->path, &db.handle, SQLITE_OPEN_READONLY, NULL) == SQLITE_OK ||
+        db_fail(&db, err);
+    if (is_read) {
+      sqlite3_file *file = db_file(&db, SQLITE_FCNTL_FILE_POINTER);
+      int code = file->pMethods->xRead(file, header, HEADER_SIZE, 0);
+      is_read = code == SQLITE_OK || code == SQLITE_IOERR_SHORT_READ ||
+                fail_on("read the store", sqlite->path, err);
+    }
+    db_close(&db);
+    if (!is_read) return false;
   }
   if (header_field(header, APPLICATION_OFFSET) != APPLICATION_ID) {
     return error_set(err, ERROR_INVALID, "%s is not a luajobs store; it was left as it is",
@@ -129,14 +127,14 @@ static bool check_header(struct sqlite *sqlite, struct error *err) {
 }
 
 /* Gives the first column of a statement's first row. The caller frees it. */
-static char *ask(struct link *link, const char *sql, struct error *err) {
+static char *select_text(struct db_connection *db, const char *sql, struct error *err) {
   sqlite3_stmt *statement = NULL;
   char *answer = NULL;
-  if (sqlite3_prepare_v2(link->db, sql, -1, &statement, NULL) == SQLITE_OK &&
+  if (sqlite3_prepare_v2(db->handle, sql, -1, &statement, NULL) == SQLITE_OK &&
       sqlite3_step(statement) == SQLITE_ROW) {
     answer = g_strdup((const char *)sqlite3_column_text(statement, 0));
   } else {
-    link_fail(link, err);
+    db_fail(db, err);
   }
   sqlite3_finalize(statement);
   return answer;
@@ -144,12 +142,12 @@ static char *ask(struct link *link, const char *sql, struct error *err) {
 
 /* A newer program's upgrade may be in the WAL only, where the header does not show it. */
 static bool check_version(struct sqlite *sqlite, struct error *err) {
-  g_autofree char *version = ask(&sqlite->main, "PRAGMA user_version", err);
+  g_autofree char *version = select_text(&sqlite->main, "PRAGMA user_version", err);
   if (version != NULL &&
       store_check_format(g_ascii_strtoll(version, NULL, 10), sqlite->path, err)) {
     return true;
   }
-  sqlite3_db_config(sqlite->main.db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+  sqlite3_db_config(sqlite->main.handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
   return false;
 }
 
@@ -161,10 +159,10 @@ bool sqlite_open_file(struct sqlite *sqlite, struct error *err) {
   }
   if (!check_header(sqlite, err)) return false;
   if (access(sqlite->path, W_OK) != 0) return fail_on("write to the store", sqlite->path, err);
-  sqlite->sidecar = sidecar_open(sqlite->path, &sqlite->options, err);
+  sqlite->lock_file = lock_file_open(sqlite->path, &sqlite->options, err);
   /* The read at the end maps the WAL's index, which the checkpoint lock is part of. */
-  return sqlite->sidecar != NULL && link_open(&sqlite->main, err) && check_version(sqlite, err) &&
-         link_run(&sqlite->main, "PRAGMA journal_mode = WAL; PRAGMA user_version", err);
+  return sqlite->lock_file != NULL && db_open(&sqlite->main, err) && check_version(sqlite, err) &&
+         db_run(&sqlite->main, "PRAGMA journal_mode = WAL; PRAGMA user_version", err);
 }
 
 bool sqlite_is_in_place(const struct sqlite *sqlite, struct error *err) {
@@ -176,12 +174,12 @@ bool sqlite_is_in_place(const struct sqlite *sqlite, struct error *err) {
              sqlite->path);
 }
 
-static bool write_copy(struct sqlite *sqlite, const char *draft, struct error *err) {
+static bool write_copy(struct sqlite *sqlite, const char *temporary, struct error *err) {
   sqlite3 *copy = NULL;
-  if (sqlite3_open(draft, &copy) == SQLITE_OK) {
+  if (sqlite3_open(temporary, &copy) == SQLITE_OK) {
     sqlite3_exec(copy, "PRAGMA journal_mode = OFF", NULL, NULL, NULL);
-    sqlite3_backup *backup = sqlite3_backup_init(copy, "main", sqlite->main.db, "main");
-    if (backup != NULL) sqlite3_backup_step(backup, -1); /* one step is one snapshot */
+    sqlite3_backup *backup = sqlite3_backup_init(copy, "main", sqlite->main.handle, "main");
+    if (backup != NULL) sqlite3_backup_step(backup, -1); /* One step copies one snapshot. */
     sqlite3_backup_finish(backup);
   }
   bool copied = sqlite3_errcode(copy) == SQLITE_OK ||
@@ -194,13 +192,13 @@ bool sqlite_backup(struct connection *connection, const char *path, struct error
   if (g_file_test(path, G_FILE_TEST_EXISTS)) {
     return error_set(err, ERROR_INVALID, "%s exists; a backup never overwrites a file", path);
   }
-  return publish((struct sqlite *)connection, path, write_copy, err);
+  return publish(sqlite_of(connection), path, write_copy, err);
 }
 
 bool sqlite_verify(struct connection *connection, struct error *err) {
-  struct sqlite *sqlite = (struct sqlite *)connection;
-  g_autofree char *crash_report = ask(&sqlite->main, "PRAGMA integrity_check(1)", err);
-  return crash_report != NULL &&
-         (strcmp(crash_report, "ok") == 0 ||
-          error_set(err, ERROR_STORE, "the store %s is damaged: %s", sqlite->path, crash_report));
+  struct sqlite *sqlite = sqlite_of(connection);
+  g_autofree char *finding = select_text(&sqlite->main, "PRAGMA integrity_check(1)", err);
+  return finding != NULL &&
+         (strcmp(finding, "ok") == 0 ||
+          error_set(err, ERROR_STORE, "the store %s is damaged: %s", sqlite->path, finding));
 }

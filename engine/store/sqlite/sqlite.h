@@ -1,19 +1,20 @@
-/* sqlite.h: what the files of the SQLite driver share. */
+/* sqlite.h: what the files of the SQLite driver share. A store is one database in WAL mode, and a
+ * lock file beside it. Start with transaction.c, which explains how they are used. */
 #pragma once
 
 #include <sqlite3.h>
 #include <sys/stat.h>
 
 #include "store/driver.h"
-#include "store/sqlite/sidecar.h"
+#include "store/sqlite/lock_file.h"
 
-/* One connection to the file. */
-struct link {
-  sqlite3 *db; /* NULL until it is needed */
+/* One of a process's three connections to the database. */
+struct db_connection {
+  sqlite3 *handle; /* NULL until it is opened */
   struct sqlite *sqlite;
-  GHashTable *user_statements;    /* by their text; those in use are taken out */
-  const struct query_plan *guest; /* set while the user's SQL is prepared or runs */
-  const char *refusal;            /* why the user's SQL was not allowed */
+  GHashTable *user_statements;        /* cached by their text, except while they are in use */
+  const struct query_plan *user_plan; /* set while user SQL is being prepared or run */
+  const char *refusal;                /* why the authorizer refused that SQL */
   int64_t busy_since_us;
 };
 
@@ -22,35 +23,39 @@ struct sqlite {
   char *path;
   struct stat file; /* as it was opened */
   struct store_options options;
-  struct sidecar *sidecar;
+  struct lock_file *lock_file;
 
-  struct link main;
-  GHashTable *statements; /* the engine's, by the address of their text */
-  bool has_turn;
+  struct db_connection main; /* runs every transaction */
+  GHashTable *statements;    /* the engine's own, cached by the address of their text */
+  bool has_write_lock;
   bool has_checkpoint_lock;
   int wal_frames;
-  int checkpoint_at; /* frames */
+  int checkpoint_at_frames;
 
-  struct link reader; /* for the user's reads that run apart */
-  int64_t user_rowid;
+  struct db_connection reader; /* runs user SQL that reads only what is committed */
+  int64_t user_rowid;          /* what last_insert_rowid() gives in user SQL */
 
-  struct link janitor; /* syncs and checkpoints */
-  atomic_bool has_janitor;
-  GMutex janitor_mutex;
+  struct db_connection checkpointer; /* syncs and checkpoints, on any thread that has its mutex */
+  atomic_bool has_checkpointer;
+  GMutex checkpointer_mutex;
 };
 
-/* link.c */
-bool link_open(struct link *link, struct error *err);
-void link_close(struct link *link);
-bool link_run(struct link *link, const char *sql, struct error *err);
+static inline struct sqlite *sqlite_of(struct connection *connection) {
+  return (struct sqlite *)connection;
+}
+
+/* connection.c */
+bool db_open(struct db_connection *db, struct error *err);
+void db_close(struct db_connection *db);
+bool db_run(struct db_connection *db, const char *sql, struct error *err);
 /* `which` is SQLITE_FCNTL_FILE_POINTER, or SQLITE_FCNTL_JOURNAL_POINTER for the WAL. */
-sqlite3_file *link_file(const struct link *link, int which);
-/* Fills err from the link's last failure, and returns false. */
-bool link_fail(const struct link *link, struct error *err);
+sqlite3_file *db_file(const struct db_connection *db, int which);
+/* Fills err from the connection's last failure, and returns false. */
+bool db_fail(const struct db_connection *db, struct error *err);
 /* Sleeps before another try at a lock that a program other than luajobs holds. */
-int link_wait(void *context, int tries);
-int link_bind(sqlite3_stmt *statement, int index, struct value value, sqlite3_destructor_type copy);
-struct value link_column(sqlite3_stmt *statement, int index);
+int db_wait(void *context, int tries);
+int db_bind(sqlite3_stmt *statement, int index, struct value value, sqlite3_destructor_type copy);
+struct value db_column(sqlite3_stmt *statement, int index);
 
 /* file.c */
 bool sqlite_open_file(struct sqlite *sqlite, struct error *err);
@@ -66,11 +71,12 @@ bool sqlite_commit(struct connection *connection, struct error *err);
 void sqlite_rollback(struct connection *connection);
 bool sqlite_sync(struct connection *connection, struct error *err);
 
-/* driver.c: runs a literal without parameters through the cache. */
+/* driver.c */
+/* Runs a string literal without parameters on the main connection, and caches its statement. */
 bool sqlite_run(struct sqlite *sqlite, const char *sql, struct error *err);
 
-/* guest.c */
-void link_guard(struct link *link);
+/* user_sql.c */
+void db_restrict_user_sql(struct db_connection *db);
 struct query *sqlite_query_new(struct connection *connection, struct bytes sql, struct error *err);
 bool sqlite_query_start(struct query *base, const struct query_plan *plan, struct error *err);
 enum query_status sqlite_query_fetch(struct query *base, size_t limit, struct result *result,

@@ -1,29 +1,43 @@
-/* transaction.c: turns to write, syncs and checkpoints.
+/* transaction.c: write transactions, syncs and checkpoints.
  *
- * Before SQLite 3.51.3, a checkpoint that overlaps another connection's commit can drop later
- * commits without a trace (the "WAL-reset bug"). So the two never overlap, whichever of them is
- * ours: our writers hold the checkpoint lock, and our checkpoints run under the write lock. */
+ * A writer takes three locks, in this order. The first is the write lock in the lock file, for
+ * which the engine's processes queue; SQLite's own would make them poll. The second is SQLite's
+ * write lock, which keeps other programs out. The third is SQLite's checkpoint lock.
+ *
+ * The third is needed because, before SQLite 3.51.3, a checkpoint that overlaps another
+ * connection's commit can silently drop later commits (the "WAL-reset bug"). The two therefore
+ * never overlap, whichever of them is ours: our writers hold the checkpoint lock, and our
+ * checkpoints run on a connection of their own while the main one holds SQLite's write lock.
+ *
+ * A commit only appends to the WAL. sqlite_sync syncs the WAL later, which covers every commit so
+ * far, since a checkpoint syncs whatever it moves out of the WAL.
+ *
+ * When a sync fails, Linux drops the pages that it could not write, and lets the next sync succeed.
+ * Recovery would stop at that hole in the WAL, and lose every later commit. So failures are counted
+ * in the lock file, and every sync fails until a writer has written the whole WAL again. */
+#include <assert.h>
 #include <errno.h>
 
 #include "store/sqlite/sqlite.h"
 
 #define CHECKPOINT_FRAMES 1000
-#define CHECKPOINT_LOCK 1 /* its slot in the WAL's index */
+#define CHECKPOINT_LOCK 1 /* This is the lock's slot in the WAL's index. */
 
 static int note_frames(void *context, sqlite3 *db, const char *name, int frames) {
   struct sqlite *sqlite = context;
-  if (frames < sqlite->wal_frames) sqlite->checkpoint_at = CHECKPOINT_FRAMES; /* it started over */
+  bool has_started_over = frames < sqlite->wal_frames;
+  if (has_started_over) sqlite->checkpoint_at_frames = CHECKPOINT_FRAMES;
   sqlite->wal_frames = frames;
   return SQLITE_OK;
 }
 
 void sqlite_watch_wal(struct sqlite *sqlite) {
-  sqlite->checkpoint_at = CHECKPOINT_FRAMES;
-  sqlite3_wal_hook(sqlite->main.db, note_frames, sqlite);
+  sqlite->checkpoint_at_frames = CHECKPOINT_FRAMES;
+  sqlite3_wal_hook(sqlite->main.handle, note_frames, sqlite);
 }
 
 static int set_checkpoint_lock(struct sqlite *sqlite, int action) {
-  sqlite3_file *file = link_file(&sqlite->main, SQLITE_FCNTL_FILE_POINTER);
+  sqlite3_file *file = db_file(&sqlite->main, SQLITE_FCNTL_FILE_POINTER);
   return file->pMethods->xShmLock(file, CHECKPOINT_LOCK, 1, action | SQLITE_SHM_EXCLUSIVE);
 }
 
@@ -32,15 +46,40 @@ static void unlock_checkpoints(struct sqlite *sqlite) {
   sqlite->has_checkpoint_lock = false;
 }
 
-static void end_turn(struct sqlite *sqlite) {
+static void release_write_lock(struct sqlite *sqlite) {
   unlock_checkpoints(sqlite);
-  if (sqlite->has_turn) sidecar_unlock(sqlite->sidecar);
-  sqlite->has_turn = false;
+  if (sqlite->has_write_lock) lock_file_release(sqlite->lock_file);
+  sqlite->has_write_lock = false;
 }
 
-/* The checkpoint lock is taken second, because recovering the WAL in BEGIN needs it free. Another
- * program's checkpoint may hold it and wait for the write lock, so each try gives that up. */
-static bool begin_write(struct sqlite *sqlite, struct error *err) {
+/* The pragma is a read, which makes the connection open the WAL. */
+static bool open_checkpointer(struct sqlite *sqlite, struct error *err) {
+  if (sqlite->has_checkpointer) return true;
+  struct db_connection *checkpointer = &sqlite->checkpointer;
+  g_mutex_lock(&sqlite->checkpointer_mutex);
+  if (!sqlite->has_checkpointer) {
+    sqlite->has_checkpointer = sqlite_is_in_place(sqlite, err) && db_open(checkpointer, err) &&
+                               db_run(checkpointer, "PRAGMA user_version", err);
+  }
+  bool is_open = sqlite->has_checkpointer;
+  if (!is_open) db_close(checkpointer);
+  g_mutex_unlock(&sqlite->checkpointer_mutex);
+  return is_open;
+}
+
+bool sqlite_begin(struct connection *connection, enum store_access access, struct error *err) {
+  struct sqlite *sqlite = sqlite_of(connection);
+  assert(!sqlite->has_write_lock && !sqlite->has_checkpoint_lock);
+  if (access == STORE_READ) return sqlite_run(sqlite, "BEGIN", err);
+
+  /* The checkpoint connection is opened now, so that a lack of descriptors fails the write and not
+   * the sync after it. */
+  if (!open_checkpointer(sqlite, err) || !lock_file_acquire(sqlite->lock_file, err)) return false;
+  sqlite->has_write_lock = true;
+
+  /* The checkpoint lock comes last, because BEGIN needs it free if it has to recover the WAL.
+   * Another program's checkpoint may hold it while it waits for SQLite's write lock, so each try
+   * that fails gives that lock up. */
   for (int tries = 0; sqlite_run(sqlite, "BEGIN IMMEDIATE", err); tries++) {
     int code = set_checkpoint_lock(sqlite, SQLITE_SHM_LOCK);
     if (code == SQLITE_OK) return sqlite->has_checkpoint_lock = true;
@@ -48,61 +87,45 @@ static bool begin_write(struct sqlite *sqlite, struct error *err) {
       return error_set(err, ERROR_STORE, "cannot lock %s: %s", sqlite->path, sqlite3_errstr(code));
     }
     if (!sqlite_run(sqlite, "ROLLBACK", err)) return false;
-    link_wait(&sqlite->main, tries);
+    db_wait(&sqlite->main, tries);
   }
   return false;
-}
-
-/* The read opens the WAL. */
-static bool open_janitor(struct sqlite *sqlite, struct error *err) {
-  if (sqlite->has_janitor) return true;
-  struct link *janitor = &sqlite->janitor;
-  g_mutex_lock(&sqlite->janitor_mutex);
-  if (!sqlite->has_janitor) {
-    sqlite->has_janitor = sqlite_is_in_place(sqlite, err) && link_open(janitor, err) &&
-                          link_run(janitor, "PRAGMA user_version", err);
-  }
-  bool is_open = sqlite->has_janitor;
-  if (!is_open) link_close(janitor);
-  g_mutex_unlock(&sqlite->janitor_mutex);
-  return is_open;
-}
-
-/* With the janitor open first, a lack of descriptors fails a write and not the sync after it. */
-bool sqlite_begin(struct connection *connection, enum store_access access, struct error *err) {
-  struct sqlite *sqlite = (struct sqlite *)connection;
-  if (access == STORE_READ) return sqlite_run(sqlite, "BEGIN", err);
-  sqlite->has_turn = open_janitor(sqlite, err) && sidecar_lock(sqlite->sidecar, err);
-  return sqlite->has_turn && begin_write(sqlite, err);
 }
 
 /* A failure loses nothing, since the WAL keeps what it has. A reader that holds on to an old
  * snapshot keeps the WAL from starting over; then the next try comes after as many frames again. */
 static void checkpoint(struct sqlite *sqlite) {
+  assert(sqlite->has_write_lock && sqlite->has_checkpointer);
   struct error ignored;
   unlock_checkpoints(sqlite);
-  g_mutex_lock(&sqlite->janitor_mutex);
+  g_mutex_lock(&sqlite->checkpointer_mutex);
   if (sqlite_run(sqlite, "BEGIN IMMEDIATE", &ignored)) {
-    int code = sqlite3_wal_checkpoint_v2(sqlite->janitor.db, "main", SQLITE_CHECKPOINT_PASSIVE,
-                                         NULL, NULL);
-    if (code == SQLITE_IOERR_FSYNC) sidecar_sync_failures(sqlite->sidecar)->count++;
+    int code = sqlite3_wal_checkpoint_v2(sqlite->checkpointer.handle, "main",
+                                         SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    if (code == SQLITE_IOERR_FSYNC) lock_file_sync_failures(sqlite->lock_file)->count++;
     sqlite_run(sqlite, "ROLLBACK", &ignored);
   }
-  g_mutex_unlock(&sqlite->janitor_mutex);
-  sqlite->checkpoint_at = sqlite->wal_frames + CHECKPOINT_FRAMES;
+  g_mutex_unlock(&sqlite->checkpointer_mutex);
+  sqlite->checkpoint_at_frames = sqlite->wal_frames + CHECKPOINT_FRAMES;
 }
 
-static bool sync_wal(struct link *link, struct error *err) {
-  sqlite3_file *wal = link_file(link, SQLITE_FCNTL_JOURNAL_POINTER);
+static bool sync_wal(struct db_connection *db, struct error *err) {
+  sqlite3_file *wal = db_file(db, SQLITE_FCNTL_JOURNAL_POINTER);
   if (wal->pMethods->xSync(wal, SQLITE_SYNC_NORMAL | SQLITE_SYNC_DATAONLY) == SQLITE_OK)
     return true;
-  sidecar_sync_failures(link->sqlite->sidecar)->count++;
-  return error_set(err, ERROR_STORE, "cannot sync the store %s: %s", link->sqlite->path,
+  lock_file_sync_failures(db->sqlite->lock_file)->count++;
+  return error_set(err, ERROR_STORE, "cannot sync the store %s: %s", db->sqlite->path,
                    g_strerror(errno));
 }
 
-static bool rewrite_wal(struct sqlite *sqlite, struct error *err) {
-  sqlite3_file *wal = link_file(&sqlite->main, SQLITE_FCNTL_JOURNAL_POINTER);
+/* Writes the whole WAL again and syncs it, if a sync has failed since that was last done. */
+static bool repair_wal(struct sqlite *sqlite, struct error *err) {
+  assert(sqlite->has_checkpoint_lock);
+  struct sync_failures *failures = lock_file_sync_failures(sqlite->lock_file);
+  unsigned count = failures->count;
+  if (count == failures->repaired) return true;
+
+  sqlite3_file *wal = db_file(&sqlite->main, SQLITE_FCNTL_JOURNAL_POINTER);
   char block[16384];
   sqlite3_int64 size = 0;
   int code = wal->pMethods->xFileSize(wal, &size);
@@ -111,52 +134,42 @@ static bool rewrite_wal(struct sqlite *sqlite, struct error *err) {
     code = wal->pMethods->xRead(wal, block, amount, at);
     if (code == SQLITE_OK) code = wal->pMethods->xWrite(wal, block, amount, at);
   }
-  return code == SQLITE_OK || error_set(err, ERROR_STORE, "cannot write to the store %s: %s",
-                                        sqlite->path, sqlite3_errstr(code));
-}
-
-/* When a sync fails, Linux drops what it could not write, and lets the next one succeed. Recovery
- * would stop at that hole and lose every later commit, so a writer first writes it all again. */
-static bool mend_wal(struct sqlite *sqlite, struct error *err) {
-  struct sync_failures *failures = sidecar_sync_failures(sqlite->sidecar);
-  unsigned count = failures->count;
-  if (count == failures->mended) return true;
-  if (!rewrite_wal(sqlite, err) || !sync_wal(&sqlite->main, err)) return false;
-  failures->mended = count;
+  if (code != SQLITE_OK) {
+    return error_set(err, ERROR_STORE, "cannot write to the store %s: %s", sqlite->path,
+                     sqlite3_errstr(code));
+  }
+  if (!sync_wal(&sqlite->main, err)) return false;
+  failures->repaired = count;
   return true;
 }
 
 bool sqlite_commit(struct connection *connection, struct error *err) {
-  struct sqlite *sqlite = (struct sqlite *)connection;
-  if (sqlite->has_turn && !mend_wal(sqlite, err)) return false;
+  struct sqlite *sqlite = sqlite_of(connection);
+  if (sqlite->has_write_lock && !repair_wal(sqlite, err)) return false;
   if (!sqlite_run(sqlite, "COMMIT", err)) return false;
-  if (sqlite->has_turn && sqlite->wal_frames >= sqlite->checkpoint_at) checkpoint(sqlite);
-  end_turn(sqlite);
+  if (sqlite->has_write_lock && sqlite->wal_frames >= sqlite->checkpoint_at_frames)
+    checkpoint(sqlite);
+  release_write_lock(sqlite);
   return true;
 }
 
 void sqlite_rollback(struct connection *connection) {
-  struct sqlite *sqlite = (struct sqlite *)connection;
+  struct sqlite *sqlite = sqlite_of(connection);
   struct error ignored;
-  if (!sqlite3_get_autocommit(sqlite->main.db)) sqlite_run(sqlite, "ROLLBACK", &ignored);
-  end_turn(sqlite);
+  if (!sqlite3_get_autocommit(sqlite->main.handle)) sqlite_run(sqlite, "ROLLBACK", &ignored);
+  release_write_lock(sqlite);
 }
 
-static bool is_mended(struct sqlite *sqlite, struct error *err) {
-  const struct sync_failures *failures = sidecar_sync_failures(sqlite->sidecar);
-  return failures->count == failures->mended ||
+bool sqlite_sync(struct connection *connection, struct error *err) {
+  struct sqlite *sqlite = sqlite_of(connection);
+  if (sqlite->options.scratch) return true;
+  if (!open_checkpointer(sqlite, err)) return false;
+  g_mutex_lock(&sqlite->checkpointer_mutex);
+  bool synced = sync_wal(&sqlite->checkpointer, err) && sqlite_is_in_place(sqlite, err);
+  g_mutex_unlock(&sqlite->checkpointer_mutex);
+  if (!synced) return false;
+  const struct sync_failures *failures = lock_file_sync_failures(sqlite->lock_file);
+  return failures->count == failures->repaired ||
          error_set(err, ERROR_STORE, "cannot sync the store %s: an earlier sync failed",
                    sqlite->path);
-}
-
-/* A commit is either in the WAL, or a checkpoint has moved it and synced it there. */
-bool sqlite_sync(struct connection *connection, struct error *err) {
-  struct sqlite *sqlite = (struct sqlite *)connection;
-  if (sqlite->options.scratch) return true;
-  if (!open_janitor(sqlite, err)) return false;
-  g_mutex_lock(&sqlite->janitor_mutex);
-  bool synced =
-      sync_wal(&sqlite->janitor, err) && sqlite_is_in_place(sqlite, err) && is_mended(sqlite, err);
-  g_mutex_unlock(&sqlite->janitor_mutex);
-  return synced;
 }

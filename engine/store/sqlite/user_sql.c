@@ -1,4 +1,7 @@
-/* guest.c: the user's SQL, kept away from what is the engine's. */
+/* user_sql.c: the SQL of jobs.db. SQLite's authorizer keeps it away from the engine's tables,
+ * transactions and settings, and a progress handler stops it when its job must stop. Both act only
+ * while the connection has a `user_plan`, so the engine's own statements pass freely. */
+#include <assert.h>
 #include <math.h>
 
 #include "store/sql.h"
@@ -9,10 +12,10 @@
 #define MOST_CACHED 256
 #define STEPS_BETWEEN_CHECKS 10000
 
-struct guest_query {
+struct user_query {
   struct query query;
   struct sqlite *sqlite;
-  struct link *link; /* that `statement` is from */
+  struct db_connection *db; /* the connection that prepared `statement` */
   sqlite3_stmt *statement;
   char *script; /* the text of several statements, in place of `statement` */
   struct query_plan plan;
@@ -47,7 +50,7 @@ static const char *refusal_of(int action, const char *first, const char *second)
       return is_harmless_pragma(first) ? NULL : "the store's settings are the engine's";
     case SQLITE_READ:
     case SQLITE_UPDATE:
-      second = NULL; /* a column */
+      second = NULL; /* It names a column, and not a table. */
       /* fall through */
     default:
       return is_engine_name(first) || is_engine_name(second) ? ENGINE_TABLES : NULL;
@@ -56,18 +59,18 @@ static const char *refusal_of(int action, const char *first, const char *second)
 
 static int authorize(void *context, int action, const char *first, const char *second,
                      const char *database, const char *trigger) {
-  struct link *link = context;
-  if (link->guest == NULL) return SQLITE_OK;
-  /* Statistics of a moment would mislead the planner about queues, which fill and empty. */
+  struct db_connection *db = context;
+  if (db->user_plan == NULL) return SQLITE_OK;
+  /* Queues fill and empty, so statistics taken at one moment would mislead the planner. */
   if (action == SQLITE_ANALYZE && is_engine_name(first)) return SQLITE_IGNORE;
   const char *refusal = refusal_of(action, first, second);
   if (refusal == NULL) return SQLITE_OK;
-  link->refusal = refusal;
+  db->refusal = refusal;
   return SQLITE_DENY;
 }
 
 static int check_stop(void *context) {
-  const struct query_plan *plan = ((struct link *)context)->guest;
+  const struct query_plan *plan = ((struct db_connection *)context)->user_plan;
   return plan != NULL && plan->should_stop != NULL && plan->should_stop(plan->context);
 }
 
@@ -75,16 +78,16 @@ static void finalize(void *statement) {
   sqlite3_finalize(statement);
 }
 
-void link_guard(struct link *link) {
-  link->user_statements = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, finalize);
-  sqlite3_set_authorizer(link->db, authorize, link);
-  sqlite3_progress_handler(link->db, STEPS_BETWEEN_CHECKS, check_stop, link);
+void db_restrict_user_sql(struct db_connection *db) {
+  db->user_statements = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, finalize);
+  sqlite3_set_authorizer(db->handle, authorize, db);
+  sqlite3_progress_handler(db->handle, STEPS_BETWEEN_CHECKS, check_stop, db);
 }
 
 /* Tells the user's mistakes from the store's own failures. */
-static bool fail(struct link *link, struct error *err) {
-  int code = sqlite3_errcode(link->db);
-  if (code == SQLITE_CORRUPT_VTAB) { /* SQLite would call the whole file malformed */
+static bool fail(struct db_connection *db, struct error *err) {
+  int code = sqlite3_errcode(db->handle);
+  if (code == SQLITE_CORRUPT_VTAB) { /* SQLite's message calls the whole file malformed. */
     return error_set(err, ERROR_INVALID,
                      "a virtual table is out of step with its content; rebuild it");
   }
@@ -97,15 +100,15 @@ static bool fail(struct link *link, struct error *err) {
     case SQLITE_CANTOPEN:
     case SQLITE_READONLY:
     case SQLITE_BUSY:
-      return link_fail(link, err);
+      return db_fail(db, err);
     default:
       return error_set(err, ERROR_INVALID, "%s",
-                       link->refusal != NULL ? link->refusal : sqlite3_errmsg(link->db));
+                       db->refusal != NULL ? db->refusal : sqlite3_errmsg(db->handle));
   }
 }
 
-/* The authorizer is told neither a renamed table's new name, nor the parent of a foreign key, which
- * could fail every write to that parent. */
+/* Finds the two uses of an engine's table name that the authorizer is not told of: as a table's new
+ * name, and as the parent of a foreign key, which could make every write to that parent fail. */
 static bool hides_engine_name(const char *sql) {
 #define GAP "(?>\\s|;|--[^\\n]*|/\\*.*?\\*/)*+"
   static const char pattern[] = "^" GAP "(?:ALTER|CREATE" GAP "TABLE)\\b.*\\b(?:RENAME" GAP
@@ -116,56 +119,53 @@ static bool hides_engine_name(const char *sql) {
 }
 
 /* Prepares the first statement, or none if `sql` holds only comments, and moves past it. */
-static bool prepare(struct guest_query *query, struct link *link, const char **sql,
+static bool prepare(struct user_query *query, struct db_connection *db, const char **sql,
                     sqlite3_stmt **statement, struct error *err) {
-  link->guest = &query->plan;
-  link->refusal = NULL;
-  int code = sqlite3_prepare_v3(link->db, *sql, -1, SQLITE_PREPARE_PERSISTENT, statement, sql);
-  link->guest = NULL;
-  if (code != SQLITE_OK) return fail(link, err);
+  db->user_plan = &query->plan;
+  db->refusal = NULL;
+  int code = sqlite3_prepare_v3(db->handle, *sql, -1, SQLITE_PREPARE_PERSISTENT, statement, sql);
+  db->user_plan = NULL;
+  if (code != SQLITE_OK) return fail(db, err);
   if (*statement == NULL || !hides_engine_name(sqlite3_sql(*statement))) return true;
   g_clear_pointer(statement, finalize);
   return error_set(err, ERROR_INVALID, ENGINE_TABLES);
 }
 
-static bool is_blank(struct guest_query *query, const char *sql) {
-  struct error ignored;
-  sqlite3_stmt *next = NULL;
-  bool blank = *sql == '\0' || (prepare(query, query->link, &sql, &next, &ignored) && next == NULL);
-  sqlite3_finalize(next);
-  return blank;
-}
-
-/* Takes the statement out of the link's cache, so that a nested use of it gets its own. */
-static bool borrow(struct guest_query *query, struct link *link, const char *sql,
-                   struct error *err) {
-  query->link = link;
+/* Gives the query its statement, or its script if `sql` is not exactly one statement. A statement
+ * leaves the cache while it is in use, so that a nested query of the same text gets its own. */
+static bool take_from_cache(struct user_query *query, struct db_connection *db, const char *sql,
+                            struct error *err) {
+  query->db = db;
   void *cached = NULL;
-  g_hash_table_steal_extended(link->user_statements, sql, NULL, &cached);
+  g_hash_table_steal_extended(db->user_statements, sql, NULL, &cached);
   query->statement = cached;
   if (cached != NULL) return true;
   const char *rest = sql;
-  if (!prepare(query, link, &rest, &query->statement, err)) return false;
-  if (query->statement != NULL && is_blank(query, rest)) return true;
+  if (!prepare(query, db, &rest, &query->statement, err)) return false;
+  struct error ignored; /* A mistake in a later statement is reported when the script reaches it. */
+  sqlite3_stmt *second = NULL;
+  bool is_alone = *rest == '\0' || (prepare(query, db, &rest, &second, &ignored) && second == NULL);
+  sqlite3_finalize(second);
+  if (query->statement != NULL && is_alone) return true;
   g_clear_pointer(&query->statement, finalize);
   query->script = g_strdup(sql);
   return true;
 }
 
-static void give_back(struct link *link, sqlite3_stmt *statement) {
+static void return_to_cache(struct db_connection *db, sqlite3_stmt *statement) {
   if (statement == NULL) return;
   sqlite3_reset(statement);
   sqlite3_clear_bindings(statement);
-  if (g_hash_table_size(link->user_statements) >= MOST_CACHED) {
-    g_hash_table_remove_all(link->user_statements);
+  if (g_hash_table_size(db->user_statements) >= MOST_CACHED) {
+    g_hash_table_remove_all(db->user_statements);
   }
-  g_hash_table_replace(link->user_statements, (void *)sqlite3_sql(statement), statement);
+  g_hash_table_replace(db->user_statements, (void *)sqlite3_sql(statement), statement);
 }
 
 struct query *sqlite_query_new(struct connection *connection, struct bytes sql, struct error *err) {
-  struct guest_query *query = g_new0(struct guest_query, 1);
-  query->sqlite = (struct sqlite *)connection;
-  if (!borrow(query, &query->sqlite->main, sql.data, err)) {
+  struct user_query *query = g_new0(struct user_query, 1);
+  query->sqlite = sqlite_of(connection);
+  if (!take_from_cache(query, &query->sqlite->main, sql.data, err)) {
     g_free(query);
     return NULL;
   }
@@ -174,15 +174,16 @@ struct query *sqlite_query_new(struct connection *connection, struct bytes sql, 
 }
 
 bool sqlite_query_start(struct query *base, const struct query_plan *plan, struct error *err) {
-  struct guest_query *query = (struct guest_query *)base;
-  struct link *reader = &query->sqlite->reader;
+  struct user_query *query = (struct user_query *)base;
+  struct db_connection *reader = &query->sqlite->reader;
   query->plan = *plan;
-  if (plan->apart && query->link != reader) {
+  assert(!plan->apart || !base->writes);
+  if (plan->apart && query->db != reader) {
     sqlite3_stmt *original = query->statement;
-    if (!link_open(reader, err)) return false;
-    bool borrowed = borrow(query, reader, sqlite3_sql(original), err);
-    give_back(&query->sqlite->main, original);
-    if (!borrowed) return false;
+    if (!db_open(reader, err)) return false;
+    bool is_taken = take_from_cache(query, reader, sqlite3_sql(original), err);
+    return_to_cache(&query->sqlite->main, original);
+    if (!is_taken) return false;
   }
   size_t expected = (size_t)sqlite3_bind_parameter_count(query->statement);
   if (!query_check_count(expected, query->script != NULL, plan, err)) return false;
@@ -192,52 +193,49 @@ bool sqlite_query_start(struct query *base, const struct query_plan *plan, struc
       return error_set(err, ERROR_INVALID, "parameter %zu is NaN, which SQLite would take for NULL",
                        i + 1);
     }
-    if (link_bind(query->statement, (int)i + 1, plan->parameters[i], SQLITE_TRANSIENT)) {
-      return fail(query->link, err);
+    if (db_bind(query->statement, (int)i + 1, plan->parameters[i], SQLITE_TRANSIENT)) {
+      return fail(query->db, err);
     }
   }
   return true;
 }
 
-static void add_row(sqlite3_stmt *statement, struct result *result) {
-  int columns = sqlite3_column_count(statement);
-  for (int i = (int)result->names->len; i < columns; i++) {
-    g_ptr_array_add(result->names, g_strdup(sqlite3_column_name(statement, i)));
-  }
-  for (int i = 0; i < columns; i++) result_add(result, link_column(statement, i));
-}
-
-static enum query_status run(struct guest_query *query, sqlite3_stmt *statement, size_t limit,
+static enum query_status run(struct user_query *query, sqlite3_stmt *statement, size_t limit,
                              struct result *result, struct error *err) {
-  struct link *link = query->link;
-  int64_t changes_before = sqlite3_total_changes64(link->db);
-  link->guest = &query->plan;
-  link->refusal = NULL;
-  sqlite3_set_last_insert_rowid(link->db, query->sqlite->user_rowid); /* not the engine's last */
+  struct db_connection *db = query->db;
+  int64_t changes_before = sqlite3_total_changes64(db->handle);
+  db->user_plan = &query->plan;
+  db->refusal = NULL;
+  /* The engine's own inserts must not show in last_insert_rowid(). */
+  sqlite3_set_last_insert_rowid(db->handle, query->sqlite->user_rowid);
   int code = SQLITE_ROW;
   for (size_t rows = 0; code == SQLITE_ROW && (rows < limit || query->query.writes); rows++) {
     code = sqlite3_step(statement);
-    if (code == SQLITE_ROW && rows < limit) add_row(statement, result);
+    int columns = code == SQLITE_ROW && rows < limit ? sqlite3_column_count(statement) : 0;
+    for (int i = (int)result->names->len; i < columns; i++) {
+      g_ptr_array_add(result->names, g_strdup(sqlite3_column_name(statement, i)));
+    }
+    for (int i = 0; i < columns; i++) result_add(result, db_column(statement, i));
   }
-  query->sqlite->user_rowid = sqlite3_last_insert_rowid(link->db);
-  link->guest = NULL;
+  query->sqlite->user_rowid = sqlite3_last_insert_rowid(db->handle);
+  db->user_plan = NULL;
   if (code == SQLITE_ROW) return QUERY_MORE;
   if (code != SQLITE_DONE) {
-    fail(link, err);
+    fail(db, err);
     return code == SQLITE_INTERRUPT ? QUERY_STOPPED : QUERY_FAILED;
   }
-  if (sqlite3_total_changes64(link->db) != changes_before) {
-    result->changes += sqlite3_changes64(link->db);
+  if (sqlite3_total_changes64(db->handle) != changes_before) {
+    result->changes += sqlite3_changes64(db->handle);
   }
   return QUERY_DONE;
 }
 
-static enum query_status run_script(struct guest_query *query, struct result *result,
+static enum query_status run_script(struct user_query *query, struct result *result,
                                     struct error *err) {
   enum query_status status = QUERY_DONE;
   for (const char *rest = query->script; status == QUERY_DONE && *rest != '\0';) {
     sqlite3_stmt *statement = NULL;
-    if (!prepare(query, query->link, &rest, &statement, err)) return QUERY_FAILED;
+    if (!prepare(query, query->db, &rest, &statement, err)) return QUERY_FAILED;
     if (statement != NULL) status = run(query, statement, 0, result, err);
     sqlite3_finalize(statement);
   }
@@ -246,21 +244,21 @@ static enum query_status run_script(struct guest_query *query, struct result *re
 
 enum query_status sqlite_query_fetch(struct query *base, size_t limit, struct result *result,
                                      struct error *err) {
-  struct guest_query *query = (struct guest_query *)base;
+  struct user_query *query = (struct user_query *)base;
   enum query_status status = query->script != NULL
                                  ? run_script(query, result, err)
                                  : run(query, query->statement, limit, result, err);
   if (status == QUERY_MORE || status == QUERY_DONE || query->plan.apart) return status;
   sqlite3_reset(query->statement);
-  if (err->kind == ERROR_STORE || sqlite3_get_autocommit(query->link->db)) {
+  if (err->kind == ERROR_STORE || sqlite3_get_autocommit(query->db->handle)) {
     store_poison(base->store, err);
   }
   return status;
 }
 
 void sqlite_query_free(struct query *base) {
-  struct guest_query *query = (struct guest_query *)base;
-  give_back(query->link, query->statement);
+  struct user_query *query = (struct user_query *)base;
+  return_to_cache(query->db, query->statement);
   g_free(query->script);
   g_free(query);
 }
@@ -268,7 +266,7 @@ void sqlite_query_free(struct query *base) {
 bool sqlite_check_constraints(struct connection *connection, struct error *err) {
   int broken = 0;
   int unused = 0;
-  sqlite3_db_status(((struct sqlite *)connection)->main.db, SQLITE_DBSTATUS_DEFERRED_FKS, &broken,
+  sqlite3_db_status(sqlite_of(connection)->main.handle, SQLITE_DBSTATUS_DEFERRED_FKS, &broken,
                     &unused, false);
   return broken == 0 || error_set(err, ERROR_INVALID, "FOREIGN KEY constraint failed");
 }

@@ -1,0 +1,36 @@
+/* lock_file.h: the file STORE-lock, through which a store's processes queue to write, prove that
+ * they are alive, wake each other and show progress. It holds nothing that must last. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "store/notes.h"
+#include "store/store.h"
+
+struct lock_file;
+
+/* `store_path` has its links resolved, so that every process finds the same file. */
+struct lock_file *lock_file_open(const char *store_path, const struct store_options *options,
+                                 struct error *err);
+void lock_file_close(struct lock_file *lock_file);
+
+/* The write lock belongs to the process, so one thread may acquire it and another release it. */
+bool lock_file_acquire(struct lock_file *lock_file, struct error *err);
+void lock_file_release(struct lock_file *lock_file);
+
+/* An owner is alive for as long as a process holds its id. */
+bool lock_file_hold(struct lock_file *lock_file, int64_t owner, struct error *err);
+bool lock_file_is_held(struct lock_file *lock_file, int64_t owner);
+
+/* All processes share these counts. transaction.c explains them. */
+struct sync_failures {
+  atomic_uint count;
+  atomic_uint repaired;
+};
+struct sync_failures *lock_file_sync_failures(struct lock_file *lock_file);
+
+void lock_file_wake(struct lock_file *lock_file);
+void lock_file_listen(struct lock_file *lock_file, void (*on_wake)(void *), void *context);
+
+void lock_file_post_progress(struct lock_file *lock_file, const struct progress *progress);
+bool lock_file_read_progress(struct lock_file *lock_file, struct progress *progress);
