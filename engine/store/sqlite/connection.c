@@ -33,6 +33,8 @@ int db_wait(void *context, int tries) {
 bool db_open(struct db_connection *db, struct error *err) {
   if (db->handle != NULL) return true;
   const struct sqlite *sqlite = db->sqlite;
+  /* A later connection must get the same files as the first. */
+  if (db != &sqlite->main && !file_guard_check(sqlite, err)) return false;
   int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE;
   bool opened =
       sqlite3_open_v2(sqlite->path, &db->handle, flags, NULL) == SQLITE_OK || db_fail(db, err);
@@ -47,7 +49,7 @@ bool db_open(struct db_connection *db, struct error *err) {
   }
   opened = opened && db_run(db, settings, err) &&
            (!sqlite->options.scratch || db_run(db, "PRAGMA synchronous = OFF", err));
-  if (!opened) db_close(db);
+  if (!opened && db != &sqlite->main) db_close(db);
   return opened;
 }
 

@@ -109,6 +109,7 @@ static void close_all(struct connection *connection) {
   db_close(&sqlite->checkpointer);
   db_close(&sqlite->reader);
   g_hash_table_unref(sqlite->statements);
+  file_guard_stop(sqlite);
   db_close(&sqlite->main);
   lock_file_close(sqlite->lock_file);
   g_mutex_clear(&sqlite->checkpointer_mutex);
@@ -148,6 +149,7 @@ struct connection *sqlite_open(const struct store_options *options, struct error
   /* SQLite's memory statistics take a global mutex for each allocation. If a host program is using
    * SQLite already, this call is refused, which does no harm. */
   sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
+  file_guard_install();
   struct sqlite *sqlite = g_new0(struct sqlite, 1);
   sqlite->connection.driver = &driver;
   sqlite->options = *options;

@@ -64,9 +64,8 @@ static bool is_taken(const char *path) {
 
 /* SQLite would replay the WAL of a store that was deleted into the new one. */
 static bool create(struct sqlite *sqlite, const char *path, struct error *err) {
-  static const char *const endings[] = {"", "-wal", "-shm"};
-  for (size_t i = 0; i < G_N_ELEMENTS(endings); i++) {
-    g_autofree char *leftover = g_strconcat(path, endings[i], NULL);
+  for (int i = 0; i < SQLITE_FILES; i++) {
+    g_autofree char *leftover = g_strconcat(path, sqlite_file_endings[i], NULL);
     if (unlink(leftover) != 0 && errno != ENOENT) return fail_on("create", path, err);
   }
   return publish(sqlite, path, write_schema, err);
@@ -105,7 +104,7 @@ static int64_t header_field(const unsigned char *header, int offset) {
  * that this process has on the file. */
 static bool check_header(struct sqlite *sqlite, struct error *err) {
   unsigned char header[HEADER_SIZE] = {0};
-  if (S_ISREG(sqlite->file.st_mode)) {
+  if (g_file_test(sqlite->path, G_FILE_TEST_IS_REGULAR)) {
     struct db_connection db = {.sqlite = sqlite};
     bool is_read =
         sqlite3_open_v2(sqlite->path, &db.handle, SQLITE_OPEN_READONLY, NULL) == SQLITE_OK ||
@@ -154,24 +153,17 @@ static bool check_version(struct sqlite *sqlite, struct error *err) {
 bool sqlite_open_file(struct sqlite *sqlite, struct error *err) {
   if (!find_or_create(sqlite, err)) return false;
   sqlite->path = realpath(sqlite->options.location, NULL);
-  if (sqlite->path == NULL || stat(sqlite->path, &sqlite->file) != 0) {
-    return fail_on("open the store", sqlite->options.location, err);
-  }
+  if (sqlite->path == NULL) return fail_on("open the store", sqlite->options.location, err);
   if (!check_header(sqlite, err)) return false;
   if (access(sqlite->path, W_OK) != 0) return fail_on("write to the store", sqlite->path, err);
   sqlite->lock_file = lock_file_open(sqlite->path, &sqlite->options, err);
+  if (sqlite->lock_file == NULL) return false;
   /* The read at the end maps the WAL's index, which the checkpoint lock is part of. */
-  return sqlite->lock_file != NULL && db_open(&sqlite->main, err) && check_version(sqlite, err) &&
-         db_run(&sqlite->main, "PRAGMA journal_mode = WAL; PRAGMA user_version", err);
-}
-
-bool sqlite_is_in_place(const struct sqlite *sqlite, struct error *err) {
-  struct stat file;
-  return (stat(sqlite->path, &file) == 0 && file.st_ino == sqlite->file.st_ino) ||
-         error_set(
-             err, ERROR_STORE,
-             "the store %s was deleted or replaced while in use; restart to use what is there now",
-             sqlite->path);
+  bool is_read = db_open(&sqlite->main, err) && check_version(sqlite, err) &&
+                 db_run(&sqlite->main, "PRAGMA journal_mode = WAL; PRAGMA user_version", err);
+  if (!is_read && sqlite3_errcode(sqlite->main.handle) != SQLITE_IOERR_SHORT_READ) return false;
+  /* A deleted WAL can make a read come up short, and then the guard has the better message. */
+  return file_guard_start(sqlite, err) && is_read;
 }
 
 static bool write_copy(struct sqlite *sqlite, const char *temporary, struct error *err) {

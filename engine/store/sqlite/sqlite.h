@@ -3,7 +3,6 @@
 #pragma once
 
 #include <sqlite3.h>
-#include <sys/stat.h>
 
 #include "store/driver.h"
 #include "store/sqlite/lock_file.h"
@@ -18,10 +17,21 @@ struct db_connection {
   int64_t busy_since_us;
 };
 
+/* These are the database, its WAL and the WAL's index. */
+#define SQLITE_FILES 3
+extern const char *const sqlite_file_endings[SQLITE_FILES];
+
+struct file_guard {
+  bool is_started;
+  int fd; /* the main connection's descriptor, which SQLite owns */
+  char *paths[SQLITE_FILES];
+  uint64_t inodes[SQLITE_FILES];
+};
+
 struct sqlite {
   struct connection connection;
   char *path;
-  struct stat file; /* as it was opened */
+  struct file_guard guard;
   struct store_options options;
   struct lock_file *lock_file;
 
@@ -59,10 +69,18 @@ struct value db_column(sqlite3_stmt *statement, int index);
 
 /* file.c */
 bool sqlite_open_file(struct sqlite *sqlite, struct error *err);
-/* Fails if the path no longer leads to the file that is open, whose commits nobody would find. */
-bool sqlite_is_in_place(const struct sqlite *sqlite, struct error *err);
 bool sqlite_backup(struct connection *connection, const char *path, struct error *err);
 bool sqlite_verify(struct connection *connection, struct error *err);
+
+/* file_guard.c */
+/* Call this before a database is opened. It lasts as long as the process. */
+void file_guard_install(void);
+/* Call this after the main connection's first read, which opens the files. */
+bool file_guard_start(struct sqlite *sqlite, struct error *err);
+/* Fails if a path no longer leads to the file that is open, whose commits nobody would find. */
+bool file_guard_check(const struct sqlite *sqlite, struct error *err);
+/* Call this just before the main connection is closed. */
+void file_guard_stop(struct sqlite *sqlite);
 
 /* transaction.c */
 void sqlite_watch_wal(struct sqlite *sqlite);

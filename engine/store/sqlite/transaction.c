@@ -58,8 +58,8 @@ static bool open_checkpointer(struct sqlite *sqlite, struct error *err) {
   struct db_connection *checkpointer = &sqlite->checkpointer;
   g_mutex_lock(&sqlite->checkpointer_mutex);
   if (!sqlite->has_checkpointer) {
-    sqlite->has_checkpointer = sqlite_is_in_place(sqlite, err) && db_open(checkpointer, err) &&
-                               db_run(checkpointer, "PRAGMA user_version", err);
+    sqlite->has_checkpointer =
+        db_open(checkpointer, err) && db_run(checkpointer, "PRAGMA user_version", err);
   }
   bool is_open = sqlite->has_checkpointer;
   if (!is_open) db_close(checkpointer);
@@ -72,10 +72,17 @@ bool sqlite_begin(struct connection *connection, enum store_access access, struc
   assert(!sqlite->has_write_lock && !sqlite->has_checkpoint_lock);
   if (access == STORE_READ) return sqlite_run(sqlite, "BEGIN", err);
 
+  if (!lock_file_acquire(sqlite->lock_file, err)) return false;
+  sqlite->has_write_lock = true;
+  if (!file_guard_check(sqlite, err)) {
+    /* A deleted WAL is lost when its last process ends, so its commits are moved to the database.
+     */
+    sqlite3_wal_checkpoint_v2(sqlite->main.handle, "main", SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    return false;
+  }
   /* The checkpoint connection is opened now, so that a lack of descriptors fails the write and not
    * the sync after it. */
-  if (!open_checkpointer(sqlite, err) || !lock_file_acquire(sqlite->lock_file, err)) return false;
-  sqlite->has_write_lock = true;
+  if (!open_checkpointer(sqlite, err)) return false;
 
   /* The checkpoint lock comes last, because BEGIN needs it free if it has to recover the WAL.
    * Another program's checkpoint may hold it while it waits for SQLite's write lock, so each try
@@ -165,7 +172,7 @@ bool sqlite_sync(struct connection *connection, struct error *err) {
   if (sqlite->options.scratch) return true;
   if (!open_checkpointer(sqlite, err)) return false;
   g_mutex_lock(&sqlite->checkpointer_mutex);
-  bool synced = sync_wal(&sqlite->checkpointer, err) && sqlite_is_in_place(sqlite, err);
+  bool synced = sync_wal(&sqlite->checkpointer, err) && file_guard_check(sqlite, err);
   g_mutex_unlock(&sqlite->checkpointer_mutex);
   if (!synced) return false;
   const struct sync_failures *failures = lock_file_sync_failures(sqlite->lock_file);

@@ -27,6 +27,21 @@ end
 describe("a Lua program that calls jobs.open", function()
   after_each(sandbox.close_all)
 
+  it("may open and close the store's files, and loses no push #sqlite", function()
+    local box = sandbox.new(SCRIPTS)
+    host(
+      box,
+      ([[jobs.open { dir = "jobs" }
+        for _, name in ipairs { "jobs.db", "jobs.db-shm" } do io.open(name):close() end
+        for _ = 1, 2 do
+          assert(os.execute "%s queue push kept")
+          jobs.queue("kept"):push(1)
+        end
+        os.exit(0)]]):format(sandbox.program)
+    )
+    assert.equal(4, box:counts("kept").ready)
+  end)
+
   it("pushes and starts batches for a running engine, and may exit without closing", function()
     local box = sandbox.new(SCRIPTS)
     box:engine("--processes", 1)

@@ -1,3 +1,4 @@
+local client = require "support.client"
 local faults = require "support.faults"
 local sandbox = require "support.sandbox"
 
@@ -93,6 +94,56 @@ describe("a store #sqlite", function()
     local code = 'jobs.queue("q"):push(1) os.remove "jobs.db" jobs.queue("q"):push(2)'
     assert_fails(faults.box(), "deleted or replaced", "exec", "-e", code)
   end)
+
+  for _, name in ipairs { "jobs.db", "jobs.db-wal", "jobs.db-shm", "jobs.db-lock" } do
+    it(("loses nothing after a job has opened and closed %s"):format(name), function()
+      local box =
+        faults.box 'jobs.worker("look", function(name) io.open(name):close() kit.mark "closed" end)'
+      local web = client.start(box, "--processes", 1)
+      box:push("look", { name })
+      box:await_marks "closed"
+      for _ = 1, 2 do
+        box:shell "sqlite3 jobs.db '.timeout 30000' 'SELECT count(*) FROM done'"
+        box:ok("queue", "push", "kept")
+        web:ok("POST /api/queues/kept/items", { body = "{}" })
+      end
+      web.engine:kill()
+      assert.equal(4, box:counts("kept").ready)
+      box:ok("store", "check")
+    end)
+  end
+
+  it("keeps other programs out of a write in which its files are opened and closed", function()
+    local box = faults.box()
+    box:pipe "pipe"
+    local code = [[jobs.transaction(function()
+      kit.record "ours"
+      for _, name in ipairs { "jobs.db", "jobs.db-shm" } do io.open(name):close() end
+      kit.mark "closed"
+      kit.block "pipe"
+    end)]]
+    local writer = box:start("exec", "-e", 'local kit = require "kit" ' .. code)
+    box:await_marks "closed"
+    local other = box:spawn("sqlite3", "jobs.db", "INSERT INTO done VALUES ('theirs')"):wait()
+    assert.matches("database is locked", other.err)
+    box:unblock "pipe"
+    assert.equal(0, writer:wait().code)
+    assert.same({ "ours" }, box:rows())
+  end)
+
+  for _, names in ipairs { "jobs.db-wal", "jobs.db-shm", "jobs.db-wal jobs.db-shm jobs.db-lock" } do
+    it(("keeps what it confirmed, and confirms no more, after rm %s"):format(names), function()
+      local box = faults.box()
+      local web = client.start(box, "--processes", 1)
+      web:ok("POST /api/queues/kept/items", { body = "{}" })
+      box:shell("rm " .. names)
+      assert_fails(box, "deleted or replaced while in use", "queue", "push", "kept")
+      assert.equal(503, web:call("POST /api/queues/kept/items", { body = "{}" }).status)
+      web.engine:kill()
+      assert.equal(1, box:counts("kept").ready)
+      box:ok("store", "check")
+    end)
+  end
 
   it("that is damaged says so, to commands and to `store check`", function()
     local box = faults.box(WORKER)
