@@ -242,18 +242,34 @@ static enum query_status run_script(struct user_query *query, struct result *res
   return status;
 }
 
+/* A write gets a savepoint, because SQLite keeps the first rows of a statement that ends in OR
+ * FAIL, RAISE(FAIL) or some type errors, and the first statements of a script. */
 enum query_status sqlite_query_fetch(struct query *base, size_t limit, struct result *result,
                                      struct error *err) {
   struct user_query *query = (struct user_query *)base;
-  enum query_status status = query->script != NULL
-                                 ? run_script(query, result, err)
-                                 : run(query, query->statement, limit, result, err);
-  if (status == QUERY_MORE || status == QUERY_DONE || query->plan.apart) return status;
-  sqlite3_reset(query->statement);
-  if (err->kind == ERROR_STORE || sqlite3_get_autocommit(query->db->handle)) {
-    store_poison(base->store, err);
+  struct sqlite *sqlite = query->sqlite;
+  if (query->plan.apart) return run(query, query->statement, limit, result, err);
+  assert(!base->writes || sqlite->has_write_lock);
+
+  int64_t rowid_before = sqlite->user_rowid;
+  enum query_status status = QUERY_FAILED;
+  if (!base->writes || sqlite_run(sqlite, "SAVEPOINT user_sql", err)) {
+    status = query->script != NULL ? run_script(query, result, err)
+                                   : run(query, query->statement, limit, result, err);
   }
-  return status;
+  bool has_failed = status != QUERY_MORE && status != QUERY_DONE;
+  if (has_failed) {
+    sqlite3_reset(query->statement);
+    sqlite->user_rowid = rowid_before;
+  }
+  bool is_lost =
+      has_failed && (err->kind == ERROR_STORE || sqlite3_get_autocommit(sqlite->main.handle));
+  if (base->writes && !is_lost) {
+    is_lost = (has_failed && !sqlite_run(sqlite, "ROLLBACK TO user_sql", err)) ||
+              !sqlite_run(sqlite, "RELEASE user_sql", err);
+  }
+  if (is_lost) store_poison(base->store, err);
+  return is_lost && !has_failed ? QUERY_FAILED : status;
 }
 
 void sqlite_query_free(struct query *base) {

@@ -246,6 +246,35 @@ describe("jobs.db", function()
     assert.same({ "a", "b" }, scene.notes(box))
   end)
 
+  local HALF_WAY = {
+    ["several statements"] = "INSERT INTO t VALUES (1); INSERT INTO t VALUES (9)",
+    ["a misspelt second statement"] = "DELETE FROM t; CREATE TABLE u (n INT); SELEC 1",
+    ["OR FAIL #sqlite"] = "INSERT OR FAIL INTO t VALUES (1), (9)",
+    ["a trigger's RAISE(FAIL) #sqlite"] = [[
+      CREATE TRIGGER no AFTER INSERT ON t WHEN new.n = 2 BEGIN SELECT RAISE(FAIL, 'no'); END;
+      INSERT INTO t VALUES (1), (2)]],
+    ["a value that is no rowid #sqlite"] = "INSERT OR IGNORE INTO t VALUES (1), ('x')",
+  }
+  for name, sql in pairs(HALF_WAY) do
+    it("undoes all of a call that fails half way: " .. name, function()
+      local try = ([[local function try(n)
+        assert(not pcall(jobs.db.exec, jobs.db, %q))
+        jobs.db:exec("INSERT INTO t VALUES (?)", n)
+      end ]]):format(sql)
+      local box = scene.new(try .. [[jobs.worker("w", { attempts = 1 }, try)]])
+      box:exec(try .. [[
+        jobs.db:exec "CREATE TABLE t (n INTEGER PRIMARY KEY); INSERT INTO t VALUES (9)"
+        try(10)
+        jobs.transaction(try, 11)
+        jobs.queue("w"):push(12)]])
+      box:drain()
+      assert.same(
+        { { n = 9 }, { n = 10 }, { n = 11 }, { n = 12 } },
+        box:exec [[return jobs.db:query "SELECT n FROM t ORDER BY n"]]
+      )
+    end)
+  end
+
   local function assert_only_item_20_failed(box)
     box:drain("--processes", 1)
     local left = box:json("queue", "show", "w")
