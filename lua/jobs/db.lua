@@ -26,4 +26,8 @@ db.value = native.value
 ---@type fun(self: jobs.db, sql: string, ...: any): fun(): jobs.Row?
 db.each = native.each
 
+---Marks a parameter as a blob. A plain string is one only if it is not valid text.
+---@type fun(bytes: string): userdata
+db.blob = native.blob
+
 return db

@@ -6,6 +6,7 @@
 #include "script/runtime/wait.h"
 
 #define CURSOR "jobs.Cursor"
+#define BLOB "jobs.Blob"
 #define FEW_PARAMETERS 16
 #define FIRST_PARAMETER 3
 #define MOST_VALUES_KEPT 4096
@@ -44,6 +45,17 @@ static struct cursor *push_cursor(lua_State *L) {
   return cursor;
 }
 
+/* blob(bytes) -> a parameter that is bound as a blob, even if the bytes are valid text */
+static int blob(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TSTRING);
+  *(struct bytes *)lua_newuserdatauv(L, sizeof(struct bytes), 1) = stack_check_bytes(L, 1);
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, -2, 1); /* This keeps the string alive. */
+  luaL_newmetatable(L, BLOB);
+  lua_setmetatable(L, -2);
+  return 1;
+}
+
 static struct value read_parameter(lua_State *L, int index) {
   switch (lua_type(L, index)) {
     case LUA_TNIL:
@@ -58,6 +70,8 @@ static struct value read_parameter(lua_State *L, int index) {
                  : (struct value){VALUE_FLOAT, .real = lua_tonumber(L, index)};
     default:
       if (value_is_null(L, index)) return (struct value){VALUE_NULL};
+      const struct bytes *bytes = luaL_testudata(L, index, BLOB);
+      if (bytes != NULL) return (struct value){VALUE_BLOB, .bytes = *bytes};
       stack_refuse(L, "parameter %d is a %s, which SQL cannot hold%s", index - FIRST_PARAMETER + 1,
                    luaL_typename(L, index),
                    lua_istable(L, index) ? "; jobs.json.encode makes text of it" : "");
@@ -236,6 +250,8 @@ int module_db(lua_State *L) {
     lua_pushcclosure(L, call_method, 2);
     lua_setfield(L, -2, forms[i].name);
   }
+  lua_pushcfunction(L, blob);
+  lua_setfield(L, -2, "blob");
   lua_pushcfunction(L, transaction);
   lua_setfield(L, -2, "transaction");
   return 1;

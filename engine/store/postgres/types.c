@@ -22,6 +22,11 @@ static void set(struct parameters *parameters, int i, struct value value) {
   } else if (value.type == VALUE_BOOLEAN) {
     *text = g_strdup(value.integer ? "1" : "0"); /* fits a boolean and an integer column alike */
     parameters->needs_types = true;
+  } else if (value.type == VALUE_BLOB) {
+    *text = g_memdup2(value.bytes.data, value.bytes.size + 1);
+    parameters->sizes[i] = (int)value.bytes.size;
+    parameters->types[i] = OID_BYTEA;
+    parameters->formats[i] = 1;
   } else if (value.type != VALUE_NULL) {
     *text = g_memdup2(value.bytes.data, value.bytes.size + 1); /* Lua's strings end with a zero */
     parameters->sizes[i] = (int)value.bytes.size;

@@ -189,11 +189,17 @@ bool sqlite_query_start(struct query *base, const struct query_plan *plan, struc
   if (!query_check_count(expected, query->script != NULL, plan, err)) return false;
   sqlite3_reset(query->statement);
   for (size_t i = 0; i < plan->count; i++) {
-    if (plan->parameters[i].type == VALUE_FLOAT && isnan(plan->parameters[i].real)) {
+    struct value value = plan->parameters[i];
+    /* SQLite's text functions misread such bytes, and text never equals a blob. */
+    if (value.type == VALUE_TEXT &&
+        !g_utf8_validate_len(value.bytes.data, value.bytes.size, NULL)) {
+      value.type = VALUE_BLOB;
+    }
+    if (value.type == VALUE_FLOAT && isnan(value.real)) {
       return error_set(err, ERROR_INVALID, "parameter %zu is NaN, which SQLite would take for NULL",
                        i + 1);
     }
-    if (db_bind(query->statement, (int)i + 1, plan->parameters[i], SQLITE_TRANSIENT)) {
+    if (db_bind(query->statement, (int)i + 1, value, SQLITE_TRANSIENT)) {
       return fail(query->db, err);
     }
   }

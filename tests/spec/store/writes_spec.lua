@@ -237,6 +237,31 @@ describe("jobs.db", function()
     end
   )
 
+  it("binds bytes that are not text as a blob, so that one it has read matches #sqlite", function()
+    local seen = scene.new():exec [[
+      local db, seen = jobs.db, {}
+      db:exec "CREATE TABLE t (b BLOB); INSERT INTO t VALUES (x'ff41'), (x'0001'), (x'c3')"
+      for i, row in ipairs(db:query "SELECT b FROM t") do
+        seen[i] = db:value("SELECT count(*) FROM t WHERE b = ?", row.b)
+      end
+      return { seen, db:value("SELECT typeof(?) || typeof(?)", "é", "") }]]
+    assert.same({ { 1, 1, 1 }, "texttext" }, seen)
+  end)
+
+  it("binds any bytes as a blob with jobs.db.blob", function()
+    local seen = scene.new():exec [[
+      local db, seen = jobs.db, {}
+      db:exec "CREATE TABLE t (b BYTEA)"
+      for i, bytes in ipairs { "", "é", "a\\x41", "\0\255" } do
+        db:exec("INSERT INTO t VALUES (?)", db.blob(bytes))
+        local row = db:one("SELECT b, length(b) AS size FROM t WHERE b = ?", db.blob(bytes))
+        seen[i] = row.b == bytes and row.size
+      end
+      return { seen, select(2, pcall(db.blob, 1)) }]]
+    assert.same({ 0, 2, 5, 2 }, seen[1])
+    assert.matches("string expected, got number", seen[2])
+  end)
+
   it("lets a job go on after a statement that failed", function()
     local box = scene.new(
       [[jobs.worker("w", function() note "a" print((pcall(note, "a"))) note "b" end)]],
