@@ -135,7 +135,9 @@ static void set_error(void *L, const struct item_error *error) {
   set_bytes(L, "error", error->message);
 }
 
-/* The arguments of a plan or an operation are left out: they may be as large as the batch. */
+#define LARGEST_LISTED_PAYLOAD (64 << 10)
+
+/* A large payload is left out, and so are the arguments of a plan or an operation. */
 static void append_failure(lua_State *L, struct store *store, const struct span *span, int64_t id) {
   lua_createtable(L, 0, 6);
   set_integer(L, "id", id);
@@ -144,7 +146,8 @@ static void append_failure(lua_State *L, struct store *store, const struct span 
   if (span->stage > PLAN_STAGE) set_integer(L, "stage", span->stage);
   store_each_error(store, id, 1, set_error, L);
   if (span->stage > PLAN_STAGE && !(span->flags & FLAG_IS_VITAL)) {
-    items_set_payload(L, "data", store_payload(store, span, id));
+    struct bytes payload = store_payload(store, span, id);
+    if (payload.size <= LARGEST_LISTED_PAYLOAD) items_set_payload(L, "data", payload);
   }
   list_append(L);
 }

@@ -176,7 +176,7 @@ static void append_running(lua_State *L, struct store *store, int64_t owner, GAr
     for (guint i = 0; i < spans->len; i++) {
       const struct span *span = SPAN_AT(spans, i);
       for (int64_t n = 0; span->owner == owner && n < span->count && left-- > 0; n++) {
-        items_push(L, store, span, span->id + n, 0);
+        items_push_summary(L, store, span, span->id + n);
         list_append(L);
       }
     }

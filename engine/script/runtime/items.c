@@ -45,8 +45,8 @@ static void set_progress(lua_State *L, struct store *store, const struct span *s
   lua_setfield(L, -2, "progress");
 }
 
-/* Without errors and progress, which take a statement each. Returns the payload's size. */
-static size_t push_bare(lua_State *L, struct store *store, const struct span *span, int64_t id) {
+/* Pushes what the span itself says of the item. All else takes a statement to read. */
+static void push_bare(lua_State *L, const struct span *span, int64_t id) {
   lua_createtable(L, 0, 12);
   set_integer(L, "id", id);
   set_text(L, "queue", span->queue);
@@ -60,18 +60,20 @@ static size_t push_bare(lua_State *L, struct store *store, const struct span *sp
   set_integer(L, "attempt", MAX(span->attempts + (span->state != ITEM_DEAD), 1));
   if (span->crashes > 0) set_integer(L, "crashes", span->crashes);
   if (span->batch != 0) set_integer(L, "batch", span->batch);
-  struct bytes payload = store_payload(store, span, id);
-  items_set_payload(L, "data", payload);
   list_push_new(L);
   lua_setfield(L, -2, "errors");
-  return payload.size;
+}
+
+void items_push_summary(lua_State *L, struct store *store, const struct span *span, int64_t id) {
+  push_bare(L, span, id);
+  set_progress(L, store, span, id);
 }
 
 void items_push(lua_State *L, struct store *store, const struct span *span, int64_t id,
                 int64_t most_errors) {
-  push_bare(L, store, span, id);
-  if (most_errors > 0) store_each_error(store, id, most_errors, append_error, L);
-  set_progress(L, store, span, id);
+  items_push_summary(L, store, span, id);
+  items_set_payload(L, "data", store_payload(store, span, id));
+  store_each_error(store, id, most_errors, append_error, L);
 }
 
 /* The items at the end of the list on top, whose errors are still to be read. */
@@ -97,7 +99,10 @@ void items_append(lua_State *L, struct store *store, const GArray *spans, struct
     const struct span *span = SPAN_AT(spans, i);
     for (int64_t id = MAX(span->id, listing->after + 1);
          id <= span_last_id(span) && ids->len < listing->count && listing->room > 0; id++) {
-      listing->room -= (int64_t)push_bare(L, store, span, id);
+      push_bare(L, span, id);
+      struct bytes payload = store_payload(store, span, id);
+      items_set_payload(L, "data", payload);
+      listing->room -= (int64_t)payload.size;
       if (span->state == ITEM_RUNNING || span->state == ITEM_LEASED)
         set_progress(L, store, span, id);
       list_append(L);

@@ -4,6 +4,8 @@
 #include "core/item.h"
 #include "script/runtime/stack.h"
 
+/* Pushes one item of the span, without its payload and errors. */
+void items_push_summary(lua_State *L, struct store *store, const struct span *span, int64_t id);
 /* Pushes one item of the span, with its payload as `data` and its latest `most_errors` errors. */
 void items_push(lua_State *L, struct store *store, const struct span *span, int64_t id,
                 int64_t most_errors);

@@ -4,6 +4,7 @@ local choice = require "jobs.backends.choice"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.queue"
 local options = require "jobs.base.options"
+local page = require "jobs.backends.page"
 local payload = require "jobs.native.payload"
 local queue = require "jobs.queue"
 local verbs = require "jobs.actions.common"
@@ -12,7 +13,6 @@ local backends = { named = choice.named }
 
 local SHARE_ITEMS = 1000
 local SHARE_BYTES = 1 << 20
-local PAGE_BYTES = 1 << 18
 -- Added to a backend's own ids, or `item cancel` on one would hit some item in the store.
 local OUTSIDE_IDS = 1000000000000000
 
@@ -45,7 +45,7 @@ end
 ---@return jobs.Item[] items
 ---@return boolean? is_cut There are more, but these weigh enough.
 function backends.items(name, state, after, limit)
-  local items, is_cut = native.items(name, state, after, limit, PAGE_BYTES)
+  local items, is_cut = native.items(name, state, after, limit, page.READ_BYTES)
   local backend = #items < limit and not is_cut and outside(name)
   if not backend then return items, is_cut end
   local wanted = { state = state, after = math.max(after - OUTSIDE_IDS, 0), limit = limit - #items }

@@ -9,10 +9,10 @@ local figures = require "jobs.native.figures"
 local json = require "jobs.library.json"
 local native = require "jobs.native.queue"
 local options = require "jobs.base.options"
+local page = require "jobs.backends.page"
 local push = require "jobs.native.push"
 local registry = require "jobs.engine.registry"
 local store = require "jobs.native.store"
-local system = require "jobs.native.system"
 local tables = require "jobs.base.tables"
 local verbs = require "jobs.actions.common"
 
@@ -160,9 +160,8 @@ local SHOW_OPTIONS = {
   limit = options.default(options.integer(1, 1000000), 50),
   seconds = options.duration,
 }
-local PAGE = 200
 
----Items by id. `search` looks in the id, payload, key and last error, for at most `seconds`.
+---A page of items by id. `search` looks in the id, payload, key and last error, for at most `seconds`.
 ---`cause` is that of a group of dead items.
 ---@param name string
 ---@param given? table
@@ -170,21 +169,14 @@ local PAGE = 200
 ---@return integer? next The `after` that goes on from here, unless this was the end.
 function queue.show(name, given)
   local wanted = verbs.options(given, SHOW_OPTIONS, "queue show")
-  local search, after = wanted.search and wanted.search:lower(), wanted.after
-  local deadline = system.steady() + (wanted.seconds or math.huge)
+  local search, cause = wanted.search and wanted.search:lower(), wanted.cause
+  if search or cause then
+    function wanted.accepts(item) return is_match(item, search, cause) end
+  end
+  local function read(after, count) return backends.items(check(name), wanted.state, after, count) end
   local found = json.array()
   store.tidy()
-  repeat
-    local count = (search or wanted.cause) and PAGE or math.min(PAGE, wanted.limit - #found + 1)
-    local page, is_cut = backends.items(check(name), wanted.state, after, count)
-    for _, item in ipairs(page) do
-      if #found == wanted.limit then return found, after end
-      found[#found + 1] = is_match(item, search, wanted.cause) and item or nil
-      after = item.id
-    end
-    if #page < count and not is_cut then return found end
-  until system.steady() > deadline
-  return found, after
+  return found, page.fill(read, wanted, found)
 end
 
 ---@param name string

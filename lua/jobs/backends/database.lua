@@ -4,6 +4,7 @@ local claims = require "jobs.native.claim"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.queue"
 local options = require "jobs.base.options"
+local page = require "jobs.backends.page"
 local push = require "jobs.native.push"
 local registry = require "jobs.engine.registry"
 local store = require "jobs.native.store"
@@ -73,15 +74,23 @@ function Queue:count()
   return counts.ready + counts.delayed + counts.claimed
 end
 
----Looks at items in the order of their ids, and claims nothing.
+---@param name string
+---@param wanted { state?: string, after: integer, limit: integer }
+---@return jobs.Item[] items
+---@return integer? next The `after` that goes on from here, unless this was the end.
+function database.page(name, wanted)
+  local function read(after, count)
+    return native.items(name, wanted.state, after, count, page.READ_BYTES)
+  end
+  local items = require("jobs.library.json").array()
+  store.tidy()
+  return items, page.fill(read, wanted --[[@as jobs.PageRequest]], items)
+end
+
+---Looks at items in the order of their ids, and claims nothing. Large items make a shorter page.
 ---@param given? { state?: string, after?: integer, limit?: integer }
 ---@return jobs.Item[]
-function Queue:items(given)
-  local name = name_of(self)
-  local wanted = arguments.page(given)
-  store.tidy()
-  return (native.items(name, wanted.state, wanted.after, wanted.limit))
-end
+function Queue:items(given) return (database.page(name_of(self), arguments.page(given))) end
 
 ---@param count? integer 10 by default.
 ---@param lease? number|string An hour by default.

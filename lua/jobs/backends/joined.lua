@@ -76,7 +76,11 @@ function Joined:items(given)
   local backend, stored = parts_of(self)
   if not stored then return backend:items(given) end
   local wanted = arguments.page(given)
-  local items = append(stored:items(given), joined.items_outside(backend, wanted))
+  local items, last = database.page(self.name, wanted)
+  for _, item in ipairs(joined.items_outside(backend, wanted)) do
+    -- An id past the store's page would make the next page skip stored items.
+    items[#items + 1] = (not last or item.id <= last) and item or nil
+  end
   table.sort(items, by_id)
   return table.move(items, 1, wanted.limit, 1, {})
 end

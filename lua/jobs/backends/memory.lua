@@ -1,4 +1,5 @@
 -- The backend `memory`: a queue that lives and dies with its process.
+local page = require "jobs.backends.page"
 local payload = require "jobs.native.payload"
 local store = require "jobs.native.store"
 local tables = require "jobs.base.tables"
@@ -103,13 +104,14 @@ end
 
 function Memory:items(wanted)
   catch_up(self)
-  local items = {}
+  local items, room = {}, page.BYTES
   for _, id in ipairs(tables.sorted_keys(self.by_id)) do
     local item = self.by_id[id]
     if id > wanted.after and item.state == (wanted.state or item.state) then
       items[#items + 1] =
         copy(item, { state = item.state, priority = item.priority, key = item.key })
-      if #items == wanted.limit then break end
+      room = room - #item.bytes
+      if #items == wanted.limit or room <= 0 then break end
     end
   end
   return items

@@ -31,10 +31,14 @@ local MOST_ITEMS = 100000
 ---@param name string
 ---@return any[]
 function testing.pushed(name)
-  local payloads = {}
-  for i, item in ipairs(jobs.queue(name):items { limit = MOST_ITEMS }) do
-    payloads[i] = item.data
-  end
+  local payloads, count, after = {}, 0, 0
+  repeat
+    local items = jobs.queue(name):items { after = after, limit = MOST_ITEMS }
+    for _, item in ipairs(items) do
+      count, after = count + 1, item.id
+      payloads[count] = item.data
+    end
+  until #items == 0
   return payloads
 end
 
