@@ -96,6 +96,8 @@ void removals_write(struct store *store);
 /* For the item that is about to join the backlog's span. */
 void payloads_add(struct store *store, struct bytes payload);
 void payloads_write(struct store *store);
+/* Between transactions, frees the buffers that have grown for one large payload. */
+void payloads_free_large_buffers(struct store *store);
 void payloads_collect_range(struct store *store, struct range removed);
 void payloads_collect_list(struct store *store, const GArray *removed);
 int64_t payloads_each(struct store *store, struct range ids,

@@ -8,6 +8,7 @@
 /* Fills one page of SQLite. It is also the most that a lone survivor keeps from being freed. */
 #define PACK_SIZE 4000
 #define PREFIX_SIZE 4
+#define LARGE_BUFFER (1 << 20)
 
 static void append_payload(GString *pack, struct bytes payload) {
   guint32 size = GUINT32_TO_BE((guint32)payload.size);
@@ -35,6 +36,15 @@ void payloads_write(struct store *store) {
                     BLOB(data, data)));
   backlog->pack_ids.count = 0;
   g_string_truncate(backlog->pack, 0);
+}
+
+void payloads_free_large_buffers(struct store *store) {
+  GString **buffers[] = {&store->backlog.pack, &store->read_pack};
+  for (size_t i = 0; i < G_N_ELEMENTS(buffers); i++) {
+    if ((*buffers[i])->allocated_len <= LARGE_BUFFER) continue;
+    g_string_free(*buffers[i], true);
+    *buffers[i] = g_string_new(NULL);
+  }
 }
 
 static void add_to_pack(struct store *store, int64_t id, struct bytes payload) {

@@ -88,6 +88,7 @@ void store_adopt(struct store *store, struct session *session) {
 static void end_transaction(struct store *store) {
   backlog_forget(&store->backlog);
   store->read_ids.count = 0;
+  payloads_free_large_buffers(store);
   store->depth = store->depth_sent = 0;
   store->is_open = store->is_poisoned = store->announces = false;
 }
