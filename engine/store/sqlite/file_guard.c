@@ -35,8 +35,9 @@
 
 const char *const sqlite_file_endings[SQLITE_FILES] = {"", "-wal", "-shm"};
 
-/* SQLite passes its system calls no context, and has no call that gives a file's descriptor. */
-static _Thread_local int last_descriptor;
+/* SQLite passes its system calls no context, and has no call that gives a file's descriptor. This
+ * is not _Thread_local, since that crashes LeakSanitizer when the engine is a loaded module. */
+static GPrivate last_descriptor;
 
 /* Every fcntl of SQLite's in this process comes here, also those for a host program's databases. */
 static int fcntl_for_sqlite(int fd, int command, ...) {
@@ -44,7 +45,7 @@ static int fcntl_for_sqlite(int fd, int command, ...) {
   va_start(arguments, command);
   void *argument = va_arg(arguments, void *);
   va_end(arguments);
-  last_descriptor = fd;
+  g_private_set(&last_descriptor, GINT_TO_POINTER(fd));
   struct flock64 *lock = argument;
   bool is_lock = command == F_GETLK64 || command == F_SETLK64 || command == F_SETLKW64;
   if (!is_lock || lock->l_start < INDEX_FIRST_LOCK || lock->l_start > INDEX_LAST_LOCK) {
@@ -87,9 +88,9 @@ bool file_guard_start(struct sqlite *sqlite, struct error *err) {
    * host program's connection to the store. This question makes SQLite call fcntl on it. */
   sqlite3_file *file = db_file(&sqlite->main, SQLITE_FCNTL_FILE_POINTER);
   int unused;
-  last_descriptor = -1;
+  g_private_set(&last_descriptor, GINT_TO_POINTER(-1));
   file->pMethods->xCheckReservedLock(file, &unused);
-  guard->fd = last_descriptor;
+  guard->fd = GPOINTER_TO_INT(g_private_get(&last_descriptor));
   guard->is_started = true;
 
   uint64_t hash = 0;

@@ -161,8 +161,8 @@ local SHOW_OPTIONS = {
   seconds = options.duration,
 }
 
----A page of items by id. `search` looks in the id, payload, key and last error, for at most `seconds`.
----`cause` is that of a group of dead items.
+---A page of items by id. `search` looks in the id, payload, key and last error, for at most
+---`seconds`. `cause` is that of a group of dead items.
 ---@param name string
 ---@param given? table
 ---@return jobs.Item[] items
