@@ -173,7 +173,8 @@ function queue.show(name, given)
   if search or cause then
     function wanted.accepts(item) return is_match(item, search, cause) end
   end
-  local function read(after, count) return backends.items(check(name), wanted.state, after, count) end
+  check(name)
+  local function read(after, count) return backends.items(name, wanted.state, after, count) end
   local found = json.array()
   store.tidy()
   return found, page.fill(read, wanted, found)
