@@ -31,7 +31,13 @@ static bool open_file(struct piece *piece, struct error *err) {
   struct stat status;
   if (piece->fd < 0 || fstat(piece->fd, &status) != 0) return fail(piece, g_strerror(errno), err);
   piece->size = (size_t)status.st_size;
-  return S_ISREG(status.st_mode) || fail(piece, "it is not a regular file", err);
+  if (!S_ISREG(status.st_mode)) return fail(piece, "it is not a regular file", err);
+  /* The files under /proc have content, but report a size of 0. */
+  char byte = 0;
+  if (piece->size == 0 && pread(piece->fd, &byte, 1, 0) > 0) {
+    return fail(piece, "its size is not known beforehand; read it and send its content", err);
+  }
+  return true;
 }
 
 struct upload *upload_open(const struct upload_piece *pieces, size_t count, struct error *err) {

@@ -72,8 +72,8 @@ describe("jobs.http", function()
 
   it("sends every digit of a float", function()
     local seen = exec [[
-      local numbers = { a = 0.1 + 0.2, b = 1798891234.123456, c = 0.1 }
-      return http.post(WEB .. "/echo", { query = numbers, form = numbers, headers = numbers }):json()
+      local floats = { a = 0.1 + 0.2, b = 1798891234.123456, c = 0.1 }
+      return http.post(WEB .. "/echo", { query = floats, form = floats, headers = floats }):json()
     ]]
     local text = "a=0.30000000000000004&b=1798891234.123456&c=0.1"
     assert.same({ "/echo?" .. text, text }, { seen.target, seen.body })
@@ -371,7 +371,9 @@ describe("jobs.http", function()
 
     it("takes no memory for their size", function()
       local raw, form, growth = table.unpack(exec [[
-        local function peak() return io.open("/proc/self/status"):read("a"):match "VmHWM:%s*(%d+)" end
+        local function peak()
+          return io.open("/proc/self/status"):read("a"):match "VmHWM:%s*(%d+)"
+        end
         assert(http.get(WEB .. "/text"))
         local before = peak()
         local raw = assert(http.put(WEB .. "/count", { from_file = "large" }))
@@ -383,7 +385,11 @@ describe("jobs.http", function()
       assert.is_true(growth < SIZE // 4)
     end)
 
-    it("fails for a file that is missing, is a folder, or shrinks", function()
+    it("fails for a file that is missing, is a folder, has no size, or shrinks", function()
+      assert.matches(
+        "size is not known",
+        failure [[http.put(WEB, { from_file = "/proc/version" })]]
+      )
       assert.matches("cannot send no: No such", failure [[http.put(WEB, { from_file = "no" })]])
       assert.matches(
         "cannot send data: it is not a regular file",

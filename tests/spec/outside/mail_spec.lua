@@ -174,7 +174,8 @@ describe("jobs.mail", function()
       ["List-Id"] = "Café <news.example.com>", Sender = "Zoë <zoe@example.com>",
     } }]]):format(subject, references, "<mailto:leave@example.com>,<" .. url .. ">"))
     local head = mail.source:match "^.-\r\n\r\n"
-    local function header(name) return head:gsub("\r\n ", " "):match("\n" .. name .. ": ([^\r]*)") end
+    local unfolded = head:gsub("\r\n ", " ")
+    local function header(name) return unfolded:match("\n" .. name .. ": ([^\r]*)") end
     assert.equal(references, header "References")
     assert.equal(subject, header "Subject")
     assert.equal(
