@@ -10,35 +10,36 @@
 #include "io/poller.h"
 #include "io/timeout.h"
 
-/* Taking only a few in each turn of the loop leaves the other processes their share of a burst. */
-enum { ACCEPTS_A_TURN = 8 };
+/* Taking only a few in each iteration of the loop leaves the other processes their share of a
+ * burst. */
+enum { ACCEPTS_AT_ONCE = 8 };
 enum { DEFER_S = 1 };
-#define REST_US (20 * MILLISECOND)
+#define PAUSE_US (20 * MILLISECOND)
 
 struct acceptor {
   struct poller *poller;
-  struct timeout *rest;
+  struct timeout *pause;
   acceptor_allows *allows;
   acceptor_take *take;
   void *context;
 };
 
-static void watch(void *context) {
+static void resume_accepting(void *context) {
   struct acceptor *acceptor = context;
   poller_want(acceptor->poller, UV_READABLE);
 }
 
 /* The socket stays ready while a connection waits, so watching it meanwhile would spin. */
-static void rest(struct acceptor *acceptor) {
+static void pause_accepting(struct acceptor *acceptor) {
   poller_want(acceptor->poller, 0);
-  timeout_start(acceptor->rest, REST_US);
+  timeout_start(acceptor->pause, PAUSE_US);
 }
 
 static void on_ready(void *context, int listener, int events) {
   struct acceptor *acceptor = context;
-  for (int i = 0; i < ACCEPTS_A_TURN; i++) {
+  for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
     if (!acceptor->allows(acceptor->context)) {
-      rest(acceptor);
+      pause_accepting(acceptor);
       return;
     }
     struct sockaddr_storage peer;
@@ -49,7 +50,7 @@ static void on_ready(void *context, int listener, int events) {
     } else if (errno == EAGAIN) {
       return;
     } else if (errno != ECONNABORTED) {
-      rest(acceptor); /* out of descriptors or memory */
+      pause_accepting(acceptor); /* The process has run out of descriptors or memory. */
       return;
     }
   }
@@ -68,17 +69,17 @@ struct acceptor *acceptor_new(uv_loop_t *loop, int listener, acceptor_allows *al
   setsockopt(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &defer_s, sizeof defer_s);
   struct acceptor *acceptor = g_new(struct acceptor, 1);
   *acceptor = (struct acceptor){.poller = poller_new(loop, fd, on_ready, acceptor),
-                                .rest = timeout_new(loop, watch, acceptor),
+                                .pause = timeout_new(loop, resume_accepting, acceptor),
                                 .allows = allows,
                                 .take = take,
                                 .context = context};
-  watch(acceptor);
+  resume_accepting(acceptor);
   return acceptor;
 }
 
 void acceptor_free(struct acceptor *acceptor) {
   if (acceptor == NULL) return;
-  timeout_free(acceptor->rest);
+  timeout_free(acceptor->pause);
   poller_close(acceptor->poller);
   g_free(acceptor);
 }

@@ -8,9 +8,9 @@
 
 struct acceptor;
 
-/* Asked before each connection. After a no, it is asked again a moment later. */
+/* This is asked before each connection. If it says no, it is asked again a moment later. */
 typedef bool acceptor_allows(void *context);
-/* Gets each connection to own; it does not block, and closes on exec. */
+/* This takes over each new socket, which does not block and is closed on exec. */
 typedef void acceptor_take(void *context, int fd, const struct sockaddr *peer, socklen_t size);
 
 /* Starts accepting, on a duplicate of the listener. */

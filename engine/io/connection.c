@@ -6,23 +6,27 @@
 #include "io/refusal.h"
 #include "io/timeout.h"
 
-enum { SLOW_SIZE = 64 << 10 }; /* what a client must move in each limits.slow_us */
-/* What libmicrohttpd needs for each entry of its index, and for the lines that it adds to a reply.
- */
+/* A client must send or receive this much of a body within each limits.slow_us. */
+enum { SLOW_SIZE = 64 << 10 };
+/* libmicrohttpd needs this much memory for each entry of its index, and for the lines that it adds
+ * to a reply. */
 enum { ENTRY_SIZE = 64, OWN_LINES_SIZE = 256 };
 
 static const char STOPPING[] = "the server is stopping";
 
-/*  FRESH --> HEADERS --> BODY --> HELD --> REPLYING --> IDLE --> HEADERS ...
- *               |                             ^
- *               +--------- refused -----------+
+/*  FRESH --> HEADERS --> BODY --> HANDLING --> REPLYING --> IDLE --> HEADERS ...
+ *               |                                 ^
+ *               +----------- refused -------------+
  *
- * The client has a time limit in each state but HELD, where the owner has the request. Past a
- * limit the connection is DROPPED, and waits for libmicrohttpd to close it. */
-enum state { FRESH, HEADERS, BODY, HELD, REPLYING, IDLE, DROPPED };
+ * The client has a time limit in each state but HANDLING, where the server's owner has the request.
+ * Past a limit the connection is DROPPED, and waits for libmicrohttpd to close it. An IDLE
+ * connection whose next request has arrived unread at its limit becomes FRESH again. libmicrohttpd
+ * reports the end of a request that broke off as it does any other, so IDLE can follow any state
+ * but DROPPED. */
+enum state { FRESH, HEADERS, BODY, HANDLING, REPLYING, IDLE, DROPPED };
 
 struct connection {
-  struct server_request request; /* first, so that the owner's pointer leads here */
+  struct server_request request; /* It is first, so a request's address is its connection's. */
   GList link;
   struct connections *all;
   struct MHD_Connection *handle;
@@ -30,11 +34,11 @@ struct connection {
   char peer[INET6_ADDRSTRLEN];
   enum state state;
   struct timeout *timeout;
-  bool unread; /* it was refused while the client may still be sending */
+  bool has_unread_input; /* The request was refused while the client may still be sending. */
 
   char *target;
   GArray *headers;
-  GString *body; /* NULL until some has come */
+  GString *body; /* This is NULL until some of the body has come. */
   struct MHD_Response *response;
   int status;
 };
@@ -44,12 +48,18 @@ static struct connection *connection_of(struct MHD_Connection *handle) {
 }
 
 static void enter(struct connection *connection, enum state state, int64_t limit_us) {
+  enum state from = connection->state;
+  assert(from != DROPPED || state == DROPPED);
+  assert(state != BODY || from == HEADERS || from == BODY);
+  assert(state != HANDLING || from == BODY);
+  assert(state != REPLYING || from == HEADERS || from == HANDLING);
   connection->state = state;
   timeout_start(connection->timeout, limit_us);
 }
 
 static void free_body(struct connection *connection) {
   if (connection->body == NULL) return;
+  assert(connection->all->bodies_size >= connection->body->len);
   connection->all->bodies_size -= connection->body->len;
   g_string_free(g_steal_pointer(&connection->body), TRUE);
 }
@@ -58,7 +68,7 @@ static void free_body(struct connection *connection) {
 
 static void drop(struct connection *connection, int status, const char *message) {
   refusal_send(connection->fd, status, message);
-  connection->unread = true;
+  connection->has_unread_input = true;
   enter(connection, DROPPED, connection->all->options.limits.slow_us);
 }
 
@@ -66,7 +76,8 @@ static void on_timeout(void *context) {
   struct connection *connection = context;
   char byte = 0;
   if (connection->state == IDLE && recv(connection->fd, &byte, 1, MSG_PEEK) > 0) {
-    enter(connection, FRESH, connection->all->options.limits.slow_us); /* a request, just in time */
+    /* A request has arrived just in time. */
+    enter(connection, FRESH, connection->all->options.limits.slow_us);
     return;
   }
   if (connection->state == HEADERS || connection->state == BODY) {
@@ -76,8 +87,8 @@ static void on_timeout(void *context) {
   shutdown(connection->fd, SHUT_RDWR); /* libmicrohttpd sees the end, and closes it */
 }
 
-/* Returns whether `more` bytes of body are within the limits. */
-static bool make_room(struct connection *connection, uint64_t more) {
+/* Returns whether `more` bytes of body are within the limits, and drops the connection if not. */
+static bool body_fits(struct connection *connection, uint64_t more) {
   const struct server_limits *limits = &connection->all->options.limits;
   if (more > limits->body_size - connection->request.body.size) {
     g_autofree char *message =
@@ -104,7 +115,8 @@ static bool headers_fit(struct connection *connection) {
   const union MHD_ConnectionInfo *info =
       libmhd.get_connection_info(connection->handle, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE);
   if (info->header_size <= limit) {
-    const char *cookies = server_header(&connection->request, "Cookie"); /* which it copies */
+    /* libmicrohttpd makes a copy of the cookies. */
+    const char *cookies = server_header(&connection->request, "Cookie");
     int entries = libmhd.get_connection_values(
         connection->handle, MHD_HEADER_KIND | MHD_COOKIE_KIND | MHD_GET_ARGUMENT_KIND, NULL, NULL);
     return index_fits(connection, info->header_size + (cookies != NULL ? strlen(cookies) : 0),
@@ -155,7 +167,15 @@ static enum MHD_Result add_header(void *headers, enum MHD_ValueKind kind, const 
   return MHD_YES;
 }
 
-static void describe_request(struct connection *connection, const char *method) {
+const char *server_header(const struct server_request *request, const char *name) {
+  const struct connection *connection = (const struct connection *)request;
+  return libmhd.lookup_connection_value(connection->handle, MHD_HEADER_KIND, name);
+}
+
+static void take_headers(struct connection *connection, const char *method) {
+  const struct server_options *options = &connection->all->options;
+  if (!headers_fit(connection)) return;
+
   char *query = strchrnul(connection->target, '?');
   if (*query == '?') *query++ = '\0';
   GArray *headers = g_array_set_size(connection->headers, 0);
@@ -167,29 +187,18 @@ static void describe_request(struct connection *connection, const char *method) 
                                                 .headers = (void *)headers->data,
                                                 .header_count = headers->len,
                                                 .body = {"", 0}};
-}
-
-const char *server_header(const struct server_request *request, const char *name) {
-  const struct connection *connection = (const struct connection *)request;
-  return libmhd.lookup_connection_value(connection->handle, MHD_HEADER_KIND, name);
-}
-
-static void take_headers(struct connection *connection, const char *method) {
-  const struct server_options *options = &connection->all->options;
-  if (!headers_fit(connection)) return;
-  describe_request(connection, method);
   if (!is_framed(connection)) return;
   if (options->admit != NULL) options->admit(options->context, &connection->request);
-  if (connection->state != HEADERS) return;
+  if (connection->state != HEADERS) return; /* The owner has refused the request. */
 
   const char *announced = server_header(&connection->request, "Content-Length");
-  if (announced == NULL || make_room(connection, g_ascii_strtoull(announced, NULL, 10))) {
+  if (announced == NULL || body_fits(connection, g_ascii_strtoull(announced, NULL, 10))) {
     enter(connection, BODY, options->limits.slow_us);
   }
 }
 
 static void take_body(struct connection *connection, struct bytes bytes) {
-  if (!make_room(connection, bytes.size)) return;
+  if (!body_fits(connection, bytes.size)) return;
   if (connection->body == NULL) connection->body = g_string_sized_new(bytes.size);
   GString *body = connection->body;
   if ((body->len + bytes.size) / SLOW_SIZE > body->len / SLOW_SIZE) {
@@ -200,23 +209,8 @@ static void take_body(struct connection *connection, struct bytes bytes) {
   connection->request.body = (struct bytes){body->str, body->len};
 }
 
-static void hand_over(struct connection *connection) {
-  const struct server_options *options = &connection->all->options;
-  enter(connection, HELD, NEVER);
-  libmhd.suspend_connection(connection->handle);
-  options->handle(options->context, &connection->request);
-}
-
-static enum MHD_Result send_response(struct connection *connection) {
-  struct MHD_Response *response = g_steal_pointer(&connection->response);
-  if (connection->all->draining) libmhd.add_response_header(response, "Connection", "close");
-  enum MHD_Result result =
-      libmhd.queue_response(connection->handle, (unsigned)connection->status, response);
-  libmhd.destroy_response(response);
-  return result;
-}
-
-/* Called with the headers, with each piece of the body, at its end, and again after a reply. */
+/* libmicrohttpd calls this with the headers, with each piece of the body, at the body's end, and
+ * again once there is a reply. */
 enum MHD_Result connection_on_request(void *context, struct MHD_Connection *handle, const char *url,
                                       const char *method, const char *version, const char *data,
                                       size_t *size, void **slot) {
@@ -230,11 +224,20 @@ enum MHD_Result connection_on_request(void *context, struct MHD_Connection *hand
     take_body(connection, (struct bytes){data, *size});
     *size = 0;
   } else if (connection->state == BODY) {
-    hand_over(connection);
+    const struct server_options *options = &connection->all->options;
+    enter(connection, HANDLING, NEVER);
+    libmhd.suspend_connection(handle);
+    options->handle(options->context, &connection->request);
     return MHD_YES;
   }
   if (connection->state == DROPPED) return MHD_NO;
-  return connection->response != NULL ? send_response(connection) : MHD_YES;
+  if (connection->response == NULL) return MHD_YES;
+
+  struct MHD_Response *response = g_steal_pointer(&connection->response);
+  if (connection->all->draining) libmhd.add_response_header(response, "Connection", "close");
+  enum MHD_Result result = libmhd.queue_response(handle, (unsigned)connection->status, response);
+  libmhd.destroy_response(response);
+  return result;
 }
 
 /* Replying */
@@ -258,7 +261,7 @@ bool server_check_reply(const struct server_reply *reply, struct error *err) {
 bool server_reply(struct server_request *request, const struct server_reply *reply,
                   struct error *err) {
   struct connection *connection = (struct connection *)request;
-  assert(connection->state == HEADERS || connection->state == HELD);
+  assert(connection->state == HEADERS || connection->state == HANDLING);
   if (!server_check_reply(reply, err)) return false;
 
   connection->status = reply->status;
@@ -272,8 +275,8 @@ bool server_reply(struct server_request *request, const struct server_reply *rep
                                *value != '\0' ? value : " ");
   }
   free_body(connection);
-  connection->unread = connection->state == HEADERS;
-  if (connection->state == HELD) {
+  connection->has_unread_input = connection->state == HEADERS;
+  if (connection->state == HANDLING) {
     libmhd.resume_connection(connection->handle);
     connection->all->resumed(connection->all->server);
   }
@@ -326,7 +329,7 @@ static struct connection *connection_new(struct connections *all, struct MHD_Con
 
 static void connection_free(struct connection *connection) {
   struct connections *all = connection->all;
-  int fd = connection->unread ? fcntl(connection->fd, F_DUPFD_CLOEXEC, 0) : -1;
+  int fd = connection->has_unread_input ? fcntl(connection->fd, F_DUPFD_CLOEXEC, 0) : -1;
   if (fd >= 0) refusal_linger(&all->lingering, all->loop, fd);
   g_queue_unlink(&all->open, &connection->link);
   g_clear_pointer(&connection->response, libmhd.destroy_response);
@@ -359,7 +362,7 @@ void connections_abandon(struct connections *all) {
   all->draining = all->stopping = true;
   for (GList *link = all->open.head; link != NULL; link = link->next) {
     struct connection *connection = link->data;
-    if (connection->state == HELD) {
+    if (connection->state == HANDLING) {
       server_reply_error(&connection->request, MHD_HTTP_SERVICE_UNAVAILABLE, STOPPING);
     }
   }

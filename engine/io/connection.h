@@ -10,11 +10,12 @@
  * index of them and of the cookies and query parameters, and then the reply's headers. */
 enum { INDEX_SIZE = 8 << 10, REPLY_HEADERS_LIMIT = 8 << 10 };
 
-/* What a server's connections share. */
+/* All of a server's connections share this. */
 struct connections {
   uv_loop_t *loop;
   struct server_options options;
-  void (*resumed)(struct server *server); /* libmicrohttpd must run, and will not say so */
+  /* After a connection is resumed libmicrohttpd must run, but no descriptor becomes ready. */
+  void (*resumed)(struct server *server);
   struct server *server;
   GQueue open;
   GQueue lingering;
@@ -24,7 +25,8 @@ struct connections {
   bool stopping;
 };
 
-/* libmicrohttpd's callbacks, in the order of their calls. The context is a struct connections. */
+/* These are libmicrohttpd's callbacks, in the order of their calls. The context is a struct
+ * connections. */
 void connection_on_change(void *context, struct MHD_Connection *handle, void **slot,
                           enum MHD_ConnectionNotificationCode change);
 void *connection_on_target(void *context, const char *target, struct MHD_Connection *handle);

@@ -9,29 +9,24 @@ bool header_is_token(const char *text) {
   return *text != '\0';
 }
 
-static bool check(const struct header *header, struct error *err) {
-  if (!header_is_token(header->name)) {
-    g_autofree char *shown = g_strescape(header->name, NULL);
-    return error_set(err, ERROR_INVALID, "\"%s\" is not a valid header name", shown);
-  }
-  if (g_ascii_strcasecmp(header->name, "Content-Length") == 0 ||
-      g_ascii_strcasecmp(header->name, "Transfer-Encoding") == 0) {
-    return error_set(err, ERROR_INVALID, "the header \"%s\" is set from the body; leave it out",
-                     header->name);
-  }
-  for (const char *at = header->value; *at != '\0'; at++) {
-    if (g_ascii_iscntrl(*at) && *at != '\t') {
-      return error_set(err, ERROR_INVALID,
-                       "the header \"%s\" holds a line break or another control character",
-                       header->name);
-    }
-  }
-  return true;
-}
-
 bool headers_check(const struct header *headers, size_t count, struct error *err) {
   for (size_t i = 0; i < count; i++) {
-    if (!check(&headers[i], err)) return false;
+    const char *name = headers[i].name;
+    if (!header_is_token(name)) {
+      g_autofree char *shown = g_strescape(name, NULL);
+      return error_set(err, ERROR_INVALID, "\"%s\" is not a valid header name", shown);
+    }
+    if (g_ascii_strcasecmp(name, "Content-Length") == 0 ||
+        g_ascii_strcasecmp(name, "Transfer-Encoding") == 0) {
+      return error_set(err, ERROR_INVALID, "the header \"%s\" is set from the body; leave it out",
+                       name);
+    }
+    for (const char *at = headers[i].value; *at != '\0'; at++) {
+      if (g_ascii_iscntrl(*at) && *at != '\t') {
+        return error_set(err, ERROR_INVALID,
+                         "the header \"%s\" holds a line break or another control character", name);
+      }
+    }
   }
   return true;
 }

@@ -12,5 +12,5 @@ struct header {
 /* Checks that each header is one line with a well-formed name, so that no text in it can add
  * another, and that none says where the body ends, which is for the sender to work out. */
 bool headers_check(const struct header *headers, size_t count, struct error *err);
-/* Whether the text is fit to be a header's name or a method. */
+/* Returns whether the text is fit to be a header's name or a method. */
 bool header_is_token(const char *text);

@@ -34,11 +34,11 @@ static struct addrinfo *resolve(const char *address, struct error *err) {
   return status == 0 ? found : NULL;
 }
 
-static int listen_at(const struct addrinfo *place, struct error *err) {
+static int listen_at(const struct addrinfo *local, struct error *err) {
   int on = 1;
-  int fd = socket(place->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  int fd = socket(local->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
-      bind(fd, place->ai_addr, place->ai_addrlen) == 0 && listen(fd, BACKLOG) == 0) {
+      bind(fd, local->ai_addr, local->ai_addrlen) == 0 && listen(fd, BACKLOG) == 0) {
     return fd;
   }
   error_set(err, ERROR_OUTSIDE, "%s", g_strerror(errno));
@@ -46,32 +46,32 @@ static int listen_at(const struct addrinfo *place, struct error *err) {
   return -1;
 }
 
-static char *describe(int fd) {
-  struct sockaddr_storage place = {0};
-  socklen_t size = sizeof place;
+static char *bound_address(int fd) {
+  struct sockaddr_storage local = {0};
+  socklen_t size = sizeof local;
   char host[NI_MAXHOST] = "";
   char port[NI_MAXSERV] = "";
-  getsockname(fd, (struct sockaddr *)&place, &size);
-  getnameinfo((struct sockaddr *)&place, size, host, sizeof host, port, sizeof port,
+  getsockname(fd, (struct sockaddr *)&local, &size);
+  getnameinfo((struct sockaddr *)&local, size, host, sizeof host, port, sizeof port,
               NI_NUMERICHOST | NI_NUMERICSERV);
-  return g_strdup_printf(place.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
+  return g_strdup_printf(local.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
 }
 
 int listen_open(const char *address, char **bound, struct error *err) {
   int fd = -1;
   /* Without the library, clients would queue at a socket that no process can serve. */
-  struct addrinfo *places = libmhd_load(err) ? resolve(address, err) : NULL;
-  for (struct addrinfo *place = places; place != NULL; place = place->ai_next) {
-    fd = listen_at(place, err);
+  struct addrinfo *candidates = libmhd_load(err) ? resolve(address, err) : NULL;
+  for (struct addrinfo *local = candidates; local != NULL; local = local->ai_next) {
+    fd = listen_at(local, err);
     /* A busy port must not pass for free because the name has a second address. */
     if (fd >= 0 || errno == EADDRINUSE) break;
   }
-  if (places != NULL) freeaddrinfo(places);
+  if (candidates != NULL) freeaddrinfo(candidates);
 
   if (fd < 0) {
     error_prefix(err, "cannot listen on \"%s\"", address);
     return -1;
   }
-  *bound = describe(fd);
+  *bound = bound_address(fd);
   return fd;
 }

@@ -13,7 +13,7 @@
 enum { MOST_LINGERING = 128, DISCARD_SIZE = 1 << 20 };
 #define LINGER_US (2 * SECOND)
 
-struct lingerer {
+struct closing {
   GList link;
   GQueue *list;
   struct poller *poller;
@@ -36,11 +36,11 @@ void refusal_send(int fd, int status, const char *message) {
 }
 
 static void linger_end(void *context) {
-  struct lingerer *lingerer = context;
-  g_queue_unlink(lingerer->list, &lingerer->link);
-  timeout_free(lingerer->timeout);
-  poller_close(lingerer->poller);
-  g_free(lingerer);
+  struct closing *closing = context;
+  g_queue_unlink(closing->list, &closing->link);
+  timeout_free(closing->timeout);
+  poller_close(closing->poller);
+  g_free(closing);
 }
 
 static void discard(void *context, int fd, int events) {
@@ -54,14 +54,14 @@ void refusal_linger(GQueue *lingering, uv_loop_t *loop, int fd) {
     return;
   }
   shutdown(fd, SHUT_WR);
-  struct lingerer *lingerer = g_new(struct lingerer, 1);
-  *lingerer = (struct lingerer){.link.data = lingerer,
-                                .list = lingering,
-                                .poller = poller_new(loop, fd, discard, lingerer),
-                                .timeout = timeout_new(loop, linger_end, lingerer)};
-  g_queue_push_tail_link(lingering, &lingerer->link);
-  poller_want(lingerer->poller, UV_READABLE);
-  timeout_start(lingerer->timeout, LINGER_US);
+  struct closing *closing = g_new(struct closing, 1);
+  *closing = (struct closing){.link.data = closing,
+                              .list = lingering,
+                              .poller = poller_new(loop, fd, discard, closing),
+                              .timeout = timeout_new(loop, linger_end, closing)};
+  g_queue_push_tail_link(lingering, &closing->link);
+  poller_want(closing->poller, UV_READABLE);
+  timeout_start(closing->timeout, LINGER_US);
 }
 
 void refusal_close_all(GQueue *lingering) {

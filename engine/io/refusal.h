@@ -1,10 +1,10 @@
-/* refusal.h: turning an HTTP client away so that it learns why. */
+/* refusal.h: refuses an HTTP request in such a way that the client learns why. */
 #pragma once
 
 #include <glib.h>
 #include <uv.h>
 
-/* The body of every error reply: {"error": message}. The caller frees it. */
+/* Returns the body of every error reply, which is {"error": message}. The caller frees it. */
 GString *refusal_json(const char *message);
 
 /* Writes an error reply straight to a socket on which no other is under way, for the moments when
@@ -13,6 +13,7 @@ void refusal_send(int fd, int status, const char *message);
 
 /* Closing a socket that has unread bytes resets it, and a client that is still sending would see
  * the reset in place of the reply. This takes the socket, discards what arrives for a short while,
- * and closes it. It is listed in `lingering` meanwhile; when that is long, it closes at once. */
+ * and closes it. It is listed in `lingering` meanwhile. If that list is full, the socket is closed
+ * at once. */
 void refusal_linger(GQueue *lingering, uv_loop_t *loop, int fd);
 void refusal_close_all(GQueue *lingering);

@@ -11,20 +11,20 @@
 LIBRARY_DEFINE(libmhd, LIBMHD_FUNCTIONS, "serving HTTP")
 
 /* libmicrohttpd takes one step with each connection in a run, and a reply takes a few. */
-enum { RUNS_A_TURN = 4 };
+enum { RUNS_AT_ONCE = 4 };
 
 struct server {
-  uv_idle_t busy; /* started while libmicrohttpd has work that no descriptor will announce */
+  uv_idle_t busy; /* It runs while libmicrohttpd has work that no descriptor will report. */
   struct MHD_Daemon *daemon;
   struct poller *poller;
-  struct acceptor *acceptor; /* NULL once draining */
+  struct acceptor *acceptor; /* This is NULL once the server drains. */
   struct connections connections;
   void (*drained)(void *context);
 };
 
 /* Returns whether there is more to do at once. */
 static bool run_daemon(struct server *server) {
-  for (int i = 0; i < RUNS_A_TURN; i++) {
+  for (int i = 0; i < RUNS_AT_ONCE; i++) {
     MHD_UNSIGNED_LONG_LONG wait_ms = 0;
     libmhd.run(server->daemon);
     if (libmhd.get_timeout(server->daemon, &wait_ms) == MHD_NO || wait_ms > 0) return false;
@@ -62,7 +62,7 @@ static void on_accepted(void *context, int fd, const struct sockaddr *peer, sock
   struct server *server = context;
   struct connections *all = &server->connections;
   if (all->open.length < all->options.limits.connections) {
-    libmhd.add_connection(server->daemon, fd, peer, size); /* which closes it on failure */
+    libmhd.add_connection(server->daemon, fd, peer, size); /* It closes fd if it fails. */
   } else {
     refusal_send(fd, MHD_HTTP_SERVICE_UNAVAILABLE, "too many connections; try again");
     refusal_linger(&all->lingering, all->loop, fd);
@@ -122,7 +122,8 @@ void server_free(struct server *server) {
   acceptor_free(server->acceptor);
   poller_free(server->poller);
   if (server->daemon != NULL) {
-    connections_abandon(&server->connections); /* it cannot stop with any suspended */
+    /* libmicrohttpd cannot stop while a connection is suspended. */
+    connections_abandon(&server->connections);
     run_daemon(server);
     libmhd.stop_daemon(server->daemon);
   }

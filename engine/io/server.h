@@ -13,7 +13,7 @@
  *
  * Both callbacks run inside uv_run. They may call server_reply and server_reply_error, but not
  * server_free. They may run before the loop polls, so call uv_stop to get control back at once.
- * A reply leaves on the loop's next turn.
+ * A reply leaves in the loop's next iteration.
  *
  * Past a limit, the server answers by itself with {"error": "..."} and closes the connection:
  *     400 headers that leave the body's end in doubt
@@ -32,15 +32,14 @@
 
 struct server;
 
-/* Each holds for one process. */
+/* Each limit applies to one process. */
 struct server_limits {
   size_t body_size;
-  size_t bodies_size; /* of all requests that have not been answered */
-  size_t header_size; /* the request line and the headers together */
+  size_t bodies_size; /* This covers all the requests that have not been answered. */
+  size_t header_size; /* This covers the request line and the headers together. */
   unsigned connections;
-  int64_t
-      slow_us; /* for the headers to arrive, and for each 64 KiB of a body in either direction */
-  int64_t idle_us; /* between requests on a connection */
+  int64_t slow_us; /* The headers may take this long, and so may each 64 KiB of either body. */
+  int64_t idle_us; /* A connection may wait this long between requests. */
 };
 
 #define SERVER_LIMITS                               \
@@ -53,20 +52,20 @@ struct server_limits {
 
 /* All of it lasts until the request is answered. */
 struct server_request {
-  const char *method;           /* answer HEAD as GET; the server leaves out the body */
-  const char *path;             /* still percent-encoded: split it at "/" and then decode */
-  const char *query;            /* what follows "?", still encoded; "" for none */
-  const char *peer;             /* the client's numeric address */
-  const struct header *headers; /* as sent: in any case, and perhaps repeated */
+  const char *method; /* Answer HEAD as GET, and the server leaves out the body. */
+  const char *path;   /* It is still percent-encoded, so split it at "/" before decoding. */
+  const char *query;  /* This is what follows "?", still encoded, or "" if there is none. */
+  const char *peer;   /* This is the client's numeric address. */
+  const struct header *headers; /* They are as sent: in any case, and perhaps repeated. */
   size_t header_count;
-  struct bytes body; /* empty during `admit`; never none */
+  struct bytes body; /* It is empty during `admit`, and its data is never NULL. */
 };
 
-/* The first header of that name, in any case, or NULL. */
+/* Returns the first header of that name, in any case, or NULL. */
 const char *server_header(const struct server_request *request, const char *name);
 
 struct server_reply {
-  int status; /* 200 to 599 */
+  int status; /* It must be from 200 to 599. */
   const struct header *headers;
   size_t header_count;
   struct bytes body;
@@ -74,14 +73,14 @@ struct server_reply {
 
 struct server_options {
   struct server_limits limits;
-  /* Optional. Refuses the request by answering it before returning, which also closes the
-   * connection. It must not keep the request: the client may leave before `handle`. */
+  /* This is optional. It refuses the request by answering it before returning, which also closes
+   * the connection. It must not keep the request: the client may leave before `handle`. */
   void (*admit)(void *context, struct server_request *request);
   /* The request is whole, and now the owner's, who must answer it once, even if the client has
    * left. No timeout runs meanwhile. */
   void (*handle)(void *context, struct server_request *request);
-  /* Optional, and asked before each connection is accepted. While it says no, new connections go
-   * to other processes or wait. Open ones are still served. */
+  /* This is optional, and is asked before each connection is accepted. While it says no, new
+   * connections go to other processes or wait. Open ones are still served. */
   bool (*may_accept)(void *context);
   void *context;
 };
@@ -91,7 +90,7 @@ struct server_options {
 struct server *server_new(uv_loop_t *loop, int listener, const struct server_options *options,
                           struct error *err);
 
-/* Whether server_reply would take it. */
+/* Checks that server_reply would take the reply. */
 bool server_check_reply(const struct server_reply *reply, struct error *err);
 /* Answers with a copy of the reply, after which the request is gone. For a bad status or header
  * (see headers_check) it fails with ERROR_INVALID, and the request still awaits its answer. */
@@ -106,5 +105,5 @@ void server_reply_error(struct server_request *request, int status, const char *
  * connection stays for grace_us more: a few seconds for a reload, 0 for a shutdown. */
 void server_drain(struct server *server, int64_t grace_us, void (*drained)(void *context));
 
-/* Closes every connection. Requests still held get a 503, and must not be used again. */
+/* Closes every connection. Unanswered requests get a 503, and must not be used again. */
 void server_free(struct server *server);

@@ -13,7 +13,7 @@
 struct timeout;
 
 struct timeout *timeout_new(uv_loop_t *loop, void (*expired)(void *context), void *context);
-/* Starts afresh, to call back once. A duration of NEVER stops it. */
+/* Starts the timeout afresh, and it calls `expired` once. A duration of NEVER stops it. */
 void timeout_start(struct timeout *timeout, int64_t duration_us);
 /* Fills err with "timed out after" the last duration, and returns false. */
 bool timeout_explain(const struct timeout *timeout, struct error *err);

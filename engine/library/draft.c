@@ -1,5 +1,6 @@
 #include "library/draft.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
@@ -16,9 +17,9 @@ enum { WRITE_BACK_SIZE = 4 << 20 };
 
 struct draft {
   char *path;
-  char *name;      /* of the finished file, in `directory` */
-  char *temporary; /* its name until then */
-  bool named;      /* whether the temporary name exists */
+  char *name;      /* This is the finished file's name in `directory`. */
+  char *temporary; /* This is its name just before it is published. */
+  bool named;      /* This says whether the temporary name exists. */
   int directory;
   int fd;
   size_t unsynced;
@@ -48,7 +49,8 @@ struct draft *draft_open(const char *path, struct error *err) {
     return NULL;
   }
 
-  g_autofree char *real = realpath(path, NULL); /* a link stays, and its file is replaced */
+  /* A symbolic link stays, and the file that it leads to is replaced. */
+  g_autofree char *real = realpath(path, NULL);
   const char *target = real != NULL ? real : path;
   g_autofree char *directory = g_path_get_dirname(target);
   g_autofree char *unique = g_uuid_string_random();
@@ -93,6 +95,7 @@ static bool finish_gzip(struct draft *draft) {
 }
 
 bool draft_compress(struct draft *draft, struct error *err) {
+  assert(draft->gzip == NULL);
   draft->gzip = open_gzip(draft->fd);
   return draft->gzip != NULL || fail(draft, err);
 }
@@ -107,16 +110,18 @@ bool draft_write(struct draft *draft, struct bytes bytes, struct error *err) {
   return sync_file_range(draft->fd, 0, 0, flags) == 0 || fail(draft, err);
 }
 
-static bool give_name(struct draft *draft) {
-  g_autofree char *source = g_strdup_printf("/proc/self/fd/%d", draft->fd);
-  draft->named =
-      linkat(AT_FDCWD, source, draft->directory, draft->temporary, AT_SYMLINK_FOLLOW) == 0;
-  return draft->named;
-}
-
 bool draft_publish(struct draft *draft, struct error *err) {
-  if (!finish_gzip(draft) || fsync(draft->fd) != 0 || !(draft->named || give_name(draft)) ||
-      renameat(draft->directory, draft->temporary, draft->directory, draft->name) != 0) {
+  if (!finish_gzip(draft) || fsync(draft->fd) != 0) return fail(draft, err);
+  /* A link cannot replace a file, so the draft first gets its temporary name and is then renamed.
+   */
+  if (!draft->named) {
+    g_autofree char *source = g_strdup_printf("/proc/self/fd/%d", draft->fd);
+    if (linkat(AT_FDCWD, source, draft->directory, draft->temporary, AT_SYMLINK_FOLLOW) != 0) {
+      return fail(draft, err);
+    }
+    draft->named = true;
+  }
+  if (renameat(draft->directory, draft->temporary, draft->directory, draft->name) != 0) {
     return fail(draft, err);
   }
   draft->named = false;

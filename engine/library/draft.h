@@ -14,8 +14,9 @@ bool draft_compress(struct draft *draft, struct error *err);
 bool draft_write(struct draft *draft, struct bytes bytes, struct error *err);
 /* Syncs the draft and puts it at its path. It keeps the permissions of a file that it replaces. */
 bool draft_publish(struct draft *draft, struct error *err);
-/* Instead adds it to the file at its path: after `heading` if that is empty, and otherwise on a new
- * line. Those who append take turns, and a failure leaves the file's content as it was. */
+/* Adds the draft to the file at its path, in place of publishing it. It goes after `heading` if the
+ * file is empty, and otherwise on a new line. The file is locked meanwhile, and a failure leaves
+ * its content as it was. */
 bool draft_append(struct draft *draft, struct bytes heading, struct error *err);
-/* An unpublished draft is discarded. */
+/* Frees the draft, and discards it if it has not been published. */
 void draft_close(struct draft *draft);

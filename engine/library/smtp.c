@@ -116,6 +116,7 @@ static const char *find_charset(const struct smtp_attachment *attachment) {
     if (size < 0) return NULL;
     text = (struct bytes){sample, (size_t)size};
   }
+  assert(text.data != NULL);
   const char *end = NULL;
   if (g_utf8_validate_len(text.data, text.size, &end)) return "utf-8";
   /* The end of the sample may cut a character in two. */

@@ -1,5 +1,6 @@
 #include "library/transfer.h"
 
+#include <assert.h>
 #include <glib.h>
 
 #include "io/poller.h"
@@ -10,7 +11,7 @@ enum { KEPT_CONNECTIONS = 256 };
 
 struct transfers {
   uv_timer_t timer;
-  CURLM *multi; /* NULL until the first transfer */
+  CURLM *multi; /* This is NULL until the first transfer. */
 };
 
 static void advance(struct transfers *transfers, curl_socket_t fd, int events) {
@@ -57,16 +58,6 @@ static int set_timer(CURLM *multi, long delay_ms, void *context) {
   return uv_timer_start(&transfers->timer, on_timer, (uint64_t)delay_ms, 0);
 }
 
-static void open_multi(struct transfers *transfers) {
-  CURLM *multi = transfers->multi = libcurl.multi_init();
-  if (multi == NULL) g_error("cannot set up libcurl");
-  libcurl.multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
-  libcurl.multi_setopt(multi, CURLMOPT_SOCKETDATA, transfers);
-  libcurl.multi_setopt(multi, CURLMOPT_TIMERFUNCTION, set_timer);
-  libcurl.multi_setopt(multi, CURLMOPT_TIMERDATA, transfers);
-  libcurl.multi_setopt(multi, CURLMOPT_MAXCONNECTS, (long)KEPT_CONNECTIONS);
-}
-
 struct transfers *transfers_new(uv_loop_t *loop) {
   struct transfers *transfers = g_new0(struct transfers, 1);
   uv_timer_init(loop, &transfers->timer);
@@ -89,13 +80,13 @@ void transfers_free(struct transfers *transfers) {
 }
 
 void transfer_open(struct transfer *transfer, const char *protocols, const char *ca_file) {
-  CURL *curl = transfer->curl = libcurl.easy_init(); /* the first call sets up the library */
+  CURL *curl = transfer->curl = libcurl.easy_init(); /* The first call sets up the library. */
   if (curl == NULL) g_error("cannot set up libcurl");
   libcurl.easy_setopt(curl, CURLOPT_PRIVATE, transfer);
   libcurl.easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->detail);
   libcurl.easy_setopt(curl, CURLOPT_PROTOCOLS_STR, protocols);
   libcurl.easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-  /* Without it, stopping a transfer blocks until its name lookup has ended. */
+  /* Without this option, stopping a transfer blocks until its name lookup has ended. */
   libcurl.easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);
 
   if (ca_file != NULL) libcurl.easy_setopt(curl, CURLOPT_CAINFO, ca_file);
@@ -107,7 +98,16 @@ void transfer_open(struct transfer *transfer, const char *protocols, const char 
 }
 
 void transfer_start(struct transfers *transfers, struct transfer *transfer) {
-  if (transfers->multi == NULL) open_multi(transfers);
+  assert(transfer->curl != NULL && transfer->done != NULL);
+  if (transfers->multi == NULL) {
+    CURLM *multi = transfers->multi = libcurl.multi_init();
+    if (multi == NULL) g_error("cannot set up libcurl");
+    libcurl.multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
+    libcurl.multi_setopt(multi, CURLMOPT_SOCKETDATA, transfers);
+    libcurl.multi_setopt(multi, CURLMOPT_TIMERFUNCTION, set_timer);
+    libcurl.multi_setopt(multi, CURLMOPT_TIMERDATA, transfers);
+    libcurl.multi_setopt(multi, CURLMOPT_MAXCONNECTS, (long)KEPT_CONNECTIONS);
+  }
   CURLMcode code = libcurl.multi_add_handle(transfers->multi, transfer->curl);
   if (code != CURLM_OK) g_error("cannot start a transfer: %s", libcurl.multi_strerror(code));
 }

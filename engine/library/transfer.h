@@ -14,7 +14,8 @@ uv_loop_t *transfers_loop(const struct transfers *transfers);
 /* Every transfer must have been closed first. */
 void transfers_free(struct transfers *transfers);
 
-/* A libcurl handle with the settings that all protocols share. It lives inside its owner. */
+/* A transfer is a libcurl handle with the settings that all protocols share. It lives inside its
+ * owner. */
 struct transfer {
   CURL *curl;
   void (*done)(void *context, CURLcode code);
@@ -25,11 +26,11 @@ struct transfer {
 /* Makes the handle. It speaks only `protocols` ("http,https") and verifies servers against the
  * certificates in ca_file, or against the system's when that is NULL. libcurl must be loaded. */
 void transfer_open(struct transfer *transfer, const char *protocols, const char *ca_file);
-/* Runs it, and calls `done` from the loop. After that it may be started again. */
+/* Runs the transfer, and calls `done` from the loop. After that it may be started again. */
 void transfer_start(struct transfers *transfers, struct transfer *transfer);
-/* Stops it without calling `done`. An unfinished transfer's connection is closed. */
+/* Stops the transfer without calling `done`. An unfinished transfer's connection is closed. */
 void transfer_stop(struct transfers *transfers, struct transfer *transfer);
 /* Fills err with the reason for a code, and returns false. */
 bool transfer_explain(const struct transfer *transfer, CURLcode code, struct error *err);
-/* It must not be running. */
+/* Frees the handle. The transfer must not be running. */
 void transfer_close(struct transfer *transfer);

@@ -1,5 +1,5 @@
-/* jobs.native.draft: a file that is written whole or not at all. Failures return nil and a message.
- */
+/* jobs.native.draft: a file that is written whole or not at all. Each function returns nil and a
+ * message if it fails. */
 #include "library/draft.h"
 
 #include <glib.h>
@@ -15,7 +15,7 @@ static struct draft *check_draft(lua_State *L) {
   return *draft;
 }
 
-/* open(path) -> draft, which is compressed if the name says so */
+/* open(path) returns a draft, which is compressed if the name says so. */
 static int open_draft(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
   struct draft **draft = lua_newuserdatauv(L, sizeof(struct draft *), 0);
@@ -26,19 +26,19 @@ static int open_draft(lua_State *L) {
   return ok ? 1 : stack_push_failure(L, &err);
 }
 
-/* draft:write(text) -> true */
+/* draft:write(text) returns true. */
 static int write_text(lua_State *L) {
   struct error err;
   return stack_push_outcome(L, draft_write(check_draft(L), stack_check_bytes(L, 2), &err), &err);
 }
 
-/* draft:publish() -> true */
+/* draft:publish() returns true. */
 static int publish(lua_State *L) {
   struct error err;
   return stack_push_outcome(L, draft_publish(check_draft(L), &err), &err);
 }
 
-/* draft:append(heading) -> true */
+/* draft:append(heading) returns true. */
 static int append(lua_State *L) {
   struct error err;
   return stack_push_outcome(L, draft_append(check_draft(L), stack_check_bytes(L, 2), &err), &err);

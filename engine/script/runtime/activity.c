@@ -1,14 +1,16 @@
 #include "script/runtime/activity.h"
 
+#include <assert.h>
+
 #include "library/transfer.h"
 
 static const char activities_key = 0;
 
 struct activities {
-  lua_State *L;                /* the main thread */
-  GQueue brief;                /* closed by the call that started them */
-  GQueue lasting;              /* the few that the end of each job must look through */
-  struct transfers *transfers; /* NULL while no executor is open */
+  lua_State *L;                /* This is the main thread. */
+  GQueue call_scoped;          /* These are closed by the call that started them. */
+  GQueue job_scoped;           /* The end of each job must look through these, which are few. */
+  struct transfers *transfers; /* This is NULL while no executor is open. */
 };
 
 static void end(lua_State *L, struct activity *activity) {
@@ -16,14 +18,14 @@ static void end(lua_State *L, struct activity *activity) {
   g_queue_unlink(activity->queue, &activity->link);
   activity->all = NULL;
   activity->type->free(g_steal_pointer(&activity->handle));
-  waiter_wake(&activity->waiter); /* another job may be reading the same pipe */
-  luaL_unref(L, LUA_REGISTRYINDEX, activity->watchdog_ref);
+  waiter_wake(&activity->waiter); /* Another job may be reading the same pipe. */
+  luaL_unref(L, LUA_REGISTRYINDEX, activity->kept_ref);
 }
 
 static void end_all(void *context) {
   struct activities *all = context;
-  while (!g_queue_is_empty(&all->brief)) end(all->L, g_queue_peek_head(&all->brief));
-  while (!g_queue_is_empty(&all->lasting)) end(all->L, g_queue_peek_head(&all->lasting));
+  while (!g_queue_is_empty(&all->call_scoped)) end(all->L, g_queue_peek_head(&all->call_scoped));
+  while (!g_queue_is_empty(&all->job_scoped)) end(all->L, g_queue_peek_head(&all->job_scoped));
   g_clear_pointer(&all->transfers, transfers_free);
 }
 
@@ -54,11 +56,11 @@ struct activity *activity_push(lua_State *L, const struct activity_type *type) {
   struct job *job = host_job(host_of(L));
   struct activity *activity = lua_newuserdatauv(L, sizeof *activity, 0);
   *activity = (struct activity){.type = type,
-                                .queue = type->outlasts_call ? &all->lasting : &all->brief,
+                                .queue = type->outlasts_call ? &all->job_scoped : &all->call_scoped,
                                 .link.data = activity,
                                 .all = all,
                                 .job_serial = job != NULL ? job_facts(job)->serial : 0,
-                                .watchdog_ref = LUA_NOREF};
+                                .kept_ref = LUA_NOREF};
   luaL_setmetatable(L, type->name);
   g_queue_push_tail_link(activity->queue, &activity->link);
   return activity;
@@ -66,7 +68,7 @@ struct activity *activity_push(lua_State *L, const struct activity_type *type) {
 
 static int release(lua_State *L) {
   struct activity *activity = lua_touserdata(L, 1);
-  if (activity->watchdog_ref == LUA_NOREF) end(L, activity);
+  if (activity->kept_ref == LUA_NOREF) end(L, activity);
   return 0;
 }
 
@@ -76,20 +78,21 @@ void activity_declare(lua_State *L, const struct activity_type *type) {
 
 void activity_wake(void *context) {
   struct activity *activity = context;
+  assert(activity->all != NULL);
   waiter_wake(&activity->waiter);
-  /* libuv runs timers before it polls, and would otherwise sleep on news that a timer brought. */
+  /* libuv runs timers before it polls, so it would otherwise sleep after a timer's wake-up. */
   uv_stop(transfers_loop(activity->all->transfers));
 }
 
 void activity_keep(lua_State *L, int index) {
   struct activity *activity = lua_touserdata(L, index);
   lua_pushvalue(L, index);
-  activity->watchdog_ref = luaL_ref(L, LUA_REGISTRYINDEX);
+  activity->kept_ref = luaL_ref(L, LUA_REGISTRYINDEX);
 }
 
 void activities_end(lua_State *L, struct job *job) {
   struct activities *all = find_activities(L);
-  for (GList *link = all != NULL ? all->lasting.head : NULL; link != NULL;) {
+  for (GList *link = all != NULL ? all->job_scoped.head : NULL; link != NULL;) {
     struct activity *activity = link->data;
     link = link->next;
     if (activity->job_serial == job_facts(job)->serial) end(L, activity);

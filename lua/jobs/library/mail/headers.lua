@@ -15,7 +15,7 @@ local LONGEST_PIECE = 50
 local function one_line(text) return (text:gsub("[\0-\31\127]+", " "):gsub("^ +", "")) end
 
 ---Whether a reader takes the text as it stands. "=?" would begin an encoded word.
-local function is_plain(text) return not text:find("[\128-\255]") and not text:find("=?", 1, true) end
+local function is_plain(text) return not (text:find "[\128-\255]" or text:find "=%?") end
 
 ---Whether the text fits on one line as it stands.
 local function is_plain_word(text) return #text <= LONGEST_WORD and is_plain(text) end
