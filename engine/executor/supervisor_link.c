@@ -43,7 +43,7 @@ static void confirm_crash_report(void *link, int64_t number) {
   supervisor_link_say(link, MESSAGE_STORED, number);
 }
 
-static void hear(void *context, int fd, int events) {
+static void read_messages(void *context, int fd, int events) {
   struct supervisor_link *link = context;
   struct message message;
   for (int passed_fd; channel_receive(fd, &message, &passed_fd);) {
@@ -67,9 +67,9 @@ void supervisor_link_attach(struct supervisor_link *link, struct executor *execu
   channel_send(link->setup.channel, &(struct message){MESSAGE_LOADED, .settings = *settings}, -1);
   while (!link->may_go) {
     poll(&(struct pollfd){link->setup.channel, POLLIN}, 1, -1);
-    hear(link, link->setup.channel, UV_READABLE);
+    read_messages(link, link->setup.channel, UV_READABLE);
   }
-  link->poller = poller_new(executor_loop(executor), link->setup.channel, hear, link);
+  link->poller = poller_new(executor_loop(executor), link->setup.channel, read_messages, link);
   poller_want(link->poller, UV_READABLE);
 }
 

@@ -1,5 +1,6 @@
 #include "io/child.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
@@ -20,8 +21,8 @@ enum { DYING_MS = 100 };
 struct stream {
   struct child *child;
   int fd;
-  struct poller *poller; /* NULL when there is no pipe, or no longer */
-  GString *bytes;        /* to write, or captured */
+  struct poller *poller; /* It is NULL if there is no pipe, or it has been closed. */
+  GString *bytes;        /* It holds what is yet to be written, or what has been captured. */
 };
 
 struct child {
@@ -30,11 +31,11 @@ struct child {
   int64_t started_us;
   struct poller *exit;
   struct timeout *timeout;
-  void (*changed)(void *context); /* NULL once the owner has let go */
+  void (*changed)(void *context); /* It is NULL after child_free. */
   void *context;
 
   struct stream streams[STREAMS];
-  int input_reader; /* the child's end, held open so that no write of ours raises SIGPIPE */
+  int input_reader; /* The child's end stays open here, so that no write raises SIGPIPE. */
   size_t written;
   bool closing;
   enum child_output output;
@@ -57,7 +58,7 @@ static void kill_group(struct child *child) {
     if (child->launch.tether[i] >= 0) close(child->launch.tether[i]);
     child->launch.tether[i] = -1;
   }
-  if (!child->ended) kill(child->launch.pid, SIGKILL); /* it may have left its group */
+  if (!child->ended) kill(child->launch.pid, SIGKILL); /* It may have left its group. */
 }
 
 /* Input */
@@ -164,7 +165,8 @@ static void on_exited(void *context, int fd, int events) {
     return;
   }
 
-  if (kill(-child->launch.pid, 0) != 0) kill_group(child); /* it is empty: free the tether */
+  /* If the group is empty, this only closes the tether. */
+  if (kill(-child->launch.pid, 0) != 0) kill_group(child);
   timeout_start(child->timeout, NEVER);
   close_stream(&child->streams[INPUT]);
   /* All that it wrote is in the pipes, whose end a program left in the background would put off. */
@@ -233,6 +235,7 @@ bool child_left_others(const struct child *child) {
 }
 
 bool child_result(const struct child *child, struct child_result *result, struct error *err) {
+  assert(child->ended);
   if (child->failed) {
     *err = child->error;
     return error_prefix(err, "%s", child->name);
@@ -263,5 +266,5 @@ void child_free(struct child *child) {
     g_free(child);
   } else if (poll(&(struct pollfd){child->launch.pidfd, POLLIN}, 1, DYING_MS) == 1) {
     on_exited(child, child->launch.pidfd, UV_READABLE);
-  } /* otherwise it is stuck in the kernel, and the loop will call on_exited */
+  } /* Otherwise it is stuck in the kernel, and the loop will call on_exited. */
 }

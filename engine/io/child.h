@@ -16,24 +16,26 @@
 struct child;
 
 enum child_output {
-  CHILD_INHERIT, /* it writes where this process does */
-  CHILD_CAPTURE, /* standard output and standard error are collected until it exits */
-  CHILD_STREAM,  /* standard output is read on demand, with child_read */
+  CHILD_INHERIT, /* It writes where this process does. */
+  CHILD_CAPTURE, /* Its standard output and standard error are collected until it exits. */
+  CHILD_STREAM,  /* Its standard output is read on demand, with child_read. */
 };
 
 struct child_options {
-  const char *const *arguments; /* ending with NULL; the first is looked up on the engine's PATH */
-  const char *const *environment; /* changes, or NULL: "NAME=value" sets and "NAME" unsets */
-  const char *directory;          /* or NULL */
-  bool pipe_input;                /* for child_write; otherwise it reads /dev/null */
+  /* Both lists end with NULL. The first argument is looked up on the engine's PATH. In the
+   * environment, which may be NULL, "NAME=value" sets a variable and "NAME" removes one. */
+  const char *const *arguments;
+  const char *const *environment;
+  const char *directory; /* It may be NULL. */
+  bool pipe_input;       /* Its input comes from child_write, and not from /dev/null. */
   enum child_output output;
-  size_t capture_limit; /* on both outputs together; past it the child is killed */
-  int64_t timeout_us;   /* or NEVER; past it the child is killed */
+  size_t capture_limit; /* The child is killed if both outputs together are longer. */
+  int64_t timeout_us;   /* The child is killed if it runs for longer. It may be NEVER. */
 };
 
 struct child_result {
-  int code;   /* its exit status, if signal is 0 */
-  int signal; /* what killed it */
+  int code;   /* Its exit status, if `signal` is 0. */
+  int signal; /* The signal that killed it. */
   struct bytes output;
   struct bytes errors;
   int64_t started_us; /* This is steady time. */
@@ -55,10 +57,10 @@ ssize_t child_read(struct child *child, char *buffer, size_t size);
 void child_close_pipes(struct child *child);
 
 bool child_has_ended(const struct child *child);
-/* Once it has ended: whether programs that it started still run in its group. */
+/* Says whether a child that has ended left programs running in its group. */
 bool child_left_others(const struct child *child);
-/* Once it has ended: how, and what was captured, which lasts as long as the child.
+/* Says how a child has ended. What was captured lasts as long as the child does.
  * Fails if it was killed for its timeout or its output. */
 bool child_result(const struct child *child, struct child_result *result, struct error *err);
-/* At any time. Kills the group; `changed` is not called again. */
+/* Kills the group, whether or not the child has ended. `changed` is not called again. */
 void child_free(struct child *child);

@@ -7,8 +7,8 @@
 
 struct launch {
   pid_t pid;
-  int pidfd;     /* readable once the process has exited */
-  int tether[2]; /* closing either kills its process group */
+  int pidfd;     /* It becomes readable when the process exits. */
+  int tether[2]; /* Closing either end of this pipe kills the process group. */
 };
 
 /* Starts the program with the three descriptors as its standard streams. For -1 it gets /dev/null

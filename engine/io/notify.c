@@ -23,7 +23,7 @@ struct notifier *notifier_new(void) {
   if (path == NULL || (path[0] != '/' && path[0] != '@')) return NULL;
   size_t size = g_strlcpy(notifier.address.sun_path, path, sizeof notifier.address.sun_path);
   if (size >= sizeof notifier.address.sun_path) return NULL;
-  if (path[0] == '@') notifier.address.sun_path[0] = '\0'; /* the abstract namespace */
+  if (path[0] == '@') notifier.address.sun_path[0] = '\0'; /* The name is an abstract one. */
   notifier.size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + size);
   g_unsetenv(VARIABLE);
   return g_memdup2(&notifier, sizeof notifier);

@@ -3,8 +3,8 @@
 
 struct notifier;
 
-/* NULL, which the other functions accept, unless NOTIFY_SOCKET is set. Removes that variable, so
- * that no program which a job starts speaks for the engine. */
+/* Returns NULL, which the other functions accept, unless NOTIFY_SOCKET is set. Removes that
+ * variable, so that no program which a job starts speaks for the engine. */
 struct notifier *notifier_new(void);
 void notifier_free(struct notifier *notifier);
 

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 struct poller {
-  uv_poll_t handle; /* first, so that freeing it frees the poller */
+  uv_poll_t handle; /* It comes first, so that freeing it frees the poller. */
   int fd;
   int wanted;
   poller_ready *ready;
@@ -15,7 +15,7 @@ static void on_event(uv_poll_t *handle, int status, int events) {
   struct poller *poller = (struct poller *)handle;
   if (status < 0) {
     events = poller->wanted;
-    uv_poll_start(handle, events, on_event); /* libuv stops watching at an error */
+    uv_poll_start(handle, events, on_event); /* libuv stops watching at an error. */
   }
   poller->ready(poller->context, poller->fd, events);
 }

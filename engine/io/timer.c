@@ -23,17 +23,17 @@ static struct timer *earliest(const struct timers *timers) {
   return g_sequence_iter_is_end(first) ? NULL : g_sequence_get(first);
 }
 
-/* Only ever brings the alarm forward: one that rings for nothing is cheaper than moving it. */
+/* The timerfd is only ever brought forward, since firing for nothing costs less than moving it. */
 static void arm(struct timers *timers, int64_t at_us) {
   if (at_us >= timers->armed_us) return;
   timers->armed_us = at_us;
-  /* Relative, since libfaketime moves an absolute time even on the monotonic clock. */
-  int64_t in_us = clock_left_us(at_us) + 1; /* 0 would stop it */
+  /* The time is relative, since libfaketime moves an absolute time even on the monotonic clock. */
+  int64_t in_us = clock_left_us(at_us) + 1; /* Zero would disarm it. */
   struct itimerspec alarm = {.it_value = {in_us / SECOND, in_us % SECOND * 1000}};
   timerfd_settime(timers->fd, 0, &alarm, NULL);
 }
 
-static void ring(uv_poll_t *poll, int status, int events) {
+static void on_expired(uv_poll_t *poll, int status, int events) {
   struct timers *timers = poll->data;
   uint64_t count;
   if (read(timers->fd, &count, sizeof count) < 0) return;
@@ -57,7 +57,7 @@ struct timers *timers_new(uv_loop_t *loop, struct error *err) {
   *timers = (struct timers){.fd = fd, .armed_us = NEVER, .order = g_sequence_new(NULL)};
   uv_poll_init(loop, &timers->poll, fd);
   timers->poll.data = timers;
-  uv_poll_start(&timers->poll, UV_READABLE, ring);
+  uv_poll_start(&timers->poll, UV_READABLE, on_expired);
   return timers;
 }
 

@@ -11,10 +11,10 @@
 struct timers;
 
 struct timer {
-  void (*fire)(void *context); /* may be NULL, when waking the loop is all that is wanted */
+  void (*fire)(void *context); /* If it is NULL, the timer only wakes the loop. */
   void *context;
   int64_t at_us;
-  GSequenceIter *place; /* NULL unless it is set */
+  GSequenceIter *place; /* It is NULL unless the timer is set. */
 };
 
 struct timers *timers_new(uv_loop_t *loop, struct error *err);

@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -11,27 +10,23 @@
 
 #include "base/clock.h"
 
-/* For a job to unwind after it is interrupted. Past it, the job is taken to be stuck in C. */
+/* A job has this long to unwind after it is interrupted. Then it is taken to be stuck in C. */
 #define GRACE_US SECOND
 #define STUCK_US (500 * MILLISECOND)
-#define LAUNCH_US (250 * MILLISECOND) /* for a program to start, and signal its parent */
 #define STOPPING_US (100 * MILLISECOND)
-/* A file that loops in Lua is stopped much sooner, by its process, which can name the line. */
-#define LONGEST_LOAD_S 30
-#define LONGEST_SPIN_S 5
 
 struct process *process_fork(struct snapshot *snapshot, struct process_setup *setup,
                              struct error *err) {
   struct process *process = g_new(struct process, 1);
-  *process = (struct process){
-      .pid = -1,
-      .snapshot = snapshot_ref(snapshot),
-      .process_status = mmap(NULL, sizeof(struct process_status), PROT_READ | PROT_WRITE,
-                             MAP_SHARED | MAP_ANONYMOUS, -1, 0),
-      .started_us = clock_steady_us(),
-      .is_helper = setup->is_helper};
+  *process =
+      (struct process){.pid = -1,
+                       .snapshot = snapshot_ref(snapshot),
+                       .status = mmap(NULL, sizeof(struct process_status), PROT_READ | PROT_WRITE,
+                                      MAP_SHARED | MAP_ANONYMOUS, -1, 0),
+                       .started_us = clock_steady_us(),
+                       .is_helper = setup->is_helper};
   int ends[2] = {-1, -1};
-  if (process->process_status != MAP_FAILED &&
+  if (process->status != MAP_FAILED &&
       socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0) {
     (void)fflush(NULL);
     process->pid = fork();
@@ -44,7 +39,7 @@ struct process *process_fork(struct snapshot *snapshot, struct process_setup *se
   if (ends[!is_child] >= 0) close(ends[!is_child]);
   if (is_child) {
     setup->snapshot = snapshot;
-    setup->process_status = process->process_status;
+    setup->process_status = process->status;
     setup->channel = process->channel;
   }
   if (process->pid < 0) g_clear_pointer(&process, process_free);
@@ -53,8 +48,7 @@ struct process *process_fork(struct snapshot *snapshot, struct process_setup *se
 
 void process_free(struct process *process) {
   if (process->channel >= 0) close(process->channel);
-  if (process->process_status != MAP_FAILED)
-    munmap(process->process_status, sizeof *process->process_status);
+  if (process->status != MAP_FAILED) munmap(process->status, sizeof *process->status);
   snapshot_unref(process->snapshot);
   g_free(process);
 }
@@ -68,22 +62,25 @@ void process_accept(struct process *process) {
   move(process, PROCESS_LOADED);
 }
 
-void process_release(struct process *process, int listener, const char *address) {
+void process_go(struct process *process, int listener, const char *address) {
+  assert(process->state == PROCESS_LOADED);
   struct message go = {MESSAGE_GO};
   g_strlcpy(go.text, address != NULL ? address : "", sizeof go.text);
   if (channel_send(process->channel, &go, listener)) move(process, PROCESS_WORKING);
 }
 
 void process_kill(struct process *process, enum kill_reason reason) {
+  assert(process->pid > 0 && reason != NOT_KILLED);
   if (process->kill_reason == NOT_KILLED) process->kill_reason = reason;
   kill(process->pid, SIGKILL);
   move(process, PROCESS_RETIRING);
 }
 
 void process_order(struct process *process, enum order order) {
-  if (process->state < PROCESS_WORKING) process_kill(process, KILLED_BLAMELESS);
-  if (order < process->process_status->order) return;
-  process->process_status->order = order;
+  assert(order != ORDER_WORK);
+  if (process->state < PROCESS_WORKING) process_kill(process, KILLED_ON_ORDER);
+  if (order < process->status->order) return;
+  process->status->order = order;
   channel_send(process->channel, &(struct message){MESSAGE_NUDGE}, -1);
   if (order == ORDER_HALT) kill(process->pid, INTERRUPT_SIGNAL);
   move(process, PROCESS_RETIRING);
@@ -112,30 +109,27 @@ static struct usage read_usage(pid_t pid) {
 /* A __gc finalizer can run between jobs, where no deadline holds. Only time on a core counts, so
  * that a process which is stopped, or writes to a full pipe, is left alone. */
 static bool is_spinning(struct process *process, int64_t cpu_us) {
-  unsigned edges = process->process_status->settle_edges;
-  if (process->state < PROCESS_WORKING || process->process_status->busy_since_us != 0 ||
-      edges % 2 == 1 || edges != process->settle_edges) {
+  unsigned edges = process->status->settle_edges;
+  if (process->state < PROCESS_WORKING || process->status->busy_since_us != 0 || edges % 2 == 1 ||
+      edges != process->settle_edges) {
     process->settle_edges = edges;
     process->accounted_cpu_us = cpu_us;
   }
   return cpu_us - process->accounted_cpu_us > LONGEST_SPIN_S * SECOND;
 }
 
-/* One that is deep in the kernel may not stop at all, and must not hold the supervisor up. */
-static void stop(pid_t pid) {
-  kill(pid, SIGSTOP);
+/* The job may end at the last moment, and another take its place. So the process is stopped, and
+ * its page read again, before it is killed. A process that is deep in the kernel may not stop at
+ * all, so the wait for that is bounded. */
+static void kill_if_overdue(struct process *process) {
+  kill(process->pid, SIGSTOP);
   int64_t until_us = clock_steady_us() + STOPPING_US;
   siginfo_t change = {0};
-  while (waitid(P_PID, (id_t)pid, &change, WSTOPPED | WEXITED | WNOWAIT | WNOHANG) == 0 &&
+  while (waitid(P_PID, (id_t)process->pid, &change, WSTOPPED | WEXITED | WNOWAIT | WNOHANG) == 0 &&
          change.si_pid == 0 && clock_steady_us() < until_us) {
     g_usleep(MILLISECOND);
   }
-}
-
-/* Stops the process first, and looks again: the job may have ended at the last moment. */
-static void kill_if_overdue(struct process *process) {
-  stop(process->pid);
-  if (status_overdue_us(process->process_status, clock_steady_us()) > GRACE_US) {
+  if (status_overdue_us(process->status, clock_steady_us()) > GRACE_US) {
     process_kill(process, KILLED_FOR_DEADLINE);
   } else {
     kill(process->pid, SIGCONT);
@@ -144,7 +138,7 @@ static void kill_if_overdue(struct process *process) {
 
 void process_enforce_limits(struct process *process, int64_t memory_limit) {
   if (process->kill_reason != NOT_KILLED) return;
-  int64_t overdue_us = status_overdue_us(process->process_status, clock_steady_us());
+  int64_t overdue_us = status_overdue_us(process->status, clock_steady_us());
   struct usage usage = read_usage(process->pid);
   if (usage.resident_bytes > memory_limit) {
     process_kill(process, KILLED_FOR_MEMORY);
@@ -161,62 +155,6 @@ void process_enforce_limits(struct process *process, int64_t memory_limit) {
 }
 
 bool process_is_stuck(const struct process *process) {
-  int64_t since_us = process->process_status->busy_since_us;
-  return since_us != 0 && !process->process_status->is_blocked &&
-         clock_steady_us() - since_us > STUCK_US;
-}
-
-static bool has_reached_memory_limit(const struct process *process) {
-  return process->kill_reason == KILLED_FOR_MEMORY || process->process_status->is_out_of_memory;
-}
-
-/* The job that was executing, unless one that was waiting is the more likely cause. Were that never
- * charged, it would bring down one process after another for ever. */
-static struct culprit find_blame(const struct process *process, int status, int64_t memory_limit) {
-  const struct process_status *process_status = process->process_status;
-  bool was_idle = process_status->culprit.count == 0;
-  if (process->kill_reason == KILLED_BLAMELESS) return (struct culprit){0};
-  if (has_reached_memory_limit(process)) {
-    bool has_hoarded = process_status->hoarded_bytes > memory_limit / (was_idle ? 16 : 2);
-    return has_hoarded ? process_status->hoarder.culprit : process_status->culprit;
-  }
-  bool has_just_launched = process_status->launcher.serial != 0 &&
-                           clock_steady_us() - process_status->launched_us < LAUNCH_US;
-  return was_idle && WIFSIGNALED(status) && has_just_launched ? process_status->launcher.culprit
-                                                              : process_status->culprit;
-}
-
-static void describe(const struct process *process, int status, int64_t memory_limit, char *cause,
-                     size_t size) {
-  if (has_reached_memory_limit(process)) {
-    g_snprintf(cause, size, "reached memory_limit (%" PRId64 " MiB)", memory_limit >> 20);
-  } else if (process->kill_reason == KILLED_FOR_DEADLINE) {
-    g_strlcpy(cause, "was killed, since a job would not stop", size);
-  } else if (process->kill_reason == KILLED_FOR_LOADING) {
-    g_snprintf(cause, size, "was killed after %d s; loading only declares things", LONGEST_LOAD_S);
-  } else if (process->kill_reason == KILLED_FOR_SPINNING) {
-    g_snprintf(cause, size,
-               "was killed after computing for %d s outside any job; does a __gc loop?",
-               LONGEST_SPIN_S);
-  } else if (WIFSIGNALED(status)) {
-    g_snprintf(cause, size, "died of signal %d (%s)", WTERMSIG(status),
-               g_strsignal(WTERMSIG(status)));
-  } else {
-    g_snprintf(cause, size, "exited with status %d", WEXITSTATUS(status));
-  }
-}
-
-bool process_judge(const struct process *process, int status, int64_t memory_limit,
-                   struct crash_report *crash_report) {
-  const struct process_status *process_status = process->process_status;
-  *crash_report = (struct crash_report){
-      .pid = process->pid,
-      .culprit = find_blame(process, status, memory_limit),
-      .missed_deadline = process->kill_reason == KILLED_FOR_DEADLINE,
-  };
-  crash_report->duration_us = clock_steady_us() - crash_report->culprit.started_us;
-  crash_report->culprit.count = CLAMP(crash_report->culprit.count, 0, CULPRIT_RANGES);
-  describe(process, status, memory_limit, crash_report->cause, sizeof crash_report->cause);
-  return process_status->owner != 0 ||
-         status != 0; /* it may have died just as it was getting an id */
+  int64_t since_us = process->status->busy_since_us;
+  return since_us != 0 && !process->status->is_blocked && clock_steady_us() - since_us > STUCK_US;
 }

@@ -1,13 +1,15 @@
-/* process.h: an executor process, as its supervisor sees it. */
+/* process.h: a worker process, as its supervisor sees it. */
 #pragma once
-
-#include <sys/types.h>
 
 #include "supervisor/channel.h"
 
+/* A file that loops in Lua is stopped much sooner, by its own process, which can name the line. */
+#define LONGEST_LOAD_S 30
+#define LONGEST_SPIN_S 5
+
 /*   LOADING --it reports--> LOADED --it is told to go--> WORKING --a reload, or the end--> RETIRING
  *
- * It may die in any of them. */
+ * It may die in any state, and one that is killed goes straight to RETIRING. */
 enum process_state { PROCESS_LOADING, PROCESS_LOADED, PROCESS_WORKING, PROCESS_RETIRING };
 
 enum kill_reason {
@@ -16,7 +18,7 @@ enum kill_reason {
   KILLED_FOR_MEMORY,
   KILLED_FOR_LOADING,
   KILLED_FOR_SPINNING,
-  KILLED_BLAMELESS,
+  KILLED_ON_ORDER, /* It was no longer wanted, so no job is charged. */
 };
 
 struct process {
@@ -24,35 +26,34 @@ struct process {
   int channel;
   enum process_state state;
   struct snapshot *snapshot;
-  struct process_status *process_status;
+  struct process_status *status;
   int64_t started_us;
   bool is_helper;
-  bool has_declared; /* see MESSAGE_DECLARED */
-  int64_t last_notice;
+  bool has_declared;   /* It has sent MESSAGE_DECLARED. */
+  int64_t last_notice; /* The number of the last notice that it was sent. */
   enum kill_reason kill_reason;
-  unsigned settle_edges;    /* as last seen */
-  int64_t accounted_cpu_us; /* what it had used when it was last seen at its work */
+  /* These two are from the last time that it was seen doing the engine's work or a job's. */
+  unsigned settle_edges;
+  int64_t accounted_cpu_us;
 };
 
-/* Forks, and fills in the rest of `setup` for the child. Returns in both: the child's has pid 0. */
+/* Forks, and returns in both processes. In the child the result's pid is 0, and the rest of `setup`
+ * has been filled in. */
 struct process *process_fork(struct snapshot *snapshot, struct process_setup *setup,
                              struct error *err);
 void process_free(struct process *process);
 
+/* Notes that it has loaded the scripts. */
 void process_accept(struct process *process);
-/* Tells it to start work, to retire or to halt. One that has not started is killed instead. */
-void process_release(struct process *process, int listener, const char *address);
+/* Tells one that has loaded to start work. It stays PROCESS_LOADED if its channel is full. */
+void process_go(struct process *process, int listener, const char *address);
+/* Tells it to retire or to halt. One that has not started work is killed instead. */
 void process_order(struct process *process, enum order order);
 void process_kill(struct process *process, enum kill_reason reason);
 
-/* Interrupts a job that is past its deadline, and kills the process if that does not end the job,
- * if it uses more memory than it may, if a script never finishes loading, or if one loops outside
- * any job. */
+/* Interrupts a job that is past its deadline. Kills the process if that does not end the job, if it
+ * uses more memory than it may, if its scripts never finish loading, or if it loops outside a job.
+ */
 void process_enforce_limits(struct process *process, int64_t memory_limit);
 /* Whether one job has kept it from doing anything else for a while. */
 bool process_is_stuck(const struct process *process);
-
-/* Once it has ended with that status from waitpid. False if it has taken itself out of the store.
- */
-bool process_judge(const struct process *process, int status, int64_t memory_limit,
-                   struct crash_report *crash_report);

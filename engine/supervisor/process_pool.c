@@ -1,8 +1,11 @@
 #include "supervisor/process_pool.h"
 
+#include <assert.h>
+
 #include "base/clock.h"
 
-#define SPARE_US (5 * SECOND) /* before a process that was added is retired again */
+/* An extra process is retired once it has not been needed for this long. */
+#define SPARE_US (5 * SECOND)
 #define MOST_EXTRA_PROCESSES 64
 
 void pool_clear(struct process_pool *pool) {
@@ -11,6 +14,7 @@ void pool_clear(struct process_pool *pool) {
 }
 
 int64_t pool_post(struct process_pool *pool, const struct message *notice) {
+  assert(notice->kind == MESSAGE_CRASH_REPORT || notice->kind == MESSAGE_RELOADED);
   struct message *copy = g_memdup2(notice, sizeof *notice);
   copy->number = ++pool->last_notice;
   g_queue_push_tail(&pool->notices, copy);
@@ -27,29 +31,20 @@ struct message *pool_take_notice(struct process_pool *pool, int64_t number) {
   return NULL;
 }
 
-/* One that is retiring would describe the engine by scripts that are no longer its own. */
-static bool deliver(const struct process_pool *pool, struct process *process) {
-  for (const GList *link = pool->notices.head; link != NULL; link = link->next) {
-    const struct message *notice = link->data;
-    if (notice->number <= process->last_notice) continue;
-    if (notice->kind == MESSAGE_RELOADED && process->state == PROCESS_RETIRING) continue;
-    if (!channel_send(process->channel, notice, -1)) return false;
-    process->last_notice = notice->number;
-  }
-  return true;
-}
-
 void pool_deliver(struct process_pool *pool, int listener, const char *address) {
   EACH_PROCESS(process, pool) {
-    if (process->state == PROCESS_LOADING || !deliver(pool, process)) continue;
-    if (process->state == PROCESS_LOADED) process_release(process, listener, address);
+    if (process->state == PROCESS_LOADING) continue;
+    const GList *next = pool->notices.head;
+    for (; next != NULL; next = next->next) {
+      const struct message *notice = next->data;
+      if (notice->number <= process->last_notice) continue;
+      /* A retiring process would describe the engine by scripts that are no longer in use. */
+      if (notice->kind == MESSAGE_RELOADED && process->state == PROCESS_RETIRING) continue;
+      if (!channel_send(process->channel, notice, -1)) break;
+      process->last_notice = notice->number;
+    }
+    if (next == NULL && process->state == PROCESS_LOADED) process_go(process, listener, address);
   }
-}
-
-int64_t pool_count_helpers(const struct process_pool *pool) {
-  int64_t count = 0;
-  EACH_PROCESS(process, pool) count += process->is_helper;
-  return count;
 }
 
 int64_t pool_balance(struct process_pool *pool, const struct process *canary, int64_t usual,
@@ -60,7 +55,7 @@ int64_t pool_balance(struct process_pool *pool, const struct process *canary, in
   EACH_PROCESS(process, pool) {
     if (process == canary || process->is_helper) continue;
     /* A process also retires of its own accord, on SIGTERM or when it is short of descriptors. */
-    if (process->state != PROCESS_RETIRING && process->process_status->order != ORDER_WORK) {
+    if (process->state != PROCESS_RETIRING && process->status->order != ORDER_WORK) {
       process_order(process, ORDER_RETIRE);
     }
     if (process->state == PROCESS_RETIRING) {

@@ -1,11 +1,11 @@
-/* watcher.h: says when it is time to reload, and from which snapshot. */
+/* reload_watcher.h: says when it is time to reload, and from which snapshot. */
 #pragma once
 
 #include "supervisor/snapshot.h"
 
 struct reload_watcher;
 
-/* Keeps `dir`. Unless it `watches`, it looks only when it is asked to. */
+/* Keeps `dir`. Unless it `watches`, it takes a snapshot only when it is asked to. */
 struct reload_watcher *reload_watcher_new(const char *dir, bool watches, struct error *err);
 void reload_watcher_free(struct reload_watcher *watcher);
 

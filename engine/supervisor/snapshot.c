@@ -10,32 +10,32 @@ struct reading {
   struct error *err;
 };
 
-/* The directories above the one being read, to notice a link that leads back to one. */
+/* This lists the directories above the one being read, since a link may lead back to one. */
 struct ancestor {
   const struct stat *directory;
   const struct ancestor *parent;
 };
 
-/* A path, and what it led to: all zeros for nothing. */
-struct waypoint {
+/* A path, and the file that it led to. The device and inode are 0 if it led nowhere. */
+struct link_target {
   char *path;
   dev_t device;
   ino_t inode;
 };
 
-static struct waypoint follow(char *path) {
+static struct link_target follow_link(char *path) {
   struct stat file;
-  return stat(path, &file) == 0 ? (struct waypoint){path, file.st_dev, file.st_ino}
-                                : (struct waypoint){path};
+  return stat(path, &file) == 0 ? (struct link_target){path, file.st_dev, file.st_ino}
+                                : (struct link_target){path};
 }
 
-static void add_waypoint(struct snapshot *snapshot, const char *path) {
-  struct waypoint waypoint = follow(g_strdup(path));
-  g_array_append_val(snapshot->waypoints, waypoint);
+static void add_link_target(struct snapshot *snapshot, const char *path) {
+  struct link_target link_target = follow_link(g_strdup(path));
+  g_array_append_val(snapshot->link_targets, link_target);
 }
 
-static void clear_waypoint(void *waypoint) {
-  g_free(((struct waypoint *)waypoint)->path);
+static void clear_link_target(void *link_target) {
+  g_free(((struct link_target *)link_target)->path);
 }
 
 static bool is_ancestor(const struct ancestor *ancestor, const struct stat *directory) {
@@ -56,8 +56,8 @@ static bool watch_path(const struct reading *reading, const char *path) {
   return reading->watch == NULL || watch_add(reading->watch, path, reading->err);
 }
 
-/* After a failed call. What vanishes while it is read was deleted, and a later snapshot will agree.
- * Anything else must not pass for that, or a reload would succeed without those scripts. */
+/* Judges errno after a failed call. A file that vanishes while it is read was deleted. Any other
+ * failure is an error, or a reload would succeed without those scripts. */
 static bool is_gone(const struct reading *reading, const char *path) {
   return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ||
          error_set(reading->err, ERROR_INVALID, "cannot read %s: %s", path, g_strerror(errno));
@@ -99,7 +99,7 @@ static bool read_path(const struct reading *reading, const char *path,
     }
     if (entry->d_name[0] == '.' || (entry->d_type == DT_REG && !is_script(entry->d_name))) continue;
     g_autofree char *child = g_build_filename(path, entry->d_name, NULL);
-    if (g_file_test(child, G_FILE_TEST_IS_SYMLINK)) add_waypoint(reading->snapshot, child);
+    if (g_file_test(child, G_FILE_TEST_IS_SYMLINK)) add_link_target(reading->snapshot, child);
     ok = read_path(reading, child, &self);
   }
   closedir(directory);
@@ -107,7 +107,7 @@ static bool read_path(const struct reading *reading, const char *path,
 }
 
 static bool find_dir(struct snapshot *snapshot, const char *dir, struct error *err) {
-  add_waypoint(snapshot, dir);
+  add_link_target(snapshot, dir);
   snapshot->dir = realpath(dir, NULL);
   return (snapshot->dir != NULL && g_file_test(snapshot->dir, G_FILE_TEST_IS_DIR)) ||
          error_set(
@@ -120,8 +120,8 @@ struct snapshot *snapshot_take(const char *dir, struct watch *watch, struct erro
   struct snapshot *snapshot = g_rc_box_new(struct snapshot);
   snapshot->files =
       g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_bytes_unref);
-  snapshot->waypoints = g_array_new(false, false, sizeof(struct waypoint));
-  g_array_set_clear_func(snapshot->waypoints, clear_waypoint);
+  snapshot->link_targets = g_array_new(false, false, sizeof(struct link_target));
+  g_array_set_clear_func(snapshot->link_targets, clear_link_target);
   if (find_dir(snapshot, dir, err) &&
       read_path(&(struct reading){snapshot, watch, err}, snapshot->dir, NULL)) {
     return snapshot;
@@ -136,7 +136,7 @@ struct snapshot *snapshot_ref(struct snapshot *snapshot) {
 
 static void clear(void *pointer) {
   struct snapshot *snapshot = pointer;
-  g_array_unref(snapshot->waypoints);
+  g_array_unref(snapshot->link_targets);
   g_hash_table_unref(snapshot->files);
   free(snapshot->dir);
 }
@@ -147,9 +147,9 @@ void snapshot_unref(struct snapshot *snapshot) {
 
 /* A link that leads nowhere may be halfway through being replaced. */
 bool snapshot_has_moved(const struct snapshot *snapshot) {
-  for (guint i = 0; i < snapshot->waypoints->len; i++) {
-    const struct waypoint *then = &g_array_index(snapshot->waypoints, struct waypoint, i);
-    struct waypoint now = follow(then->path);
+  for (guint i = 0; i < snapshot->link_targets->len; i++) {
+    const struct link_target *then = &g_array_index(snapshot->link_targets, struct link_target, i);
+    struct link_target now = follow_link(then->path);
     if (now.inode != 0 && (now.inode != then->inode || now.device != then->device)) return true;
   }
   return false;

@@ -9,9 +9,9 @@
 #define SCRIPT_ENDING ".lua"
 
 struct snapshot {
-  char *dir;         /* with its links resolved */
-  GHashTable *files; /* GBytes by their path below it */
-  GArray *waypoints; /* private */
+  char *dir;            /* Its links are resolved. */
+  GHashTable *files;    /* It maps each path below `dir` to a GBytes. */
+  GArray *link_targets; /* This is private. */
 };
 
 /* Reads every script but hidden ones and specs, and adds what it reads to `watch` unless NULL. */

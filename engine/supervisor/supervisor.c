@@ -1,5 +1,26 @@
+/* How a reload works. The first load is the same, except that a refusal ends the engine.
+ *
+ * 1. A reload is asked for by a change to the scripts, by SIGHUP, or by `luajobs reload`. That
+ *    command writes a numbered ticket to the store, and a process passes it on as MESSAGE_RELOAD.
+ * 2. The reload watcher waits until any save is complete, and takes a snapshot of the scripts.
+ * 3. The supervisor forks one process from the snapshot, the canary, which loads the scripts and
+ *    runs the migrations. The old processes work on meanwhile. If another reload falls due, the
+ *    canary is killed and a new one takes its place.
+ * 4. If the canary refuses or dies, nothing changes: the last good snapshot stays in use, also for
+ *    processes that are started later. If it reports MESSAGE_LOADED, its snapshot and settings
+ *    become the engine's, the old processes retire once their jobs end, and new ones are forked.
+ *    The supervisor holds the listening socket throughout, so no connection is refused.
+ * 5. The outcome is posted as a notice, with the latest ticket from before the snapshot. A process
+ *    stores it in the engine's record, where `luajobs reload` is waiting to see its ticket. Then
+ *    the service manager is told.
+ *
+ * To stop, the supervisor orders every process to retire. After shutdown_timeout or a second signal
+ * it orders them to halt, which hands their jobs back, and a second later it kills any that remain.
+ *
+ * crash_report.c explains what happens when a process dies. */
 #include "supervisor/supervisor.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <poll.h>
 #include <sys/mman.h>
@@ -11,36 +32,36 @@
 #include "base/log_stream.h"
 #include "io/listen.h"
 #include "io/notify.h"
+#include "supervisor/crash_report.h"
 #include "supervisor/process_pool.h"
 #include "supervisor/reload_watcher.h"
 
 #define TICK_US (100 * MILLISECOND)
-#define HALT_US SECOND          /* for halted processes to hand their jobs back */
-#define RESTART_PAUSE_US SECOND /* after a process that could not start */
+#define HALT_US SECOND          /* Halted processes have this long to hand their jobs back. */
+#define RESTART_PAUSE_US SECOND /* It follows a process that could not start. */
 
 struct supervisor {
   const struct supervisor_options *options;
   struct engine_settings settings;
-  struct process_setup setup; /* what every process's starts from */
+  struct process_setup setup; /* Only the parts that all processes have in common are filled in. */
   int signals;
   struct notifier *notifier;
   struct process_pool pool;
-  int64_t next_start_us;
+  int64_t next_start_us; /* No process but a canary is started before this time. */
 
   struct reload_watcher *watcher;
-  struct snapshot *snapshot; /* the last good one; NULL until one has loaded */
-  struct process *canary;
+  struct snapshot *snapshot; /* The last good snapshot, or NULL until one has loaded. */
+  struct process *canary;    /* It is NULL unless a reload is under way. */
   int64_t asked_ticket;
-  int64_t ticket; /* the latest that had been asked when the last snapshot was taken */
-
+  int64_t ticket;          /* What asked_ticket was when the last snapshot was taken. */
   int64_t awaited_outcome; /* The number of the latest reload's notice, or 0 while it loads. */
 
   int listener;
   char *address;
 
   enum order order;
-  int64_t escalates_us;
-  bool has_finished; /* a process has said so */
+  int64_t escalates_us; /* When the next step of a stop is due. */
+  bool has_finished;    /* A process has sent MESSAGE_FINISHED. */
   int status;
   GString *refusal;
 };
@@ -55,6 +76,7 @@ static void close_descriptors(struct supervisor *supervisor) {
 
 static struct process *start_process(struct supervisor *supervisor, struct snapshot *snapshot,
                                      bool is_helper, struct error *err) {
+  assert(snapshot != NULL && supervisor->order == ORDER_WORK);
   struct process_setup setup = supervisor->setup;
   setup.is_canary = snapshot != supervisor->snapshot;
   setup.is_helper = is_helper;
@@ -102,7 +124,7 @@ static void confirm_notice(struct supervisor *supervisor, int64_t number) {
 }
 
 static void refuse(struct supervisor *supervisor, const char *error) {
-  if (supervisor->canary != NULL) process_kill(supervisor->canary, KILLED_BLAMELESS);
+  if (supervisor->canary != NULL) process_kill(supervisor->canary, KILLED_ON_ORDER);
   if (supervisor->snapshot == NULL) {
     g_string_assign(supervisor->refusal, error);
     give_order(supervisor, ORDER_HALT);
@@ -120,29 +142,27 @@ static void reload_if_due(struct supervisor *supervisor) {
   supervisor->ticket = supervisor->asked_ticket;
   supervisor->awaited_outcome = 0;
   if (supervisor->snapshot != NULL) notify_reloading(supervisor->notifier);
-  if (supervisor->canary != NULL) process_kill(supervisor->canary, KILLED_BLAMELESS);
+  if (supervisor->canary != NULL) process_kill(supervisor->canary, KILLED_ON_ORDER);
   supervisor->canary = snapshot != NULL ? start_process(supervisor, snapshot, false, &err) : NULL;
   if (supervisor->canary == NULL) refuse(supervisor, err.message);
 }
 
-static bool open_listener(struct supervisor *supervisor, const char *wanted, struct error *err) {
-  if (strcmp(wanted, supervisor->settings.listen) == 0) return true;
-  char *address = NULL;
-  int listener = wanted[0] != '\0' ? listen_open(wanted, &address, err) : -1;
-  if (wanted[0] != '\0' && listener < 0) return false;
-  if (supervisor->listener >= 0) close(supervisor->listener);
-  g_free(supervisor->address);
-  supervisor->listener = listener;
-  supervisor->address = address;
-  return true;
-}
-
 static void accept_canary(struct supervisor *supervisor, const struct engine_settings *settings) {
   struct process *canary = supervisor->canary;
-  struct error err;
-  if (!open_listener(supervisor, settings->listen, &err)) {
-    refuse(supervisor, err.message);
-    return;
+  assert(canary->state == PROCESS_LOADING && supervisor->order == ORDER_WORK);
+  if (strcmp(settings->listen, supervisor->settings.listen) != 0) {
+    struct error err;
+    char *address = NULL;
+    bool listens = settings->listen[0] != '\0';
+    int listener = listens ? listen_open(settings->listen, &address, &err) : -1;
+    if (listens && listener < 0) {
+      refuse(supervisor, err.message);
+      return;
+    }
+    if (supervisor->listener >= 0) close(supervisor->listener);
+    g_free(supervisor->address);
+    supervisor->listener = listener;
+    supervisor->address = address;
   }
   supervisor->settings = *settings;
   if (supervisor->snapshot != NULL) log_format(&settings->log, LOG_INFO, "reloaded the scripts");
@@ -159,66 +179,59 @@ static void accept_canary(struct supervisor *supervisor, const struct engine_set
 
 /* Looking after the processes. */
 
-static void hear_refusal(struct supervisor *supervisor, struct process *process,
-                         const char *error) {
-  if (process == supervisor->canary) {
-    refuse(supervisor, error);
-    return;
-  }
-  log_format(&supervisor->settings.log, LOG_ERROR, "a process could not start: %s", error);
-  process_kill(process, KILLED_BLAMELESS);
-  supervisor->next_start_us = clock_steady_us() + RESTART_PAUSE_US;
-  if (supervisor->options->is_service || process->is_helper) return;
-  give_order(supervisor, ORDER_RETIRE);
-}
-
-static void hear(struct supervisor *supervisor, struct process *process,
-                 const struct message *message) {
-  bool is_loading = process->state == PROCESS_LOADING;
-  if (message->kind == MESSAGE_DECLARED) {
-    process->has_declared = true;
-  } else if (message->kind == MESSAGE_LOADED && process == supervisor->canary) {
-    accept_canary(supervisor, &message->settings);
-  } else if (message->kind == MESSAGE_LOADED && is_loading) {
-    process_accept(process);
-  } else if (message->kind == MESSAGE_REFUSED && is_loading) {
-    hear_refusal(supervisor, process, message->text);
-  } else if (message->kind == MESSAGE_RELOAD && message->ticket > supervisor->asked_ticket) {
-    supervisor->asked_ticket = message->ticket;
-    reload_watcher_ask(supervisor->watcher);
-  } else if (message->kind == MESSAGE_STORED) {
-    confirm_notice(supervisor, message->number);
-  } else if (message->kind == MESSAGE_FINISHED) {
-    supervisor->has_finished = true;
-    supervisor->status = MAX(supervisor->status, (int)message->number);
-    give_order(supervisor, ORDER_RETIRE);
-  }
-}
-
-static void hear_all(struct supervisor *supervisor, struct process *process) {
+static void read_messages(struct supervisor *supervisor, struct process *process) {
   for (struct message message; channel_receive(process->channel, &message, NULL);) {
-    hear(supervisor, process, &message);
+    bool is_canary = process == supervisor->canary;
+    bool is_loading = process->state == PROCESS_LOADING;
+    if (message.kind == MESSAGE_DECLARED) {
+      process->has_declared = true;
+    } else if (message.kind == MESSAGE_LOADED && is_canary) {
+      accept_canary(supervisor, &message.settings);
+    } else if (message.kind == MESSAGE_LOADED && is_loading) {
+      process_accept(process);
+    } else if (message.kind == MESSAGE_REFUSED && is_canary) {
+      refuse(supervisor, message.text);
+    } else if (message.kind == MESSAGE_REFUSED && is_loading) {
+      log_format(&supervisor->settings.log, LOG_ERROR, "a process could not start: %s",
+                 message.text);
+      process_kill(process, KILLED_ON_ORDER);
+      supervisor->next_start_us = clock_steady_us() + RESTART_PAUSE_US;
+      bool directs_command = !supervisor->options->is_service && !process->is_helper;
+      if (directs_command) give_order(supervisor, ORDER_RETIRE);
+    } else if (message.kind == MESSAGE_RELOAD && message.ticket > supervisor->asked_ticket) {
+      supervisor->asked_ticket = message.ticket;
+      reload_watcher_ask(supervisor->watcher);
+    } else if (message.kind == MESSAGE_STORED) {
+      confirm_notice(supervisor, message.number);
+    } else if (message.kind == MESSAGE_FINISHED) {
+      supervisor->has_finished = true;
+      supervisor->status = MAX(supervisor->status, (int)message.number);
+      give_order(supervisor, ORDER_RETIRE);
+    }
   }
 }
 
-static void bury(struct supervisor *supervisor, struct process *process, int status) {
-  struct message notice = {MESSAGE_CRASH_REPORT};
-  const struct crash_report *crash_report = &notice.crash_report;
-  bool has_left_things =
-      process_judge(process, status, supervisor->settings.memory_limit, &notice.crash_report);
+static void remove_process(struct supervisor *supervisor, struct process *process,
+                           int wait_status) {
+  struct crash_report report =
+      crash_report_make(process, wait_status, supervisor->settings.memory_limit);
+  /* A process clears `owner` as it leaves the store, but may also die just before it sets it. */
+  bool needs_recovery = process->status->owner != 0 || wait_status != 0;
   if (process == supervisor->canary) {
     supervisor->canary = NULL;
     g_autofree char *error =
-        g_strconcat("the process that loaded the scripts ", crash_report->cause, NULL);
+        g_strconcat("the process that loaded the scripts ", report.cause, NULL);
     refuse(supervisor, error);
-  } else if (process->kill_reason != KILLED_BLAMELESS && has_left_things) {
-    log_format(&supervisor->settings.log, LOG_WARN, "process %d %s", process->pid,
-               crash_report->cause);
-    if (crash_report->culprit.count == 0) { /* so nothing will keep it from happening again */
+  } else if (process->kill_reason != KILLED_ON_ORDER && needs_recovery) {
+    log_format(&supervisor->settings.log, LOG_WARN, "process %d %s", process->pid, report.cause);
+    /* With no job to charge, nothing keeps it from happening again, so restarts are slowed. */
+    if (report.culprit.count == 0) {
       supervisor->next_start_us = MAX(supervisor->next_start_us, process->started_us + TICK_US);
     }
   }
-  if (has_left_things && process->has_declared) pool_post(&supervisor->pool, &notice);
+  if (needs_recovery && process->has_declared) {
+    pool_post(&supervisor->pool, &(struct message){MESSAGE_CRASH_REPORT, .crash_report = report});
+  }
   supervisor->setup.engine_status->helpers -= process->is_helper;
   g_queue_remove(&supervisor->pool.processes, process);
   process_free(process);
@@ -235,14 +248,14 @@ static void reap(struct supervisor *supervisor) {
       if (process->pid == ended.si_pid) own = process;
     }
     /* Its last messages may lead to a kill, so they are read while its pid is still its own. */
-    if (own != NULL) hear_all(supervisor, own);
+    if (own != NULL) read_messages(supervisor, own);
     int status;
     waitpid(ended.si_pid, &status, 0);
-    if (own != NULL) bury(supervisor, own, status);
+    if (own != NULL) remove_process(supervisor, own, status);
   }
 }
 
-static void keep_numbers(struct supervisor *supervisor) {
+static void start_missing_processes(struct supervisor *supervisor) {
   if (supervisor->order != ORDER_WORK || supervisor->snapshot == NULL) return;
   int64_t lacking = pool_balance(&supervisor->pool, supervisor->canary,
                                  supervisor->settings.processes, supervisor->options->is_service);
@@ -253,15 +266,20 @@ static void keep_numbers(struct supervisor *supervisor) {
   }
 }
 
-/* The work gets done without them too, so one that cannot be started is no error. */
+/* The work gets done without helpers too, so it is no error if one cannot be started. */
 static void start_helpers(struct supervisor *supervisor) {
   _Atomic int64_t *wanted = &supervisor->setup.engine_status->helpers;
-  while (pool_count_helpers(&supervisor->pool) < *wanted) {
+  int64_t count = 0;
+  EACH_PROCESS(process, &supervisor->pool) count += process->is_helper;
+  while (count < *wanted) {
     bool may_start =
         supervisor->order == ORDER_WORK && clock_steady_us() >= supervisor->next_start_us;
-    if (!may_start ||
-        start_process(supervisor, supervisor->snapshot, true, &(struct error){0}) == NULL)
+    if (may_start &&
+        start_process(supervisor, supervisor->snapshot, true, &(struct error){0}) != NULL) {
+      count++;
+    } else {
       --*wanted;
+    }
   }
 }
 
@@ -277,20 +295,12 @@ static void read_signals(struct supervisor *supervisor) {
       bool is_first = supervisor->order == ORDER_WORK;
       log_stream_hurry();
       give_order(supervisor, is_first ? ORDER_RETIRE : ORDER_HALT);
-      if (is_first && supervisor->options->is_service) { /* only now is it true */
+      if (is_first && supervisor->options->is_service) {
         log_format(&supervisor->settings.log, LOG_INFO,
                    "stopping once the running jobs end; signal again to hand them back now");
       }
     }
   }
-}
-
-static void escalate(struct supervisor *supervisor) {
-  if (supervisor->order == ORDER_WORK || clock_steady_us() < supervisor->escalates_us) return;
-  if (supervisor->order == ORDER_HALT) {
-    EACH_PROCESS(process, &supervisor->pool) process_kill(process, KILLED_BLAMELESS);
-  }
-  give_order(supervisor, ORDER_HALT);
 }
 
 static void wait_for_events(const struct supervisor *supervisor) {
@@ -304,7 +314,7 @@ static void wait_for_events(const struct supervisor *supervisor) {
     wait_us = MIN(left_us, TICK_US);
   }
   EACH_PROCESS(process, &supervisor->pool) {
-    /* A killed one's would be readable all through the time that it takes to die. */
+    /* A killed process's channel would be readable for as long as it takes to die. */
     if (process->kill_reason == NOT_KILLED)
       fds[count++] = (struct pollfd){process->channel, POLLIN};
   }
@@ -315,16 +325,21 @@ static void supervise(struct supervisor *supervisor) {
   reload_watcher_ask(supervisor->watcher);
   while (supervisor->order == ORDER_WORK || supervisor->pool.processes.length > 0) {
     wait_for_events(supervisor);
-    EACH_PROCESS(process, &supervisor->pool) hear_all(supervisor, process);
+    EACH_PROCESS(process, &supervisor->pool) read_messages(supervisor, process);
     read_signals(supervisor);
     if (supervisor->order == ORDER_WORK) reload_if_due(supervisor);
     pool_deliver(&supervisor->pool, supervisor->listener, supervisor->address);
     EACH_PROCESS(process, &supervisor->pool) {
       process_enforce_limits(process, supervisor->settings.memory_limit);
     }
-    keep_numbers(supervisor);
+    start_missing_processes(supervisor);
     start_helpers(supervisor);
-    escalate(supervisor);
+    if (supervisor->order != ORDER_WORK && clock_steady_us() >= supervisor->escalates_us) {
+      if (supervisor->order == ORDER_HALT) {
+        EACH_PROCESS(process, &supervisor->pool) process_kill(process, KILLED_ON_ORDER);
+      }
+      give_order(supervisor, ORDER_HALT);
+    }
   }
 }
 
@@ -344,7 +359,8 @@ static bool prepare(struct supervisor *supervisor, struct error *err) {
     return error_set(err, ERROR_OUTSIDE, "cannot start the engine: %s", g_strerror(errno));
   }
   supervisor->setup.supervisor = getpid();
-  g_autoptr(GRand) random = g_rand_new(); /* not the global one, which every fork would repeat */
+  /* If the global generator were seeded here, every forked process would repeat its numbers. */
+  g_autoptr(GRand) random = g_rand_new();
   supervisor->setup.engine = ((int64_t)g_rand_int(random) << 20 | getpid()) + 1;
   supervisor->watcher =
       reload_watcher_new(supervisor->options->dir, supervisor->options->watches, err);

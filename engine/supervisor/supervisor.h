@@ -1,7 +1,7 @@
-/* supervisor.h: the process that keeps an engine's executor processes going.
+/* supervisor.h: the process that keeps an engine's worker processes going.
  *
- * It opens no store and runs no user code, so nothing that a job does can stop it. A reload forks
- * one canary from a new snapshot; only once that has loaded do the old processes retire. */
+ * It opens no store and runs no user code, so nothing that a job does can stop it. It knows what a
+ * process is doing only from that process's status page (executor/status.h) and its messages. */
 #pragma once
 
 #include "supervisor/channel.h"
@@ -9,15 +9,16 @@
 struct supervisor_options {
   const char *dir;
   bool watches;
-  bool is_service; /* `run`: it reloads, and adds a process when all are stuck */
+  bool is_service; /* It reloads, and adds a process when all are stuck. Otherwise it is a command.
+                    */
   bool is_endless; /* It runs until it is told to stop, and never waits for the log's reader. */
-  struct log log;  /* until the scripts say otherwise */
-  /* The life of an executor process. It must not return. */
+  struct log log;  /* It holds until the scripts have loaded. */
+  /* Each worker process runs this function, which must not return. */
   void (*run_process)(void *context, const struct process_setup *setup);
   void *context;
 };
 
 /* Returns when a signal or a process has ended the engine, with the exit status that the process
  * gave. If none did, that is 0 for a service, and 1 for a command, whose work was cut short. Fails
- * if the scripts do not load; `refusal` then has all of the reason. */
+ * if the scripts do not load, and `refusal` then says why. */
 bool supervisor_run(const struct supervisor_options *options, int *status, GString *refusal);

@@ -22,7 +22,7 @@ static struct child *check_child(lua_State *L) {
                                            : "another job is waiting for this program");
 }
 
-/* Waits for news of the child, or with `is_done` only for the other jobs to have their turn. */
+/* Waits until the child changes. With `is_done`, it only lets the other jobs run first. */
 static int wait_then(lua_State *L, bool is_done, lua_KFunction resume) {
   struct activity *activity = lua_touserdata(L, 1);
   activity->waiter = (struct waiter){.is_done = is_done};
@@ -119,7 +119,7 @@ static int start(lua_State *L) {
   options.arguments = field_texts(L, 1, "arguments", "an argument");
   options.environment = field_texts(L, 1, "environment", "a variable");
   struct activity *activity = activity_push(L, &child_type);
-  fflush(NULL); /* as io.popen does: the program sees what Lua has written to files */
+  fflush(NULL); /* The program must see what Lua has written to files, as under io.popen. */
   struct job *job = executor_job(host_executor(L));
   if (job != NULL) job_note_launch(job);
   struct error err;

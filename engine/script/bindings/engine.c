@@ -1,4 +1,4 @@
-/* jobs.native.engine: the supervisor, and what an executor process says to it. */
+/* jobs.native.engine: the supervisor, and what a worker process says to it. */
 #include <unistd.h>
 
 #include "script/runtime/host.h"
@@ -27,7 +27,7 @@ static int snapshot(lua_State *L) {
   return 1;
 }
 
-/* In the forked process. The function at index 2 ends it with os.exit. */
+/* Runs in the forked process, which the Lua function at index 2 ends with os.exit. */
 static void run_process(void *context, const struct process_setup *setup) {
   lua_State *L = context;
   struct host *host = host_of(L);
@@ -89,7 +89,7 @@ static int loaded(lua_State *L) {
                                      field_integer(L, 1, "memory_limit"), host_of(L)->log};
   const char *listen = field_bytes(L, 1, "listen").data;
   if (listen != NULL) g_strlcpy(settings.listen, listen, sizeof settings.listen);
-  /* First, so that the store shows the engine as alive all through a reload. */
+  /* This comes first, so that the store shows the engine as alive all through a reload. */
   executor_owner(host_executor(L), &(struct error){0});
   supervisor_link_attach(link, host_executor(L), &settings);
   memory_guard(L, settings.memory_limit, link->setup.process_status);

@@ -1,12 +1,12 @@
--- Starts a supervisor, and lives the life of each of its worker processes. `run`, `cron`,
--- `queue run` and the like differ only in their brief.
+-- Starts a supervisor, and runs each of its worker processes from loading the scripts to the exit.
+-- `run`, `cron`, `queue run` and the like differ only in their run mode, which modes/ holds.
 local jobs = require "jobs"
 local consumers = require "jobs.engine.consumers"
 local migration = require "jobs.migration"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.engine"
 local payload = require "jobs.native.payload"
-local session = require "jobs.engine.startup"
+local startup = require "jobs.engine.startup"
 local stopping = require "jobs.engine.stopping"
 local system = require "jobs.native.system"
 local work = require "jobs.native.work"
@@ -14,48 +14,45 @@ local work = require "jobs.native.work"
 local engine = {}
 
 ---@class jobs.Process
----@field engine integer The same for all processes of one supervisor.
----@field supervisor integer Its pid.
----@field is_canary boolean The first to load these scripts.
+---@field engine integer The engine's id, which all processes of one supervisor share.
+---@field supervisor integer The supervisor's pid.
+---@field is_canary boolean It is the first to load these scripts.
 ---@field is_helper boolean See jobs.engine.modes.helpers.
----@field is_first? boolean The first of its engine.
+---@field is_first? boolean It is the first process of its engine.
 ---@field snapshot jobs.Snapshot
 ---@field request jobs.Request
 ---@field consumers jobs.Consumer[]
 ---@field served? table<string, true> The queues that it works on.
----@field address? string That the engine listens on.
----@field memo table Survives a crash of the process, as of the last engine.save_memo.
+---@field address? string The address that the engine listens on.
+---@field memo table A new process starts with this as it was at the last engine.save_memo.
 
----@class jobs.Brief
----@field is_service? boolean Runs on every core, reloads, and may create the store.
----@field watches? boolean
----@field outwaits_rests? boolean A suspend without a duration rests a queue, as for a service.
----@field is_endless? boolean A process that fails is replaced, where otherwise the engine exits 1.
+---@class jobs.RunMode
+---@field is_service? boolean It runs on every core, reloads, and may create the store.
+---@field watches? boolean It reloads when a script changes.
+---@field waits_out_suspensions? boolean A suspend without a duration ends by itself.
+---@field is_endless? boolean A process that fails is replaced. Otherwise the engine exits with 1.
 ---@field check? fun() Refuses what the loaded scripts cannot do.
----@field direct fun(process: jobs.Process): integer? Works. An exit status ends the whole engine.
+---@field direct fun(process: jobs.Process): integer? Does the work. An exit status ends the engine.
 
 ---@param process jobs.Process
 function engine.save_memo(process) native.memo(payload.encode(process.memo)) end
 
----A release folder would take a store that is created in it away at the next deploy.
-local function may_create(request)
-  return jobs.settings.store ~= nil or system.real(request.dir) == request.dir
-end
-
 ---The first process decides on the store, so that no reload or moved link can change it.
 ---@param process jobs.Process
----@param brief jobs.Brief
-local function open_store(process, brief)
+---@param mode jobs.RunMode
+local function open_store(process, mode)
   local request, memo = process.request, process.memo
-  local location = session.locate(request)
+  local location = startup.locate(request)
   if memo.location and memo.location ~= location then
     mistake.refuse("invalid", 'the setting "store" has changed, which takes a restart')
   end
-  local ok, message, is_missing = session.try_store(memo.store or location, {
-    create = brief.is_service and not memo.store and may_create(request),
-    rest = (brief.is_service or brief.outwaits_rests) and session.REST or nil,
+  -- A store that was created in a release folder would be left behind at the next deploy.
+  local is_lasting = jobs.settings.store ~= nil or system.real(request.dir) == request.dir
+  local ok, message, is_missing = startup.try_store(memo.store or location, {
+    create = mode.is_service and not memo.store and is_lasting,
+    rest = (mode.is_service or mode.waits_out_suspensions) and startup.SUSPENSION or nil,
   })
-  if is_missing and brief.is_service and not memo.store then
+  if is_missing and mode.is_service and not memo.store then
     message = (
       "there is no store at %s, and none is created there, since %s leads through a symbolic link;"
       .. ' set "store" to a lasting place, or run `luajobs init` to use this one'
@@ -71,65 +68,66 @@ local function open_store(process, brief)
 end
 
 ---@param process jobs.Process
----@param brief jobs.Brief
-local function prepare(process, brief)
-  session.load(process.snapshot, process.request)
+---@param mode jobs.RunMode
+local function prepare(process, mode)
+  startup.load(process.snapshot, process.request)
   native.say "declared"
-  if brief.check then brief.check() end
-  open_store(process, brief)
+  if mode.check then mode.check() end
+  open_store(process, mode)
   process.consumers = consumers.install_all()
   if process.is_canary then migration.apply() end
 end
 
 ---@param process jobs.Process
----@param brief jobs.Brief
+---@param mode jobs.RunMode
 ---@return integer? status
-local function serve(process, brief)
+local function serve(process, mode)
   process.address = native.loaded {
-    processes = brief.is_service and jobs.settings.processes or 1,
-    listen = brief.is_service and jobs.settings.listen or nil,
+    processes = mode.is_service and jobs.settings.processes or 1,
+    listen = mode.is_service and jobs.settings.listen or nil,
     shutdown_timeout = jobs.settings.shutdown_timeout,
     memory_limit = jobs.settings.memory_limit,
   }
   if process.is_canary then
-    pcall(session.remember, process.snapshot) -- on a full disk, the set before it must do
+    pcall(startup.remember, process.snapshot) -- On a full disk, the older copy stays.
   end
   if process.is_helper then return require("jobs.engine.modes.helpers").assist(process) end
-  return brief.direct(process)
+  return mode.direct(process)
 end
 
 ---@param process jobs.Process
----@param brief jobs.Brief
-local function live(process, brief)
+---@param mode jobs.RunMode
+local function run_process(process, mode)
   math.randomseed(process.engine ~ system.pid(), math.tointeger(system.steady() * 1e6 // 1))
   local memo = native.memo()
   process.memo = memo ~= "" and payload.decode(memo) or {}
-  local ok, result = pcall(prepare, process, brief)
+  local ok, result = pcall(prepare, process, mode)
   if not ok then
     native.refuse(tostring(result))
     os.exit(0, true)
   end
-  ok, result = pcall(serve, process, brief)
+  ok, result = pcall(serve, process, mode)
   if not ok then require("jobs.cli.output").fail(result) end
-  local status = ok and result or not ok and not brief.is_endless and 1
+  if not ok and mode.is_endless then os.exit(1, true) end -- The supervisor starts another.
+  local status = not ok and 1 or result
   if status then native.say("finished", status) end
-  os.exit(ok or not brief.is_endless, true)
+  os.exit(0, true)
 end
 
 ---Runs an engine until it is done or told to stop, and returns its exit status.
 ---@param request jobs.Request
----@param brief jobs.Brief
+---@param mode jobs.RunMode
 ---@return integer
-function engine.run(request, brief)
+function engine.run(request, mode)
   local how = {
     dir = request.dir,
-    watches = brief.watches,
-    is_service = brief.is_service,
-    is_endless = brief.is_endless,
+    watches = mode.watches,
+    is_service = mode.is_service,
+    is_endless = mode.is_endless,
   }
   local status, refusal = native.supervise(how, function(process)
     process.request = request
-    live(process, brief)
+    run_process(process, mode)
   end)
   return status or mistake.refuse("invalid", "%s", refusal)
 end
@@ -147,17 +145,17 @@ function engine.work(seconds, until_idle)
 end
 
 ---Works until nothing runs and nothing can be claimed. Returns false if it was told to stop.
----@param look_every? number Seconds, for a process that nothing would wake at the end.
+---@param poll_every? number Seconds, for a process that nothing would wake at the end.
 ---@return boolean
-function engine.drain(look_every)
+function engine.drain(poll_every)
   local event
   repeat
-    event = engine.work(look_every, true)
+    event = engine.work(poll_every, true)
   until event == "idle" or event == "stopped"
   return event == "idle"
 end
 
----The exit status once there is nothing to claim. A broken backend must not pass for an empty one.
+---Returns the exit status once there is nothing to claim. A broken backend makes it a failure.
 ---@return integer
 function engine.idle_status()
   local queue = work.failing_queue()

@@ -1,4 +1,5 @@
 -- What running engines record about themselves, and how a reload is asked of them.
+-- engine/supervisor/supervisor.c explains the tickets and the outcomes of reloads.
 local figures = require "jobs.native.figures"
 local store = require "jobs.native.store"
 local system = require "jobs.native.system"
@@ -6,7 +7,7 @@ local tables = require "jobs.base.tables"
 local transaction = require("jobs.native.db").transaction
 local values = require "jobs.engine.values"
 
-local engines = {}
+local records = {}
 
 local RECORDS, TICKETS = "engine", "reload"
 
@@ -27,10 +28,10 @@ local RECORDS, TICKETS = "engine", "reload"
 ---@param with_jobs? boolean
 ---@return jobs.EngineRecord[] engines
 ---@return table[] processes
-function engines.list(with_jobs)
-  local records, list, processes = values.all(RECORDS), {}, store.processes(with_jobs)
+function records.list(with_jobs)
+  local stored, list, processes = values.all(RECORDS), {}, store.processes(with_jobs)
   for _, process in ipairs(processes) do
-    local record = records[tostring(process.engine)]
+    local record = stored[tostring(process.engine)]
     if record and not record.processes then
       record.processes, list[#list + 1] = {}, record
     end
@@ -41,16 +42,17 @@ end
 
 ---Whether any engine has run, and may merely be between two processes.
 ---@return boolean
-function engines.has_records() return next(values.all(RECORDS)) ~= nil end
+function records.has_records() return next(values.all(RECORDS)) ~= nil end
 
----One whose only process is being replaced looks dead too, so it takes two looks.
-local function forget_the_dead()
-  local records, is_alive = values.all(RECORDS), {}
-  for _, record in ipairs(engines.list()) do
+---An engine whose only process is being replaced seems dead too, so a record is removed only when
+---it is found without a process for the second time.
+local function remove_dead_engines()
+  local stored, is_alive = values.all(RECORDS), {}
+  for _, record in ipairs(records.list()) do
     is_alive[tostring(record.id)] = true
   end
-  for _, name in ipairs(tables.sorted_keys(records)) do
-    local record = records[name]
+  for _, name in ipairs(tables.sorted_keys(stored)) do
+    local record = stored[name]
     if record.is_missed and not is_alive[name] then
       values.set(RECORDS, name, nil)
       values.set(TICKETS, name, nil)
@@ -64,12 +66,12 @@ end
 ---Every process of the engine may store the same outcome, in any order.
 ---@param process jobs.Process
 ---@param outcome { number: integer, ticket: integer, error?: string }
-function engines.note_reload(process, outcome)
+function records.note_reload(process, outcome)
   local name = tostring(process.engine)
   transaction(function()
     local record = values.get(RECORDS, name)
     if not record then
-      forget_the_dead()
+      remove_dead_engines()
       record = { id = process.engine, host = system.host, pid = process.supervisor, reloads = -1 }
       record.dir, record.started = process.request.dir, store.now()
     elseif record.reload.number >= outcome.number then
@@ -87,14 +89,14 @@ end
 ---The number of the latest reload that was asked of an engine.
 ---@param id integer
 ---@return integer?
-function engines.ticket(id) return values.get(TICKETS, tostring(id)) end
+function records.ticket(id) return values.get(TICKETS, tostring(id)) end
 
 ---Asks for a reload, and returns the ticket that its outcome will carry.
 ---@param record jobs.EngineRecord
 ---@return integer
-function engines.ask_reload(record)
+function records.ask_reload(record)
   return transaction(function()
-    local ticket = math.max(engines.ticket(record.id) or 0, record.reload.ticket) + 1
+    local ticket = math.max(records.ticket(record.id) or 0, record.reload.ticket) + 1
     values.set(TICKETS, tostring(record.id), ticket)
     store.upset()
     return ticket
@@ -103,6 +105,6 @@ end
 
 ---@param id integer
 ---@return table? outcome Of that engine's last reload.
-function engines.last_reload(id) return (values.get(RECORDS, tostring(id)) or {}).reload end
+function records.last_reload(id) return (values.get(RECORDS, tostring(id)) or {}).reload end
 
-return engines
+return records

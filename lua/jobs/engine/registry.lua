@@ -40,7 +40,7 @@ function registry.all(kind)
   return declared[kind]
 end
 
----Every declaration so far, for `add`.
+---Returns every declaration so far, for `add`.
 ---@return table
 function registry.copy()
   local copy = {}
@@ -67,7 +67,7 @@ function registry.allow_replacing()
   end
 end
 
----In name order.
+---Returns the declarations of a kind in name order.
 ---@param kind string
 ---@return jobs.Declaration[]
 function registry.list(kind)
@@ -90,7 +90,7 @@ function registry.find(kind, name)
   return nil, ("no script declares the %s %s%s"):format(kind, mistake.show(name), hint)
 end
 
----The same for a script's call, which is a mistake without it.
+---Finds a declaration for a script's call, and raises if there is none.
 ---@param kind string
 ---@param name any
 ---@return jobs.Declaration
@@ -99,7 +99,7 @@ function registry.get(kind, name)
   return declaration or mistake.raise("%s", message)
 end
 
----The same for an operator's verb, which refuses to go on without it.
+---Finds a declaration for an operator's action, and refuses to go on if there is none.
 ---@param kind string
 ---@param name any
 ---@return jobs.Declaration

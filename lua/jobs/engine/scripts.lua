@@ -15,14 +15,14 @@ local scripts = { is_loading = false }
 ---@field files table<string, string> Each script's text, by its path below `dir`.
 
 local SETTINGS = "settings.lua"
-local LONGEST_LOAD = 10 -- seconds, for one file
+local LONGEST_LOAD = 10 -- One file may take this many seconds.
 
 ---@type jobs.Snapshot?
 local current
 ---@type table<string, true> The modules that came from its lib/.
 local required = {}
 
----As messages show it, such as "jobs/mail.lua".
+---Returns the path as messages show it, such as "jobs/mail.lua".
 local function label(snapshot, path) return snapshot.dir:match "[^/]*$" .. "/" .. path end
 
 local function placed(snapshot, path, message)

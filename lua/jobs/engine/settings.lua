@@ -83,7 +83,8 @@ local smtp = options.record {
 
 local amqp_url = options.kind("a URL", function(value, what)
   if type(value) == "string" and value:find "^amqps?://[!-~]*$" then return value end
-  return nil, what .. " must be like amqp://user:password@host:port/vhost" -- it may hold a password
+  -- The value is not shown, since it may hold a password.
+  return nil, what .. " must be like amqp://user:password@host:port/vhost"
 end)
 local rabbitmq_options = options.record {
   url = options.required(amqp_url),
@@ -113,7 +114,7 @@ end)
 local schema = {
   store = options.kind("a path or an address", function(value, what)
     if options.text(4096).read(value, what) then return value end
-    return nil, what .. " must be a file's path or a postgres:// address" -- it may hold a password
+    return nil, what .. " must be a file's path or a postgres:// address" -- It may hold a password.
   end),
   processes = options.integer(1, MOST_PROCESSES),
   listen = address,
@@ -203,7 +204,7 @@ function settings.resolve(file, overrides)
   local resolved, mistakes = options.read(file, schema, "the settings table")
   if not resolved then return nil, mistakes end
   for name, value in pairs(overrides) do
-    if name == "rabbitmq" and resolved.rabbitmq then -- the environment gives only the URL
+    if name == "rabbitmq" and resolved.rabbitmq then -- The environment gives only the URL.
       value = tables.merge(resolved.rabbitmq, { url = value.url })
     end
     resolved[name] = value

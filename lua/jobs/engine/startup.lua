@@ -10,7 +10,7 @@ local system = require "jobs.native.system"
 local tables = require "jobs.base.tables"
 local values = require "jobs.engine.values"
 
-local session = {}
+local startup = {}
 
 ---What was asked for by flags and the environment.
 ---@class jobs.Request
@@ -19,15 +19,15 @@ local session = {}
 ---@field overrides table Settings.
 
 ---@type string? Where the open store is.
-session.location = nil
+startup.location = nil
 
----How long a suspend without a duration rests a queue under `luajobs run`.
-session.REST = 60
+---Under `luajobs run`, a suspend without a duration lasts this many seconds.
+startup.SUSPENSION = 60
 
 ---Refuses a mistyped address, whose password would show in every message about a file of that name.
 ---@param location string
 ---@return boolean
-function session.is_url(location)
+function startup.is_url(location)
   if location:find "^%a[%w+]*://" then return true end
   if location:find "^[%a:]+:/" or location:find "password%s*=" then
     mistake.refuse("usage", "a store is a file or a postgres:// address, and this is neither")
@@ -38,39 +38,39 @@ end
 ---Where a store is, by default the open one, without its password.
 ---@param location? string
 ---@return string
-function session.shown_location(location)
-  location = location or assert(session.location)
-  if not session.is_url(location) then return location end
+function startup.shown_location(location)
+  location = location or assert(startup.location)
+  if not startup.is_url(location) then return location end
   return (location:gsub("^(.-://[^/@:]*):.*@", "%1@"):gsub("([?&]%a*password=)[^&]*", "%1..."))
 end
 
 ---A location as it was typed, with a relative path made absolute.
 ---@param location string
 ---@return string
-function session.absolute(location)
-  return session.is_url(location) and location or system.absolute(location)
+function startup.absolute(location)
+  return startup.is_url(location) and location or system.absolute(location)
 end
 
 ---What the engine needs to open a store.
 ---@class jobs.StoreOptions
 ---@field create? boolean
 ---@field scratch? boolean
----@field rest? number How long a suspend without a duration rests a queue.
+---@field rest? number How long a suspend without a duration lasts.
 
 ---@param location string
 ---@param how? jobs.StoreOptions
 ---@return table
-function session.store_options(location, how)
+function startup.store_options(location, how)
   return tables.merge(how or {}, {
     location = location,
-    name = session.shown_location(system.real(location) or location),
+    name = startup.shown_location(system.real(location) or location),
     transaction_limit = jobs.settings.transaction_limit,
     host_timeout = jobs.settings.host_timeout,
     keep_batches = jobs.settings.keep_batches,
   })
 end
 
----It is ./jobs, unless this is that directory itself, where `init` would nest a second one.
+---The default is ./jobs, but inside a jobs directory it is that one, or `init` would nest another.
 ---@return string
 local function default_dir()
   local dir = system.absolute "jobs"
@@ -80,12 +80,12 @@ end
 
 ---@param flags table `dir`, and any settings.
 ---@return jobs.Request
-function session.request(flags)
+function startup.request(flags)
   local overrides, why = settings.overrides(flags)
   if not overrides then
     return mistake.refuse("usage", "%s", why)
   elseif overrides.store then
-    overrides.store = session.absolute(overrides.store)
+    overrides.store = startup.absolute(overrides.store)
   end
   local dir = flags.dir or (os.getenv "LUAJOBS_DIR" or ""):match ".+"
   return {
@@ -98,9 +98,9 @@ end
 ---Where the loaded settings say that the store is. A relative path starts beside the directory.
 ---@param request jobs.Request
 ---@return string
-function session.locate(request)
+function startup.locate(request)
   local location = jobs.settings.store or request.dir .. ".db"
-  if session.is_url(location) or location:find "^/" then return location end
+  if startup.is_url(location) or location:find "^/" then return location end
   return system.absolute(request.dir .. "/../" .. location)
 end
 
@@ -109,16 +109,16 @@ end
 ---@return boolean? ok
 ---@return string? message
 ---@return boolean? is_missing
-function session.try_store(location, how)
-  local ok, message, is_missing = store.open(session.store_options(location, how))
-  session.location = ok and location or session.location
+function startup.try_store(location, how)
+  local ok, message, is_missing = store.open(startup.store_options(location, how))
+  startup.location = ok and location or startup.location
   return ok, message, is_missing
 end
 
 ---@param location string
 ---@param how? jobs.StoreOptions
-function session.open_store(location, how)
-  local ok, message = session.try_store(location, how)
+function startup.open_store(location, how)
+  local ok, message = startup.try_store(location, how)
   if not ok then mistake.refuse("invalid", "%s", message) end
 end
 
@@ -127,31 +127,31 @@ end
 ---@param request jobs.Request
 ---@return string[] mistakes
 ---@return boolean lacks_settings
-function session.find_mistakes(snapshot, request)
+function startup.find_mistakes(snapshot, request)
   local mistakes = scripts.load_settings(snapshot, request.overrides)
   local lacks_settings = #mistakes > 0
   local more = scripts.load(snapshot)
   return table.move(more, 1, #more, #mistakes + 1, mistakes), lacks_settings
 end
 
----The same, but refuses to go on if there are any.
+---Loads settings and scripts, and refuses to go on if they have a mistake.
 ---@param snapshot jobs.Snapshot
 ---@param request jobs.Request
-function session.load(snapshot, request)
-  local mistakes = session.find_mistakes(snapshot, request)
+function startup.load(snapshot, request)
+  local mistakes = startup.find_mistakes(snapshot, request)
   if #mistakes > 0 then mistake.refuse("invalid", "%s", table.concat(mistakes, "\n")) end
 end
 
 ---@param request jobs.Request
 ---@return jobs.Snapshot
-function session.snapshot(request)
+function startup.snapshot(request)
   local snapshot, why = engine.snapshot(request.dir)
   return snapshot or mistake.refuse("missing", "%s", why)
 end
 
 ---Keeps the scripts in the store, for commands to fall back on.
 ---@param snapshot jobs.Snapshot
-function session.remember(snapshot)
+function startup.remember(snapshot)
   local fits, bytes = pcall(payload.canonical, snapshot)
   if fits and store.get("scripts", "last") ~= bytes then store.set("scripts", "last", bytes) end
 end
@@ -163,9 +163,9 @@ local function fall_back(request, mistakes, warn)
   local last = values.get("scripts", "last")
   if last then
     last.dir = system.real(request.dir) or last.dir
-    session.find_mistakes(last, request)
+    startup.find_mistakes(last, request)
   end
-  if session.locate(request) ~= session.location then
+  if startup.locate(request) ~= startup.location then
     mistake.refuse("invalid", "%s\nso the store is unknown; name it with --store", mistakes[1])
   end
   if #mistakes > 0 then
@@ -179,14 +179,14 @@ end
 ---@param request jobs.Request
 ---@param warn fun(message: string)
 ---@param migrates? boolean
-function session.open(request, warn, migrates)
+function startup.open(request, warn, migrates)
   local snapshot, why = engine.snapshot(request.dir)
   local needs_no_dir = not snapshot and request.is_default_dir and request.overrides.store
   local found = snapshot or { dir = request.dir, files = {} }
-  local mistakes, lacks_settings = session.find_mistakes(found, request)
+  local mistakes, lacks_settings = startup.find_mistakes(found, request)
   mistakes[#mistakes + 1] = not needs_no_dir and why or nil
 
-  local ok, message = session.try_store(session.locate(request))
+  local ok, message = startup.try_store(startup.locate(request))
   if not ok then
     local cause = (lacks_settings or not snapshot) and mistakes[1]
     mistake.refuse("invalid", "%s%s", cause and cause .. "\n" or "", message)
@@ -198,4 +198,4 @@ function session.open(request, warn, migrates)
   if #mistakes > 0 or not snapshot then fall_back(request, mistakes, warn) end
 end
 
-return session
+return startup

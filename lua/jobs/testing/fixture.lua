@@ -139,7 +139,7 @@ local function load_scripts()
 end
 
 local function open_store(path)
-  local how = { create = true, scratch = true, rest = session.REST }
+  local how = { create = true, scratch = true, rest = session.SUSPENSION }
   if not empty_store then
     session.open_store(path, how)
     store.close()

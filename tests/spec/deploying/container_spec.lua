@@ -104,8 +104,8 @@ describe("the first process of a container", function()
   end)
 
   it("ends on SIGTERM when it is any other command", function()
-    local command, init =
-      start(faults.box(), [[exec -e 'require("kit").mark "runs" jobs.sleep(600)']])
+    local words = [[exec -e 'require("kit").mark "runs" jobs.sleep(600)']]
+    local command, init = start(faults.box(), words)
     uv.kill(init, "sigterm")
     assert.equal(143, command:wait().code)
   end)

@@ -88,7 +88,7 @@ describe("a job that takes its process down", function()
   it("by holding memory while it waits is charged, and not the job that asks for more", function()
     local box = faults.box(
       [[
-      jobs.worker("hoarder", function()
+      jobs.worker("holder", function()
         local hoard = {}
         for i = 1, 70 do hoard[i] = ("x"):rep(1 << 20) end
         hoarded = true
@@ -106,10 +106,10 @@ describe("a job that takes its process down", function()
     local modest = box:push("modest", 1)[1]
     box:engine("--processes", 1)
     box:await_marks "runs"
-    local hoarder = box:push("hoarder", 1)[1]
+    local holder = box:push("holder", 1)[1]
     assert.matches(
       "memory_limit",
-      sandbox.eventually(function() return box:item(hoarder).errors[1].message end)
+      sandbox.eventually(function() return box:item(holder).errors[1].message end)
     )
     assert.same({}, box:item(modest).errors)
   end)

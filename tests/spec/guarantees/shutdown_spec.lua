@@ -108,7 +108,8 @@ describe("a stop that reaches a job's program too", function()
     ["jobs.spawn"] = 'pcall(jobs.spawn, { "sh", "-c", command })',
     ["os.execute"] = "os.execute(command)",
     ["a pipe that is read"] = 'io.popen(command):read "a"',
-    ["a pipe that is written"] = 'local pipe = io.popen(command, "w") while pipe:write(("x"):rep(9999)) do end',
+    ["a pipe that is written"] = [[local pipe = io.popen(command, "w")
+      while pipe:write(("x"):rep(9999)) do end]],
   } do
     it("costs no attempt under " .. name, function()
       local box, engine, id, program = start(call)

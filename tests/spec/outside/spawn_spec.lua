@@ -72,7 +72,9 @@ describe("running programs", function()
         local show = "echo $MAIL_HOST $(env | grep hush)"
         os.execute(show .. " > seen")
         return {
-          jobs.spawn({ "sh", "-c", show }).stdout, io.popen(show):read "a", io.open("seen"):read "a",
+          jobs.spawn({ "sh", "-c", show }).stdout,
+          io.popen(show):read "a",
+          io.open("seen"):read "a",
           jobs.spawn({ "printenv", "PGPASSWORD" }, { env = { PGPASSWORD = "given" } }).stdout,
         }
       ]]

@@ -1,4 +1,4 @@
--- The brief of `luajobs cron`: one pass over due tasks, then each queue's budget, then batches.
+-- The run mode of `luajobs cron`: one pass over due tasks, then each queue's budget, then batches.
 local engine = require "jobs.engine"
 local helpers = require "jobs.engine.modes.helpers"
 local jobs = require "jobs"
@@ -57,7 +57,7 @@ end
 
 ---@param process jobs.Process
 local function run_tasks(process)
-  if process.memo.turns then return true end -- the process before this one got past them
+  if process.memo.turns then return true end -- An earlier process has finished the tasks.
   local consumers, due = with_role(process, "task"), registry.list "task"
   while #due > 0 do
     due = jobs.transaction(fire, due, process)
@@ -70,7 +70,7 @@ local function run_tasks(process)
   return true
 end
 
----The next queue to have a turn, and when: each in name order, and then those that rest.
+---Picks the queue to work on next: each in name order, and then those that were suspended.
 ---@param turns table[]
 local function next_turn(turns)
   local best
@@ -96,15 +96,15 @@ local function take_turn(process, consumer, ends)
     local event = helpers.lead(process, assignment)
     if event == "stopped" then return false end
   until event == "idle"
-  local goes_on = helpers.await() and engine.drain() -- what one of them may have left
+  local goes_on = helpers.await() and engine.drain() -- A helper may have left items behind.
   work.close_consumer(consumer.queue)
   return goes_on
 end
 
----A short one may be over already.
+---A short suspension may be over already.
 ---@param queue string
 ---@return number
-local function end_of_rest(queue)
+local function end_of_suspension(queue)
   local rest = queues.describe(queue).rest
   return rest and not rest.key and rest.ends or jobs.now()
 end
@@ -131,8 +131,8 @@ local function run_queues(process, max_wait)
     if not take_turn(process, consumers[turn.queue], turn.ends) then return false end
     turn.give_up = turn.give_up or jobs.now() + max_wait
     turn.budget, turn.ends = turn.ends - jobs.now(), nil
-    local has_rested = work.counters().suspended > suspended and work.closings() == closings
-    local resumes = has_rested and turn.budget > 0 and end_of_rest(turn.queue)
+    local was_suspended = work.counters().suspended > suspended and work.closings() == closings
+    local resumes = was_suspended and turn.budget > 0 and end_of_suspension(turn.queue)
     turn.at = resumes and resumes <= turn.give_up and resumes
   end
   return true
@@ -149,9 +149,9 @@ local function run_batches(process)
   return work_on(consumers, memo.batches_end - jobs.now(), true)
 end
 
----@param max_wait number The longest rest of a suspended queue that the pass waits for.
+---@param max_wait number The longest suspension of a queue that the pass waits for.
 ---@param report fun(summary: table)
----@return jobs.Brief
+---@return jobs.RunMode
 return function(max_wait, report)
   return {
     direct = function(process)
@@ -163,7 +163,7 @@ return function(max_wait, report)
       elseif run_tasks(process) and run_queues(process, max_wait) then
         run_batches(process)
       end
-      helpers.see_off()
+      helpers.await_last_jobs()
       local summary = work.counters()
       summary.started = process.memo.started
       summary.seconds, summary.skipped = jobs.now() - summary.started, not lock

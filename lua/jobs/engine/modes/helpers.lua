@@ -7,19 +7,20 @@ local work = require "jobs.native.work"
 
 local helpers = {}
 
--- A process is not woken when another one ends the last job.
-local LOOK_EVERY = 0.01
--- While all its jobs wait, and it has no helpers. Each look is a transaction.
-local LOOK_WHILE_WAITING = 0.25
--- Of the time. More processes do nothing for jobs that mostly wait, nor for a store at its limit.
+-- A process has to poll, since nothing wakes it when another one ends the last job.
+local POLL_EVERY = 0.01
+-- Each poll is a transaction, so there are fewer while all jobs wait and there are no helpers.
+local POLL_WHILE_WAITING = 0.25
+-- Helpers are called in when jobs execute for more than this part of the time. More processes do
+-- nothing for jobs that mostly wait, nor for a store that is at its limit.
 local BUSY = 0.4
 
 ---@class jobs.Assignment
 ---@field queues string[]
----@field most_processes? integer That could work on it at once.
----@field ends? number Unix time.
----@field batch? integer Only this batch's items.
----@field closings? integer Ends it when the tally has more of these.
+---@field most_processes? integer How many could work on it at once.
+---@field ends? number When to stop, in Unix time.
+---@field batch? integer Only this batch's items are claimed.
+---@field closings? integer It ends when the engine has closed more consumers than this.
 
 local is_waiting = false
 
@@ -41,7 +42,7 @@ end
 ---@param seconds? number
 ---@return string event
 function helpers.lead(process, assignment, seconds)
-  local event, busy = engine.work(seconds or is_waiting and LOOK_WHILE_WAITING or LOOK_EVERY, true)
+  local event, busy = engine.work(seconds or is_waiting and POLL_WHILE_WAITING or POLL_EVERY, true)
   is_waiting = event == "time" and busy == 0 and native.helpers() == 0
   local count = math.min(jobs.settings.processes, assignment.most_processes or math.huge) - 1
   if event == "time" and busy > BUSY and count > 0 and native.helpers() == 0 then
@@ -56,23 +57,23 @@ end
 ---@return boolean
 function helpers.await()
   while native.helpers() > 0 do
-    if engine.work(LOOK_EVERY / 10) == "stopped" then return false end
+    if engine.work(POLL_EVERY / 10) == "stopped" then return false end
   end
   return true
 end
 
----For a process that was told to stop: waits for the helpers' last jobs, so that they are counted.
-function helpers.see_off()
+---While the engine stops, waits for the helpers' last jobs, so that the summary counts them.
+function helpers.await_last_jobs()
   while native.helpers() > 0 and native.order() == "retire" do
-    jobs.sleep(LOOK_EVERY)
+    jobs.sleep(POLL_EVERY)
   end
 end
 
----The whole life of a helper.
+---Does all that a helper does.
 ---@param process jobs.Process
 function helpers.assist(process)
   helpers.open_consumers(process.memo.assignment)
-  engine.drain(LOOK_EVERY)
+  engine.drain(POLL_EVERY)
 end
 
 return helpers

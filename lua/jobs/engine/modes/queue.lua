@@ -1,4 +1,4 @@
--- The brief of `luajobs queue run`: one queue, until it is empty or a limit is reached.
+-- The run mode of `luajobs queue run`: one queue, until it is empty or a limit is reached.
 local engine = require "jobs.engine"
 local jobs = require "jobs"
 local registry = require "jobs.engine.registry"
@@ -7,13 +7,13 @@ local work = require "jobs.native.work"
 ---@param name string
 ---@param limits { seconds?: number, items?: integer }
 ---@param report fun(summary: table): integer
----@return jobs.Brief
+---@return jobs.RunMode
 return function(name, limits, report)
-  local brief = {}
+  local mode = {}
 
-  function brief.check() registry.need("worker", name) end
+  function mode.check() registry.need("worker", name) end
 
-  function brief.direct(process)
+  function mode.direct(process)
     local memo = process.memo
     memo.started = memo.started or jobs.now()
     engine.save_memo(process)
@@ -39,5 +39,5 @@ return function(name, limits, report)
     return math.max(report(memo.summary), engine.idle_status())
   end
 
-  return brief
+  return mode
 end

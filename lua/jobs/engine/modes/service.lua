@@ -1,16 +1,16 @@
--- The brief of `luajobs run`: every queue and task, until it is told to stop.
+-- The run mode of `luajobs run`: every queue and task, until it is told to stop.
 local engine = require "jobs.engine"
 local engines = require "jobs.engine.records"
 local jobs = require "jobs"
 local native = require "jobs.native.engine"
 local registry = require "jobs.engine.registry"
-local session = require "jobs.engine.startup"
+local startup = require "jobs.engine.startup"
 local task = require "jobs.task"
 local tasks = require "jobs.native.task"
 local work = require "jobs.native.work"
 
 ---@class jobs.ServiceOptions
----@field queues? table<string, true> Only these.
+---@field queues? table<string, true> It works on only these.
 ---@field until_idle? boolean
 ---@field watches boolean
 ---@field prints_link? boolean
@@ -41,7 +41,7 @@ end
 ---@param process jobs.Process
 local function announce(process)
   jobs.log.info("started", {
-    store = session.shown_location(),
+    store = startup.shown_location(),
     processes = jobs.settings.processes,
     workers = #registry.list "worker",
     tasks = #registry.list "task",
@@ -71,11 +71,11 @@ local function follow_reloads(process, outcomes)
 end
 
 ---@param wanted jobs.ServiceOptions
----@return jobs.Brief
+---@return jobs.RunMode
 return function(wanted)
-  local brief = { is_service = true, watches = wanted.watches, is_endless = not wanted.until_idle }
+  local mode = { is_service = true, watches = wanted.watches, is_endless = not wanted.until_idle }
 
-  function brief.check()
+  function mode.check()
     for name in pairs(wanted.queues or {}) do
       registry.need("worker", name)
     end
@@ -85,7 +85,7 @@ return function(wanted)
     end
   end
 
-  function brief.direct(process)
+  function mode.direct(process)
     process.served = open_consumers(process, wanted)
     local server = process.address and require "jobs.server"
     if server then server.open(process) end
@@ -104,5 +104,5 @@ return function(wanted)
     return event == "idle" and engine.idle_status() or nil
   end
 
-  return brief
+  return mode
 end

@@ -1,4 +1,4 @@
--- The brief of `luajobs task run`: one run of one task, now. A running engine may take it first.
+-- The run mode of `luajobs task run`: one run of one task, now. A running engine may take it first.
 local engine = require "jobs.engine"
 local queues = require "jobs.native.queue"
 local registry = require "jobs.engine.registry"
@@ -6,9 +6,9 @@ local task = require "jobs.task"
 local tasks = require "jobs.native.task"
 local work = require "jobs.native.work"
 
-local LOOK_EVERY = 0.01
+local POLL_EVERY = 0.01
 
----The last attempt at the item, if it has ended.
+---Returns the last attempt at the item, if the item has ended.
 local function find_run(name, id)
   if queues.find(id) then return nil end
   for _, run in ipairs(tasks.describe(name, math.maxinteger).runs) do
@@ -18,13 +18,13 @@ end
 
 ---@param name string
 ---@param report fun(run: table?): integer
----@return jobs.Brief
+---@return jobs.RunMode
 return function(name, report)
-  local brief = {}
+  local mode = {}
 
-  function brief.check() registry.need("task", name) end
+  function mode.check() registry.need("task", name) end
 
-  function brief.direct(process)
+  function mode.direct(process)
     local memo = process.memo
     if not memo.item then
       memo.item = tasks.queue_now(name)
@@ -33,7 +33,7 @@ return function(name, report)
     work.open_consumer(task.queue_of(name))
     local event
     while event ~= "stopped" and queues.find(memo.item) do
-      event = engine.work(LOOK_EVERY)
+      event = engine.work(POLL_EVERY)
     end
     local run = find_run(name, memo.item)
     work.close_consumer(task.queue_of(name))
@@ -41,5 +41,5 @@ return function(name, report)
     return report(run)
   end
 
-  return brief
+  return mode
 end
