@@ -5,7 +5,7 @@ local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
 local registry = require "jobs.engine.registry"
 local scripts = require "jobs.engine.scripts"
-local session = require "jobs.engine.startup"
+local startup = require "jobs.engine.startup"
 local store = require "jobs.native.store"
 local system = require "jobs.native.system"
 
@@ -20,11 +20,11 @@ local OPTIONS = { dir = options.path, store = options.nonempty }
 
 local is_ours = false
 
-local function resolved(location) return system.real(location) or session.absolute(location) end
+local function resolved(location) return system.real(location) or startup.absolute(location) end
 
 ---@param wanted jobs.OpenOptions
 local function is_open_already(wanted)
-  return (not wanted.store or resolved(wanted.store) == resolved(session.location))
+  return (not wanted.store or resolved(wanted.store) == resolved(startup.location))
     and (not wanted.dir or resolved(wanted.dir) == jobs.dir)
 end
 
@@ -32,7 +32,7 @@ end
 local function open(wanted)
   local _ <close> = guards.hold()
   local earlier = registry.copy()
-  session.open(session.request(wanted), function(message) jobs.log.warn(message) end, true)
+  startup.open(startup.request(wanted), function(message) jobs.log.warn(message) end, true)
   for kind, declarations in pairs(earlier) do
     for name, declaration in pairs(declarations) do
       if not registry.all(kind)[name] then
@@ -51,10 +51,10 @@ function embedding.open(given)
   local wanted = options.check(given, OPTIONS, "jobs.open")
   if scripts.is_loading then
     mistake.raise "a script in the jobs directory needs no jobs.open"
-  elseif session.location and is_open_already(wanted) then
+  elseif startup.location and is_open_already(wanted) then
     return jobs
-  elseif session.location then
-    mistake.raise("the store %s is open already; call jobs.close first", session.shown_location())
+  elseif startup.location then
+    mistake.raise("the store %s is open already; call jobs.close first", startup.shown_location())
   end
   local ok, err = pcall(open, wanted)
   is_ours = true
@@ -69,7 +69,7 @@ end
 function embedding.close()
   if not is_ours then return end
   store.close()
-  is_ours, session.location = false, nil
+  is_ours, startup.location = false, nil
   scripts.unload()
 end
 

@@ -2,7 +2,7 @@
 local engines = require "jobs.engine.records"
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
-local session = require "jobs.engine.startup"
+local startup = require "jobs.engine.startup"
 local store = require "jobs.native.store"
 local system = require "jobs.native.system"
 local wait = require "jobs.native.wait"
@@ -15,7 +15,7 @@ function engine.status()
   store.tidy()
   local records, processes = engines.list(true)
   local status = {
-    store = session.shown_location(),
+    store = startup.shown_location(),
     format = store.format,
     engines = json.array(),
     running = json.array(),
@@ -95,7 +95,7 @@ function engine.reload(dir)
   end
   chosen = #chosen > 0 and chosen or all
   if #chosen == 0 then
-    mistake.refuse("missing", "no engine is running on %s", session.shown_location())
+    mistake.refuse("missing", "no engine is running on %s", startup.shown_location())
   end
   local tickets = {}
   for i, record in ipairs(chosen) do
@@ -120,7 +120,7 @@ end
 ---@return { store: string, ok: true }
 function engine.verify()
   local ok, why = store.verify()
-  return ok and { store = session.shown_location(), ok = true }
+  return ok and { store = startup.shown_location(), ok = true }
     or mistake.refuse("invalid", "%s", why)
 end
 

@@ -4,7 +4,7 @@ local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
 local parser = require "jobs.cli.parser"
 local printing = require "jobs.cli.printing"
-local session = require "jobs.engine.startup"
+local startup = require "jobs.engine.startup"
 
 ---The parser would take the "-5" of "--priority -5" for an option. It reads none after "--".
 ---@param words string[]
@@ -37,11 +37,11 @@ local function run(args)
     if args[name] == "" then mistake.refuse("usage", "%s must not be empty", shown) end
   end
   args.dir = args.directory or args.dir
-  local request = session.request(args)
+  local request = startup.request(args)
   guards.install()
   printing.install()
   if command.needs ~= "nothing" then
-    session.open(request, output.warn, command.needs == "tables")
+    startup.open(request, output.warn, command.needs == "tables")
   end
   local result, status = command.run(args, request)
   if result ~= nil then output.result(args, result, command.show) end

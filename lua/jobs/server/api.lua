@@ -14,7 +14,7 @@ local push = require "jobs.server.push"
 local queue = require "jobs.actions.queue"
 local registry = require "jobs.engine.registry"
 local replies = require "jobs.server.reply"
-local session = require "jobs.engine.startup"
+local startup = require "jobs.engine.startup"
 local system = require "jobs.native.system"
 local tables = require "jobs.base.tables"
 local task = require "jobs.actions.task"
@@ -118,10 +118,10 @@ local function describe_api() return replies.json(system.embedded "jobs/server/o
 
 ---The engine names the copy, so that no caller can have a file written where it likes.
 local function back_up()
-  if session.is_url(session.location) then
+  if startup.is_url(startup.location) then
     replies.refuse(422, "only a store that is a file can be backed up here")
   end
-  return engine.backup(session.location .. os.date "!.backup-%Y%m%dT%H%M%SZ"), 201
+  return engine.backup(startup.location .. os.date "!.backup-%Y%m%dT%H%M%SZ"), 201
 end
 
 ---@param process jobs.Process

@@ -12,7 +12,7 @@ local records = require "jobs.testing.records"
 local registry = require "jobs.engine.registry"
 local running = require "jobs.testing.running"
 local scripts = require "jobs.engine.scripts"
-local session = require "jobs.engine.startup"
+local startup = require "jobs.engine.startup"
 local store = require "jobs.native.store"
 local system = require "jobs.native.system"
 local tables = require "jobs.base.tables"
@@ -139,9 +139,9 @@ local function load_scripts()
 end
 
 local function open_store(path)
-  local how = { create = true, scratch = true, rest = session.SUSPENSION }
+  local how = { create = true, scratch = true, rest = startup.SUSPENSION }
   if not empty_store then
-    session.open_store(path, how)
+    startup.open_store(path, how)
     store.close()
     local file <close> = assert(io.open(path, "rb"))
     empty_store = file:read "a"
@@ -149,11 +149,11 @@ local function open_store(path)
     local file <close> = assert(io.open(path, "wb"))
     assert(file:write(empty_store))
   end
-  session.open_store(path, how)
+  startup.open_store(path, how)
   on_stop(function()
     running.stop()
     store.close()
-    session.location = nil
+    startup.location = nil
   end)
 end
 
@@ -197,8 +197,8 @@ end
 ---Loads the scripts afresh, on a new store. Busted does this before each test.
 function fixture.start()
   fixture.stop()
-  if session.location then
-    mistake.raise("a test needs its own store, but %s is open", session.shown_location())
+  if startup.location then
+    mistake.raise("a test needs its own store, but %s is open", startup.shown_location())
   end
   test = { folder = make_folder(), env = tables.merge(wanted.env or {}), undo = {} }
   local ok, err = pcall(prepare)

@@ -67,8 +67,8 @@ local function reporter(args, runs_here)
 end
 
 local function see_through(args, request, check, obtain)
-  local brief = require "jobs.engine.modes.batch"(check, obtain, reporter(args, true))
-  return nil, require("jobs.engine").run(request, brief)
+  local mode = require "jobs.engine.modes.batch"(check, obtain, reporter(args, true))
+  return nil, require("jobs.engine").run(request, mode)
 end
 
 local function watch(args)

@@ -2,7 +2,7 @@ local json = require "jobs.library.json"
 local migration = require "jobs.migration"
 local output = require "jobs.cli.output"
 local registry = require "jobs.engine.registry"
-local session = require "jobs.engine.startup"
+local startup = require "jobs.engine.startup"
 
 local KINDS = { "worker", "task", "operation", "batch", "route", "migration", "backend" }
 
@@ -12,7 +12,7 @@ local function plural(kind) return kind == "batch" and "batches" or kind .. "s" 
 ---@param request jobs.Request
 ---@return string? mistake
 local function find_edited_migration(request)
-  if not (next(registry.all "migration") and session.try_store(session.locate(request))) then
+  if not (next(registry.all "migration") and startup.try_store(startup.locate(request))) then
     return nil
   end
   local ok, err = pcall(migration.verify)
@@ -26,7 +26,7 @@ return {
   needs = "nothing",
   define = function(parser) parser:argument("directory", "The jobs directory."):args "?" end,
   run = function(_, request)
-    local mistakes = session.find_mistakes(session.snapshot(request), request)
+    local mistakes = startup.find_mistakes(startup.snapshot(request), request)
     mistakes[1] = mistakes[1] or find_edited_migration(request)
     ---@type table<string, any>
     local result = { ok = #mistakes == 0, mistakes = json.array(mistakes) }

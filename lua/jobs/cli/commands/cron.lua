@@ -1,4 +1,4 @@
-local brief = require "jobs.engine.modes.cron"
+local mode = require "jobs.engine.modes.cron"
 local columns = require "jobs.cli.columns"
 local engine = require "jobs.engine"
 local options = require "jobs.base.options"
@@ -26,6 +26,6 @@ return {
   run = function(args, request)
     local max_wait = verbs.read(args.max_wait, options.duration, "--max-wait")
     return nil,
-      engine.run(request, brief(max_wait, function(summary) output.result(args, summary, show) end))
+      engine.run(request, mode(max_wait, function(summary) output.result(args, summary, show) end))
   end,
 }

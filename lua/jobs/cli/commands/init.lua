@@ -1,7 +1,7 @@
 local migration = require "jobs.migration"
 local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
-local session = require "jobs.engine.startup"
+local startup = require "jobs.engine.startup"
 local system = require "jobs.native.system"
 
 ---Leaves a file that is there as it is.
@@ -49,19 +49,19 @@ return {
     local made, why = system.make_directory(request.dir)
     if not made then mistake.refuse("invalid", "cannot create %s", why) end
     local written, is_new =
-      require("jobs.library.json").array(), not has_scripts(session.snapshot(request))
+      require("jobs.library.json").array(), not has_scripts(startup.snapshot(request))
     if is_new then write_example(written, request.dir) end
     if args.tools then
       set_up_tools(written, request.dir)
     elseif is_new then
       pcall(set_up_tools, written, request.dir) -- the folder above need not be the user's
     end
-    session.load(session.snapshot(request), request)
-    session.open_store(session.locate(request), { create = true })
+    startup.load(startup.snapshot(request), request)
+    startup.open_store(startup.locate(request), { create = true })
     migration.apply()
     return {
       dir = request.dir,
-      store = session.shown_location(),
+      store = startup.shown_location(),
       example = is_new and written[1] or nil,
       written = written,
     }

@@ -104,12 +104,12 @@ local run = {
       items = args.items_limit
         and verbs.read(args.items_limit, options.integer(1), "--items-limit"),
     }
-    local brief = require "jobs.engine.modes.queue"(
+    local mode = require "jobs.engine.modes.queue"(
       args.name,
       limits,
       function(summary) return report_run(args, summary) end
     )
-    return nil, require("jobs.engine").run(request, brief)
+    return nil, require("jobs.engine").run(request, mode)
   end,
 }
 

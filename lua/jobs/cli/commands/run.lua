@@ -2,7 +2,7 @@ local columns = require "jobs.cli.columns"
 local engine = require "jobs.engine"
 local output = require "jobs.cli.output"
 local service = require "jobs.engine.modes.service"
-local session = require "jobs.engine.startup"
+local startup = require "jobs.engine.startup"
 
 local function set_of(names)
   local set = {}
@@ -15,7 +15,7 @@ end
 
 ---@return table[] queues Those that still hold items.
 local function find_leftovers(request)
-  session.open(request, output.warn)
+  startup.open(request, output.warn)
   local left = require("jobs.library.json").array()
   for _, queue in ipairs(require("jobs.actions.queue").list()) do
     left[#left + 1] = queue.ready + queue.delayed + queue.claimed + queue.dead > 0 and queue or nil

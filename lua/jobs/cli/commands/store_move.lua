@@ -1,7 +1,7 @@
 local migration = require "jobs.migration"
 local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
-local session = require "jobs.engine.startup"
+local startup = require "jobs.engine.startup"
 local store = require "jobs.native.store"
 local system = require "jobs.native.system"
 
@@ -23,25 +23,25 @@ return {
     parser:flag("--leave-tables", "Move although your own tables hold rows, which you will copy.")
   end,
   run = function(args, request)
-    session.load(session.snapshot(request), request)
-    local source, target = session.locate(request), resolve(session.absolute(args.target))
+    startup.load(startup.snapshot(request), request)
+    local source, target = startup.locate(request), resolve(startup.absolute(args.target))
     local items, why = store.move(
-      session.store_options(source),
-      session.store_options(target, { create = true }),
+      startup.store_options(source),
+      startup.store_options(target, { create = true }),
       args.leave_tables
     )
     if not items then mistake.refuse("invalid", "%s", why) end
-    session.open_store(target)
+    startup.open_store(target)
     local migrated, failure = pcall(migration.apply)
     if not migrated then
       mistake.refuse(
         "invalid",
         "%s\nthe store has been moved to %s; correct that, and run `luajobs init` on it",
         tostring(failure),
-        session.shown_location()
+        startup.shown_location()
       )
     end
-    return { store = session.shown_location(), items = items }
+    return { store = startup.shown_location(), items = items }
   end,
   show = function(result)
     output.line("Moved the store, with %s, to %s", output.count(result.items, "item"), result.store)

@@ -85,11 +85,11 @@ return {
       needs = "nothing",
       define = takes_name,
       run = function(args, request)
-        local brief = require "jobs.engine.modes.task"(
+        local mode = require "jobs.engine.modes.task"(
           args.name,
           function(run) return report_run(args, run) end
         )
-        return nil, require("jobs.engine").run(request, brief)
+        return nil, require("jobs.engine").run(request, mode)
       end,
     },
     pausing("pause", "Skip its slots from now on.", true),
