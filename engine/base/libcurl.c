@@ -1,3 +1,3 @@
 #include "base/libcurl.h"
 
-LIBRARY_DEFINE(libcurl, LIBCURL_FUNCTIONS, "HTTP requests, mail and feeds")
+LIBRARY_DEFINE(libcurl, LIBCURL_FUNCTIONS, "HTTP requests and mail")

@@ -9,7 +9,7 @@
 #define LIBCURL_FUNCTIONS(F) \
   F(curl_, easy_cleanup) F(curl_, easy_getinfo) F(curl_, easy_init) F(curl_, easy_nextheader) \
   F(curl_, easy_perform) F(curl_, easy_setopt) F(curl_, easy_strerror) F(curl_, free) \
-  F(curl_, getdate) F(curl_, mime_addpart) F(curl_, mime_data) F(curl_, mime_encoder) \
+  F(curl_, mime_addpart) F(curl_, mime_data) F(curl_, mime_encoder) \
   F(curl_, mime_filedata) F(curl_, mime_free) F(curl_, mime_headers) F(curl_, mime_init) \
   F(curl_, mime_subparts) F(curl_, mime_type) F(curl_, multi_add_handle) F(curl_, multi_assign) \
   F(curl_, multi_cleanup) F(curl_, multi_info_read) F(curl_, multi_init) \

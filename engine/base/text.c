@@ -1,5 +1,9 @@
 #include "base/text.h"
 
+#include <assert.h>
+#include <errno.h>
+#include <stdint.h>
+
 static bool is_plain(char c) {
   return c >= ' ' && c <= '~' && c != '"' && c != '\\';
 }
@@ -46,7 +50,33 @@ void text_append_visible(GString *out, struct bytes text) {
   append(out, text, false);
 }
 
+bool text_append_converted(GString *out, struct bytes text, const char *encoding) {
+  GIConv converter = g_iconv_open("UTF-8", encoding);
+  if ((intptr_t)converter == -1) return false;
+  size_t unit = g_str_has_prefix(encoding, "UTF-16")   ? 2
+                : g_str_has_prefix(encoding, "UTF-32") ? 4
+                                                       : 1;
+  char *in = (char *)text.data;
+  /* The last round, with no input, gives any character that the converter has held back. */
+  for (bool is_last = false; !is_last;) {
+    is_last = text.size == 0;
+    char chunk[4096], *end = chunk;
+    size_t room = sizeof chunk;
+    size_t result = g_iconv(converter, is_last ? NULL : &in, &text.size, &end, &room);
+    bool is_invalid = result == (size_t)-1 && errno != E2BIG;
+    g_string_append_len(out, chunk, end - chunk);
+    if (is_invalid) {
+      g_string_append_unichar(out, 0xFFFD);
+      in += MIN(unit, text.size);
+      text.size -= MIN(unit, text.size);
+    }
+  }
+  g_iconv_close(converter);
+  return true;
+}
+
 void text_copy(char *to, size_t capacity, struct bytes text) {
+  assert(capacity > 0);
   g_autofree char *valid =
       text.size > 0 ? g_utf8_make_valid(text.data, (gssize)MIN(text.size, capacity + 4)) : NULL;
   g_strlcpy(to, valid != NULL ? valid : "", capacity);

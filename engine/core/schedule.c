@@ -1,5 +1,5 @@
-/* The search counts in seconds, of two kinds: a "time" is Unix time, and a "wall" is what the
- * zone's clocks show, counted as if it were UTC. The fields match walls. */
+/* The search counts in seconds, of the two kinds that zone.h describes: a "time" is Unix time, and
+ * a "local" time is what the zone's clocks show. A cron expression matches local times. */
 #include "core/schedule.h"
 
 #include <assert.h>
@@ -12,13 +12,13 @@
 #define DAY_S (DAY / SECOND)
 /* The rarest date, 29 February on a given weekday, can be 40 years away. */
 #define SEARCH_S (DAY_S * 366 * 41)
-/* Longer than any jump of a zone's clocks, and shorter than the time between two jumps. */
+/* This is longer than any jump of a zone's clocks, and shorter than the time between two jumps. */
 #define JUMP_S (2 * DAY_S)
 
 struct schedule {
   int64_t interval_us; /* 0 for a cron expression */
   struct cron cron;
-  GTimeZone *zone;
+  const struct zone *zone;
 };
 
 static bool has(uint64_t set, int value) {
@@ -55,11 +55,12 @@ static int next_second(const struct cron *cron, int second) {
   return second;
 }
 
-/* The first match from `wall` on, or NEVER if there is none by the day of last_wall. */
-static int64_t next_wall(const struct cron *cron, int64_t wall, int64_t last_wall) {
-  while (wall <= last_wall) {
-    int64_t since_year_1 = wall - DATE_FIRST / SECOND;
-    int64_t midnight = wall - since_year_1 % DAY_S;
+/* The first match from `local` on, or NEVER if there is none by the day of last_local. */
+static int64_t next_local(const struct cron *cron, int64_t local, int64_t last_local) {
+  while (local <= last_local) {
+    int64_t since_year_1 = local - DATE_FIRST / SECOND;
+    assert(since_year_1 >= 0);
+    int64_t midnight = local - since_year_1 % DAY_S;
     GDate date;
     g_date_clear(&date, 1);
     g_date_set_julian(&date, (guint32)(since_year_1 / DAY_S + 1));
@@ -67,24 +68,21 @@ static int64_t next_wall(const struct cron *cron, int64_t wall, int64_t last_wal
     if (!has(cron->months, g_date_get_month(&date))) {
       midnight += days_left_in_month(&date) * DAY_S;
     } else if (day_matches(cron, &date)) {
-      int second = next_second(cron, (int)(wall - midnight));
+      int second = next_second(cron, (int)(local - midnight));
       if (second < DAY_S) return midnight + second;
     }
-    wall = midnight + DAY_S;
+    local = midnight + DAY_S;
   }
   return NEVER;
 }
 
-static int64_t wall_at(GTimeZone *zone, int64_t time) {
-  return time + zone_offset(zone, time);
-}
-
-/* The first wall that the clocks had not reached before `time`. Searching from there is what makes
- * a fixed time run once: it takes in a gap that ends now, and leaves out an hour that repeats. */
-static int64_t first_new_wall(GTimeZone *zone, int64_t time) {
-  int64_t reached = wall_at(zone, time - 1), change;
+/* The first local time that the clocks had not reached before `time`. Searching from there is what
+ * makes a fixed time run once: it takes in a gap that ends now, and leaves out an hour that
+ * repeats. */
+static int64_t first_new_local(const struct zone *zone, int64_t time) {
+  int64_t reached = time - 1 + zone_offset(zone, time - 1), change;
   if (zone_changes(zone, time - JUMP_S, time, &change)) {
-    int64_t before_change = wall_at(zone, change - 1);
+    int64_t before_change = change - 1 + zone_offset(zone, change - 1);
     reached = MAX(reached, before_change);
   }
   return reached + 1;
@@ -96,29 +94,29 @@ static int64_t next_time(const struct schedule *schedule, int64_t time) {
   const int64_t last = MIN(time + SEARCH_S, DATE_LAST / SECOND);
   for (;;) {
     int64_t offset = zone_offset(schedule->zone, time);
-    int64_t from = schedule->cron.fixed_time ? first_new_wall(schedule->zone, time) : time + offset;
-    int64_t wall = next_wall(&schedule->cron, from, last + offset);
-    if (wall == NEVER) return NEVER;
+    int64_t from =
+        schedule->cron.fixed_time ? first_new_local(schedule->zone, time) : time + offset;
+    int64_t local = next_local(&schedule->cron, from, last + offset);
+    if (local == NEVER) return NEVER;
 
-    int64_t slot = MAX(time, wall - offset), checked = MIN(slot, time + JUMP_S);
+    int64_t slot = MAX(time, local - offset), checked = MIN(slot, time + JUMP_S);
     if (zone_changes(schedule->zone, time, checked, &time)) continue;
     if (checked == slot) return slot;
     time = MAX(checked, slot - JUMP_S); /* no change on the way can bring a slot nearer than this */
   }
 }
 
-static bool matches_some_date(const struct cron *cron, struct error *err) {
-  if (next_wall(cron, 0, SEARCH_S) != NEVER) return true;
-  return error_set(err, ERROR_INVALID,
-                   "it can never fire: no day in the day-of-month field fits the month and "
-                   "day-of-week fields");
-}
-
 struct schedule *schedule_new(const char *expression, const char *zone, struct error *err) {
   assert(expression != NULL);
   struct schedule schedule = {.zone = zone_find(zone, err)};
   if (schedule.zone == NULL) return NULL;
-  if (!cron_parse(&schedule.cron, expression, err) || !matches_some_date(&schedule.cron, err)) {
+  bool ok = cron_parse(&schedule.cron, expression, err);
+  if (ok && next_local(&schedule.cron, 0, SEARCH_S) == NEVER) {
+    ok = error_set(err, ERROR_INVALID,
+                   "it can never fire: no day in the day-of-month field fits the month and "
+                   "day-of-week fields");
+  }
+  if (!ok) {
     error_prefix(err, "cannot use the schedule \"%.200s\"", expression);
     return NULL;
   }
@@ -137,7 +135,7 @@ void schedule_free(struct schedule *schedule) {
 
 int64_t schedule_next(const struct schedule *schedule, int64_t after_us) {
   if (after_us >= DATE_LAST) return NEVER;
-  after_us = MAX(after_us, DATE_FIRST + JUMP_S * SECOND); /* so that every wall has a date */
+  after_us = MAX(after_us, DATE_FIRST + JUMP_S * SECOND); /* so that every local time has a date */
 
   if (schedule->interval_us > 0) {
     int64_t past_us = after_us % schedule->interval_us;
@@ -147,7 +145,7 @@ int64_t schedule_next(const struct schedule *schedule, int64_t after_us) {
   return slot == NEVER ? NEVER : slot * SECOND;
 }
 
-/* Bisects with schedule_next, so that the rules are not written again backwards. */
+/* This bisects with schedule_next, so that the rules are not written again backwards. */
 int64_t schedule_latest(const struct schedule *schedule, int64_t after_us, int64_t until_us) {
   int64_t latest_us = NEVER;
   until_us = MIN(until_us, DATE_LAST);

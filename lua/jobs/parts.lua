@@ -30,6 +30,7 @@ return {
   csv = { "jobs.library.csv" },
   xml = { "jobs.library.xml" },
   feed = { "jobs.library.feed" },
+  time = { "jobs.library.time" },
   crypto = { "jobs.library.crypto" },
   escape_html = { "jobs.library.html", "escape" },
 

@@ -26,10 +26,13 @@ static int check(lua_State *L) {
   return stack_push_outcome(L, fires, &err);
 }
 
-/* check_zone(zone) -> true | nil, message */
+/* check_zone(zone) -> true | nil, message, whether the system is at fault rather than the name */
 static int check_zone(lua_State *L) {
   struct error err;
-  return stack_push_outcome(L, zone_find(luaL_checkstring(L, 1), &err) != NULL, &err);
+  if (zone_find(luaL_checkstring(L, 1), &err) != NULL) return stack_push_outcome(L, true, &err);
+  stack_push_failure(L, &err);
+  lua_pushboolean(L, err.kind == ERROR_OUTSIDE);
+  return 3;
 }
 
 /* next(expression, zone, after_seconds, [count]) -> list of Unix seconds | nil, message */
@@ -37,7 +40,8 @@ static int next(lua_State *L) {
   int64_t slot_us = stack_check_time(L, 3);
   lua_Integer count = luaL_optinteger(L, 4, 1);
   luaL_argcheck(L, count >= 0 && count <= MOST_SLOTS, 4, "expected a count from 0 to 1000000");
-  lua_createtable(L, (int)count, 0); /* at full size, so nothing raises while the schedule lives */
+  /* The list is made at full size, so that nothing can raise before the schedule is freed. */
+  lua_createtable(L, (int)count, 0);
 
   struct error err;
   struct schedule *schedule = read_schedule(L, &err);

@@ -114,10 +114,11 @@ options.time = options.kind(
   end
 )
 
-options.timezone = options.kind('a time zone, such as "Europe/Berlin"', function(value)
-  if type(value) == "string" and require("jobs.native.schedule").check_zone(value) then
-    return value
-  end
+options.timezone = options.kind('a time zone, such as "Europe/Berlin"', function(value, what)
+  if type(value) ~= "string" or value:find "\0" then return nil end
+  local ok, why, is_systems_fault = require("jobs.native.schedule").check_zone(value)
+  if ok then return value end
+  return nil, is_systems_fault and ("%s: %s"):format(what, why) or nil
 end)
 
 ---@param ... any

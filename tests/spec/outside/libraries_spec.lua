@@ -37,14 +37,12 @@ describe("a library that is loaded at its first use #sqlite", function()
     assert.matches("Hello, Ada.*Hello, Lin", box:drain("--processes", 1))
   end)
 
-  it("is named with its package when a request, a mail or a feed needs it", function()
+  it("is named with its package when a request or a mail needs it", function()
     replace("libcurl.so.4", "broken")
     box:write("settings.lua", [[return { smtp = { host = "127.0.0.1", from = "a@example.com" } }]])
     for _, code in ipairs {
       [[assert(jobs.http.get(os.getenv "WEB"))]],
       [[assert(jobs.mail.send { to = "b@example.com", subject = "Hello", text = "" })]],
-      [[jobs.feed.parse("<rss><channel><item><pubDate>Sat, 31 Jan 2026 09:30:00 GMT</pubDate>"
-        .. "</item></channel></rss>")]],
     } do
       assert.matches("the package libcurl4.*libcurl.so.4", refusal("exec", "-e", code))
     end

@@ -1,7 +1,6 @@
--- HTML's named characters, which feeds use although XML does not define them.
-local entities = {}
+-- The codes of HTML's named characters, which feeds use although XML does not define them.
 
--- Those of HTML 4. Each has the code after the one before it, unless it gives its own.
+-- These are the names of HTML 4. Each has the next code, unless it gives its own.
 local NAMES = [[
   nbsp=160 iexcl cent pound curren yen brvbar sect uml copy ordf laquo not shy reg macr deg plusmn
   sup2 sup3 acute micro para middot cedil sup1 ordm raquo frac14 frac12 frac34 iquest Agrave
@@ -24,33 +23,12 @@ local NAMES = [[
   clubs=9827 hearts=9829 diams
 ]]
 
-local REFERENCES = {}
-do
-  local code = 0
-  for name, own in NAMES:gmatch "(%w+)=?(%d*)" do
-    code = tonumber(own) or code + 1
-    REFERENCES[name] = ("&#%d;"):format(code)
-  end
+---@type table<string, integer>
+local codes = {}
+local code = 0
+for name, own in NAMES:gmatch "(%w+)=?(%d*)" do
+  code = tonumber(own, 10) or code + 1
+  codes[name] = code
 end
 
----Writes them by number, except in CDATA, where they are text, and those that the document defines.
----@param text string
----@return string
-function entities.to_numbers(text)
-  local references = setmetatable({}, { __index = REFERENCES })
-  local first_definition = text:find("<!ENTITY", 1, true) or #text + 1
-  for name in text:gmatch("<!ENTITY%s+(%w+)%s", first_definition) do
-    references[name] = false
-  end
-  local parts, at = {}, 1
-  while at <= #text do
-    local start = text:find("<![CDATA[", at, true) or #text + 1
-    local stop = text:find("]]>", start, true) or #text + 1
-    parts[#parts + 1] = text:sub(at, start - 1):gsub("&(%w+);", references)
-    parts[#parts + 1] = text:sub(start, stop - 1)
-    at = stop
-  end
-  return table.concat(parts)
-end
-
-return entities
+return codes

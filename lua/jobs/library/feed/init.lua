@@ -1,7 +1,9 @@
--- Reads RSS (0.9 to 2.0) and Atom (0.3 and 1.0) into one shape.
+-- Reads RSS (0.9 to 2.0), Atom (0.3 and 1.0) and JSON Feed into one shape.
 local date = require "jobs.native.date"
-local entities = require "jobs.library.feed.entities"
+local encoding = require "jobs.library.feed.encoding"
 local html = require "jobs.library.html"
+local json = require "jobs.library.json"
+local markup = require "jobs.library.feed.markup"
 local native = require "jobs.native.xml"
 local options = require "jobs.base.options"
 local trim = require("jobs.base.text").trim
@@ -17,7 +19,7 @@ local PREFIXES = {
   ["http://purl.org/rss/1.0/modules/content/"] = "content:",
   ["http://www.w3.org/1999/02/22-rdf-syntax-ns#"] = "rdf:",
 }
--- Where each field may be, best first.
+-- These are the elements that may hold each field, best first.
 local TITLES = { "title", "dc:title" }
 local BODIES =
   { "content:encoded", "content", "description", "summary", "dc:description", "itunes:summary" }
@@ -69,10 +71,7 @@ local function content(element)
   return trim(table.concat(append_markup(element, {})))
 end
 
-local function time(element)
-  local text = trim(element:text()) or ""
-  return date.parse(text) or (date.parse_rfc822(text))
-end
+local function time(element) return (date.parse(element:text())) end
 
 local function link(element)
   local attributes = element.attributes
@@ -115,10 +114,36 @@ local function read_entry(element)
   }
 end
 
--- Templates often put blank lines before the declaration. Swapping them keeps line numbers right.
-local function mend(text)
-  text = text:gsub("^(%s+)(<%?xml[^>]*>)", "%2%1")
-  return entities.to_numbers(text)
+-- A value of any other type counts as missing. Some publishers write ids as numbers.
+local function json_text(value) return trim((options.word.read(value, ""))) end
+
+local function read_json(text)
+  local document, message = json.decode(text)
+  if not document then return nil, message end
+  if not (json_text(document.version) or ""):find "jsonfeed%.org" then
+    return nil, 'not a JSON Feed: its "version" is not at jsonfeed.org'
+  elseif not options.list.read(document.items, "") then
+    return nil, 'not a JSON Feed: it has no list of "items"'
+  end
+
+  local entries = {}
+  for _, item in ipairs(document.items) do
+    if type(item) == "table" then
+      local address = json_text(item.url) or json_text(item.external_url)
+      entries[#entries + 1] = {
+        id = json_text(item.id) or address,
+        title = json_text(item.title),
+        body = json_text(item.content_html) or json_text(item.content_text) or json_text(
+          item.summary
+        ),
+        link = address,
+        published = date.parse(json_text(item.date_published) or "")
+          or date.parse(json_text(item.date_modified) or ""),
+      }
+    end
+  end
+  local title, address = json_text(document.title), json_text(document.home_page_url)
+  return { title = title, link = address, entries = entries }
 end
 
 ---Reads a feed, with its entries in the order given.
@@ -127,7 +152,13 @@ end
 ---@return string? message
 function feed.parse(text)
   options.argument(text, options.string, "the feed")
-  local root, message = xml.parse(#text > native.MOST_BYTES and text or mend(text))
+  if #text > native.MOST_BYTES then
+    return nil, ("the feed is over %d MiB"):format(native.MOST_BYTES >> 20)
+  end
+  text = encoding.to_utf8(text)
+  if text:find '^%s*{%s*["}]' then return read_json(text) end
+
+  local root, message = xml.parse(markup.repair(text))
   if not root then return nil, message end
   normalize(root, {})
   local channel = root.name == "feed" and root or root:find("channel")
