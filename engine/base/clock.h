@@ -9,15 +9,16 @@
 #define MINUTE (60 * SECOND)
 #define HOUR (60 * MINUTE)
 #define DAY (24 * HOUR)
-/* Later than any time and longer than any duration, yet safe to add one to. */
+/* This is later than any time and longer than any duration, yet safe to add one to. */
 #define NEVER (INT64_MAX / 4)
 
-/* Unix time. It can jump: measure with clock_steady_us. */
+/* Returns Unix time. It can jump, so measure durations with clock_steady_us. */
 int64_t clock_wall_us(void);
-/* Never jumps, and is the same in every process of a host. */
+/* Returns a time that never jumps, and is the same in every process of a host. */
 int64_t clock_steady_us(void);
-/* How long until that steady time; 0 once it has come. Never read a clock inside MIN, MAX or CLAMP:
- * they evaluate it twice, and may give a value on the wrong side of their bound. */
+/* Returns how long it is until that steady time, or 0 once it has come. Never read a clock inside
+ * MIN, MAX or CLAMP: they evaluate it twice, and may give a value on the wrong side of their bound.
+ */
 int64_t clock_left_us(int64_t until_us);
 
 /* Reads seconds ("1.5") or amounts with units ("500ms", "1h30m"; ms, s, m, h, d, w).

@@ -1,5 +1,6 @@
 /* error.h: the one error type. What can fail returns false or NULL and fills a struct error.
- * Callers add what they were doing; only the edge reports it, once. */
+ * Callers add what they were doing; only the outermost one (a command, an HTTP reply, Lua or a
+ * job's ending) reports it. */
 #pragma once
 
 #include <stdbool.h>

@@ -21,14 +21,14 @@
 
 struct library {
   const char *soname;
-  const char *package; /* Debian's, or "" on other systems */
+  const char *package; /* the Debian package, or "" on other systems */
   const char *purpose;
   const char *const *names; /* ends with NULL */
   void *table;              /* a pointer for each name */
   atomic_bool is_loaded;
 };
 
-/* Fills the table, once for the whole process, and the library then stays. Any thread may call it.
+/* Loads the library and fills its table, once for the whole process. Any thread may call it.
  * It fails with ERROR_OUTSIDE, and the next call tries again. */
 bool library_load(struct library *library, struct error *err);
 

@@ -1,5 +1,6 @@
 #include "core/cron.h"
 
+#include <assert.h>
 #include <glib.h>
 #include <string.h>
 
@@ -70,7 +71,7 @@ static bool take_range(const char **at, const struct field *field, uint64_t *set
       last = first;
     }
   }
-  if (field == &fields[WEEKDAYS] && first > 0 && last == 0) last = 7; /* SAT-SUN */
+  if (field == &fields[WEEKDAYS] && first > 0 && last == 0) last = 7; /* as in SAT-SUN */
   if (first > last) {
     return error_set(err, ERROR_INVALID, "the range runs backwards; write it as %d-%d,%d-%d", first,
                      field->high, field->low, last);
@@ -78,6 +79,7 @@ static bool take_range(const char **at, const struct field *field, uint64_t *set
   if (take_char(at, '/') && !take_number(at, 1, G_MAXINT16, &step)) {
     return error_set(err, ERROR_INVALID, "expected a step from 1 to %d after \"/\"", G_MAXINT16);
   }
+  assert(first >= 0 && last < 64);
   for (int value = first; value <= last; value += step) *set |= UINT64_C(1) << value;
   return true;
 }
@@ -117,15 +119,6 @@ static bool parse_field(struct cron *cron, int index, const char *at, struct err
   return *at == '\0' || error_set(err, ERROR_INVALID, "did not expect \"%s\"", at);
 }
 
-static bool parse_shorthand(struct cron *cron, const char *name, struct error *err) {
-  for (size_t i = 0; i < G_N_ELEMENTS(shorthands); i++) {
-    if (g_ascii_strcasecmp(name, shorthands[i].name) == 0) {
-      return cron_parse(cron, shorthands[i].expression, err);
-    }
-  }
-  return error_set(err, ERROR_INVALID, "expected @hourly, @daily, @weekly, @monthly or @yearly");
-}
-
 bool cron_parse(struct cron *cron, const char *expression, struct error *err) {
   g_autofree char *copy = g_strdup(expression);
   const char *words[1 + FIELD_COUNT] = {"0"}; /* the seconds of an expression that has none */
@@ -133,7 +126,14 @@ bool cron_parse(struct cron *cron, const char *expression, struct error *err) {
   for (char *rest = copy, *word; (word = strsep(&rest, " \t\r\n")) != NULL;) {
     if (*word != '\0' && ++count <= FIELD_COUNT) words[count] = word;
   }
-  if (count == 1 && words[1][0] == '@') return parse_shorthand(cron, words[1], err);
+  if (count == 1 && words[1][0] == '@') {
+    for (size_t i = 0; i < G_N_ELEMENTS(shorthands); i++) {
+      if (g_ascii_strcasecmp(words[1], shorthands[i].name) == 0) {
+        return cron_parse(cron, shorthands[i].expression, err);
+      }
+    }
+    return error_set(err, ERROR_INVALID, "expected @hourly, @daily, @weekly, @monthly or @yearly");
+  }
   if (count != FIELD_COUNT && count != FIELD_COUNT - 1) {
     return error_set(err, ERROR_INVALID,
                      "expected 5 fields (minute, hour, day of month, month, day of week), or 6 "

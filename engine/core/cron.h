@@ -15,12 +15,12 @@
 /* In each set, bit N stands for the value N. */
 struct cron {
   uint64_t seconds, minutes, hours, days, months;
-  uint64_t weekdays[5];   /* for each seven days of the month; Sunday is 0 */
-  uint64_t last_weekdays; /* for its last seven days */
+  /* The weekdays that match in each seven days of a month, and in its last seven. Sunday is 0. */
+  uint64_t weekdays[5], last_weekdays;
   bool last_day;
   /* As in Debian's cron, a field is a wildcard if it starts with a star. */
   bool either_day; /* neither day field is a wildcard, so one match is enough */
-  bool fixed_time; /* neither the minute nor the hour is */
+  bool fixed_time; /* neither the minute nor the hour is a wildcard */
 };
 
 /* On failure, the message names the field at fault. */

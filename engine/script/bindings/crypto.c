@@ -19,7 +19,7 @@ static int sha256(lua_State *L) {
   return 1;
 }
 
-/* hmac(key, data), with SHA-256 */
+/* hmac(key, data) -> the HMAC-SHA-256 digest */
 static int hmac(lua_State *L) {
   struct bytes key = stack_check_bytes(L, 1), data = stack_check_bytes(L, 2);
   guint8 digest[LONGEST_DIGEST];
