@@ -130,7 +130,7 @@ describe("jobs.feed.parse", function()
   end)
 
   it("reads characters and their numbers as a browser does", function()
-    assert.equal("ab c d", title "a\0\1b\vc\f<!-- --\n --> d\u{FFFF}")
+    assert.equal("ab c d", title "a\0\1b\vc\f <!-- --\n -->d\u{FFFF}")
     assert.equal(
       "’😀😀\u{FFFD}\u{FFFD}<",
       title "&#146;&#55357;&#56832;&#xD83D;&#xDE00;&#xD83D;&#9999999;&#8;&#60;"
@@ -140,6 +140,12 @@ describe("jobs.feed.parse", function()
   it("reads attributes as HTML has them", function()
     local text = '<feed><entry><link hidden href=/?a=1&b=2 href="no" title="<"/></entry></feed>'
     assert.equal("/?a=1&b=2", entry_of(text).link)
+  end)
+
+  it("closes a tag that only gives an address and lacks its slash", function()
+    local entry = entry_of '<feed><entry><link href="/a"><title>A</title></entry></feed>'
+    assert.same({ id = "/a", link = "/a", title = "A" }, entry)
+    assert.equal("A", entry_of(rss '<enclosure url="/a.mp3"><title>A</title>').title)
   end)
 
   it("passes over what is around the document, but not its own entities", function()

@@ -1,7 +1,7 @@
 -- Repairs the slips that publishers make in a feed's XML, so that the strict reader can read it.
 --
 -- What cannot be markup is escaped, and so stays as text. A field (a description, say) whose tags
--- do not pair up is taken for HTML, and all of its tags become text. Unpaired tags outside a field
+-- do not pair up is taken for HTML, and all of its tags become text. Other unpaired tags
 -- are left for the reader to refuse: the feed may have been cut short, and a repair would hide the
 -- loss. Line breaks are kept, so that the reader's messages name the right line.
 local codes = require "jobs.library.feed.entities"
@@ -137,6 +137,11 @@ function markup.repair(text)
   if not at then return (text:gsub("^%s*<%?xml%s[^>]*>", line_breaks)) end
   local defined, prolog = read_prolog(text:sub(1, at - 1))
 
+  local ended = {} -- the names that have an end tag anywhere
+  for name in text:gmatch("</(" .. NAME .. ")") do
+    ended[name] = true
+  end
+
   local parts = { prolog }
   local depth = 0 -- how many containers are open
   -- The open field has its `name`, the names that are `open` in it, whether it `is_html`, and its
@@ -155,6 +160,8 @@ function markup.repair(text)
         if not is_empty then table.insert(field.open, name) end
       elseif not is_empty and CONTAINERS[unprefixed(name)] then
         depth = depth + 1
+      elseif not is_empty and (tag:find " href=" or tag:find " url=") and not ended[name] then
+        parts[#parts] = tag:sub(1, -2) .. "/>" -- it was written as HTML's <link> is
       elseif not is_empty then
         field = { name = name, open = {}, tags = {} }
       end
