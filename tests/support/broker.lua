@@ -57,6 +57,7 @@ ssl_options.certfile = %s
 ssl_options.keyfile = %s
 load_definitions = %s
 disk_free_limit.absolute = 1MB
+max_message_size = 33554432
 ]]
 
 -- amqp-tools cannot declare a quorum queue. RabbitMQ 3 has a delivery limit only where one is set.
