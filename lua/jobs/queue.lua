@@ -30,7 +30,7 @@ local function new(name, wanted)
   local adapter
   local function open()
     if adapter then return adapter end
-    local why = choice.object_to(name, backend, wanted.reliable)
+    local why = choice.find_mistake(name, backend, wanted.reliable)
     adapter = why and mistake.raise("%s", why) or choice.open(name, backend)
     return adapter
   end
@@ -72,7 +72,7 @@ end
 function queue.feed(name)
   local backend = queue.backend_of(name)
   if backend and backend.source.home == "outside" then
-    require("jobs.backends.intake").feed(backend)
+    require("jobs.backends.intake").start(backend)
   end
 end
 

@@ -90,10 +90,10 @@ local function queues() return require("jobs.engine.registry").list "worker" end
 
 -- Does what `luajobs queue pause` and `resume` do, for every worker's queue.
 function probe.set_paused(paused)
-  local verbs = require "jobs.actions.queue"
+  local actions = require "jobs.actions.queue"
   jobs.transaction(function()
     for _, worker in ipairs(queues()) do
-      verbs.set_paused(worker.name, paused)
+      actions.set_paused(worker.name, paused)
     end
   end)
 end

@@ -2,9 +2,9 @@
 -- a plain table, and raises if they ever differ. Lists of all lengths, with payloads of all sizes,
 -- make spans and packs that are then cut at every place. Their worker fails an item whose n % 3 is
 -- 0, and requeues one whose n % 3 is 1.
-local item_verbs = require "jobs.actions.item"
+local item_actions = require "jobs.actions.item"
 local jobs = require "jobs"
-local queue_verbs = require "jobs.actions.queue"
+local queue_actions = require "jobs.actions.queue"
 local tables = require "jobs.base.tables"
 
 local seed, rounds = tonumber(arg[1]), tonumber(arg[2])
@@ -130,7 +130,7 @@ end
 function actions.cancel(name)
   local id = pick(ids_of(name))
   if not id then return end
-  item_verbs.cancel(id)
+  item_actions.cancel(id)
   model[id] = nil
 end
 
@@ -139,7 +139,7 @@ function actions.retry(name)
   if not id then return end
   local item = model[id]
   local is_refused = item.state == "dead" and item.unique and is_taken(name, item.unique)
-  agree(pcall(item_verbs.retry, id), not is_refused, "whether it is retried")
+  agree(pcall(item_actions.retry, id), not is_refused, "whether it is retried")
   if not is_refused then item.state = "ready" end
 end
 
@@ -162,7 +162,7 @@ end
 local function clear(name)
   local state = pick { "ready", "delayed", "claimed", "dead" }
   local ids = ids_of(name, state)
-  agree(queue_verbs.clear(name, state).cleared, #ids, "the number cleared")
+  agree(queue_actions.clear(name, state).cleared, #ids, "the number cleared")
   for _, id in ipairs(ids) do
     model[id] = nil
   end

@@ -1,4 +1,5 @@
--- The part of the queue verbs that concerns a backend other than `database`.
+-- The part of the queue's actions that concerns a backend other than `database`.
+local actions = require "jobs.actions.common"
 local arguments = require "jobs.backends.arguments"
 local choice = require "jobs.backends.choice"
 local mistake = require "jobs.base.mistake"
@@ -7,16 +8,15 @@ local options = require "jobs.base.options"
 local page = require "jobs.backends.page"
 local payload = require "jobs.native.payload"
 local queue = require "jobs.queue"
-local verbs = require "jobs.actions.common"
 
 local backends = { named = choice.named }
 
-local SHARE_ITEMS = 1000
-local SHARE_BYTES = 1 << 20
--- Added to a backend's own ids, or `item cancel` on one would hit some item in the store.
+local PART_ITEMS = 1000
+local PART_BYTES = 1 << 20
+-- This is added to a backend's own ids, or `item cancel` on one would hit an item in the store.
 local OUTSIDE_IDS = 1000000000000000
 
----@return jobs.Adapter? backend Only one that keeps items outside the store's own.
+---@return jobs.Adapter? backend The queue's backend, if it keeps its items outside the store.
 local function outside(name)
   local backend = queue.backend_of(name)
   return backend and backend.source.home == "outside" and backend or nil
@@ -66,9 +66,9 @@ end
 ---@param name string
 ---@param given? jobs.PushOptions
 ---@return table checked
----@return jobs.Adapter? backend Unless pushing straight into the store comes to the same.
+---@return jobs.Adapter? backend It is nil if pushing straight into the store does the same.
 function backends.check_push(name, given)
-  local backend = queue.backend_of(verbs.read(name, options.name, "a queue's name"))
+  local backend = queue.backend_of(actions.read(name, options.name, "a queue's name"))
   if backend and backend.source.home == "process" then
     mistake.refuse("invalid", 'queue "%s" is in memory, so no command can push to it', name)
   end
@@ -90,14 +90,14 @@ local function write_all(spool, each)
   return count
 end
 
-local function read_share(spool)
-  local share, total = {}, 0
+local function read_part(spool)
+  local part, total = {}, 0
   for header in spool:lines(4) do
     local size = string.unpack("<I4", header)
-    share[#share + 1], total = payload.decode(spool:read(size)), total + size
-    if #share == SHARE_ITEMS or total >= SHARE_BYTES then break end
+    part[#part + 1], total = payload.decode(spool:read(size)), total + size
+    if #part == PART_ITEMS or total >= PART_BYTES then break end
   end
-  return share[1] ~= nil and share or nil
+  return part[1] ~= nil and part or nil
 end
 
 ---Reads all of the input before it pushes any, since a backend cannot take a push back.
@@ -109,8 +109,8 @@ function backends.push_all(backend, each, checked)
   local spool <close> = assert(io.tmpfile())
   local count, pushed = write_all(spool, each), 0
   require("jobs.backends.adapter").as_job(function()
-    for share in read_share, spool do
-      for _, id in ipairs(backend:push_many(share, checked)) do
+    for part in read_part, spool do
+      for _, id in ipairs(backend:push_many(part, checked)) do
         pushed = pushed + (id and 1 or 0)
       end
     end

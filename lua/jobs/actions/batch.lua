@@ -1,5 +1,6 @@
--- What an operator can do with batches. No verb here costs more for a larger batch, except that
+-- What an operator can do with batches. No action here costs more for a larger batch, except that
 -- cancel, retry and prune touch each of its failures.
+local actions = require "jobs.actions.common"
 local batches = require "jobs.batch"
 local engines = require "jobs.engine.records"
 local jobs = require "jobs"
@@ -12,7 +13,6 @@ local queues = require "jobs.actions.queue"
 local registry = require "jobs.engine.registry"
 local stages = require "jobs.native.stage"
 local store = require "jobs.native.store"
-local verbs = require "jobs.actions.common"
 
 local batch = {}
 
@@ -23,7 +23,7 @@ local SHOWN_EARLIER_STAGES = 10
 local SHOWN_FAILURES = 20
 
 local function row_of(id)
-  id = verbs.id(id, "a batch's id")
+  id = actions.id(id, "a batch's id")
   return native.get(id) or mistake.refuse("missing", "there is no batch %d", id)
 end
 
@@ -35,7 +35,7 @@ local function summary_of(row)
   return summary
 end
 
----A batch's fields, without its results. Those that are empty are null.
+---Returns a batch's fields, without its results. Those that are empty are null.
 ---@param id integer|string
 ---@return table
 function batch.describe(id) return summary_of(row_of(id)) end
@@ -47,7 +47,7 @@ function batch.describe(id) return summary_of(row_of(id)) end
 function batch.start(name, args, given)
   registry.need("batch", name)
   local started, is_new =
-    batches.start(name, args, verbs.options(given, batches.start_options, "batch start"))
+    batches.start(name, args, actions.options(given, batches.start_options, "batch start"))
   local summary = batch.describe(started.id)
   summary.duplicate = not is_new
   return summary
@@ -67,12 +67,12 @@ local function newest_before(states, before)
   return newest > 0 and newest or nil
 end
 
----Newest first.
+---Lists batches, newest first.
 ---@param given? { state?: string, before?: integer, limit?: integer }
 ---@return table[] summaries
 ---@return integer? next The `before` that goes on from here, unless this was the end.
 function batch.list(given)
-  local wanted = verbs.options(given, LIST_OPTIONS, "batch list")
+  local wanted = actions.options(given, LIST_OPTIONS, "batch list")
   local list = json.array()
   store.tidy()
   for id in newest_before, wanted.state and { wanted.state } or batch.STATES, wanted.before do
@@ -83,7 +83,7 @@ function batch.list(given)
   return list
 end
 
----The queue that the batch is waiting on, and the declaration that works on it.
+---Returns the queue that the batch is waiting on, and the declaration that works on it.
 ---@return string queue
 ---@return string kind
 ---@return string name
@@ -97,18 +97,19 @@ local function awaited(row)
   return (is_planning and "@plan:" or "@callback:") .. row.name, "batch", row.name
 end
 
----Why the batch is not getting on, if it is not.
+---Says why the batch makes no progress, or returns nil if nothing blocks it.
 ---@param id integer|string
 ---@param runs_here? boolean This process works on it, so it needs no other engine.
 ---@return string?
-function batch.obstacle(id, runs_here)
+function batch.why_blocked(id, runs_here)
   local row = row_of(id)
   if row.settled then return nil end
   local queue, kind, name = awaited(row)
   local declaration, why = registry.find(kind, name)
   if not declaration then return why end
   local running = runs_here and {} or engines.list()
-  if runs_here or (#running > 0 and declaration.options.manual) then -- which holds no member back
+  -- Any engine runs a batch's members, even those of a manual worker.
+  if runs_here or (#running > 0 and declaration.options.manual) then
     ---@type table[]
     running = { { served = { [queue] = true } } }
   end
@@ -125,14 +126,14 @@ end
 
 local SHOW_OPTIONS = { results = options.boolean, first_stage = options.integer(1, 1 << 62) }
 
----The summary, and: `stages`, up to 50 of `stage_count`, around the running one or from
----`first_stage`; `failures`, the first 20; `blocked`; `results_size` in bytes; and `results`,
----which is null above 64 KiB unless the option of that name is set.
+---Returns the summary with `blocked`, the first 20 `failures`, and up to 50 `stages` out of
+---`stage_count`. Those start at `first_stage`, or else surround the running one. `results` is null
+---when `results_size` is above 64 KiB, unless the option `results` is set.
 ---@param id integer|string
 ---@param given? { results?: boolean, first_stage?: integer }
 ---@return table
 function batch.show(id, given)
-  local wanted = verbs.options(given, SHOW_OPTIONS, "batch show")
+  local wanted = actions.options(given, SHOW_OPTIONS, "batch show")
   store.tidy()
   local row = row_of(id)
   local shown = summary_of(row)
@@ -145,7 +146,7 @@ function batch.show(id, given)
   end
   shown.stage_count = row.stages
   shown.failures = stages.failures(row.id, SHOWN_FAILURES)
-  shown.blocked = batch.obstacle(row.id) or json.null
+  shown.blocked = batch.why_blocked(row.id) or json.null
   shown.results = batches.results(row, wanted.results) or json.null
   shown.results_size = row.results_size
   return shown
@@ -183,12 +184,12 @@ local PRUNE_OPTIONS = { older_than = options.duration, all = options.boolean }
 ---@param given? { older_than?: number|string, all?: boolean }
 ---@return { pruned: integer, older_than: number }
 function batch.prune(given)
-  local wanted = verbs.options(given, PRUNE_OPTIONS, "batch prune")
+  local wanted = actions.options(given, PRUNE_OPTIONS, "batch prune")
   local age, total = wanted.older_than or jobs.settings.keep_batches, 0
   repeat
     local count = native.prune(age, wanted.all)
     total = total + count
-    verbs.breathe()
+    actions.yield()
   until count == 0
   return { pruned = total, older_than = age }
 end

@@ -1,18 +1,20 @@
--- What the operator's verbs share: checking their input, and writing their results as JSON.
+-- Each action of an operator is written once in this folder. It returns plain data or raises a
+-- refusal, and the command line and the HTTP API only adapt it. This module checks the actions'
+-- input and writes their results as JSON.
 local date = require "jobs.native.date"
 local json = require "jobs.native.json"
 local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
 local tables = require "jobs.base.tables"
 
-local verbs = {}
+local actions = {}
 
 ---Checks one value, and returns the one to use.
 ---@param value any
 ---@param kind jobs.Kind
 ---@param what string
 ---@return any
-function verbs.read(value, kind, what)
+function actions.read(value, kind, what)
   local read, why = options.read_one(value, kind, what)
   if read == nil then mistake.refuse("usage", "%s", why) end
   return read
@@ -22,19 +24,19 @@ end
 ---@param schema jobs.Schema
 ---@param what string
 ---@return table
-function verbs.options(given, schema, what)
+function actions.options(given, schema, what)
   local checked, why = options.read(given, schema, what)
   return checked or mistake.refuse("usage", "%s", why)
 end
 
----An id, which may come as text.
+---Checks an id, which may come as text.
 ---@param id any
 ---@param what string
 ---@return integer
-function verbs.id(id, what) return verbs.read(tonumber(id) or id, options.id, what) end
+function actions.id(id, what) return actions.read(tonumber(id) or id, options.id, what) end
 
----Between the shares of a long change: in a job, commits and lets the others run.
-function verbs.breathe() require("jobs.native.wait").sleep(0) end
+---Call this between the transactions of a long change. In a job, it commits and lets others run.
+function actions.yield() require("jobs.native.wait").sleep(0) end
 
 local function set_of(words)
   local set = {}
@@ -68,9 +70,9 @@ local function encode(value, name)
   return "{" .. table.concat(parts, ",") .. "}"
 end
 
----A verb's result as JSON, with its times in RFC 3339.
+---Returns an action's result as JSON, with its times in RFC 3339.
 ---@param result any
 ---@return string
-function verbs.to_json(result) return encode(result) end
+function actions.to_json(result) return encode(result) end
 
-return verbs
+return actions

@@ -9,7 +9,7 @@ local wait = require "jobs.native.wait"
 
 local engine = {}
 
----The store, the running engines and their jobs, and the error of a reload that was refused.
+---Describes the store, the running engines and their jobs, and the error of a refused reload.
 ---@return table
 function engine.status()
   store.tidy()
@@ -54,7 +54,7 @@ function engine.status()
   return status
 end
 
-local LOOK_EVERY = 0.004
+local POLL_EVERY = 0.004
 -- An engine whose only process is being replaced has none for a moment.
 local REPLACED_WITHIN, GONE_AFTER = 1, 3
 
@@ -69,7 +69,7 @@ local function await_reload(record, ticket)
     for _, process in ipairs(store.processes()) do
       seen = process.engine == record.id and system.steady() or seen
     end
-    wait.sleep(LOOK_EVERY)
+    wait.sleep(POLL_EVERY)
   end
   return { error = "the engine stopped before it had reloaded" }
 end
@@ -78,7 +78,7 @@ end
 local function find_engines()
   local started, all = system.steady(), engines.list()
   while #all == 0 and engines.has_records() and system.steady() - started < REPLACED_WITHIN do
-    wait.sleep(LOOK_EVERY)
+    wait.sleep(POLL_EVERY)
     all = engines.list()
   end
   return all

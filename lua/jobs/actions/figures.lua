@@ -1,10 +1,10 @@
--- What an operator can ask about the past. None of it reads an item, so none of it slows with them.
+-- What an operator can ask about the past. It reads no items, so their number costs nothing.
+local actions = require "jobs.actions.common"
 local json = require "jobs.library.json"
 local native = require "jobs.native.figures"
 local options = require "jobs.base.options"
 local queues = require "jobs.native.queue"
 local store = require "jobs.native.store"
-local verbs = require "jobs.actions.common"
 
 local figures = {}
 
@@ -17,12 +17,12 @@ local HISTORY_OPTIONS = {
   period = options.default(options.one_of("hour", "day"), "hour"),
 }
 
----A point for each step of the period; the last step is still going on. `backlog` is the highest
----of its minutes, and `wait` the mean of the jobs that ended in it, in seconds.
+---Returns a point for each step of the period, the last of which is still going on. `backlog` is
+---the highest of the step's minutes, and `wait` the mean, in seconds, of the jobs that ended in it.
 ---@param given? { queue?: string, period?: "hour"|"day" }
 ---@return { step: integer, points: table[] }
 function figures.history(given)
-  local wanted = verbs.options(given, HISTORY_OPTIONS, "the history")
+  local wanted = actions.options(given, HISTORY_OPTIONS, "the history")
   local step, steps = PERIODS[wanted.period].step, PERIODS[wanted.period].steps
   local now = math.floor(store.now()) // MINUTE * MINUTE
   local first = (now // step - steps + 1) * step
@@ -49,7 +49,7 @@ function figures.history(given)
   return { step = step, points = points }
 end
 
----The jobs that were done and that failed in the last 60 seconds, for each queue that had any.
+---Counts the jobs that were done and that failed in the last 60 seconds, for each queue with any.
 ---Of the minute before this one, it counts the share that lies within them.
 ---@return { queue: string, done: integer, failed: integer }[]
 function figures.rates()
@@ -76,11 +76,11 @@ local function is_commoner(a, b)
   return a.queue .. "\n" .. a.cause < b.queue .. "\n" .. b.cause
 end
 
----Dead items grouped by their queue and their last error, commonest first.
+---Groups the dead items by their queue and their last error, commonest first.
 ---@param given? { queue?: string, limit?: integer }
 ---@return { queue: string, cause: string, count: integer }[]
 function figures.causes(given)
-  local wanted, all = verbs.options(given, CAUSES_OPTIONS, "the causes"), {}
+  local wanted, all = actions.options(given, CAUSES_OPTIONS, "the causes"), {}
   for _, name in ipairs(wanted.queue and { wanted.queue } or queues.names()) do
     for _, group in ipairs(native.causes(name, wanted.limit)) do
       group.queue, all[#all + 1] = name, group

@@ -1,15 +1,15 @@
 -- What an operator can do with one item.
+local actions = require "jobs.actions.common"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.queue"
 local store = require "jobs.native.store"
-local verbs = require "jobs.actions.common"
 
 local item = {}
 
 ---@param id integer|string
 ---@return jobs.Item
 function item.show(id)
-  id = verbs.id(id, "an item's id")
+  id = actions.id(id, "an item's id")
   store.tidy()
   return native.find(id)
     or mistake.refuse("missing", "there is no item %d; it may be done, or was never pushed", id)

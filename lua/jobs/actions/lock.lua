@@ -5,7 +5,7 @@ local native = require "jobs.native.lock"
 
 local lock = {}
 
----The locks that are held.
+---Lists the locks that are held.
 ---@type fun(): table[]
 lock.list = native.list
 

@@ -1,5 +1,6 @@
--- Listing, retrying and cancelling the items that match a search. Each call does a short share of
--- the work, whatever the queue holds, and its `next` has the options that go on from there.
+-- Lists, retries and cancels the items that match a search. Each call works only for a short time,
+-- whatever the queue holds, and returns in `next` the options that go on from where it stopped.
+local actions = require "jobs.actions.common"
 local arguments = require "jobs.backends.arguments"
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
@@ -9,12 +10,11 @@ local queue = require "jobs.actions.queue"
 local steady = require("jobs.native.system").steady
 local tables = require "jobs.base.tables"
 local transaction = require("jobs.native.db").transaction
-local verbs = require "jobs.actions.common"
 
 local matches = {}
 
--- Other jobs wait for one slice at most, and the caller for one share.
-local SLICE_SECONDS, SHARE_SECONDS = 0.002, 0.02
+-- A call works in slices, and lets other jobs run between them.
+local SLICE_SECONDS, CALL_SECONDS = 0.002, 0.02
 local CHANGES_A_SLICE = 100
 local PREVIEW_BYTES = 300
 
@@ -29,18 +29,18 @@ local FILTER = {
 ---@param take fun(items: jobs.Item[]): integer How many it wants next.
 ---@return integer? after Where to go on, unless this was the end.
 local function scan(name, filter, limit, take)
-  local deadline = steady() + SHARE_SECONDS
+  local deadline = steady() + CALL_SECONDS
   local wanted = { state = filter.state, search = filter.search, cause = filter.cause }
   wanted.seconds, wanted.after, wanted.limit = SLICE_SECONDS, filter.after, limit
   while true do
     local items, after = queue.show(name, wanted)
     wanted.after, wanted.limit = after, take(items)
     if not after or wanted.limit == 0 or steady() > deadline then return after end
-    verbs.breathe()
+    actions.yield()
   end
 end
 
----Cuts between characters.
+---Shortens text for a preview, without cutting a UTF-8 character in two.
 local function shorten(text)
   if not text or #text <= PREVIEW_BYTES then return text end
   return text:sub(1, PREVIEW_BYTES + 1):gsub("[^\x80-\xBF][\x80-\xBF]*$", "") .. "…"
@@ -56,12 +56,12 @@ end
 
 local LIST_OPTIONS = tables.merge(FILTER, { limit = options.default(options.integer(1, 1000), 50) })
 
----In place of its payload and errors, each item has their starts, as `preview` and `error`.
+---Lists the matches. Each has only the starts of its payload and error, as `preview` and `error`.
 ---@param name string
 ---@param given? table FILTER's options, and `limit`.
 ---@return { items: table[], next: { after: integer }? }
 function matches.list(name, given)
-  local wanted, found = verbs.options(given, LIST_OPTIONS, "a search"), json.array()
+  local wanted, found = actions.options(given, LIST_OPTIONS, "a search"), json.array()
   local after = scan(name, wanted, wanted.limit, function(items)
     for _, item in ipairs(items) do
       found[#found + 1] = summarize(item)
@@ -74,8 +74,8 @@ end
 -- An empty search would match every item.
 local CHANGE_OPTIONS = tables.merge(FILTER, { search = options.nonempty, last = arguments.after })
 
----Items pushed after the first share are left alone, and so is one that has moved since the search.
-local function change_share(name, wanted, change)
+---Items pushed after the first call are left alone, and so is one whose state has changed since.
+local function change_some(name, wanted, change)
   local last, count = wanted.last or native.last_id(), 0
   local function change_all(items)
     for _, item in ipairs(items) do
@@ -94,13 +94,13 @@ end
 
 ---@param states jobs.Kind
 local function read_change(given, states, what)
-  local wanted = verbs.options(given, CHANGE_OPTIONS, what)
+  local wanted = actions.options(given, CHANGE_OPTIONS, what)
   if not wanted.state then mistake.refuse("usage", '%s needs a "state"', what) end
-  verbs.read(wanted.state, states, "the state")
+  actions.read(wanted.state, states, "the state")
   return wanted, not (wanted.search or wanted.cause or wanted.after or wanted.last)
 end
 
----With nothing but the state "dead", it does all the shares in one call, which is much faster.
+---Retries the matches. With no filter but the state "dead", one call does all, and is much faster.
 ---@param name string
 ---@param given { state: string, search?: string, cause?: string, after?: integer, last?: integer }
 ---@return { count: integer, next: table? }
@@ -109,19 +109,19 @@ function matches.retry(name, given)
   if is_all and wanted.state == "dead" then
     return { count = queue.retry(name).retried, next = json.null }
   end
-  return change_share(name, wanted, native.retry_item)
+  return change_some(name, wanted, native.retry_item)
 end
 
 local CANCELLABLE = options.one_of("ready", "delayed", "claimed", "dead")
 
----With nothing but a state, it does all the shares in one call, which is much faster.
+---Cancels the matches. With no filter but a state, one call does all, and is much faster.
 ---@param name string
 ---@param given { state: string, search?: string, cause?: string, after?: integer, last?: integer }
 ---@return { count: integer, next: table? }
 function matches.cancel(name, given)
   local wanted, is_all = read_change(given, CANCELLABLE, "a cancel")
   if is_all then return { count = queue.clear(name, wanted.state).cleared, next = json.null } end
-  return change_share(name, wanted, native.cancel_item)
+  return change_some(name, wanted, native.cancel_item)
 end
 
 return matches

@@ -1,5 +1,5 @@
--- What an operator can do with a queue. Like all verbs, these return plain data or raise a refusal;
--- the command line and the HTTP API only adapt them.
+-- What an operator can do with a queue.
+local actions = require "jobs.actions.common"
 local arguments = require "jobs.backends.arguments"
 local backends = require "jobs.actions.backends"
 local database = require "jobs.backends.database"
@@ -14,15 +14,14 @@ local push = require "jobs.native.push"
 local registry = require "jobs.engine.registry"
 local store = require "jobs.native.store"
 local tables = require "jobs.base.tables"
-local verbs = require "jobs.actions.common"
 
 local queue = {}
 
 local any_name = options.text(255)
 
-local function check(name) return verbs.read(name, any_name, "a queue's name") end
+local function check(name) return actions.read(name, any_name, "a queue's name") end
 
----Which of the worker's own limits is reached, if one is.
+---Says which of the worker's own limits is reached, if one is.
 local function find_limit(found, given)
   if given.rate and found.starts >= given.rate.limit then
     return ("at its rate of %d in %g s"):format(given.rate.limit, given.rate.per)
@@ -33,29 +32,29 @@ local function find_limit(found, given)
   end
 end
 
----What would keep any engine from starting more of the queue's items.
+---Says what would keep any engine from starting more of the queue's items.
 ---@return string?
 local function find_hold(found, worker)
-  local rest = found.rest
-  local resting = rest
-    and ("suspended until %s: %s"):format(date.format(rest.ends // 1), rest.reason)
+  local suspension = found.rest
+  local suspended = suspension
+    and ("suspended until %s: %s"):format(date.format(suspension.ends // 1), suspension.reason)
   if found.paused then
     return "paused"
-  elseif rest and not rest.key then
-    return resting
+  elseif suspension and not suspension.key then
+    return suspended
   end
   return found.ready > 0 and worker and find_limit(found, worker.options)
-    or rest and ('key "%s" is %s'):format(rest.key, resting)
+    or suspension and ('key "%s" is %s'):format(suspension.key, suspended)
 end
 
----Whether it is the queue of an `on_dead` that no script declares.
+---Tells whether this is the queue of an `on_dead` that no script declares.
 local function is_orphan(name)
   local owner = name:match "^@dead:(.*)"
   local worker = owner and registry.all("worker")[owner]
   return owner ~= nil and not (worker and worker.options.on_dead)
 end
 
----Why no engine would start the queue's items, even if nothing held them back.
+---Says why no engine would start the queue's items, even if nothing held them back.
 ---@param running jobs.EngineRecord[]
 ---@return string?
 local function find_absence(name, worker, running)
@@ -79,7 +78,7 @@ local function look_up(name)
   return native.describe(name, worker and worker.options.rate and worker.options.rate.per), worker
 end
 
----The pause, suspension or limit that holds the queue back, if one does.
+---Describes the pause, suspension or limit that holds the queue back, if one does.
 ---@param name string
 ---@return string?
 function queue.hold(name) return find_hold(look_up(name)) end
@@ -109,7 +108,7 @@ function queue.describe(name, running)
   }
 end
 
----Every queue that has a worker or was ever used.
+---Returns the name of every queue that has a worker or was ever used.
 ---@return table<string, true>
 function queue.known()
   local known = {}
@@ -161,14 +160,14 @@ local SHOW_OPTIONS = {
   seconds = options.duration,
 }
 
----A page of items by id. `search` looks in the id, payload, key and last error, for at most
+---Lists a page of items by id. `search` looks in the id, payload, key and last error, for at most
 ---`seconds`. `cause` is that of a group of dead items.
 ---@param name string
 ---@param given? table
 ---@return jobs.Item[] items
 ---@return integer? next The `after` that goes on from here, unless this was the end.
 function queue.show(name, given)
-  local wanted = verbs.options(given, SHOW_OPTIONS, "queue show")
+  local wanted = actions.options(given, SHOW_OPTIONS, "queue show")
   local search, cause = wanted.search and wanted.search:lower(), wanted.cause
   if search or cause then
     function wanted.accepts(item) return is_match(item, search, cause) end
@@ -202,7 +201,7 @@ function queue.push_many(name, list, given)
   return { ids = ids, pushed = pushed, duplicates = #list - pushed }
 end
 
----Pushes all that an iterator gives, or if it raises, nothing. Only outside a job.
+---Pushes all that an iterator gives, or nothing if it raises. It must be called outside a job.
 ---@param name string
 ---@param each fun(): integer?, any Gives a line's number and its value.
 ---@param given? jobs.PushOptions
@@ -217,20 +216,20 @@ function queue.push_all(name, each, given)
   local count = push.stage_all(name, each, checked, owner)
   local pushed = 0
   repeat
-    local share, has_more = push.publish(name, owner)
-    pushed = pushed + share
+    local published, has_more = push.publish(name, owner)
+    pushed = pushed + published
   until not has_more
   return { pushed = pushed, duplicates = count - pushed }
 end
 
 ---Goes through a queue's items in short transactions, and returns how many it changed.
-local function sweep(name, share)
+local function sweep(name, change)
   local last_id, total, after = native.last_id(), 0, 0
   repeat
-    local count, reached = share(name, after, last_id)
+    local count, reached = change(name, after, last_id)
     local is_over = reached == after
     total, after = total + count, reached
-    verbs.breathe()
+    actions.yield()
   until is_over
   return total
 end
@@ -257,9 +256,9 @@ function queue.retry(name) return { name = name, retried = sweep(check(name), na
 ---@return { name: string, cleared: integer }
 function queue.clear(name, state)
   store.tidy()
-  state = state and verbs.read(state, arguments.state, "the state")
+  state = state and actions.read(state, arguments.state, "the state")
   local outside = backends.clear(check(name), state)
-  return { name = name, cleared = outside + database.clear(name, state, verbs.breathe) }
+  return { name = name, cleared = outside + database.clear(name, state, actions.yield) }
 end
 
 return queue

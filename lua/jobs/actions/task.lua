@@ -1,4 +1,5 @@
 -- What an operator can do with tasks.
+local actions = require "jobs.actions.common"
 local date = require "jobs.native.date"
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
@@ -9,7 +10,6 @@ local registry = require "jobs.engine.registry"
 local schedules = require "jobs.native.schedule"
 local store = require "jobs.native.store"
 local tasks = require "jobs.task"
-local verbs = require "jobs.actions.common"
 
 local task = {}
 
@@ -49,7 +49,7 @@ function task.list()
   return list
 end
 
----The same for one, with its recent `runs`, latest first.
+---Describes one task, with its recent `runs`, latest first.
 ---@param name string
 ---@return table
 function task.show(name)
@@ -81,18 +81,18 @@ local NEXT_OPTIONS = {
   count = options.default(options.integer(1, 100000), 5),
 }
 
----The times at which an expression fires. It needs no store.
+---Returns the times at which an expression fires. It needs no store.
 ---@param expression string
 ---@param given? { timezone?: string, from?: string, count?: integer }
 ---@return string[]
 function task.next(expression, given)
-  local wanted = verbs.options(given, NEXT_OPTIONS, "task next")
+  local wanted = actions.options(given, NEXT_OPTIONS, "task next")
   local ok, why =
-    schedules.check(verbs.read(expression, options.string, "the expression"), wanted.timezone)
+    schedules.check(actions.read(expression, options.string, "the expression"), wanted.timezone)
   if not ok then mistake.refuse("invalid", "%s", why) end
   local from = wanted.from
     and (tonumber(wanted.from) or date.parse(wanted.from, wanted.timezone) or wanted.from)
-  from = from and verbs.read(from, options.time, '"from"') or store.now()
+  from = from and actions.read(from, options.time, '"from"') or store.now()
   local times = json.array()
   for i, time in ipairs(schedules.next(expression, wanted.timezone, from, wanted.count)) do
     times[i] = date.format(time)

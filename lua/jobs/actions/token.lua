@@ -8,7 +8,7 @@ local token = {}
 
 local SPACE, NAME, BYTES = "http", "token", 32
 
----The message leaves the value out, since it is logged.
+---The refusal leaves the variable's value out, since it is logged.
 local function read_variable(name)
   local value = (os.getenv(name) or ""):match ".+"
   if value and value:find "[^!-~]" then
@@ -27,7 +27,7 @@ function token.from_environment()
   return full, push
 end
 
----The generated token, if there is one yet.
+---Returns the generated token, if there is one yet.
 ---@return string?
 function token.stored() return values.get(SPACE, NAME) end
 
@@ -39,7 +39,7 @@ function token.rotate()
   return { token = fresh }
 end
 
----The generated token, which is made when it is first asked for.
+---Returns the generated token, which is made when it is first asked for.
 ---@return { token: string }
 function token.show()
   return transaction(function()

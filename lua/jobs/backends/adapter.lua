@@ -1,5 +1,5 @@
--- Makes a whole queue of a backend's few methods: checks the arguments, calls `create` first,
--- raises its failures, and supplies the forms that it lacks.
+-- An adapter gives a backend the whole interface of a queue. It checks the arguments, calls
+-- `create` first, raises the backend's failures, and supplies the methods that it leaves out.
 local arguments = require "jobs.backends.arguments"
 local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
@@ -22,20 +22,12 @@ local function source_of(self)
   return self.source
 end
 
--- A failure is raised as the store's is, or a producer would take it for a duplicate.
-local function pass_on(self, method, first, second)
+---A failure must be raised, as the store's is, or a producer would take it for a duplicate.
+local function raise_failure(self, method, first, second)
   if mistake.is_failure(first, second) then
     mistake.raise('cannot %s on queue "%s": %s', method, self.name, mistake.describe(second))
   end
   return first, second
-end
-
--- Within an open write, what it creates may yet be undone, so it does not count.
-local function create(self)
-  local is_alone = not store.is_writing()
-  pass_on(self, "create", self.source.methods.create())
-  if is_alone and store.is_writing() then wait.sleep(0) end
-  self.is_created = is_alone
 end
 
 local function call(self, method, ...)
@@ -44,9 +36,13 @@ local function call(self, method, ...)
   if not methods[method] then
     mistake.raise('backend "%s" has no method "%s"', source.backend, method)
   elseif methods.create and not self.is_created then
-    create(self)
+    -- Within an open write, what it creates may yet be undone, so it has to run again next time.
+    local was_writing = store.is_writing()
+    raise_failure(self, "create", methods.create())
+    if not was_writing and store.is_writing() then wait.sleep(0) end
+    self.is_created = not was_writing
   end
-  return pass_on(self, method, methods[method](...))
+  return raise_failure(self, method, methods[method](...))
 end
 
 local function push_options(self, given)
@@ -125,7 +121,7 @@ function Adapter:claim_many(count, lease)
   return items
 end
 
--- Returning nothing is success.
+---A method that returns nothing has succeeded.
 local function act(self, method, item, ...)
   return call(self, method, options.argument(item, options.table, "an item"), ...) ~= false
 end

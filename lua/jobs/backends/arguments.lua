@@ -7,7 +7,7 @@ local arguments = {}
 local LEASE = 3600
 local MOST_AT_ONCE = 100000
 
----For a method whose `self` is not its queue.
+---Raises the error for a method whose `self` is not its queue.
 function arguments.refuse_self()
   mistake.raise "call a queue's methods with a colon, as in queue:push(data)"
 end
@@ -39,7 +39,7 @@ local PUSH_OPTIONS = {
 }
 
 ---@param given any
----@param is_unique? boolean Every push is, by its payload unless it has a key.
+---@param is_unique? boolean Every push is unique, by its payload unless it has a key.
 ---@return table? checked
 ---@return string? mistake
 function arguments.read_push_options(given, is_unique)
@@ -57,7 +57,7 @@ function arguments.read_push_options(given, is_unique)
   return checked
 end
 
----The same, but raises.
+---Does what `read_push_options` does, but raises the mistake.
 ---@param given any
 ---@param is_unique? boolean
 ---@return table
@@ -68,7 +68,7 @@ end
 
 arguments.STATES = { "ready", "delayed", "claimed", "dead", "done" }
 arguments.state = options.one_of(table.unpack(arguments.STATES))
----Where a page of items starts.
+---A page of items starts after this id.
 arguments.after = options.integer(0, 1 << 62)
 
 local ITEMS_OPTIONS = {

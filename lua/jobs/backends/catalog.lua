@@ -1,4 +1,4 @@
--- The backends that there are, and opening one for a queue: jobs.backend.
+-- jobs.backend: lists the built-in and the declared backends, and opens one for a queue.
 local database = require "jobs.backends.database"
 local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
@@ -7,17 +7,18 @@ local tables = require "jobs.base.tables"
 
 local catalog = {}
 
----One backend, opened for one queue.
+---A source is one backend, opened for one queue.
 ---@class jobs.Source
 ---@field backend string
 ---@field reliable boolean
 ---@field home "store"|"process"|"outside" Where its items are. "store" means among the engine's.
 ---@field is_unique? boolean
 ---@field pushes_plainly? boolean A push is the store's own, with no user code in between.
----@field methods table<string, function> Without their `self`.
+---@field methods table<string, function> They are bound to their object, so they take no `self`.
 
 local REQUIRED = { "push", "count", "claim", "delete", "release", "clear" }
--- Each with the method that it would bypass, if an extension replaced only that one.
+-- Each optional method maps to the one that it could bypass. An extension that replaces the latter
+-- does not inherit the former.
 local OPTIONAL = {
   create = "create",
   counts = "count",
@@ -55,7 +56,7 @@ local BUILT_IN = {
 BUILT_IN.unique = tables.merge(BUILT_IN.database, { is_unique = true })
 
 ---@type table<string, string> Built-in backends that a test has put in the place of others.
-catalog.stand_ins = {}
+catalog.substitutes = {}
 
 ---@class jobs.BackendOptions
 ---@field extends? string The backend that supplies the methods which this one leaves out.
@@ -87,7 +88,7 @@ end
 
 ---@return jobs.Source
 local function open_built_in(backend, name, stored)
-  local kind = BUILT_IN[catalog.stand_ins[backend] or backend]
+  local kind = BUILT_IN[catalog.substitutes[backend] or backend]
   local object = kind.home == "store" and stored
     or require("jobs.backends." .. kind.module).new(name)
   return tables.merge(kind, { backend = backend, methods = bind(object) })
@@ -113,7 +114,7 @@ end
 
 ---@param source jobs.Source
 ---@return string? mistake
-local function find_gap(source)
+local function find_omission(source)
   local missing = {}
   for _, name in ipairs(REQUIRED) do
     missing[#missing + 1] = not source.methods[name] and ('"%s"'):format(name) or nil
@@ -149,16 +150,16 @@ local function open(backend, name, stored)
   if parent and source.reliable == nil then source.reliable = parent.reliable end
   local own = source.methods
   if parent and parent.home == "store" and own.push and own.claim and own.delete then
-    -- It is read through its `claim`, so what it gives its base must be out of the engine's way.
+    -- The engine reads it through its `claim`, so its base stores under a name that has no worker.
     stored.name = "@backend:" .. name
   elseif parent then
     inherit(source, parent)
   end
-  why = find_gap(source)
+  why = find_omission(source)
   return not why and source or nil, why and what .. why
 end
 
----Calls the factories. It raises what they raise.
+---Opens a backend by calling its factory and those of its bases, and raises what they raise.
 ---@param backend string
 ---@param name string The queue's.
 ---@return jobs.Source? source

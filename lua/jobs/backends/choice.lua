@@ -1,4 +1,4 @@
--- Which backend a queue is on, and whether that is allowed.
+-- Decides which backend a queue is on, and checks that this is allowed.
 local jobs = require "jobs"
 local registry = require "jobs.engine.registry"
 local store = require "jobs.native.store"
@@ -8,13 +8,13 @@ local choice = {}
 
 local NONE = {}
 
----@type table<string, jobs.Adapter> By backend and queue. Some hold their items.
+---@type table<string, jobs.Adapter> They are kept by backend and queue, since some hold items.
 local opened = {}
 
 ---Forgets all that was opened, for a new set of scripts.
 function choice.reset() opened = {} end
 
----The backend that the settings pick, for producers and consumers alike.
+---Returns the backend that the settings pick, for producers and consumers alike.
 ---@param name string
 ---@return string backend
 ---@return boolean? must_be_reliable
@@ -44,7 +44,7 @@ end
 ---@param backend string
 ---@param reliable? boolean
 ---@return string? mistake
-function choice.object_to(name, backend, reliable)
+function choice.find_mistake(name, backend, reliable)
   local adapter, why = choice.open(name, backend)
   if not adapter then return why end
   local chosen, must_be_reliable = choice.of(name)
@@ -61,7 +61,7 @@ function choice.object_to(name, backend, reliable)
   end
 end
 
----Every queue that the settings name.
+---Returns the backend of every queue that the settings name.
 ---@return table<string, string>
 function choice.named()
   local settings = jobs.settings or {}
@@ -77,11 +77,11 @@ local function probe(backend)
     if key:match "^[^\0]*" == backend then return nil end
   end
   local catalog = require "jobs.backends.catalog"
-  local ok, _, why = pcall(catalog.open, backend, PROBE) -- it may serve only certain names
+  local ok, _, why = pcall(catalog.open, backend, PROBE) -- It may serve only certain names.
   return ok and why or nil
 end
 
----Checks what has loaded.
+---Checks the backends of the workers, the settings and the queues that the scripts asked for.
 ---@param requests { name: string, backend: string, reliable?: boolean, place: string }[]
 ---@param settings_place string
 ---@return string[] mistakes
@@ -95,10 +95,10 @@ function choice.verify(requests, settings_place)
   store.loading(true)
   for _, name in ipairs(tables.sorted_keys(tables.merge(workers, choice.named()))) do
     local backend = choice.of(name)
-    if backend ~= "database" then add(settings_place, pcall(choice.object_to, name, backend)) end
+    if backend ~= "database" then add(settings_place, pcall(choice.find_mistake, name, backend)) end
   end
   for _, asked in ipairs(requests) do
-    add(asked.place, pcall(choice.object_to, asked.name, asked.backend, asked.reliable))
+    add(asked.place, pcall(choice.find_mistake, asked.name, asked.backend, asked.reliable))
   end
   if jobs.settings.queue_default then
     add(settings_place, true, probe(jobs.settings.queue_default))

@@ -8,7 +8,7 @@ local system = require "jobs.native.system"
 local contract = {}
 
 local QUEUE = "luajobs contract"
-local PATIENCE = 10 -- seconds; only a failing case waits that long
+local CLAIM_SECONDS = 10 -- Only a failing case waits that long.
 
 local function expect(wanted, found, what)
   if payload.canonical(wanted) ~= payload.canonical(found) then
@@ -19,13 +19,13 @@ end
 local function claim(queue, lease) return queue:claim(lease) or error("claim gave no item", 0) end
 
 local function claim_soon(queue)
-  local deadline = system.steady() + PATIENCE
+  local deadline = system.steady() + CLAIM_SECONDS
   repeat
     local item = queue:claim()
     if item then return item end
     jobs.sleep(0.01)
   until system.steady() > deadline
-  error(("claim gave no item within %d s"):format(PATIENCE), 0)
+  error(("claim gave no item within %d s"):format(CLAIM_SECONDS), 0)
 end
 
 local function data_of(items)

@@ -15,10 +15,10 @@ local database = {}
 ---@field id integer
 ---@field data any
 ---@field created number
----@field attempt integer The one that runs, or will run next.
+---@field attempt integer The attempt that runs, or will run next.
 ---@field expire? number When its claim runs out.
 ---@field claim? integer Proves that the claim is still this holder's.
----@field queue? string This field and the rest are those of an item that was looked at.
+---@field queue? string This field and the rest are set only when an item is listed or found.
 ---@field state? "ready"|"delayed"|"claimed"|"dead"|"done"|"held"|"cancelled"
 ---@field priority? integer
 ---@field key? string
@@ -67,7 +67,7 @@ function Queue:counts()
   return native.counts(name_of(self))
 end
 
----The items that are ready, delayed or claimed.
+---Counts the items that are ready, delayed or claimed.
 ---@return integer
 function Queue:count()
   local counts = native.counts(name_of(self))
@@ -87,7 +87,7 @@ function database.page(name, wanted)
   return items, page.fill(read, wanted --[[@as jobs.PageRequest]], items)
 end
 
----Looks at items in the order of their ids, and claims nothing. Large items make a shorter page.
+---Lists items in the order of their ids, and claims nothing. Large items make a shorter page.
 ---@param given? { state?: string, after?: integer, limit?: integer }
 ---@return jobs.Item[]
 function Queue:items(given) return (database.page(name_of(self), arguments.page(given))) end
@@ -116,7 +116,7 @@ local claimed = options.test(
   end
 )
 
----@return integer count Of those that were still claimed.
+---@return integer count How many were still claimed.
 local function finish(self, items, outcome, delay)
   local worker = registry.all("worker")[name_of(self)]
   for _, item in ipairs(options.argument(items, options.list, "the items")) do
@@ -125,7 +125,7 @@ local function finish(self, items, outcome, delay)
   return claims.finish(items, outcome, delay, worker and worker.options.keep)
 end
 
----Like the next three, it returns false when the claim has passed to someone else.
+---Removes the item. Like the next three methods, it returns false if someone else has claimed it.
 ---@param item jobs.Item
 ---@return boolean
 function Queue:delete(item) return finish(self, { item or false }, "done") == 1 end
@@ -152,11 +152,11 @@ function Queue:extend(item, lease)
 end
 
 ---@param items jobs.Item[]
----@return integer count Of those that were still claimed.
+---@return integer count How many were still claimed.
 function Queue:delete_many(items) return finish(self, items, "done") end
 
 ---@param items jobs.Item[]
----@return integer count Of those that were still claimed.
+---@return integer count How many were still claimed.
 function Queue:release_many(items) return finish(self, items, "released") end
 
 ---Runs the queue's worker on a claimed item here, and applies its ending. It is a wait.
@@ -171,10 +171,10 @@ function Queue:process(item)
   return outcome
 end
 
----Removes what a queue holds now, a share at a time so that other writers get their turns.
+---Removes what a queue holds now, in several transactions so that other writers can get in.
 ---@param name string
 ---@param state? string By default, all.
----@param between? function Called after each share.
+---@param between? function It is called after each transaction.
 ---@return integer count
 function database.clear(name, state, between)
   local last_id, total = native.last_id(), 0

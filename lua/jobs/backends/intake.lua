@@ -20,9 +20,10 @@ local RECEIPTS = "intake"
 local LEASE = 60
 local TIMEOUT = 30
 local MOST_AT_ONCE = 1000
-local PIECE = 8 << 20 -- of bytes that are too many for one payload
+-- Bytes that are too many for one payload are stored in pieces of this size.
+local PIECE = 8 << 20
 
----Returns the item as the store has it, claimed.
+---Stores an item and claims it at once, and returns it as the store has it.
 local function store_claimed(name, data, given)
   local id = push.one(name, data, given)
   local claim = native.hold(id, arguments.lease())
@@ -33,10 +34,10 @@ local function store_dead(name, data, reason)
   local worker = registry.all("worker")[name]
   local pieces = type(data) == "string" and #data > PIECE and math.ceil(#data / PIECE)
   for i = 1, pieces or 1 do
-    local held = store_claimed(name, pieces and data:sub((i - 1) * PIECE + 1, i * PIECE) or data)
+    local claimed = store_claimed(name, pieces and data:sub((i - 1) * PIECE + 1, i * PIECE) or data)
     local message = pieces and ("%s (part %d of %d)"):format(reason, i, pieces) or reason
-    native.bury(held.id, held.claim, message, worker and worker.options.on_dead ~= nil)
-    require("jobs.log").error(message, { queue = name, id = held.id, outcome = "dead" })
+    native.bury(claimed.id, claimed.claim, message, worker and worker.options.on_dead ~= nil)
+    require("jobs.log").error(message, { queue = name, id = claimed.id, outcome = "dead" })
   end
 end
 
@@ -55,20 +56,8 @@ local function store_one(name, item)
   store_dead(name, not is_kept and tostring(item.data) or item.data, tostring(why))
 end
 
--- Another backend could take the receipt's ids for its own.
+-- A receipt's key names the backend too, or another backend could take its ids for its own.
 local function receipt_of(backend) return backend.source.backend .. "\n" .. backend.name end
-
----@param backend jobs.Adapter
-local function store_all(backend, items)
-  local receipt = {}
-  for i, item in ipairs(items) do
-    store_one(backend.name, item)
-    receipt[i] = tables.merge(item)
-    receipt[i].data = nil
-  end
-  local is_storable, bytes = pcall(payload.encode, receipt)
-  if is_storable then store.set(RECEIPTS, receipt_of(backend), bytes) end
-end
 
 ---@param backend jobs.Adapter
 local function delete_all(backend, items)
@@ -76,18 +65,28 @@ local function delete_all(backend, items)
   values.set(RECEIPTS, receipt_of(backend), nil)
 end
 
----One look. Returns false if the backend was empty.
+---Moves as many items as could start now. Returns false if the backend was empty.
 ---@param backend jobs.Adapter
-local function look(backend)
+local function poll(backend)
   local name = backend.name
   local lock <close> = require("jobs.lock").acquire("@intake:" .. name, { wait = TIMEOUT })
-  local receipt = lock and values.get(RECEIPTS, receipt_of(backend))
-  if receipt then delete_all(backend, receipt) end
-  local room = lock and math.min(native.vacancy(name), MOST_AT_ONCE) or 0
+  if not lock then return true end
+  local unfinished = values.get(RECEIPTS, receipt_of(backend))
+  if unfinished then delete_all(backend, unfinished) end
+
+  local room = math.min(native.vacancy(name), MOST_AT_ONCE)
   if room == 0 then return true end
   local items = backend:claim_many(room, LEASE)
   if #items == 0 then return false end
-  store_all(backend, items)
+
+  local receipt = {}
+  for i, item in ipairs(items) do
+    store_one(name, item)
+    receipt[i] = tables.merge(item)
+    receipt[i].data = nil
+  end
+  local is_storable, bytes = pcall(payload.encode, receipt)
+  if is_storable then store.set(RECEIPTS, receipt_of(backend), bytes) end
   wait.flush()
   delete_all(backend, items)
   return true
@@ -95,19 +94,19 @@ end
 
 ---Has the engine fetch from the backend whenever the consumer of its queue has room.
 ---@param backend jobs.Adapter
-function intake.feed(backend)
-  local looks = "@intake:" .. backend.name
+function intake.start(backend)
+  local poll_queue = "@intake:" .. backend.name
   require("jobs.engine.consumers").install {
-    queue = looks,
+    queue = poll_queue,
     options = { timeout = TIMEOUT },
     handler = function(_, job)
-      if not look(backend) then job:delay(0) end
+      if not poll(backend) then job:delay(0) end
     end,
   }
-  native.feed(backend.name, looks)
+  native.feed(backend.name, poll_queue)
 end
 
----Moves one item that was claimed by hand.
+---Moves one item that was claimed by hand into the store.
 ---@param backend jobs.Adapter
 ---@param item jobs.Item
 ---@return jobs.Item? taken Claimed in the store; nil if its claim had passed to someone else.

@@ -1,5 +1,6 @@
--- A queue on a backend other than `database`. If the backend keeps its items outside the store's
--- own, the queue is both: what the engine has taken in, and behind that, what it has not.
+-- A queue on a backend other than `database`. If the backend keeps its items outside the store, the
+-- queue joins two parts: the items that intake.lua has moved into the store, and behind them those
+-- that the backend still has.
 local arguments = require "jobs.backends.arguments"
 local database = require "jobs.backends.database"
 local intake = require "jobs.backends.intake"
@@ -17,7 +18,7 @@ Joined.__index = Joined
 mistake.catch_typos(Joined, "a queue", { "name" })
 
 ---@return jobs.Adapter backend
----@return jobs.Queue? stored What was taken in, if that is apart.
+---@return jobs.Queue? stored The items that were moved into the store, for a backend outside.
 local function parts_of(self)
   if getmetatable(self) ~= Joined then arguments.refuse_self() end
   local backend = self.open()
@@ -45,7 +46,7 @@ function Joined:counts()
   return counts
 end
 
----Those that the engine has not taken in, if the backend can list them.
+---Lists the items that the backend still has, if it can list them.
 ---@param backend jobs.Adapter
 ---@param wanted { state?: string, after: integer, limit: integer }
 ---@return jobs.Item[]
@@ -108,7 +109,7 @@ function Joined:release(item) return holder_of(self, item):release(item) end
 
 function Joined:extend(item, lease) return holder_of(self, item):extend(item, lease) end
 
----What a backend cannot do to an item, the store can.
+---Moves a claimed item into the store, which can do to it what its backend cannot.
 ---@return jobs.Item? taken Claimed; nil if its claim had passed to someone else.
 local function take_in(self, item)
   local backend, stored = parts_of(self)

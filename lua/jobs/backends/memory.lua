@@ -6,7 +6,7 @@ local tables = require "jobs.base.tables"
 
 local memory = {}
 
----A binary heap. An entry is skipped once its item has moved on, which its `move` shows.
+---Adds to a binary heap. An entry is skipped once its item has a later `version`.
 local function heap_add(heap, entry)
   local at = #heap + 1
   while at > 1 and heap.before(entry, heap[at // 2]) do
@@ -27,7 +27,7 @@ local function heap_drop_first(heap)
 end
 
 local function heap_first(heap)
-  while heap[1] and heap[1].move ~= heap[1].item.move do
+  while heap[1] and heap[1].version ~= heap[1].item.version do
     heap_drop_first(heap)
   end
   return heap[1] and heap[1].item
@@ -43,25 +43,25 @@ local function is_due_before(a, b) return a.due < b.due end
 local Memory = {}
 Memory.__index = Memory
 
----Makes every change of state. With none, the item is gone.
+---Makes every change of an item's state. Without a state, it removes the item.
 local function move(self, item, state, due)
-  if item.state then self.tally[item.state] = self.tally[item.state] - 1 end
-  item.state, item.due, item.move = state, due, (item.move or 0) + 1
+  if item.state then self.totals[item.state] = self.totals[item.state] - 1 end
+  item.state, item.due, item.version = state, due, (item.version or 0) + 1
   if not state then
     self.by_id[item.id], item.bytes = nil, nil
     if item.unique then self.by_unique[item.unique] = nil end
     return
   end
-  self.tally[state] = self.tally[state] + 1
-  heap_add(due and self.timed or self.ready, { item = item, move = item.move, due = due })
+  self.totals[state] = self.totals[state] + 1
+  heap_add(due and self.timed or self.ready, { item = item, version = item.version, due = due })
 end
 
-local function put_off(self, item, due)
+local function schedule(self, item, due)
   if due > store.now() then return move(self, item, "delayed", due) end
   move(self, item, "ready")
 end
 
-local function catch_up(self)
+local function promote_due(self)
   for item in heap_first, self.timed do
     if item.due > store.now() then break end
     move(self, item, "ready")
@@ -73,29 +73,29 @@ function Memory:push(data, given)
   local due = given.at or now + (given.delay or 0)
   local unique = given.unique == true and "p" .. payload.canonical(data)
     or given.unique and "k" .. given.unique
-  local twin = self.by_unique[unique]
-  if twin then
-    if given.replace and twin.state ~= "claimed" then
-      twin.bytes = bytes
-      put_off(self, twin, due)
+  local existing = self.by_unique[unique]
+  if existing then
+    if given.replace and existing.state ~= "claimed" then
+      existing.bytes = bytes
+      schedule(self, existing, due)
     end
-    return false, twin.id
+    return false, existing.id
   end
   self.last_id = self.last_id + 1
   local item = { id = self.last_id, bytes = bytes, created = now, unique = unique }
   item.priority, item.key, item.unique_until = given.priority or 0, given.key, given.unique_until
   self.by_id[item.id] = item
   if unique then self.by_unique[unique] = item end
-  put_off(self, item, due)
+  schedule(self, item, due)
   return item.id
 end
 
 function Memory:counts()
-  catch_up(self)
-  return tables.merge(self.tally)
+  promote_due(self)
+  return tables.merge(self.totals)
 end
 
-function Memory:count() return self.tally.ready + self.tally.delayed + self.tally.claimed end
+function Memory:count() return self.totals.ready + self.totals.delayed + self.totals.claimed end
 
 local function copy(item, more)
   more.id, more.data, more.created = item.id, payload.decode(item.bytes), item.created
@@ -103,7 +103,7 @@ local function copy(item, more)
 end
 
 function Memory:items(wanted)
-  catch_up(self)
+  promote_due(self)
   local items, room = {}, page.BYTES
   for _, id in ipairs(tables.sorted_keys(self.by_id)) do
     local item = self.by_id[id]
@@ -118,11 +118,11 @@ function Memory:items(wanted)
 end
 
 function Memory:claim(lease)
-  catch_up(self)
+  promote_due(self)
   local item = heap_first(self.ready)
   if not item then return nil end
   move(self, item, "claimed", store.now() + lease)
-  item.claim = item.move
+  item.claim = item.version
   if item.unique_until == "start" and item.unique then
     self.by_unique[item.unique], item.unique = nil, nil
   end
@@ -130,29 +130,29 @@ function Memory:claim(lease)
 end
 
 ---A claim stands until someone else takes the item.
-local function find_held(self, claimed)
+local function find_claimed(self, claimed)
   local item = self.by_id[claimed.id]
   return item and item.claim and item.claim == claimed.claim and item
 end
 
 function Memory:delete(claimed)
-  local item = find_held(self, claimed)
+  local item = find_claimed(self, claimed)
   if item then move(self, item, nil) end
   return item and true or false
 end
 
 function Memory:delay(claimed, seconds)
-  local item = find_held(self, claimed)
+  local item = find_claimed(self, claimed)
   if not item then return false end
   item.bytes = payload.encode(claimed.data)
-  put_off(self, item, store.now() + seconds)
+  schedule(self, item, store.now() + seconds)
   return true
 end
 
 function Memory:release(claimed) return self:delay(claimed, 0) end
 
 function Memory:extend(claimed, lease)
-  local item = find_held(self, claimed)
+  local item = find_claimed(self, claimed)
   if not item then return false end
   claimed.expire = store.now() + lease
   move(self, item, "claimed", claimed.expire)
@@ -162,7 +162,7 @@ end
 function Memory:clear()
   self.by_id, self.by_unique = {}, {}
   self.ready, self.timed = { before = runs_before }, { before = is_due_before }
-  self.tally = { ready = 0, delayed = 0, claimed = 0, dead = 0 }
+  self.totals = { ready = 0, delayed = 0, claimed = 0, dead = 0 }
 end
 
 ---@return table

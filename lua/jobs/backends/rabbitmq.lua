@@ -73,7 +73,7 @@ local function settle(self, action, items)
   return #messages > 0 and request(self.consumer, action, messages) or 0
 end
 
----Returns the item's message if the broker confirms that it is still claimed. The broker ends claims
+---Returns the item's message if the broker says that it is still claimed. The broker ends claims
 ---at its consumer_timeout. A request that fails closes the connection, which ends them too.
 local function check_claim(self, item)
   local message = self.claimed[item.claim]

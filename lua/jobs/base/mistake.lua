@@ -1,4 +1,4 @@
--- Telling users what they got wrong, and where.
+-- Messages that tell users what they got wrong, and where.
 local system = require "jobs.native.system"
 local tables = require "jobs.base.tables"
 
@@ -7,10 +7,10 @@ local mistake = {}
 ---Raises a message that starts with the place in the user's code that led to it.
 ---@param format string
 ---@param ... any
----@return any never So that `value or mistake.raise(...)` has the value's type.
+---@return any never It never returns; the type lets `value or mistake.raise(...)` be checked.
 function mistake.raise(format, ...) return system.raise(format:format(...)) end
 
----What an operator's verb raises when it cannot do what was asked. No bug, so it has no place.
+---An action raises this when it cannot do what was asked. It is no bug, so it names no line.
 ---@class jobs.Refusal
 ---@field kind "usage"|"invalid"|"missing"
 ---@field message string
@@ -41,7 +41,7 @@ function mistake.stray_module(value)
   end
 end
 
----A value as a message shows it.
+---Returns a short description of a value, for a message.
 ---@param value any
 ---@return string
 function mistake.show(value)
@@ -54,7 +54,7 @@ function mistake.show(value)
     or "a " .. kind
 end
 
----An error or a reason as text. A table without __tostring is shown as JSON, as for a job's error.
+---Returns an error or a reason as text. A table without __tostring is shown as JSON.
 ---@param err any
 ---@return string
 function mistake.describe(err)
@@ -140,7 +140,7 @@ function mistake.suggest(name, known)
   return nearest and ('; did you mean "%s"?'):format(nearest) or ""
 end
 
----The same, but with all the keys when none is near.
+---Returns the hint of `suggest`, or a list of all the keys when none is near.
 ---@param name any
 ---@param known table<string, any>
 ---@return string
@@ -151,9 +151,9 @@ end
 
 ---Makes it an error to read a name that is near one of an object's methods or fields. Any other
 ---is nil as usual, so code that probes for a method goes on working.
----@param methods table What its __index leads to. A name that is found there costs nothing more.
+---@param methods table The object's __index. Reading a name that it has costs nothing more.
 ---@param what string Such as "a queue".
----@param fields string[] These may be nil.
+---@param fields string[] The object's fields, whose values may be nil.
 function mistake.catch_typos(methods, what, fields)
   local is_field = {}
   for _, name in ipairs(fields) do

@@ -42,7 +42,7 @@ options.func = of_type("function", "a function")
 options.list = options.test("a list without gaps", tables.is_list)
 options.any = options.kind("anything", function(value) return value end)
 
----Read as a string.
+---This accepts a number too, and gives it as a string.
 options.word = options.kind("a string or a number", function(value)
   if type(value) == "string" or type(value) == "number" then return tostring(value) end
 end)
@@ -91,7 +91,7 @@ options.id = options.integer(1)
 
 local LONGEST = 1000 * 365 * 86400
 
----Read as seconds.
+---This gives the duration in seconds.
 options.duration = options.kind('a duration, such as 30 or "5m"', function(value)
   local seconds = type(value) == "string" and system.duration(value) or value
   if type(seconds) == "number" and seconds >= 0 and seconds <= LONGEST then return seconds end
@@ -105,7 +105,7 @@ options.positive_duration = options.kind(
   end
 )
 
----Read as Unix seconds.
+---This gives the time in Unix seconds.
 options.time = options.kind(
   'Unix seconds, or a time such as "2030-01-31T08:00:00Z"',
   function(value)
@@ -144,7 +144,7 @@ function options.either(first, second)
   end)
 end
 
----Seconds, or false for none.
+---This gives seconds, or false for no timeout.
 options.timeout = options.either(options.positive_duration, options.one_of(false))
 
 ---@param kind jobs.Kind
@@ -174,7 +174,7 @@ local function unknown_option(name, schema, what)
   return ("%s has no option %s%s"):format(what, mistake.show(name), hint)
 end
 
----A checked copy with the defaults filled in, or nil and every mistake, one to a line.
+---Returns a checked copy with the defaults filled in, or nil and every mistake, one to a line.
 ---@param given any
 ---@param schema jobs.Schema
 ---@param what string Such as `worker "mail"`.
@@ -212,7 +212,7 @@ function options.read(given, schema, what)
   return checked
 end
 
----A table of options within another.
+---Returns the kind for a table of options that is nested in another.
 ---@param schema jobs.Schema
 ---@return jobs.Kind
 function options.record(schema)
@@ -221,7 +221,7 @@ function options.record(schema)
   end)
 end
 
----As `read`, but raises.
+---Does what `read` does, but raises the mistakes.
 ---@param given any
 ---@param schema jobs.Schema
 ---@param what string

@@ -14,7 +14,7 @@ function tables.sorted_keys(map, less)
   return keys
 end
 
----A new table with the fields of all, of which later ones win.
+---Returns a new table with the fields of all the given ones. Later tables win.
 ---@param ... table
 ---@return table
 function tables.merge(...)
@@ -27,7 +27,7 @@ function tables.merge(...)
   return merged
 end
 
----Whether it is a table whose keys are exactly 1 to n.
+---Tells whether the value is a table whose keys are exactly 1 to n.
 ---@type fun(value: any): boolean
 tables.is_list = require("jobs.native.system").is_list
 

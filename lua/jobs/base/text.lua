@@ -1,11 +1,12 @@
 -- Small helpers for text, and for the way that URLs and forms write it.
 local text = {}
 
----Without the white space around it, or nil if that is all there is.
+---Returns the text without the white space around it, or nil if nothing else is left.
 ---@param given? string
 ---@return string?
 function text.trim(given)
-  given = given and given:match "%S.*" -- in two steps, since one pattern takes quadratic time
+  -- A single pattern would take quadratic time.
+  given = given and given:match "%S.*"
   return given and given:match ".*%S"
 end
 

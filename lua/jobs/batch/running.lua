@@ -64,7 +64,7 @@ local function run_plan(plan, self, args)
   local heap_kib = collectgarbage "count"
   local result, failure = plan(self, args)
   if collectgarbage "count" > 2 * heap_kib + LARGE_PLAN_KIB then collectgarbage "restart" end
-  return nil, mistake.is_failure(result, failure) and failure or nil -- only what members return is kept
+  if mistake.is_failure(result, failure) then return nil, failure end -- A plan has no result.
 end
 
 ---The consumers of its plan, its callbacks and its drains.

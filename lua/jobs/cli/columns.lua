@@ -1,4 +1,4 @@
--- How the things that several commands show are laid out.
+-- The columns and formats that several commands share.
 local output = require "jobs.cli.output"
 
 local columns = {}
@@ -17,19 +17,19 @@ columns.queue = {
 ---@param progress { fraction: number, message?: string }
 ---@return string
 function columns.progress(progress)
-  local percent = (progress.fraction * 100 + 1e-9) // 1 -- 0.29 * 100 is just below 29
+  local percent = (progress.fraction * 100 + 1e-9) // 1 -- In floats, 0.29 * 100 is just below 29.
   return ("%d%% %s"):format(percent, progress.message or "")
 end
 
----Such as "5 succeeded, 1 failed in 12 ms".
----@param tally table
+---Returns text such as "5 succeeded, 1 failed in 12 ms".
+---@param summary table
 ---@return string
-function columns.tally(tally)
-  local failed = tally.retry + tally.dead + tally.crashed
+function columns.summary(summary)
+  local failed = summary.retry + summary.dead + summary.crashed
   return ("%d succeeded, %d failed in %s"):format(
-    tally.done,
+    summary.done,
     failed,
-    output.duration(tally.seconds)
+    output.duration(summary.seconds)
   )
 end
 

@@ -1,4 +1,4 @@
--- What the Lua language server needs to complete `jobs.*`.
+-- Writes what the Lua language server needs in order to complete `jobs.*`.
 local json = require "jobs.library.json"
 local parts = require "jobs.parts"
 local system = require "jobs.native.system"
@@ -6,7 +6,7 @@ local tables = require "jobs.base.tables"
 
 local editor = {}
 
--- From the program's folder: an installation, a rock's tree, and a build inside the checkout.
+-- Above the program's folder, these hold the annotations of a package, a rock and a checkout.
 local PLACES = { "share/luajobs/annotations", "share/lua/5.4/luajobs/annotations", "lua" }
 
 local function find_annotations()
@@ -17,7 +17,7 @@ local function find_annotations()
   end
 end
 
----Stands in for init.lua among the installed annotations. An editor cannot follow its lazy loading.
+---Returns what replaces init.lua in the annotations, as an editor cannot follow its lazy loading.
 ---@return string
 function editor.annotations()
   local lines = { "---@meta jobs", "" }
@@ -33,8 +33,8 @@ function editor.annotations()
   return table.concat(lines, "\n") .. "\n\nreturn jobs\n"
 end
 
----The text of a .luarc.json for the folder that holds the jobs directory.
----@param name string That directory's.
+---Returns the text of a .luarc.json for the folder that holds the jobs directory.
+---@param name string The name of the jobs directory.
 ---@return string
 function editor.settings(name)
   local settings = {

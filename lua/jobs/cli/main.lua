@@ -46,7 +46,7 @@ local function run(args)
   local result, status = command.run(args, request)
   if result ~= nil then output.result(args, result, command.show) end
   local written, why, code = io.stdout:flush()
-  local BROKEN_PIPE = 32 -- whoever read it has seen enough
+  local BROKEN_PIPE = 32 -- This means that the reader has seen enough, which is no failure.
   return (written or code == BROKEN_PIPE) and (status or 0) or output.fail("cannot print: " .. why)
 end
 

@@ -1,4 +1,4 @@
--- What commands print. Whatever came from a user is made visible, so it cannot steer the terminal.
+-- Prints for the commands. Control characters are escaped, so users' text cannot steer a terminal.
 local date = require "jobs.native.date"
 local json = require "jobs.native.json"
 local log = require "jobs.native.log"
@@ -8,7 +8,7 @@ local system = require "jobs.native.system"
 local output = {}
 
 ---@param text string
----@param indent string For every line but the first.
+---@param indent string It goes before every line but the first.
 ---@return string
 local function visible_lines(text, indent)
   local lines = {}
@@ -48,7 +48,7 @@ function output.result(args, result, show)
   end
 end
 
----Such as "1 item" or "2 items".
+---Returns text such as "1 item" or "2 items".
 ---@param count integer
 ---@param noun string
 ---@param plural? string
@@ -75,7 +75,7 @@ function output.duration(seconds)
     or ("%.0f days"):format(seconds / 86400)
 end
 
----How long ago that was.
+---Says how long ago a time was.
 ---@param time number
 ---@return string
 function output.age(time)
@@ -85,7 +85,7 @@ end
 ---@type fun(value: any): string
 output.json = json.encode
 
----A heading, then the row's field or a function of the row, then maybe how to write the value.
+---A column has a heading, a field's name or a function of the row, and optionally a formatter.
 ---@alias jobs.Column { [1]: string, [2]: string|function, [3]?: function }
 
 ---@param row table
@@ -127,7 +127,7 @@ function output.table(rows, columns, if_empty)
   end
 end
 
----One row, a field to a line. Those that it lacks are left out.
+---Prints one row with a field on each line, and leaves out the fields that it lacks.
 ---@param row table
 ---@param columns jobs.Column[]
 function output.record(row, columns)

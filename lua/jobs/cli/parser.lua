@@ -13,7 +13,7 @@ local system = require "jobs.native.system"
 ---@field run? fun(args: table, request: jobs.Request): any, integer? A result, and an exit status.
 ---@field show? fun(result: any, args: table) Prints the result for people.
 
--- Modules of jobs.cli.commands, in the order of the help.
+-- These are the modules of jobs.cli.commands, in the order in which the help lists them.
 local COMMANDS = {
   "init",
   "run",
@@ -35,7 +35,7 @@ local COMMANDS = {
 ---@param parent table
 ---@param command jobs.Command
 local function add_command(parent, command)
-  -- Its own target, or the command `store` would set the option of that name.
+  -- Without a target of its own, the command `store` would set the option of that name.
   local parser = parent:command(command.name, command.summary):target "has_command"
   for _, subcommand in ipairs(command.commands or {}) do
     add_command(parser, subcommand)
@@ -69,7 +69,7 @@ local function with_own_hint(current, message)
   return nearest and ("%s\nDid you mean '%s'?"):format(start, nearest) or start
 end
 
----@param words string[] The command line, of which it looks at the first.
+---@param words string[] The command line. Only its first word is read.
 ---@return table
 local function build(words)
   local parser = argparse("luajobs", "A durable job engine for Lua scripts."):help_max_width(100)

@@ -1,7 +1,7 @@
 -- Sends `print` to the log, so that a script cannot garble a command's own output.
 local printing = {}
 
----Set by `luajobs exec`, whose script prints to standard output, though its jobs do not.
+---`luajobs exec` sets this, since its script prints to standard output, though its jobs do not.
 printing.to_output = false
 
 function printing.install()

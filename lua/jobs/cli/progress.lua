@@ -14,7 +14,7 @@ local ERASE = "\r\27[K"
 -- is left past the last column, so that whatever a job logs starts on a line of its own.
 local UNWRAPPED = "\27[?7l%s\27[?7h\27[999C "
 
----Such as "8 of 9, 1 failed".
+---Returns text such as "8 of 9, 1 failed".
 ---@param batch table
 ---@return string
 function progress.counts(batch)
@@ -56,10 +56,10 @@ function Meter:time_left(batch)
 end
 
 ---@param batch table
----@param obstacle? string Shown in place of its message.
-function Meter:show(batch, obstacle)
+---@param blocked? string It is shown in place of the batch's message.
+function Meter:show(batch, blocked)
   local counts = ("%s  %s"):format(progress.percent(batch.progress), progress.counts(batch))
-  local message = obstacle or type(batch.message) == "string" and batch.message
+  local message = blocked or type(batch.message) == "string" and batch.message
   message = message and "  " .. system.visible(message) or ""
   local text = counts .. self:time_left(batch) .. message
   if system.columns(STDOUT) and os.getenv "TERM" ~= "dumb" then
@@ -68,7 +68,7 @@ function Meter:show(batch, obstacle)
     io.stdout:write(ERASE, UNWRAPPED:format(bar .. text))
     self.is_drawn = true
   elseif
-    (batch.total > 0 or obstacle)
+    (batch.total > 0 or blocked)
     and counts .. message ~= self.line
     and system.steady() - self.line_time >= LINE_EVERY
   then

@@ -70,8 +70,8 @@ function startButton(plans) {
 }
 
 function batchButtons({ id, state }) {
-  const change = (verb, result) => () =>
-    post(path`batches/${id}/${verb}`).then(() => `${result} batch ${id}.`);
+  const change = (endpoint, result) => () =>
+    post(path`batches/${id}/${endpoint}`).then(() => `${result} batch ${id}.`);
   return [
     (state === "failed" || state === "cancelled") && action("Retry", change("retry", "Retried")),
     state === "running" &&

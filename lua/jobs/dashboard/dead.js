@@ -8,10 +8,10 @@ import { buttons, card, empty, heading, queueHref, queueLink, table } from "./pa
 const MOST_CAUSES = 100;
 
 // The engine does a share for each request, and says where the next begins.
-async function changeAll(queue, verb, result, filter) {
+async function changeAll(queue, endpoint, result, filter) {
   let [count, next] = [0, {}];
   do {
-    const share = await post(path`queues/${queue}/matches/${verb}`, { ...filter, ...next });
+    const share = await post(path`queues/${queue}/matches/${endpoint}`, { ...filter, ...next });
     [count, next] = [count + share.count, share.next];
     if (next) tell(`${result} ${plural(count, "item")} so far. Keep this page open.`);
   } while (next);

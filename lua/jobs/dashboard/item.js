@@ -21,8 +21,8 @@ import {
 const LONGEST_SHOWN = 200_000;
 
 export function itemButtons({ id, queue, state }) {
-  const change = (verb, result) => async () => {
-    await post(path`items/${id}/${verb}`);
+  const change = (endpoint, result) => async () => {
+    await post(path`items/${id}/${endpoint}`);
     if (location.hash === `#/items/${id}`) location.hash = queueHref(queue); // it may be gone
     return `${result} item ${id}.`;
   };

@@ -47,12 +47,12 @@ export async function loadQueues() {
 }
 
 export function pauseButton(queue) {
-  const [label, verb, result] =
+  const [label, endpoint, result] =
     queue.paused || isSuspended(queue)
       ? ["Resume", "resume", "Resumed"]
       : ["Pause", "pause", "Paused"];
   return action(label, async () => {
-    await post(path`queues/${queue.name}/${verb}`);
+    await post(path`queues/${queue.name}/${endpoint}`);
     return `${result} ${queue.name}.`;
   });
 }

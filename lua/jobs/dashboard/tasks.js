@@ -19,8 +19,8 @@ import {
 } from "./parts.js";
 
 function taskButtons({ name, paused }) {
-  const button = (label, verb, result) =>
-    action(label, () => post(path`tasks/${name}/${verb}`).then(() => result));
+  const button = (label, endpoint, result) =>
+    action(label, () => post(path`tasks/${name}/${endpoint}`).then(() => result));
   return [
     button("Run now", "run", `Queued a run of ${name}.`),
     paused

@@ -1,18 +1,18 @@
--- Who may call a route.
+-- Decides who may call a route.
 local crypto = require "jobs.library.crypto"
 local steady = require("jobs.native.system").steady
 local tokens = require "jobs.actions.token"
 
 local access = {}
 
----Anyone; those with either token; or, left out, those with the full one.
+---"public" admits anyone, and "push" either token. Without it, a route needs the full token.
 ---@alias jobs.Access "public"|"push"
 
 local given_token, push_token = tokens.from_environment()
 local stored_token, read_at = nil, -math.huge
 
----The full token, or nil while none has been generated. The store is read again only for a request
----that arrived since the last time, so a rotation holds at once and a burst shares one read.
+---Returns the full token, or nil while none has been generated. The store is read again only for a
+---request that arrived after the last read, so a rotation holds at once and a burst shares a read.
 ---@param arrived? number Steady time; now by default.
 ---@return string?
 function access.token(arrived)
@@ -31,16 +31,7 @@ local proofs = {}
 ---@param proves fun(request: jobs.RouteRequest, token: string): boolean
 function access.allow(proves) proofs[#proofs + 1] = proves end
 
----@param request jobs.RouteRequest
----@param token? string
-local function is_proven(request, token)
-  for _, proves in ipairs(proofs) do
-    if token and proves(request, token) then return true end
-  end
-  return false
-end
-
----Why the request may not go on, unless it may.
+---Returns the status and the message that refuse the request, or nothing if it may go on.
 ---@param request jobs.RouteRequest
 ---@param needed? jobs.Access
 ---@param arrived? number Steady time.
@@ -50,7 +41,10 @@ function access.find_refusal(request, needed, arrived)
   if needed == "public" then return end
   local shown = (request.headers.authorization or ""):match "^[Bb][Ee][Aa][Rr][Ee][Rr] +(%S+)%s*$"
   if not shown then
-    if is_proven(request, access.token(arrived)) then return end
+    local token = access.token(arrived)
+    for _, proves in ipairs(proofs) do
+      if token and proves(request, token) then return end
+    end
     return 401, 'this needs the header "Authorization: Bearer TOKEN"; `luajobs token` prints it'
   elseif crypto.equal(shown, push_token) then
     if needed == "push" then return end

@@ -1,6 +1,6 @@
--- The commands' verbs under /api. openapi.json, beside this file, describes them.
+-- The routes under /api, which adapt the operator's actions. openapi.json describes them.
 --
--- What runs code or names a file stays on the command line: a token must not be worth a shell.
+-- Whatever runs code or names a file is left to the command line, so a token cannot give a shell.
 local batch = require "jobs.actions.batch"
 local engine = require "jobs.actions.engine"
 local figures = require "jobs.actions.figures"
@@ -19,7 +19,7 @@ local system = require "jobs.native.system"
 local tables = require "jobs.base.tables"
 local task = require "jobs.actions.task"
 
--- From a query's text to what a verb takes. Text that does not fit is left for the verb to refuse.
+-- These convert a query's text to what an action takes. The action refuses text that does not fit.
 local function text(value) return value end
 
 local function number(value) return tonumber(value) or value end
@@ -48,11 +48,11 @@ end
 ---@field query? table<string, function>
 ---@field access? jobs.Access
 
----Calls a verb with the path's parameter, if it has one, and then with `argument`.
-local function calling(verb, argument)
+---Calls an action with the path's parameter, if it has one, and then with `argument`.
+local function calling(action, argument)
   return function(request)
     local _, target = next(request.params)
-    return (verb(target, argument))
+    return (action(target, argument))
   end
 end
 
@@ -100,9 +100,9 @@ local function next_times(_, given)
   return task.next(expression, given)
 end
 
-local function matching(name, verb, own)
+local function matching(name, action, own)
   local query = { state = text, search = text, cause = text, after = number, [own] = number }
-  local function call(request, given) return verb(request.params.name, given) end
+  local function call(request, given) return action(request.params.name, given) end
   return { name, call, query = query }
 end
 
@@ -222,7 +222,7 @@ local function list_endpoints(process)
   }
 end
 
--- A verb takes as long as its command would.
+-- An action takes as long as its command would.
 local TIMEOUT = 3600
 
 ---@param process jobs.Process

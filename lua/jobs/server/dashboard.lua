@@ -1,11 +1,11 @@
--- The dashboard's files, and signing in to it. Its pages get their data from /api.
+-- Serves the dashboard's files, and signs browsers in and out. Its pages get their data from /api.
 --
 -- A browser sends a cookie whichever page asks it to, and SameSite lets a neighbouring subdomain or
 -- port through. So for /api and for signing in or out, a request must also carry a header that only
 -- a script of the same origin can add.
 local access = require "jobs.server.access"
+local credentials = require "jobs.server.credentials"
 local crypto = require "jobs.library.crypto"
-local passes = require "jobs.server.passes"
 local replies = require "jobs.server.reply"
 local system = require "jobs.native.system"
 
@@ -34,14 +34,14 @@ local function send_file(name)
   return text, 200, headers
 end
 
----Ports share their cookies, so each token has a name of its own.
+---All ports of a host share their cookies, so the cookie's name depends on the engine's token.
 local function cookie_name(token) return "luajobs_" .. crypto.hmac(token, "cookie"):sub(1, 8) end
 
 local function session_of(request, token)
   return (request.headers.cookie or ""):match(cookie_name(token) .. "=(%x+)")
 end
 
----It names no Path, so the browser takes the folder of /sign-in, whatever a proxy puts before it.
+---The cookie names no Path, so a browser takes the folder of /sign-in, whatever a proxy's prefix.
 local function set_cookie(request, token, session, seconds)
   local secure = (request.headers.origin or ""):find "^https:" and "; Secure" or ""
   local cookie = "%s=%s; Max-Age=%d; HttpOnly; SameSite=Lax%s"
@@ -58,7 +58,7 @@ local function has_session(request, token)
   local folder = request.path:match "^/([^/]*)"
   local only_reads = folder == "" or folder == "dashboard" or folder == "metrics"
   return (only_reads or folder == "api" and is_from_own_page(request))
-    and passes.is_valid("session", session_of(request, token), token)
+    and credentials.is_valid("session", session_of(request, token), token)
 end
 
 local function send_page(request)
@@ -78,17 +78,22 @@ end
 
 local function sign_in(request)
   local token, form = check_origin(request), request:form()
-  if form.code and not passes.spend("code", form.code, token) then
+  if form.code and not credentials.spend("code", form.code, token) then
     replies.refuse(401, "this link has been used, or is too old")
   elseif not form.code and not crypto.equal(form.token, token) then
     replies.refuse(401, "the token is wrong")
   end
-  return set_cookie(request, token, passes.issue("session", token), passes.LIFETIMES.session)
+  return set_cookie(
+    request,
+    token,
+    credentials.issue("session", token),
+    credentials.LIFETIMES.session
+  )
 end
 
 local function sign_out(request)
   local token = check_origin(request)
-  passes.spend("session", session_of(request, token), token)
+  credentials.spend("session", session_of(request, token), token)
   return set_cookie(request, token, "", 0)
 end
 

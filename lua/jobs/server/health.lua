@@ -1,5 +1,5 @@
--- /health, for anyone who asks. A request is a job, so that it is answered at all shows that a
--- worker process takes its turns. It waits for no writer: a long migration is no reason to restart.
+-- /health needs no token. A request is a job, so any answer shows that a worker process is running
+-- jobs. It waits for no writer, because a long migration is no reason for a restart.
 local store = require "jobs.native.store"
 
 local function check()

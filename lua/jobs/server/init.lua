@@ -1,4 +1,4 @@
--- HTTP in one worker process. Each request runs as a job on its route's own consumer:
+-- Serves HTTP in a worker process. Each request runs as a job on its route's own consumer:
 --
 --   find the route --> check the caller --> call the handler --> sync its writes --> reply
 local access = require "jobs.server.access"
@@ -22,7 +22,7 @@ local server = {}
 ---@field access? jobs.Access Who may call it; by default, only those with the token.
 ---@field timeout? number|false
 ---@field query? table<string, function> The parameters of one under /api.
----@field is_built_in? boolean Its verbs' refusals are the client's mistakes, and not bugs.
+---@field is_built_in? boolean The refusals of its actions are the client's mistakes, and not bugs.
 
 -- Each of these modules returns a function that takes the jobs.Process and gives a list of routes.
 -- The first segments of their paths are reserved in route.lua.
@@ -39,7 +39,7 @@ local CONSUMER = "@route:"
 ---@field request jobs.RouteRequest
 ---@field route jobs.Route
 ---@field arrived number Steady time.
----@field send? function A test's, in place of the connection's.
+---@field send? function A test gives this to receive the reply in place of a connection.
 
 ---@param call jobs.Call
 ---@return integer status, string[] headers, string body
@@ -65,7 +65,7 @@ local function serve(call)
   local failure = status --[[@as table]]
   local refusal = replies.as_refusal(failure.error, call.route.is_built_in)
   if refusal then return send(replies.of_refusal(refusal)) end
-  log.error(failure.error, { traceback = failure.traceback }) -- and the engine answers 500
+  log.error(failure.error, { traceback = failure.traceback }) -- The engine then answers 500.
 end
 
 ---@param routes jobs.Route[]

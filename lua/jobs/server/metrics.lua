@@ -13,10 +13,10 @@ local function number(value)
   return value == math.huge and "+Inf" or tostring(math.tointeger(value) or value)
 end
 
----No name has a line break.
+---Line breaks need no escaping, since no queue's name has one.
 local function label(name, value) return ('%s="%s"'):format(name, value:gsub('[\\"]', "\\%0")) end
 
----Starts a family, and returns what adds a sample to it.
+---Starts a metric family, and returns the function that adds a sample to it.
 ---@param lines string[]
 ---@return fun(value: number, labels?: string, suffix?: string)
 local function family(lines, name, kind, help)
@@ -30,7 +30,7 @@ end
 
 local function total(totals, name) return totals[name] and totals[name][NO_BOUND] or 0 end
 
----Every queue that has a worker or was used, so that a counter is there before it first rises.
+---Reads every queue that has a worker or was used, so that a counter exists before it first rises.
 local function read_queues(totals)
   local list = {}
   for i, name in ipairs(tables.sorted_keys(require("jobs.actions.queue").known())) do

@@ -1,4 +1,4 @@
--- POST /api/queues/:name/items
+-- Handles POST /api/queues/:name/items, whose body is one payload, or one on each line.
 local json = require "jobs.native.json"
 local payload = require "jobs.native.payload"
 local queue = require "jobs.actions.queue"
@@ -10,7 +10,7 @@ local JSON_LINES = {
   ["application/x-ndjson"] = true,
   ["application/x-jsonlines"] = true,
 }
--- They are one transaction, which holds up other writers.
+-- The lines of one request are one transaction, which holds up other writers.
 local MOST_LINES = 100000
 
 -- A payload takes at most 2.25 times the bytes of its JSON, as a list of short floats does.

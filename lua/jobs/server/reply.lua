@@ -1,11 +1,11 @@
--- From what a route returns or raises to the status, headers and body that are sent. Headers are a
--- flat list: a name, its value, the next name.
+-- Turns what a route returns or raises into the status, headers and body that are sent. Headers are
+-- a flat list in which each name is followed by its value.
+local actions = require "jobs.actions.common"
 local json = require "jobs.native.json"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.server"
 local options = require "jobs.base.options"
 local tables = require "jobs.base.tables"
-local verbs = require "jobs.actions.common"
 
 local replies = {}
 
@@ -18,16 +18,17 @@ local JSON, TEXT, EMPTY = typed "application/json", typed "text/plain; charset=u
 ---@field text string
 local JsonText = {}
 
----A body that is JSON already.
+---Marks a body as being JSON already.
 ---@param text string
 ---@return jobs.JsonText
 function replies.json(text) return setmetatable({ text = text }, JsonText) end
 
----A verb's result as a body, written as `--json` prints it.
+---Returns an action's result as a body, written as `--json` prints it.
 ---@param result any Or a body that is JSON already.
 ---@return jobs.JsonText
 function replies.result(result)
-  return getmetatable(result) == JsonText and result or replies.json(verbs.to_json(result) .. "\n")
+  return getmetatable(result) == JsonText and result
+    or replies.json(actions.to_json(result) .. "\n")
 end
 
 local status_kind = options.integer(200, 599)
@@ -60,7 +61,8 @@ local function encode(body)
   return JSON, getmetatable(body) == JsonText and body.text or json.encode(body) .. "\n"
 end
 
----Takes a handler's results. Raises if they cannot be sent, while its writes can still be undone.
+---Builds a reply from a handler's results. If they cannot be sent it raises now, while the
+---handler's writes can still be undone.
 ---@param body any
 ---@param status any
 ---@param given any
@@ -78,7 +80,7 @@ function replies.build(body, status, given)
   return status, headers, text
 end
 
----A mistake of the client's, which is told to it and not logged.
+---A refusal is the client's mistake, so it is sent to the client and not logged.
 ---@class jobs.HttpRefusal
 ---@field status integer
 ---@field message string
@@ -97,10 +99,10 @@ end
 local STATUSES = { usage = 400, missing = 404, invalid = 422 }
 
 ---@param err any What a handler raised.
----@param with_verbs? boolean Whether a verb's refusal counts as one.
+---@param with_actions? boolean Whether an action's refusal counts as one.
 ---@return jobs.HttpRefusal?
-function replies.as_refusal(err, with_verbs)
-  if with_verbs and mistake.is_refusal(err) then
+function replies.as_refusal(err, with_actions)
+  if with_actions and mistake.is_refusal(err) then
     return { status = STATUSES[err.kind], message = err.message }
   end
   return getmetatable(err) == Refusal and err or nil

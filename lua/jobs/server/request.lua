@@ -30,7 +30,7 @@ local function read_fields(text, has_flags)
   return fields
 end
 
----The body's type in lower case, without its parameters; "" if none is named.
+---Returns the body's media type in lower case and without parameters, or "" if none is named.
 ---@param request jobs.RouteRequest
 ---@return string
 function requests.media_type(request)
@@ -43,7 +43,7 @@ local function check_self(self)
   end
 end
 
----The body as JSON. If it is not, the request ends with a 400.
+---Decodes the body as JSON. If it is not JSON, the request ends with a 400.
 ---@return any
 function Request:json()
   check_self(self)
@@ -54,7 +54,7 @@ end
 
 local FORM = "application/x-www-form-urlencoded"
 
----The fields of a form. If the body is of another type, the request ends with a 415.
+---Returns the fields of a form. If the body is of another type, the request ends with a 415.
 ---@return table<string, string>
 function Request:form()
   check_self(self)

@@ -61,7 +61,8 @@ local function segments_of(path)
   return path:find "^/" and segments or {}
 end
 
----The first result of `visit` for a node that the segments lead to. A fixed one beats a parameter.
+---Calls `visit` for the nodes that the segments lead to, and returns its first result. A fixed
+---segment is tried before a parameter.
 local function search(node, segments, depth, visit, argument)
   local segment = segments[depth]
   if not (node and segment) then return node and visit(node.ends, argument) end
@@ -93,7 +94,7 @@ local function collect(ends, methods)
   end
 end
 
----The methods that have a route at that path, as the header Allow lists them.
+---Returns the methods that have a route at that path, as the header Allow lists them.
 ---@param path string
 ---@return string?
 function Router:methods(path)

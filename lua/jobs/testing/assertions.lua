@@ -1,4 +1,4 @@
--- assert.pushed(queue, [payload]), for busted.
+-- Adds assert.pushed(queue, [payload]) to busted.
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
 
@@ -8,7 +8,7 @@ local assertions = {}
 ---@field pushed fun(queue: string, fields?: any)
 ---@field not_pushed fun(queue: string, fields?: any)
 
----Whether `value` has all that `wanted` has. A list must match in length too.
+---Tells whether `value` has all that `wanted` has. A list must match in length too.
 local function includes(value, wanted)
   if type(value) ~= "table" or type(wanted) ~= "table" then return value == wanted end
   for key, field in pairs(wanted) do

@@ -35,7 +35,7 @@ local function sleep(duration)
   if seconds > 0 and native.nap(seconds) then return end
   wait.sleep(0)
   Clock:advance(seconds)
-  wait.sleep(0) -- a timeout that has passed meanwhile ends the job here
+  wait.sleep(0) -- A timeout that has passed meanwhile ends the job here.
 end
 
 ---@param replace fun(owner: table, name: string, value: any)

@@ -1,4 +1,4 @@
--- What one test stands on: its scripts, its store, and the stand-ins for the outside world.
+-- Sets up and tears down one test: its scripts, its store, and the stubs for the outside world.
 local clock = require "jobs.testing.clock"
 local engine = require "jobs.native.engine"
 local guards = require "jobs.engine.guards"
@@ -38,7 +38,7 @@ local OPTIONS = {
 local START = "2030-01-01T12:00:00Z"
 local SENDER = "test@example.com"
 
----@return string folder Of the file that has called into this library.
+---@return string folder The folder of the file that has called into this library.
 local function folder_of_caller()
   for level = 1, math.maxinteger do
     local frame = debug.getinfo(level, "S")
@@ -48,7 +48,7 @@ local function folder_of_caller()
   return system.absolute "."
 end
 
--- It goes no higher than a project's root, where another folder of that name would be a stranger's.
+-- The search stops at the project's root, since a folder "jobs" above that belongs to another.
 local function find_directory(folder)
   if folder:find "/jobs$" then return folder end
   if system.real(folder .. "/jobs/.") then return folder .. "/jobs" end
@@ -168,7 +168,7 @@ local function prepare()
     if this.env[name] == nil then return getenv(name) end
     return this.env[name] or nil
   end)
-  replace(require "jobs.backends.catalog", "stand_ins", { rabbitmq = "database" })
+  replace(require "jobs.backends.catalog", "substitutes", { rabbitmq = "database" })
   clock.install(replace)
   http.install(replace)
   records.install(replace)
@@ -208,9 +208,9 @@ function fixture.start()
   end
 end
 
----A path in a folder that is removed with the test.
+---Returns a path in a folder that is removed with the test.
 ---@param name string
----@param text? string Written to it.
+---@param text? string If this is given, it is written to the file.
 ---@return string
 function fixture.path(name, text)
   local path = current().folder .. "/" .. options.argument(name, options.name, "a file's name")

@@ -27,7 +27,7 @@ local testing = {
 
 local MOST_ITEMS = 100000
 
----The payloads that a queue holds, in any state, oldest first.
+---Returns the payloads that a queue holds, in any state, oldest first.
 ---@param name string
 ---@return any[]
 function testing.pushed(name)

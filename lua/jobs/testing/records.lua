@@ -1,4 +1,4 @@
--- testing.mail and testing.logs: what the jobs would have told the world.
+-- testing.mail and testing.logs record the mail that jobs send and the messages that they log.
 local log = require "jobs.log"
 local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
@@ -27,7 +27,7 @@ local function transport(_, message)
   if refusal then return nil, refusal end
   local copy = payload.decode(payload.encode(message))
   for _, attachment in ipairs(copy.attachments or {}) do
-    if attachment.path then -- the job may well remove the file
+    if attachment.path then -- The job may remove the file once it is sent.
       local file <close>, why = io.open(attachment.path, "rb")
       if not file then return nil, why end
       attachment.content = file:read "a"
@@ -37,7 +37,7 @@ local function transport(_, message)
   return true
 end
 
----What jobs.log was given so far, at any level: each record's fields, `level` and `message`.
+---Returns the records logged so far, at any level. Each has its fields, `level` and `message`.
 ---@return table[]
 function records.logs() return logs end
 

@@ -1,4 +1,4 @@
--- testing.drain, run_for and run_task: the worker's own turns, taken inside the test.
+-- testing.drain, run_for and run_task, which run the executor's loop inside the test.
 local guards = require "jobs.engine.guards"
 local http = require "jobs.testing.http"
 local consumers = require "jobs.engine.consumers"
@@ -14,14 +14,14 @@ local work = require "jobs.native.work"
 
 local running = {}
 
-local PATIENCE = 10 -- real seconds
+local DRAIN_SECONDS = 10 -- This goes by the real clock.
 local LEAST_STEP = 0.000001
 
 ---@type jobs.Consumer[]
 local installed = {}
 
 ---How many jobs started, and how many items had each ending.
----@class jobs.Tally
+---@class jobs.RunCounts
 ---@field started integer
 ---@field done integer
 ---@field failed integer Whether they are dead now, or will be retried.
@@ -38,11 +38,11 @@ end
 ---Opens the consumers that `choose` gives a reach for, calls `fn`, and closes them again.
 ---@param choose fun(consumer: jobs.Consumer): table|false|nil
 ---@param fn function
----@return jobs.Tally
+---@return jobs.RunCounts
 function running.with_consumers(choose, fn)
   local before = work.counters()
   local _ <close> = guards.hold()
-  installed = consumers.install_all() -- the test may have declared more since the last time
+  installed = consumers.install_all() -- The test may have declared more by now.
   local _ <close> = setmetatable({}, { __close = close_consumers })
   for _, consumer in ipairs(installed) do
     local reach = choose(consumer)
@@ -50,21 +50,22 @@ function running.with_consumers(choose, fn)
   end
   fn()
   http.check()
-  local tally = work.counters()
+  local counts = work.counters()
   for name, count in pairs(before) do
-    tally[name] = tally[name] - count
+    counts[name] = counts[name] - count
   end
-  tally.failed, tally.retry, tally.dead, tally.released = tally.retry + tally.dead, nil, nil, nil
-  return tally
+  counts.failed, counts.retry, counts.dead, counts.released =
+    counts.retry + counts.dead, nil, nil, nil
+  return counts
 end
 
 local function work_until_idle()
-  local deadline = system.steady() + PATIENCE
+  local deadline = system.steady() + DRAIN_SECONDS
   while work.work(math.max(deadline - system.steady(), 0), true) ~= "idle" do
     if system.steady() >= deadline then
       mistake.raise(
         "the jobs are still running after %d s; does one queue itself for ever?",
-        PATIENCE
+        DRAIN_SECONDS
       )
     end
   end
@@ -77,7 +78,7 @@ end
 
 ---Runs all that can run now, as `luajobs run --until-idle` does; or only the queues that are named.
 ---@param ... string
----@return jobs.Tally
+---@return jobs.RunCounts
 function running.drain(...)
   local named = {}
   for _, name in ipairs { ... } do
@@ -100,7 +101,7 @@ end
 
 ---Lets that much time pass as under `luajobs run`: each slot, retry and sleep comes on time.
 ---@param duration number|string
----@return jobs.Tally
+---@return jobs.RunCounts
 function running.run_for(duration)
   local ends = store.now() + options.argument(duration, options.duration, "how long to run")
   return running.with_consumers(as_engine_does, function()

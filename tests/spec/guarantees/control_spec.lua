@@ -7,8 +7,8 @@ describe("a running job", function()
   local ways = { waits = 'kit.wait "gate"', loops = 'kit.spin "gate"', blocks = 'kit.block "pipe"' }
 
   for way, body in pairs(ways) do
-    for _, verb in ipairs { "cancelled", "cleared" } do
-      it(("that %s is stopped when it is %s, and frees its slot"):format(way, verb), function()
+    for _, action in ipairs { "cancelled", "cleared" } do
+      it(("that %s is stopped when it is %s, and frees its slot"):format(way, action), function()
         local box = faults.box(([[
           jobs.worker("one", { concurrency = 1 }, function(name)
             if name == "first" then kit.mark "runs" pcall(function() %s end) end
@@ -18,7 +18,7 @@ describe("a running job", function()
         local id = box:push("one", { "first" })[1]
         box:engine("--processes", 1)
         box:await_marks "runs"
-        if verb == "cancelled" then
+        if action == "cancelled" then
           box:ok("item", "cancel", id)
         else
           box:ok("queue", "clear", "one")

@@ -14,7 +14,7 @@ local SCRIPT = [[
   jobs.worker("fatal", function() os.exit(3) end)
 ]]
 
-local function verb(box, call) return box:exec('return require("jobs.actions.' .. call) end
+local function action(box, call) return box:exec('return require("jobs.actions.' .. call) end
 
 local function samples(web)
   local found = {}
@@ -85,12 +85,12 @@ describe("the history", function()
     box:push("mail", { 1, 2, 3, "full" })
     box:push("parked", 7)
     box:drain()
-    local done, failed, points = 0, 0, verb(box, 'figures").history()').points
+    local done, failed, points = 0, 0, action(box, 'figures").history()').points
     for _, point in ipairs(points) do
       done, failed = done + point.done, failed + point.failed
     end
     assert.same({ 3, 2, 7 }, { done, failed, points[60].backlog })
-    assert.equal("mail", verb(box, 'figures").rates()')[1].queue)
+    assert.equal("mail", action(box, 'figures").rates()')[1].queue)
   end)
 
   it("has each minute's jobs and waiting time, and carries a backlog on #sqlite", function()
@@ -105,7 +105,7 @@ describe("the history", function()
     box:drain()
     set_clock "2030-01-01T12:20:00Z"
 
-    local points = verb(box, 'figures").history()').points
+    local points = action(box, 'figures").history()').points
     assert.equal(60, #points)
     assert.same(
       { 0, 3, 0, 0 },
@@ -114,7 +114,7 @@ describe("the history", function()
     assert.same({ 0, 2 }, { points[50].failed, points[51].failed })
     assert.near(600, points[50].wait, 60)
     assert.same({ 0, 7, 7 }, { points[49].backlog, points[50].backlog, points[59].backlog })
-    local day = verb(box, 'figures").history { period = "day", queue = "mail" }').points
+    local day = action(box, 'figures").history { period = "day", queue = "mail" }').points
     assert.same({ 96, 3, 2, 0 }, { #day, day[95].done, day[95].failed, day[95].backlog })
   end)
 
@@ -128,7 +128,7 @@ describe("the history", function()
       box:drain()
     end
     assert.equal(2, box:exec [[return #require("jobs.native.figures").minutes("", 0)]])
-    local day = verb(box, 'figures").history { period = "day" }').points
+    local day = action(box, 'figures").history { period = "day" }').points
     assert.same({ 7, 0, 1 }, { day[1].backlog, day[1].done, day[96].done })
   end)
 
@@ -161,7 +161,7 @@ describe("dead items", function()
     box:drain()
     local function groups()
       local counts = {}
-      for i, group in ipairs(verb(box, 'figures").causes()')) do
+      for i, group in ipairs(action(box, 'figures").causes()')) do
         counts[i] = group.count .. " " .. group.cause
       end
       return counts
@@ -186,7 +186,7 @@ describe("dead items", function()
     local function commonest()
       box:drain()
       box:ok("store", "check")
-      local groups = verb(box, 'figures").causes()')
+      local groups = action(box, 'figures").causes()')
       return { #groups, groups[1].cause, groups[1].count }
     end
     assert.same({ 2, "odd #", 301 }, commonest())

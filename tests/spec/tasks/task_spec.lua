@@ -188,8 +188,8 @@ describe("luajobs task", function()
 
   it("names the nearest task to one that does not exist", function()
     local box = trail.sandbox(TASKS)
-    for _, verb in ipairs { "show", "run", "pause", "resume" } do
-      local result = box:run("task", verb, "goood")
+    for _, action in ipairs { "show", "run", "pause", "resume" } do
+      local result = box:run("task", action, "goood")
       assert.equal(1, result.code)
       assert.matches('did you mean "good"', result.err)
     end

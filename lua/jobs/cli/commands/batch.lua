@@ -56,7 +56,7 @@ local function reporter(args, runs_here)
       io.stdout:flush()
     end,
     update = function(running)
-      if meter then meter:show(running, batch.obstacle(running.id, runs_here)) end
+      if meter then meter:show(running, batch.why_blocked(running.id, runs_here)) end
     end,
     finish = function(ended)
       if meter then meter:finish(ended) end
@@ -66,7 +66,7 @@ local function reporter(args, runs_here)
   }
 end
 
-local function see_through(args, request, check, obtain)
+local function run_here(args, request, check, obtain)
   local mode = require "jobs.engine.modes.batch"(check, obtain, reporter(args, true))
   return nil, require("jobs.engine").run(request, mode)
 end
@@ -219,7 +219,7 @@ return {
       define = takes_name,
       run = function(args, request)
         local function check() registry.need("batch", args.name) end
-        return see_through(args, request, check, starter(args))
+        return run_here(args, request, check, starter(args))
       end,
     },
     {
@@ -228,7 +228,7 @@ return {
       needs = "nothing",
       define = takes_id,
       run = function(args, request)
-        return see_through(args, request, nil, function() return batch.describe(args.id) end)
+        return run_here(args, request, nil, function() return batch.describe(args.id) end)
       end,
     },
     list,

@@ -1,14 +1,14 @@
-local mode = require "jobs.engine.modes.cron"
+local actions = require "jobs.actions.common"
 local columns = require "jobs.cli.columns"
 local engine = require "jobs.engine"
+local mode = require "jobs.engine.modes.cron"
 local options = require "jobs.base.options"
 local output = require "jobs.cli.output"
 local system = require "jobs.native.system"
-local verbs = require "jobs.actions.common"
 
--- A crontab mails whatever is printed, so a pass that went well speaks only to a terminal.
+-- A crontab mails whatever is printed, so a pass that went well prints only on a terminal.
 local function show(summary)
-  if system.columns(1) and not summary.skipped then output.line("%s", columns.tally(summary)) end
+  if system.columns(1) and not summary.skipped then output.line("%s", columns.summary(summary)) end
 end
 
 ---@type jobs.Command
@@ -24,7 +24,7 @@ return {
     )
   end,
   run = function(args, request)
-    local max_wait = verbs.read(args.max_wait, options.duration, "--max-wait")
+    local max_wait = actions.read(args.max_wait, options.duration, "--max-wait")
     return nil,
       engine.run(request, mode(max_wait, function(summary) output.result(args, summary, show) end))
   end,

@@ -4,8 +4,8 @@ local output = require "jobs.cli.output"
 local startup = require "jobs.engine.startup"
 local system = require "jobs.native.system"
 
----Leaves a file that is there as it is.
----@param written string[] Gets the path, if it was not.
+---Writes a file, unless it exists already.
+---@param written string[] The path is added to this list if the file is written.
 local function write_new(written, path, text)
   if system.real(path) then return end
   local file, why = io.open(path, "w")
@@ -13,12 +13,6 @@ local function write_new(written, path, text)
     mistake.refuse("invalid", "cannot write %s", why or path)
   end
   written[#written + 1] = path
-end
-
-local function write_example(written, dir)
-  for _, name in ipairs { "hello.lua", "hello_spec.lua" } do
-    write_new(written, dir .. "/" .. name, system.embedded("jobs/templates/" .. name .. ".txt"))
-  end
 end
 
 -- On many systems, busted starts under another version of Lua.
@@ -50,11 +44,14 @@ return {
     if not made then mistake.refuse("invalid", "cannot create %s", why) end
     local written, is_new =
       require("jobs.library.json").array(), not has_scripts(startup.snapshot(request))
-    if is_new then write_example(written, request.dir) end
+    for _, name in ipairs(is_new and { "hello.lua", "hello_spec.lua" } or {}) do
+      local text = system.embedded("jobs/templates/" .. name .. ".txt")
+      write_new(written, request.dir .. "/" .. name, text)
+    end
     if args.tools then
       set_up_tools(written, request.dir)
     elseif is_new then
-      pcall(set_up_tools, written, request.dir) -- the folder above need not be the user's
+      pcall(set_up_tools, written, request.dir) -- The folder above may not be writable.
     end
     startup.load(startup.snapshot(request), request)
     startup.open_store(startup.locate(request), { create = true })

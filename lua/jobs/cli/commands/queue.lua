@@ -1,10 +1,10 @@
+local actions = require "jobs.actions.common"
 local arguments = require "jobs.backends.arguments"
 local columns = require "jobs.cli.columns"
 local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
 local output = require "jobs.cli.output"
 local queue = require "jobs.actions.queue"
-local verbs = require "jobs.actions.common"
 
 local function takes_name(parser) parser:argument("name", "The queue.") end
 
@@ -76,12 +76,12 @@ end
 
 local function show_run(summary)
   local ending = summary.blocked and "; it is held back: " .. summary.blocked or ""
-  output.line("%s: %s%s", summary.queue, columns.tally(summary), ending)
+  output.line("%s: %s%s", summary.queue, columns.summary(summary), ending)
 end
 
 ---@return integer status
 local function report_run(args, summary)
-  summary.jobs, summary.started = summary.started, nil -- which elsewhere is a time
+  summary.jobs, summary.started = summary.started, nil -- In all other JSON, "started" is a time.
   summary.blocked = not summary.suspension and queue.hold(summary.queue) or nil
   output.result(args, summary, show_run)
   return summary.suspension and output.fail("the queue was suspended: " .. summary.suspension) or 0
@@ -100,9 +100,9 @@ local run = {
   run = function(args, request)
     local limits = {
       seconds = args.time_limit
-        and verbs.read(args.time_limit, options.positive_duration, "--time-limit"),
+        and actions.read(args.time_limit, options.positive_duration, "--time-limit"),
       items = args.items_limit
-        and verbs.read(args.items_limit, options.integer(1), "--items-limit"),
+        and actions.read(args.items_limit, options.integer(1), "--items-limit"),
     }
     local mode = require "jobs.engine.modes.queue"(
       args.name,

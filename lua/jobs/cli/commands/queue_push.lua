@@ -1,9 +1,9 @@
+local actions = require "jobs.actions.common"
 local json = require "jobs.native.json"
 local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
 local queue = require "jobs.actions.queue"
 local registry = require "jobs.engine.registry"
-local verbs = require "jobs.actions.common"
 
 local FORMATS = { jsonl = "jsonl", ndjson = "jsonl", json = "json", csv = "csv", tsv = "csv" }
 
@@ -40,7 +40,7 @@ local function read_items(args)
     local next_item, _, _, closer = json.items(args.file, format)
     return next_item, closer
   end
-  verbs.options(wanted, csv.read_options, "a CSV file")
+  actions.options(wanted, csv.read_options, "a CSV file")
   local next_row, _, _, closer = csv.rows(args.file, wanted)
   return function()
     local row, _, line = next_row()

@@ -13,7 +13,7 @@ local function set_of(names)
   return nil, "--queues must name at least one queue"
 end
 
----@return table[] queues Those that still hold items.
+---@return table[] queues The queues that still hold items.
 local function find_leftovers(request)
   startup.open(request, output.warn)
   local left = require("jobs.library.json").array()

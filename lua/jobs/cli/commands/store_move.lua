@@ -5,7 +5,8 @@ local startup = require "jobs.engine.startup"
 local store = require "jobs.native.store"
 local system = require "jobs.native.system"
 
----A file must have the same name in the marks before it exists as after, so its links are resolved.
+---A move records its target's name, which must be the same before and after the file exists. So the
+---links in its folder's path are resolved.
 ---@param location string
 ---@return string
 local function resolve(location)

@@ -52,7 +52,9 @@ end
 ---@param address string
 local function print_link(address)
   local token = require("jobs.server.access").token() or require("jobs.actions.token").show().token
-  io.stdout:write("Dashboard: ", require("jobs.server.passes").link(address, token), "\n"):flush()
+  io.stdout
+    :write("Dashboard: ", require("jobs.server.credentials").link(address, token), "\n")
+    :flush()
 end
 
 ---Stores the outcomes of reloads, and passes on a request for one.
