@@ -40,7 +40,7 @@ describe("a hint for an unknown name", function()
 
   it("follows the same rule for options, methods, commands and flags", function()
     local box = sandbox.new()
-    scene.refuses(box, { { [[jobs.http.get("x", { from_file = "a" })]], '"from_file"; it has' } })
+    scene.refuses(box, { { [[jobs.queue("q"):push(1, { replay = 1 })]], '"replay"; it has' } })
     assert.is_true(box:exec [[return jobs.queue("q").pause == nil]])
     assert.not_matches("Did you mean", box:run("status", "-x").err)
     assert.not_matches("Did you mean", box:run("dock").err)
