@@ -153,7 +153,7 @@ function markup.repair(text)
     local name, tag, after, is_empty = read_start_tag(text, start, defined)
     local closed, closed_after = text:match(END_TAG, start)
 
-    if name then
+    if name and tag then
       parts[#parts + 1], at = tag, after
       if field then
         field.tags[#parts] = text:sub(start, at - 1)
