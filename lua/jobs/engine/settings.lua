@@ -26,6 +26,7 @@ local settings = {}
 
 local UNITS = { [""] = 1, k = 1 << 10, m = 1 << 20, g = 1 << 30, t = 1 << 40 }
 local LEAST_MEMORY, USUAL_MEMORY = 16 << 20, 1 << 30
+local SMALLEST_SHARE = 64 << 20 -- By default, no more processes start than can have this much each.
 local MOST_PROCESSES = 256
 
 local size = options.kind('a size of at least 16 MiB, in bytes or such as "512MiB"', function(value)
@@ -189,7 +190,7 @@ end
 ---@param memory number In bytes.
 function settings.fit(resolved, cores, memory)
   local usable = memory * 7 / 8 -- The rest is for the supervisor and for jobs' programs.
-  local with_room = usable / (resolved.memory_limit or 4 * LEAST_MEMORY)
+  local with_room = usable / (resolved.memory_limit or SMALLEST_SHARE)
   local most = math.min(system.cores(), math.ceil(cores), with_room, MOST_PROCESSES)
   resolved.processes = resolved.processes or math.max(math.floor(most), 1)
   local share = math.floor(math.min(usable / resolved.processes, USUAL_MEMORY))
