@@ -63,8 +63,8 @@ local function with_own_hint(current, message)
         known[alias] = true
       end
     end
-    current = kind == "option" and current._parent
-  until not current
+    current = current._parent -- A command takes the options of its parents too.
+  until kind == "command" or not current
   local nearest = mistake.nearest(word, known)
   return nearest and ("%s\nDid you mean '%s'?"):format(start, nearest) or start
 end

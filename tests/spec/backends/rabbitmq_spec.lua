@@ -107,10 +107,13 @@ describe("the rabbitmq backend", function()
     sandbox.eventually(function() return box:counts("huge").ready == 1 end)
     box:drain()
     local size = box:exec [[
-      local size = 0
-      for _, item in ipairs(jobs.queue("huge"):items { state = "dead" }) do
-        size = size + #item.data
-      end
+      local size, after = 0, 0
+      repeat
+        local page = jobs.queue("huge"):items { state = "dead", after = after }
+        for _, item in ipairs(page) do
+          size, after = size + #item.data, item.id
+        end
+      until #page == 0
       return size
     ]]
     assert.equal((17 << 20) + 2, size)
