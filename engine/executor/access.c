@@ -60,6 +60,10 @@ static bool begin_write(struct executor *executor, struct error *err) {
   if (job != NULL && !job->keeps_writes) session_drop(executor, job);
   bool adopts = session_is_pending(executor);
   if (adopts) session_merge(executor);
+  if (!adopts && depth(executor) == 0 && store_has_job_state(executor->store)) {
+    struct error ignored; /* A failure stops the jobs that it concerns. */
+    shared_commit(executor, &ignored);
+  }
   shared_begin(executor);
   if (job == NULL) return true;
   if (adopts) g_array_append_val(executor->savepoints, executor->endings_stored);

@@ -72,6 +72,7 @@ struct driver {
   struct session *(*session_open)(struct connection *, struct error *);
   bool (*adopt)(struct connection *, struct session *, struct error *);
   void (*session_close)(struct connection *, struct session *);
+  bool (*has_job_state)(const struct connection *);
 };
 
 /* The start of each driver's query. */

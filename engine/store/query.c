@@ -24,6 +24,11 @@ void session_close(struct store *store, struct session *session) {
   if (session != NULL) store->connection->driver->session_close(store->connection, session);
 }
 
+bool store_has_job_state(const struct store *store) {
+  const struct driver *driver = store->connection->driver;
+  return driver->has_job_state != NULL && driver->has_job_state(store->connection);
+}
+
 bool query_check_count(size_t expected, bool is_script, const struct query_plan *plan,
                        struct error *err) {
   if (is_script && expected + plan->count > 0) {

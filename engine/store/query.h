@@ -24,6 +24,10 @@ void session_close(struct store *store, struct session *session);
 /* Like store_begin for writing, but the transaction is the session's, and the session is closed. */
 void store_adopt(struct store *store, struct session *session);
 
+/* Whether a job's SQL may have left settings or the like in the open transaction. Commit it before
+ * another job joins it. */
+bool store_has_job_state(const struct store *store);
+
 struct query_plan {
   const struct value *parameters; /* copied */
   size_t count;
