@@ -85,7 +85,6 @@ struct query {
 /* Only PostgreSQL has them. */
 struct session {
   bool has_written;
-  struct wire *wire;
 };
 
 /* Fails unless the plan has as many parameters as the SQL. */

@@ -10,7 +10,7 @@ static void append(GString *out, struct token token) {
   g_string_append_len(out, token.text.data, (gssize)token.text.size);
 }
 
-static struct token next_solid(const char **sql) {
+static struct token next_nonspace(const char **sql) {
   struct token token;
   do token = lexer_next(sql);
   while (token.kind == TOKEN_SPACE);
@@ -29,7 +29,7 @@ static void append_position(GString *out, struct token name, const struct argume
   g_string_append_printf(out, "$%d", position + 1);
 }
 
-/* Upper case only, so that a column may be called `text`. */
+/* PostgreSQL's name for a type of SQLite's. Only upper case counts, so a column may be `text`. */
 static const char *type_of(struct token token) {
   static const char *const types[][2] = {{"INTEGER", "bigint"},
                                          {"REAL", "double precision"},
@@ -45,7 +45,7 @@ static const char *type_of(struct token token) {
  * of their rows unless each part has the order itself, which SQLite does not allow. */
 static char *order_each_part(const char *sql) {
   const char *order = g_strrstr(sql, " ORDER BY ");
-  bool orders_all = order != NULL && strchr(order, ')') == NULL; /* and not a subquery */
+  bool orders_all = order != NULL && strchr(order, ')') == NULL; /* It is not a subquery's. */
   if (!orders_all || strstr(sql, UNION) == NULL) return g_strdup(sql);
   g_autofree char *body = g_strndup(sql, (size_t)(order - sql));
   g_auto(GStrv) parts = g_strsplit(body, UNION, -1);
@@ -81,12 +81,12 @@ char *dialect_of_engine(const char *sql, const struct argument *arguments) {
       array_depth = -1;
     } else if (token_is(token, "json_each")) {
       append_id_list(out, &sql, arguments);
-    } else if (token_is(token, "WITHOUT") /* ROWID */ ||
-               (token_is(token, "OR") && token_is(previous, "UPDATE")) /* FAIL */) {
-      next_solid(&sql);
-    } else if (token_is(token, "INDEXED")) { /* BY name */
-      next_solid(&sql);
-      next_solid(&sql);
+    } else if (token_is(token, "WITHOUT") ||
+               (token_is(token, "OR") && token_is(previous, "UPDATE"))) {
+      next_nonspace(&sql); /* This drops WITHOUT ROWID, and the OR FAIL of an UPDATE. */
+    } else if (token_is(token, "INDEXED")) { /* This drops INDEXED BY and its name. */
+      next_nonspace(&sql);
+      next_nonspace(&sql);
     } else if (token_is(token, ":") && g_ascii_isalpha(*sql) && !token_is(previous, ":")) {
       append_position(out, lexer_next(&sql), arguments);
     } else if (has_prefix(token)) {
@@ -107,11 +107,17 @@ static bool is_one_of(struct token token, const char *const *words) {
   return *words != NULL;
 }
 
-static const char *refusal_of_verb(struct token verb) {
+/* Says why a statement that starts with this verb is refused, or returns NULL. */
+static const char *refusal_of_verb(struct token verb, const char *rest) {
   static const char *const transactions[] = {"BEGIN", "START",     "COMMIT",  "END",     "ROLLBACK",
                                              "ABORT", "SAVEPOINT", "RELEASE", "PREPARE", NULL};
   static const char *const connections[] = {"SET",    "RESET",    "DISCARD", "DEALLOCATE",
                                             "LISTEN", "UNLISTEN", "COPY",    NULL};
+  static const char *const modes[] = {"SESSION", "TRANSACTION", NULL};
+  if (token_is(verb, "SET") && token_is(next_nonspace(&rest), "LOCAL") &&
+      !is_one_of(next_nonspace(&rest), modes)) {
+    return NULL;
+  }
   if (is_one_of(verb, transactions)) {
     return "transactions are the engine's; use jobs.transaction or jobs.commit";
   }
@@ -123,7 +129,7 @@ static const char *refusal_of_verb(struct token verb) {
 /* Of the engine's schema, only its function for pushing is for everyone. */
 static bool is_engine_name(struct token token, const char *rest) {
   if (!token_is(token, "luajobs") && !token_is(token, "\"luajobs\"")) return has_prefix(token);
-  return token_is(next_solid(&rest), ".") && !token_is(next_solid(&rest), "push");
+  return token_is(next_nonspace(&rest), ".") && !token_is(next_nonspace(&rest), "push");
 }
 
 static void append_parameter(GString *out, const char **sql, size_t *highest) {
@@ -137,31 +143,27 @@ static void append_parameter(GString *out, const char **sql, size_t *highest) {
   g_string_append_printf(out, " $%zu ", number);
 }
 
-/* What is open, in which a semicolon ends no statement. */
-struct nesting {
-  int parentheses;
-  int blocks; /* a function's BEGIN ATOMIC, and each CASE inside that */
-};
-
-static void follow_nesting(struct nesting *nesting, struct token token, const char *rest) {
-  nesting->parentheses += token_is(token, "(") - token_is(token, ")");
-  if (nesting->blocks > 0) {
-    nesting->blocks += token_is(token, "CASE") - token_is(token, "END");
-  } else if (token_is(token, "BEGIN") && token_is(next_solid(&rest), "ATOMIC")) {
-    nesting->blocks = 1;
-  }
-}
-
-/* Appends one statement, without its semicolon. Returns why not, or NULL. */
+/* Appends one statement, without its semicolon. Returns why it is refused, or NULL. */
 static const char *read_statement(const char **sql, GString *out, size_t *parameters) {
-  struct nesting nesting = {0};
+  /* A semicolon ends no statement inside parentheses or blocks. A block is a function's BEGIN
+   * ATOMIC, or a CASE inside that. */
+  int parentheses = 0;
+  int blocks = 0;
   for (struct token token; (token = lexer_next(sql)).kind != TOKEN_END;) {
-    if (token_is(token, ";") && nesting.parentheses <= 0 && nesting.blocks == 0) break;
+    if (token_is(token, ";") && parentheses <= 0 && blocks == 0) break;
     if (out->len == 0 && token.kind == TOKEN_SPACE) continue;
-    if (out->len == 0 && refusal_of_verb(token) != NULL) return refusal_of_verb(token);
-    if (is_engine_name(token, *sql))
+    const char *refusal = out->len == 0 ? refusal_of_verb(token, *sql) : NULL;
+    if (refusal != NULL) return refusal;
+    if (is_engine_name(token, *sql)) {
       return "tables named luajobs_* or luajobs.* are the engine's own";
-    follow_nesting(&nesting, token, *sql);
+    }
+    const char *rest = *sql;
+    parentheses += token_is(token, "(") - token_is(token, ")");
+    if (blocks > 0) {
+      blocks += token_is(token, "CASE") - token_is(token, "END");
+    } else if (token_is(token, "BEGIN") && token_is(next_nonspace(&rest), "ATOMIC")) {
+      blocks = 1;
+    }
     if (token_is(token, "?")) {
       append_parameter(out, sql, parameters);
     } else {
@@ -184,4 +186,28 @@ GPtrArray *dialect_of_user(const char *sql, size_t *parameters, struct error *er
     if (statement->len > 0) g_ptr_array_add(statements, g_strdup(statement->str));
   }
   return g_steal_pointer(&statements);
+}
+
+enum sql_effect dialect_effect(const char *statement, GString *calls) {
+  static const char *const reads[] = {"SELECT", "WITH",    "VALUES", "TABLE",
+                                      "SHOW",   "EXPLAIN", "(",      NULL};
+  static const char *const changes[] = {"INSERT", "UPDATE", "DELETE", "MERGE", NULL};
+  struct token token = next_nonspace(&statement);
+  if (!is_one_of(token, reads) && !is_one_of(token, changes)) return SQL_ANYTHING;
+  enum sql_effect effect = SQL_READS;
+  for (struct token next; token.kind != TOKEN_END; token = next) {
+    next = next_nonspace(&statement);
+    /* A read can change rows in its WITH clause, and lock them with FOR UPDATE or FOR SHARE. */
+    if (is_one_of(token, changes) || (token_is(token, "FOR") && token_is(next, "SHARE"))) {
+      effect = SQL_CHANGES_ROWS;
+    }
+    if (!token_is(next, "(")) continue;
+    if (token.kind == TOKEN_WORD) {
+      g_autofree char *name = g_ascii_strdown(token.text.data, (gssize)token.text.size);
+      g_string_append_printf(calls, "%s\n", name);
+    } else if (token.kind == TOKEN_QUOTED_NAME) {
+      g_string_append_printf(calls, "%.*s\n", (int)token.text.size - 2, token.text.data + 1);
+    }
+  }
+  return effect;
 }

@@ -1,10 +1,12 @@
 /* driver.c: the PostgreSQL driver's table, and the engine's own statements. */
 #include "base/clock.h"
 #include "store/postgres/postgres.h"
+#include "store/postgres/types.h"
 #include "store/sql.h"
 
 /* A long run of statements is answered now and then, to keep the buffers on both sides small. */
 #define MOST_UNANSWERED 500
+#define PROGRESS_SLOTS 65521
 
 LIBRARY_DEFINE(libpq, LIBPQ_FUNCTIONS, "a PostgreSQL store")
 
@@ -13,24 +15,20 @@ struct cursor {
   int row;
 };
 
-static struct postgres *postgres_of(struct connection *connection) {
-  return (struct postgres *)connection;
-}
-
-static bool run(struct connection *connection, const char *sql, const struct argument *arguments,
+static bool run(struct connection *base, const char *sql, const struct argument *arguments,
                 struct error *err) {
-  struct wire *wire = postgres_of(connection)->wire;
-  wire_send(wire, sql, arguments);
-  return wire->sent - wire->answered < MOST_UNANSWERED || turn_finish(wire->postgres, err);
+  struct pgconn *conn = postgres_of(base)->transaction.conn;
+  pgconn_send(conn, sql, arguments);
+  return conn->sent - conn->answered < MOST_UNANSWERED || transaction_await(conn->postgres, err);
 }
 
-static struct cursor *start(struct connection *connection, const char *sql,
+static struct cursor *start(struct connection *base, const char *sql,
                             const struct argument *arguments, struct error *err) {
-  struct wire *wire = postgres_of(connection)->wire;
-  wire_send(wire, sql, arguments);
-  wire_want(wire);
-  if (!turn_finish(wire->postgres, err)) return NULL;
-  return g_memdup2(&(struct cursor){g_steal_pointer(&wire->result), -1}, sizeof(struct cursor));
+  struct pgconn *conn = postgres_of(base)->transaction.conn;
+  pgconn_send(conn, sql, arguments);
+  pgconn_want(conn);
+  if (!transaction_await(conn->postgres, err)) return NULL;
+  return g_memdup2(&(struct cursor){g_steal_pointer(&conn->result), -1}, sizeof(struct cursor));
 }
 
 static enum step step(struct cursor *cursor, struct error *err) {
@@ -46,7 +44,7 @@ static void finish(struct cursor *cursor) {
   g_free(cursor);
 }
 
-/* An application may draw from the sequence at the same time, which ends the run there. */
+/* Takes consecutive ids. It gets fewer if an application draws from the sequence meanwhile. */
 static struct range take_ids(struct store *store, int64_t wanted) {
   g_auto(Rows) rows =
       sql_select(store,
@@ -71,28 +69,61 @@ static void skip_ids(struct store *store, int64_t last) {
           ARGUMENTS(INT(last, last)));
 }
 
-static int64_t now_us(const struct connection *connection) {
-  return clock_steady_us() + ((const struct postgres *)connection)->clock_offset_us;
+static int64_t now_us(const struct connection *base) {
+  return clock_steady_us() + ((const struct postgres *)base)->clock_offset_us;
 }
 
-static int64_t doubts(const struct connection *connection) {
-  const struct postgres *postgres = (const struct postgres *)connection;
-  return postgres->connections + postgres->losses;
+static int64_t connection_generation(const struct connection *base) {
+  const struct postgres *postgres = (const struct postgres *)base;
+  return postgres->connections_opened + postgres->heartbeat_losses;
 }
 
-static bool backup(struct connection *connection, const char *path, struct error *err) {
+static bool has_job_state(const struct connection *base) {
+  return ((const struct postgres *)base)->transaction.has_job_state;
+}
+
+/* Progress is written outside any transaction, so that others see it while the job runs. */
+static void post_progress(struct connection *base, const struct progress *progress) {
+  struct error ignored;
+  struct pgconn *conn = pool_take(postgres_of(base), &ignored);
+  if (conn == NULL) return;
+  pgconn_ask(conn,
+             "INSERT INTO luajobs_progress VALUES (:slot, :item, :created, :fraction, :message)"
+             " ON CONFLICT (slot) DO UPDATE SET"
+             "   item = :item, created = :created, fraction = :fraction, message = :message",
+             ARGUMENTS(INT(slot, progress->item % PROGRESS_SLOTS), INT(item, progress->item),
+                       INT(created, progress->created_us), REAL(fraction, progress->fraction),
+                       TEXT(message, progress->message)),
+             &ignored);
+  pool_give(conn, NULL);
+}
+
+static bool read_progress(struct connection *base, struct progress *progress) {
+  g_auto(Rows) rows =
+      sql_select(base->store,
+                 "SELECT fraction, message FROM luajobs_progress"
+                 " WHERE slot = :slot AND item = :item AND created = :created",
+                 ARGUMENTS(INT(slot, progress->item % PROGRESS_SLOTS), INT(item, progress->item),
+                           INT(created, progress->created_us)));
+  if (!rows_next(&rows)) return false;
+  progress->fraction = rows_real(&rows, 0);
+  rows_copy(&rows, 1, progress->message, sizeof progress->message);
+  return true;
+}
+
+static bool backup(struct connection *base, const char *path, struct error *err) {
   return error_set(err, ERROR_INVALID,
                    "a PostgreSQL store is backed up with its database, by pg_dump");
 }
 
 /* The server keeps its own files. */
-static bool verify(struct connection *connection, struct error *err) {
+static bool verify(struct connection *base, struct error *err) {
   return true;
 }
 
-static void close_all(struct connection *connection) {
-  struct postgres *postgres = postgres_of(connection);
-  presence_stop(postgres);
+static void close_all(struct connection *base) {
+  struct postgres *postgres = postgres_of(base);
+  heartbeat_stop(postgres);
   g_ptr_array_unref(postgres->idle);
   g_mutex_clear(&postgres->pool_mutex);
   g_free(postgres->name);
@@ -119,8 +150,8 @@ static const struct driver driver = {
     .listen = postgres_listen,
     .hold = postgres_hold,
     .is_held = postgres_is_held,
-    .post_progress = postgres_post_progress,
-    .read_progress = postgres_read_progress,
+    .post_progress = post_progress,
+    .read_progress = read_progress,
     .backup = backup,
     .verify = verify,
     .user_tables =
@@ -129,16 +160,23 @@ static const struct driver driver = {
         "   AND has_table_privilege(format('%I.%I', schemaname, tablename), 'SELECT')",
     .announcement = "NOTIFY " CHANNEL,
     .adopt = postgres_adopt,
+    /* The update is for luajobs.push to notice. A table that a publication covers can be updated
+     * only if it has a replica identity, and that of a store made by 0.1.0 has none. */
     .shut_out =
         "DO $$ BEGIN"
         "  LOCK TABLE luajobs.luajobs_items IN SHARE ROW EXCLUSIVE MODE;"
-        "  UPDATE luajobs.luajobs_format SET version = version;" /* see luajobs.push */
+        "  IF (SELECT relreplident FROM pg_class"
+        "      WHERE oid = 'luajobs.luajobs_format'::regclass) <> 'f' THEN"
+        "    ALTER TABLE luajobs.luajobs_format REPLICA IDENTITY FULL;"
+        "  END IF;"
+        "  UPDATE luajobs.luajobs_format SET version = version;"
         " END $$",
     .take_ids = take_ids,
     .last_id = last_id,
     .skip_ids = skip_ids,
     .now_us = now_us,
-    .doubts = doubts,
+    .doubts = connection_generation,
+    .has_job_state = has_job_state,
     .session_open = postgres_session_open,
     .session_close = postgres_session_close,
 };
@@ -146,14 +184,14 @@ static const struct driver driver = {
 struct connection *postgres_open(const struct store_options *options, struct error *err) {
   if (!libpq_load(err)) return NULL;
   struct postgres *postgres = g_new0(struct postgres, 1);
-  postgres->connection.driver = &driver;
+  postgres->base.driver = &driver;
   postgres->options = *options;
   postgres->options.location = postgres->url = g_strdup(options->location);
-  postgres->idle = g_ptr_array_new_with_free_func((GDestroyNotify)wire_close);
+  postgres->idle = g_ptr_array_new_with_free_func((GDestroyNotify)pgconn_close);
   g_mutex_init(&postgres->pool_mutex);
   if (postgres_read_address(postgres, err) && postgres_set_up(postgres, err)) {
-    return &postgres->connection;
+    return &postgres->base;
   }
-  close_all(&postgres->connection);
+  close_all(&postgres->base);
   return NULL;
 }

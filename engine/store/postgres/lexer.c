@@ -21,7 +21,7 @@ static const char *skip_quoted(const char *at, bool has_escapes) {
   return at;
 }
 
-/* They nest. */
+/* Block comments nest. */
 static const char *skip_comment(const char *at) {
   int depth = 0;
   do {
@@ -32,7 +32,7 @@ static const char *skip_comment(const char *at) {
   return at;
 }
 
-/* $tag$ ... $tag$, or NULL if this dollar starts no such string. */
+/* Skips $tag$ ... $tag$. Returns NULL if this dollar starts no such string. */
 static const char *skip_dollar_quoted(const char *at) {
   const char *tag_end = starts_word(at[1]) ? skip_word(at + 1, false) : at + 1;
   if (*tag_end != '$') return NULL;

@@ -6,11 +6,11 @@
 
 enum token_kind {
   TOKEN_END,
-  TOKEN_SPACE, /* comments too */
+  TOKEN_SPACE, /* A comment counts as space. */
   TOKEN_WORD,
   TOKEN_QUOTED_NAME,
   TOKEN_STRING,
-  TOKEN_OTHER, /* one character */
+  TOKEN_OTHER, /* This is any other single character. */
 };
 
 struct token {
@@ -18,7 +18,7 @@ struct token {
   struct bytes text;
 };
 
-/* Takes the first token off *sql. One that is never closed reaches to the end. */
+/* Takes the first token off *sql. A string that is never closed reaches to the end. */
 struct token lexer_next(const char **sql);
-/* Whatever its case. */
+/* Compares without regard to case. */
 bool token_is(struct token token, const char *word);

@@ -1,7 +1,9 @@
-/* libpq.h: libpq.NAME is PQNAME, once libpq_load has succeeded. */
+/* libpq.h: libpq.NAME is PQNAME, once libpq_load has succeeded. libpq.pending is SSL_pending, from
+ * the OpenSSL that libpq itself has loaded. */
 #pragma once
 
 #include <libpq-fe.h>
+#include <openssl/ssl.h>
 
 #include "base/library.h"
 
@@ -16,6 +18,6 @@
   F(PQ, pipelineSync) F(PQ, resultErrorField) F(PQ, resultStatus) F(PQ, sendDescribePrepared) \
   F(PQ, sendPrepare) F(PQ, sendQueryParams) F(PQ, sendQueryPrepared) F(PQ, serverVersion) \
   F(PQ, setNoticeProcessor) F(PQ, setnonblocking) F(PQ, socket) F(PQ, status) \
-  F(PQ, unescapeBytea)
+  F(PQ, sslStruct) F(PQ, unescapeBytea) F(SSL_, pending)
 // clang-format on
 LIBRARY_DECLARE(libpq, LIBPQ_FUNCTIONS);

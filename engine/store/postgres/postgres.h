@@ -1,167 +1,120 @@
-/* postgres.h: what the files of the PostgreSQL driver share.
+/* postgres.h: the state of the PostgreSQL driver, and what its files offer each other.
  *
- * The engine's write transactions take turns under one advisory lock, as they do on SQLite, so the
- * rules above need no row locks. Each moves thousands of items, so the lock is rarely the limit.
- * Statements whose results nobody needs are pipelined, and a failure shows at the next that is. */
+ *   driver.c       the driver's table, and the engine's own statements
+ *   setup.c        the address and the schema
+ *   connection.c   one pipelined connection; pool.c lends them out
+ *   transaction.c  the engine's transactions, and the write lock that orders them
+ *   sync.c         putting commits on disk, and noticing that a crash has lost some
+ *   heartbeat.c    showing that this process is alive, and listening for notifications
+ *   user_sql.c     the user's statements, and the job transactions in which they run
+ *   types.c        values, to and from the server's types
+ *   dialect.c      rewriting SQL, over lexer.c */
 #pragma once
 
 #include <stdatomic.h>
 
-#include "store/driver.h"
-#include "store/postgres/libpq.h"
+#include "store/postgres/connection.h"
 
-/* Advisory locks: the first key is one of these, and the second 0 or the owner's id. */
-#define TURN_LOCK "1279938370"
+/* The first keys of the engine's advisory locks. The second key of the write lock is 0, that of an
+ * owner's lock is the owner's id, and that of a live writer's lock is a server process's id. */
+#define WRITE_LOCK "1279938370"
 #define OWNER_LOCK "1279938371"
-#define TAKE_TURN "SELECT pg_advisory_xact_lock(" TURN_LOCK ", 0)"
-#define CHANNEL "luajobs"
-#define BEGIN_WRITE "BEGIN ISOLATION LEVEL READ COMMITTED" /* to see what the last writer did */
+#define LIVE_WRITER_LOCK "1279938372"
 
-enum {
-  OID_BOOL = 16,
-  OID_BYTEA = 17,
-  OID_INT8 = 20,
-  OID_INT2 = 21,
-  OID_INT4 = 23,
-  OID_TEXT = 25,
-  OID_FLOAT4 = 700,
-  OID_FLOAT8 = 701,
-  OID_NUMERIC = 1700
+#define TAKE_WRITE_LOCK "SELECT pg_advisory_xact_lock(" WRITE_LOCK ", 0)"
+/* At this level a writer sees what the last holder of the write lock did. */
+#define BEGIN_WRITE "BEGIN ISOLATION LEVEL READ COMMITTED"
+#define CHANNEL "luajobs"
+#define SERVER_NOW_US "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+
+/* The engine's open transaction. It is all zeros while there is none. */
+struct engine_transaction {
+  struct pgconn *conn;
+  enum { WRITE_LOCK_NONE, WRITE_LOCK_REQUESTED, WRITE_LOCK_HELD } write_lock;
+  bool has_unchecked_writes; /* User SQL has run since deferred constraints were last checked. */
+  bool has_job_state;        /* User SQL may have changed settings, or the like. */
 };
 
-/* A list to select, which gives that value to each setting that narrows the planner's choice. */
-/* clang-format off */
-#define SET_PLANNER(enabled, cache_mode, is_local)                  \
-  " set_config('enable_seqscan', " enabled ", " is_local "),"       \
-  " set_config('enable_bitmapscan', " enabled ", " is_local "),"    \
-  " set_config('enable_sort', " enabled ", " is_local "),"          \
-  " set_config('enable_incremental_sort', " enabled ", " is_local ")," \
-  " set_config('jit', " enabled ", " is_local "),"                  \
-  " set_config('plan_cache_mode', " cache_mode ", " is_local ")"
-/* clang-format on */
-#define ENGINE_PLANNER(is_local) SET_PLANNER("'off'", "'force_generic_plan'", is_local)
-#define USUAL_PLANNER SET_PLANNER("NULL", "NULL", "true")
-
-/* One connection, in pipeline mode. One thread at a time uses it. */
-struct wire {
-  struct postgres *postgres;
-  PGconn *conn;
-  GHashTable *prepared; /* the numbers of statements, by the address of their text */
-  GPtrArray *unsure;    /* those prepared since the last answer without an error */
-  unsigned last_number;
-  int64_t sent; /* commands */
-  int64_t answered;
-  int syncs; /* that have not been answered */
-  bool needs_sync;
-  int64_t wanted; /* the command whose result is kept */
-  PGresult *result;
-  PGresult *last; /* the latest with rows, apart from that */
-  PGresult *failure;
-  bool is_lost;
-  int64_t era;    /* when its server last started, or recovered from a crash */
-  int64_t losses; /* postgres->losses when it was opened */
-  int64_t idle_since_us;
+/* What query.h calls a session: a transaction that holds only one job's SQL. */
+struct job_transaction {
+  struct session session;
+  struct pgconn *conn; /* It is NULL once the connection is lost, or the engine has adopted it. */
+  bool has_job_state;
 };
 
 struct postgres {
-  struct connection connection;
+  struct connection base;
   char *url;
-  char *name; /* for messages: without the password */
+  char *name; /* This is the address without its password, for messages. */
   struct store_options options;
-  _Atomic int64_t clock_offset_us; /* from steady time to the server's */
+  bool is_pooler_ruled_out;
+  _Atomic int64_t clock_offset_us; /* Steady time plus this is the server's time. */
 
-  struct wire *wire; /* of the open transaction */
-  bool has_turn;     /* or has asked for it */
-  bool awaits_turn;
-  bool has_user_writes; /* whose deferred constraints are unchecked */
+  struct engine_transaction transaction;
+  int job_transactions;
 
   GMutex pool_mutex;
   GPtrArray *idle;
-  int sessions;
 
-  _Atomic int64_t unsynced_era; /* of the oldest commit that is not synced, or 0 */
+  _Atomic int64_t unsynced_server_start; /* That of the oldest commit not yet synced, or 0. */
 
-  struct presence *presence;
-  _Atomic int64_t losses;      /* of the presence, after which no older wire is trusted */
-  _Atomic int64_t connections; /* made so far: each may be to a server that has restarted */
+  struct heartbeat *heartbeat;
+  /* The sum of these two is the connection generation. A new connection may be to a server that has
+   * restarted, and after a loss of the heartbeat connection no older one is waited for. */
+  _Atomic int64_t connections_opened;
+  _Atomic int64_t heartbeat_losses;
 };
 
-/* wire.c */
-struct wire *wire_open(struct postgres *postgres, struct error *err);
-void wire_close(struct wire *wire);
-/* Queues a literal in the engine's dialect, which is prepared once. Its results are binary. */
-void wire_send(struct wire *wire, const char *sql, const struct argument *arguments);
-/* Queues a statement without parameters, and leaves nothing prepared on the server. */
-void wire_send_once(struct wire *wire, const char *sql);
-/* Counts a command that was queued through libpq itself, given what that returned. */
-void wire_count(struct wire *wire, int queued);
-/* Keeps the result of the command that was queued last, in wire->result. */
-void wire_want(struct wire *wire);
-/* Sends what is queued, and does not wait. */
-void wire_flush(struct wire *wire);
+static inline struct postgres *postgres_of(struct connection *base) {
+  return (struct postgres *)base;
+}
 
-struct patience {
-  int64_t until_us;                   /* steady time */
-  bool (*should_stop)(void *context); /* asked ten times a second; may be NULL */
-  void *context;
-};
-/* Whether everything has been answered, or the wire is lost, before patience ran out. */
-bool wire_await(struct wire *wire, struct patience patience);
-/* After that: fails with the first error since the last call. */
-bool wire_check(struct wire *wire, struct error *err);
-/* Both, with no limit. */
-bool wire_finish(struct wire *wire, struct error *err);
-/* The result of the command that was queued last, which lasts until the next. A server that takes
- * longer than the host timeout counts as lost. */
-const PGresult *wire_answer(struct wire *wire, struct error *err);
-/* wire_send, and then that. */
-const PGresult *wire_ask(struct wire *wire, const char *sql, const struct argument *arguments,
-                         struct error *err);
-/* Reads what has arrived unasked, and says whether the wire still stands. */
-bool wire_is_sound(struct wire *wire);
-struct value binary_value(const PGresult *result, int row, int column);
-bool wire_read_clock(struct wire *wire, int64_t until_us);
-
-/* pool.c */
-struct wire *pool_take(struct postgres *postgres, struct error *err);
-/* Queues a literal that ends its transaction, unless NULL. Closes a wire that cannot be reused. */
-void pool_give(struct wire *wire, const char *ending);
-/* Opens one for each thread that works, while it can: a job may use up the process's descriptors.
- */
-void pool_stock(struct postgres *postgres);
-/* Says that the wire has committed something, which the next sync must vouch for. */
-void pool_note_commit(const struct wire *wire);
-bool postgres_sync(struct connection *connection, struct error *err);
-void postgres_post_progress(struct connection *connection, const struct progress *progress);
-bool postgres_read_progress(struct connection *connection, struct progress *progress);
+/* The functions named postgres_* that take a `struct connection` or a `struct query` are entries of
+ * the driver's table, which driver.h describes. */
 
 /* setup.c */
-bool postgres_set_up(struct postgres *postgres, struct error *err);
 bool postgres_read_address(struct postgres *postgres, struct error *err);
+bool postgres_set_up(struct postgres *postgres, struct error *err);
 
-/* presence.c */
-void postgres_listen(struct connection *connection, void (*on_wake)(void *), void *context);
-bool postgres_hold(struct connection *connection, int64_t owner, struct error *err);
-bool postgres_is_held(struct connection *connection, int64_t owner);
-/* Gives up the owner's lock, so that all that it held is recovered. */
-void presence_abandon(struct postgres *postgres);
-void presence_stop(struct postgres *postgres);
+/* pool.c */
+struct pgconn *pool_take(struct postgres *postgres, struct error *err);
+/* Takes a connection back, without waiting for the server. Unless `ending` is NULL, it is the
+ * statement that ends the connection's transaction. */
+void pool_give(struct pgconn *conn, const char *ending);
+/* Opens a connection for each thread that works, before a job can use up the descriptors. */
+void pool_fill(struct postgres *postgres);
 
-/* turn.c */
-bool postgres_begin(struct connection *connection, enum store_access access, struct error *err);
-bool postgres_adopt(struct connection *connection, struct session *session, struct error *err);
-bool postgres_commit(struct connection *connection, struct error *err);
-void postgres_rollback(struct connection *connection);
-/* Waits for the open transaction's answers, which may have to wait for the turn to write. */
-bool turn_finish(struct postgres *postgres, struct error *err);
+/* transaction.c */
+bool postgres_begin(struct connection *base, enum store_access access, struct error *err);
+bool postgres_adopt(struct connection *base, struct session *session, struct error *err);
+bool postgres_commit(struct connection *base, struct error *err);
+void postgres_rollback(struct connection *base);
+/* Waits for all answers in the engine's transaction, and so for the write lock if it was requested.
+ */
+bool transaction_await(struct postgres *postgres, struct error *err);
 
-/* guest.c */
-struct session *postgres_session_open(struct connection *connection, struct error *err);
-void postgres_session_close(struct connection *connection, struct session *session);
-struct query *postgres_query_new(struct connection *connection, struct bytes sql,
-                                 struct error *err);
+/* sync.c */
+bool postgres_sync(struct connection *base, struct error *err);
+/* The first goes just before a COMMIT under the write lock, and the second after it succeeded. */
+void sync_before_commit(struct pgconn *conn);
+void sync_after_commit(struct pgconn *conn);
+
+/* heartbeat.c */
+void postgres_listen(struct connection *base, void (*on_wake)(void *), void *context);
+bool postgres_hold(struct connection *base, int64_t owner, struct error *err);
+bool postgres_is_held(struct connection *base, int64_t owner);
+/* Says which server process holds the write lock for this store, or with 0 that none does. */
+void heartbeat_set_writer(struct postgres *postgres, int server_pid);
+/* Gives up the owner's lock, so that all that the owner held is recovered. */
+void heartbeat_release_owner(struct postgres *postgres);
+void heartbeat_stop(struct postgres *postgres);
+
+/* user_sql.c */
+struct session *postgres_session_open(struct connection *base, struct error *err);
+void postgres_session_close(struct connection *base, struct session *session);
+struct query *postgres_query_new(struct connection *base, struct bytes sql, struct error *err);
 bool postgres_query_start(struct query *base, const struct query_plan *plan, struct error *err);
 enum query_status postgres_query_fetch(struct query *base, size_t limit, struct result *result,
                                        struct error *err);
 void postgres_query_free(struct query *base);
-bool postgres_check_constraints(struct connection *connection, struct error *err);
+bool postgres_check_constraints(struct connection *base, struct error *err);

@@ -2,12 +2,15 @@
 #include "base/clock.h"
 #include "store/postgres/dialect.h"
 #include "store/postgres/postgres.h"
+#include "store/postgres/types.h"
 #include "store/sql.h"
 
+/* What a store on PostgreSQL has beyond the shared schema. */
 /* clang-format off */
 static const char additions[] =
     "CREATE TABLE luajobs.luajobs_format AS SELECT " G_STRINGIFY(STORE_FORMAT) " AS version;"
-    /* Not a counter, so that an application's open transaction holds up nobody. */
+    "ALTER TABLE luajobs.luajobs_format REPLICA IDENTITY FULL;"
+    /* Ids come from a sequence, so that an application's open transaction holds up nobody. */
     "CREATE SEQUENCE luajobs.luajobs_item_ids;"
     "CREATE UNLOGGED TABLE luajobs.luajobs_progress ("
     "  slot bigint PRIMARY KEY,"
@@ -17,7 +20,7 @@ static const char additions[] =
     "  message text NOT NULL"
     ");"
 
-    /* A pack fits its row, uncompressed. */
+    /* With these settings a pack of payloads fits in its row, uncompressed. */
     "ALTER TABLE luajobs.luajobs_payloads SET (toast_tuple_target = 8160), ALTER data SET STORAGE EXTERNAL;"
     /* Rows come and go by the thousand, so vacuuming must not wait for a share of a large backlog,
      * and a queue's contents at one moment say nothing about the next. */
@@ -33,9 +36,9 @@ static const char additions[] =
     "  END LOOP;"
     "END $$;"
 
-    /* It only offers the item, taking no lock; the next engine or command admits it under the
-     * ordinary rules. The payload is JSON under CBOR's tag 262. It runs with its owner's rights,
-     * so a caller needs only to be allowed into the schema. */
+    /* This function only offers the item, and takes no lock; the next engine or command admits it
+     * under the ordinary rules. The payload is JSON under CBOR's tag 262. The function runs with
+     * its owner's rights, so a caller needs only to be allowed into the schema. */
     "CREATE FUNCTION luajobs.push(queue text, payload jsonb, delay interval DEFAULT '0',"
     "  priority bigint DEFAULT 0, key text DEFAULT NULL, unique_key text DEFAULT NULL)"
     " RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$"
@@ -112,55 +115,53 @@ bool postgres_read_address(struct postgres *postgres, struct error *err) {
 }
 
 /* Several statements in one text need libpq's simple protocol, which blocks and has no pipeline. */
-static bool create_schema(struct wire *wire, struct error *err) {
+static bool create_schema(struct pgconn *conn, struct error *err) {
   g_autofree char *tables = dialect_of_engine(store_schema, NO_ARGUMENTS);
   /* IF NOT EXISTS would need the right to create a schema even if one was made for it. */
   g_autofree char *script = g_strconcat(
       "DO $$ BEGIN IF to_regnamespace('luajobs') IS NULL THEN CREATE SCHEMA luajobs; END IF; END "
       "$$;",
       tables, additions, "SET LOCAL synchronous_commit = on; COMMIT", NULL);
-  libpq.exitPipelineMode(wire->conn);
-  PGresult *result = libpq.exec(wire->conn, script);
+  libpq.exitPipelineMode(conn->handle);
+  PGresult *result = libpq.exec(conn->handle, script);
   const char *reason = libpq.resultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
   bool created = libpq.resultStatus(result) == PGRES_COMMAND_OK ||
-                 error_set(err, ERROR_STORE, "cannot create the store %s: %s", wire->postgres->name,
+                 error_set(err, ERROR_STORE, "cannot create the store %s: %s", conn->postgres->name,
                            reason != NULL ? reason : "the connection was lost");
   libpq.clear(result);
-  libpq.enterPipelineMode(wire->conn);
+  libpq.enterPipelineMode(conn->handle);
   return created;
 }
 
-/* How many tables and the like the schema holds, or -1. */
-static int64_t count_relations(struct wire *wire, struct error *err) {
-  const PGresult *found = wire_ask(wire,
-                                   "SELECT count(*) FROM pg_class"
-                                   " JOIN pg_namespace ON pg_namespace.oid = relnamespace"
-                                   " WHERE nspname = 'luajobs'",
-                                   NO_ARGUMENTS, err);
-  return found != NULL ? binary_value(found, 0, 0).integer : -1;
-}
-
 /* Leaves it to the caller to find out what a schema that is not empty holds. */
-static bool create_if_empty(struct postgres *postgres, struct wire *wire, struct error *err) {
-  wire_send(wire, BEGIN_WRITE, NO_ARGUMENTS);
-  if (postgres->options.create) wire_send(wire, TAKE_TURN, NO_ARGUMENTS);
-  int64_t relations = count_relations(wire, err);
-  if (relations != 0) return relations > 0 && wire_ask(wire, "COMMIT", NO_ARGUMENTS, err) != NULL;
-  if (postgres->options.create) return create_schema(wire, err);
+static bool create_if_empty(struct postgres *postgres, struct pgconn *conn, struct error *err) {
+  pgconn_send(conn, BEGIN_WRITE, NO_ARGUMENTS);
+  if (postgres->options.create) pgconn_send(conn, TAKE_WRITE_LOCK, NO_ARGUMENTS);
+  const PGresult *relations = pgconn_ask(conn,
+                                         "SELECT count(*) FROM pg_class"
+                                         " JOIN pg_namespace ON pg_namespace.oid = relnamespace"
+                                         " WHERE nspname = 'luajobs'",
+                                         NO_ARGUMENTS, err);
+  if (relations == NULL) return false;
+  if (binary_value(relations, 0, 0).integer > 0) {
+    return pgconn_ask(conn, "COMMIT", NO_ARGUMENTS, err) != NULL;
+  }
+  if (postgres->options.create) return create_schema(conn, err);
   return error_set(err, ERROR_MISSING,
                    "there is no store at %s; `luajobs init` or `luajobs run` creates one",
                    postgres->name);
 }
 
-static const PGresult *read_format(struct wire *wire, struct error *err) {
-  return wire_ask(wire, "SELECT version FROM luajobs_format", NO_ARGUMENTS, err);
+static const PGresult *read_format(struct pgconn *conn, struct error *err) {
+  return pgconn_ask(conn, "SELECT version FROM luajobs_format", NO_ARGUMENTS, err);
 }
 
-static bool check(struct postgres *postgres, struct wire *wire, struct error *err) {
-  const PGresult *format = read_format(wire, err);
+/* Creates the store if need be, checks its format, and sets the clock. */
+static bool prepare_store(struct postgres *postgres, struct pgconn *conn, struct error *err) {
+  const PGresult *format = read_format(conn, err);
   if (format == NULL && err->kind == ERROR_INVALID) {
-    if (!create_if_empty(postgres, wire, err)) return false;
-    format = read_format(wire, err);
+    if (!create_if_empty(postgres, conn, err)) return false;
+    format = read_format(conn, err);
   }
   if (format == NULL) {
     return err->kind == ERROR_INVALID &&
@@ -173,17 +174,18 @@ static bool check(struct postgres *postgres, struct wire *wire, struct error *er
   if (!store_check_format(version, postgres->name, err)) return false;
   /* This host's clock is the best first guess. */
   postgres->clock_offset_us = clock_wall_us() - clock_steady_us();
-  return wire_read_clock(wire, clock_steady_us() + postgres->options.absence_us) ||
+  return pgconn_read_clock(conn, clock_steady_us() + postgres->options.absence_us) ||
          error_set(err, ERROR_STORE, "cannot use the store %s: the connection was lost",
                    postgres->name);
 }
 
 bool postgres_set_up(struct postgres *postgres, struct error *err) {
-  struct wire *wire = wire_open(postgres, err);
-  if (wire == NULL || !check(postgres, wire, err)) {
-    wire_close(wire);
+  struct pgconn *conn = pgconn_open(postgres, err);
+  if (conn == NULL || !prepare_store(postgres, conn, err)) {
+    pgconn_close(conn);
     return false;
   }
-  pool_give(wire, NULL);
+  postgres->is_pooler_ruled_out = true;
+  pool_give(conn, NULL);
   return true;
 }
