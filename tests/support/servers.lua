@@ -50,6 +50,11 @@ function servers.web(certificate)
   return server
 end
 
+-- See postgres_proxy.py.
+function servers.postgres_proxy(port, certificate)
+  return start("postgres_proxy.py", port, certificate.files)
+end
+
 -- See mail_server.py. `log()` has its events.
 function servers.mail(security, certificate)
   local log_path = os.tmpname()

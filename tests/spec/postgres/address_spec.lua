@@ -4,6 +4,7 @@ local ports = require "support.ports"
 local postgres = require "support.postgres"
 local sandbox = require "support.sandbox"
 local scene = require "support.scene"
+local servers = require "support.servers"
 local uv = require "luv"
 
 local server
@@ -80,6 +81,26 @@ describe("a store's address", function()
     box:ok "init"
     application.sql(box, "UPDATE luajobs.luajobs_format SET version = 99")
     scene.fails(box:run "status", 1, "has format 99")
+  end)
+
+  it("may be a proxy's that makes up process ids, and sends large TLS records", function()
+    local certificate = servers.certificate()
+    local proxy = servers.postgres_proxy(server.port, certificate)
+    finally(function()
+      proxy:stop()
+      certificate.remove()
+    end)
+    local box = faults.box [[jobs.worker("w", { attempts = 1 }, function(size)
+      kit.record(#jobs.db:value("SELECT repeat('x', ?)", size))
+    end)]]
+    local sizes = {}
+    for size = 9000, 69000, 4000 do
+      table.insert(sizes, size)
+    end
+    box:push("w", sizes)
+    local url = box.env.LUAJOBS_STORE:gsub(":%d+/", ":" .. proxy.port .. "/")
+    box:drain("--processes", 1, "--store", (url:gsub("disable", "require")))
+    assert.same({ #sizes, #sizes }, box:tally())
   end)
 
   it("is refused if it is PgBouncer's, whose connections are left as they were", function()

@@ -108,6 +108,28 @@ describe("a job whose host was frozen", function()
     assert.same({ 6, 6 }, box:tally())
   end)
 
+  it("passes to another host, however many notifications the frozen one is sent", function()
+    local box = faults.box(
+      [[jobs.worker("w", function()
+        kit.mark "began"
+        if os.getenv "STAYS" then jobs.sleep "1h" end
+        kit.record "taken over"
+      end)]],
+      "host_timeout = 2"
+    )
+    box:push("w", 1)
+    local frozen = box:engine("--processes", 1, { env = { STAYS = "yes" } })
+    box:await_marks "began"
+    signal_all(frozen, "sigstop")
+    application.sql(
+      box,
+      "SELECT count(pg_notify('luajobs', n || repeat('x', 7000))) FROM generate_series(1, 3000) n"
+    )
+    box:engine("--processes", 1)
+    box:await_rows(1)
+    signal_all(frozen, "sigcont")
+  end)
+
   it("holds up other writers no longer than a write may stay open", function()
     local box = faults.box(
       [[jobs.worker("hog", function()
@@ -127,6 +149,60 @@ describe("a job whose host was frozen", function()
     signal_all(frozen, "sigcont")
     box:await_rows(1)
     assert.equal(1, box:exec [[return jobs.state.get "runs"]])
+  end)
+end)
+
+describe("a migration that computes for longer than a job may write", function()
+  it("is left to finish while another writer waits", function()
+    local box = faults.box(nil, "host_timeout = 2, transaction_limit = 0.5")
+    box:engine("--processes", 1)
+    box:file(
+      "slow/slow.lua",
+      [[local jobs = require "jobs"
+      jobs.migration("slow", function(db)
+        io.open("began", "w"):close()
+        while not io.open "gate" do end
+        db:exec "INSERT INTO done VALUES ('migrated')"
+      end)]]
+    )
+    local migration = box:start("exec", "--dir", "slow", "-e", "return 1")
+    sandbox.eventually(function() return box:read "began" end)
+    local writer = box:start("queue", "push", "other")
+    local long = "wait_event = 'advisory' AND query_start < now() - interval '4 seconds'"
+    local waiting = "SELECT count(*) > 0 FROM pg_stat_activity WHERE " .. long
+    sandbox.eventually(function() return application.sql(box, waiting) == "t" end)
+    box:open "gate"
+    assert.same({ 0, 0 }, { migration:wait().code, writer:wait().code })
+    assert.same({ "migrated" }, box:rows())
+  end)
+end)
+
+describe("a sync", function()
+  it("is not misled when the server's statistics are reset", function()
+    local box = faults.box [[jobs.worker("w", { attempts = 1 }, function(n)
+      jobs.db:exec "SELECT pg_stat_reset_shared('bgwriter'), pg_sleep(0.02 * random())"
+      kit.record(n)
+      os.execute "true"
+    end)]]
+    box:push("w", 30)
+    local result = box:run("run", "--until-idle", "--processes", 1)
+    assert.same({ 0, 0 }, { result.code, faults.count(result.err, "cannot sync") })
+    assert.same({ 30, 30 }, box:tally())
+  end)
+
+  it("fails if the server has lost its unlogged tables, as after a crash", function()
+    local box = faults.box()
+    box:push("q", 1)
+    application.sql(
+      box,
+      [[CREATE FUNCTION crash() RETURNS trigger LANGUAGE plpgsql
+          AS $$ BEGIN DELETE FROM luajobs.luajobs_progress; RETURN NULL; END $$;
+        CREATE CONSTRAINT TRIGGER crash AFTER INSERT ON luajobs.luajobs_items INITIALLY DEFERRED
+          FOR EACH ROW EXECUTE FUNCTION crash()]]
+    )
+    local result = box:run("queue", "push", "q")
+    assert.equal(1, result.code)
+    assert.matches("its server has restarted", result.err)
   end)
 end)
 

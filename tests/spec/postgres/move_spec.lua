@@ -88,6 +88,21 @@ describe("store move", function()
     assert.same({ "offered" }, scene.play(box))
   end)
 
+  it("works under a publication for all tables, from a store of 0.1.0 too", function()
+    local box, file, url = two_stores()
+    box:ok "init"
+    application.sql(
+      box,
+      [[ALTER TABLE luajobs.luajobs_format REPLICA IDENTITY DEFAULT;
+        CREATE PUBLICATION everything FOR ALL TABLES]]
+    )
+    succeeds(push(box, url))
+    succeeds(move(box, url, file))
+    succeeds(move(box, file, url))
+    assert.equal(1, box:counts("mail").ready)
+    application.sql(box, "DROP PUBLICATION everything")
+  end)
+
   it("holds only a few large payloads in memory at a time, in either direction", function()
     if os.getenv "LUAJOBS_PRELOAD" then
       return pending "a sanitizer needs far more address space"

@@ -158,6 +158,7 @@ describe("jobs.db on PostgreSQL", function()
       scene.refuses(scene.new(), {
         { [[jobs.db:exec "SELECT 1; COMMIT"]], "transactions are the engine's" },
         { [[jobs.db:exec "SET search_path = other"]], "settings are the engine's" },
+        { [[jobs.db:exec "SET LOCAL TRANSACTION READ ONLY"]], "settings are the engine's" },
         { [[jobs.db:query "TABLE luajobs.luajobs_items"]], "the engine's own" },
         { [[note "\255"]], "need a bytea column" },
       })
@@ -227,20 +228,20 @@ describe("jobs.db on PostgreSQL", function()
     assert.same(faults.EMPTY, box:counts "swap")
   end)
 
-  it("loses no update, whichever of a row and the turn to write a job takes first", function()
+  it("loses no update, whichever of a row and the write lock a job takes first", function()
     local box = faults.box(ACCOUNTS .. [[
       jobs.worker("row_first", { attempts = 1 }, function()
         add(1)
         jobs.db:exec "SELECT pg_sleep(0.005)"
       end)
-      jobs.worker("turn_first", { attempts = 1 }, function()
+      jobs.worker("lock_first", { attempts = 1 }, function()
         jobs.transaction(function()
           local n = jobs.db:value "SELECT n FROM accounts WHERE id = 1"
           jobs.db:exec("UPDATE accounts SET n = ? WHERE id = 1", n + 1)
         end)
       end)]])
     box:push("row_first", 10)
-    box:push("turn_first", 10)
+    box:push("lock_first", 10)
     box:drain("--processes", 2)
     assert.equal("20", sql(box, "SELECT n FROM accounts WHERE id = 1"))
   end)
