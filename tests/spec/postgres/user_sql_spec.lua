@@ -16,8 +16,8 @@ local function add_foreign_table(box)
   local script = [[
     CREATE EXTENSION postgres_fdw;
     CREATE SERVER here FOREIGN DATA WRAPPER postgres_fdw
-      OPTIONS (host '127.0.0.1', port '%d', dbname '%s', sslmode 'disable');
-    CREATE USER MAPPING FOR luajobs SERVER here;
+      OPTIONS (host '127.0.0.1', port '%d', dbname '%s');
+    CREATE USER MAPPING FOR luajobs SERVER here OPTIONS (user 'luajobs');
     CREATE TABLE near (n int);
     CREATE FOREIGN TABLE far (n int) SERVER here OPTIONS (table_name 'near')]]
   sql(box, script:format(server.port, sql(box, "SELECT current_database()")))
