@@ -16,10 +16,6 @@
 const char *const outcome_names[] = {"done",      "retry",    "dead",    "requeued", "delayed",
                                      "suspended", "released", "crashed", NULL};
 
-bool policy_gives_up(const struct policy *policy, int64_t attempt, bool is_member) {
-  return attempt >= (is_member ? policy->member_attempts : policy->attempts);
-}
-
 static void clear_result(void *result) {
   g_bytes_unref(((struct item_result *)result)->value);
 }

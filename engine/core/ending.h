@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/item.h"
+#include "core/policy.h"
 
 enum outcome {
   OUTCOME_DONE,
@@ -17,14 +18,6 @@ enum outcome {
 extern const char *const outcome_names[]; /* ends with NULL */
 
 #define MOST_CRASHES 5
-
-/* The options of a worker that bear on its endings. */
-struct policy {
-  int64_t attempts;
-  int64_t member_attempts; /* for members of a batch */
-  int64_t keep_us;         /* 0 to remove what is done */
-  bool has_on_dead;
-};
 
 /* What one item's job returned. */
 struct item_result {
@@ -52,8 +45,6 @@ struct ending {
 void item_end_all(struct store *store, struct ending *const *endings, size_t count);
 /* The same for one ending. Returns its `ended`. */
 int64_t item_end(struct store *store, struct ending *ending);
-/* Whether a failure of that attempt, counted from 1, is the last. */
-bool policy_gives_up(const struct policy *policy, int64_t attempt, bool is_member);
 
 void ending_add_result(struct ending *ending, int64_t id, GBytes *value);
 /* Frees what it points to, except the policy. */

@@ -1,201 +1,210 @@
 #include "executor/access.h"
 
-#include "executor/state.h"
-#include "store/query.h"
-
-static guint depth(const struct executor *executor) {
-  return executor->savepoints->len;
-}
+#include "executor/parts.h"
+#include "executor/settle.h"
+#include "executor/statement.h"
 
 bool access_is_writing(const struct executor *executor) {
-  return depth(executor) > 0 || (executor->job != NULL && executor->job->session != NULL);
+  struct job *job = executor_job(executor);
+  return transaction_depth(executor->transaction) > 0 ||
+         (job != NULL && job_transaction(job)->session != NULL);
 }
 
-static void depend_on_transaction(struct executor *executor) {
-  if (executor->job == NULL) return;
-  executor->job->is_uncommitted = executor->has_job_writes = true;
-  executor->job->last_commit = executor->commits + 1;
+static bool is_broken(const struct executor *executor, struct error *err) {
+  if (transaction_state(executor->transaction) != TRANSACTION_BROKEN) return false;
+  *err = *transaction_failure(executor->transaction);
+  return true;
 }
 
-static void save(struct executor *executor) {
-  g_array_append_val(executor->savepoints, executor->endings_stored);
-  store_save(executor->store);
-}
-
-/* The executing job is its cause, and is not one of those that must run again for it. */
-static void abort_for_job(struct executor *executor, const struct error *cause) {
-  if (executor->job != NULL) executor->job->is_uncommitted = false;
-  shared_abort(executor, cause);
-}
-
-static void unsave(struct executor *executor, bool keep) {
-  guint endings_stored = g_array_index(executor->savepoints, guint, depth(executor) - 1);
-  g_array_set_size(executor->savepoints, depth(executor) - 1);
-  bool is_adopted = executor->is_adopted && depth(executor) == 0;
-  if (is_adopted) executor->is_adopted = false;
-  if (executor->is_broken) {
-    executor->is_broken = depth(executor) > 0;
-  } else if (is_adopted) { /* the transaction holds no other job's writes */
-    if (!keep) abort_for_job(executor, &(struct error){ERROR_INVALID});
-  } else if (keep) {
-    store_keep(executor->store);
-  } else {
-    store_undo(executor->store);
-    executor->endings_stored = endings_stored;
-  }
-}
-
-/* A fault of the store costs the job nothing; its own SQL's fault is a failure like any other. */
+/* Aborts if the store has failed. That costs the job nothing, unless its own SQL was the cause. */
 static bool check_store(struct executor *executor, struct error *err) {
-  if (store_check(executor->store, err)) return true;
-  struct job *job = executor->job;
-  abort_for_job(executor, err);
+  if (store_check(executor->env.store, err)) return true;
+  struct job *job = executor_job(executor);
+  if (job != NULL) job_outcome(job)->is_uncommitted = false; /* Its ending is decided here. */
+  transaction_abort(executor->transaction, err);
   if (job != NULL && err->kind != ERROR_INVALID) job_force(job, OUTCOME_RELEASED, NULL);
   if (job != NULL && !job_must_stop(job)) job_force(job, OUTCOME_RETRY, err->message);
   return false;
 }
 
 static bool begin_write(struct executor *executor, struct error *err) {
-  struct job *job = executor->job;
-  if (job != NULL && !job->keeps_writes) session_drop(executor, job);
-  bool adopts = session_is_pending(executor);
-  if (adopts) session_merge(executor);
-  if (!adopts && depth(executor) == 0 && store_has_job_state(executor->store)) {
+  struct transaction *transaction = executor->transaction;
+  struct job *job = executor_job(executor);
+  struct job_transaction *own = job != NULL ? job_transaction(job) : &executor->outside;
+  if (job != NULL && !job_keeps_writes(job)) session_drop(executor, own);
+  if (session_has_written(own->session)) {
+    transaction_adopt(transaction, g_steal_pointer(&own->session), job != NULL);
+  } else if (transaction_depth(transaction) == 0 && store_has_job_state(executor->env.store)) {
     struct error ignored; /* A failure stops the jobs that it concerns. */
-    shared_commit(executor, &ignored);
+    transaction_commit(transaction, &ignored);
   }
-  shared_begin(executor);
+  transaction_begin_write(transaction);
   if (job == NULL) return true;
-  if (adopts) g_array_append_val(executor->savepoints, executor->endings_stored);
-  executor->is_adopted |= adopts;
   if (!check_store(executor, err)) return false;
-  if (job->is_forced || (job->loss != LOST_NOTHING && job_must_stop(job))) {
+  if (job_is_forced(job) || (job_loss(job) != LOST_NOTHING && job_must_stop(job))) {
     return error_set(err, ERROR_INVALID, "the job has been stopped");
   }
-  depend_on_transaction(executor);
-  if (depth(executor) == 0) save(executor);
-  job_note_write(job);
+  job_depend_on_transaction(job);
+  if (transaction_depth(transaction) == 0) transaction_open_savepoint(transaction);
+  job_set_writing(job, true);
   return true;
-}
-
-void writes_gather(struct executor *executor) {
-  struct job *job = executor->job;
-  struct error ignored; /* a failure stops the job */
-  if (job->keeps_writes && job->statement == NULL) begin_write(executor, &ignored);
-  session_drop(executor, job);
-}
-
-bool writes_close(struct executor *executor, bool keep, struct error *err) {
-  if (executor->job != NULL && executor->job->session != NULL) writes_gather(executor);
-  if (executor->job != NULL) executor->job->write_deadline_us = 0;
-  if (depth(executor) == 0) return true;
-  bool holds = !keep || executor->is_broken || store_check_constraints(executor->store, err);
-  while (depth(executor) > 0) unsave(executor, keep && holds);
-  executor->transactions = 0;
-  if (executor->job != NULL) job_show_deadline(executor->job);
-  if (store_raised_epoch_here(executor->store) && store_is_writing(executor->store)) {
-    shared_check_upsets(executor);
-  }
-  return check_store(executor, err) && holds;
 }
 
 struct store *access_begin(struct executor *executor, enum access access, struct error *err) {
+  struct transaction *transaction = executor->transaction;
   bool writes = access >= ACCESS_APPEND;
   if (writes) statements_buffer(executor);
-  executor_lock(executor);
-  executor->is_draft = access == ACCESS_DRAFT;
-  if (executor->is_broken) *err = executor->fault;
-  if (executor->is_broken || (writes && !begin_write(executor, err))) {
-    executor_unlock(executor);
+  mutex_lock(&executor->mutex);
+  current_transaction(executor)->is_draft = access == ACCESS_DRAFT;
+  if (is_broken(executor, err) || (writes && !begin_write(executor, err))) {
+    mutex_unlock(&executor->mutex);
     return NULL;
   }
-  if ((access == ACCESS_READ || access == ACCESS_WRITE) && executor->endings->len > 0) {
-    shared_begin(executor);
-    endings_store(executor);
+  if ((access == ACCESS_READ || access == ACCESS_WRITE) && executor->endings.list->len > 0) {
+    transaction_begin_write(transaction);
+    endings_store(&executor->endings, executor->env.store);
   }
-  if (!store_is_writing(executor->store)) {
-    store_begin(executor->store, STORE_READ);
-  } else if (executor->has_job_writes) {
-    depend_on_transaction(executor);
+  if (!writes) {
+    transaction_begin_read(transaction);
+    struct job *job = executor_job(executor);
+    if (job != NULL && jobs_have_uncommitted(executor->jobs)) job_depend_on_transaction(job);
   }
-  return executor->store;
+  return executor->env.store;
 }
 
-bool executor_sync(struct executor *executor, struct error *err) {
-  int64_t commit = executor->commits;
-  if (executor->synced != commit && !store_sync(executor->store, err)) return false;
-  executor->synced = commit;
-  return true;
-}
-
-/* Outside a job and a transaction, a write is confirmed to its caller. */
-static bool confirm(struct executor *executor, bool keep, struct error *err) {
+/* Outside a job and a transaction, a write is confirmed to its caller, so it must be on disk. */
+static bool confirm(struct executor *executor, bool keep, bool is_draft, struct error *err) {
   if (keep) {
-    return shared_commit(executor, err) && (executor->is_draft || executor_sync(executor, err));
+    return transaction_commit(executor->transaction, err) &&
+           (is_draft || executor_sync(executor, err));
   }
-  struct error cause = {ERROR_INVALID};
-  shared_abort(executor, &cause);
+  transaction_abort(executor->transaction, &(struct error){ERROR_INVALID});
   return false;
 }
 
 bool access_end(struct executor *executor, bool ok, struct error *err) {
+  struct transaction *transaction = executor->transaction;
   if (!check_store(executor, err)) {
     ok = false;
-  } else if (!store_is_writing(executor->store)) {
-    ok = store_commit(executor->store, err) && ok;
-  } else if (executor->job == NULL && depth(executor) == 0) {
-    ok = confirm(executor, ok, err);
+  } else if (transaction_state(transaction) == TRANSACTION_READING) {
+    ok = transaction_end_read(transaction, err) && ok;
+  } else if (transaction_depth(transaction) == 0 && executor_job(executor) == NULL) {
+    ok = confirm(executor, ok, executor->outside.is_draft, err);
   }
-  executor_unlock(executor);
+  mutex_unlock(&executor->mutex);
   return ok;
 }
 
-bool transaction_begin(struct executor *executor, struct error *err) {
+bool access_begin_transaction(struct executor *executor, struct error *err) {
   if (access_begin(executor, ACCESS_APPEND, err) == NULL) return false;
-  save(executor);
-  bool begun = check_store(executor, err);
-  if (!begun) unsave(executor, false);
-  executor->transactions += begun;
-  executor_unlock(executor);
-  return begun;
+  transaction_open_savepoint(executor->transaction);
+  bool has_begun = check_store(executor, err);
+  if (!has_begun) transaction_close_savepoint(executor->transaction, false);
+  current_transaction(executor)->user_depth += has_begun;
+  mutex_unlock(&executor->mutex);
+  return has_begun;
 }
 
-bool transaction_end(struct executor *executor, bool keep, struct error *err) {
+bool access_end_transaction(struct executor *executor, bool keep, struct error *err) {
   statements_buffer(executor);
-  executor_lock(executor);
-  executor->is_draft = false;
-  bool ok = !executor->is_broken;
-  if (!ok) *err = executor->fault;
-  bool is_last = executor->job == NULL && depth(executor) == 1;
-  bool holds = !ok || !keep || !is_last || store_check_constraints(executor->store, err);
-  unsave(executor, keep && holds);
-  executor->transactions--;
+  mutex_lock(&executor->mutex);
+  bool ok = !is_broken(executor, err);
+  bool commits = executor_job(executor) == NULL && transaction_depth(executor->transaction) == 1;
+  bool holds = !ok || !keep || !commits || store_check_constraints(executor->env.store, err);
+  transaction_close_savepoint(executor->transaction, keep && holds);
+  current_transaction(executor)->user_depth--;
   ok = ok && check_store(executor, err);
-  if (ok && is_last) ok = confirm(executor, keep && holds, err) || !keep;
-  executor_unlock(executor);
+  if (ok && commits) ok = confirm(executor, keep && holds, false, err) || !keep;
+  mutex_unlock(&executor->mutex);
   return ok;
 }
 
-/* Locks the executor if it succeeds. */
+/* Makes the job's session, if that has written, part of the shared transaction. */
+static void gather_session(struct executor *executor, struct job *job) {
+  struct job_transaction *own = job_transaction(job);
+  struct error ignored; /* A failure stops the job. */
+  if (job_keeps_writes(job) && own->statement == NULL) begin_write(executor, &ignored);
+  session_drop(executor, own);
+}
+
+/* Keeps or undoes the job's savepoint. It fails, and undoes it, on a deferred constraint. */
+static bool close_writes(struct executor *executor, struct job *job, struct error *err) {
+  struct transaction *transaction = executor->transaction;
+  if (job_transaction(job)->session != NULL) gather_session(executor, job);
+  job_set_writing(job, false);
+  if (transaction_depth(transaction) == 0) return true;
+  bool keep = job_keeps_writes(job);
+  bool holds = !keep || transaction_state(transaction) == TRANSACTION_BROKEN ||
+               store_check_constraints(executor->env.store, err);
+  /* Undoing an adopted session aborts the transaction, which must not restart this job. */
+  if (!(keep && holds) && transaction_is_adopted(transaction)) {
+    job_outcome(job)->is_uncommitted = false;
+  }
+  while (transaction_depth(transaction) > 0) transaction_close_savepoint(transaction, keep && holds);
+  transaction_refence(transaction);
+  return check_store(executor, err) && holds;
+}
+
+bool executor_prepare_wait(struct executor *executor, struct error *err) {
+  if (current_transaction(executor)->user_depth > 0) {
+    return error_set(err, ERROR_INVALID,
+                     "cannot wait inside jobs.transaction or jobs.state.update: "
+                     "it would hold up every other writer");
+  }
+  statements_buffer(executor);
+  struct job *job = executor_job(executor);
+  if (job == NULL) return true;
+  mutex_lock(&executor->mutex);
+  bool closed = close_writes(executor, job, err);
+  mutex_unlock(&executor->mutex);
+  return closed;
+}
+
+void access_prepare_ending(struct executor *executor, struct job *job) {
+  struct job_transaction *own = job_transaction(job);
+  if (own->streams.length > 0) statements_drop(own);
+  bool has_session = own->session != NULL || own->statement != NULL;
+  if (!has_session && transaction_depth(executor->transaction) == 0) return;
+  struct error err;
+  mutex_lock(&executor->mutex);
+  if (has_session) gather_session(executor, job);
+  if (job_keeps_writes(job) && transaction_depth(executor->transaction) > 0 &&
+      !is_broken(executor, &err) && !store_check_constraints(executor->env.store, &err)) {
+    job_fail(job, bytes_of(err.message), (struct bytes){0});
+  }
+  mutex_unlock(&executor->mutex);
+}
+
+void access_close_ended(struct executor *executor, struct job *job) {
+  struct error ignored; /* A failure changes the job's ending. */
+  if (transaction_depth(executor->transaction) > 0) close_writes(executor, job, &ignored);
+  if (job_loss(job) == LOST_WRITES) job_force(job, OUTCOME_RELEASED, NULL);
+}
+
+bool executor_sync(struct executor *executor, struct error *err) {
+  return transaction_sync(executor->transaction, err);
+}
+
+/* Commits whatever is open. If it succeeds, the caller holds the mutex. */
 static bool leave_transaction(struct executor *executor, struct error *err) {
   if (!executor_prepare_wait(executor, err)) return false;
-  executor_lock(executor);
-  if (executor_settle(executor, false)) return true;
-  *err = executor->fault;
-  executor_unlock(executor);
+  mutex_lock(&executor->mutex);
+  if (settle(executor, SETTLE_STORE) != SETTLE_FAILED) return true;
+  *err = *transaction_failure(executor->transaction);
+  mutex_unlock(&executor->mutex);
   return false;
 }
 
 bool executor_backup(struct executor *executor, const char *path, struct error *err) {
   if (!leave_transaction(executor, err)) return false;
-  bool ok = store_backup(executor->store, path, err);
-  executor_unlock(executor);
+  bool ok = store_backup(executor->env.store, path, err);
+  mutex_unlock(&executor->mutex);
   return ok;
 }
 
 bool executor_verify(struct executor *executor, struct error *err) {
   if (!leave_transaction(executor, err)) return false;
-  bool ok = store_verify(executor->store, err);
-  executor_unlock(executor);
+  bool ok = store_verify(executor->env.store, err);
+  mutex_unlock(&executor->mutex);
   return ok;
 }

@@ -1,34 +1,42 @@
 /* access.h: how user code gets at the store.
  *
- * An executor's jobs share one transaction, each within a savepoint that opens at its first write
- * and closes when it waits or ends. Outside a job, each write is a transaction that is synced
- * before the call returns. */
+ * A job writes in the shared transaction (transaction.h), within a savepoint that opens at its
+ * first write and closes when it waits or ends. Outside a job, each write is a transaction of its
+ * own, which is synced before the call returns. */
 #pragma once
 
 #include "executor/executor.h"
 
 enum access {
-  ACCESS_PEEK,   /* reads what does not depend on items */
-  ACCESS_READ,   /* reads, and sees the endings of this executor's earlier jobs */
-  ACCESS_APPEND, /* writes what does not depend on items */
-  ACCESS_WRITE,
-  ACCESS_DRAFT, /* appends what nobody relies on yet, so it is not synced */
+  ACCESS_PEEK,   /* Reads what does not depend on items. */
+  ACCESS_READ,   /* Reads, and sees the endings of this executor's earlier jobs. */
+  ACCESS_APPEND, /* Writes what does not depend on items. */
+  ACCESS_WRITE,  /* Writes, and sees those endings too. */
+  ACCESS_DRAFT,  /* Appends what nobody relies on yet, so it is not synced. */
 };
 
 /* Borrows the store, or fails. Until access_end, nothing may raise a Lua error. */
 struct store *access_begin(struct executor *executor, enum access access, struct error *err);
-/* `ok` says whether the caller's own work succeeded; if not, err has why. Fails if either that or
- * the store did. A failure of the store also ends the executing job. */
+/* `ok` says whether the caller's own work succeeded, and if not, `err` says why. This fails if
+ * either that or the store did. A failure of the store also ends the executing job. */
 bool access_end(struct executor *executor, bool ok, struct error *err);
 
-/* The user's transactions, which nest. */
-bool transaction_begin(struct executor *executor, struct error *err);
-bool transaction_end(struct executor *executor, bool keep, struct error *err);
-/* Outside a job: puts what this executor has committed on disk, unless it is there. */
+/* These two are jobs.transaction, which nests. */
+bool access_begin_transaction(struct executor *executor, struct error *err);
+bool access_end_transaction(struct executor *executor, bool keep, struct error *err);
+/* Whether a write is open, be it the executing job's or that of a transaction outside jobs. */
+bool access_is_writing(const struct executor *executor);
+
+/* Closes the job's writes, for the tick to commit. It comes before any wait, also outside a job.
+ * It fails inside jobs.transaction, or if the writes break a deferred constraint. */
+bool executor_prepare_wait(struct executor *executor, struct error *err);
+/* Outside a job, puts what this executor has committed on disk. */
 bool executor_sync(struct executor *executor, struct error *err);
-/* store_backup and store_verify, which must be outside any transaction. */
+/* These are store_backup and store_verify, which must be outside any transaction. */
 bool executor_backup(struct executor *executor, const char *path, struct error *err);
 bool executor_verify(struct executor *executor, struct error *err);
 
-/* Whether a write is open: the executing job's, or a transaction outside one. */
-bool access_is_writing(const struct executor *executor);
+/* The executor calls these when a job has ended. The first comes without the mutex, and fails the
+ * job if its writes cannot be kept. The second comes with it, and keeps or undoes them. */
+void access_prepare_ending(struct executor *executor, struct job *job);
+void access_close_ended(struct executor *executor, struct job *job);

@@ -1,38 +1,142 @@
-/* consumer.c: how much of which queue to claim, and starting what was claimed.
- *
- * What is claimed lasts one turn: it either starts in that turn or is handed back. A consumer
- * measures its jobs, and claims as many as should take GROUP_US, with a slot for each that is
- * likely to wait. */
+#include "executor/consumer.h"
+
+#include <assert.h>
 #include <math.h>
 
-#include "executor/state.h"
 #include "store/owners.h"
 
-#define LARGEST_GROUP 16384
+#define LARGEST_CLAIM 16384
 #define GROWTH 8
 #define UNMEASURED_JOB_US 500
 #define HELP_US SECOND
 
-struct consumer *executor_add_consumer(struct executor *executor, const char *queue,
-                                       const struct consumer_options *options) {
-  struct consumer *consumer = executor_find_consumer(executor, queue);
+struct consumer {
+  struct consumers *all;
+  char queue[NAME_SIZE];
+  struct consumer_options options;
+  struct reach reach;
+  int64_t closes_us;
+  int64_t most_closings;
+  int64_t help_place;
+  int64_t help_ends_us;
+  GBytes *suspension;
+
+  int64_t running;
+  int64_t stopping;   /* These jobs have lost their items or writes, and have yet to end. */
+  int64_t slots;      /* The store has so many for this process. */
+  int64_t next_slots; /* It will have so many once the open transaction commits. */
+  int64_t new_slots;  /* So many of those are for what the open transaction has claimed. */
+  bool is_active;
+  struct reservation reservation, next_reservation;
+  int64_t rated_starts; /* So many jobs have started under `reservation`. */
+  bool is_rate_settled; /* The open transaction has settled `reservation`. */
+
+  /* The first three are measured since the last claim, and the rest follow from them. */
+  int64_t started;
+  int64_t waited;
+  int64_t busy_us;
+  int64_t jobs_a_claim;
+  double job_us;
+  double wait_share;
+};
+
+/* The part of the prefetch buffer that one consumer has yet to start. */
+struct remainder {
+  struct consumer *consumer;
+  size_t next;
+  size_t stop;
+};
+
+struct consumers {
+  struct environment env;
+  struct transaction *transaction;
+  int64_t default_suspension_us;
+  int64_t most_starts;
+  GHashTable *by_queue;
+  GPtrArray *active;          /* These have slots or running jobs. */
+  char last_queue[NAME_SIZE]; /* The next claim begins after it. */
+
+  struct prefetch prefetch;
+  GArray *remainders;
+  guint next_remainder;
+  bool is_invalid;
+  bool is_uncommitted; /* The open transaction claimed what is prefetched. */
+};
+
+static void fence(void *self, bool has_lost_all) {
+  struct consumers *consumers = self;
+  consumers->is_invalid = true;
+  if (transaction_owner(consumers->transaction) != 0) return;
+  for (guint i = 0; i < consumers->active->len; i++) {
+    struct consumer *consumer = consumers->active->pdata[i];
+    consumer->slots = consumer->next_slots = 0;
+  }
+}
+
+static void finish(void *self, bool committed) {
+  struct consumers *consumers = self;
+  if (!committed) consumers->is_invalid = true;
+  if (!committed && consumers->is_uncommitted) g_array_set_size(consumers->remainders, 0);
+  consumers->is_uncommitted = false;
+  for (guint i = consumers->active->len; i-- > 0;) {
+    struct consumer *consumer = consumers->active->pdata[i];
+    if (committed) consumer->slots = consumer->next_slots;
+    if (committed && (consumer->is_rate_settled || consumer->next_reservation.count > 0)) {
+      consumer->reservation = consumer->next_reservation;
+      consumer->rated_starts = 0;
+    }
+    consumer->next_slots = consumer->slots;
+    consumer->new_slots = consumer->next_reservation.count = 0;
+    consumer->is_rate_settled = false;
+    consumer->is_active = consumer->slots > 0 || consumer->running > 0;
+    if (!consumer->is_active) g_ptr_array_remove_index_fast(consumers->active, i);
+  }
+}
+
+static void free_consumer(void *consumer) {
+  g_bytes_unref(((struct consumer *)consumer)->suspension);
+  g_free(consumer);
+}
+
+struct consumers *consumers_new(const struct environment *env, struct transaction *transaction,
+                                int64_t default_suspension_us) {
+  struct consumers *consumers = g_new(struct consumers, 1);
+  *consumers = (struct consumers){*env, transaction, default_suspension_us, INT64_MAX};
+  consumers->by_queue = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, free_consumer);
+  consumers->active = g_ptr_array_new();
+  prefetch_init(&consumers->prefetch);
+  consumers->remainders = g_array_new(false, false, sizeof(struct remainder));
+  transaction_join(transaction, (struct participant){consumers, fence, .finish = finish});
+  return consumers;
+}
+
+void consumers_free(struct consumers *consumers) {
+  g_array_unref(consumers->remainders);
+  prefetch_destroy(&consumers->prefetch);
+  g_ptr_array_unref(consumers->active);
+  g_hash_table_unref(consumers->by_queue);
+  g_free(consumers);
+}
+
+struct consumer *consumers_add(struct consumers *consumers, const char *queue,
+                               const struct consumer_options *options) {
+  struct consumer *consumer = consumers_find(consumers, queue);
   if (consumer == NULL) {
     consumer = g_new(struct consumer, 1);
-    *consumer = (struct consumer){.executor = executor, .group = 1, .job_us = UNMEASURED_JOB_US};
+    *consumer = (struct consumer){consumers, .jobs_a_claim = 1, .job_us = UNMEASURED_JOB_US};
     g_strlcpy(consumer->queue, queue, sizeof consumer->queue);
-    g_hash_table_insert(executor->consumers, consumer->queue, consumer);
+    g_hash_table_insert(consumers->by_queue, consumer->queue, consumer);
   }
   consumer->options = *options;
   return consumer;
 }
 
-void consumer_free(void *consumer) {
-  g_bytes_unref(((struct consumer *)consumer)->suspension);
-  g_free(consumer);
+struct consumer *consumers_find(const struct consumers *consumers, const char *queue) {
+  return g_hash_table_lookup(consumers->by_queue, queue);
 }
 
-struct consumer *executor_find_consumer(const struct executor *executor, const char *queue) {
-  return g_hash_table_lookup(executor->consumers, queue);
+void consumers_limit_starts(struct consumers *consumers, int64_t most) {
+  consumers->most_starts = most;
 }
 
 const struct consumer_options *consumer_options(const struct consumer *consumer) {
@@ -49,29 +153,57 @@ void consumer_open(struct consumer *consumer, struct reach reach, int64_t closes
   consumer->closes_us = closes_us;
   consumer->most_closings = most_closings;
   if (closes_us > 0) g_clear_pointer(&consumer->suspension, g_bytes_unref);
-  consumer->executor->is_stale = true;
-  consumer->executor->should_look = true;
+  consumers_invalidate(consumer->all);
+  wakeups_request_poll(consumer->all->env.wakeups);
+}
+
+int64_t consumer_closes_us(const struct consumer *consumer) {
+  return consumer->closes_us;
 }
 
 bool consumer_help(struct consumer *consumer, int64_t last_place) {
-  bool suspension_closes = consumer->executor->options.default_suspension_us == 0;
+  bool suspension_closes = consumer->all->default_suspension_us == 0;
   if (suspension_closes && consumer->suspension != NULL && consumer->closes_us == 0) return false;
   int64_t now_us = clock_steady_us();
   consumer->help_place =
       MAX(now_us < consumer->help_ends_us ? consumer->help_place : 0, last_place);
   consumer->help_ends_us = now_us + HELP_US;
-  consumer->executor->should_look = true;
+  wakeups_request_poll(consumer->all->env.wakeups);
   return true;
+}
+
+void consumer_suspend(struct consumer *consumer, struct ending *ending) {
+  struct consumers *consumers = consumer->all;
+  consumers_invalidate(consumers);
+  if (ending->delay_us < 0) ending->delay_us = consumers->default_suspension_us;
+  if (ending->suspends_key && ending->delay_us == 0) ending->delay_us = MINUTE;
+  if (ending->suspends_key) return;
+  g_bytes_unref(consumer->suspension);
+  consumer->suspension = g_bytes_ref(ending->message);
+  if (ending->delay_us == 0 && consumers->default_suspension_us == 0) {
+    /* queue:process runs jobs on a consumer that is closed already, which must not count. */
+    consumers->env.counters->closings += consumer->closes_us != 0;
+    consumer->closes_us = consumer->help_ends_us = 0;
+  }
 }
 
 GBytes *consumer_suspension(const struct consumer *consumer) {
   return consumer->suspension;
 }
 
+bool consumer_wants_items(const struct consumer *consumer) {
+  return consumer->all->env.status->order == ORDER_WORK &&
+         clock_steady_us() < consumer->closes_us && consumer->reach.last_place == INT64_MAX;
+}
+
 static bool is_open(const struct consumer *consumer, int64_t now_us) {
   return (now_us < consumer->closes_us &&
-          consumer->executor->counters->closings <= consumer->most_closings) ||
+          consumer->all->env.counters->closings <= consumer->most_closings) ||
          now_us < consumer->help_ends_us;
+}
+
+static int64_t starts_left(const struct consumers *consumers) {
+  return consumers->most_starts - consumers->env.counters->started;
 }
 
 static struct reach reach_of(const struct consumer *consumer) {
@@ -82,233 +214,259 @@ static struct reach reach_of(const struct consumer *consumer) {
   return reach;
 }
 
-int64_t consumer_room(struct consumer *consumer, struct queue_row *row) {
-  struct executor *executor = consumer->executor;
-  if (!is_open(consumer, clock_steady_us()) || consumer->running >= consumer->options.concurrency)
-    return 0;
-  /* A lease names a process and not a job. If this one got back an item that it has lost, the old
-   * job's ending would release it under the new job. */
+/* How many more of its jobs may run at once. Fills `row` unless that is 0. */
+static int64_t room_of(struct consumer *consumer, struct queue_row *row) {
+  const struct environment *env = &consumer->all->env;
+  const struct flow_limits *limits = &consumer->options.limits;
+  if (!is_open(consumer, clock_steady_us()) || consumer->running >= limits->concurrency) return 0;
+  /* A claim names a process and not a job. If this process got back an item that it has lost, the
+   * old job's ending would release it under the new job. */
   if (consumer->stopping > 0) return 0;
-  store_get_queue(executor->store, consumer->queue, row);
-  int64_t room = consumer->options.concurrency - (row->slots - consumer->slots) - consumer->running;
-  if (row->paused || row->is_resting || room <= 0) return 0;
-  if (consumer->options.rate.limit == 0) return room;
-  int64_t frees_us = NEVER;
-  int64_t allowed =
-      rate_allowance(executor->store, consumer->queue, consumer->options.rate, row, &frees_us);
-  executor->wake_us = MIN(executor->wake_us, frees_us);
-  return MIN(room, allowed);
+  store_get_queue(env->store, consumer->queue, row);
+  struct flow_room room =
+      flow_room(env->store, consumer->queue, limits, row, consumer->slots - consumer->running);
+  if (room.frees_us < wakeups_get(env->wakeups, WAKEUP_RATE)) {
+    wakeups_set(env->wakeups, WAKEUP_RATE, room.frees_us);
+  }
+  return room.jobs;
 }
 
-/* Visits the consumers whose queues have ready items until `visit` returns true. It starts after
- * the one that did so last, which is what makes queues take turns. */
-static bool each_ready_consumer(struct executor *executor,
-                                bool (*visit)(struct consumer *, void *context), void *context,
-                                char name[NAME_SIZE]) {
-  if (executor->counters->started >= executor->most_starts) return false;
+int64_t consumer_vacancy(struct consumer *consumer) {
+  if (!consumer_wants_items(consumer)) return 0;
+  struct queue_row row;
+  int64_t jobs = room_of(consumer, &row);
+  jobs = MIN(jobs, starts_left(consumer->all));
+  return jobs > 0 ? MAX(jobs * MAX(consumer->options.chunk, 1) - row.counts[ITEM_READY], 0) : 0;
+}
+
+bool consumer_holds(const struct consumer *consumer, struct range ids, int64_t owner) {
+  g_autoptr(GArray) spans = spans_new();
+  store_spans_in(consumer->all->env.store, ids, spans);
+  int64_t next = ids.id;
+  for (guint i = 0; i < spans->len; i++) {
+    const struct span *span = SPAN_AT(spans, i);
+    if (span->id > next || !item_is_held_by(span, owner)) return false;
+    next = span->id + span->count;
+  }
+  return next >= ids.id + ids.count;
+}
+
+/* Visits the consumers whose queues have ready items, until `visit` returns true. It begins after
+ * the queue in `name`, and leaves the last one there, which is what makes queues take turns. */
+static bool each_ready(struct consumers *consumers, bool (*visit)(struct consumer *, void *context),
+                       void *context, char name[NAME_SIZE]) {
+  wakeups_set(consumers->env.wakeups, WAKEUP_RATE, NEVER); /* The visits find it afresh. */
+  if (starts_left(consumers) <= 0) return false;
   char start[NAME_SIZE];
   memcpy(start, name, NAME_SIZE);
   for (bool has_wrapped = start[0] == '\0';;) {
-    if (!store_next_ready_queue(executor->store, name)) {
+    if (!store_next_ready_queue(consumers->env.store, name)) {
       if (has_wrapped) return false;
       has_wrapped = true;
       name[0] = '\0';
       continue;
     }
     if (has_wrapped && start[0] != '\0' && strcmp(name, start) > 0) return false;
-    struct consumer *consumer = executor_find_consumer(executor, name);
+    struct consumer *consumer = consumers_find(consumers, name);
     if (consumer != NULL && visit(consumer, context)) return true;
   }
 }
 
 static bool could_claim(struct consumer *consumer, void *unused) {
   struct queue_row row;
-  if (consumer_room(consumer, &row) == 0) return false;
+  if (room_of(consumer, &row) == 0) return false;
   struct reach reach = reach_of(consumer);
   if (reach.last_place == INT64_MAX) return true;
   g_autoptr(GArray) spans = spans_new();
-  return store_spans_ready(consumer->executor->store, consumer->queue, reach, 1, 1, spans);
+  return store_spans_ready(consumer->all->env.store, consumer->queue, reach, 1, 1, spans);
 }
 
-bool consumers_could_claim(struct executor *executor) {
+bool consumers_could_claim(struct consumers *consumers) {
   char name[NAME_SIZE] = "";
-  return each_ready_consumer(executor, could_claim, NULL, name);
+  return each_ready(consumers, could_claim, NULL, name);
 }
 
+bool consumers_are_idle_everywhere(const struct consumers *consumers) {
+  const struct environment *env = &consumers->env;
+  return env->engine == 0 || store_slots_of_engine(env->store, env->engine) == 0;
+}
+
+/* Sizes the next claim by the jobs since the last one. It grows by at most GROWTH at a time. */
 static void measure(struct consumer *consumer) {
   if (consumer->started == 0) return;
   consumer->job_us = (double)(consumer->busy_us + 1) / (double)consumer->started;
   consumer->wait_share =
       fmax((double)consumer->waited / (double)consumer->started, consumer->wait_share / 2);
-  int64_t most = MIN(LARGEST_GROUP, GROWTH * MAX(consumer->started, consumer->group / GROWTH));
-  consumer->group = CLAMP((int64_t)(GROUP_US / consumer->job_us), 1, most);
+  int64_t most =
+      MIN(LARGEST_CLAIM, GROWTH * MAX(consumer->started, consumer->jobs_a_claim / GROWTH));
+  consumer->jobs_a_claim = CLAMP((int64_t)(CLAIM_US / consumer->job_us), 1, most);
   consumer->started = consumer->waited = consumer->busy_us = 0;
 }
 
-static void activate(struct consumer *consumer) {
-  if (!consumer->is_active) g_ptr_array_add(consumer->executor->active_consumers, consumer);
-  consumer->is_active = true;
-}
-
-static bool claim_group(struct consumer *consumer, void *spent_us) {
-  struct executor *executor = consumer->executor;
+/* Adds the time that the claimed jobs should take to `claimed_us`, and says if that is enough. */
+static bool claim_for(struct consumer *consumer, void *claimed_us) {
+  struct consumers *consumers = consumer->all;
+  struct store *store = consumers->env.store;
+  const struct flow_limits *limits = &consumer->options.limits;
   struct queue_row row;
-  int64_t room = consumer_room(consumer, &row);
+  int64_t room = room_of(consumer, &row);
   if (room == 0) return false;
+
   measure(consumer);
-  int64_t jobs = MIN(consumer->group, executor->most_starts - executor->counters->started);
+  int64_t jobs = MIN(consumer->jobs_a_claim, starts_left(consumers));
   int64_t slots = CLAMP((int64_t)ceil((double)jobs * consumer->wait_share), 1, room);
-  if (consumer->options.rate.limit > 0) {
+  if (limits->rate.limit > 0) {
     jobs = slots = MIN(jobs, room);
   } else if ((double)jobs * consumer->wait_share > (double)slots) {
     jobs = (int64_t)((double)slots / consumer->wait_share);
   }
-
   int64_t chunk = MAX(consumer->options.chunk, 1);
-  jobs = MIN(jobs, MAX(LARGEST_GROUP / chunk, 1));
-  struct claim claim = {consumer->queue, executor->owner, reach_of(consumer),
-                        jobs * chunk,    slots * chunk,   consumer->options.per_key};
-  struct portion portion = {consumer, executor->prefetch.items->len};
+  jobs = MIN(jobs, MAX(LARGEST_CLAIM / chunk, 1));
+
+  struct claim claim = {consumer->queue,    transaction_owner(consumers->transaction),
+                        reach_of(consumer), jobs * chunk,
+                        slots * chunk,      limits->per_key};
+  struct remainder remainder = {consumer, consumers->prefetch.items->len};
   bool goes_on = false;
-  int64_t count = claim_lease(executor->store, &claim, &row, &executor->prefetch, &goes_on);
-  if (goes_on) executor->should_look = true;
+  int64_t count = claim_lease(store, &claim, &row, &consumers->prefetch, &goes_on);
+  if (goes_on || count > 0) wakeups_request_poll(consumers->env.wakeups); /* There may be more. */
   if (count == 0) return false;
-  portion.stop = executor->prefetch.items->len;
-  g_array_append_val(executor->portions, portion);
+
+  remainder.stop = consumers->prefetch.items->len;
+  g_array_append_val(consumers->remainders, remainder);
   jobs = (count + chunk - 1) / chunk;
   consumer->new_slots = MIN(slots, jobs);
-  if (consumer->options.rate.limit > 0) {
-    consumer->next_reservation =
-        rate_reserve(executor->store, consumer->queue, consumer->options.rate, jobs);
+  if (limits->rate.limit > 0) {
+    consumer->next_reservation = rate_reserve(store, consumer->queue, limits->rate, jobs);
   }
-  activate(consumer);
-  executor->should_look = true; /* there may be more */
-  return (*(double *)spent_us += (double)jobs * consumer->job_us) >= GROUP_US / 2.0;
+  if (!consumer->is_active) g_ptr_array_add(consumers->active, consumer);
+  consumer->is_active = true;
+  return (*(double *)claimed_us += (double)jobs * consumer->job_us) >= CLAIM_US / 2.0;
 }
 
-static void settle_rates(struct executor *executor) {
-  for (guint i = 0; i < executor->active_consumers->len; i++) {
-    struct consumer *consumer = executor->active_consumers->pdata[i];
+static void settle_rates(struct consumers *consumers) {
+  for (guint i = 0; i < consumers->active->len; i++) {
+    struct consumer *consumer = consumers->active->pdata[i];
     if (consumer->reservation.count == 0 || consumer->is_rate_settled) continue;
-    rate_settle(executor->store, consumer->queue, consumer->reservation, consumer->rated_starts);
+    rate_settle(consumers->env.store, consumer->queue, consumer->reservation,
+                consumer->rated_starts);
     consumer->is_rate_settled = true;
   }
 }
 
-void consumers_claim(struct executor *executor) {
-  settle_rates(executor);
-  prefetch_empty(&executor->prefetch);
-  double spent_us = 0;
-  if (!each_ready_consumer(executor, claim_group, &spent_us, executor->last_queue)) {
-    executor->last_queue[0] = '\0';
+void consumers_claim(struct consumers *consumers) {
+  assert(consumers->remainders->len == 0 && transaction_owner(consumers->transaction) != 0);
+  settle_rates(consumers);
+  prefetch_empty(&consumers->prefetch);
+  consumers->is_invalid = false;
+  consumers->is_uncommitted = true;
+  double claimed_us = 0;
+  if (!each_ready(consumers, claim_for, &claimed_us, consumers->last_queue)) {
+    consumers->last_queue[0] = '\0';
   }
 }
 
-bool consumers_hold_spare_slots(const struct executor *executor) {
-  for (guint i = 0; i < executor->active_consumers->len; i++) {
-    const struct consumer *consumer = executor->active_consumers->pdata[i];
+void consumers_store_slots(struct consumers *consumers) {
+  struct store *store = consumers->env.store;
+  int64_t owner = transaction_owner(consumers->transaction);
+  settle_rates(consumers);
+  for (guint i = 0; i < consumers->active->len; i++) {
+    struct consumer *consumer = consumers->active->pdata[i];
+    consumer->next_slots = owner != 0 ? consumer->running + consumer->new_slots : 0;
+    if (consumer->next_slots == consumer->slots) continue;
+    if (consumer->next_slots > 0) {
+      store_set_slots(store, consumer->queue, owner, consumer->next_slots,
+                      MAX(consumer->options.chunk, 1));
+    } else {
+      store_remove_slots(store, consumer->queue, owner);
+    }
+    if (consumer->next_slots > consumer->slots) continue;
+    struct queue_row row;
+    store_get_queue(store, consumer->queue, &row);
+    if (row.counts[ITEM_READY] > 0) store_notify(store); /* Others may want the freed slots. */
+  }
+}
+
+bool consumers_hold_spare_slots(const struct consumers *consumers) {
+  for (guint i = 0; i < consumers->active->len; i++) {
+    const struct consumer *consumer = consumers->active->pdata[i];
     if (consumer->slots != consumer->running || consumer->reservation.count > 0) return true;
   }
   return false;
 }
 
-void consumers_store_slots(struct executor *executor) {
-  settle_rates(executor);
-  for (guint i = 0; i < executor->active_consumers->len; i++) {
-    struct consumer *consumer = executor->active_consumers->pdata[i];
-    consumer->next_slots = executor->owner != 0 ? consumer->running + consumer->new_slots : 0;
-    if (consumer->next_slots == consumer->slots) continue;
-    if (consumer->next_slots > 0) {
-      store_set_slots(executor->store, consumer->queue, executor->owner, consumer->next_slots,
-                      MAX(consumer->options.chunk, 1));
-    } else {
-      store_remove_slots(executor->store, consumer->queue, executor->owner);
+bool consumers_have_prefetched(const struct consumers *consumers) {
+  return consumers->remainders->len > 0;
+}
+
+bool consumers_deliver(struct consumers *consumers, int64_t now_us, struct delivery *delivery) {
+  const struct environment *env = &consumers->env;
+  const struct prefetch *prefetch = &consumers->prefetch;
+  if (consumers->is_invalid || env->status->order != ORDER_WORK || starts_left(consumers) <= 0) {
+    return false;
+  }
+  for (; consumers->next_remainder < consumers->remainders->len; consumers->next_remainder++) {
+    struct remainder *remainder =
+        &g_array_index(consumers->remainders, struct remainder, consumers->next_remainder);
+    struct consumer *consumer = remainder->consumer;
+    bool is_over_rate = consumer->options.limits.rate.limit > 0 &&
+                        consumer->rated_starts >= consumer->reservation.count;
+    if (remainder->next == remainder->stop || consumer->running >= consumer->slots ||
+        is_over_rate || !is_open(consumer, now_us)) {
+      continue;
     }
-    if (consumer->next_slots > consumer->slots) continue;
-    struct queue_row row;
-    store_get_queue(executor->store, consumer->queue, &row);
-    if (row.counts[ITEM_READY] > 0) store_notify(executor->store); /* others may want the slots */
-  }
-}
-
-void consumers_finish(struct executor *executor, bool committed) {
-  for (guint i = executor->active_consumers->len; i-- > 0;) {
-    struct consumer *consumer = executor->active_consumers->pdata[i];
-    if (committed) consumer->slots = consumer->next_slots;
-    if (committed && (consumer->is_rate_settled || consumer->next_reservation.count > 0)) {
-      consumer->reservation = consumer->next_reservation;
-      consumer->rated_starts = 0;
+    *delivery = (struct delivery){consumer, env->status->owner, prefetch, remainder->next++, 1};
+    /* An item that has crashed a process runs alone, so that it cannot take a chunk down again. */
+    const struct claimed_item *first = PREFETCHED(prefetch, delivery->first);
+    while ((int64_t)delivery->count < consumer->options.chunk &&
+           remainder->next < remainder->stop) {
+      const struct claimed_item *item = PREFETCHED(prefetch, remainder->next);
+      if (first->crashes + item->crashes > 0 || first->batch != item->batch) break;
+      remainder->next++;
+      delivery->count++;
     }
-    consumer->next_slots = consumer->slots;
-    consumer->new_slots = consumer->next_reservation.count = 0;
-    consumer->is_rate_settled = false;
-    consumer->is_active = consumer->slots > 0 || consumer->running > 0;
-    if (!consumer->is_active) g_ptr_array_remove_index_fast(executor->active_consumers, i);
+    consumer->running++;
+    consumer->started++;
+    consumer->rated_starts++;
+    env->counters->started++;
+    return true;
   }
+  return false;
 }
 
-void consumers_forget_slots(struct executor *executor) {
-  for (guint i = 0; i < executor->active_consumers->len; i++) {
-    struct consumer *consumer = executor->active_consumers->pdata[i];
-    consumer->slots = consumer->next_slots = 0;
-  }
+void consumers_invalidate(struct consumers *consumers) {
+  consumers->is_invalid = true;
 }
 
-void consumers_hand_back(struct executor *executor) {
-  for (guint i = 0; i < executor->portions->len; i++) {
-    const struct portion *portion = &g_array_index(executor->portions, struct portion, i);
-    const struct consumer_options *options = &portion->consumer->options;
-    struct pending pending = {{.owner = executor->process_status->owner,
-                               .keeps_turn = options->per_key > 0,
-                               .policy = &options->policy,
-                               .outcome = OUTCOME_RELEASED}};
-    for (size_t next = portion->next; next < portion->stop; next++) {
-      pending.ending.ids = (struct range){PREFETCHED(&executor->prefetch, next)->id, 1};
-      endings_add(executor, &pending);
-    }
-  }
-  g_array_set_size(executor->portions, 0);
-}
-
-/* An item that has crashed a process runs alone, so that it cannot take a chunk down again. */
-static struct job *take_job(struct executor *executor, struct portion *portion) {
-  struct consumer *consumer = portion->consumer;
-  const struct prefetch *prefetch = &executor->prefetch;
-  struct job *job = job_new(executor, consumer, executor->owner);
-  const struct claimed_item *first = PREFETCHED(prefetch, portion->next);
-  do {
-    job_add_item(job, prefetch, portion->next++);
-  } while ((int64_t)job->facts.count < consumer->options.chunk && portion->next < portion->stop &&
-           first->crashes + PREFETCHED(prefetch, portion->next)->crashes == 0 &&
-           first->batch == PREFETCHED(prefetch, portion->next)->batch);
-  job->has_slot = true;
-  consumer->running++;
-  consumer->started++;
-  consumer->rated_starts++;
-  executor->counters->started++;
-  return job;
-}
-
-static bool may_start(const struct executor *executor, const struct portion *portion,
-                      int64_t now_us) {
-  const struct consumer *consumer = portion->consumer;
-  return portion->next < portion->stop && consumer->running < consumer->slots &&
-         !executor->is_stale && now_us - executor->turn_started_us <= TURN_US &&
-         executor->process_status->order == ORDER_WORK && is_open(consumer, now_us) &&
-         executor->counters->started < executor->most_starts &&
-         (consumer->options.rate.limit == 0 ||
-          consumer->rated_starts < consumer->reservation.count);
-}
-
-/* While a job runs, the watchdog may hand back all the portions. */
-int64_t consumers_start(struct executor *executor, int64_t now_us) {
-  for (guint i = 0; i < executor->portions->len;) {
-    struct portion *portion = &g_array_index(executor->portions, struct portion, i);
-    if (may_start(executor, portion, now_us)) {
-      now_us = job_run(take_job(executor, portion), now_us);
-    } else {
-      i++;
+void consumers_hand_back(struct consumers *consumers) {
+  for (guint i = 0; i < consumers->remainders->len; i++) {
+    const struct remainder *remainder = &g_array_index(consumers->remainders, struct remainder, i);
+    const struct consumer_options *options = &remainder->consumer->options;
+    struct pending_ending release = {{.owner = consumers->env.status->owner,
+                                      .keeps_turn = options->limits.per_key > 0,
+                                      .policy = &options->policy,
+                                      .outcome = OUTCOME_RELEASED},
+                                     OUTCOME_RELEASED};
+    for (size_t next = remainder->next; next < remainder->stop; next++) {
+      release.ending.ids = (struct range){PREFETCHED(&consumers->prefetch, next)->id, 1};
+      endings_add(consumers->env.endings, &release, NULL);
     }
   }
-  return now_us;
+  g_array_set_size(consumers->remainders, 0);
+  consumers->next_remainder = 0;
+}
+
+void consumer_note_slice(struct consumer *consumer, int64_t busy_us, bool began_waiting) {
+  consumer->busy_us += busy_us;
+  consumer->waited += began_waiting;
+}
+
+void consumer_note_stopping(struct consumer *consumer) {
+  consumer->stopping++;
+}
+
+void consumer_note_end(struct consumer *consumer, bool had_slot, bool was_stopping) {
+  consumer->running -= had_slot;
+  consumer->stopping -= was_stopping;
+  assert(consumer->running >= 0 && consumer->stopping >= 0);
 }

@@ -1,348 +1,313 @@
-/* executor.c: an executor's life, and its turns. */
 #include <assert.h>
-#include <unistd.h>
 
-#include "core/upkeep.h"
-#include "executor/state.h"
+#include "executor/access.h"
+#include "executor/crash_reports.h"
+#include "executor/intake.h"
+#include "executor/locks.h"
+#include "executor/metrics_buffer.h"
+#include "executor/outcome.h"
+#include "executor/parts.h"
+#include "executor/scheduler.h"
+#include "executor/settle.h"
+#include "executor/statement.h"
+#include "executor/stopped_clock.h"
+#include "executor/watchdog.h"
 
-/* When very many wake at once, the first need not wait for the last before their slots are reused.
- */
-#define RESUMES_A_TURN 100
-#define FAULT_REST_US SECOND
+/* When very many jobs wake at once, the slots of the first are reused before the last have run. */
+#define RESUMES_A_TICK 100
 
-static void hear_bell(uv_async_t *bell) {}
-
-/* libuv aborts if its first loop gets one descriptor, and then no pipe. */
-static int find_descriptors(void) {
-  uv_file ends[4];
-  int count = 0, code = 0;
-  while (count < 4 && (code = uv_pipe(ends + count, 0, 0)) == 0) count += 2;
-  while (count > 0) close(ends[--count]);
-  return code;
-}
-
-static bool open_loop(struct executor *executor, struct error *err) {
-  int code = find_descriptors();
-  if (code == 0) code = uv_loop_init(&executor->loop);
-  if (code != 0) return error_set(err, ERROR_OUTSIDE, "cannot start: %s", uv_strerror(code));
-  executor->timers = timers_new(&executor->loop, err);
-  if (executor->timers == NULL) {
-    uv_loop_close(&executor->loop);
-    return false;
-  }
-  uv_async_init(&executor->loop, &executor->bell, hear_bell);
-  return true;
+static void notify_of_fence(void *executor, bool has_lost_all) {
+  executor_tell(executor);
 }
 
 struct executor *executor_open(const struct executor_options *options, struct error *err) {
-  struct executor *executor = g_new0(struct executor, 1);
-  executor->store = store_open(&options->store, err);
-  if (executor->store == NULL || !open_loop(executor, err)) {
-    store_close(executor->store);
-    g_free(executor);
+  struct store *store = store_open(&options->store, err);
+  struct wakeups *wakeups = store != NULL ? wakeups_open(store, err) : NULL;
+  if (wakeups == NULL) {
+    store_close(store);
     return NULL;
   }
+  struct executor *executor = g_new0(struct executor, 1);
   executor->options = *options;
-  executor->process_status =
-      options->process_status != NULL ? options->process_status : &executor->own_status;
-  executor->counters = options->counters != NULL ? options->counters : &executor->own_counters;
-  g_rec_mutex_init(&executor->mutex);
-  executor->consumers = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, consumer_free);
-  executor->active_consumers = g_ptr_array_new();
-  prefetch_init(&executor->prefetch);
-  executor->portions = g_array_new(false, false, sizeof(struct portion));
-  executor->flushing = g_ptr_array_new();
-  executor->endings = g_array_new(false, false, sizeof(struct pending));
-  executor->savepoints = g_array_new(false, false, sizeof(guint));
-  executor->crash_reports = g_array_new(false, false, sizeof(struct judgement));
-  executor->lock_releases = lock_releases_new();
-  executor->most_starts = INT64_MAX;
-  executor->wake_us = NEVER;
+  executor->env = (struct environment){
+      store,
+      &executor->mutex,
+      wakeups,
+      &executor->endings,
+      options->process_status != NULL ? options->process_status : &executor->own_status,
+      options->counters != NULL ? options->counters : &executor->own_counters,
+      options->store.log,
+      options->engine,
+  };
+  const struct environment *env = &executor->env;
+  g_rec_mutex_init(&executor->mutex.inner);
+  executor->mutex.status = env->status;
+  executor->endings.list = g_array_new(false, false, sizeof(struct pending_ending));
+  struct transaction *transaction = executor->transaction = transaction_new(env);
+  executor->consumers = consumers_new(env, transaction, options->default_suspension_us);
+  executor->jobs = jobs_new(env, transaction, options->transaction_limit_us);
+  executor->scheduler = scheduler_new(store, transaction);
+  executor->locks = locks_new(env, transaction, executor->jobs);
+  executor->metrics = metrics_buffer_new(store, transaction);
+  executor->intakes = intakes_new(env, transaction, executor->jobs);
+  executor->stopped_clock = stopped_clock_new();
+  executor->crash_reports = crash_reports_new();
+  transaction_join(transaction, (struct participant){executor, notify_of_fence});
   return executor;
 }
 
-/* If this fails, the next process to look finds the owner dead, and does the same. */
-static void leave_store(struct executor *executor) {
-  struct error err;
-  if (executor->savepoints->len > 0) {
-    error_set(&err, ERROR_INVALID, "a transaction was left open");
-    shared_abort(executor, &err);
-  }
-  if (executor->owner == 0 && executor->ledger.consumers == NULL) return;
-  shared_begin(executor);
-  endings_store(executor);
-  if (executor->owner != 0) upkeep_recover(executor->store, executor->owner);
-  ledger_store(executor);
-  executor->owner = 0;
-  if (!shared_commit(executor, &err)) return;
-  executor->process_status->owner = 0;
-  if (!store_sync(executor->store, &err)) executor_note_fault(executor, &err);
-}
-
-static void close_handle(uv_handle_t *handle, void *unused) {
-  if (!uv_is_closing(handle)) uv_close(handle, NULL);
+static void store_metrics(void *metrics) {
+  metrics_buffer_store(metrics);
 }
 
 void executor_close(struct executor *executor) {
   if (executor == NULL) return;
-  watchdog_stop(executor->watchdog);
-  executor->watchdog = NULL;
-  statements_drop(executor);
-  for (GList *link = executor->jobs.head; link != NULL; link = link->next) {
-    session_drop(executor, link->data);
+  g_clear_pointer(&executor->watchdog, watchdog_stop);
+  statements_abandon(executor, &executor->outside);
+  for (GList *link = jobs_all(executor->jobs)->head; link != NULL; link = link->next) {
+    statements_abandon(executor, job_transaction(link->data));
   }
-  leave_store(executor);
-  store_close(executor->store);
-  for (GList *link; (link = g_queue_pop_head_link(&executor->jobs)) != NULL;) job_free(link->data);
-  for (GList *link; (link = g_queue_pop_head_link(&executor->spare_jobs)) != NULL;) {
-    job_free(link->data);
-  }
-  timers_free(executor->timers);
-  uv_walk(&executor->loop, close_handle, NULL);
-  uv_run(&executor->loop, UV_RUN_DEFAULT);
-  uv_loop_close(&executor->loop);
+  bool has_metrics = !metrics_buffer_is_empty(executor->metrics);
+  transaction_leave(executor->transaction, has_metrics ? store_metrics : NULL, executor->metrics);
+  store_close(executor->env.store);
 
-  endings_finish(executor, true);
-  scheduler_free(executor->scheduler);
-  g_slist_free_full(executor->intakes, g_free);
-  g_slist_free(executor->ledger.consumers);
-  g_array_unref(executor->lock_releases);
   g_array_unref(executor->crash_reports);
-  g_array_unref(executor->savepoints);
-  g_array_unref(executor->endings);
-  g_ptr_array_unref(executor->flushing);
-  g_array_unref(executor->portions);
-  prefetch_destroy(&executor->prefetch);
-  g_ptr_array_unref(executor->active_consumers);
-  g_hash_table_unref(executor->consumers);
-  g_rec_mutex_clear(&executor->mutex);
+  g_free(executor->stopped_clock);
+  intakes_free(executor->intakes);
+  metrics_buffer_free(executor->metrics);
+  locks_free(executor->locks);
+  scheduler_free(executor->scheduler);
+  jobs_free(executor->jobs);
+  consumers_free(executor->consumers);
+  transaction_free(executor->transaction);
+  endings_finish(&executor->endings, true, executor->env.counters);
+  g_array_unref(executor->endings.list);
+  wakeups_close(executor->env.wakeups);
+  g_rec_mutex_clear(&executor->mutex.inner);
   g_free(executor);
 }
 
-int64_t executor_freeze(struct executor *executor) {
-  executor->process_status->is_blocked = true;
-  return clock_steady_us();
+/* Gives the job one slice, and returns the time at its end. */
+static int64_t run_job(struct executor *executor, struct job *job, int64_t now_us) {
+  job_begin_slice(job, now_us);
+  executor->options.runner.resume(executor->options.runner.context, job);
+  if (job_is_waiting(job)) return job_end_slice(job);
+
+  /* These two may block or run user code, so they still count as the job's time. */
+  access_prepare_ending(executor, job);
+  outcome_judge(executor, job);
+  now_us = job_end_slice(job);
+
+  access_close_ended(executor, job);
+  locks_release_all(executor->locks, job);
+  outcome_hand_in(executor, job, now_us);
+  job_retire(job);
+  return now_us;
 }
 
-void executor_thaw(struct executor *executor, int64_t since_us) {
-  int64_t frozen_us = clock_steady_us() - since_us;
-  if (frozen_us > MILLISECOND) {
-    executor->frozen_us += frozen_us;
-    if (executor->process_status->busy_since_us != 0) {
-      executor->process_status->busy_since_us += frozen_us;
-      job_postpone(executor->job, frozen_us);
-      job_show_deadline(executor->job);
-    }
-  }
-  executor->process_status->is_blocked = false;
-}
-
-void executor_lock(struct executor *executor) {
-  if (g_rec_mutex_trylock(&executor->mutex)) return;
-  int64_t since_us = executor_freeze(executor);
-  g_rec_mutex_lock(&executor->mutex);
-  executor_thaw(executor, since_us);
-}
-
-void executor_unlock(struct executor *executor) {
-  g_rec_mutex_unlock(&executor->mutex);
-}
-
-static void hear_store(void *context) {
-  struct executor *executor = context;
-  executor->should_look = true;
-  uv_async_send(&executor->bell);
-}
-
-void executor_listen(struct executor *executor) {
-  if (!executor->is_listening) store_listen(executor->store, hear_store, executor);
-  executor->is_listening = true;
-}
-
-/* Jobs woken meanwhile wait for the next turn, so that a settle comes between. */
-static void resume_woken(struct executor *executor, guint count, int64_t now_us) {
-  for (count = MIN(count, RESUMES_A_TURN); count > 0; count--) {
-    struct job *job = g_queue_pop_head_link(&executor->woken)->data;
-    job->is_woken = false;
-    now_us = job_run(job, now_us);
-    if (now_us - executor->turn_started_us > TURN_US) return;
-  }
-}
-
+/* A job that is woken meanwhile waits for the next tick, so that a settle comes between. */
 static void run_jobs(struct executor *executor) {
-  if (executor->process_status->order == ORDER_HALT) {
-    for (GList *link = executor->jobs.head; link != NULL; link = link->next) job_wake(link->data);
+  struct jobs *jobs = executor->jobs;
+  if (executor_order(executor) == ORDER_HALT) {
+    for (GList *link = jobs_all(jobs)->head; link != NULL; link = link->next) job_wake(link->data);
   }
-  guint woken = executor->woken.length;
-  if (woken == 0 && executor->portions->len == 0) return;
+  guint woken = MIN(jobs_count_woken(jobs), RESUMES_A_TICK);
+  if (woken == 0 && !consumers_have_prefetched(executor->consumers)) return;
   if (executor->watchdog == NULL) executor->watchdog = watchdog_start(executor);
   int64_t now_us = clock_steady_us();
-  executor->turn_started_us = now_us;
-  watchdog_rouse(executor->watchdog, false);
-  resume_woken(executor, woken, consumers_start(executor, now_us));
-}
+  int64_t ends_us = now_us + TICK_US;
+  watchdog_begin_tick(executor->watchdog, now_us);
 
-static void wake_flushed(struct executor *executor) {
-  if (executor->flushing->len == 0) return;
-  int64_t synced;
-  struct error err;
-  bool ok = watchdog_synced(executor->watchdog, &synced, &err);
-  if (!ok) executor_note_fault(executor, &err);
-  for (guint i = executor->flushing->len; i-- > 0;) {
-    struct job *job = executor->flushing->pdata[i];
-    if (ok && job->last_commit > synced) continue;
-    if (!ok) job_lose(job, LOST_WRITES);
-    g_ptr_array_remove_index_fast(executor->flushing, i);
-    waiter_wake(&job->flush);
+  struct delivery delivery;
+  while (now_us <= ends_us && consumers_deliver(executor->consumers, now_us, &delivery)) {
+    now_us = run_job(executor, jobs_start(jobs, &delivery), now_us);
+  }
+  for (; woken > 0; woken--) { /* At least one is resumed, however long the new jobs took. */
+    now_us = run_job(executor, jobs_take_woken(jobs), now_us);
+    if (now_us > ends_us) break;
   }
 }
 
-static int64_t next_alarm_us(struct executor *executor, bool may_claim) {
+static void wake_synced_jobs(struct executor *executor) {
+  if (!jobs_await_sync(executor->jobs)) return;
+  int64_t commit;
+  struct error err;
+  bool succeeded = watchdog_synced(executor->watchdog, &commit, &err);
+  if (!succeeded) transaction_begin_outage(executor->transaction, &err);
+  jobs_note_sync(executor->jobs, commit, succeeded);
+}
+
+/* The steady time at which the next settle has something to do. */
+static int64_t next_settle_us(struct executor *executor, bool may_claim) {
+  const struct wakeups *wakeups = executor->env.wakeups;
   int64_t now_us = clock_steady_us();
-  if (executor->fault_us != 0) return MAX(executor->fault_us + FAULT_REST_US, now_us + MILLISECOND);
-  if (executor->should_look && may_claim) return now_us;
-  int64_t alarm_us = locks_next_us(executor);
-  if (!may_claim) return MIN(alarm_us, now_us + SECOND);
-  int64_t wake_us = scheduler_next_us(executor);
-  wake_us = now_us + MIN(wake_us, executor->wake_us) - store_now_us(executor->store);
-  return MIN(MIN(alarm_us, wake_us), executor->next_check_us);
+  int64_t retry_us = transaction_retry_us(executor->transaction);
+  if (retry_us != 0) return MAX(retry_us, now_us + MILLISECOND);
+  if (may_claim && wakeups_want_poll(wakeups, false)) return now_us;
+  int64_t locks_us = locks_next_us(executor->locks);
+  if (!may_claim) return MIN(locks_us, now_us + SECOND);
+  int64_t due_us = MIN(scheduler_next_us(executor->scheduler), wakeups_next_due_us(wakeups));
+  due_us += now_us - store_now_us(executor->env.store);
+  return MIN(MIN(locks_us, due_us), wakeups_get(wakeups, WAKEUP_CHECK));
 }
 
-static void poll_loop(struct executor *executor, bool has_work, int64_t alarm_us) {
-  wake_flushed(executor);
-  if (executor->flushing->len > 0) watchdog_rouse(executor->watchdog, true);
-  bool sleeps = !has_work && alarm_us > clock_steady_us();
-  if (sleeps) timer_set(executor->timers, &executor->alarm, alarm_us);
-  uv_run(&executor->loop, sleeps ? UV_RUN_ONCE : UV_RUN_NOWAIT);
-  wake_flushed(executor);
+/* With `runs_jobs`, it does not wait if a job could run. */
+static void sleep_until(struct executor *executor, int64_t until_us, bool runs_jobs) {
+  wake_synced_jobs(executor);
+  if (jobs_await_sync(executor->jobs)) watchdog_request_sync(executor->watchdog);
+  bool has_work = runs_jobs && (consumers_have_prefetched(executor->consumers) ||
+                                jobs_count_woken(executor->jobs) > 0);
+  wakeups_sleep(executor->env.wakeups, has_work ? 0 : until_us);
+  wake_synced_jobs(executor);
 }
 
-static bool has_runnable(struct executor *executor) {
-  wake_flushed(executor);
-  return executor->portions->len > 0 || executor->woken.length > 0;
+/* A caller who is notified turns to the store, and a failure there would notify it again. */
+static bool is_notified(const struct executor *executor) {
+  return executor->is_notified && !transaction_is_backing_off(executor->transaction);
 }
 
-bool executor_is_resting(const struct executor *executor) {
-  return executor->fault_us != 0 && clock_steady_us() < executor->fault_us + FAULT_REST_US &&
-         !store_is_writing(executor->store);
-}
-
-static bool settle_unless_resting(struct executor *executor, bool may_claim) {
-  consumers_hand_back(executor);
-  return executor_is_resting(executor) || executor_settle(executor, may_claim);
-}
-
-/* Whoever hears news turns to the store, and a failure there is news again. */
-static bool has_news(const struct executor *executor) {
-  return executor->has_news && !executor_is_resting(executor);
-}
-
-/* A request is answered before more is claimed, or the very item that it has pushed could tie the
- * process up first. One claim comes between two such requests, so they starve no queue. */
-static bool owes_no_answer(struct executor *executor) {
-  executor->has_answered = false;
-  return executor->answering == NULL;
-}
-
-static enum executor_event take_turns(struct executor *executor, int64_t until_us,
-                                      bool until_idle) {
-  executor->should_look = true;
+static enum executor_event tick(struct executor *executor, int64_t until_us, bool until_idle) {
+  const GQueue *jobs = jobs_all(executor->jobs);
   for (;;) {
     run_jobs(executor);
-    bool works = executor->process_status->order == ORDER_WORK;
-    bool claims = owes_no_answer(executor) && works;
-    executor->wants_idle = until_idle;
-    executor->is_idle = false;
-    if (!settle_unless_resting(executor, claims) && until_idle && executor->jobs.length == 0) {
-      return EXECUTOR_FAILED;
-    }
-    if (!works && executor->jobs.length == 0 && executor->portions->len == 0)
-      return EXECUTOR_STOPPED;
-    if (executor->is_idle) return EXECUTOR_IDLE;
-    int64_t look_us = intakes_send(executor);
-    int64_t alarm_us = next_alarm_us(executor, claims);
-    alarm_us = MIN(alarm_us, look_us);
-    poll_loop(executor, has_runnable(executor) || has_news(executor), MIN(until_us, alarm_us));
-    if (has_news(executor)) {
-      executor->has_news = false;
-      return EXECUTOR_NEWS;
-    }
+
+    bool works = executor_order(executor) == ORDER_WORK;
+    bool claims = !jobs_owe_answer(executor->jobs) && works;
+    enum settle_result result = settle_unless_backing_off(
+        executor, !claims ? SETTLE_STORE : until_idle ? SETTLE_CLAIM_OR_IDLE : SETTLE_CLAIM);
+    if (result == SETTLE_FAILED && until_idle && jobs->length == 0) return EXECUTOR_FAILED;
+    if (!works && jobs->length == 0) return EXECUTOR_STOPPED;
+    if (result == SETTLE_IDLE) return EXECUTOR_IDLE;
+
+    int64_t intakes_us = intakes_poll(executor->intakes);
+    int64_t settle_us = next_settle_us(executor, claims);
+    int64_t wakes_us = MIN(until_us, MIN(intakes_us, settle_us));
+    sleep_until(executor, is_notified(executor) ? 0 : wakes_us, true);
+    if (is_notified(executor)) return EXECUTOR_NOTIFIED;
     if (until_us < NEVER && clock_steady_us() >= until_us) return EXECUTOR_TIME;
   }
 }
 
 enum executor_event executor_work(struct executor *executor, int64_t until_us, bool until_idle,
                                   struct error *err) {
-  assert(executor->job == NULL && executor->savepoints->len == 0);
-  /* If this fails, so will the turns, which get an id as soon as the store lets them. */
+  assert(executor_job(executor) == NULL && transaction_depth(executor->transaction) == 0);
+  statements_buffer(executor);
+  /* If this fails, so will the ticks, which register as soon as the store lets them. */
   if (executor_owner(executor, err) == 0 && until_idle) return EXECUTOR_FAILED;
-  executor_lock(executor);
-  executor_listen(executor);
-  enum executor_event event = take_turns(executor, until_us, until_idle);
-  if (event == EXECUTOR_FAILED) *err = executor->fault;
-  if (event == EXECUTOR_IDLE) intakes_forget_looks(executor);
-  executor_unlock(executor);
+  mutex_lock(&executor->mutex);
+  wakeups_listen(executor->env.wakeups);
+  wakeups_request_poll(executor->env.wakeups);
+  enum executor_event event = tick(executor, until_us, until_idle);
+  if (event == EXECUTOR_NOTIFIED) executor->is_notified = false;
+  if (event == EXECUTOR_FAILED) *err = *transaction_failure(executor->transaction);
+  if (event == EXECUTOR_IDLE) intakes_forget_polls(executor->intakes);
+  mutex_unlock(&executor->mutex);
   return event;
 }
 
 bool executor_block(struct executor *executor, struct waiter *waiter, struct error *err) {
-  struct job *job = executor->job;
-  executor_lock(executor);
-  if (job != NULL) timer_set(executor->timers, &job->timer, job->deadline_us);
+  struct job *job = executor_job(executor);
+  mutex_lock(&executor->mutex);
+  if (job != NULL) job_set_alarm(job, true);
   bool ok = true;
   for (;;) {
-    if (job == NULL) run_jobs(executor);
-    if (job == NULL) ok = executor_settle(executor, false);
-    if (job != NULL) settle_unless_resting(executor, false);
-    wake_flushed(executor);
+    if (job == NULL) {
+      run_jobs(executor);
+      ok = settle(executor, SETTLE_STORE) != SETTLE_FAILED;
+    } else {
+      settle_unless_backing_off(executor, SETTLE_STORE);
+    }
+    wake_synced_jobs(executor);
     if (!ok || waiter->is_done || (job != NULL && job_must_stop(job))) break;
-    poll_loop(executor, job == NULL && has_runnable(executor), next_alarm_us(executor, false));
+    sleep_until(executor, next_settle_us(executor, false), job == NULL);
   }
-  if (job != NULL) timer_stop(&job->timer);
-  if (!ok) *err = executor->fault;
-  executor_unlock(executor);
+  if (job != NULL) job_set_alarm(job, false);
+  if (!ok) *err = *transaction_failure(executor->transaction);
+  mutex_unlock(&executor->mutex);
   return ok;
 }
 
-void executor_tell(struct executor *executor) {
-  executor->has_news = true;
+struct job *executor_send(struct executor *executor, const struct ad_hoc_job *ad_hoc) {
+  mutex_lock(&executor->mutex);
+  struct job *job = jobs_send(executor->jobs, ad_hoc);
+  mutex_unlock(&executor->mutex);
+  return job;
 }
 
-void executor_limit_starts(struct executor *executor, int64_t most) {
-  executor->most_starts = most;
-}
-
-uv_loop_t *executor_loop(struct executor *executor) {
-  return &executor->loop;
-}
-
-struct timers *executor_timers(const struct executor *executor) {
-  return executor->timers;
-}
-
-const struct log *executor_log(const struct executor *executor) {
-  return executor->options.store.log;
-}
-
-const struct job_counters *executor_counters(const struct executor *executor) {
-  return executor->counters;
-}
-
-int64_t executor_busy_us(const struct executor *executor) {
-  return executor->busy_us;
+int64_t executor_owner(struct executor *executor, struct error *err) {
+  struct transaction *transaction = executor->transaction;
+  mutex_lock(&executor->mutex);
+  if (transaction_owner(transaction) == 0) {
+    transaction_begin_write(transaction);
+    transaction_register(transaction);
+    transaction_commit(transaction, err);
+  }
+  int64_t owner = transaction_owner(transaction);
+  mutex_unlock(&executor->mutex);
+  return owner;
 }
 
 bool executor_has_fault(struct executor *executor) {
-  executor_lock(executor);
-  bool has_fault = executor->fault_us != 0;
-  executor_unlock(executor);
+  mutex_lock(&executor->mutex);
+  bool has_fault = transaction_retry_us(executor->transaction) != 0;
+  mutex_unlock(&executor->mutex);
   return has_fault;
 }
 
+struct consumer *executor_add_consumer(struct executor *executor, const char *queue,
+                                       const struct consumer_options *options) {
+  return consumers_add(executor->consumers, queue, options);
+}
+
+struct consumer *executor_find_consumer(const struct executor *executor, const char *queue) {
+  return consumers_find(executor->consumers, queue);
+}
+
+void executor_limit_starts(struct executor *executor, int64_t most) {
+  consumers_limit_starts(executor->consumers, most);
+}
+
+void executor_add_task(struct executor *executor, const struct task *task,
+                       struct schedule *schedule) {
+  scheduler_add(executor->scheduler, task, schedule);
+}
+
+void executor_tell(struct executor *executor) {
+  executor->is_notified = true;
+}
+
+struct job *executor_job(const struct executor *executor) {
+  return jobs_executing(executor->jobs);
+}
+
+uv_loop_t *executor_loop(struct executor *executor) {
+  return wakeups_loop(executor->env.wakeups);
+}
+
+struct timers *executor_timers(const struct executor *executor) {
+  return wakeups_timers(executor->env.wakeups);
+}
+
+struct locks *executor_locks(const struct executor *executor) {
+  return executor->locks;
+}
+
+struct intakes *executor_intakes(const struct executor *executor) {
+  return executor->intakes;
+}
+
+const struct job_counters *executor_counters(const struct executor *executor) {
+  return executor->env.counters;
+}
+
+int64_t executor_busy_us(const struct executor *executor) {
+  return jobs_busy_us(executor->jobs);
+}
+
 enum order executor_order(const struct executor *executor) {
-  return executor->process_status->order;
+  return executor->env.status->order;
 }
 
 struct store *executor_store(const struct executor *executor) {
-  return executor->store;
+  return executor->env.store;
 }

@@ -1,16 +1,22 @@
-/* intake.h: when to fetch items for a consumer from a backend outside the store.
+/* intake.h: when to poll a backend outside the store for a consumer's items.
  *
- * Each look is an ad_hoc, so a backend that is slow or broken holds up no other work. One is sent
- * whenever the consumer has room, except for a second after one that found nothing. An executor is
- * not idle until it has had such a look since the last job started. */
+ * Each poll is an ad-hoc job, so a backend that is slow or broken holds up no other work. One is
+ * sent whenever the consumer has room, except for a second after one that found nothing. An
+ * executor is not idle until a poll has found nothing since the last job started. */
 #pragma once
 
-#include "executor/executor.h"
+#include "executor/jobs.h"
 
-/* From now on, ad_hoc_jobs on `looks` bring `consumer` its items. One that ends as done has found
- * some. */
-void consumer_feed(struct consumer *consumer, struct consumer *looks);
-/* How many more items than are ready could start now. Needs a transaction. */
-int64_t consumer_vacancy(struct consumer *consumer);
-/* A queue whose last look failed, or NULL. */
-const char *intakes_failing_queue(const struct executor *executor);
+struct intakes *intakes_new(const struct environment *env, struct transaction *transaction,
+                            struct jobs *jobs);
+void intakes_free(struct intakes *intakes);
+/* From now on, jobs of `poller` bring `consumer` its items. One that ends as done found some. */
+void intakes_add(struct intakes *intakes, struct consumer *consumer, struct consumer *poller);
+
+/* Sends the polls that are due, and returns the steady time of the next. */
+int64_t intakes_poll(struct intakes *intakes);
+/* Whether a poll must come before the executor is idle, which makes it due. It reads the store. */
+bool intakes_owe_poll(struct intakes *intakes);
+void intakes_forget_polls(struct intakes *intakes);
+/* A queue whose last poll failed, or NULL. */
+const char *intakes_failing_queue(const struct intakes *intakes);

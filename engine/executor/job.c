@@ -1,322 +1,535 @@
-/* job.c: a job from its start to its end: slices of time, waits and deadlines. */
 #include <assert.h>
 
-#include "executor/state.h"
+#include "core/batch.h"
+#include "executor/jobs.h"
 
-/* The part of a slice beyond this has frozen the other jobs, and is added to their deadlines. Not
- * all of it, or in a process that is always busy no timeout would ever come. */
+/* The part of a slice beyond this has frozen the other jobs, and does not count toward their
+ * timeouts. If no part counted, no timeout would ever come in a process that is always busy. */
 #define FAIR_SLICE_US (50 * MILLISECOND)
+#define LONGEST_MESSAGE 16384
 
-struct job *executor_job(const struct executor *executor) {
-  return executor->job;
+struct job {
+  struct job_facts facts;
+  struct jobs *jobs;
+  GList link; /* in jobs->all, or jobs->spare */
+  struct ad_hoc_job ad_hoc;
+  struct item_range only_range; /* This spares most jobs an allocation. */
+  bool has_slot;
+  bool has_waited;
+
+  /* The mutex's frozen_us is added to these two, so they need no change when that grows. */
+  int64_t deadline_us;
+  int64_t write_deadline_us;
+  struct timer timer;
+  struct waiter *waiter;
+  GList woken_link;
+  bool is_woken;
+  _Atomic enum loss loss;
+  int64_t heap_bytes; /* Its slices have added so much. */
+
+  struct job_transaction transaction;
+  int64_t last_commit; /* This one holds its latest writes. */
+  int64_t flushed_commit;
+  struct waiter flush;
+
+  struct job_outcome outcome;
+  bool is_ending;
+  bool is_forced;
+  bool keeps_writes;
+};
+
+struct jobs {
+  struct environment env;
+  struct transaction *transaction;
+  int64_t transaction_limit_us;
+  GQueue all, woken, spare;
+  struct job *executing;
+  int64_t slice_heap_bytes; /* The heap was so large as the slice began. */
+  int64_t last_serial;
+  int64_t busy_us;
+  bool have_uncommitted;
+  GPtrArray *flushing;
+  struct job *answering; /* This request waits for its sync. */
+  bool has_answered;     /* A request has been resumed after its sync in this tick. */
+};
+
+static void fence(void *self, bool has_lost_all) {
+  for (GList *link = ((struct jobs *)self)->all.head; link != NULL; link = link->next) {
+    struct job *job = link->data;
+    const struct job_outcome *outcome = &job->outcome;
+    bool holds = !has_lost_all;
+    for (size_t i = 0; holds && i < outcome->range_count; i++) {
+      holds = consumer_holds(job->facts.consumer, outcome->ranges[i].ids, outcome->ending.owner);
+    }
+    if (!holds) job_lose(job, LOST_ITEM);
+  }
+}
+
+static void finish(void *self, bool committed) {
+  struct jobs *jobs = self;
+  for (GList *link = jobs->all.head; jobs->have_uncommitted && link != NULL; link = link->next) {
+    struct job *job = link->data;
+    if (job->outcome.is_uncommitted && !committed) job_lose(job, LOST_WRITES);
+    job->outcome.is_uncommitted = false;
+  }
+  jobs->have_uncommitted = false;
+}
+
+struct jobs *jobs_new(const struct environment *env, struct transaction *transaction,
+                      int64_t transaction_limit_us) {
+  struct jobs *jobs = g_new(struct jobs, 1);
+  *jobs = (struct jobs){*env, transaction, transaction_limit_us, .flushing = g_ptr_array_new()};
+  transaction_join(transaction, (struct participant){jobs, fence, .finish = finish});
+  return jobs;
+}
+
+void jobs_free(struct jobs *jobs) {
+  while (jobs->all.head != NULL) job_retire(jobs->all.head->data);
+  for (GList *link; (link = g_queue_pop_head_link(&jobs->spare)) != NULL;) g_free(link->data);
+  g_ptr_array_unref(jobs->flushing);
+  g_free(jobs);
+}
+
+const GQueue *jobs_all(const struct jobs *jobs) {
+  return &jobs->all;
+}
+
+struct job *jobs_executing(const struct jobs *jobs) {
+  return jobs->executing;
+}
+
+int64_t jobs_busy_us(const struct jobs *jobs) {
+  return jobs->busy_us;
+}
+
+bool jobs_have_uncommitted(const struct jobs *jobs) {
+  return jobs->have_uncommitted;
 }
 
 struct job_facts *job_facts(struct job *job) {
   return &job->facts;
 }
 
-void job_postpone(struct job *job, int64_t by_us) {
-  job->deadline_us += by_us;
-  if (job->write_deadline_us != 0) job->write_deadline_us += by_us;
+const struct ad_hoc_job *job_ad_hoc(const struct job *job) {
+  return &job->ad_hoc;
 }
 
-static void discount_frozen_time(struct job *job) {
-  job_postpone(job, job->executor->frozen_us - job->frozen_mark_us);
-  job->frozen_mark_us = job->executor->frozen_us;
+struct job_outcome *job_outcome(struct job *job) {
+  return &job->outcome;
 }
 
-static void reach_deadline(void *context) {
+struct job_transaction *job_transaction(struct job *job) {
+  return &job->transaction;
+}
+
+bool job_is_member(const struct job *job) {
+  return job->facts.item.batch != 0 && job->facts.item.stage != CALLBACK_STAGE;
+}
+
+/* Deadlines. */
+
+int64_t job_deadline_us(const struct job *job) {
+  return job->deadline_us + job->jobs->env.mutex->frozen_us;
+}
+
+int64_t job_write_deadline_us(const struct job *job) {
+  return job->write_deadline_us == 0 ? 0 : job->write_deadline_us + job->jobs->env.mutex->frozen_us;
+}
+
+/* Shows the watchdog and the supervisor when to stop the executing job. */
+static void publish_deadline(struct job *job) {
+  struct process_status *status = job->jobs->env.status;
+  if (job->loss != LOST_NOTHING) return;
+  bool is_write = job->write_deadline_us != 0 && job->write_deadline_us < job->deadline_us;
+  atomic_store_explicit(&status->culprit.deadline_kind,
+                        is_write ? DEADLINE_TRANSACTION : DEADLINE_TIMEOUT, memory_order_relaxed);
+  atomic_store_explicit(&status->deadline_us,
+                        is_write ? job_write_deadline_us(job) : job_deadline_us(job),
+                        memory_order_relaxed);
+}
+
+static void start_timeout(struct job *job, int64_t now_us) {
+  job->deadline_us =
+      now_us - job->jobs->env.mutex->frozen_us + consumer_options(job->facts.consumer)->timeout_us;
+}
+
+void job_set_writing(struct job *job, bool is_writing) {
+  const struct jobs *jobs = job->jobs;
+  if (is_writing == (job->write_deadline_us != 0)) return;
+  job->write_deadline_us =
+      is_writing ? clock_steady_us() - jobs->env.mutex->frozen_us + jobs->transaction_limit_us : 0;
+  publish_deadline(job);
+}
+
+void job_set_alarm(struct job *job, bool is_set) {
+  if (is_set && job->deadline_us < NEVER) {
+    timer_set(wakeups_timers(job->jobs->env.wakeups), &job->timer, job_deadline_us(job));
+  } else {
+    timer_stop(&job->timer);
+  }
+}
+
+static void check_deadline(void *context) {
   struct job *job = context;
-  if (job == job->executor->job) return; /* it blocks, and looks for itself */
-  discount_frozen_time(job);
-  if (job->deadline_us > clock_steady_us()) {
-    timer_set(job->executor->timers, &job->timer, job->deadline_us);
+  if (job_deadline_us(job) > clock_steady_us()) {
+    job_set_alarm(job, true);
   } else {
     job_wake(job);
   }
 }
 
-struct job *job_new(struct executor *executor, struct consumer *consumer, int64_t owner) {
-  GList *spare = g_queue_pop_head_link(&executor->spare_jobs);
-  struct job *job = spare != NULL ? spare->data : g_new0(struct job, 1);
-  GArray *ids = spare != NULL ? job->ids : g_array_new(false, false, sizeof(struct range));
+void job_age(struct job *job, int64_t by_us) {
+  if (consumer_options(job->facts.consumer)->timeout_us >= NEVER) return;
+  job->deadline_us -= by_us;
+  (job == job->jobs->executing) ? publish_deadline(job) : check_deadline(job);
+}
+
+char *jobs_deadline_message(const struct jobs *jobs, const struct consumer *consumer,
+                            enum deadline_kind kind) {
+  if (kind == DEADLINE_TRANSACTION) {
+    return g_strdup_printf(
+        "the job kept a write open for more than transaction_limit (%g s), which holds up every "
+        "other writer; call jobs.commit() now and then, or write after the slow part",
+        (double)jobs->transaction_limit_us / SECOND);
+  }
+  return g_strdup_printf("timeout: the job ran for more than %g s",
+                         (double)consumer_options(consumer)->timeout_us / SECOND);
+}
+
+/* Starting, running and retiring. */
+
+struct job *jobs_start(struct jobs *jobs, const struct delivery *delivery) {
+  GList *spare = g_queue_pop_head_link(&jobs->spare);
+  struct job *job = spare != NULL ? spare->data : g_new(struct job, 1);
   *job = (struct job){
-      .facts = {.consumer = consumer, .serial = ++executor->last_serial, .attempt = 1},
-      .executor = executor,
+      .facts = {delivery->consumer, ++jobs->last_serial, .attempt = 1, delivery->prefetch,
+                delivery->first, delivery->count},
+      .jobs = jobs,
       .link.data = job,
+      .has_slot = true,
+      .timer = {check_deadline, job},
       .woken_link.data = job,
-      .ids = g_array_set_size(ids, 0),
-      .timer = {reach_deadline, job},
+      .outcome.ending = {.owner = delivery->owner,
+                         .policy = &consumer_options(delivery->consumer)->policy},
       .keeps_writes = true,
-      .ending = {.owner = owner, .policy = &consumer->options.policy},
   };
-  g_queue_push_tail_link(&executor->jobs, &job->link);
+  struct job_outcome *outcome = &job->outcome;
+  outcome->ranges =
+      delivery->count > 1 ? g_new(struct item_range, delivery->count) : &job->only_range;
+  struct item_range *last = NULL;
+  for (size_t i = 0; i < delivery->count; i++) {
+    const struct claimed_item *item = PREFETCHED(delivery->prefetch, delivery->first + i);
+    int64_t attempt = item->attempts + 1;
+    if (last == NULL) job->facts.item = *item;
+    if (last == NULL || last->ids.id + last->ids.count != item->id || last->attempt != attempt) {
+      last = &outcome->ranges[outcome->range_count++];
+      *last = (struct item_range){{item->id, 0}, attempt};
+    }
+    last->ids.count++;
+    job->facts.attempt = MAX(job->facts.attempt, attempt);
+  }
+  g_queue_push_tail_link(&jobs->all, &job->link);
   return job;
 }
 
-void job_add_item(struct job *job, const struct prefetch *prefetch, size_t index) {
-  struct job_facts *facts = &job->facts;
-  const struct claimed_item *item = PREFETCHED(prefetch, index);
-  if (facts->count++ == 0) {
-    facts->prefetch = prefetch;
-    facts->first = index;
-    facts->item = *item;
-  }
-  facts->attempt = MAX(facts->attempt, item->attempts + 1);
-  struct range *last =
-      job->ids->len > 0 ? &g_array_index(job->ids, struct range, job->ids->len - 1) : NULL;
-  if (last != NULL && last->id + last->count == item->id) {
-    last->count++;
-  } else {
-    g_array_append_val(job->ids, ((struct range){item->id, 1}));
-  }
-}
-
-static void release_parts(struct job *job) {
-  timer_stop(&job->timer);
-  if (job->waiter != NULL) job->waiter->job = NULL;
-  ending_clear(&job->ending);
-  g_clear_pointer(&job->result, g_bytes_unref);
-  g_clear_pointer(&job->locks, g_array_unref);
-}
-
-void job_free(struct job *job) {
-  release_parts(job);
-  g_array_unref(job->ids);
-  g_free(job);
-}
-
-static void retire(struct job *job) {
-  struct executor *executor = job->executor;
-  struct process_status *process_status = executor->process_status;
-  if (process_status->launcher.serial == job->facts.serial) process_status->launcher.serial = 0;
-  if (process_status->hoarder.serial == job->facts.serial)
-    process_status->hoarder.serial = process_status->hoarded_bytes = 0;
-  if (job->has_slot) job->facts.consumer->running--;
-  if (job->loss != LOST_NOTHING) job->facts.consumer->stopping--;
-  if (job->is_woken) g_queue_unlink(&executor->woken, &job->woken_link);
-  if (job->last_commit != 0) g_ptr_array_remove_fast(executor->flushing, job);
-  release_parts(job);
-  g_queue_unlink(&executor->jobs, &job->link);
-  g_queue_push_head_link(&executor->spare_jobs, &job->link);
-}
-
-struct job *executor_send(struct executor *executor, const struct ad_hoc_job *ad_hoc) {
-  executor_lock(executor);
-  struct job *job = job_new(executor, ad_hoc->consumer, ad_hoc->token);
+struct job *jobs_send(struct jobs *jobs, const struct ad_hoc_job *ad_hoc) {
+  struct job *job =
+      jobs_start(jobs, &(struct delivery){ad_hoc->consumer, ad_hoc->token, ad_hoc->prefetch,
+                                          .count = ad_hoc->prefetch != NULL});
   job->ad_hoc = *ad_hoc;
+  job->has_slot = false;
   job->facts.script_ref = ad_hoc->argument;
-  job->ending.keeps_claim = true;
-  if (ad_hoc->prefetch != NULL) job_add_item(job, ad_hoc->prefetch, 0);
+  job->outcome.ending.keeps_claim = true;
   job_wake(job);
-  executor_unlock(executor);
   return job;
 }
 
-const struct ad_hoc_job *job_ad_hoc(const struct job *job) {
-  return &job->ad_hoc;
+void job_begin_slice(struct job *job, int64_t now_us) {
+  struct jobs *jobs = job->jobs;
+  struct process_status *status = jobs->env.status;
+  struct job_outcome *outcome = &job->outcome;
+  assert(jobs->executing == NULL && !job->is_woken);
+  if (job->has_waited) {
+    timer_stop(&job->timer);
+    job->waiter->job = NULL;
+    job->waiter = NULL;
+  } else {
+    outcome->started_us = now_us;
+    start_timeout(job, now_us);
+    if (job->loss != LOST_NOTHING) job->facts.prefetch = NULL; /* Its sender has freed that. */
+  }
+  if (jobs->answering == job) {
+    jobs->answering = NULL;
+    jobs->has_answered = true;
+  }
+  jobs->executing = job;
+  jobs->slice_heap_bytes = status->heap_bytes;
+
+  struct culprit *culprit = &status->culprit;
+  culprit->owner = outcome->ending.owner;
+  culprit->started_us = outcome->started_us;
+  culprit->count = (int)MIN(outcome->range_count, CULPRIT_RANGES);
+  for (int i = 0; i < culprit->count; i++) culprit->ids[i] = outcome->ranges[i].ids;
+  if (job->loss != LOST_NOTHING) {
+    culprit->deadline_kind = DEADLINE_STOP;
+    status->deadline_us = now_us;
+  }
+  publish_deadline(job);
+  atomic_store_explicit(&status->busy_since_us, now_us, memory_order_release);
+  mutex_unlock(jobs->env.mutex);
 }
 
-void job_abandon(struct job *job) {
-  struct executor *executor = job->executor;
-  executor_lock(executor);
-  job->ad_hoc.ended = NULL;
-  job_lose(job, LOST_ITEM);
-  executor_unlock(executor);
+int64_t job_end_slice(struct job *job) {
+  struct jobs *jobs = job->jobs;
+  struct process_status *status = jobs->env.status;
+  bool waits = job->waiter != NULL;
+  if (waits) { /* If memory runs out while it waits, it may be the culprit all the same. */
+    job->heap_bytes += status->heap_bytes - jobs->slice_heap_bytes;
+    if (job->heap_bytes > status->hoarded_bytes || status->hoarder.serial == job->facts.serial) {
+      status->hoarder = (struct suspect){job->facts.serial, status->culprit};
+      status->hoarded_bytes = job->heap_bytes;
+    }
+  }
+  int64_t now_us = clock_steady_us();
+  int64_t busy_us = now_us - status->busy_since_us;
+  atomic_store_explicit(&status->busy_since_us, 0, memory_order_release);
+  status->culprit.count = 0;
+
+  mutex_lock(jobs->env.mutex);
+  jobs->busy_us += busy_us;
+  consumer_note_slice(job->facts.consumer, busy_us, waits && job->has_slot && !job->has_waited);
+  if (busy_us > FAIR_SLICE_US) { /* The job's own deadlines must stay where they are. */
+    int64_t excess_us = busy_us - FAIR_SLICE_US;
+    jobs->env.mutex->frozen_us += excess_us;
+    job->deadline_us -= excess_us;
+    if (job->write_deadline_us != 0) job->write_deadline_us -= excess_us;
+  }
+  if (!waits) return now_us;
+
+  jobs->executing = NULL;
+  job->has_waited = true;
+  if (job->waiter->is_done || job->loss != LOST_NOTHING) {
+    job_wake(job);
+  } else {
+    job_set_alarm(job, true);
+  }
+  return now_us;
+}
+
+void job_retire(struct job *job) {
+  struct jobs *jobs = job->jobs;
+  struct process_status *status = jobs->env.status;
+  int64_t serial = job->facts.serial;
+  if (status->launcher.serial == serial) status->launcher.serial = 0;
+  if (status->hoarder.serial == serial) status->hoarder.serial = status->hoarded_bytes = 0;
+  consumer_note_end(job->facts.consumer, job->has_slot, job->loss != LOST_NOTHING);
+  if (job->is_woken) g_queue_unlink(&jobs->woken, &job->woken_link);
+  if (job->flushed_commit != 0) g_ptr_array_remove_fast(jobs->flushing, job);
+  if (job->waiter != NULL) { /* Only a closing executor retires a job that waits. */
+    job->waiter->job = NULL;
+    timer_stop(&job->timer);
+  }
+  ending_clear(&job->outcome.ending);
+  g_clear_pointer(&job->outcome.result, g_bytes_unref);
+  if (job->outcome.ranges != &job->only_range) g_free(job->outcome.ranges);
+  g_queue_unlink(&jobs->all, &job->link);
+  g_queue_push_head_link(&jobs->spare, &job->link);
+  jobs->executing = NULL;
+}
+
+void job_note_launch(struct job *job) {
+  struct process_status *status = job->jobs->env.status;
+  status->launcher = (struct suspect){job->facts.serial, status->culprit};
+  status->launched_us = clock_steady_us();
+}
+
+bool job_next_pass(struct job *job) {
+  const struct environment *env = &job->jobs->env;
+  int64_t now_us = clock_steady_us();
+  mutex_lock(env->mutex);
+  job->facts.attempt = job->only_range.attempt = 1;
+  job->facts.item.attempts = job->facts.item.crashes = 0;
+  start_timeout(job, now_us);
+  publish_deadline(job);
+  mutex_unlock(env->mutex);
+  if (env->status->order != ORDER_WORK || now_us >= consumer_closes_us(job->facts.consumer)) {
+    job_choose(job, OUTCOME_RELEASED, (struct bytes){0}, 0, false);
+  }
+  return now_us - env->status->busy_since_us < CLAIM_US;
+}
+
+/* Waiting and waking. */
+
+void job_wait(struct job *job, struct waiter *waiter) {
+  struct jobs *jobs = job->jobs;
+  assert(job == jobs->executing && job->waiter == NULL);
+  assert(transaction_depth(jobs->transaction) == 0);
+  job->waiter = waiter;
+  waiter->job = job;
+  bool is_next = jobs->answering == NULL && !jobs->has_answered;
+  if (is_next && job->ad_hoc.is_request && waiter == &job->flush) jobs->answering = job;
+}
+
+bool job_is_waiting(const struct job *job) {
+  return job->waiter != NULL;
+}
+
+bool job_is_woken(const struct job *job) {
+  return job->is_woken;
 }
 
 void job_wake(struct job *job) {
-  if (job->is_woken || job == job->executor->job) return;
+  if (job->is_woken || job == job->jobs->executing) return;
   job->is_woken = true;
-  g_queue_push_tail_link(&job->executor->woken, &job->woken_link);
+  g_queue_push_tail_link(&job->jobs->woken, &job->woken_link);
 }
 
 void waiter_wake(struct waiter *waiter) {
   waiter->is_done = true;
   struct job *job = waiter->job;
   if (job == NULL) return;
-  executor_lock(job->executor);
+  mutex_lock(job->jobs->env.mutex);
   job_wake(job);
-  executor_unlock(job->executor);
+  mutex_unlock(job->jobs->env.mutex);
+}
+
+guint jobs_count_woken(const struct jobs *jobs) {
+  return jobs->woken.length;
+}
+
+struct job *jobs_take_woken(struct jobs *jobs) {
+  struct job *job = g_queue_pop_head_link(&jobs->woken)->data;
+  job->is_woken = false;
+  return job;
+}
+
+void job_depend_on_transaction(struct job *job) {
+  job->outcome.is_uncommitted = job->jobs->have_uncommitted = true;
+  job->last_commit = transaction_commits(job->jobs->transaction) + 1;
+}
+
+void job_depend_on_last_commit(struct job *job) {
+  job->last_commit = transaction_commits(job->jobs->transaction);
+}
+
+struct waiter *job_flush(struct job *job) {
+  if (job->flushed_commit == job->last_commit) return NULL;
+  job->flushed_commit = job->last_commit;
+  job->flush = (struct waiter){0};
+  g_ptr_array_add(job->jobs->flushing, job);
+  return &job->flush;
+}
+
+bool jobs_await_sync(const struct jobs *jobs) {
+  return jobs->flushing->len > 0;
+}
+
+void jobs_note_sync(struct jobs *jobs, int64_t commit, bool succeeded) {
+  for (guint i = jobs->flushing->len; i-- > 0;) {
+    struct job *job = jobs->flushing->pdata[i];
+    if (succeeded && job->last_commit > commit) continue;
+    if (!succeeded) job_lose(job, LOST_WRITES);
+    g_ptr_array_remove_index_fast(jobs->flushing, i);
+    waiter_wake(&job->flush);
+  }
+}
+
+bool jobs_owe_answer(struct jobs *jobs) {
+  jobs->has_answered = false;
+  return jobs->answering != NULL;
+}
+
+/* Endings. */
+
+static void set_text(GBytes **field, struct bytes text) {
+  g_clear_pointer(field, g_bytes_unref);
+  if (text.data != NULL) *field = g_bytes_new(text.data, MIN(text.size, LONGEST_MESSAGE));
+}
+
+static void set_ending(struct job *job, enum outcome outcome, struct bytes message) {
+  job->is_ending = true;
+  job->outcome.ending.outcome = outcome;
+  job->outcome.ending.delay_us = 0;
+  set_text(&job->outcome.ending.message, message);
+}
+
+void job_choose(struct job *job, enum outcome outcome, struct bytes message, int64_t delay_us,
+                bool only_key) {
+  if (job->is_ending) return;
+  set_ending(job, outcome, message);
+  job->outcome.ending.delay_us = delay_us;
+  job->outcome.ending.suspends_key = only_key;
+}
+
+void job_fail(struct job *job, struct bytes message, struct bytes traceback) {
+  if (job->is_forced) return;
+  set_ending(job, OUTCOME_RETRY, message);
+  set_text(&job->outcome.ending.traceback, traceback);
+  job->keeps_writes = false;
+}
+
+void job_force(struct job *job, enum outcome outcome, const char *message) {
+  set_ending(job, outcome, bytes_of(message));
+  job->is_forced = true;
+  job->keeps_writes = false;
+}
+
+void job_trace(struct job *job, struct bytes traceback) {
+  if (job->outcome.ending.traceback == NULL) set_text(&job->outcome.ending.traceback, traceback);
+}
+
+bool job_is_ending(const struct job *job) {
+  return job->is_ending;
+}
+
+bool job_is_forced(const struct job *job) {
+  return job->is_forced;
+}
+
+bool job_keeps_writes(const struct job *job) {
+  return job->keeps_writes;
+}
+
+bool job_wants_result(const struct job *job) {
+  return job->outcome.ending.policy->keep_us > 0 || job_is_member(job);
+}
+
+void job_set_result(struct job *job, struct bytes result) {
+  job->outcome.result = g_bytes_new(result.data, result.size);
 }
 
 void job_lose(struct job *job, enum loss loss) {
   if (job->loss != LOST_NOTHING) return;
   job->loss = loss;
-  job->facts.consumer->stopping++;
-  if (job == job->executor->job) {
-    job->executor->process_status->culprit.deadline_kind = DEADLINE_STOP;
-    job->executor->process_status->deadline_us = clock_steady_us();
+  consumer_note_stopping(job->facts.consumer);
+  if (job == job->jobs->executing) {
+    job->jobs->env.status->culprit.deadline_kind = DEADLINE_STOP;
+    job->jobs->env.status->deadline_us = clock_steady_us();
   }
   job_wake(job);
 }
 
-void job_show_deadline(struct job *job) {
-  struct executor *executor = job->executor;
-  struct process_status *process_status = executor->process_status;
-  if (job->loss != LOST_NOTHING) return;
-  bool is_write = job->write_deadline_us != 0 && job->write_deadline_us < job->deadline_us;
-  atomic_store_explicit(&process_status->culprit.deadline_kind,
-                        is_write ? DEADLINE_TRANSACTION : DEADLINE_TIMEOUT, memory_order_relaxed);
-  atomic_store_explicit(&process_status->deadline_us,
-                        is_write ? job->write_deadline_us : job->deadline_us, memory_order_relaxed);
+enum loss job_loss(const struct job *job) {
+  return job->loss;
 }
 
-void job_note_write(struct job *job) {
-  if (job->write_deadline_us != 0) return;
-  job->write_deadline_us = clock_steady_us() + job->executor->options.transaction_limit_us;
-  job_show_deadline(job);
+void job_abandon(struct job *job) {
+  mutex_lock(job->jobs->env.mutex);
+  job->ad_hoc.ended = NULL;
+  job_lose(job, LOST_ITEM);
+  mutex_unlock(job->jobs->env.mutex);
 }
 
+/* The loss is read twice, because the watchdog sets the deadline to now when it finds one. */
 bool job_must_stop(struct job *job) {
   if (job->is_forced) return true;
-  struct executor *executor = job->executor;
-  if (job->loss != LOST_NOTHING || executor->process_status->order == ORDER_HALT) {
+  const struct process_status *status = job->jobs->env.status;
+  if (job->loss != LOST_NOTHING || status->order == ORDER_HALT) {
     job_force(job, OUTCOME_RELEASED, NULL);
-  } else if (clock_steady_us() >= executor->process_status->deadline_us &&
-             job->loss == LOST_NOTHING) {
-    g_autofree char *message = deadline_message(executor, job->facts.consumer,
-                                                executor->process_status->culprit.deadline_kind);
+  } else if (clock_steady_us() >= status->deadline_us && job->loss == LOST_NOTHING) {
+    g_autofree char *message =
+        jobs_deadline_message(job->jobs, job->facts.consumer, status->culprit.deadline_kind);
     job_force(job, OUTCOME_RETRY, message);
   }
   return job->is_forced;
-}
-
-static void begin_slice(struct job *job, int64_t now_us) {
-  struct executor *executor = job->executor;
-  struct process_status *process_status = executor->process_status;
-  if (job->started_us == 0) {
-    job->started_us = now_us;
-    job->deadline_us = now_us + job->facts.consumer->options.timeout_us;
-  } else {
-    discount_frozen_time(job);
-    timer_stop(&job->timer);
-    job->waiter->job = NULL;
-    job->waiter = NULL;
-  }
-  if (executor->answering == job) {
-    executor->answering = NULL;
-    executor->has_answered = true;
-  }
-  executor->job = job;
-  process_status->culprit.owner = job->ending.owner;
-  process_status->culprit.started_us = job->started_us;
-  process_status->culprit.count = (int)MIN(job->ids->len, CULPRIT_RANGES);
-  for (int i = 0; i < process_status->culprit.count; i++) {
-    process_status->culprit.ids[i] = g_array_index(job->ids, struct range, i);
-  }
-  if (job->loss != LOST_NOTHING) {
-    process_status->culprit.deadline_kind = DEADLINE_STOP;
-    process_status->deadline_us = now_us;
-  }
-  job_show_deadline(job);
-  atomic_store_explicit(&process_status->busy_since_us, now_us, memory_order_release);
-}
-
-static int64_t end_slice(struct job *job) {
-  struct executor *executor = job->executor;
-  int64_t now_us = clock_steady_us();
-  int64_t busy_us = now_us - executor->process_status->busy_since_us;
-  atomic_store_explicit(&executor->process_status->busy_since_us, 0, memory_order_release);
-  executor->process_status->culprit.count = 0;
-  executor_lock(executor);
-  job->facts.consumer->busy_us += busy_us;
-  executor->busy_us += busy_us;
-  executor->frozen_us += MAX(busy_us - FAIR_SLICE_US, 0);
-  return now_us;
-}
-
-static void note_growth(struct job *job, int64_t bytes) {
-  struct process_status *process_status = job->executor->process_status;
-  job->heap_bytes += bytes;
-  if (job->heap_bytes <= process_status->hoarded_bytes &&
-      process_status->hoarder.serial != job->facts.serial)
-    return;
-  process_status->hoarder = (struct suspect){job->facts.serial, process_status->culprit};
-  process_status->hoarded_bytes = job->heap_bytes;
-}
-
-void job_note_launch(struct job *job) {
-  struct process_status *process_status = job->executor->process_status;
-  process_status->launcher = (struct suspect){job->facts.serial, process_status->culprit};
-  process_status->launched_us = clock_steady_us();
-}
-
-int64_t job_run(struct job *job, int64_t now_us) {
-  struct executor *executor = job->executor;
-  bool is_first = job->started_us == 0;
-  int64_t heap_bytes = executor->process_status->heap_bytes;
-  begin_slice(job, now_us);
-  executor_unlock(executor);
-  if (is_first && job->loss != LOST_NOTHING)
-    job->facts.prefetch = NULL; /* its sender has freed it */
-  executor->options.runner.resume(executor->options.runner.context, job);
-  if (job->waiter == NULL) {
-    job_prepare_ending(job);
-  } else {
-    note_growth(job, executor->process_status->heap_bytes - heap_bytes);
-  }
-  now_us = end_slice(job);
-
-  if (job->waiter == NULL) {
-    job_hand_in(job, now_us);
-    retire(job);
-    executor->job = NULL;
-    return now_us;
-  }
-  executor->job = NULL;
-  if (is_first && job->has_slot) job->facts.consumer->waited++;
-  job->frozen_mark_us = executor->frozen_us;
-  if (job->waiter->is_done || job->loss != LOST_NOTHING) {
-    job_wake(job);
-  } else if (job->deadline_us < NEVER) {
-    timer_set(executor->timers, &job->timer, job->deadline_us);
-  }
-  return now_us;
-}
-
-bool executor_prepare_wait(struct executor *executor, struct error *err) {
-  if (executor->transactions > 0) {
-    return error_set(err, ERROR_INVALID,
-                     "cannot wait inside jobs.transaction or jobs.state.update: "
-                     "it would hold up every other writer");
-  }
-  statements_buffer(executor);
-  executor_lock(executor);
-  /* A job that has failed can still wait, as its variables close. */
-  bool closed = writes_close(executor, executor->job == NULL || executor->job->keeps_writes, err);
-  executor_unlock(executor);
-  return closed;
-}
-
-void job_wait(struct job *job, struct waiter *waiter) {
-  assert(job->waiter == NULL && job->executor->savepoints->len == 0);
-  job->waiter = waiter;
-  waiter->job = job;
-  struct executor *executor = job->executor;
-  bool is_next = executor->answering == NULL && !executor->has_answered;
-  if (is_next && job->ad_hoc.is_request && waiter == &job->flush) executor->answering = job;
-}
-
-struct waiter *job_flush(struct job *job) {
-  if (job->last_commit == 0 || job->flushed_commit == job->last_commit) return NULL;
-  job->flushed_commit = job->last_commit;
-  job->flush = (struct waiter){0};
-  g_ptr_array_add(job->executor->flushing, job);
-  return &job->flush;
-}
-
-bool job_next_pass(struct job *job) {
-  struct executor *executor = job->executor;
-  int64_t now_us = clock_steady_us();
-  executor_lock(executor);
-  job->facts.attempt = 1;
-  job->facts.item.attempts = job->facts.item.crashes = 0;
-  job->deadline_us = now_us + job->facts.consumer->options.timeout_us;
-  job_show_deadline(job);
-  executor_unlock(executor);
-  if (executor->process_status->order != ORDER_WORK || now_us >= job->facts.consumer->closes_us) {
-    job_choose(job, OUTCOME_RELEASED, (struct bytes){0}, 0, false);
-  }
-  return now_us - executor->process_status->busy_since_us < GROUP_US;
 }

@@ -1,50 +1,75 @@
-/* ledger.c: the metrics of an executor's consumers. A job adds to them in memory, and about once a
- * second a settle stores them, so a process that is killed loses no more than that. */
-#include "executor/state.h"
+#include "executor/metrics_buffer.h"
+
+#include "core/metrics.h"
 
 #define STORE_EVERY_US SECOND
 
-static void open_page(struct consumer *consumer, int64_t now_us) {
-  struct ledger *ledger = &consumer->executor->ledger;
-  if (ledger->consumers == NULL) ledger->due_us = now_us + STORE_EVERY_US;
-  ledger->consumers = g_slist_prepend(ledger->consumers, consumer);
-  ledger->wall_offset_us = store_now_us(consumer->executor->store) - now_us;
-  consumer->has_metrics = true;
-}
+struct metrics_buffer {
+  struct store *store;
+  GHashTable *by_consumer;
+  const struct consumer *last_consumer; /* This and the next spare most jobs the search. */
+  struct metrics *last_metrics;
+  int64_t due_us;
+  int64_t wall_offset_us; /* This turns a steady time into the store's. */
+  bool is_stored;         /* The open transaction holds them. */
+};
 
-void ledger_add(const struct job *job, enum outcome outcome, int64_t now_us) {
-  struct consumer *consumer = job->facts.consumer;
-  int64_t count = (int64_t)job->facts.count;
-  if (count == 0) return; /* it served a request */
-  if (!consumer->has_metrics) open_page(consumer, now_us);
-  int64_t started_us = job->started_us + job->executor->ledger.wall_offset_us;
-  consumer->metrics.outcomes[outcome] += count;
-  histogram_add(&consumer->metrics.run, now_us - job->started_us, count);
-  histogram_add(&consumer->metrics.wait, started_us - job->facts.item.ready_us, count);
-}
-
-bool ledger_is_due(const struct executor *executor) {
-  return executor->ledger.consumers != NULL && clock_steady_us() >= executor->ledger.due_us;
-}
-
-void ledger_store(struct executor *executor) {
-  struct minute sum = {0};
-  for (const GSList *link = executor->ledger.consumers; link != NULL; link = link->next) {
-    const struct consumer *consumer = link->data;
-    metrics_store(executor->store, consumer->queue, &consumer->metrics, &sum);
+static void finish(void *self, bool committed) {
+  struct metrics_buffer *buffer = self;
+  if (buffer->is_stored && committed) {
+    g_hash_table_remove_all(buffer->by_consumer);
+    buffer->last_consumer = NULL;
   }
-  if (executor->ledger.consumers != NULL) store_add_minute(executor->store, EVERY_QUEUE, &sum);
-  executor->ledger.is_stored = true;
+  buffer->is_stored = false;
 }
 
-static void close_page(void *data) {
-  struct consumer *consumer = data;
-  consumer->metrics = (struct metrics){0};
-  consumer->has_metrics = false;
+struct metrics_buffer *metrics_buffer_new(struct store *store, struct transaction *transaction) {
+  struct metrics_buffer *buffer = g_new(struct metrics_buffer, 1);
+  *buffer = (struct metrics_buffer){store, g_hash_table_new_full(NULL, NULL, NULL, g_free)};
+  transaction_join(transaction, (struct participant){buffer, .finish = finish});
+  return buffer;
 }
 
-void ledger_finish(struct executor *executor, bool committed) {
-  if (executor->ledger.is_stored && committed)
-    g_clear_slist(&executor->ledger.consumers, close_page);
-  executor->ledger.is_stored = false;
+void metrics_buffer_free(struct metrics_buffer *buffer) {
+  g_hash_table_unref(buffer->by_consumer);
+  g_free(buffer);
+}
+
+void metrics_buffer_add(struct metrics_buffer *buffer, const struct job_facts *job,
+                        enum outcome outcome, int64_t count, int64_t started_us, int64_t now_us) {
+  if (job->consumer != buffer->last_consumer) {
+    if (metrics_buffer_is_empty(buffer)) {
+      buffer->due_us = now_us + STORE_EVERY_US;
+    }
+    buffer->last_consumer = job->consumer;
+    buffer->last_metrics = g_hash_table_lookup(buffer->by_consumer, job->consumer);
+    if (buffer->last_metrics == NULL) {
+      buffer->last_metrics = g_new0(struct metrics, 1);
+      g_hash_table_insert(buffer->by_consumer, job->consumer, buffer->last_metrics);
+      buffer->wall_offset_us = store_now_us(buffer->store) - now_us;
+    }
+  }
+  struct metrics *metrics = buffer->last_metrics;
+  metrics->outcomes[outcome] += count;
+  histogram_add(&metrics->run, now_us - started_us, count);
+  histogram_add(&metrics->wait, started_us + buffer->wall_offset_us - job->item.ready_us, count);
+}
+
+bool metrics_buffer_is_empty(const struct metrics_buffer *buffer) {
+  return buffer->last_consumer == NULL;
+}
+
+bool metrics_buffer_is_due(const struct metrics_buffer *buffer) {
+  return !metrics_buffer_is_empty(buffer) && clock_steady_us() >= buffer->due_us;
+}
+
+void metrics_buffer_store(struct metrics_buffer *buffer) {
+  struct minute sum = {0};
+  GHashTableIter entries;
+  g_hash_table_iter_init(&entries, buffer->by_consumer);
+  for (void *consumer, *metrics; g_hash_table_iter_next(&entries, &consumer, &metrics);) {
+    metrics_store(buffer->store, consumer_queue(consumer), metrics, &sum);
+  }
+  store_add_minute(buffer->store, EVERY_QUEUE, &sum);
+  buffer->is_stored = true;
 }

@@ -1,337 +1,179 @@
-/* settle.c: the transaction that an executor's jobs share, and the step that ends each turn. */
+#include "executor/settle.h"
+
 #include <assert.h>
 
 #include "core/batch.h"
+#include "core/metrics.h"
 #include "core/upkeep.h"
-#include "executor/state.h"
-#include "store/owners.h"
+#include "executor/crash_reports.h"
+#include "executor/intake.h"
+#include "executor/locks.h"
+#include "executor/metrics_buffer.h"
+#include "executor/parts.h"
+#include "executor/scheduler.h"
+#include "executor/stopped_clock.h"
 
-/* Covers a producer that died before it could wake anyone, and finds dead owners. */
+/* A check finds dead owners, and the items of a producer that died before it could notify. */
 #define CHECK_US SECOND
 #define PRUNE_US (10 * SECOND)
-#define FAULT_LOG_US MINUTE
 
-static bool still_holds(struct executor *executor, const struct job *job) {
-  g_autoptr(GArray) spans = spans_new();
-  for (guint i = 0; i < job->ids->len; i++) {
-    struct range ids = g_array_index(job->ids, struct range, i);
-    int64_t next = ids.id;
-    store_spans_in(executor->store, ids, spans);
-    for (guint j = 0; j < spans->len; j++) {
-      const struct span *span = SPAN_AT(spans, j);
-      if (span->id > next || !item_is_held_by(span, job->ending.owner)) return false;
-      next = span->id + span->count;
-    }
-    if (next < ids.id + ids.count) return false;
+/* Upkeep and pruning. Each has one function that only reads, and one that does the work. */
+
+static bool needs_upkeep(const struct environment *env, bool looks_for_dead) {
+  int64_t due_us = store_next_due_us(env->store);
+  wakeups_set(env->wakeups, WAKEUP_UPKEEP, due_us);
+  return due_us <= store_now_us(env->store) ||
+         (looks_for_dead && upkeep_find_dead(env->store, env->engine) != 0);
+}
+
+static void do_upkeep(const struct environment *env, bool looks_for_dead) {
+  for (int64_t dead; looks_for_dead && (dead = upkeep_find_dead(env->store, env->engine)) != 0;) {
+    upkeep_recover(env->store, dead);
   }
-  return true;
+  if (!needs_upkeep(env, false)) return;
+  upkeep_expire(env->store);
+  wakeups_set(env->wakeups, WAKEUP_UPKEEP, store_next_due_us(env->store));
 }
 
-/* This process was cut off for too long, so that its leases and locks are anyone's to recover.
- * Or others cannot see that it is alive, as when the store's lock file was deleted. Then only a new
- * process will do. */
-static bool was_given_up(struct executor *executor) {
-  if (executor->owner == 0) return false;
-  struct owner owner;
-  bool is_known = store_get_owner(executor->store, executor->owner, &owner);
-  bool is_alive = store_is_alive(executor->store, executor->owner);
-  if (is_alive && !is_known && executor->options.engine != 0 &&
-      !store_has_failed(executor->store)) {
-    status_retire(executor->process_status);
+static bool needs_pruning(struct store *store, int64_t keep_us) {
+  struct batch_row oldest;
+  return (store_get_batch(store, store_batch_after(store, BATCH_SUCCEEDED, 0), &oldest) &&
+          oldest.created_us <= store_now_us(store) - keep_us) ||
+         metrics_miss_a_backlog(store);
+}
+
+static void do_pruning(const struct environment *env, int64_t keep_us) {
+  if (batch_prune(env->store, PRUNE_DONE, store_now_us(env->store) - keep_us) > 0) {
+    wakeups_set(env->wakeups, WAKEUP_PRUNE, 0); /* There may be more. */
   }
-  return !is_known || !is_alive;
-}
-
-/* This is the fence: it runs before anything is written, and nobody else can write meanwhile. */
-static void check_upsets(struct executor *executor, int64_t upsets) {
-  store_raised_epoch_here(executor->store);
-  if (upsets == executor->upsets) return;
-  store_check_marks(executor->store);
-  executor->upsets = upsets;
-  executor->is_stale = executor->has_news = true;
-  executor->should_look = true;
-  bool has_lost_all = was_given_up(executor);
-  for (GList *link = executor->jobs.head; link != NULL; link = link->next) {
-    if (has_lost_all || !still_holds(executor, link->data)) job_lose(link->data, LOST_ITEM);
-  }
-  if (has_lost_all && !store_has_failed(executor->store)) {
-    executor->former_owner = executor->owner;
-    executor->owner = 0;
-    consumers_forget_slots(executor);
-  }
-}
-
-void shared_check_upsets(struct executor *executor) {
-  check_upsets(executor, store_epoch(executor->store));
-}
-
-void shared_adopt(struct executor *executor, struct session *session) {
-  int64_t since_us = executor->is_watchdog ? 0 : executor_freeze(executor);
-  if (session != NULL) {
-    store_adopt(executor->store, session);
-  } else {
-    store_begin(executor->store, STORE_WRITE);
-  }
-  int64_t upsets = store_epoch(executor->store); /* which may be what waits for the turn */
-  if (!executor->is_watchdog) executor_thaw(executor, since_us);
-  check_upsets(executor, upsets);
-}
-
-void shared_begin(struct executor *executor) {
-  if (!store_is_writing(executor->store)) shared_adopt(executor, NULL);
-}
-
-static void finish(struct executor *executor, bool committed) {
-  for (GList *link = executor->jobs.head; executor->has_job_writes && link != NULL;
-       link = link->next) {
-    struct job *job = link->data;
-    if (job->is_uncommitted && !committed) job_lose(job, LOST_WRITES);
-    job->is_uncommitted = false;
-  }
-  executor->has_job_writes = false;
-  endings_finish(executor, committed);
-  consumers_finish(executor, committed);
-  scheduler_finish(executor, committed);
-  locks_finish(executor, committed);
-  ledger_finish(executor, committed);
-  if (committed && executor->next_owner != 0) executor->process_status->owner = executor->owner;
-  if (!committed && executor->next_owner != 0) executor->owner = 0;
-  executor->next_owner = 0;
-}
-
-void executor_note_fault(struct executor *executor, const struct error *cause) {
-  int64_t now_us = clock_steady_us();
-  bool is_new = executor->fault_logged_us == 0 || now_us - executor->fault_logged_us > FAULT_LOG_US;
-  if (is_new && executor->options.engine != 0) {
-    log_format(executor_log(executor), LOG_ERROR,
-               "%s; work resumes when it can, with no attempt spent", cause->message);
-    executor->fault_logged_us = now_us;
-  }
-  executor->fault = *cause;
-  executor->fault_us = now_us;
-}
-
-void shared_abort(struct executor *executor, const struct error *cause) {
-  store_rollback(executor->store);
-  finish(executor, false);
-  executor->is_broken = executor->savepoints->len > 0;
-  executor->is_stale = true;
-  executor->should_look = true;
-  executor->upsets = -1;
-  executor->fault = *cause;
-  if (cause->kind == ERROR_STORE) executor_note_fault(executor, cause);
-}
-
-bool shared_commit(struct executor *executor, struct error *err) {
-  endings_store(executor);
-  locks_store_releases(executor);
-  if (store_raised_epoch_here(executor->store)) shared_check_upsets(executor);
-  if (!store_commit(executor->store, err)) {
-    shared_abort(executor, err);
-    return false;
-  }
-  executor->commits++;
-  executor->fault_us = 0;
-  finish(executor, true);
-  return true;
-}
-
-void shared_register(struct executor *executor) {
-  if (executor->owner != 0) return;
-  if (executor->former_owner != 0) upkeep_recover(executor->store, executor->former_owner);
-  executor->owner = executor->next_owner =
-      store_add_owner(executor->store, executor->options.engine);
-}
-
-int64_t executor_owner(struct executor *executor, struct error *err) {
-  executor_lock(executor);
-  if (executor->owner == 0) {
-    assert(executor->savepoints->len == 0);
-    shared_begin(executor);
-    shared_register(executor);
-    shared_commit(executor, err);
-  }
-  executor_unlock(executor);
-  return executor->owner;
-}
-
-static bool needs_upkeep(struct executor *executor, bool is_check) {
-  executor->wake_us = store_next_due_us(executor->store);
-  return executor->wake_us <= store_now_us(executor->store) ||
-         (is_check && upkeep_find_dead(executor->store, executor->options.engine) != 0);
-}
-
-static void do_upkeep(struct executor *executor, bool is_check) {
-  struct store *store = executor->store;
-  for (int64_t dead; is_check && (dead = upkeep_find_dead(store, executor->options.engine)) != 0;) {
-    upkeep_recover(store, dead);
-  }
-  if (!needs_upkeep(executor, false)) return;
-  upkeep_expire(store);
-  executor->wake_us = store_next_due_us(store);
 }
 
 bool executor_tidy(struct executor *executor, struct error *err) {
-  executor_lock(executor);
+  struct transaction *transaction = executor->transaction;
+  mutex_lock(&executor->mutex);
   bool ok = true;
-  while (ok && executor->savepoints->len == 0) {
-    if (!store_is_writing(executor->store)) store_begin(executor->store, STORE_READ);
-    bool is_needed = needs_upkeep(executor, executor->job == NULL);
-    if (!store_is_writing(executor->store)) ok = store_commit(executor->store, err);
+  while (ok && transaction_depth(transaction) == 0) {
+    transaction_begin_read(transaction);
+    bool is_needed = needs_upkeep(&executor->env, executor_job(executor) == NULL);
+    ok = transaction_end_read(transaction, err);
     if (!ok || !is_needed) break;
-    shared_begin(executor);
-    do_upkeep(executor, true);
-    ok = shared_commit(executor, err);
+    transaction_begin_write(transaction);
+    do_upkeep(&executor->env, true);
+    ok = transaction_commit(transaction, err);
   }
-  executor_unlock(executor);
+  mutex_unlock(&executor->mutex);
   return ok;
 }
 
-static int64_t prune_before_us(const struct executor *executor) {
-  return store_now_us(executor->store) - executor->options.keep_batches_us;
-}
-
-static bool could_prune(struct executor *executor) {
-  struct batch_row oldest;
-  return store_get_batch(executor->store, store_batch_after(executor->store, BATCH_SUCCEEDED, 0),
-                         &oldest) &&
-         oldest.created_us <= prune_before_us(executor);
-}
-
-/* What one settle is to do, beyond storing what the executor has to say. */
+/* What one settle is to do, beyond storing what the executor holds in memory. */
 struct agenda {
   bool claims;
   bool checks;
   bool prunes;
+  bool reports_idle;
 };
 
-static struct agenda plan(struct executor *executor, bool may_claim) {
-  int64_t now_us = clock_steady_us();
-  struct agenda agenda = {may_claim, may_claim && now_us >= executor->next_check_us,
-                          may_claim && now_us >= executor->next_prune_us};
-  if (agenda.checks) executor->next_check_us = now_us + CHECK_US;
-  if (agenda.prunes) executor->next_prune_us = now_us + PRUNE_US;
-  return agenda;
-}
-
-/* A crash_report may call the user's backoff function, which only the Lua thread can do. */
-static guint crash_report_count(const struct executor *executor) {
-  return executor->is_watchdog ? 0 : executor->crash_reports->len;
-}
-
-static bool has_something_to_store(struct executor *executor, struct agenda agenda) {
-  return store_is_writing(executor->store) || executor->endings->len > 0 ||
-         crash_report_count(executor) > 0 || consumers_hold_spare_slots(executor) ||
-         locks_are_due(executor) || ledger_is_due(executor) ||
-         (agenda.claims && scheduler_next_us(executor) <= store_now_us(executor->store));
-}
-
-static bool has_reason_to_look(struct executor *executor, struct agenda agenda) {
-  return executor->should_look || (agenda.claims && executor->owes_claim) || agenda.checks ||
-         executor->lock_waits.length > 0 ||
-         (agenda.claims && executor->wake_us <= store_now_us(executor->store));
-}
-
-/* Called when nothing could be claimed. A sibling that holds slots will ask again after them. */
-static void note_idleness(struct executor *executor) {
-  executor->is_idle = executor->wants_idle &&
-                      executor->jobs.length == jobs_awaiting_clock(executor) &&
-                      !executor->should_look && executor->wake_us > store_now_us(executor->store) &&
-                      (executor->options.engine == 0 ||
-                       store_slots_of_engine(executor->store, executor->options.engine) == 0) &&
-                      !intakes_owe_look(executor);
-}
-
-/* Reading first keeps idle processes out of the writers' way. */
-static bool finds_work(struct executor *executor, struct agenda agenda) {
-  if (agenda.claims) executor->wake_us = NEVER;
-  if (agenda.claims && consumers_could_claim(executor))
-    return true; /* first, since a job waits on it */
-  if (store_epoch(executor->store) != executor->upsets || locks_could_move(executor)) return true;
-  if (!agenda.claims) return false;
-  int64_t rate_frees_us = executor->wake_us;
-  if (needs_upkeep(executor, agenda.checks)) return true;
-  executor->wake_us = MIN(executor->wake_us, rate_frees_us);
-  if (agenda.prunes && (could_prune(executor) || metrics_miss_a_backlog(executor->store)))
-    return true;
-  note_idleness(executor);
-  return false;
-}
-
-static void store_all(struct executor *executor, struct agenda agenda) {
-  shared_begin(executor);
-  executor->should_look = false;
-  executor->owes_claim = !agenda.claims;
-  if (agenda.claims || executor->lock_waits.length > 0) shared_register(executor);
-  endings_store(executor);
-  for (guint i = 0; i < crash_report_count(executor); i++) {
-    crash_report_store(executor,
-                       &g_array_index(executor->crash_reports, struct judgement, i).crash_report);
-  }
-  locks_store(executor);
-  if (agenda.claims) {
-    do_upkeep(executor, agenda.checks);
-    scheduler_store(executor);
-  }
-  if (agenda.prunes && batch_prune(executor->store, PRUNE_DONE, prune_before_us(executor)) > 0) {
-    executor->next_prune_us = 0;
-  }
-  if (store_raised_epoch_here(executor->store)) shared_check_upsets(executor);
-  executor->is_stale = false;
-  if (agenda.claims && executor->owner != 0) consumers_claim(executor);
-  consumers_store_slots(executor);
-  if (ledger_is_due(executor)) ledger_store(executor);
-  if (agenda.prunes) metrics_note_backlogs(executor->store);
-  if (agenda.claims && executor->portions->len == 0) note_idleness(executor);
-}
-
-static void report_crash_reports(struct executor *executor) {
-  for (guint i = 0; i < crash_report_count(executor); i++) {
-    const struct judgement *judgement =
-        &g_array_index(executor->crash_reports, struct judgement, i);
-    judgement->stored(judgement->context, judgement->number);
-  }
-  g_array_remove_range(executor->crash_reports, 0, crash_report_count(executor));
-}
-
-static bool settle(struct executor *executor, bool may_claim) {
-  assert(executor->savepoints->len == 0);
-  consumers_hand_back(executor);
-  struct agenda agenda = plan(executor, may_claim);
-  struct error err;
-  if (!has_something_to_store(executor, agenda)) {
-    if (!has_reason_to_look(executor, agenda)) return true;
-    executor->owes_claim = !may_claim;
-    executor->should_look = false;
-    store_begin(executor->store, STORE_READ);
-    bool has_work = finds_work(executor, agenda);
-    if (!store_commit(executor->store, &err)) {
-      shared_abort(executor, &err);
-      return executor->is_idle = false;
-    }
-    if (!has_work) {
-      executor->fault_us = 0;
-      return true;
-    }
-  }
-  store_all(executor, agenda);
-  if (!shared_commit(executor, &err)) {
-    g_array_set_size(executor->portions, 0); /* they were never claimed */
-    return executor->is_idle = false;
-  }
-  report_crash_reports(executor);
+/* Whether a duty that recurs is due, in which case its next time is set. */
+static bool take_if_due(struct wakeups *wakeups, enum wakeup_source source, int64_t now_us,
+                        int64_t period_us) {
+  if (now_us < wakeups_get(wakeups, source)) return false;
+  wakeups_set(wakeups, source, now_us + period_us);
   return true;
 }
 
-bool executor_settle(struct executor *executor, bool may_claim) {
-  executor->process_status->settle_edges++;
-  bool is_settled = settle(executor, may_claim);
-  executor->process_status->settle_edges++;
-  return is_settled;
+static bool has_something_to_store(struct executor *executor, struct agenda agenda) {
+  return transaction_state(executor->transaction) == TRANSACTION_WRITING ||
+         executor->endings.list->len > 0 || crash_reports_are_due(executor) ||
+         consumers_hold_spare_slots(executor->consumers) || locks_are_due(executor->locks) ||
+         metrics_buffer_is_due(executor->metrics) ||
+         (agenda.claims &&
+          scheduler_next_us(executor->scheduler) <= store_now_us(executor->env.store));
 }
 
-void executor_judge(struct executor *executor, const struct crash_report *crash_report,
-                    int64_t number, void (*stored)(void *context, int64_t number), void *context) {
-  struct judgement judgement = {*crash_report, number, stored, context};
-  g_array_append_val(executor->crash_reports, judgement);
+/* This only reads, which keeps idle processes out of the writers' way. Claims are asked about
+ * first, since an item is waiting on the answer. */
+static bool poll_finds_work(struct executor *executor, struct agenda agenda) {
+  return (agenda.claims && consumers_could_claim(executor->consumers)) ||
+         transaction_epoch_has_changed(executor->transaction) ||
+         locks_could_move(executor->locks) ||
+         (agenda.claims && needs_upkeep(&executor->env, agenda.checks)) ||
+         (agenda.prunes && needs_pruning(executor->env.store, executor->options.keep_batches_us));
+}
+
+/* A sibling that still holds slots will ask again when it has given them up. */
+static bool is_idle(struct executor *executor, struct agenda agenda) {
+  return agenda.reports_idle && !consumers_have_prefetched(executor->consumers) &&
+         jobs_all(executor->jobs)->length == stopped_clock_count_waiting(executor) &&
+         !wakeups_want_poll(executor->env.wakeups, true) &&
+         consumers_are_idle_everywhere(executor->consumers) && !intakes_owe_poll(executor->intakes);
+}
+
+static void store_all(struct executor *executor, struct agenda agenda) {
+  const struct environment *env = &executor->env;
+  struct transaction *transaction = executor->transaction;
+  transaction_begin_write(transaction);
+  wakeups_begin_poll(env->wakeups, agenda.claims);
+  if (agenda.claims || locks_waits(executor->locks) != NULL) transaction_register(transaction);
+  endings_store(env->endings, env->store);
+  crash_reports_store(executor);
+  locks_store(executor->locks);
+  if (agenda.claims) {
+    do_upkeep(env, agenda.checks);
+    scheduler_store(executor->scheduler);
+  }
+  if (agenda.prunes) do_pruning(env, executor->options.keep_batches_us);
+  transaction_refence(transaction);
+  if (agenda.claims && transaction_owner(transaction) != 0) consumers_claim(executor->consumers);
+  consumers_store_slots(executor->consumers);
+  if (metrics_buffer_is_due(executor->metrics)) metrics_buffer_store(executor->metrics);
+  if (agenda.prunes) metrics_note_backlogs(env->store);
+}
+
+static enum settle_result follow(struct executor *executor, struct agenda agenda) {
+  struct transaction *transaction = executor->transaction;
+  struct error err;
+  if (!has_something_to_store(executor, agenda)) {
+    if (!agenda.checks && locks_waits(executor->locks) == NULL &&
+        !wakeups_want_poll(executor->env.wakeups, agenda.claims)) {
+      return SETTLE_DONE;
+    }
+    wakeups_begin_poll(executor->env.wakeups, agenda.claims);
+    transaction_begin_read(transaction);
+    bool has_work = poll_finds_work(executor, agenda);
+    bool was_idle = !has_work && is_idle(executor, agenda);
+    if (!transaction_end_read(transaction, &err)) {
+      transaction_abort(transaction, &err);
+      return SETTLE_FAILED;
+    }
+    if (!has_work) {
+      transaction_end_outage(transaction);
+      return was_idle ? SETTLE_IDLE : SETTLE_DONE;
+    }
+  }
+  store_all(executor, agenda);
+  bool was_idle = is_idle(executor, agenda);
+  if (!transaction_commit(transaction, &err)) return SETTLE_FAILED;
+  crash_reports_confirm(executor);
+  return was_idle ? SETTLE_IDLE : SETTLE_DONE;
+}
+
+enum settle_result settle(struct executor *executor, enum settle_mode mode) {
+  assert(transaction_depth(executor->transaction) == 0);
+  struct agenda agenda = {mode != SETTLE_STORE, .reports_idle = mode == SETTLE_CLAIM_OR_IDLE};
+  if (agenda.claims) {
+    int64_t now_us = clock_steady_us();
+    agenda.checks = take_if_due(executor->env.wakeups, WAKEUP_CHECK, now_us, CHECK_US);
+    agenda.prunes = take_if_due(executor->env.wakeups, WAKEUP_PRUNE, now_us, PRUNE_US);
+  }
+  executor->env.status->settle_edges++;
+  consumers_hand_back(executor->consumers);
+  enum settle_result result = follow(executor, agenda);
+  executor->env.status->settle_edges++;
+  return result;
+}
+
+enum settle_result settle_unless_backing_off(struct executor *executor, enum settle_mode mode) {
+  if (!transaction_is_backing_off(executor->transaction)) return settle(executor, mode);
+  consumers_hand_back(executor->consumers);
+  return SETTLE_DONE;
 }

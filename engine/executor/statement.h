@@ -4,7 +4,8 @@
  */
 #pragma once
 
-#include "executor/job.h"
+#include "executor/executor.h"
+#include "executor/jobs.h"
 #include "store/query.h"
 
 /* Start it as all zeros. It can be used again after statement_end. */
@@ -12,15 +13,15 @@ struct statement {
   struct result rows;
   struct waiter waiter;
 
-  /* Private. */
+  /* The rest is private. */
   struct executor *executor;
-  struct query *query; /* while it may have more rows */
+  struct query *query; /* This is NULL once there can be no more rows. */
   bool is_apart;
   int64_t gives_way_us;
   GList link;
   bool has_failed;
   struct error failure;
-  struct job *job; /* while that waits for it */
+  struct job_transaction *owner; /* It is one of that one's streams, or that one waits for it. */
   struct poller *poller;
   struct timer timer;
 };
@@ -46,3 +47,19 @@ enum query_status statement_run(struct statement *statement, struct executor *ex
 bool statement_fetch(struct statement *statement, struct error *err);
 /* Drops what has not been fetched. */
 void statement_end(struct statement *statement);
+
+/* The rest is for the executor. */
+
+/* Reads what is left of the current streams into memory. */
+void statements_buffer(struct executor *executor);
+/* Ends the streams of a job that has ended. The second also undoes its session. */
+void statements_drop(struct job_transaction *own);
+void statements_abandon(struct executor *executor, struct job_transaction *own);
+struct query_plan statement_plan(struct statement *statement,
+                                 const struct statement_request *request);
+
+/* These three are in session.c. */
+enum query_status session_run(struct statement *statement, const struct statement_request *request,
+                              struct error *err);
+void session_stop_waiting(struct statement *statement);
+void session_drop(struct executor *executor, struct job_transaction *own);

@@ -1,4 +1,4 @@
-/* process_status.h: what an executor process is doing, in memory that its supervisor shares. It can
+/* status.h: what an executor process is doing, in memory that its supervisor shares. It can
  * be read when the process is stuck, and after it has died. Times are steady. */
 #pragma once
 
@@ -13,8 +13,8 @@
 
 enum order {
   ORDER_WORK,
-  ORDER_RETIRE, /* start nothing new, and end with the last job */
-  ORDER_HALT,   /* hand the running jobs back too */
+  ORDER_RETIRE, /* Start nothing new, and end with the last job. */
+  ORDER_HALT,   /* Hand the running jobs back too. */
 };
 
 enum deadline_kind { DEADLINE_TIMEOUT, DEADLINE_TRANSACTION, DEADLINE_STOP };
@@ -23,7 +23,7 @@ enum deadline_kind { DEADLINE_TIMEOUT, DEADLINE_TRANSACTION, DEADLINE_STOP };
 struct culprit {
   int64_t owner;
   int64_t started_us;
-  _Atomic enum deadline_kind deadline_kind; /* the watchdog changes it too */
+  _Atomic enum deadline_kind deadline_kind; /* The watchdog changes it too. */
   int count;                                /* 0 between jobs */
   struct range ids[CULPRIT_RANGES];
 };
@@ -36,18 +36,18 @@ struct suspect {
 
 struct process_status {
   _Atomic enum order order;
-  _Atomic int64_t busy_since_us; /* 0 unless a job's own code is executing */
-  _Atomic int64_t deadline_us;   /* that job's */
-  atomic_bool is_blocked;        /* on another writer, which is not the job's fault */
+  _Atomic int64_t busy_since_us; /* This is 0 unless a job's own code is executing. */
+  _Atomic int64_t deadline_us;   /* That job must stop by then. */
+  atomic_bool is_blocked;        /* It waits for another writer, which is not its fault. */
   atomic_bool is_out_of_memory;
-  atomic_uint settle_edges; /* rises as each settle begins and ends, so it is odd during one */
-  int64_t owner;            /* the process's id in the store, or 0 */
+  atomic_uint settle_edges; /* This rises as a settle begins and ends, so it is odd in one. */
+  int64_t owner;            /* This is the process's id in the store, or 0. */
   struct culprit culprit;
 
-  int64_t heap_bytes;     /* the runner keeps it */
-  struct suspect hoarder; /* has added most to that */
+  int64_t heap_bytes;     /* The runner keeps the size of Lua's heap here. */
+  struct suspect hoarder; /* This job has added the most to it. */
   int64_t hoarded_bytes;
-  struct suspect launcher; /* was the last to start a program, which may send a signal */
+  struct suspect launcher; /* This job last started a program, which may send a signal. */
   int64_t launched_us;
 };
 
@@ -69,7 +69,7 @@ static inline int64_t status_overdue_us(const struct process_status *process_sta
 struct crash_report {
   int64_t pid;
   struct culprit culprit;
-  bool missed_deadline; /* or else it crashed */
+  bool missed_deadline; /* Otherwise it crashed. */
   int64_t duration_us;
   char cause[120]; /* of the crash */
 };
@@ -77,6 +77,6 @@ struct crash_report {
 /* An engine's jobs so far, over all the processes that it has had. */
 struct job_counters {
   _Atomic int64_t started;
-  _Atomic int64_t outcomes[OUTCOMES]; /* a failure that was the last counts as OUTCOME_DEAD */
-  _Atomic int64_t closings;           /* of a consumer, by a suspend without a duration */
+  _Atomic int64_t outcomes[OUTCOMES]; /* A failure that was the last counts as OUTCOME_DEAD. */
+  _Atomic int64_t closings;           /* So often has a suspend closed a consumer. */
 };

@@ -5,21 +5,26 @@
  * the executor from being idle. */
 #pragma once
 
-#include "executor/job.h"
+#include "executor/executor.h"
+
+/* The caller frees it with g_free. */
+struct stopped_clock *stopped_clock_new(void);
+/* How many jobs can go on only when the clock is moved. */
+guint stopped_clock_count_waiting(const struct executor *executor);
 
 /* Stops the clock at that Unix time. */
 void executor_set_clock(struct executor *executor, int64_t now_us);
 /* After EXECUTOR_IDLE: the next time at which something would happen, or NEVER. */
 int64_t executor_next_moment_us(struct executor *executor);
-/* Has every job end in the next turn, with no attempt spent. Returns whether there are any. */
+/* Has every job end in the next tick, with no attempt spent. Returns whether there are any. */
 bool executor_stop_jobs(struct executor *executor);
 
 /* The executing job's sleep until the clock has been moved far enough. */
 struct nap {
   struct waiter waiter;
 
-  /* Private. */
-  struct executor *executor; /* NULL unless it is listed */
+  /* The rest is private. */
+  struct executor *executor; /* This is NULL unless the nap is listed. */
   int64_t due_us;
   GList link;
 };

@@ -1,5 +1,5 @@
-/* watchdog.c: the thread that acts while the Lua thread cannot. It interrupts a job that is past
- * its deadline, settles a turn that a slow job has stalled, and syncs off the jobs' path. */
+#include "executor/watchdog.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -7,121 +7,119 @@
 #include <unistd.h>
 
 #include "base/thread.h"
-#include "executor/state.h"
+#include "executor/parts.h"
+#include "executor/settle.h"
 
-#define TICK_US (20 * MILLISECOND)
+#define ROUND_US (20 * MILLISECOND)
+/* A tick that has lasted this long has stalled. */
+#define STALL_US (2 * TICK_US)
 #define SYNC_US (500 * MILLISECOND)
-/* With no job for this long, it ticks only to sync. */
-#define DOZE_US SECOND
+/* When no job has run for this long, the watchdog wakes only to sync. */
+#define IDLE_US SECOND
 
 struct watchdog {
   struct executor *executor;
   GThread *thread;
   pthread_t lua_thread;
   struct sigaction earlier_action;
+  _Atomic int64_t tick_started_us;
 
-  GMutex mutex;
-  GCond roused;
+  GMutex mutex; /* This guards the rest. */
+  GCond wakeup;
   bool is_stopping;
-  bool is_dozing;
+  bool is_idle;
   bool wants_sync;
-  int64_t synced;  /* a commit's number */
-  bool is_failing; /* the last sync did */
-  bool has_failed; /* the same, until watchdog_synced has said so */
+  int64_t synced_commit;
+  bool is_failing; /* The last sync failed. */
+  bool has_failed; /* The last sync failed, and watchdog_synced has not said so yet. */
   struct error failure;
 };
 
 /* A signal handler can reach nothing but a global. */
-static struct executor
-    *volatile interrupted_executor; /* NOLINT(*-avoid-non-const-global-variables) */
+static const struct runner *volatile own_runner; /* NOLINT(*-avoid-non-const-global-variables) */
 
 static void interrupt(int number) {
-  const struct executor *executor = interrupted_executor;
-  if (executor != NULL) executor->options.runner.interrupt(executor->options.runner.context);
+  const struct runner *runner = own_runner;
+  if (runner != NULL) runner->interrupt(runner->context);
 }
 
-static bool is_stalled(const struct executor *executor) {
-  return executor->process_status->busy_since_us != 0 &&
-         clock_steady_us() - executor->turn_started_us > STALL_US;
+static bool is_stalled(const struct watchdog *watchdog) {
+  return watchdog->executor->env.status->busy_since_us != 0 &&
+         clock_steady_us() - watchdog->tick_started_us > STALL_US;
 }
 
-/* A job that holds a write open has the store to itself. */
-static void watch_over(struct watchdog *watchdog) {
+static void watch_executing_job(struct watchdog *watchdog) {
   struct executor *executor = watchdog->executor;
-  if (is_stalled(executor) && g_rec_mutex_trylock(&executor->mutex)) {
-    if (is_stalled(executor) && executor->savepoints->len == 0 && !executor_is_resting(executor)) {
-      executor->is_watchdog = true;
-      executor_settle(executor, false);
-      executor->is_watchdog = false;
+  if (is_stalled(watchdog) && g_rec_mutex_trylock(&executor->mutex.inner)) {
+    /* A job that has a savepoint open has the store to itself. */
+    if (is_stalled(watchdog) && transaction_depth(executor->transaction) == 0 &&
+        !transaction_is_backing_off(executor->transaction)) {
+      executor->mutex.is_held_by_watchdog = true;
+      settle(executor, SETTLE_STORE);
+      executor->mutex.is_held_by_watchdog = false;
     }
-    g_rec_mutex_unlock(&executor->mutex);
+    mutex_unlock(&executor->mutex);
   }
-  if (status_overdue_us(executor->process_status, clock_steady_us()) >= 0) {
+  if (status_overdue_us(executor->env.status, clock_steady_us()) >= 0) {
     pthread_kill(watchdog->lua_thread, INTERRUPT_SIGNAL);
   }
 }
 
-/* Descriptors that one job leaks would fail the next. A new one gets the lowest free number. */
-static bool is_short_of_descriptors(void) {
+/* A new descriptor gets the lowest free number, which shows how many are in use. */
+void watchdog_check_descriptors(const struct environment *env) {
+  if (env->engine == 0) return;
   struct rlimit limit;
   int fd = open("/", O_PATH | O_CLOEXEC);
-  if (fd < 0) return errno == EMFILE;
-  close(fd);
-  return getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)fd > limit.rlim_cur / 8 * 7;
-}
-
-void watchdog_check_descriptors(struct executor *executor) {
-  if (executor->options.engine == 0 || !is_short_of_descriptors() ||
-      !status_retire(executor->process_status)) {
-    return;
-  }
-  log_format(executor_log(executor), LOG_WARN,
+  bool is_short = fd < 0 ? errno == EMFILE
+                         : getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)fd > limit.rlim_cur / 8 * 7;
+  if (fd >= 0) close(fd);
+  if (!is_short || !status_retire(env->status)) return;
+  log_format(env->log, LOG_WARN,
              "process %d is running out of file descriptors, so a new one takes over; "
              "if no job leaks them, raise the limit (ulimit -n)",
              getpid());
 }
 
+/* It is called with the watchdog's mutex, and releases that while the disk works. */
 static void sync_commits(struct watchdog *watchdog) {
-  struct executor *executor = watchdog->executor;
+  const struct environment *env = &watchdog->executor->env;
   watchdog->wants_sync = false;
-  int64_t commit = executor->commits;
-  if (commit == watchdog->synced) return;
+  int64_t commit = transaction_commits(watchdog->executor->transaction);
+  if (commit == watchdog->synced_commit) return;
   g_mutex_unlock(&watchdog->mutex);
   struct error err;
-  bool synced = store_sync(executor->store, &err);
-  if (!synced && !watchdog->is_failing)
-    log_format(executor_log(executor), LOG_ERROR, "%s", err.message);
-  watchdog->is_failing = !synced;
+  bool synced = store_sync(env->store, &err);
+  if (!synced && !watchdog->is_failing) log_format(env->log, LOG_ERROR, "%s", err.message);
   g_mutex_lock(&watchdog->mutex);
   if (synced) {
-    watchdog->synced = commit;
+    watchdog->synced_commit = commit;
   } else {
     watchdog->failure = err;
   }
-  watchdog->has_failed = !synced;
-  uv_async_send(&executor->bell); /* even unasked: a job may be just about to wait for this sync */
+  watchdog->is_failing = watchdog->has_failed = !synced;
+  wakeups_interrupt(env->wakeups); /* Even unasked, since a job may be about to wait for it. */
 }
 
-static void *keep(void *context) {
+static void *run(void *context) {
   struct watchdog *watchdog = context;
-  const struct executor *executor = watchdog->executor;
+  const struct environment *env = &watchdog->executor->env;
   int64_t next_sync_us = 0;
   g_mutex_lock(&watchdog->mutex);
   while (!watchdog->is_stopping) {
     g_mutex_unlock(&watchdog->mutex);
-    watch_over(watchdog);
-    watchdog_check_descriptors(watchdog->executor);
+    watch_executing_job(watchdog);
+    watchdog_check_descriptors(env);
     g_mutex_lock(&watchdog->mutex);
     int64_t now_us = clock_steady_us();
     if (watchdog->wants_sync || now_us >= next_sync_us) {
       sync_commits(watchdog);
       next_sync_us = now_us + SYNC_US;
     }
-    watchdog->is_dozing = executor->process_status->busy_since_us == 0 &&
-                          now_us - executor->turn_started_us > DOZE_US;
+    watchdog->is_idle =
+        env->status->busy_since_us == 0 && now_us - watchdog->tick_started_us > IDLE_US;
     if (watchdog->wants_sync || watchdog->is_stopping) continue;
-    g_cond_wait_until(&watchdog->roused, &watchdog->mutex,
-                      watchdog->is_dozing ? next_sync_us : now_us + TICK_US);
+    g_cond_wait_until(&watchdog->wakeup, &watchdog->mutex,
+                      watchdog->is_idle ? next_sync_us : now_us + ROUND_US);
   }
   g_mutex_unlock(&watchdog->mutex);
   return NULL;
@@ -132,39 +130,45 @@ struct watchdog *watchdog_start(struct executor *executor) {
   watchdog->executor = executor;
   watchdog->lua_thread = pthread_self();
   g_mutex_init(&watchdog->mutex);
-  g_cond_init(&watchdog->roused);
-  interrupted_executor = executor;
+  g_cond_init(&watchdog->wakeup);
+  own_runner = &executor->options.runner;
   sigaction(INTERRUPT_SIGNAL, &(struct sigaction){.sa_handler = interrupt, .sa_flags = SA_RESTART},
             &watchdog->earlier_action);
-  watchdog->thread = thread_start("watchdog", keep, watchdog);
+  watchdog->thread = thread_start("watchdog", run, watchdog);
   return watchdog;
 }
 
 void watchdog_stop(struct watchdog *watchdog) {
-  if (watchdog == NULL) return;
   g_mutex_lock(&watchdog->mutex);
   watchdog->is_stopping = true;
-  g_cond_signal(&watchdog->roused);
+  g_cond_signal(&watchdog->wakeup);
   g_mutex_unlock(&watchdog->mutex);
   g_thread_join(watchdog->thread);
   sigaction(INTERRUPT_SIGNAL, &watchdog->earlier_action, NULL);
-  interrupted_executor = NULL;
-  g_cond_clear(&watchdog->roused);
+  own_runner = NULL;
+  g_cond_clear(&watchdog->wakeup);
   g_mutex_clear(&watchdog->mutex);
   g_free(watchdog);
 }
 
-void watchdog_rouse(struct watchdog *watchdog, bool wants_sync) {
+void watchdog_begin_tick(struct watchdog *watchdog, int64_t now_us) {
+  watchdog->tick_started_us = now_us;
   g_mutex_lock(&watchdog->mutex);
-  if (watchdog->is_dozing || wants_sync) g_cond_signal(&watchdog->roused);
-  watchdog->wants_sync |= wants_sync;
-  watchdog->is_dozing = false;
+  if (watchdog->is_idle) g_cond_signal(&watchdog->wakeup);
+  watchdog->is_idle = false;
+  g_mutex_unlock(&watchdog->mutex);
+}
+
+void watchdog_request_sync(struct watchdog *watchdog) {
+  g_mutex_lock(&watchdog->mutex);
+  watchdog->wants_sync = true;
+  g_cond_signal(&watchdog->wakeup);
   g_mutex_unlock(&watchdog->mutex);
 }
 
 bool watchdog_synced(struct watchdog *watchdog, int64_t *commit, struct error *err) {
   g_mutex_lock(&watchdog->mutex);
-  *commit = watchdog->synced;
+  *commit = watchdog->synced_commit;
   bool has_failed = watchdog->has_failed;
   if (has_failed) *err = watchdog->failure;
   watchdog->has_failed = false;

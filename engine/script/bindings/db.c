@@ -227,11 +227,11 @@ static int transaction(lua_State *L) {
   struct error err;
   lua_pushcfunction(L, runner_note_traceback);
   lua_insert(L, 1);
-  if (!transaction_begin(executor, &err)) refuse(L, &err);
+  if (!access_begin_transaction(executor, &err)) refuse(L, &err);
   bool returned = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 1) == LUA_OK;
   const struct job *job = executor_job(executor);
   bool keeps = returned || (job != NULL && job_is_ending(job) && job_keeps_writes(job));
-  if (!transaction_end(executor, keeps, &err) && returned) host_raise(L, &err);
+  if (!access_end_transaction(executor, keeps, &err) && returned) host_raise(L, &err);
   return returned ? lua_gettop(L) - 1 : lua_error(L);
 }
 

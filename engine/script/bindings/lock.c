@@ -1,5 +1,5 @@
 /* jobs.native.lock: named locks. Lua has checked the names. */
-#include "executor/locking.h"
+#include "executor/locks.h"
 #include "script/runtime/wait.h"
 #include "store/owners.h"
 
@@ -33,14 +33,14 @@ static int request(lua_State *L) {
   lua_setiuservalue(L, -2, 1); /* keeps the name */
   luaL_setmetatable(L, LOCK_WAIT);
   lua_toclose(L, -1);
-  lock_wait_begin(wait, executor, request, patience_us);
+  lock_wait_begin(wait, executor_locks(executor), request, patience_us);
   return wait_for(L, &wait->waiter, return_answer);
 }
 
 /* release(name, token) */
 static int release(lua_State *L) {
   struct error err;
-  if (!executor_release_lock(host_executor(L), stack_check_bytes(L, 1), luaL_checkinteger(L, 2),
+  if (!locks_release(executor_locks(host_executor(L)), stack_check_bytes(L, 1), luaL_checkinteger(L, 2),
                              &err)) {
     host_raise(L, &err);
   }
@@ -57,7 +57,7 @@ static int extend(lua_State *L, struct store *store) {
 /* token(name) -> the holder's, or nil if it is free */
 static int token(lua_State *L, struct store *store) {
   struct lock_row row;
-  if (!executor_find_lock(host_of(L)->executor, stack_check_bytes(L, 1), &row)) return 0;
+  if (!locks_find(executor_locks(host_of(L)->executor), stack_check_bytes(L, 1), &row)) return 0;
   lua_pushinteger(L, row.token);
   return 1;
 }
@@ -86,7 +86,7 @@ static int list(lua_State *L, struct store *store) {
   for (GString *next = host_buffer(host); store_next_lock(store, next);) {
     struct bytes name = {next->str, next->len};
     struct lock_row row;
-    if (!executor_find_lock(host->executor, name, &row)) continue;
+    if (!locks_find(executor_locks(host->executor), name, &row)) continue;
     push_lock(L, store, name, &row);
     list_append(L);
   }

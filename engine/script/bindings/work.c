@@ -14,12 +14,11 @@ static int add_consumer(lua_State *L) {
   struct consumer_options options = {
       .policy = {field_integer(L, 2, "attempts"), field_integer(L, 2, "member_attempts"),
                  field_duration(L, 2, "keep", 0), field_boolean(L, 2, "has_on_dead")},
-      .concurrency = field_integer(L, 2, "concurrency"),
+      .limits = {field_integer(L, 2, "concurrency"), field_integer(L, 2, "per_key"),
+ {field_integer(L, 2, "rate_limit"), field_duration(L, 2, "rate_per", 0)}},
       .timeout_us = field_duration(L, 2, "timeout", NEVER),
       .backoff_us = field_duration(L, 2, "backoff", -1),
       .chunk = field_integer(L, 2, "chunk"),
-      .per_key = field_integer(L, 2, "per_key"),
-      .rate = {field_integer(L, 2, "rate_limit"), field_duration(L, 2, "rate_per", 0)},
   };
   runner_add_consumer(L, luaL_checkstring(L, 1), &options, 3);
   return 0;
@@ -110,9 +109,9 @@ static int closings(lua_State *L) {
   return 1;
 }
 
-/* failing_queue() -> the name of one whose backend failed at the last look, or nil */
+/* failing_queue() -> the name of one whose backend failed at the last poll, or nil */
 static int failing_queue(lua_State *L) {
-  lua_pushstring(L, intakes_failing_queue(host_executor(L)));
+  lua_pushstring(L, intakes_failing_queue(executor_intakes(host_executor(L))));
   return 1;
 }
 

@@ -1,0 +1,60 @@
+#include "executor/endings.h"
+
+#include <assert.h>
+
+#define PENDING(endings, index) (&g_array_index((endings)->list, struct pending_ending, index))
+
+static bool is_same_text(GBytes *a, GBytes *b) {
+  return a == b || bytes_equal(bytes_in(a), bytes_in(b));
+}
+
+/* Neighbours that end alike share one ending. Retries do so only under a backoff without jitter. */
+static bool can_join(const struct pending_ending *earlier, const struct pending_ending *later) {
+  const struct ending *last = &earlier->ending;
+  const struct ending *next = &later->ending;
+  return last->ids.id + last->ids.count == next->ids.id && last->outcome == next->outcome &&
+         last->policy == next->policy && last->owner == next->owner &&
+         last->keeps_turn == next->keeps_turn && last->delay_us == next->delay_us &&
+         last->suspends_key == next->suspends_key && earlier->counted == later->counted &&
+         is_same_text(last->message, next->message) &&
+         is_same_text(last->traceback, next->traceback);
+}
+
+void endings_add(struct endings *endings, const struct pending_ending *pending, GBytes *result) {
+  const struct ending *ending = &pending->ending;
+  assert(ending->ids.count > 0 && ending->results == NULL);
+  guint count = endings->list->len;
+  if (count > endings->stored && can_join(PENDING(endings, count - 1), pending)) {
+    PENDING(endings, count - 1)->ending.ids.count += ending->ids.count;
+    PENDING(endings, count - 1)->is_uncommitted |= pending->is_uncommitted;
+  } else {
+    if (ending->message != NULL) g_bytes_ref(ending->message);
+    if (ending->traceback != NULL) g_bytes_ref(ending->traceback);
+    g_array_append_vals(endings->list, pending, 1);
+    count++;
+  }
+  for (int64_t i = 0; result != NULL && i < ending->ids.count; i++) {
+    ending_add_result(&PENDING(endings, count - 1)->ending, ending->ids.id + i, result);
+  }
+}
+
+void endings_store(struct endings *endings, struct store *store) {
+  guint count = endings->list->len - endings->stored;
+  if (count == 0) return;
+  g_autofree struct ending **unstored = g_new(struct ending *, count);
+  for (guint i = 0; i < count; i++) unstored[i] = &PENDING(endings, endings->stored++)->ending;
+  item_end_all(store, unstored, count);
+}
+
+void endings_finish(struct endings *endings, bool committed, struct job_counters *counters) {
+  for (guint i = 0; i < endings->list->len; i++) {
+    struct pending_ending *pending = PENDING(endings, i);
+    if (committed) counters->outcomes[pending->counted] += pending->ending.ended;
+    if (!committed && !pending->is_uncommitted) continue;
+    ending_clear(&pending->ending);
+    pending->counted = pending->ending.outcome = OUTCOME_RELEASED;
+    pending->ending.delay_us = 0;
+  }
+  if (committed) g_array_set_size(endings->list, 0);
+  endings->stored = 0;
+}

@@ -1,0 +1,25 @@
+/* endings.h: the endings that an executor has yet to commit. They wait in memory, so that one
+ * transaction can store many at once. */
+#pragma once
+
+#include "executor/status.h"
+
+struct pending_ending {
+  struct ending ending;
+  enum outcome counted; /* A failure that was the item's last is counted as OUTCOME_DEAD. */
+  bool is_uncommitted;  /* The job's writes are in the open transaction, and may yet be lost. */
+};
+
+/* Start it as all zeros, except for `list`. */
+struct endings {
+  GArray *list; /* of pending_ending */
+  guint stored; /* The open transaction holds so many. Undoing a savepoint sets this back. */
+};
+
+/* Copies the ending. `result`, unless NULL, is what each of its items returned. */
+void endings_add(struct endings *endings, const struct pending_ending *pending, GBytes *result);
+/* Writes those that the open transaction does not hold yet. */
+void endings_store(struct endings *endings, struct store *store);
+/* After a commit, counts and forgets them. After a rollback they wait for the next transaction,
+ * but the items of a job whose writes were lost are released, to run again at no cost. */
+void endings_finish(struct endings *endings, bool committed, struct job_counters *counters);

@@ -1,0 +1,244 @@
+#include "executor/locks.h"
+
+/* A release notifies those who wait. A lock that expires, or whose holder is killed, does not. */
+#define RECHECK_US (100 * MILLISECOND)
+
+struct lock_release {
+  GBytes *name;
+  int64_t token;
+  int64_t ticket; /* This is set instead of the token, to give up a place in line. */
+};
+
+struct locks {
+  struct environment env;
+  struct transaction *transaction;
+  struct jobs *jobs;
+  GQueue waits;
+  GHashTable *held; /* For each job that holds any, the releases that its end will make. */
+  GArray *releases;
+  guint releases_stored; /* The open transaction holds so many of them. */
+};
+
+static void clear_release(void *release) {
+  g_bytes_unref(((struct lock_release *)release)->name);
+}
+
+static GArray *releases_new(void) {
+  GArray *releases = g_array_new(false, false, sizeof(struct lock_release));
+  g_array_set_clear_func(releases, clear_release);
+  return releases;
+}
+
+static struct lock_release *release_at(GArray *releases, guint index) {
+  return &g_array_index(releases, struct lock_release, index);
+}
+
+static void add_release(GArray *releases, struct bytes name, int64_t token, int64_t ticket) {
+  struct lock_release release = {g_bytes_new(name.data, name.size), token, ticket};
+  g_array_append_val(releases, release);
+}
+
+static void forget_held(struct locks *locks, struct job *job, int64_t token) {
+  GArray *held = g_hash_table_lookup(locks->held, job);
+  for (guint i = 0; held != NULL && i < held->len; i++) {
+    if (release_at(held, i)->token == token) g_array_remove_index_fast(held, i);
+  }
+}
+
+void lock_wait_begin(struct lock_wait *wait, struct locks *locks, struct lock_request request,
+                     int64_t patience_us) {
+  struct job *job = jobs_executing(locks->jobs);
+  request.holder = job != NULL ? job_facts(job)->serial : 0;
+  request.item = job != NULL ? job_facts(job)->item.id : 0;
+  *wait = (struct lock_wait){.locks = locks,
+                             .job = job,
+                             .request = request,
+                             .gives_up_us = clock_steady_us() + patience_us,
+                             .link.data = wait};
+  mutex_lock(locks->env.mutex);
+  if (patience_us > 0) wakeups_listen(locks->env.wakeups);
+  g_queue_push_tail_link(&locks->waits, &wait->link);
+  mutex_unlock(locks->env.mutex);
+}
+
+static void unlist(struct lock_wait *wait) {
+  g_queue_unlink(&wait->locks->waits, &wait->link);
+  wait->locks = NULL;
+}
+
+void lock_wait_end(struct lock_wait *wait) {
+  struct locks *locks = wait->locks;
+  if (locks == NULL) return;
+  mutex_lock(locks->env.mutex);
+  if (wait->locks != NULL) { /* The watchdog may have just answered it. */
+    const struct lock_request *request = &wait->request;
+    if (request->ticket != 0)
+      add_release(locks->releases, request->name, 0, request->ticket);
+    unlist(wait);
+  }
+  mutex_unlock(locks->env.mutex);
+}
+
+bool locks_release(struct locks *locks, struct bytes name, int64_t token,
+                           struct error *err) {
+  struct job *job = jobs_executing(locks->jobs);
+  mutex_lock(locks->env.mutex);
+  forget_held(locks, job, token);
+  add_release(locks->releases, name, token, 0);
+  bool ok = true;
+  if (job == NULL && transaction_depth(locks->transaction) == 0) {
+    transaction_begin_write(locks->transaction);
+    ok = transaction_commit(locks->transaction, err) && transaction_sync(locks->transaction, err);
+  }
+  mutex_unlock(locks->env.mutex);
+  return ok;
+}
+
+void locks_release_all(struct locks *locks, struct job *job) {
+  GArray *held = g_hash_table_size(locks->held) > 0 ? g_hash_table_lookup(locks->held, job) : NULL;
+  if (held == NULL) return;
+  for (guint i = 0; i < held->len; i++) {
+    add_release(locks->releases, bytes_in(release_at(held, i)->name), release_at(held, i)->token, 0);
+  }
+  g_hash_table_remove(locks->held, job);
+}
+
+GList *locks_waits(const struct locks *locks) {
+  return locks->waits.head;
+}
+
+bool locks_find(struct locks *locks, struct bytes name, struct lock_row *row) {
+  if (!lock_find(locks->env.store, name, row)) return false;
+  for (guint i = 0; i < locks->releases->len; i++) {
+    const struct lock_release *release = release_at(locks->releases, i);
+    if (release->ticket == 0 && (release->token == 0 || release->token == row->token) &&
+        bytes_equal(bytes_in(release->name), name)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool locks_are_due(const struct locks *locks) {
+  if (locks->releases->len > 0) return true;
+  int64_t now_us = locks->waits.length > 0 ? clock_steady_us() : 0;
+  for (GList *link = locks->waits.head; link != NULL; link = link->next) {
+    const struct lock_wait *wait = link->data;
+    if (wait->request.ticket == 0 || now_us >= wait->gives_up_us) return true;
+  }
+  return false;
+}
+
+int64_t locks_next_us(const struct locks *locks) {
+  int64_t next_us = locks->waits.length > 0 ? clock_steady_us() + RECHECK_US : NEVER;
+  for (GList *link = locks->waits.head; link != NULL; link = link->next) {
+    next_us = MIN(next_us, ((const struct lock_wait *)link->data)->gives_up_us);
+  }
+  return next_us;
+}
+
+/* Of those in line for one lock, only the first can be next, so a long line costs one read. */
+static bool can_grant(struct locks *locks, struct lock_wait *wait, GHashTable *asked) {
+  struct lock_request *request = &wait->request;
+  request->owner = transaction_owner(locks->transaction);
+  if (request->takes &&
+      !g_hash_table_add(asked, g_bytes_new_static(request->name.data, request->name.size)) &&
+      request->ticket != 0) {
+    return false;
+  }
+  return lock_can_grant(locks->env.store, request);
+}
+
+static GHashTable *names_new(void) {
+  return g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
+}
+
+bool locks_could_move(struct locks *locks) {
+  if (locks->waits.length == 0) return false;
+  g_autoptr(GHashTable) asked = names_new();
+  for (GList *link = locks->waits.head; link != NULL; link = link->next) {
+    if (can_grant(locks, link->data, asked)) return true;
+  }
+  return false;
+}
+
+static void store_releases(void *self) {
+  struct locks *locks = self;
+  for (; locks->releases_stored < locks->releases->len; locks->releases_stored++) {
+    const struct lock_release *release =
+        release_at(locks->releases, locks->releases_stored);
+    if (release->ticket != 0) {
+      lock_leave_line(locks->env.store, bytes_in(release->name), release->ticket);
+    } else {
+      lock_release(locks->env.store, bytes_in(release->name), release->token);
+    }
+  }
+}
+
+void locks_store(struct locks *locks) {
+  store_releases(locks);
+  if (locks->waits.length == 0) return;
+  g_autoptr(GHashTable) asked = names_new();
+  int64_t now_us = clock_steady_us();
+  for (GList *link = locks->waits.head; link != NULL; link = link->next) {
+    struct lock_wait *wait = link->data;
+    struct lock_request *request = &wait->request;
+    wait->is_granted = can_grant(locks, wait, asked);
+    wait->is_answered = wait->is_granted || now_us >= wait->gives_up_us;
+    if (wait->is_granted && request->takes) {
+      wait->token = lock_grant(locks->env.store, request, &wait->was_held);
+    }
+    if (wait->is_answered && request->ticket != 0) {
+      lock_leave_line(locks->env.store, request->name, request->ticket);
+    } else if (!wait->is_answered && request->ticket == 0) {
+      request->ticket = lock_join_line(locks->env.store, request);
+      wait->has_joined = true;
+    }
+  }
+}
+
+static void hand_over(struct locks *locks, struct lock_wait *wait) {
+  struct job *job = wait->job;
+  if (job != NULL && wait->is_granted && wait->request.takes) {
+    /* A token must not be given twice, even after a power cut. */
+    job_depend_on_last_commit(job);
+    forget_held(locks, job, wait->token);
+    GArray *held = g_hash_table_lookup(locks->held, job);
+    if (held == NULL) g_hash_table_insert(locks->held, job, held = releases_new());
+    if (wait->request.ttl_us == 0) add_release(held, wait->request.name, wait->token, 0);
+  }
+  unlist(wait);
+  waiter_wake(&wait->waiter);
+}
+
+static void finish(void *self, bool committed) {
+  struct locks *locks = self;
+  if (committed && locks->releases_stored > 0) {
+    g_array_remove_range(locks->releases, 0, locks->releases_stored);
+  }
+  locks->releases_stored = 0;
+  for (GList *link = locks->waits.head, *next; link != NULL; link = next) {
+    next = link->next;
+    struct lock_wait *wait = link->data;
+    if (wait->has_joined && !committed) wait->request.ticket = 0;
+    bool is_answered = wait->is_answered && committed;
+    wait->is_answered = wait->has_joined = false;
+    if (is_answered) hand_over(locks, wait);
+  }
+}
+
+struct locks *locks_new(const struct environment *env, struct transaction *transaction,
+                        struct jobs *jobs) {
+  struct locks *locks = g_new(struct locks, 1);
+  *locks = (struct locks){*env, transaction, jobs, .releases = releases_new()};
+  locks->held = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+  transaction_join(transaction, (struct participant){locks, NULL, store_releases, finish});
+  return locks;
+}
+
+void locks_free(struct locks *locks) {
+  while (locks->waits.head != NULL) unlist(locks->waits.head->data);
+  g_hash_table_unref(locks->held);
+  g_array_unref(locks->releases);
+  g_free(locks);
+}

@@ -1,0 +1,17 @@
+/* settle.h: the step that ends each tick, and brings the store and the executor up to date. */
+#pragma once
+
+#include "executor/executor.h"
+
+enum settle_mode {
+  SETTLE_STORE,         /* Stores endings, hands back what has not started, and serves locks. */
+  SETTLE_CLAIM,         /* Also does the upkeep, follows the schedules, and claims. */
+  SETTLE_CLAIM_OR_IDLE, /* Also says when there is nothing left to do. */
+};
+
+enum settle_result { SETTLE_FAILED, SETTLE_DONE, SETTLE_IDLE };
+
+/* It needs the mutex, and that no savepoint is open. It leaves no transaction open. */
+enum settle_result settle(struct executor *executor, enum settle_mode mode);
+/* The same, but during an outage it only empties the prefetch buffer until the next try is due. */
+enum settle_result settle_unless_backing_off(struct executor *executor, enum settle_mode mode);
