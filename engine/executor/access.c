@@ -140,7 +140,8 @@ static bool close_writes(struct executor *executor, struct job *job, struct erro
   if (!(keep && holds) && transaction_is_adopted(transaction)) {
     job_outcome(job)->is_uncommitted = false;
   }
-  while (transaction_depth(transaction) > 0) transaction_close_savepoint(transaction, keep && holds);
+  while (transaction_depth(transaction) > 0)
+    transaction_close_savepoint(transaction, keep && holds);
   transaction_refence(transaction);
   return check_store(executor, err) && holds;
 }

@@ -173,8 +173,10 @@ static enum executor_event tick(struct executor *executor, int64_t until_us, boo
 
     bool works = executor_order(executor) == ORDER_WORK;
     bool claims = !jobs_owe_answer(executor->jobs) && works;
-    enum settle_result result = settle_unless_backing_off(
-        executor, !claims ? SETTLE_STORE : until_idle ? SETTLE_CLAIM_OR_IDLE : SETTLE_CLAIM);
+    enum settle_result result =
+        settle_unless_backing_off(executor, !claims      ? SETTLE_STORE
+                                            : until_idle ? SETTLE_CLAIM_OR_IDLE
+                                                         : SETTLE_CLAIM);
     if (result == SETTLE_FAILED && until_idle && jobs->length == 0) return EXECUTOR_FAILED;
     if (!works && jobs->length == 0) return EXECUTOR_STOPPED;
     if (result == SETTLE_IDLE) return EXECUTOR_IDLE;

@@ -72,15 +72,13 @@ void lock_wait_end(struct lock_wait *wait) {
   mutex_lock(locks->env.mutex);
   if (wait->locks != NULL) { /* The watchdog may have just answered it. */
     const struct lock_request *request = &wait->request;
-    if (request->ticket != 0)
-      add_release(locks->releases, request->name, 0, request->ticket);
+    if (request->ticket != 0) add_release(locks->releases, request->name, 0, request->ticket);
     unlist(wait);
   }
   mutex_unlock(locks->env.mutex);
 }
 
-bool locks_release(struct locks *locks, struct bytes name, int64_t token,
-                           struct error *err) {
+bool locks_release(struct locks *locks, struct bytes name, int64_t token, struct error *err) {
   struct job *job = jobs_executing(locks->jobs);
   mutex_lock(locks->env.mutex);
   forget_held(locks, job, token);
@@ -98,7 +96,8 @@ void locks_release_all(struct locks *locks, struct job *job) {
   GArray *held = g_hash_table_size(locks->held) > 0 ? g_hash_table_lookup(locks->held, job) : NULL;
   if (held == NULL) return;
   for (guint i = 0; i < held->len; i++) {
-    add_release(locks->releases, bytes_in(release_at(held, i)->name), release_at(held, i)->token, 0);
+    add_release(locks->releases, bytes_in(release_at(held, i)->name), release_at(held, i)->token,
+                0);
   }
   g_hash_table_remove(locks->held, job);
 }
@@ -165,8 +164,7 @@ bool locks_could_move(struct locks *locks) {
 static void store_releases(void *self) {
   struct locks *locks = self;
   for (; locks->releases_stored < locks->releases->len; locks->releases_stored++) {
-    const struct lock_release *release =
-        release_at(locks->releases, locks->releases_stored);
+    const struct lock_release *release = release_at(locks->releases, locks->releases_stored);
     if (release->ticket != 0) {
       lock_leave_line(locks->env.store, bytes_in(release->name), release->ticket);
     } else {

@@ -15,7 +15,7 @@
 /* Earlier jobs' writes must be visible to it, and must not hold rows that it waits for. */
 static bool commit_shared(struct executor *executor, struct error *err) {
   return transaction_state(executor->transaction) != TRANSACTION_WRITING ||
- transaction_commit(executor->transaction, err);
+         transaction_commit(executor->transaction, err);
 }
 
 void session_drop(struct executor *executor, struct job_transaction *own) {

@@ -133,7 +133,7 @@ bool statement_fetch(struct statement *statement, struct error *err) {
 
 void statements_buffer(struct executor *executor) {
   for (GQueue *streams = &current_transaction(executor)->streams; streams->head != NULL;) {
- struct statement *statement = streams->head->data;
+    struct statement *statement = streams->head->data;
     statement->has_failed = fetch(statement, SIZE_MAX, &statement->failure) != QUERY_DONE;
     statement_end(statement);
   }
@@ -141,7 +141,7 @@ void statements_buffer(struct executor *executor) {
 
 void statements_drop(struct job_transaction *own) {
   while (own->streams.head != NULL) {
- struct statement *statement = own->streams.head->data;
+    struct statement *statement = own->streams.head->data;
     statement->has_failed = true;
     error_set(&statement->failure, ERROR_INVALID, "the job that began this query has ended");
     statement_end(statement);

@@ -70,8 +70,9 @@ void watchdog_check_descriptors(const struct environment *env) {
   if (env->engine == 0) return;
   struct rlimit limit;
   int fd = open("/", O_PATH | O_CLOEXEC);
-  bool is_short = fd < 0 ? errno == EMFILE
-                         : getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)fd > limit.rlim_cur / 8 * 7;
+  bool is_short =
+      fd < 0 ? errno == EMFILE
+             : getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)fd > limit.rlim_cur / 8 * 7;
   if (fd >= 0) close(fd);
   if (!is_short || !status_retire(env->status)) return;
   log_format(env->log, LOG_WARN,

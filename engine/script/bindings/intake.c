@@ -8,7 +8,8 @@
 /* feed(queue, the consumer of its looks) */
 static int feed(lua_State *L) {
   const struct executor *executor = host_executor(L);
-  intakes_add(executor_intakes(executor), host_check_consumer(L, executor, 1), host_check_consumer(L, executor, 2));
+  intakes_add(executor_intakes(executor), host_check_consumer(L, executor, 1),
+              host_check_consumer(L, executor, 2));
   return 0;
 }
 

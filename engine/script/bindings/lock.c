@@ -40,8 +40,8 @@ static int request(lua_State *L) {
 /* release(name, token) */
 static int release(lua_State *L) {
   struct error err;
-  if (!locks_release(executor_locks(host_executor(L)), stack_check_bytes(L, 1), luaL_checkinteger(L, 2),
-                             &err)) {
+  if (!locks_release(executor_locks(host_executor(L)), stack_check_bytes(L, 1),
+                     luaL_checkinteger(L, 2), &err)) {
     host_raise(L, &err);
   }
   return 0;

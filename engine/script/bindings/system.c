@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "script/codecs/value.h"
 #include "script/embedded.h"
+#include "script/runtime/runner.h"
 #include "script/runtime/scratch.h"
 #include "script/runtime/stack.h"
 
@@ -44,6 +45,12 @@ static int visible(lua_State *L) {
   struct bytes text = stack_check_bytes(L, 1);
   text_append_visible(scratch_begin(L, lua_upvalueindex(1)), text);
   scratch_push_string(L, lua_upvalueindex(1));
+  return 1;
+}
+
+/* describe(error) -> its text, as a job's error would be shown */
+static int describe(lua_State *L) {
+  runner_push_message(L, 1, scratch_begin(L, lua_upvalueindex(1)));
   return 1;
 }
 
@@ -111,6 +118,7 @@ int module_system(lua_State *L) {
                                        {"make_directory", make_directory},
                                        {"columns", columns},
                                        {"visible", visible},
+                                       {"describe", describe},
                                        {"duration", duration},
                                        {"is_list", is_list},
                                        {"steady", steady},

@@ -14,8 +14,9 @@ static int add_consumer(lua_State *L) {
   struct consumer_options options = {
       .policy = {field_integer(L, 2, "attempts"), field_integer(L, 2, "member_attempts"),
                  field_duration(L, 2, "keep", 0), field_boolean(L, 2, "has_on_dead")},
-      .limits = {field_integer(L, 2, "concurrency"), field_integer(L, 2, "per_key"),
- {field_integer(L, 2, "rate_limit"), field_duration(L, 2, "rate_per", 0)}},
+      .limits = {field_integer(L, 2, "concurrency"),
+                 field_integer(L, 2, "per_key"),
+                 {field_integer(L, 2, "rate_limit"), field_duration(L, 2, "rate_per", 0)}},
       .timeout_us = field_duration(L, 2, "timeout", NEVER),
       .backoff_us = field_duration(L, 2, "backoff", -1),
       .chunk = field_integer(L, 2, "chunk"),

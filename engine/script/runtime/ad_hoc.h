@@ -8,6 +8,6 @@ struct ad_hoc_ending {
   struct error err; /* why, unless it is done */
 };
 
-/* Use it as `return ad_hoc_await(...)`. It sets the ad_hoc's `ended`, and calls `resume` with a
+/* Use it as `return ad_hoc_await(...)`. It sets the job's `ended`, and calls `resume` with a
  * struct ad_hoc_ending on top of the stack. If the caller is stopped meanwhile, so is the job. */
 int ad_hoc_await(lua_State *L, struct ad_hoc_job ad_hoc, lua_KFunction resume);

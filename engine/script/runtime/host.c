@@ -123,14 +123,14 @@ int host_call(lua_State *L, const struct store_call *store_call) {
   return lua_error(L);
 }
 
-static int call_verb(lua_State *L) {
+static int call_listed(lua_State *L) {
   return host_call(L, lua_touserdata(L, lua_upvalueindex(1)));
 }
 
 void host_add_store_calls(lua_State *L, const struct store_call *store_calls) {
   for (const struct store_call *store_call = store_calls; store_call->name != NULL; store_call++) {
     lua_pushlightuserdata(L, (void *)store_call);
-    lua_pushcclosure(L, call_verb, 1);
+    lua_pushcclosure(L, call_listed, 1);
     lua_setfield(L, -2, store_call->name);
   }
 }

@@ -6,7 +6,7 @@
 #include "script/runtime/wait.h"
 
 #define MOST_SPARE_THREADS 1024
-#define SPARED_INTERRUPTS 12 /* about 200 ms of them, well before the supervisor would kill */
+#define SPARED_INTERRUPTS 12 /* These take about 200 ms, well before the supervisor would kill. */
 #define BACKOFF_INSTRUCTIONS 10000000
 
 /* Keys in the registry. A job's coroutine is kept there under its own address, and a consumer's
@@ -59,10 +59,8 @@ static void fail_before_describing(struct job *job) {
   job_fail(job, bytes_of("the job failed with an error that cannot be shown"), (struct bytes){0});
 }
 
-/* Pushes the error at that index as text. A table without __tostring is shown as JSON. */
-static void push_message(lua_State *L, int index) {
+void runner_push_message(lua_State *L, int index, GString *text) {
   if (lua_istable(L, index) && luaL_getmetafield(L, index, "__tostring") == LUA_TNIL) {
-    GString *text = host_buffer(host_of(L));
     json_encode(L, index, text, false);
     lua_pushlstring(L, text->str, text->len);
   } else {
@@ -70,7 +68,7 @@ static void push_message(lua_State *L, int index) {
   }
 }
 
-/* The handler's two results are on top of the host. */
+/* The stack holds the host, and then the handler's two results. */
 static int take_results(lua_State *L, int status, lua_KContext unused) {
   struct host *host = lua_touserdata(L, 1);
   struct job *job = host_job(host);
@@ -79,7 +77,7 @@ static int take_results(lua_State *L, int status, lua_KContext unused) {
   bool has_message = lua_type(L, 3) == LUA_TSTRING || lua_istable(L, 3) || lua_isuserdata(L, 3);
   if (lua_isnil(L, 2) || (!lua_toboolean(L, 2) && has_message)) {
     fail_before_describing(job);
-    push_message(L, 3);
+    runner_push_message(L, 3, host_buffer(host));
     job_fail(job, stack_check_bytes(L, -1), (struct bytes){0});
   } else if (job_wants_result(job)) {
     GString *result = host_buffer(host);
@@ -92,7 +90,7 @@ static int take_results(lua_State *L, int status, lua_KContext unused) {
 static int call_handler(lua_State *L) {
   const struct job_facts *facts = job_facts(host_job(lua_touserdata(L, 1)));
   const struct consumer_options *options = consumer_options(facts->consumer);
-  if (facts->prefetch == NULL) wait_check_stop(L); /* an ad_hoc may have been abandoned by now */
+  if (facts->prefetch == NULL) wait_check_stop(L); /* An ad-hoc job may have been abandoned. */
   lua_rawgeti(L, LUA_REGISTRYINDEX, options->handler);
   push_data(L, facts);
   if (options->handler_takes_job) push_handle(L, facts);
@@ -128,7 +126,7 @@ int runner_note_traceback(lua_State *L) {
 
 /* (error, coroutine) -> message, traceback */
 static int describe_error(lua_State *L) {
-  push_message(L, 1);
+  runner_push_message(L, 1, host_buffer(host_of(L)));
   lua_rawgetp(L, LUA_REGISTRYINDEX, &noted_error_key);
   bool was_noted = !lua_isnil(L, 1) && lua_rawequal(L, 1, -1);
   lua_pop(L, 1);

@@ -6,10 +6,14 @@
 struct runner runner_of(struct host *host);
 
 /* Makes the function at `index` the consumer's handler, and the one above it, unless nil, its
- * backoff. A handler gets the payload, the list of them for a chunk, or an ad_hoc's argument, which
- * is a reference in the registry; and then the job. */
+ * backoff. A handler gets the payload, the list of them for a chunk, or an ad-hoc job's argument,
+ * which is a reference in the registry; and then the job. */
 struct consumer *runner_add_consumer(lua_State *L, const char *queue,
                                      struct consumer_options *options, int index);
+
+/* Pushes the error at `index` as text. A table without __tostring is shown as JSON, for which
+ * `text` is an empty buffer. It raises if there can be no such JSON. */
+void runner_push_message(lua_State *L, int index, GString *text);
 
 /* A message handler that notes where an error arose, for when it is raised again further up. */
 int runner_note_traceback(lua_State *L);

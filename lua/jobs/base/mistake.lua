@@ -58,9 +58,8 @@ end
 ---@param err any
 ---@return string
 function mistake.describe(err)
-  if type(err) ~= "table" or (getmetatable(err) or {}).__tostring then return tostring(err) end
-  local encodes, text = pcall(require("jobs.native.json").encode, err)
-  return encodes and text or tostring(err)
+  local is_described, text = pcall(system.describe, err)
+  return is_described and text or tostring(err)
 end
 
 local MESSAGE_TYPES = { string = true, table = true, userdata = true }

@@ -39,6 +39,19 @@ describe("rate", function()
     end
   end)
 
+  it("frees up on time while a job of the same process reads the queue's counts", function()
+    local box = scene.new(
+      [[jobs.worker("w", { rate = { limit = 1, per = "50ms" } }, function() print(jobs.now()) end)
+        jobs.worker("reader", function()
+          while jobs.queue("w"):counts().ready > 0 do jobs.sleep(0.005) end
+        end)]],
+      push_numbers(9) .. [[ jobs.queue("reader"):push(1)]]
+    )
+    local starts = wait_for_lines(box:engine("--processes", 1), 9)
+    -- A lost wake-up would leave each start to the check that comes once a second.
+    assert(starts[9] - starts[1] < 4, "the starts waited for something other than the rate")
+  end)
+
   it("outlasts a restart, shows in queue list, and goes with a reload", function()
     local worker = [[jobs.worker("w", { %s }, function(n) print(n) end)]]
     local box = scene.new(worker:format [[rate = { limit = 2, per = "1h" }]], push_numbers(9))
@@ -196,6 +209,31 @@ describe("chunk", function()
     assert.same(counts { dead = 4 }, box:counts "w")
     assert.same({ 4, 2 }, { scene.item(box, 3).result, scene.item(box, 10).result })
     contains(scene.item(box, 8).errors[1].message, "no")
+  end)
+
+  it("that fails gives each item the backoff of its own attempt", function()
+    local box = scene.new([[jobs.worker("w", {
+        chunk = 3,
+        attempts = 3,
+        backoff = function(attempt) return attempt * 3600 end,
+      }, function(list)
+        print(#list)
+        error "no"
+      end)]])
+    for count = 1, 3 do
+      box:exec [[jobs.queue("w"):push(1)]]
+      for id = 1, count - 1 do
+        box:ok("item", "retry", id)
+      end
+      assert.same({ tostring(count) }, scene.play(box))
+    end
+    assert.same(counts { dead = 1, delayed = 2 }, box:counts "w")
+    local hours = box:exec [[local hours = {}
+      for _, item in ipairs(jobs.queue("w"):items { state = "delayed" }) do
+        hours[#hours + 1] = math.floor((item.due - jobs.now()) / 3600 + 0.5)
+      end
+      return hours]]
+    assert.same({ 2, 1 }, hours)
   end)
 
   it("that suspends its keys does not rest the items without one", function()
