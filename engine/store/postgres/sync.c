@@ -30,9 +30,8 @@ void sync_after_commit(struct pgconn *conn) {
 }
 
 /* A commit waits for the disk only if it has written something, and an empty message is the least
- * that it can write. It waits as the server is set to, standbys included, unless that is not at
- * all.
- */
+ * that it can write. It waits as the server is set to, standbys included, or for the local disk
+ * if the server is set not to wait. */
 bool postgres_sync(struct connection *base, struct error *err) {
   struct postgres *postgres = postgres_of(base);
   struct pgconn *conn = pool_take(postgres, err);

@@ -90,17 +90,14 @@ describe("a store's address", function()
       proxy:stop()
       certificate.remove()
     end)
-    local box = faults.box [[jobs.worker("w", { attempts = 1 }, function(size)
-      kit.record(#jobs.db:value("SELECT repeat('x', ?)", size))
+    -- With part of a row in its buffer, libpq has no room for all of the next record.
+    local box = faults.box [[jobs.worker("w", { attempts = 1, concurrency = 1 }, function(n)
+      kit.record(#jobs.db:query("SELECT repeat('x', 7000) FROM generate_series(1, ?)", n))
     end)]]
-    local sizes = {}
-    for size = 9000, 69000, 4000 do
-      table.insert(sizes, size)
-    end
-    box:push("w", sizes)
+    box:push("w", 16)
     local url = box.env.LUAJOBS_STORE:gsub(":%d+/", ":" .. proxy.port .. "/")
     box:drain("--processes", 1, "--store", (url:gsub("disable", "require")))
-    assert.same({ #sizes, #sizes }, box:tally())
+    assert.same({ 16, 16 }, box:tally())
   end)
 
   it("is refused if it is PgBouncer's, whose connections are left as they were", function()
