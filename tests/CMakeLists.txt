@@ -25,6 +25,15 @@ target_compile_options(disk_layer PRIVATE -fno-sanitize=all)
 target_link_options(disk_layer PRIVATE -fno-sanitize=all)
 add_dependencies(jobs disk_layer)
 
+# The network of the specs and the benchmark. It is not what is tested, so it has no sanitizers.
+pkg_check_modules(PROXY_LIBRARIES REQUIRED IMPORTED_TARGET glib-2.0 libuv)
+add_executable(proxy support/proxy.c)
+target_compile_definitions(proxy PRIVATE _GNU_SOURCE)
+target_compile_options(proxy PRIVATE -fno-sanitize=all)
+target_link_options(proxy PRIVATE -fno-sanitize=all)
+target_link_libraries(proxy PRIVATE PkgConfig::PROXY_LIBRARIES)
+add_dependencies(jobs proxy)
+
 if(POSTGRES_FOUND)
   target_compile_definitions(test_support PRIVATE LUAJOBS_POSTGRES)
 endif()
