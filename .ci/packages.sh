@@ -19,6 +19,7 @@ format_packages=(clang-format npm:npm ca-certificates)
 lint_packages=(clang-tidy shellcheck lua-check libcmocka-dev)
 fuzz_packages=(clang libclang-rt-14-dev libcmocka-dev tzdata)
 bench_packages=(lua5.4 lua-busted lua-luv lua-dkjson wrk nginx-light:/usr/sbin/nginx postgresql)
+bench_packages+=(libcmocka-dev)
 peer_packages=(redis-server beanstalkd postgresql npm:npm ca-certificates g++ make python3:python3)
 
 # Tools that Debian lacks. They go into the cache folder, which all checkouts share.

@@ -1,6 +1,7 @@
 -- Measures what the table needs, each thing once, and says on standard error how that goes.
 local catalog = require "bench.catalog"
 local peers = require "bench.peers"
+local rig = require "bench.rig"
 local sandbox = require "support.sandbox"
 local statistics = require "bench.statistics"
 
@@ -9,14 +10,14 @@ local figures = {}
 local Figures = {}
 Figures.__index = Figures
 
--- `how` has `small`, `repeats` and `with_peers`.
+-- `how` has `n`, `small`, `repeats` and `with_peers`.
 function figures.new(how) return setmetatable({ how = how, known = {} }, Figures) end
 
 local function medians(measure, repeats)
   local samples = {}
   for _ = 1, repeats do
     local result = measure()
-    sandbox.close_all()
+    rig.clean_up()
     for name, value in pairs(type(result) == "table" and result or { value = result }) do
       samples[name] = samples[name] or {}
       table.insert(samples[name], value)
@@ -34,7 +35,7 @@ function Figures:get(title, figure, measure)
     io.stderr:write(title, ": ")
     local start = sandbox.now()
     local ok, result = pcall(medians, measure, self.how.repeats)
-    sandbox.close_all()
+    rig.clean_up()
     if not ok and tostring(result):find "interrupted!" then os.exit(130, true) end
     io.stderr:write(ok and ("took %.1f s"):format(sandbox.now() - start) or tostring(result), "\n")
     self.known[title] = ok and result
@@ -43,9 +44,15 @@ function Figures:get(title, figure, measure)
   return self.known[title] and assert(self.known[title][figure or "value"], figure)
 end
 
-function Figures:of(workload, figure)
-  local n = self.how.small and workload.small or workload.n
-  return self:get(workload.name, figure, function() return workload.measure(n) end)
+function Figures:size(workload)
+  local own = self.how.small and workload.small or workload.n
+  return self.how.n or own
+end
+
+function Figures:of(workload, figure, n)
+  n = n or self:size(workload)
+  local title = ("%s, N = %s"):format(workload.name, math.tointeger(n) or n)
+  return self:get(title, figure, function() return workload.measure(n) end)
 end
 
 -- One peer that fails leaves the best unknown.
@@ -69,6 +76,21 @@ function Figures:baseline(workload, row)
     local name, figure = row.versus:match "^([^.]*)%.?(.*)$"
     local other = name == "" and workload or catalog.by_name[name]
     return self:of(other, figure:match ".+"), (row.versus:gsub("^%.", ""))
+  elseif row.slower_of then
+    local least, whose
+    for _, name in ipairs(row.slower_of) do
+      local value = self:of(catalog.by_name[name], row.figure, self:size(workload))
+      if not value then return false, name end
+      if not least or value < least then
+        least, whose = value, name
+      end
+    end
+    return least, whose
+  elseif row.graphile and self.how.with_peers then
+    local n = self:size(workload)
+    local title = ("graphile %s, N = %d"):format(row.graphile, n)
+    local value = self:get(title, row.figure, function() return peers.traffic(row.graphile, n) end)
+    return value, row.graphile == workload.name and "graphile" or "graphile, " .. row.graphile
   elseif row.peers and self.how.with_peers then
     return self:best_peer(row, row.on or workload.name)
   end

@@ -2,6 +2,7 @@
 local argparse = require "argparse"
 local catalog = require "bench.catalog"
 local figures = require "bench.figures"
+local keep = require "bench.keep"
 local report = require "bench.report"
 local rig = require "bench.rig"
 
@@ -20,7 +21,15 @@ parser:option("--store", "postgres starts a private server.", "sqlite"):choices 
   "sqlite",
   "postgres",
 }
+parser
+  :option("--delay", "The round trip to PostgreSQL; by default both 0 and 1.")
+  :convert(tonumber)
+  :argname "MS"
+parser:option("-n", "The size of each workload, in place of its own."):convert(positive):argname "N"
+parser:option("--push", "Push traffic in a loop, or with push_many."):choices { "loop", "many" }
+parser:option("--keep", "Fill a store with one shape, for a profiler."):argname "FOLDER"
 local args = parser:parse()
+if args.delay and args.store ~= "postgres" then parser:error "--delay needs --store postgres" end
 
 if args.list then
   for _, workload in ipairs(catalog.all) do
@@ -35,21 +44,41 @@ if not chosen then
   os.exit(2)
 end
 
+if args.keep and not (#chosen == 1 and chosen[1].shape) then
+  parser:error "--keep needs one shape of traffic, or one pair of the sweep"
+end
+
+rig.chosen = { store = args.store, round_trip_ms = args.delay or 0, push = args.push }
+local _ <close> = setmetatable({}, { __close = rig.stop_servers })
+
+if args.keep then return keep.fill(args.keep, chosen[1].shape, args.n or chosen[1].n) end
+
 if not args.no_peers and not os.execute "tests/bench/peers/run setup" then os.exit(1) end
 
-local _ <close> = rig.use_store(args.store)
-local measured = figures.new {
-  small = args.small,
-  repeats = args["repeat"],
-  with_peers = not args.no_peers,
-}
-local lines = {}
-for _, workload in ipairs(chosen) do
-  for _, row in ipairs(catalog.rows(workload, args.store)) do
-    local ours = measured:of(workload, row.figure)
-    local theirs, whose = measured:baseline(workload, row)
-    lines[#lines + 1] = report.line(workload.name, row, ours, theirs, whose, not args.small)
+local lines, has_failed = {}, false
+for _, delay in
+  ipairs(args.store == "postgres" and not args.delay and { 0, 1 } or { args.delay or 0 })
+do
+  rig.chosen.round_trip_ms = delay
+  local measured = figures.new {
+    n = args.n,
+    small = args.small,
+    repeats = args["repeat"],
+    with_peers = not args.no_peers,
+  }
+  for _, workload in ipairs(chosen) do
+    local is_due = delay == 0 or args.delay or workload.distant
+    for _, row in ipairs(is_due and catalog.rows(workload, args.store, delay) or {}) do
+      local ours = measured:of(workload, row.figure)
+      local theirs, whose = measured:baseline(workload, row)
+      local title = ("`%s`%s"):format(
+        workload.name,
+        delay > 0 and (" at %g ms"):format(delay) or ""
+      )
+      lines[#lines + 1] = report.line(title, row, ours, theirs, whose, not args.small)
+    end
   end
+  has_failed = has_failed or measured.has_failed
 end
 print(report.table(lines))
-os.exit(not measured.has_failed, true)
+os.exit(not has_failed, true)

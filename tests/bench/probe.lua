@@ -74,6 +74,47 @@ function probe.seconds(fn, ...)
   return probe.now() - start
 end
 
+-- The ways to push a list of lines of shapes.lua. A line without its `queue` and `data` is the
+-- item's options.
+local PUSHES = {}
+
+function PUSHES.loop(queues, payloads, options)
+  for i, data in ipairs(payloads) do
+    jobs.queue(queues[i]):push(data, options[data])
+  end
+end
+
+function PUSHES.many(queues, payloads, options)
+  local lists = {}
+  for i, data in ipairs(payloads) do
+    local list = lists[queues[i]] or {}
+    lists[queues[i]], list[#list + 1] = list, data
+  end
+  local options_of = next(options) and function(data) return options[data] end
+  for queue, list in pairs(lists) do
+    jobs.queue(queue):push_many(list, options_of)
+  end
+end
+
+-- Pushes the items of a file, 1,000 to a commit. Returns the seconds that the pushes took, without
+-- the reading.
+function probe.push_file(path, way)
+  local file <close> = assert(io.open(path))
+  local seconds = 0
+  while true do
+    local queues, payloads, options = {}, {}, {}
+    for line in file:lines() do
+      local item, i = jobs.json.decode(line), #payloads + 1
+      queues[i], payloads[i], item.queue, item.data = item.queue, item.data, nil, nil
+      options[payloads[i]] = next(item) and item
+      if i == 1000 then break end
+    end
+    if #payloads == 0 then return seconds end
+    seconds = seconds
+      + probe.seconds(jobs.transaction, function() PUSHES[way](queues, payloads, options) end)
+  end
+end
+
 function probe.await(condition)
   while not condition() do
     jobs.sleep(0.001)
@@ -98,12 +139,26 @@ function probe.set_paused(paused)
   end)
 end
 
--- Tells the engine to start, and returns once the store shows nothing waiting or running.
-function probe.drain()
-  probe.set_paused(false)
+-- How many items all the workers' queues hold.
+function probe.stored()
+  local total = 0
+  for _, worker in ipairs(queues()) do
+    total = total + jobs.queue(worker.name):count()
+  end
+  return total
+end
+
+-- Returns once the store shows nothing waiting or running.
+function probe.await_empty()
   for _, worker in ipairs(queues()) do
     probe.await_count(0, worker.name)
   end
+end
+
+-- Tells the engine to start, and returns once it has run everything.
+function probe.drain()
+  probe.set_paused(false)
+  probe.await_empty()
 end
 
 return probe

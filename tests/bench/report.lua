@@ -26,8 +26,8 @@ local function verdict(row, judged)
 end
 
 -- The cells of one row of catalog.lua.
-function report.line(name, row, ours, theirs, whose, judges)
-  local is_relative = row.peers or row.versus
+function report.line(title, row, ours, theirs, whose, judges)
+  local is_relative = row.peers or row.versus or row.graphile or row.slower_of
   local ratio = ours and theirs and ours / theirs
   local function target(value)
     if not value then return "" end
@@ -35,7 +35,7 @@ function report.line(name, row, ours, theirs, whose, judges)
       .. (is_relative and number(value) .. "×" or figure(value, row.unit))
   end
   return {
-    ("`%s`: %s"):format(name, row[1]),
+    ("%s: %s"):format(title, row[1]),
     figure(ours, row.unit),
     whose and ("%s (%s)"):format(figure(theirs, row.unit), whose) or "",
     ratio and number(ratio) .. "×" or "",

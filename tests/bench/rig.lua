@@ -1,6 +1,8 @@
 -- A sandbox for one run of a workload. Its scripts have `jobs` and `probe` (see probe.lua).
 local json = require "dkjson"
+local postgres = require "support.postgres"
 local process = require "support.process"
+local proxy = require "support.proxy"
 local sandbox = require "support.sandbox"
 local statistics = require "bench.statistics"
 local uv = require "luv"
@@ -15,24 +17,49 @@ local rig = {
 local PATIENCE = 900
 local PREFACE = [[local jobs, probe = require "jobs", require "probe" ]]
 
-local postgres
+-- What the command line chose: `store`, `round_trip_ms` and `push`.
+rig.chosen = { store = "sqlite", round_trip_ms = 0 }
 
--- The result is to be closed.
-function rig.use_store(store)
-  if store == "sqlite" then return nil end
-  postgres = require("support.postgres").start "--fsync=on"
-  return setmetatable({}, { __close = function() postgres:stop() end })
+local server
+local proxies, databases = {}, {}
+
+-- The address of a new database, behind a proxy if there is to be a delay. The server is started
+-- at the first call, since on SQLite only a peer needs it.
+function rig.database(round_trip_ms)
+  round_trip_ms = round_trip_ms or rig.chosen.round_trip_ms
+  server = server or postgres.start "--fsync=on"
+  if round_trip_ms > 0 and not proxies[round_trip_ms] then
+    proxies[round_trip_ms] = proxy.start(server.port, { round_trip_ms = round_trip_ms })
+  end
+  local name = server:create_database():match "([%w_]+)%?"
+  table.insert(databases, name)
+  return postgres.url((proxies[round_trip_ms] or server).port, name)
+end
+
+-- Removes what a run has left, so that no later run pays for its vacuum or its checkpoint.
+function rig.clean_up()
+  sandbox.close_all()
+  while #databases > 0 do
+    postgres.sql(server.url, ("DROP DATABASE %s WITH (FORCE)"):format(table.remove(databases)))
+  end
+end
+
+function rig.stop_servers()
+  for _, started in pairs(proxies) do
+    started:close()
+  end
+  if server then server:stop() end
 end
 
 local Rig = {}
 Rig.__index = Rig
 
-function rig.new(script)
+function rig.new(script, round_trip_ms)
   local box = sandbox.new({
     ["lib/probe.lua"] = process.read "tests/bench/probe.lua",
     ["bench.lua"] = PREFACE .. (script or rig.WORKER),
   }, { init = false })
-  box.env.LUAJOBS_STORE = postgres and postgres:create_database() or false
+  box.env.LUAJOBS_STORE = rig.chosen.store == "postgres" and rig.database(round_trip_ms)
   box:ok "init"
   return setmetatable({ box = box, engines = {} }, Rig)
 end
@@ -138,23 +165,6 @@ end
 -- The `measure` of a workload that is a drain with another script, or other items.
 function rig.drain_of(script, fill)
   return function(n) return (rig.new(script):load(n, fill):drain(n)) end
-end
-
--- The `measure` of a bulk push with these options, given as code.
-function rig.bulk_of(options)
-  local code = [[
-    local queue, lists = jobs.queue "bench", {}
-    for list in probe.lists(n) do lists[#lists + 1] = list end
-    return probe.seconds(function()
-      for _, list in ipairs(lists) do queue:push_many(list, %s) end
-    end)
-  ]]
-  return function(n)
-    local bench = rig.new()
-    local seconds = bench:produce(code:format(options), n)
-    bench:verify_stored(n)
-    return n / seconds
-  end
 end
 
 return rig

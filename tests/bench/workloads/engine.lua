@@ -6,20 +6,20 @@ local statistics = require "bench.statistics"
 local usage = require "bench.usage"
 local uv = require "luv"
 
-local function insert(n)
-  local bench = rig.new [[
-    jobs.migration("sent", "CREATE TABLE sent (id BIGINT, email TEXT)")
-    jobs.worker("bench", function(data)
-      jobs.db:exec("INSERT INTO sent VALUES (?, ?)", data.id, data.email)
-      probe.ran(data)
-    end)
-  ]]
-  local rate = bench:load(n):drain(n)
-  assert(
-    bench:produce [[return jobs.db:value "SELECT count(*) FROM sent"]] == n,
-    "rows are missing"
+local function bulk(n)
+  local bench = rig.new()
+  local seconds = bench:produce(
+    [[
+      local queue, lists = jobs.queue "bench", {}
+      for list in probe.lists(n) do lists[#lists + 1] = list end
+      return probe.seconds(function()
+        for _, list in ipairs(lists) do queue:push_many(list) end
+      end)
+    ]],
+    n
   )
-  return rate
+  bench:verify_stored(n)
+  return n / seconds
 end
 
 -- One write of a page over the last, and a sync: the least that a durable push can cost.
@@ -210,28 +210,11 @@ return {
     rows = { { "2 million jobs", unit = "jobs/s" } },
   },
   {
-    name = "insert",
-    about = "a drain in which each job inserts a row",
-    n = 100000,
-    small = 2000,
-    measure = insert,
-    rows = {
-      {
-        "against an empty drain",
-        unit = "jobs/s",
-        peers = peers.that_sync,
-        on = "drain",
-        required = 3,
-        goal = 7,
-      },
-    },
-  },
-  {
     name = "bulk",
     about = "push_many, 10,000 a call, each call synced",
     n = 100000,
     small = 2000,
-    measure = rig.bulk_of "nil",
+    measure = bulk,
     rows = { { "synced", unit = "jobs/s", peers = peers.all, required = 1.5, goal = 3 } },
     postgres = { { "synced", unit = "jobs/s", peers = GRAPHILE, required = 2 } },
   },
@@ -243,6 +226,13 @@ return {
     measure = single,
     rows = {
       { "against peers that sync", unit = "jobs/s", peers = peers.that_sync, required = 1 },
+      {
+        "against beanstalkd",
+        unit = "jobs/s",
+        peers = { "beanstalkd-fsync" },
+        required = 1.1,
+        goal = 1.5,
+      },
       { "against the disk", unit = "jobs/s", versus = ".bare_syncs", goal = 0.75 },
     },
   },
@@ -257,6 +247,9 @@ return {
       { "99th percentile", unit = "ms", figure = "p99" },
     },
     postgres = { { "median", unit = "ms", peers = GRAPHILE, at_most = true, required = 1 } },
+    distant = {
+      { "median", unit = "ms", peers = GRAPHILE, at_most = true, required = 1, goal = 0.7 },
+    },
   },
   {
     name = "sleep",

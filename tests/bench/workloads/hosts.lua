@@ -1,5 +1,6 @@
 -- Several engines on one PostgreSQL.
 local rig = require "bench.rig"
+local shapes = require "bench.shapes"
 local statistics = require "bench.statistics"
 
 -- `concurrency` holds over all engines, so each engine that is added brings 250 more.
@@ -15,6 +16,18 @@ local function engines_rate(engines, n)
     bench:engine("--processes", 1)
   end
   return bench:drain(n * engines) / engines
+end
+
+-- At this delay the network is the limit, and not the cores. `concurrency` is shared by all.
+local function distant_inserts(engines, n)
+  local bench = shapes.of("insert"):rig(n, { concurrency = 200, round_trip_ms = 5 })
+  shapes.push(bench, "many")
+  for _ = 1, engines do
+    bench:engine("--processes", 1)
+  end
+  local rate = bench:drain(n)
+  shapes.verify_rows(bench, n)
+  return rate
 end
 
 -- A producer keeps the queue at 100,000 items or so, and notes the rate and the size each tenth.
@@ -56,6 +69,14 @@ return {
     small = 500,
     measure = function(n) return { value = engines_rate(4, n), one = engines_rate(1, n) } end,
     postgres = { { "each of four engines", unit = "jobs/s", versus = ".one", required = 0.9 } },
+  },
+  {
+    name = "hosts_add_up",
+    about = "insert at 5 ms from the server, on four engines and on one (PostgreSQL only)",
+    n = 20000,
+    small = 40,
+    measure = function(n) return { value = distant_inserts(4, n), one = distant_inserts(1, n) } end,
+    postgres = { { "four engines at 5 ms", unit = "jobs/s", versus = ".one", required = 3.2 } },
   },
   {
     name = "soak",

@@ -5,39 +5,21 @@ local rig = require "bench.rig"
 local sandbox = require "support.sandbox"
 local usage = require "bench.usage"
 local uv = require "luv"
+local wrk = require "bench.wrk"
 
-local CONNECTIONS = 64
+local CONNECTIONS = wrk.CONNECTIONS
 
 local REQUEST = [[
-  wrk.method = "POST"
-  wrk.headers["Content-Type"] = "application/json"
+  wrk.path = "/api/queues/bench/items"
   wrk.body = '{"id":123,"email":"user123@example.com","template":"welcome"}'
-  function done(summary)
-    local errors = summary.errors
-    local failed = errors.connect + errors.read + errors.write + errors.status + errors.timeout
-    print("result", summary.requests, failed, summary.duration)
-  end
 ]]
 
--- As in `single`, there is no worker. Requests that wrk left unanswered may have been stored too.
+-- As in `single`, there is no worker.
 local function http_push(seconds)
   local bench = rig.new ""
-  local url, token = bench:serve()
-  local script = bench.box:file("request.lua", REQUEST)
-  local wrk = bench.box:spawn(
-    "wrk",
-    "--threads=1",
-    "--connections=" .. CONNECTIONS,
-    "--duration=" .. seconds,
-    "--header=Authorization: Bearer " .. token,
-    "--script=" .. script,
-    url .. "/api/queues/bench/items"
-  )
-  local answered, failed, microseconds = rig.output(wrk):match "result\t(%d+)\t(%d+)\t(%d+)"
-  assert(failed == "0", failed .. " requests failed")
-  local extra = bench:produce [[return jobs.queue("bench"):count()]] - answered
-  assert(extra >= 0 and extra <= CONNECTIONS, "the store does not hold what was confirmed")
-  return answered / microseconds * 1e6
+  local answered, elapsed = wrk.post(bench, REQUEST, seconds)
+  wrk.verify(answered, bench:produce [[return jobs.queue("bench"):count()]])
+  return answered / elapsed
 end
 
 local NGINX = [[

@@ -37,25 +37,6 @@ return {
     },
   },
   {
-    name = "unique",
-    about = "bulk with unique = true",
-    n = 100000,
-    small = 2000,
-    measure = rig.bulk_of "{ unique = true }",
-    rows = { { "pushes", unit = "jobs/s", versus = "bulk", required = 1 / 3 } },
-  },
-  {
-    name = "per_key",
-    about = "drain with per_key = 1 over 10,000 keys",
-    n = 100000,
-    small = 2000,
-    measure = rig.drain_of(
-      [[jobs.worker("bench", { per_key = 1 }, probe.ran)]],
-      [[probe.fill_singly(n, function(id) return { key = id % (n // 10) } end)]]
-    ),
-    rows = { { "10,000 keys", unit = "jobs/s", versus = "drain", required = 1 / 3 } },
-  },
-  {
     name = "rate",
     about = "a limit of 1,000 a second",
     n = 5500,

@@ -78,7 +78,7 @@ add("payload_100kB", "payloads of 100 kB", 2000, 20, payloads_of(100000), IN_BYT
 add("payload_10MB", "payloads of 10 MB", 20, 2, payloads_of(10000000), IN_BYTES)
 
 add_drain(
-  "queues",
+  "many_queues",
   "1,000 queues, filled in turn",
   [[for i = 1, 1000 do jobs.worker("q" .. i, probe.ran) end]],
   [[probe.fill_singly(n, function(id) return nil, "q" .. id % 1000 + 1 end)]]
@@ -94,7 +94,7 @@ add(
 )
 
 add_drain(
-  "priorities",
+  "ten_priorities",
   "ten priorities, and a third delayed briefly",
   nil,
   [[
