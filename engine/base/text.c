@@ -84,3 +84,9 @@ void text_copy(char *to, size_t capacity, struct bytes text) {
   g_utf8_validate(to, -1, &end); /* the cut may have split a character */
   to[end - to] = '\0';
 }
+
+bool text_has_stray_at(const char *url) {
+  const char *authority = strstr(url, "://") + strlen("://");
+  const char *at = strrchr(authority, '@');
+  return at != NULL && at != authority + strcspn(authority, "@/?");
+}

@@ -15,3 +15,6 @@ void text_append_visible(GString *out, struct bytes text);
 bool text_append_converted(GString *out, struct bytes text, const char *encoding);
 /* Copies as much as fits, as valid UTF-8 with a terminator; other bytes become U+FFFD. */
 void text_copy(char *to, size_t capacity, struct bytes text);
+/* Whether a URL has an "@" besides the one that ends its password. A parser would then take a part
+ * of the password for something else, which messages may quote. */
+bool text_has_stray_at(const char *url);

@@ -31,12 +31,7 @@ bool store_has_job_state(const struct store *store) {
 
 bool query_check_count(size_t expected, bool is_script, const struct query_plan *plan,
                        struct error *err) {
-  if (is_script && expected + plan->count > 0) {
-    return error_set(err, ERROR_INVALID, "SQL with parameters must be one statement");
-  }
-  return plan->count == expected ||
-         error_set(err, ERROR_INVALID, "the statement has %zu parameter%s, and was given %zu",
-                   expected, expected == 1 ? "" : "s", plan->count);
+  return values_check_count(expected, plan->count, is_script, err);
 }
 
 int query_descriptor(const struct query *query) {
@@ -66,37 +61,4 @@ void query_free(struct query *query) {
 
 bool store_check_constraints(struct store *store, struct error *err) {
   return store->connection->driver->check_constraints(store->connection, err);
-}
-
-void result_init(struct result *result) {
-  *result = (struct result){
-      .names = g_ptr_array_new_with_free_func(g_free),
-      .values = g_array_new(false, false, sizeof(struct value)),
-      .bytes = g_string_chunk_new(4096),
-  };
-}
-
-void result_add(struct result *result, struct value value) {
-  if (value.type == VALUE_TEXT || value.type == VALUE_BLOB) {
-    value.bytes.data =
-        g_string_chunk_insert_len(result->bytes, value.bytes.data, (gssize)value.bytes.size);
-  }
-  g_array_append_val(result->values, value);
-}
-
-void result_empty(struct result *result) {
-  if (result->names->len > 0) {
-    g_ptr_array_set_size(result->names, 0);
-    g_array_set_size(result->values, 0);
-    g_string_chunk_clear(result->bytes);
-  }
-  result->changes = 0;
-}
-
-void result_destroy(struct result *result) {
-  if (result->names == NULL) return;
-  g_string_chunk_free(result->bytes);
-  g_array_unref(result->values);
-  g_ptr_array_unref(result->names);
-  result->names = NULL;
 }

@@ -6,8 +6,8 @@
 
 #include <glib.h>
 
+#include "base/sql/result.h"
 #include "store/store.h"
-#include "store/value.h"
 
 struct query;
 
@@ -41,14 +41,6 @@ struct query_plan {
   bool can_run_again;      /* its caller does so after ERROR_CONFLICT */
 };
 
-/* Rows, one after the other, which own their bytes. */
-struct result {
-  GPtrArray *names;
-  GArray *values;
-  GStringChunk *bytes;
-  int64_t changes;
-};
-
 enum query_status { QUERY_MORE, QUERY_DONE, QUERY_WAITING, QUERY_STOPPED, QUERY_FAILED };
 
 /* `sql` ends with a zero. Text with several statements counts as a write, and takes no parameters.
@@ -66,8 +58,3 @@ void query_free(struct query *query);
 
 /* Fails if the writes so far break a deferred constraint, which would fail the whole commit. */
 bool store_check_constraints(struct store *store, struct error *err);
-
-void result_init(struct result *result);
-void result_add(struct result *result, struct value value);
-void result_empty(struct result *result);
-void result_destroy(struct result *result);

@@ -11,7 +11,6 @@
 
 #define MOST_ARGUMENTS 40
 #define OLDEST_SERVER 140000 /* The heartbeat needs idle_session_timeout. */
-#define KEEPALIVE_S "15"
 #define POLL_US (100 * MILLISECOND)
 
 struct preparation {
@@ -102,20 +101,13 @@ static void read_answers(struct pgconn *conn) {
   }
 }
 
-/* libpq may read as little as 8 KB of a TLS record, which can hold 16 KB. OpenSSL has then taken
- * the rest off the socket, so polling would never show it. */
-static bool has_decrypted_input(const struct pgconn *conn) {
-  const SSL *tls = libpq.sslStruct(conn->handle, "OpenSSL");
-  return tls != NULL && libpq.pending(tls) > 0;
-}
-
 /* Writes and reads what it can, waiting at most that long. Says whether the socket was ready. */
 static bool exchange(struct pgconn *conn, int64_t wait_us) {
   int unsent = libpq.flush(conn->handle);
   struct pollfd socket = {libpq.socket(conn->handle), (short)(POLLIN | (unsent > 0 ? POLLOUT : 0))};
   struct timespec timeout = {0, wait_us * 1000};
-  bool is_ready =
-      unsent >= 0 && (has_decrypted_input(conn) || ppoll(&socket, 1, &timeout, NULL) > 0);
+  bool is_ready = unsent >= 0 && (libpq_has_decrypted_input(conn->handle) ||
+                                  ppoll(&socket, 1, &timeout, NULL) > 0);
   if (unsent < 0 || (is_ready && !libpq.consumeInput(conn->handle))) conn->is_lost = true;
   if (!is_ready && conn->heartbeat_losses != conn->postgres->heartbeat_losses) conn->is_lost = true;
   read_answers(conn);
@@ -236,23 +228,14 @@ bool pgconn_read_clock(struct pgconn *conn, int64_t until_us) {
   return true;
 }
 
-static void drop_notice(void *context, const char *message) {}
-
 /* Connects, but neither sets nor prepares anything on the server. */
 static struct pgconn *connect_to_server(struct postgres *postgres, struct error *err) {
-  /* The options before the address are defaults, which the address may override. */
-  const char *names[] = {
-      "connect_timeout",           "keepalives_idle", "keepalives_interval", "tcp_user_timeout",
-      "fallback_application_name", "dbname",          "client_encoding",     NULL};
-  const char *values[] = {"5",       KEEPALIVE_S,   KEEPALIVE_S, "60000",
-                          "luajobs", postgres->url, "UTF8",      NULL};
   struct pgconn *conn = g_new0(struct pgconn, 1);
   conn->postgres = postgres;
   conn->heartbeat_losses = postgres->heartbeat_losses;
   conn->prepared = g_hash_table_new(NULL, NULL);
   conn->unconfirmed = g_array_new(false, false, sizeof(struct preparation));
-  conn->handle = libpq.connectdbParams(names, values, true);
-  libpq.setNoticeProcessor(conn->handle, drop_notice, NULL);
+  conn->handle = libpq_connect(postgres->url);
 
   const char *encoding = libpq.parameterStatus(conn->handle, "server_encoding");
   if (libpq.status(conn->handle) != CONNECTION_OK ||

@@ -8,25 +8,10 @@
  * One thread at a time may use a connection. */
 #pragma once
 
+#include "base/postgres/types.h"
 #include "store/driver.h"
-#include "store/postgres/libpq.h"
 
 struct postgres;
-
-enum {
-  OID_BOOL = 16,
-  OID_BYTEA = 17,
-  OID_INT8 = 20,
-  OID_INT2 = 21,
-  OID_INT4 = 23,
-  OID_TEXT = 25,
-  OID_JSON = 114,
-  OID_FLOAT4 = 700,
-  OID_FLOAT8 = 701,
-  OID_NUMERIC = 1700,
-  OID_JSONB = 3802,
-  OID_FIRST_CREATED = 10000 /* Every type below this is built in, and none of those is a domain. */
-};
 
 /* The settings that the engine's own statements need, as a list to select. No timeout of the role's
  * may end them. The planner's settings keep each on its index, whatever the statistics said when a

@@ -8,8 +8,6 @@
 #define MOST_UNANSWERED 500
 #define PROGRESS_SLOTS 65521
 
-LIBRARY_DEFINE(libpq, LIBPQ_FUNCTIONS, "a PostgreSQL store")
-
 struct cursor {
   PGresult *result;
   int row;

@@ -7,8 +7,10 @@
  *   sync.c         putting commits on disk, and noticing that a crash has lost some
  *   heartbeat.c    showing that this process is alive, and listening for notifications
  *   user_sql.c     the user's statements, and the job transactions in which they run
- *   types.c        values, to and from the server's types
- *   dialect.c      rewriting SQL, over lexer.c */
+ *   types.c        the engine's own values, in the server's binary form
+ *   dialect.c      rewriting SQL
+ *
+ * What it shares with jobs.connect is in base/postgres/. */
 #pragma once
 
 #include <stdatomic.h>

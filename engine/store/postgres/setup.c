@@ -86,28 +86,9 @@ static const char additions[] =
     " END $$;";
 /* clang-format on */
 
-static const char *option_of(const PQconninfoOption *options, const char *name) {
-  while (options->keyword != NULL && strcmp(options->keyword, name) != 0) options++;
-  return options->val != NULL ? options->val : "";
-}
-
-/* libpq's own messages about a bad address quote it, password and all. With a stray "@" or "/" in
- * the password, or no host after it, it takes part of that for the host or the port, and would
- * quote those. */
 bool postgres_read_address(struct postgres *postgres, struct error *err) {
-  const char *authority = strstr(postgres->url, "://") + 3;
-  const char *at = strrchr(authority, '@');
-  PQconninfoOption *options = libpq.conninfoParse(postgres->url, NULL);
-  bool is_clear = options != NULL && (at == NULL || at == authority + strcspn(authority, "@/?"));
-  const char *port = is_clear ? option_of(options, "port") : "";
-  is_clear = is_clear && port[strspn(port, "0123456789,")] == '\0';
-  if (is_clear) {
-    postgres->name =
-        g_strdup_printf("postgres://%s%s%s/%s", option_of(options, "host"),
-                        port[0] != '\0' ? ":" : "", port, option_of(options, "dbname"));
-  }
-  libpq.conninfoFree(options);
-  return is_clear ||
+  postgres->name = libpq_name_address(postgres->url);
+  return postgres->name != NULL ||
          error_set(
              err, ERROR_INVALID,
              "the store's address is not of the form postgres://USER:PASSWORD@HOST:PORT/DATABASE; "

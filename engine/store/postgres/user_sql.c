@@ -86,7 +86,7 @@ struct query *postgres_query_new(struct connection *base, struct bytes sql, stru
                                .parameter_count = parameter_count,
                                .calls = g_string_new(NULL)};
   for (guint i = 0; i < statements->len; i++) {
-    enum sql_effect effect = dialect_effect(statements->pdata[i], query->calls);
+    enum sql_effect effect = statement_effect(statements->pdata[i], query->calls);
     query->effect = MAX(query->effect, effect);
   }
   return &query->base;
@@ -188,12 +188,7 @@ bool postgres_query_start(struct query *base, const struct query_plan *plan, str
  * `cause` is NULL, the engine's transaction fails with it. */
 static void abort_query(struct user_query *query, const struct error *cause) {
   struct pgconn *conn = g_steal_pointer(&query->conn);
-  if (conn->flushes > 0 && !conn->is_lost) {
-    PGcancel *cancel = libpq.getCancel(conn->handle);
-    char ignored[256];
-    libpq.cancel(cancel, ignored, sizeof ignored);
-    libpq.freeCancel(cancel);
-  }
+  if (conn->flushes > 0 && !conn->is_lost) libpq_cancel(conn->handle);
   conn->is_lost = true;
   if (query->job != NULL) {
     g_clear_pointer(&query->job->conn, pgconn_close);
@@ -265,7 +260,7 @@ enum query_status postgres_query_fetch(struct query *base, size_t limit, struct 
       finish_query(query, limit, result);
       return QUERY_DONE;
     }
-    if (ok && parameters_adapt(&query->parameters, conn, query->effect == SQL_READS, err)) {
+    if (ok && parameters_fit(&query->parameters, conn, query->effect == SQL_READS, err)) {
       query->is_describing = false;
       send_statements(query);
     } else if (!undo_query(query, err)) {

@@ -18,6 +18,19 @@
   F(PQ, pipelineSync) F(PQ, resultErrorField) F(PQ, resultStatus) F(PQ, sendDescribePrepared) \
   F(PQ, sendPrepare) F(PQ, sendQueryParams) F(PQ, sendQueryPrepared) F(PQ, serverVersion) \
   F(PQ, setNoticeProcessor) F(PQ, setnonblocking) F(PQ, socket) F(PQ, status) \
+  F(PQ, setSingleRowMode) F(PQ, transactionStatus) \
   F(PQ, sslStruct) F(PQ, unescapeBytea) F(SSL_, pending)
 // clang-format on
 LIBRARY_DECLARE(libpq, LIBPQ_FUNCTIONS);
+
+#define KEEPALIVE_S "15"
+
+/* Returns the address without its password, for messages, or NULL if it is not well formed. The
+ * caller frees it. */
+char *libpq_name_address(const char *url);
+/* Connects, and blocks meanwhile. The handle's status says whether that worked. */
+PGconn *libpq_connect(const char *url);
+/* Whether there is input to consume, though the socket may not be readable. */
+bool libpq_has_decrypted_input(PGconn *handle);
+/* Asks the server to stop the running statement, and blocks until it has taken the request. */
+void libpq_cancel(PGconn *handle);

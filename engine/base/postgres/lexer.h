@@ -20,5 +20,9 @@ struct token {
 
 /* Takes the first token off *sql. A string that is never closed reaches to the end. */
 struct token lexer_next(const char **sql);
+struct token lexer_next_nonspace(const char **sql);
 /* Compares without regard to case. */
 bool token_is(struct token token, const char *word);
+/* The list ends with NULL. */
+bool token_is_one_of(struct token token, const char *const *words);
+void token_append(GString *out, struct token token);

@@ -1,4 +1,4 @@
-#include "store/postgres/lexer.h"
+#include "base/postgres/lexer.h"
 
 static bool starts_word(char c) {
   return g_ascii_isalpha(c) || c == '_' || (c & 0x80) != 0;
@@ -66,4 +66,20 @@ struct token lexer_next(const char **sql) {
 bool token_is(struct token token, const char *word) {
   return token.text.size == strlen(word) &&
          g_ascii_strncasecmp(token.text.data, word, token.text.size) == 0;
+}
+
+struct token lexer_next_nonspace(const char **sql) {
+  struct token token;
+  do token = lexer_next(sql);
+  while (token.kind == TOKEN_SPACE);
+  return token;
+}
+
+bool token_is_one_of(struct token token, const char *const *words) {
+  while (*words != NULL && !token_is(token, *words)) words++;
+  return *words != NULL;
+}
+
+void token_append(GString *out, struct token token) {
+  g_string_append_len(out, token.text.data, (gssize)token.text.size);
 }

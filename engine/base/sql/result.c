@@ -1,0 +1,34 @@
+#include "base/sql/result.h"
+
+void result_init(struct result *result) {
+  *result = (struct result){
+      .names = g_ptr_array_new_with_free_func(g_free),
+      .values = g_array_new(false, false, sizeof(struct value)),
+      .bytes = g_string_chunk_new(4096),
+  };
+}
+
+void result_add(struct result *result, struct value value) {
+  if (value.type == VALUE_TEXT || value.type == VALUE_BLOB) {
+    value.bytes.data =
+        g_string_chunk_insert_len(result->bytes, value.bytes.data, (gssize)value.bytes.size);
+  }
+  g_array_append_val(result->values, value);
+}
+
+void result_empty(struct result *result) {
+  if (result->names->len > 0 || result->values->len > 0) {
+    g_ptr_array_set_size(result->names, 0);
+    g_array_set_size(result->values, 0);
+    g_string_chunk_clear(result->bytes);
+  }
+  result->changes = 0;
+}
+
+void result_destroy(struct result *result) {
+  if (result->names == NULL) return;
+  g_string_chunk_free(result->bytes);
+  g_array_unref(result->values);
+  g_ptr_array_unref(result->names);
+  result->names = NULL;
+}

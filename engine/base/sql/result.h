@@ -1,0 +1,20 @@
+/* result.h: what a statement of the user's gives, on any database. */
+#pragma once
+
+#include "base/error.h"
+#include "base/sql/value.h"
+
+/* Rows, one after the other, which own their bytes. */
+struct result {
+  GPtrArray *names;
+  GArray *values;
+  GStringChunk *bytes;
+  int64_t changes;
+};
+
+void result_init(struct result *result);
+/* Appends one cell, and copies its bytes. */
+void result_add(struct result *result, struct value value);
+void result_empty(struct result *result);
+/* Accepts a result that is all zeros. */
+void result_destroy(struct result *result);

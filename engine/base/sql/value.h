@@ -1,0 +1,27 @@
+/* value.h: what goes into a statement and comes out of a row. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+enum value_type { VALUE_NULL, VALUE_BOOLEAN, VALUE_INTEGER, VALUE_FLOAT, VALUE_TEXT, VALUE_BLOB };
+
+struct value {
+  enum value_type type;
+  union {
+    int64_t integer; /* a boolean too */
+    double real;
+    struct bytes bytes; /* borrowed; NULL data is bound as NULL */
+  };
+};
+
+/* Writes the fewest digits that read back as the same float. Says whether 15 were enough. */
+bool value_write_float(double real, char text[G_ASCII_DTOSTR_BUF_SIZE]);
+/* An integer or a decimal, whose text ends with a zero, becomes a Lua number only if that number is
+ * written with the same digits, as 19.99 is. Otherwise it stays text. */
+struct value value_of_decimal(struct bytes text);
+/* Fails unless a statement is given as many values as it has parameters. A script, which is several
+ * statements, can have none. */
+bool values_check_count(size_t expected, size_t given, bool is_script, struct error *err);
