@@ -30,3 +30,15 @@ static inline struct bytes bytes_in(GBytes *held) {
   const char *data = g_bytes_get_data(held, &size);
   return (struct bytes){data != NULL ? data : "", size};
 }
+
+static inline guint bytes_hash(struct bytes bytes) {
+  guint hash = 5381;
+  for (size_t i = 0; i < bytes.size; i++) hash = hash * 33 + (unsigned char)bytes.data[i];
+  return hash;
+}
+
+/* In the order of memcmp, with a shorter run before a longer one that starts with it. */
+static inline int bytes_compare(struct bytes a, struct bytes b) {
+  int order = a.size > 0 && b.size > 0 ? memcmp(a.data, b.data, MIN(a.size, b.size)) : 0;
+  return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
+}

@@ -14,9 +14,9 @@
 
 #include "base/text.h"
 #include "core/callback.h"
-#include "core/queue.h"
+#include "core/push.h"
 
-#define BATCHES_A_PRUNE 500
+#define BATCHES_A_PRUNE 100
 
 static void move(struct store *store, struct batch_row *row, enum batch_state to) {
   assert(row->state == BATCH_RUNNING ? to != BATCH_RUNNING
@@ -25,13 +25,37 @@ static void move(struct store *store, struct batch_row *row, enum batch_state to
   row->finished_us = to == BATCH_RUNNING ? 0 : store_now_us(store);
 }
 
-static void hold(struct store *store, struct span *span) {
-  span->owner = 0;
-  item_move(store, span, ITEM_HELD, 0);
+static void hold(struct item *item) {
+  item->owner = 0;
+  item_move(item, ITEM_HELD, 0);
 }
 
-static void remove_span(struct store *store, struct span *span) {
-  store_remove_span(store, span);
+static void release(struct item *item) {
+  item_move(item, ITEM_READY, 0);
+}
+
+/* It is held first, so that the batch starts its failed items stage by stage. */
+static void revive(struct item *item) {
+  item->attempts = item->crashes = 0;
+  hold(item);
+}
+
+static void remove_item(struct item *item) {
+  item_move(item, ITEM_GONE, 0);
+}
+
+/* Changes one step's share of those items, and returns whether that was all of them. */
+static bool change_all(struct store *store, struct batch_row *row, unsigned states,
+                       int64_t first_stage, int64_t last_stage, void (*change)(struct item *)) {
+  struct batch_part part = {row->id, states, first_stage, last_stage};
+  int64_t count = part_change(store, part, change, &row->is_moving);
+  if (change == revive) row->failing = MAX(row->failing - count, 0);
+  return !row->is_moving;
+}
+
+static int64_t count_held(struct store *store, const struct batch_row *row) {
+  return store_count_part(store,
+                          (struct batch_part){row->id, STATE(HELD), PLAN_STAGE + 1, LAST_STAGE});
 }
 
 static void end_round(struct store *store, struct batch_row *row) {
@@ -52,79 +76,121 @@ static bool is_blocked(const struct batch_row *row) {
   return !(row->flags & BATCH_ALLOWS_FAILURES) || (row->flags & BATCH_LOST_VITAL);
 }
 
-static void skip_what_waits(struct store *store, struct batch_row *row) {
-  part_change(store, (struct part){row->id, ITEM_READY, PLAN_STAGE, LAST_STAGE}, hold);
-  part_change(store, (struct part){row->id, ITEM_DELAYED, PLAN_STAGE, LAST_STAGE}, hold);
-  if (row->flags & BATCH_IS_PLANNED) {
-    row->skipped = store_count_of_batch(store, row->id, ITEM_HELD, PLAN_STAGE + 1, LAST_STAGE);
-  }
+static bool skip_what_waits(struct store *store, struct batch_row *row) {
+  if (!change_all(store, row, WAITING_STATES, PLAN_STAGE, LAST_STAGE, hold)) return false;
+  if (row->flags & BATCH_IS_PLANNED) row->skipped = count_held(store, row);
+  return true;
 }
 
-/* The stages that a plan added count once it returns. A plan that did not starts from none. */
-static void drop_draft(struct store *store, struct batch_row *row) {
-  struct span plan;
-  if ((row->flags & BATCH_IS_PLANNED) ||
-      part_first(store, (struct part){row->id, ITEM_RUNNING, PLAN_STAGE, PLAN_STAGE}, &plan)) {
-    return;
+/* The stages that a plan added count once it returns. A plan that did not return starts from none.
+ */
+static bool drop_draft(struct store *store, struct batch_row *row) {
+  struct batch_part plan = {row->id, STATE(RUNNING), PLAN_STAGE, PLAN_STAGE};
+  if ((row->flags & BATCH_IS_PLANNED) || row->stages == 0 || store_first_stage(store, plan, NULL)) {
+    return true;
   }
-  part_change(store, (struct part){row->id, ITEM_HELD, PLAN_STAGE + 1, LAST_STAGE}, remove_span);
+  if (!change_all(store, row, STATE(HELD), PLAN_STAGE + 1, LAST_STAGE, remove_item)) return false;
   store_remove_stages(store, row->id);
   row->stages = 0;
+  return true;
 }
 
+static bool finish_reviving(struct store *store, struct batch_row *row) {
+  if (!change_all(store, row, STATE(DEAD) | STATE(DISMISSED), PLAN_STAGE, LAST_STAGE, revive)) {
+    return false;
+  }
+  row->failing = 0;
+  row->error[0] = '\0';
+  row->flags &= ~BATCH_IS_REVIVING;
+  if (stages_are_live(store, row->id, PLAN_STAGE, LAST_STAGE)) row->flags |= BATCH_IS_RELEASING;
+  return true;
+}
+
+static bool finish_releasing(struct store *store, struct batch_row *row) {
+  if (!change_all(store, row, STATE(HELD), row->stage, row->stage, release)) return false;
+  row->flags &= ~BATCH_IS_RELEASING;
+  return true;
+}
+
+/* It returns as soon as a change to many items has to be continued in another step. */
 static void advance_stages(struct store *store, struct batch_row *row) {
-  drop_draft(store, row);
-  if (row->state != BATCH_RUNNING) skip_what_waits(store, row);
+  row->is_moving = false;
+  if (!drop_draft(store, row)) return;
+  if ((row->flags & BATCH_IS_REVIVING) && !finish_reviving(store, row)) return;
+  if (row->state != BATCH_RUNNING && !skip_what_waits(store, row)) return;
+  if ((row->flags & BATCH_IS_RELEASING) && !finish_releasing(store, row)) return;
   if (stages_are_live(store, row->id, PLAN_STAGE, LAST_STAGE)) return;
 
   if (row->state == BATCH_RUNNING && is_blocked(row)) {
     move(store, row, BATCH_FAILED);
     skip_what_waits(store, row);
   }
-  struct span next;
-  if (row->state == BATCH_RUNNING &&
-      part_first(store, (struct part){row->id, ITEM_HELD, PLAN_STAGE, LAST_STAGE}, &next)) {
-    row->stage = next.stage;
-    part_change(store, (struct part){row->id, ITEM_HELD, next.stage, next.stage}, stage_release);
+  struct batch_part held = {row->id, STATE(HELD), PLAN_STAGE, LAST_STAGE};
+  if (row->state == BATCH_RUNNING && store_first_stage(store, held, &row->stage)) {
+    row->flags |= BATCH_IS_RELEASING;
+    finish_releasing(store, row);
   } else {
     end_round(store, row);
   }
 }
 
+static void remove_some(struct store *store, struct batch_row *row) {
+  unsigned leftovers = STATE(DEAD) | STATE(HELD) | STATE(DISMISSED);
+  if (change_all(store, row, leftovers, CALLBACK_STAGE, LAST_STAGE, remove_item) &&
+      store_remove_batch(store, row->id)) {
+    return;
+  }
+  row->is_moving = true;
+  store_update_batch(store, row);
+}
+
 void batch_advance(struct store *store, int64_t id) {
   struct batch_row row;
   if (id == 0 || !store_get_batch(store, id, &row)) return;
+  if (row.state == BATCH_PRUNED) {
+    remove_some(store, &row);
+    return;
+  }
   if (!(row.flags & BATCH_IS_OVER)) {
     advance_stages(store, &row);
     store_update_batch(store, &row);
   }
-  callback_release_next(store, id);
-  if (row.flags & BATCH_IS_OVER) store_notify(store); /* for those who watch it */
+  if (row.flags & BATCH_ANY_CALLBACK) callback_release_next(store, id);
+  /* Some watch it end, and some process has to go on with it. */
+  if ((row.flags & BATCH_IS_OVER) || row.is_moving) store_notify(store);
 }
 
-void batch_advance_all(struct store *store, const GArray *spans) {
-  for (guint i = 0; i < spans->len; i++) {
-    int64_t batch = SPAN_AT(spans, i)->batch;
-    if (i == 0 || batch != SPAN_AT(spans, i - 1)->batch) batch_advance(store, batch);
+bool batch_find(struct store *store, int64_t id, struct batch_row *row) {
+  return store_get_batch(store, id, row) && row->state != BATCH_PRUNED;
+}
+
+bool batch_lets_run(struct store *store, const struct item *item, struct batch_gate *gate) {
+  if (gate->batch != item->batch) {
+    struct batch_row row;
+    bool is_moving = store_get_batch(store, item->batch, &row) && row.is_moving;
+    *gate = (struct batch_gate){
+        item->batch, is_moving && (row.state != BATCH_RUNNING || !(row.flags & BATCH_IS_PLANNED))};
   }
+  return !gate->is_shut || !batch_counts(item);
 }
 
-bool batch_counts(const struct span *span) {
-  return span->batch != 0 && span->stage != CALLBACK_STAGE;
+bool batch_counts(const struct item *item) {
+  return item->batch != 0 && item->stage != CALLBACK_STAGE;
 }
 
-void batch_note_success(struct store *store, const struct span *span) {
+void batch_note_success(struct store *store, const struct item *item, int64_t count) {
   struct batch_row row;
-  if (!store_get_batch(store, span->batch, &row)) return;
-  if (span->stage == CALLBACK_STAGE) {
-    row.reported_us = store_now_us(store); /* or one that ran late would be close to the next */
-  } else if (span->stage == PLAN_STAGE) {
+  if (!store_get_batch(store, item->batch, &row)) return;
+  if (item->stage == CALLBACK_STAGE) {
+    /* Otherwise a report that ran late would be followed closely by the next. */
+    row.reported_us = store_now_us(store);
+  } else if (item->stage == PLAN_STAGE) {
     row.flags |= BATCH_IS_PLANNED;
-    row.total = store_count_of_batch(store, row.id, ITEM_HELD, PLAN_STAGE + 1, LAST_STAGE);
+    row.total = count_held(store, &row);
   } else {
-    row.succeeded += span->count;
-    store_count_in_stage(store, row.id, span->stage, span->count);
-    if (span->flags & FLAG_IS_VITAL) row.fraction = 0;
+    row.succeeded += count;
+    store_count_in_stage(store, row.id, item->stage, count);
+    if (item->flags & FLAG_IS_VITAL) row.fraction = 0;
     callback_report_progress(store, &row);
   }
   store_update_batch(store, &row);
@@ -132,17 +198,18 @@ void batch_note_success(struct store *store, const struct span *span) {
 
 static void stop(struct store *store, struct batch_row *row, enum batch_state state) {
   move(store, row, state);
+  row->flags &= ~(BATCH_IS_RELEASING | BATCH_IS_REVIVING);
   store_raise_epoch(store);
 }
 
-void batch_note_failure(struct store *store, struct span *span, struct bytes error) {
+void batch_note_failure(struct store *store, struct item *item, struct bytes error) {
   struct batch_row row;
-  if (!store_get_batch(store, span->batch, &row)) return;
-  if (span->stage != PLAN_STAGE && !(span->flags & FLAG_HAS_FAILED)) row.failed += span->count;
-  span->flags |= FLAG_HAS_FAILED;
-  row.failing += span->count;
-  if (span->state == ITEM_HELD && row.skipped >= span->count) row.skipped -= span->count;
-  if (span->flags & FLAG_IS_VITAL) row.flags |= BATCH_LOST_VITAL;
+  if (!store_get_batch(store, item->batch, &row)) return;
+  if (item->stage != PLAN_STAGE && !(item->flags & FLAG_HAS_FAILED)) row.failed++;
+  item->flags |= FLAG_HAS_FAILED;
+  row.failing++;
+  if (item->state == ITEM_HELD && row.skipped > 0) row.skipped--;
+  if (item->flags & FLAG_IS_VITAL) row.flags |= BATCH_LOST_VITAL;
   if (row.error[0] == '\0') text_copy(row.error, sizeof row.error, error);
   if (!(row.flags & (BATCH_HAS_FAILED | BATCH_IS_OVER))) {
     callback_queue(store, &row, BATCH_ON_FAILURE, "on_failure", error);
@@ -167,33 +234,36 @@ static void reopen(struct store *store, struct batch_row *row) {
   row->skipped = 0;
 }
 
-bool batch_note_retry(struct store *store, const struct span *span) {
+bool batch_note_retry(struct store *store, const struct item *item) {
   struct batch_row row;
-  if (!store_get_batch(store, span->batch, &row)) return true;
+  if (!store_get_batch(store, item->batch, &row)) return true;
+  /* Items that were retried along with this one are not saved yet, and may have chosen the stage.
+   */
+  bool is_reopened_before = row.state == BATCH_RUNNING;
   reopen(store, &row);
-  row.failing -= span->count;
+  row.failing--;
   if (row.failing == 0) row.error[0] = '\0';
-  if (span->flags & FLAG_IS_VITAL) row.flags &= ~BATCH_LOST_VITAL;
+  if (item->flags & FLAG_IS_VITAL) row.flags &= ~BATCH_LOST_VITAL;
   /* It may overtake what was skipped, but not run beside another stage. */
-  struct span held;
-  bool is_next =
-      !stages_are_live(store, row.id, PLAN_STAGE, LAST_STAGE) &&
-      !part_first(store, (struct part){row.id, ITEM_HELD, PLAN_STAGE, span->stage - 1}, &held);
-  if (is_next) row.stage = span->stage;
+  struct batch_part earlier = {row.id, STATE(HELD), PLAN_STAGE, item->stage - 1};
+  bool is_next = item->stage != row.stage &&
+                 !stages_are_live(store, row.id, PLAN_STAGE, LAST_STAGE) &&
+                 !store_first_stage(store, earlier, NULL) && !is_reopened_before;
+  if (is_next) row.stage = item->stage;
   store_update_batch(store, &row);
-  return span->stage == row.stage;
+  return item->stage == row.stage;
 }
 
 bool batch_start(struct store *store, struct batch_row *row, struct bytes unique_key,
                  struct bytes arguments) {
   row->id = unique_key.data != NULL ? store_running_batch(store, row->name, unique_key) : 0;
   if (row->id != 0) return false;
-  struct span plan = queue_model(store, PLAN_QUEUE, row->name);
+  struct item plan = push_item_new(store, NULL, arguments);
   row->created_us = plan.created_us;
   store_add_batch(store, row, unique_key);
   plan.batch = row->id;
   plan.flags = FLAG_IS_VITAL;
-  queue_push(store, &plan, arguments);
+  push_own_item(store, PLAN_QUEUE, row->name, plan);
   return true;
 }
 
@@ -206,28 +276,15 @@ bool batch_cancel(struct store *store, int64_t id) {
   return true;
 }
 
-/* Held first, so that batch_advance starts them stage by stage. */
-static void revive_held(struct store *store, struct span *span) {
-  span->attempts = span->crashes = 0;
-  hold(store, span);
-}
-
 bool batch_retry(struct store *store, int64_t id) {
   struct batch_row row;
-  if (!store_get_batch(store, id, &row) || row.state == BATCH_SUCCEEDED ||
+  if (!batch_find(store, id, &row) || row.state == BATCH_SUCCEEDED ||
       (row.state == BATCH_RUNNING && row.failing == 0) || store_running_twin(store, id) != 0) {
     return false;
   }
   reopen(store, &row);
-  row.failing = 0;
-  row.error[0] = '\0';
-  row.flags &= ~BATCH_LOST_VITAL;
+  row.flags = (row.flags | BATCH_IS_REVIVING) & ~BATCH_LOST_VITAL;
   store_update_batch(store, &row);
-  part_change(store, (struct part){id, ITEM_DEAD, PLAN_STAGE, LAST_STAGE}, revive_held);
-  part_change(store, (struct part){id, ITEM_DISMISSED, PLAN_STAGE, LAST_STAGE}, revive_held);
-  if (stages_are_live(store, id, PLAN_STAGE, LAST_STAGE)) {
-    part_change(store, (struct part){id, ITEM_HELD, row.stage, row.stage}, stage_release);
-  }
   batch_advance(store, id);
   return true;
 }
@@ -236,14 +293,20 @@ bool batch_is_settled(struct store *store, const struct batch_row *row) {
   return (row->flags & BATCH_IS_OVER) && !callback_is_live(store, row->id);
 }
 
+bool batch_could_prune(struct store *store, int64_t before_us) {
+  struct batch_row oldest;
+  return store_get_batch(store, store_batch_after(store, BATCH_SUCCEEDED, 0), &oldest) &&
+         oldest.created_us <= before_us;
+}
+
 static bool has_dead_callback(struct store *store, int64_t id) {
-  struct span span;
-  return part_first(store, (struct part){id, ITEM_DEAD, CALLBACK_STAGE, CALLBACK_STAGE}, &span);
+  return store_first_stage(
+      store, (struct batch_part){id, STATE(DEAD), CALLBACK_STAGE, CALLBACK_STAGE}, NULL);
 }
 
 static int64_t prune(struct store *store, enum batch_state state, int64_t before_us,
                      bool spares_dead_callbacks) {
-  static const enum item_state leftovers[] = {ITEM_DEAD, ITEM_HELD, ITEM_DISMISSED};
+  int64_t removed_items = 0;
   int64_t count = 0;
   struct batch_row row = {0};
   /* Ids rise with time, and none ends before it starts. */
@@ -254,11 +317,11 @@ static int64_t prune(struct store *store, enum batch_state state, int64_t before
         (spares_dead_callbacks && has_dead_callback(store, row.id))) {
       continue;
     }
-    for (size_t i = 0; i < G_N_ELEMENTS(leftovers); i++) {
-      part_change(store, (struct part){row.id, leftovers[i], CALLBACK_STAGE, LAST_STAGE},
-                  remove_span);
-    }
-    store_remove_batch(store, row.id);
+    row.state = BATCH_PRUNED;
+    row.is_moving = true;
+    store_update_batch(store, &row);
+    if (removed_items < ITEMS_A_STEP) remove_some(store, &row); /* The upkeep does the rest. */
+    removed_items += row.total;
     count++;
   }
   return count;

@@ -2,7 +2,10 @@
  *
  * All of a batch is items: the plan in stage 0, an operation or a set of members in each later
  * stage, and the callbacks in a stage of their own. Each is HELD until its turn. The batch_note_*
- * functions keep the counts as items end; batch_advance alone decides what happens next. */
+ * functions keep the counts as items end; batch_advance alone decides what happens next.
+ *
+ * A stage can have millions of items, so each change to all of them is made a step at a time. Until
+ * it is complete the batch is "moving", and the upkeep calls batch_advance again. */
 #pragma once
 
 #include "core/stage.h"
@@ -26,18 +29,31 @@ enum batch_pruning {
   PRUNE_DONE, /* those in which nothing can be retried, not even a callback */
   PRUNE_ALL,
 };
-/* Removes one transaction's share of the settled batches that ended before the given time, with
- * their items, and returns how many. */
+/* Begins to remove one step's share of the settled batches that ended before the given time, and
+ * returns how many. They are gone for users at once. */
 int64_t batch_prune(struct store *store, enum batch_pruning which, int64_t before_us);
+/* Whether a batch that succeeded is old enough for that. This only reads. */
+bool batch_could_prune(struct store *store, int64_t before_us);
+/* Reads a batch that has not been pruned. */
+bool batch_find(struct store *store, int64_t id, struct batch_row *row);
 
 /* For the rules of items. */
 
-/* Whether the span belongs to a stage, whose failure or success its batch must hear of. */
-bool batch_counts(const struct span *span);
-void batch_note_success(struct store *store, const struct span *span);
-void batch_note_failure(struct store *store, struct span *span, struct bytes error);
-/* Reopens the batch. Returns false if the span must wait for its stage's turn. */
-bool batch_note_retry(struct store *store, const struct span *span);
+/* Whether the item belongs to a stage, whose failure or success its batch must hear of. */
+bool batch_counts(const struct item *item);
+/* So many items of this item's stage are done. */
+void batch_note_success(struct store *store, const struct item *item, int64_t count);
+void batch_note_failure(struct store *store, struct item *item, struct bytes error);
+/* Reopens the batch. Returns false if the item must wait for its stage's turn. */
+bool batch_note_retry(struct store *store, const struct item *item);
 /* Call it after any change to a batch's items. It ignores 0. */
 void batch_advance(struct store *store, int64_t id);
-void batch_advance_all(struct store *store, const GArray *spans);
+
+/* The answer for the last batch that a claim asked about. It starts as zeros. */
+struct batch_gate {
+  int64_t batch;
+  bool is_shut;
+};
+/* Whether a ready item of a batch may be claimed. While a batch is moving, it can have ready items
+ * that it has yet to hold back. */
+bool batch_lets_run(struct store *store, const struct item *item, struct batch_gate *gate);

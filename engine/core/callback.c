@@ -2,7 +2,8 @@
 
 #include "base/clock.h"
 #include "core/message.h"
-#include "core/queue.h"
+#include "core/order.h"
+#include "core/push.h"
 
 #define PROGRESS_INTERVAL SECOND
 
@@ -13,25 +14,24 @@ bool callback_is_live(struct store *store, int64_t batch) {
 void callback_queue(struct store *store, const struct batch_row *row, enum batch_flag flag,
                     const char *name, struct bytes error) {
   if (!(row->flags & flag)) return;
-  struct span model = queue_model(store, CALLBACK_QUEUE, row->name);
-  model.state = ITEM_HELD;
-  model.batch = row->id;
-  model.stage = CALLBACK_STAGE;
   g_autoptr(GString) message = g_string_new(NULL);
   message_start(message, 3);
   message_add_bytes(message, bytes_of(name));
   message_add_number(message, row->state == BATCH_SUCCEEDED);
   message_add_bytes(message, error);
-  queue_push(store, &model, (struct bytes){message->str, message->len});
+  struct item item = push_item_new(store, NULL, (struct bytes){message->str, message->len});
+  item.state = ITEM_HELD;
+  item.batch = row->id;
+  item.stage = CALLBACK_STAGE;
+  push_own_item(store, CALLBACK_QUEUE, row->name, item);
 }
 
 void callback_release_next(struct store *store, int64_t batch) {
-  struct span span;
-  if (part_first(store, (struct part){batch, ITEM_HELD, CALLBACK_STAGE, CALLBACK_STAGE}, &span) &&
-      !callback_is_live(store, batch)) {
-    store_cut_span(store, &span, (struct range){span.id, 1});
-    stage_release(store, &span);
-  }
+  g_autoptr(Selection) held = selection_new();
+  struct batch_part part = {batch, STATE(HELD), CALLBACK_STAGE, CALLBACK_STAGE};
+  if (!store_select_part(store, part, 1, held) || callback_is_live(store, batch)) return;
+  item_move(SELECTED(held, 0), ITEM_READY, 0);
+  order_save(store, held);
 }
 
 bool callback_report_progress(struct store *store, struct batch_row *row) {

@@ -1,236 +1,296 @@
+/* claim.c: a claim for a process. order.h explains the rounds and the keys' lists. */
 #include "core/claim.h"
 
-#include "core/upkeep.h"
-#include "store/owners.h"
+#include "core/batch.h"
+#include "core/order.h"
+#include "store/keys.h"
 
-/* Each is a row to change, twice, while other writers wait. */
-#define SPANS_A_LEASE 500
 #define PREFETCH_BYTES ((size_t)4 << 20)
-
-void prefetch_init(struct prefetch *prefetch) {
-  prefetch->items = g_array_new(false, false, sizeof(struct claimed_item));
-  prefetch->payloads = g_string_new(NULL);
-}
-
-void prefetch_empty(struct prefetch *prefetch) {
-  if (prefetch->payloads->allocated_len > 2 * PREFETCH_BYTES) { /* grown for one huge payload */
-    prefetch_destroy(prefetch);
-    prefetch_init(prefetch);
-  }
-  g_array_set_size(prefetch->items, 0);
-  g_string_truncate(prefetch->payloads, 0);
-}
-
-void prefetch_destroy(struct prefetch *prefetch) {
-  if (prefetch->items == NULL) return;
-  g_string_free(prefetch->payloads, true);
-  g_clear_pointer(&prefetch->items, g_array_unref);
-}
-
-void prefetch_add(struct prefetch *prefetch, const struct span *span, int64_t id, size_t size) {
-  struct claimed_item item = {
-      .id = id,
-      .created_us = span->created_us,
-      .ready_us = span->changed_us,
-      .attempts = span->attempts,
-      .crashes = span->crashes,
-      .batch = span->batch,
-      .stage = span->stage,
-      .flags = span->flags,
-      .offset = prefetch->payloads->len - size,
-      .size = size,
-  };
-  g_array_append_val(prefetch->items, item);
-}
-
-struct bytes prefetch_payload(const struct prefetch *prefetch, const struct claimed_item *item) {
-  return (struct bytes){prefetch->payloads->str + item->offset, item->size};
-}
 
 /* One claim in progress. */
 struct taking {
   struct store *store;
   const struct claim *claim;
+  struct queue_row *row;
   struct prefetch *prefetch;
-  int64_t expires_us; /* 0 for a lease */
+  int64_t per_key; /* 0 if no key can be at a limit. */
+  bool has_lists;
+  GHashTable *keys; /* A key_state for each key that has been met. */
+  GStringChunk *names;
+  struct batch_gate gate;
+
   int64_t taken;
-  int64_t spans;
+  size_t bytes;
   bool is_full;
-  bool has_resting_keys;
   bool has_moved_some;
-  GHashTable *running;     /* items by key, under per_key */
-  const struct span *span; /* being taken */
 };
 
-static bool add_item(void *context, int64_t id, struct bytes payload) {
-  struct taking *taking = context;
-  GString *payloads = taking->prefetch->payloads;
-  g_string_append_len(payloads, payload.data, (gssize)payload.size);
-  prefetch_add(taking->prefetch, taking->span, id, payload.size);
-  taking->is_full = ++taking->taken == taking->claim->count ||
-                    (taking->expires_us == 0 && payloads->len >= PREFETCH_BYTES);
-  return !taking->is_full;
+static guint hash_key(const void *state) {
+  return bytes_hash(((const struct key_state *)state)->key);
 }
 
-static int64_t running_of(const struct taking *taking, const char *key) {
-  return GPOINTER_TO_INT(g_hash_table_lookup(taking->running, key));
+static gboolean is_same_key(const void *a, const void *b) {
+  return bytes_equal(((const struct key_state *)a)->key, ((const struct key_state *)b)->key);
 }
 
-static bool count_running(struct store *store, struct span *span, void *context) {
-  struct taking *taking = context;
-  if (span->key[0] == '\0') return true;
-  int64_t count = running_of(taking, span->key) + span->count;
-  g_hash_table_insert(taking->running, g_strdup(span->key), GINT_TO_POINTER(count));
-  return true;
+static struct key_state *state_of(struct taking *taking, struct bytes key) {
+  struct key_state *state = g_hash_table_lookup(taking->keys, &(struct key_state){key});
+  if (state != NULL) return state;
+  state = g_new0(struct key_state, 1);
+  state->key = (struct bytes){g_string_chunk_insert_len(taking->names, key.data, (gssize)key.size),
+                              key.size};
+  g_hash_table_add(taking->keys, state);
+  return state;
 }
 
-static int64_t most_spans(const struct claim *claim) {
-  return MAX(SPANS_A_LEASE, claim->at_once);
+static void count_running(void *taking, struct bytes key) {
+  state_of(taking, key)->running++;
 }
 
-/* Takes up to `most` items off the front of the span, and says whether it took any. */
-static bool take(struct taking *taking, struct span *span, int64_t most) {
+static bool is_at_limit(const struct taking *taking, const struct key_state *key) {
+  return taking->per_key > 0 && key->running >= taking->per_key;
+}
+
+/* What one pass over the front of the queue has found. */
+struct front {
+  struct taking *taking;
+  struct selection *ready;
+  struct selection *blocked; /* The first items of the open lists. */
+  GArray *open_keys;
+  struct item last_list; /* It stands for the last open list that was read. */
+  GPtrArray *items;      /* Those of both selections that may be taken, in the order of claiming. */
+};
+
+static void note_open_list(void *context, const struct key_state *list) {
+  struct front *front = context;
+  struct key_state *key = state_of(front->taking, list->key);
+  key->is_open = key->is_changed = true;
+  key->priority = list->priority;
+  key->round = list->round;
+  g_array_append_val(front->open_keys, key->key);
+  front->last_list =
+      (struct item){.priority = list->priority, .round = list->round, .place = INT64_MAX};
+}
+
+/* Drops the items that come after `bound`, since something that has not been read may precede them.
+ */
+static void cut_after(GPtrArray *items, const struct item *bound) {
+  guint count = items->len;
+  while (count > 0 && compare_for_claiming(&items->pdata[count - 1], &bound) > 0) count--;
+  g_ptr_array_set_size(items, (int)count);
+}
+
+static void add_open_lists(struct front *front, int64_t limit) {
+  struct taking *taking = front->taking;
   const struct claim *claim = taking->claim;
-  bool must_not_wait = span->flags & (FLAG_UNIQUE_UNTIL_START | FLAG_REPLACEABLE);
-  if (must_not_wait && taking->taken >= claim->at_once) taking->is_full = true;
-  if (taking->running != NULL && span->key[0] != '\0') {
-    most = MIN(most, claim->per_key - running_of(taking, span->key));
-  }
-  if (taking->is_full || most <= 0) return false;
-
-  taking->span = span;
-  struct range ids = {span->id, store_each_payload(taking->store, span, most, add_item, taking)};
-  if (ids.count == 0) return false;
-  store_cut_span(taking->store, span, ids);
-  item_change_hands(taking->store, span, claim->owner);
-  item_move(taking->store, span, taking->expires_us != 0 ? ITEM_LEASED : ITEM_RUNNING,
-            taking->expires_us);
-  if (taking->running != NULL) count_running(taking->store, span, taking);
-  if (++taking->spans >= most_spans(claim)) taking->is_full = true;
-  return true;
-}
-
-/* Delays the span if its key is resting, so that no claim has to pass it twice, and says so. */
-static bool set_aside(const struct taking *taking, struct span *span) {
-  struct rest rest;
-  bool rests = taking->has_resting_keys && span->key[0] != '\0' &&
-               store_first_rest(taking->store, span->queue, span->key, &rest) &&
-               strcmp(rest.key, span->key) == 0;
-  if (!rests) return false;
-  span->flags |= FLAG_IS_SET_ASIDE;
-  item_move(taking->store, span, ITEM_DELAYED, rest.ends_us);
-  return true;
-}
-
-static void take_in_order(struct taking *taking) {
-  const struct claim *claim = taking->claim;
-  g_autoptr(GArray) spans = spans_new();
-  store_spans_ready(taking->store, claim->queue, claim->reach,
-                    taking->has_resting_keys ? MAX(claim->count, SPANS_A_PAGE) : claim->count,
-                    most_spans(claim), spans);
-  for (guint i = 0; i < spans->len && !taking->is_full; i++) {
-    struct span *span = SPAN_AT(spans, i);
-    if (set_aside(taking, span)) {
-      taking->has_moved_some = true;
-    } else if (!take(taking, span, INT64_MAX)) {
-      return;
+  limit = MIN(limit, PACKS_A_STEP);
+  store_each_open_list(taking->store, claim->queue, limit, note_open_list, front);
+  store_select_blocked(taking->store, claim->queue, front->open_keys, front->blocked);
+  struct key_state *key = NULL;
+  for (guint i = 0, position = 0; i < front->blocked->items->len; i++, position++) {
+    struct item *item = SELECTED(front->blocked, i);
+    if (key == NULL || !bytes_equal(key->key, item->key)) {
+      key = state_of(taking, item->key);
+      taking->has_moved_some |= key->priority != item->priority;
+      key->priority = item->priority;
+      position = 0;
     }
+    item->round = key->round > 0 ? key->round + position : 0;
+    if (item_place(item) <= claim->reach.last_place) g_ptr_array_add(front->items, item);
+  }
+  g_ptr_array_sort(front->items, compare_for_claiming);
+  guint ready = front->ready->items->len;
+  if (front->ready->has_more && ready > 0)
+    cut_after(front->items, SELECTED(front->ready, ready - 1));
+  if (front->open_keys->len == limit) {
+    cut_after(front->items, &front->last_list);
+    taking->has_moved_some = true;
   }
 }
 
-/* Gives each key from `turn` on one item, and says whether any could take it. A key that cannot run
- * costs one row, however many items it has. */
-static bool take_keyed(struct taking *taking, int64_t priority, char turn[TURN_SIZE]) {
+static void describe_keys(struct front *front) {
+  struct taking *taking = front->taking;
+  g_autoptr(GHashTable) met = g_hash_table_new(NULL, NULL);
+  for (guint i = 0; i < front->open_keys->len; i++) {
+    g_hash_table_add(met, state_of(taking, g_array_index(front->open_keys, struct bytes, i)));
+  }
+  for (guint i = 0; i < front->items->len; i++) {
+    const struct item *item = front->items->pdata[i];
+    if (item->key.size > 0) g_hash_table_add(met, state_of(taking, item->key));
+  }
+  guint count;
+  g_autofree void **keys = g_hash_table_get_keys_as_array(met, &count);
+  store_describe_keys(taking->store, taking->claim->queue, (struct key_state **)keys, count);
+}
+
+static bool is_behind_list(const struct item *item, const struct key_state *key) {
+  if (item->state != ITEM_READY || !key->has_list) return false;
+  return item->priority != key->first_priority ? item->priority < key->first_priority
+                                               : item_place(item) > key->first_place;
+}
+
+static void block(struct taking *taking, struct item *item, struct key_state *key) {
+  item_move(item, ITEM_BLOCKED, 0);
+  if (!key->has_list || item->priority > key->first_priority) {
+    key->first_priority = item->priority;
+    key->first_place = item_place(item);
+  }
+  if (!key->is_changed) key->round = item->round;
+  key->priority = key->first_priority;
+  key->has_list = key->is_changed = true;
+  taking->has_moved_some = true;
+}
+
+/* Delays the item if its key is suspended, so that no claim has to pass it twice. While the items
+ * that a suspension delayed are becoming ready again, the key's later items join the end of them.
+ */
+static bool suspend(struct taking *taking, struct item *item, const struct key_state *key) {
+  bool has_waited = (item->flags & FLAG_WAS_SUSPENDED) && item->due_us == key->suspended_until_us;
+  if (key->suspended_until_us == 0 || has_waited) return false;
+  item_move(item, ITEM_DELAYED, key->suspended_until_us);
+  item->flags |= FLAG_WAS_SUSPENDED;
+  return taking->has_moved_some = true;
+}
+
+/* Chooses the items to take, and moves aside those that cannot run. */
+static void choose(struct front *front, GPtrArray *chosen) {
+  struct taking *taking = front->taking;
   const struct claim *claim = taking->claim;
-  g_autoptr(GArray) spans = spans_new();
-  bool took = false;
-  for (int64_t passed = 0; !taking->is_full;) {
-    int64_t limit = MIN(claim->count - taking->taken + passed, SPANS_A_PAGE);
-    store_spans_keyed(taking->store, claim->queue, priority, turn, limit, spans);
-    for (guint i = 0; i < spans->len && !taking->is_full; i++) {
-      struct span *span = SPAN_AT(spans, i);
-      if (!set_aside(taking, span) && take(taking, span, 1)) {
-        took = true;
-      } else if (taking->is_full) {
-        break; /* it keeps its turn */
-      } else {
-        passed++;
+  g_autoptr(GPtrArray) passed = g_ptr_array_new();
+  for (guint i = 0; i < front->items->len && !taking->is_full; i++) {
+    struct item *item = front->items->pdata[i];
+    if (item->batch != 0 && !batch_lets_run(taking->store, item, &taking->gate)) continue;
+    struct key_state *key =
+        taking->keys != NULL && item->key.size > 0 ? state_of(taking, item->key) : NULL;
+    if (key != NULL) {
+      if (suspend(taking, item, key)) continue;
+      if (taking->has_lists && is_behind_list(item, key)) {
+        block(taking, item, key);
+        continue;
       }
-      g_strlcpy(stpcpy(turn, span->key), "\1", 2); /* the least text that comes after it */
+      if (is_at_limit(taking, key)) {
+        if (item->state == ITEM_READY) g_ptr_array_add(passed, item);
+        continue;
+      }
     }
-    if (spans->len < limit) break;
+    /* A later push must be able to change such an item for as long as its job has not started. */
+    if ((item->flags & (FLAG_UNIQUE_UNTIL_START | FLAG_REPLACEABLE)) &&
+        taking->taken >= claim->at_once) {
+      taking->is_full = true;
+      break;
+    }
+    if (key != NULL) key->running++;
+    if (key != NULL && item->state == ITEM_BLOCKED && item->round > 0) key->round = item->round + 1;
+    g_ptr_array_add(chosen, item);
+    taking->bytes += item->payload.size;
+    taking->is_full = ++taking->taken == claim->count || taking->bytes >= PREFETCH_BYTES;
   }
-  return took;
-}
-
-/* The keys, and then the items without one. Says whether another lap might take more. */
-static bool take_lap(struct taking *taking, int64_t priority, char turn[TURN_SIZE]) {
-  const char *queue = taking->claim->queue;
-  bool is_whole = turn[0] == '\0';
-  bool took = take_keyed(taking, priority, turn);
-  if (taking->is_full) return took;
-  turn[0] = '\0';
-  struct span span;
-  return (store_next_unkeyed(taking->store, queue, priority, &span) &&
-          take(taking, &span, took || !is_whole ? 1 : INT64_MAX)) ||
-         took || !is_whole;
-}
-
-/* Each priority has a turn of its own, or serving a higher one would start the others over. */
-static void take_turns(struct taking *taking) {
-  const char *queue = taking->claim->queue;
-  for (int64_t priority = INT64_MAX;
-       !taking->is_full && store_top_priority(taking->store, queue, priority - 1, &priority);) {
-    char stored[TURN_SIZE], turn[TURN_SIZE];
-    store_get_turn(taking->store, queue, priority, stored);
-    g_strlcpy(turn, stored, sizeof turn);
-    while (!taking->is_full && take_lap(taking, priority, turn)) continue;
-    if (strcmp(turn, stored) != 0) store_set_turn(taking->store, queue, priority, turn);
+  /* A few cost less to pass again than to block, and so do any that hide nothing behind them. */
+  if (passed->len > chosen->len && front->ready->has_more) {
+    for (guint i = 0; i < passed->len; i++) {
+      struct item *item = passed->pdata[i];
+      block(taking, item, state_of(taking, item->key));
+    }
   }
 }
 
-int64_t claim_lease(struct store *store, const struct claim *claim, const struct queue_row *row,
-                    struct prefetch *prefetch, bool *goes_on) {
-  struct taking taking = {
-      .store = store, .claim = claim, .prefetch = prefetch, .has_resting_keys = row->has_rests};
-  if (claim->per_key > 0) {
-    taking.running = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    item_each(store, claim->queue, ITEM_RUNNING, count_running, &taking);
+/* The chosen items are in order, so the last of each priority has the highest round. */
+static void note_claimed_rounds(struct taking *taking, const GPtrArray *chosen) {
+  g_autoptr(GPtrArray) rounds = g_ptr_array_new_with_free_func(g_free);
+  for (guint i = 0; i < chosen->len; i++) {
+    const struct item *item = chosen->pdata[i];
+    const struct item *next = i + 1 < chosen->len ? chosen->pdata[i + 1] : NULL;
+    if (item->round == 0 || (next != NULL && next->priority == item->priority)) continue;
+    struct key_round round = {item->queue, item->priority, claimed_round, item->round};
+    g_ptr_array_add(rounds, g_memdup2(&round, sizeof round));
   }
-  if (claim->per_key > 0 && claim->reach.last_place == INT64_MAX) {
-    take_turns(&taking);
-  } else {
-    take_in_order(&taking);
+  store_raise_rounds(taking->store, (struct key_round **)rounds->pdata, rounds->len);
+}
+
+static void store_lists(struct taking *taking) {
+  g_autoptr(GPtrArray) changed = g_ptr_array_new();
+  GHashTableIter each;
+  g_hash_table_iter_init(&each, taking->keys);
+  for (void *pointer; g_hash_table_iter_next(&each, &pointer, NULL);) {
+    struct key_state *key = pointer;
+    if (!key->is_changed) continue;
+    key->is_changed = false;
+    key->is_open = !is_at_limit(taking, key) || key->suspended_until_us != 0;
+    g_ptr_array_add(changed, key);
   }
-  g_clear_pointer(&taking.running, g_hash_table_unref);
+  store_set_lists(taking->store, taking->claim->queue, (struct key_state **)changed->pdata,
+                  changed->len);
+}
+
+/* Reads about `limit` items off the front, and takes what it can. It returns whether a longer pass
+ * might take more. */
+static bool take_from_front(struct taking *taking, int64_t limit) {
+  struct store *store = taking->store;
+  const struct claim *claim = taking->claim;
+  const struct queue_row *row = taking->row;
+  g_autoptr(Selection) ready = selection_new();
+  g_autoptr(Selection) blocked = selection_new();
+  g_autoptr(GArray) open_keys = g_array_new(false, false, sizeof(struct bytes));
+  store_select_ready(store, claim->queue, claim->reach, limit,
+                     MAX(row->counts[ITEM_READY] / MAX(row->ready_packs, 1), 1), ready);
+  g_autoptr(GPtrArray) items = g_ptr_array_copy(ready->items, NULL, NULL);
+  struct front front = {taking, ready, blocked, open_keys, .items = items};
+  if (taking->has_lists && claim->reach.last_place != 0) add_open_lists(&front, limit);
+  if (taking->has_lists || row->has_suspended_keys) describe_keys(&front);
+
+  g_autoptr(GPtrArray) chosen = g_ptr_array_sized_new(items->len);
+  choose(&front, chosen);
+  store_load_payloads(store, ready, (struct item **)chosen->pdata, chosen->len);
+  for (guint i = 0; i < chosen->len; i++) {
+    struct item *item = chosen->pdata[i];
+    item_change_hands(store, item, claim->owner);
+    prefetch_add(taking->prefetch, item);
+    item_move(item, ITEM_RUNNING, 0);
+  }
+  note_claimed_rounds(taking, chosen);
+  order_save(store, ready);
+  order_save(store, blocked);
+  if (taking->keys != NULL) store_lists(taking);
+  return !taking->is_full && ready->has_more && chosen->len < items->len / 2 + 1;
+}
+
+int64_t claim_for_process(struct store *store, const struct claim *claim, struct queue_row *row,
+                          struct prefetch *prefetch, bool *goes_on) {
+  unsigned order = (claim->per_key > 0 ? ORDER_FAIR : 0) | (claim->is_ordered ? ORDER_BY_KEY : 0);
+  *goes_on = !order_establish(store, claim->queue, order, claim->declared_us, row);
+  if (*goes_on) return 0;
+
+  bool is_ordered = row->arrangement.order & ORDER_BY_KEY;
+  struct taking taking = {store,
+                          claim,
+                          row,
+                          prefetch,
+                          .per_key = is_ordered ? 0 : claim->per_key,
+                          .has_lists = !is_ordered && row->counts[ITEM_BLOCKED] > 0,
+                          .bytes = prefetch->payloads->len};
+  if (taking.per_key > 0 || taking.has_lists || row->has_suspended_keys) {
+    taking.keys = g_hash_table_new_full(hash_key, is_same_key, g_free, NULL);
+    taking.names = g_string_chunk_new(4096);
+  }
+  if (taking.per_key > 0 && row->counts[ITEM_RUNNING] > 0) {
+    store_each_running_key(store, claim->queue, count_running, &taking);
+  }
+  /* If what cannot run fills the front, a second pass moves a whole step's share of it aside. */
+  if (take_from_front(&taking, claim->count)) {
+    store_get_queue(store, claim->queue, row);
+    taking.has_lists = !is_ordered && row->counts[ITEM_BLOCKED] > 0;
+    take_from_front(&taking, ITEMS_A_STEP);
+  }
+  g_clear_pointer(&taking.keys, g_hash_table_unref);
+  g_clear_pointer(&taking.names, g_string_chunk_free);
   *goes_on = taking.has_moved_some;
   return taking.taken;
 }
 
-int64_t claim_by_hand(struct store *store, const char *queue, int64_t count, int64_t expires_us,
-                      struct prefetch *prefetch) {
-  struct claim claim = {queue, store_new_owner_id(store), {0, INT64_MAX}, count, count};
-  struct taking taking = {
-      .store = store, .claim = &claim, .prefetch = prefetch, .expires_us = expires_us};
-  upkeep_expire(store); /* nobody else can, while the caller's transaction is open */
-  take_in_order(&taking);
-  return claim.owner;
-}
-
-bool claim_extend(struct store *store, int64_t id, int64_t token, int64_t expires_us) {
-  struct span span;
-  if (!store_find_span(store, id, &span) || !item_is_held_by(&span, token)) return false;
-  store_cut_span(store, &span, (struct range){id, 1});
-  item_move(store, &span, ITEM_LEASED, expires_us);
-  return true;
-}
-
-void claim_set_payload(struct store *store, struct span *span, int64_t id, int64_t token,
-                       struct bytes payload) {
-  bool is_known = id >= span->id && id <= span_last_id(span);
-  if (!is_known && !store_find_span(store, id, span)) {
-    span->count = 0;
-  } else if (item_is_held_by(span, token)) {
-    store_replace_payload(store, span, id, payload);
-  }
+bool claim_has_within(struct store *store, const char *queue, struct reach reach) {
+  g_autoptr(Selection) found = selection_new();
+  if (store_select_ready(store, queue, reach, 1, 1, found)) return true;
+  return reach.last_place != 0 && store_select_queue(store, queue, STATE(BLOCKED), 0, 1, found) &&
+         item_place(SELECTED(found, 0)) <= reach.last_place &&
+         !(SELECTED(found, 0)->flags & FLAG_IS_ORDERED);
 }

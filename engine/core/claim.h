@@ -1,24 +1,27 @@
-/* claim.h: choosing the items that run next, and what the holder of a claim can do by hand. */
+/* claim.h: choosing the items that run next, for a process or for a caller who claims by hand. */
 #pragma once
 
+#include "core/policy.h"
 #include "core/queue.h"
 
+/* What a job needs to know of its item. */
 struct claimed_item {
   int64_t id;
   int64_t created_us;
-  int64_t ready_us; /* since when it could have run */
+  int64_t ready_us; /* Since when it could have run. */
   int64_t attempts;
   int64_t crashes;
   int64_t batch;
   int64_t stage;
   int64_t flags;
-  size_t offset; /* of its payload in `payloads` */
-  size_t size;
+  size_t offset; /* Where its payload is in `payloads`. Its key follows that. */
+  size_t size;   /* The payload's. */
+  size_t key_size;
 };
 
 /* What one or more claims took. */
 struct prefetch {
-  GArray *items; /* of claimed_item */
+  GArray *items; /* An array of claimed_item. */
   GString *payloads;
 };
 #define PREFETCHED(prefetch, index) (&g_array_index((prefetch)->items, struct claimed_item, index))
@@ -26,31 +29,47 @@ struct prefetch {
 void prefetch_init(struct prefetch *prefetch);
 void prefetch_empty(struct prefetch *prefetch);
 void prefetch_destroy(struct prefetch *prefetch);
-/* Adds an item of the span, whose payload is the last `size` bytes of `payloads`. */
-void prefetch_add(struct prefetch *prefetch, const struct span *span, int64_t id, size_t size);
+/* Adds an item, whose payload must have been loaded. */
+void prefetch_add(struct prefetch *prefetch, const struct item *item);
 struct bytes prefetch_payload(const struct prefetch *prefetch, const struct claimed_item *item);
+struct bytes prefetch_key(const struct prefetch *prefetch, const struct claimed_item *item);
 
 struct claim {
   const char *queue;
   int64_t owner;
   struct reach reach;
   int64_t count;
-  int64_t at_once; /* so many will start now; the rest are claimed ahead */
-  int64_t per_key; /* 0 for no limit */
+  int64_t at_once; /* So many will start now, and the rest are claimed ahead. */
+  int64_t per_key; /* 0 for no limit. */
+  bool is_ordered;
+  int64_t declared_us; /* When the worker got these options. */
 };
 
-/* Leases items to a process, and returns how many. It stops short once the prefetch is a few
- * megabytes, and passes over keys that are resting or at their limit. It sets *goes_on if it moved
- * some aside, in which case another claim may find more. */
-int64_t claim_lease(struct store *store, const struct claim *claim, const struct queue_row *row,
-                    struct prefetch *prefetch, bool *goes_on);
+/* Gives items to a process, and returns how many. It stops short once the prefetch buffer holds a
+ * few megabytes. It sets *goes_on if it moved other items aside, since another claim may then find
+ * more. `row` is the queue's own. */
+int64_t claim_for_process(struct store *store, const struct claim *claim, struct queue_row *row,
+                          struct prefetch *prefetch, bool *goes_on);
+/* Whether the queue has a ready item within that reach. This only reads. */
+bool claim_has_within(struct store *store, const char *queue, struct reach reach);
 
-/* Claims by hand until `expires_us`, whatever holds the queue's worker back. Returns the token. */
+/* Leases items until `expires_us`, whatever holds the queue's worker back, and returns the token.
+ * The policy decides whether an item dies if its lease runs out. */
 int64_t claim_by_hand(struct store *store, const char *queue, int64_t count, int64_t expires_us,
-                      struct prefetch *prefetch);
-/* Returns false once someone else has taken the item. */
-bool claim_extend(struct store *store, int64_t id, int64_t token, int64_t expires_us);
-/* Does nothing in that case. `span` is left as the item's, and spares the next call a search if it
- * holds that one too. Set its count to 0 at first, and after any other change to the items. */
-void claim_set_payload(struct store *store, struct span *span, int64_t id, int64_t token,
-                       struct bytes payload);
+                      const struct policy *policy, struct prefetch *prefetch);
+/* Leases one waiting item by its id, and returns the token, or 0 if there is no such item. */
+int64_t claim_one_by_hand(struct store *store, int64_t id, int64_t expires_us);
+
+/* What the holder of a lease says about its item. None of it can be trusted. */
+struct lease {
+  const char *queue;
+  int64_t id;
+  int64_t token;
+};
+/* Whether the item is still under that lease. */
+bool lease_holds(const struct lease *lease, const struct item *item);
+/* The next two return false once someone else has taken the item. */
+bool lease_extend(struct store *store, const struct lease *lease, int64_t expires_us);
+/* Adds the item to the prefetch buffer, with `payload` in place of its own unless that is none. */
+bool lease_fetch(struct store *store, const struct lease *lease, struct bytes payload,
+                 struct prefetch *prefetch);

@@ -5,7 +5,7 @@
 struct flow_room flow_room(struct store *store, const char *queue, const struct flow_limits *limits,
                            const struct queue_row *row, int64_t unused_slots) {
   if (row->paused) return (struct flow_room){0, BLOCKED_BY_PAUSE, NEVER};
-  if (row->is_resting) return (struct flow_room){0, BLOCKED_BY_SUSPENSION, NEVER};
+  if (row->is_suspended) return (struct flow_room){0, BLOCKED_BY_SUSPENSION, NEVER};
   struct flow_room room = {limits->concurrency - row->slots + unused_slots, .frees_us = NEVER};
   if (room.jobs <= 0) return (struct flow_room){0, BLOCKED_BY_CONCURRENCY, NEVER};
   if (limits->rate.limit == 0) return room;

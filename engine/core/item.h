@@ -1,47 +1,41 @@
-/* item.h: the life of an item. Like all of core/, it works inside the caller's transaction. */
+/* item.h: the life of an item.
+ *
+ * Like all of core/, it works inside the caller's transaction. A rule finds items with one of the
+ * searches in store/items.h, changes them with the functions here, and ends with items_save. */
 #pragma once
 
-#include "store/spans.h"
+#include "store/items.h"
 
-/* The engine's own queues. A user's name cannot start with "@". */
+/* These begin the names of the engine's own queues. A user's name cannot start with "@". */
 #define DEAD_QUEUE "@dead:"
 #define TASK_QUEUE "@task:"
 #define PLAN_QUEUE "@plan:"
 #define CALLBACK_QUEUE "@callback:"
 
-/* How many spans a loop over any number of them holds in memory. */
-#define SPANS_A_PAGE 500
+/* Makes every change of an item's state. `due_us` matters to the states that run out. */
+void item_move(struct item *item, enum item_state to, int64_t due_us);
+/* Makes a live item ready, at once or after a delay. */
+void item_put_off(struct store *store, struct item *item, int64_t delay_us);
+/* Makes a delayed item ready. One that a suspension delayed remembers which suspension. */
+void item_end_delay(struct item *item);
+/* Stores the changes to a selection, and then advances the batches of the changed items. */
+void items_save(struct store *store, struct selection *selection);
 
-/* Makes every change of an item's state, and stores the span's other fields with it.
- * `due_us` matters to the states that run out. */
-void item_move(struct store *store, struct span *span, enum item_state to, int64_t due_us);
+/* Whether that process or token still holds the item. It does until someone else takes the item. */
+bool item_is_held_by(const struct item *item, int64_t owner);
+/* The same for all of a range, in a selection that is in the order of ids. */
+bool items_are_held_by(const struct selection *selection, struct range ids, int64_t owner);
+/* Sets the owner. A job that still works for the last one is stopped. */
+void item_change_hands(struct store *store, struct item *item, int64_t owner);
 
-bool item_is_live(const struct span *span);
-bool item_is_waiting(const struct span *span);
-/* Finds the item that holds the model's unique key, if it has one. */
-bool item_find_twin(struct store *store, const struct span *model, struct span *twin);
-/* Whether a lease or claim still stands: it does until someone else takes the item. */
-bool item_is_held_by(const struct span *span, int64_t owner);
-/* Sets the owner, which a move then stores. A job that still works for the last one is stopped. */
-void item_change_hands(struct store *store, struct span *span, int64_t owner);
-/* Finds one item and cuts it off from its span. */
-bool item_single_out(struct store *store, int64_t id, struct span *span);
+/* Removes an item in any state, and stops its job. A member stays with its batch, as failed. */
+void item_dismiss(struct store *store, struct item *item, const char *reason);
+/* Gives the failed items of a selection a fresh set of attempts, and returns how many. It passes
+ * over one whose unique key is taken or whose batch may not reopen, and puts the reason in err. */
+int64_t items_revive(struct store *store, struct selection *selection, struct error *err);
 
-/* Visits a queue's spans in one state, by id, until `visit` returns false. It may change or remove
- * the span that it is given; their batches are advanced afterwards. */
-void item_each(struct store *store, const char *queue, enum item_state state,
-               bool (*visit)(struct store *, struct span *, void *context), void *context);
-
-void item_each_after(struct store *store, const char *queue, enum item_state state, int64_t after,
-                     bool (*visit)(struct store *, struct span *, void *context), void *context);
-
-/* Removes items in any state, and stops their jobs. Members stay with their batch, as failed. */
-void item_dismiss(struct store *store, struct span *span, const char *reason);
-/* Gives failed items a fresh set of attempts. The caller advances their batch. */
-void item_revive(struct store *store, struct span *span);
-/* Ask this first. It fails if their unique key is taken, or their batch may not reopen. */
-bool item_may_revive(struct store *store, const struct span *span, struct error *err);
-
-/* The same for one item. They fail if there is none, or its state does not allow it. */
+/* The item as users may see it, or NULL. */
+struct item *item_find(struct store *store, int64_t id, struct selection *found);
+/* These fail if there is no such item, or if its state does not allow it. */
 bool item_cancel(struct store *store, int64_t id, struct error *err);
 bool item_retry(struct store *store, int64_t id, struct error *err);

@@ -10,6 +10,7 @@ struct policy {
   int64_t member_attempts; /* for members of a batch */
   int64_t keep_us;         /* 0 to remove what is done */
   bool has_on_dead;
+  bool has_history; /* An item that is done or dead leaves a record. */
 };
 
 /* Whether a failure of that attempt, counted from 1, is the last. Ask it for each item, since the

@@ -4,49 +4,39 @@
 
 #include "base/text.h"
 #include "core/callback.h"
+#include "core/order.h"
 
-bool part_first(struct store *store, struct part part, struct span *span) {
-  g_autoptr(GArray) found = spans_new();
-  if (!store_spans_of_batch(store, part.batch, part.state, part.first_stage, part.last_stage, 1,
-                            found)) {
-    return false;
-  }
-  *span = *SPAN_AT(found, 0);
-  return true;
-}
-
-void part_change(struct store *store, struct part part,
-                 void (*change)(struct store *, struct span *)) {
-  g_autoptr(GArray) page = spans_new();
-  while (store_spans_of_batch(store, part.batch, part.state, part.first_stage, part.last_stage,
-                              SPANS_A_PAGE, page)) {
-    for (guint i = 0; i < page->len; i++) change(store, SPAN_AT(page, i));
-  }
+int64_t part_change(struct store *store, struct batch_part part, void (*change)(struct item *item),
+                    bool *has_more) {
+  g_autoptr(Selection) found = selection_new();
+  store_select_part(store, part, ITEMS_A_STEP, found);
+  for (guint i = 0; i < found->items->len; i++) change(SELECTED(found, i));
+  order_save(store, found);
+  *has_more = found->has_more;
+  return found->items->len;
 }
 
 bool stages_are_live(struct store *store, int64_t batch, int64_t first_stage, int64_t last_stage) {
-  struct span span;
-  for (enum item_state state = ITEM_READY; state <= ITEM_LEASED; state++) {
-    if (part_first(store, (struct part){batch, state, first_stage, last_stage}, &span)) return true;
-  }
-  return false;
+  return store_first_stage(store, (struct batch_part){batch, LIVE_STATES, first_stage, last_stage},
+                           NULL);
 }
 
-void stage_release(struct store *store, struct span *span) {
-  item_move(store, span, ITEM_READY, 0);
+bool stage_select_leftovers(struct store *store, int64_t batch, int64_t stage, int64_t *after_id,
+                            struct selection *found) {
+  struct batch_part part = {batch, STORED_STATES & ~STATE(KEPT), stage, stage};
+  if (!store_select_stage(store, part, *after_id, ITEMS_A_STEP, found)) return false;
+  *after_id = SELECTED(found, found->items->len - 1)->id;
+  return true;
 }
 
-static bool has_any(struct store *store, int64_t batch, int64_t stage, enum item_state state) {
-  struct span span;
-  return part_first(store, (struct part){batch, state, stage, stage}, &span);
+static bool has_any(struct store *store, int64_t batch, int64_t stage, unsigned states) {
+  return store_first_stage(store, (struct batch_part){batch, states, stage, stage}, NULL);
 }
 
 enum stage_state stage_state(struct store *store, const struct batch_row *row, int64_t stage) {
-  if (stages_are_live(store, row->id, stage, stage)) return STAGE_RUNNING;
-  if (has_any(store, row->id, stage, ITEM_DEAD) || has_any(store, row->id, stage, ITEM_DISMISSED)) {
-    return STAGE_FAILED;
-  }
-  if (!has_any(store, row->id, stage, ITEM_HELD)) return STAGE_SUCCEEDED;
+  if (has_any(store, row->id, stage, LIVE_STATES)) return STAGE_RUNNING;
+  if (has_any(store, row->id, stage, STATE(DEAD) | STATE(DISMISSED))) return STAGE_FAILED;
+  if (!has_any(store, row->id, stage, STATE(HELD))) return STAGE_SUCCEEDED;
   return row->state == BATCH_RUNNING ? STAGE_WAITING : STAGE_SKIPPED;
 }
 
@@ -55,7 +45,7 @@ static int64_t current_stage(const struct batch_row *row) {
   return row->stages > 0 && (row->flags & BATCH_ENDS_IN_MEMBERS) ? row->stages : NEW_STAGE;
 }
 
-bool stage_add(struct store *store, struct addition *addition, int64_t count, struct span *model,
+bool stage_add(struct store *store, struct addition *addition, int64_t count, struct item *model,
                struct error *err) {
   struct batch_row row;
   if (!store_get_batch(store, addition->batch, &row) || (row.flags & BATCH_IS_OVER)) {
@@ -104,8 +94,10 @@ bool stage_save_pass(struct store *store, const struct pass *pass) {
 }
 
 void stage_forgive(struct store *store, int64_t item) {
-  struct span span;
-  if (!item_single_out(store, item, &span)) return;
-  span.attempts = span.crashes = 0;
-  store_update_span(store, &span, span.state);
+  g_autoptr(Selection) found = selection_new();
+  struct item *operation = store_select_id(store, item, found);
+  if (operation == NULL) return;
+  operation->attempts = operation->crashes = 0;
+  operation->is_changed = true;
+  order_save(store, found);
 }

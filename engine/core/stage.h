@@ -9,23 +9,17 @@
 #define PLAN_STAGE 0
 #define LAST_STAGE INT64_MAX
 
-/* A batch's spans in one state and a run of stages. */
-struct part {
-  int64_t batch;
-  enum item_state state;
-  int64_t first_stage;
-  int64_t last_stage;
-};
-
-bool part_first(struct store *store, struct part part, struct span *span);
-/* `change` must take each span out of the part. */
-void part_change(struct store *store, struct part part,
-                 void (*change)(struct store *, struct span *));
+/* Calls `change` for one step's share of the part, and saves those items without advancing their
+ * batch. `change` must take each item out of the part. It returns how many there were. */
+int64_t part_change(struct store *store, struct batch_part part, void (*change)(struct item *item),
+                    bool *has_more);
 
 /* Whether an item of those stages is ready, delayed or running. */
 bool stages_are_live(struct store *store, int64_t batch, int64_t first_stage, int64_t last_stage);
-/* Lets a held span run. */
-void stage_release(struct store *store, struct span *span);
+
+/* Selects the next of a stage's items that have not succeeded, by id, and moves *after_id on. */
+bool stage_select_leftovers(struct store *store, int64_t batch, int64_t stage, int64_t *after_id,
+                            struct selection *found);
 
 enum stage_state { STAGE_WAITING, STAGE_RUNNING, STAGE_SUCCEEDED, STAGE_FAILED, STAGE_SKIPPED };
 enum stage_state stage_state(struct store *store, const struct batch_row *row, int64_t stage);
@@ -47,7 +41,7 @@ struct addition {
 
 /* Counts so many items in, and fills in `model` for the caller to push them. Fails if the batch is
  * over, or if only its plan may add to it yet. */
-bool stage_add(struct store *store, struct addition *addition, int64_t count, struct span *model,
+bool stage_add(struct store *store, struct addition *addition, int64_t count, struct item *model,
                struct error *err);
 
 /* What an operation leaves after a pass. */

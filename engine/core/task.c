@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "core/message.h"
-#include "core/queue.h"
+#include "core/push.h"
 #include "store/tasks.h"
 
 #define RUNS_KEPT 20
@@ -11,54 +11,56 @@
 /* A slot in the last moment of a minute is seen in the next, and is still not missed. */
 #define GRACE SECOND
 
-static bool find_waiting(struct store *store, const char *name, struct span *waiting) {
-  struct span model = queue_model(store, TASK_QUEUE, name);
-  g_autoptr(GArray) spans = spans_new();
-  bool found = store_spans_of(store, model.queue, ITEM_READY, 0, 1, spans) ||
-               store_spans_of(store, model.queue, ITEM_DELAYED, 0, 1, spans);
-  if (found) *waiting = *SPAN_AT(spans, 0);
-  return found;
+/* The run that has yet to start, or NULL. */
+static struct item *find_waiting(struct store *store, const char *name, struct selection *found) {
+  char queue[NAME_SIZE];
+  g_snprintf(queue, sizeof queue, TASK_QUEUE "%s", name);
+  return store_select_queue(store, queue, STATE(READY) | STATE(DELAYED), 0, 1, found)
+             ? SELECTED(found, 0)
+             : NULL;
 }
 
-/* Or else it is a run that was interrupted, or is to be tried again. */
-static bool is_untouched(const struct span *waiting) {
-  return waiting->changed_us == waiting->created_us;
+/* Otherwise it is a run that was interrupted, or is to be tried again. */
+static bool is_untouched(const struct item *waiting) {
+  return waiting->changed_us == waiting->created_us && !(waiting->flags & FLAG_HAS_STARTED);
 }
 
-/* Gives the slot to the waiting item, or with NULL to a new one. Returns the item's id. */
-static int64_t put_slot(struct store *store, const char *name, int64_t slot_us,
-                        struct span *waiting) {
-  g_autoptr(GString) message = g_string_new(NULL);
+/* A run's payload is its slot. */
+static struct bytes write_slot(GString *message, int64_t slot_us) {
   message_start(message, 1);
   message_add_number(message, (uint64_t)slot_us);
-  struct bytes payload = {message->str, message->len};
-  if (waiting != NULL) {
-    store_replace_payload(store, waiting, waiting->id, payload);
-    return waiting->id;
-  }
-  struct span model = queue_model(store, TASK_QUEUE, name);
-  return queue_push(store, &model, payload);
+  return (struct bytes){message->str, message->len};
+}
+
+static int64_t push_slot(struct store *store, const char *name, int64_t slot_us) {
+  g_autoptr(GString) message = g_string_new(NULL);
+  return push_own_item(store, TASK_QUEUE, name,
+                       push_item_new(store, NULL, write_slot(message, slot_us)));
 }
 
 int64_t task_queue_now(struct store *store, const char *name) {
-  struct span waiting;
-  if (!find_waiting(store, name, &waiting)) {
-    /* A whole second, as a schedule's slots are: os.date takes no fraction. */
-    return put_slot(store, name, store_now_us(store) / SECOND * SECOND, NULL);
-  }
-  if (waiting.state == ITEM_DELAYED) queue_put_off(store, &waiting, 0);
-  return waiting.id;
+  g_autoptr(Selection) found = selection_new();
+  struct item *waiting = find_waiting(store, name, found);
+  /* It is a whole second, as a schedule's slots are, because os.date takes no fraction. */
+  if (waiting == NULL) return push_slot(store, name, store_now_us(store) / SECOND * SECOND);
+  if (waiting->state == ITEM_DELAYED) item_move(waiting, ITEM_READY, 0);
+  items_save(store, found);
+  return waiting->id;
 }
 
 /* A later slot takes the place of one that has not started, unless every slot is to run. Behind a
  * run that is yet to be finished, it stays in the schedule until that has started again. */
 static bool queue_slot(struct store *store, const struct task *task, int64_t slot_us) {
-  struct span waiting = {0};
-  if (find_waiting(store, task->name, &waiting) &&
-      (task->catch_up == CATCH_UP_ALL || !is_untouched(&waiting))) {
-    return false;
+  g_autoptr(Selection) found = selection_new();
+  struct item *waiting = find_waiting(store, task->name, found);
+  if (waiting == NULL) {
+    push_slot(store, task->name, slot_us);
+    return true;
   }
-  put_slot(store, task->name, slot_us, waiting.id != 0 ? &waiting : NULL);
+  if (task->catch_up == CATCH_UP_ALL || !is_untouched(waiting)) return false;
+  g_autoptr(GString) message = g_string_new(NULL);
+  store_replace_payload(store, found, waiting, write_slot(message, slot_us));
+  items_save(store, found);
   return true;
 }
 
@@ -97,28 +99,27 @@ void task_set_paused(struct store *store, const char *name, bool paused) {
   if (row.paused && !paused) row.cursor_us = MAX(row.cursor_us, store_now_us(store));
   row.paused = paused;
   store_set_task(store, name, &row);
-  struct span waiting;
-  if (paused && find_waiting(store, name, &waiting) && is_untouched(&waiting)) {
-    store_remove_span(store, &waiting);
-  }
+  g_autoptr(Selection) found = selection_new();
+  struct item *waiting = paused ? find_waiting(store, name, found) : NULL;
+  if (waiting == NULL || !is_untouched(waiting)) return;
+  item_move(waiting, ITEM_GONE, 0);
+  items_save(store, found);
 }
 
-bool task_owns(const struct span *span) {
-  return strncmp(span->queue, TASK_QUEUE, strlen(TASK_QUEUE)) == 0;
+bool task_owns(const struct item *item) {
+  return item->queue[0] == '@' && g_str_has_prefix(item->queue, TASK_QUEUE);
 }
 
-void task_note_run(struct store *store, const struct span *span, const struct ending *ending) {
+void task_note_run(struct store *store, const struct item *item, const struct ending *ending) {
   bool has_failed = ending->outcome == OUTCOME_RETRY || ending->outcome == OUTCOME_DEAD;
-  for (int64_t id = span->id; id < span->id + span->count; id++) {
-    struct task_run run = {
-        .item = id,
-        .slot_us = (int64_t)message_first_number(store_payload(store, span, id)),
-        .started_us = span->changed_us,
-        .duration_us = ending->duration_us,
-        .outcome = has_failed ? "failed" : outcome_names[ending->outcome],
-        .error = bytes_in(ending->message),
-        .traceback = bytes_in(ending->traceback),
-    };
-    store_add_run(store, span->queue + strlen(TASK_QUEUE), &run, RUNS_KEPT);
-  }
+  struct task_run run = {
+      .item = item->id,
+      .slot_us = (int64_t)message_first_number(item->payload),
+      .started_us = item->changed_us,
+      .duration_us = ending->duration_us,
+      .outcome = has_failed ? "failed" : outcome_names[ending->outcome],
+      .error = bytes_in(ending->message),
+      .traceback = bytes_in(ending->traceback),
+  };
+  store_add_run(store, item->queue + strlen(TASK_QUEUE), &run, RUNS_KEPT);
 }

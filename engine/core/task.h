@@ -22,5 +22,5 @@ int64_t task_queue_now(struct store *store, const char *name);
 /* Slots that fall in a pause never run, nor does the one that waits as it begins. */
 void task_set_paused(struct store *store, const char *name, bool paused);
 
-bool task_owns(const struct span *span);
-void task_note_run(struct store *store, const struct span *span, const struct ending *ending);
+bool task_owns(const struct item *item);
+void task_note_run(struct store *store, const struct item *item, const struct ending *ending);

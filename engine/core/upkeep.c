@@ -1,30 +1,89 @@
 #include "core/upkeep.h"
 
+#include "base/clock.h"
 #include "core/batch.h"
+#include "core/ending.h"
 #include "core/metrics.h"
-#include "core/queue.h"
+#include "core/push.h"
+#include "store/keys.h"
 #include "store/locks.h"
 #include "store/owners.h"
+#include "store/queues.h"
+#include "store/uniques.h"
 
-#define SPANS_AN_EXPIRY 2000
+#define QUEUES_A_STEP 16
+#define BATCHES_A_STEP 2
+/* A queue that has been empty for this long is forgotten. */
+#define UNUSED_QUEUE_US (7 * DAY)
 
-void upkeep_expire(struct store *store) {
-  g_autoptr(GArray) spans = spans_new();
-  store_remove_ended_rests(store);
-  store_remove_expired_locks(store);
-  store_spans_due(store, 1, store_now_us(store), SPANS_AN_EXPIRY, spans);
-  for (guint i = 0; i < spans->len; i++) {
-    struct span *span = SPAN_AT(spans, i);
-    if (span->state == ITEM_KEPT) {
-      store_remove_span(store, span);
-    } else if (span->state == ITEM_OFFERED) {
-      queue_admit(store, span);
+/* Returns how many items it has changed. */
+static int64_t expire_items(struct store *store, const char *queue, int64_t limit) {
+  g_autoptr(Selection) due = selection_new();
+  store_select_due(store, queue, store_now_us(store), limit, due);
+  for (guint i = 0; i < due->items->len; i++) {
+    struct item *item = SELECTED(due, i);
+    if (item->state == ITEM_KEPT) {
+      item_move(item, ITEM_GONE, 0);
+    } else if (item->state == ITEM_LEASED) {
+      ending_expire_lease(store, due, item);
     } else {
-      if (span->state == ITEM_LEASED) span->attempts++;
-      queue_put_off(store, span, 0);
+      item_end_delay(item);
     }
   }
-  batch_advance_all(store, spans);
+  items_save(store, due);
+  if (due->has_more) store_postpone_queue(store, queue);
+  return due->items->len;
+}
+
+void upkeep_expire_queue(struct store *store, const char *queue) {
+  expire_items(store, queue, ITEMS_A_STEP);
+}
+
+void upkeep_expire(struct store *store) {
+  g_autoptr(GPtrArray) queues = g_ptr_array_new_with_free_func(g_free);
+  store_due_queues(store, QUEUES_A_STEP, queues);
+  for (guint i = 0; i < queues->len; i++) {
+    expire_items(store, queues->pdata[i], ITEMS_A_STEP / queues->len);
+  }
+  store_remove_ended_suspensions(store);
+  store_remove_expired_locks(store);
+  push_admit_offers(store);
+  int64_t batch = 0;
+  for (int i = 0; i < BATCHES_A_STEP && (batch = store_next_moving_batch(store, batch)) != 0; i++) {
+    batch_advance(store, batch);
+  }
+}
+
+bool upkeep_owes_sweep(const struct store *store) {
+  return store_should_sweep_uniques(store) || store_should_trim_history(store);
+}
+
+bool upkeep_could_sweep(struct store *store, const struct retention *retention) {
+  int64_t now_us = store_now_us(store);
+  char queue[NAME_SIZE];
+  return store_has_spent_uniques(store) || store_history_exceeds(store, retention->history) ||
+         store_has_rounds(store) || batch_could_prune(store, now_us - retention->batches_us) ||
+         store_find_unused_queue(store, now_us - UNUSED_QUEUE_US, queue);
+}
+
+bool upkeep_sweep(struct store *store, const struct retention *retention, bool is_thorough) {
+  if (is_thorough || store_should_sweep_uniques(store)) store_sweep_uniques(store);
+  if (is_thorough || store_should_trim_history(store))
+    store_trim_history(store, retention->history);
+  if (!is_thorough) return upkeep_owes_sweep(store);
+
+  int64_t now_us = store_now_us(store);
+  bool goes_on = store_sweep_rounds(store);
+  goes_on |= batch_prune(store, PRUNE_DONE, now_us - retention->batches_us) > 0;
+  char queue[NAME_SIZE];
+  for (int i = 0; i < PACKS_A_STEP / 10; i++) {
+    if (!store_find_unused_queue(store, now_us - UNUSED_QUEUE_US, queue)) {
+      return goes_on || store_has_spent_uniques(store) ||
+             store_history_exceeds(store, retention->history);
+    }
+    store_remove_queue(store, queue);
+  }
+  return true;
 }
 
 static bool has_living_process(struct store *store, int64_t engine) {
@@ -43,32 +102,29 @@ int64_t upkeep_find_dead(struct store *store, int64_t engine) {
   return 0;
 }
 
-static bool recover_span(struct store *store, struct span *span, void *owner) {
-  if (span->owner != *(int64_t *)owner) return true;
-  if (span->state == ITEM_HIDDEN) {
-    store_remove_span(store, span);
-  } else {
-    queue_put_off(store, span, 0);
-  }
-  return true;
-}
-
-/* A process that ends in order recovers itself, while it is alive. */
-static bool is_crashed_engine_process(struct store *store, int64_t id) {
-  struct owner owner;
-  return store_get_owner(store, id, &owner) && owner.engine != 0 && !store_is_alive(store, id);
-}
-
-void upkeep_recover(struct store *store, int64_t owner) {
-  if (is_crashed_engine_process(store, owner)) metrics_count_event(store, "crashes");
-  queue_finish_publishing(store, owner);
-  char queue[NAME_SIZE] = "";
-  for (int64_t items; store_next_slots(store, owner, queue, &items);) {
-    item_each(store, queue, ITEM_RUNNING, recover_span, &owner);
-    item_each(store, queue, ITEM_HIDDEN, recover_span, &owner);
-    store_remove_slots(store, queue, owner);
+bool upkeep_recover(struct store *store, int64_t owner) {
+  g_autoptr(Selection) running = selection_new();
+  if (store_select_owned(store, owner, running)) {
+    for (guint i = 0; i < running->items->len; i++) {
+      struct item *item = SELECTED(running, i);
+      item->owner = 0;
+      item->flags |= FLAG_HAS_NOTES; /* Its job may have stored steps. */
+      item_move(item, ITEM_READY, 0);
+    }
+    items_save(store, running);
   }
   store_remove_locks_of(store, owner);
+  store_raise_epoch(store); /* It may only have seemed dead. */
+
+  char queue[NAME_SIZE] = "";
+  for (int64_t items; store_next_slots(store, owner, queue, &items);) {
+    if (push_recover_hidden(store, queue, owner)) return false;
+  }
+  /* A process that ends in order recovers itself, while it is still alive. */
+  struct owner row;
+  if (store_get_owner(store, owner, &row) && row.engine != 0 && !store_is_alive(store, owner)) {
+    metrics_count_event(store, "crashes");
+  }
   store_remove_owner(store, owner);
-  store_raise_epoch(store); /* in case it only seemed dead */
+  return true;
 }

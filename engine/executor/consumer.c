@@ -14,6 +14,7 @@ struct consumer {
   struct consumers *all;
   char queue[NAME_SIZE];
   struct consumer_options options;
+  int64_t declared_us;
   struct reach reach;
   int64_t closes_us;
   int64_t most_closings;
@@ -53,8 +54,10 @@ struct consumers {
   int64_t default_suspension_us;
   int64_t most_starts;
   GHashTable *by_queue;
-  GPtrArray *active;          /* These have slots or running jobs. */
-  char last_queue[NAME_SIZE]; /* The next claim begins after it. */
+  GPtrArray *by_name; /* All of them, in order unless `has_new` is set. */
+  bool has_new;
+  GPtrArray *active;     /* These have slots or running jobs. */
+  struct consumer *last; /* The next claim begins after it. */
 
   struct prefetch prefetch;
   GArray *remainders;
@@ -103,6 +106,7 @@ struct consumers *consumers_new(const struct environment *env, struct transactio
   struct consumers *consumers = g_new(struct consumers, 1);
   *consumers = (struct consumers){*env, transaction, default_suspension_us, INT64_MAX};
   consumers->by_queue = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, free_consumer);
+  consumers->by_name = g_ptr_array_new();
   consumers->active = g_ptr_array_new();
   prefetch_init(&consumers->prefetch);
   consumers->remainders = g_array_new(false, false, sizeof(struct remainder));
@@ -114,6 +118,7 @@ void consumers_free(struct consumers *consumers) {
   g_array_unref(consumers->remainders);
   prefetch_destroy(&consumers->prefetch);
   g_ptr_array_unref(consumers->active);
+  g_ptr_array_unref(consumers->by_name);
   g_hash_table_unref(consumers->by_queue);
   g_free(consumers);
 }
@@ -126,7 +131,10 @@ struct consumer *consumers_add(struct consumers *consumers, const char *queue,
     *consumer = (struct consumer){consumers, .jobs_a_claim = 1, .job_us = UNMEASURED_JOB_US};
     g_strlcpy(consumer->queue, queue, sizeof consumer->queue);
     g_hash_table_insert(consumers->by_queue, consumer->queue, consumer);
+    g_ptr_array_add(consumers->by_name, consumer);
+    consumers->has_new = true;
   }
+  consumer->declared_us = store_now_us(consumers->env.store);
   consumer->options = *options;
   return consumer;
 }
@@ -214,15 +222,17 @@ static struct reach reach_of(const struct consumer *consumer) {
   return reach;
 }
 
-/* How many more of its jobs may run at once. Fills `row` unless that is 0. */
-static int64_t room_of(struct consumer *consumer, struct queue_row *row) {
-  const struct environment *env = &consumer->all->env;
-  const struct flow_limits *limits = &consumer->options.limits;
-  if (!is_open(consumer, clock_steady_us()) || consumer->running >= limits->concurrency) return 0;
+static bool may_claim(const struct consumer *consumer, int64_t now_us) {
   /* A claim names a process and not a job. If this process got back an item that it has lost, the
    * old job's ending would release it under the new job. */
-  if (consumer->stopping > 0) return 0;
-  store_get_queue(env->store, consumer->queue, row);
+  return is_open(consumer, now_us) && consumer->stopping == 0 &&
+         consumer->running < consumer->options.limits.concurrency;
+}
+
+/* How many more of its jobs may run at once. `row` is its queue's. */
+static int64_t room_of(struct consumer *consumer, const struct queue_row *row) {
+  const struct environment *env = &consumer->all->env;
+  const struct flow_limits *limits = &consumer->options.limits;
   struct flow_room room =
       flow_room(env->store, consumer->queue, limits, row, consumer->slots - consumer->running);
   if (room.frees_us < wakeups_get(env->wakeups, WAKEUP_RATE)) {
@@ -232,58 +242,79 @@ static int64_t room_of(struct consumer *consumer, struct queue_row *row) {
 }
 
 int64_t consumer_vacancy(struct consumer *consumer) {
-  if (!consumer_wants_items(consumer)) return 0;
+  if (!consumer_wants_items(consumer) || !may_claim(consumer, clock_steady_us())) return 0;
   struct queue_row row;
+  store_get_queue(consumer->all->env.store, consumer->queue, &row);
   int64_t jobs = room_of(consumer, &row);
   jobs = MIN(jobs, starts_left(consumer->all));
   return jobs > 0 ? MAX(jobs * MAX(consumer->options.chunk, 1) - row.counts[ITEM_READY], 0) : 0;
 }
 
-bool consumer_holds(const struct consumer *consumer, struct range ids, int64_t owner) {
-  g_autoptr(GArray) spans = spans_new();
-  store_spans_in(consumer->all->env.store, ids, spans);
-  int64_t next = ids.id;
-  for (guint i = 0; i < spans->len; i++) {
-    const struct span *span = SPAN_AT(spans, i);
-    if (span->id > next || !item_is_held_by(span, owner)) return false;
-    next = span->id + span->count;
-  }
-  return next >= ids.id + ids.count;
+static int compare_names(const void *a, const void *b) {
+  return strcmp((*(struct consumer *const *)a)->queue, (*(struct consumer *const *)b)->queue);
 }
 
-/* Visits the consumers whose queues have ready items, until `visit` returns true. It begins after
- * the queue in `name`, and leaves the last one there, which is what makes queues take turns. */
-static bool each_ready(struct consumers *consumers, bool (*visit)(struct consumer *, void *context),
-                       void *context, char name[NAME_SIZE]) {
-  wakeups_set(consumers->env.wakeups, WAKEUP_RATE, NEVER); /* The visits find it afresh. */
-  if (starts_left(consumers) <= 0) return false;
-  char start[NAME_SIZE];
-  memcpy(start, name, NAME_SIZE);
-  for (bool has_wrapped = start[0] == '\0';;) {
-    if (!store_next_ready_queue(consumers->env.store, name)) {
-      if (has_wrapped) return false;
-      has_wrapped = true;
-      name[0] = '\0';
-      continue;
+/* The position of the first consumer whose queue's name is that one, or comes after it. */
+static guint position_from(const struct consumers *consumers, const char *name) {
+  guint low = 0;
+  for (guint high = consumers->by_name->len; low < high;) {
+    guint middle = (low + high) / 2;
+    if (strcmp(((struct consumer *)consumers->by_name->pdata[middle])->queue, name) < 0) {
+      low = middle + 1;
+    } else {
+      high = middle;
     }
-    if (has_wrapped && start[0] != '\0' && strcmp(name, start) > 0) return false;
-    struct consumer *consumer = consumers_find(consumers, name);
-    if (consumer != NULL && visit(consumer, context)) return true;
   }
+  return low;
 }
 
-static bool could_claim(struct consumer *consumer, void *unused) {
-  struct queue_row row;
-  if (room_of(consumer, &row) == 0) return false;
+typedef bool ready_visitor(struct consumer *consumer, struct queue_row *row, void *context);
+
+/* Visits the consumers in a run of positions whose queues have ready items, until `visit` returns
+ * true. The list of consumers and the store's list of such queues each skip ahead to the other, so
+ * neither idle consumers nor the queues of other scripts add to the cost. */
+static struct consumer *find_ready(struct consumers *consumers, guint position, guint stop,
+                                   ready_visitor *visit, void *context) {
+  int64_t now_us = clock_steady_us();
+  while (position < stop) {
+    struct consumer *consumer = consumers->by_name->pdata[position++];
+    if (!may_claim(consumer, now_us)) continue;
+    char name[NAME_SIZE];
+    struct queue_row row;
+    memcpy(name, consumer->queue, sizeof name);
+    if (!store_next_ready_queue(consumers->env.store, name, &row)) return NULL;
+    position = position_from(consumers, name);
+    if (position >= stop) return NULL;
+    consumer = consumers->by_name->pdata[position];
+    if (strcmp(consumer->queue, name) != 0) continue;
+    if (may_claim(consumer, now_us) && visit(consumer, &row, context)) return consumer;
+    position++;
+  }
+  return NULL;
+}
+
+/* The same for all of them. It begins after the one that ended the last claim, which is what makes
+ * queues take turns. */
+static struct consumer *each_ready(struct consumers *consumers, ready_visitor *visit,
+                                   void *context) {
+  wakeups_set(consumers->env.wakeups, WAKEUP_RATE, NEVER); /* The visits find it afresh. */
+  if (starts_left(consumers) <= 0) return NULL;
+  if (consumers->has_new) g_ptr_array_sort(consumers->by_name, compare_names);
+  consumers->has_new = false;
+  guint start = consumers->last != NULL ? position_from(consumers, consumers->last->queue) + 1 : 0;
+  struct consumer *found = find_ready(consumers, start, consumers->by_name->len, visit, context);
+  return found != NULL ? found : find_ready(consumers, 0, start, visit, context);
+}
+
+static bool could_claim(struct consumer *consumer, struct queue_row *row, void *unused) {
+  if (room_of(consumer, row) == 0) return false;
   struct reach reach = reach_of(consumer);
-  if (reach.last_place == INT64_MAX) return true;
-  g_autoptr(GArray) spans = spans_new();
-  return store_spans_ready(consumer->all->env.store, consumer->queue, reach, 1, 1, spans);
+  return reach.last_place == INT64_MAX ||
+         claim_has_within(consumer->all->env.store, consumer->queue, reach);
 }
 
 bool consumers_could_claim(struct consumers *consumers) {
-  char name[NAME_SIZE] = "";
-  return each_ready(consumers, could_claim, NULL, name);
+  return each_ready(consumers, could_claim, NULL) != NULL;
 }
 
 bool consumers_are_idle_everywhere(const struct consumers *consumers) {
@@ -304,12 +335,11 @@ static void measure(struct consumer *consumer) {
 }
 
 /* Adds the time that the claimed jobs should take to `claimed_us`, and says if that is enough. */
-static bool claim_for(struct consumer *consumer, void *claimed_us) {
+static bool claim_for(struct consumer *consumer, struct queue_row *row, void *claimed_us) {
   struct consumers *consumers = consumer->all;
   struct store *store = consumers->env.store;
   const struct flow_limits *limits = &consumer->options.limits;
-  struct queue_row row;
-  int64_t room = room_of(consumer, &row);
+  int64_t room = room_of(consumer, row);
   if (room == 0) return false;
 
   measure(consumer);
@@ -323,12 +353,17 @@ static bool claim_for(struct consumer *consumer, void *claimed_us) {
   int64_t chunk = MAX(consumer->options.chunk, 1);
   jobs = MIN(jobs, MAX(LARGEST_CLAIM / chunk, 1));
 
-  struct claim claim = {consumer->queue,    transaction_owner(consumers->transaction),
-                        reach_of(consumer), jobs * chunk,
-                        slots * chunk,      limits->per_key};
+  struct claim claim = {consumer->queue,
+                        transaction_owner(consumers->transaction),
+                        reach_of(consumer),
+                        jobs * chunk,
+                        slots * chunk,
+                        limits->per_key,
+                        consumer->options.is_ordered,
+                        consumer->declared_us};
   struct remainder remainder = {consumer, consumers->prefetch.items->len};
   bool goes_on = false;
-  int64_t count = claim_lease(store, &claim, &row, &consumers->prefetch, &goes_on);
+  int64_t count = claim_for_process(store, &claim, row, &consumers->prefetch, &goes_on);
   if (goes_on || count > 0) wakeups_request_poll(consumers->env.wakeups); /* There may be more. */
   if (count == 0) return false;
 
@@ -361,9 +396,7 @@ void consumers_claim(struct consumers *consumers) {
   consumers->is_invalid = false;
   consumers->is_uncommitted = true;
   double claimed_us = 0;
-  if (!each_ready(consumers, claim_for, &claimed_us, consumers->last_queue)) {
-    consumers->last_queue[0] = '\0';
-  }
+  consumers->last = each_ready(consumers, claim_for, &claimed_us);
 }
 
 void consumers_store_slots(struct consumers *consumers) {
@@ -383,7 +416,7 @@ void consumers_store_slots(struct consumers *consumers) {
     if (consumer->next_slots > consumer->slots) continue;
     struct queue_row row;
     store_get_queue(store, consumer->queue, &row);
-    if (row.counts[ITEM_READY] > 0) store_notify(store); /* Others may want the freed slots. */
+    if (queue_count(&row).ready > 0) store_notify(store); /* Others may want the freed slots. */
   }
 }
 
@@ -443,7 +476,7 @@ void consumers_hand_back(struct consumers *consumers) {
     const struct remainder *remainder = &g_array_index(consumers->remainders, struct remainder, i);
     const struct consumer_options *options = &remainder->consumer->options;
     struct pending_ending release = {{.owner = consumers->env.status->owner,
-                                      .keeps_turn = options->limits.per_key > 0,
+
                                       .policy = &options->policy,
                                       .outcome = OUTCOME_RELEASED},
                                      OUTCOME_RELEASED};

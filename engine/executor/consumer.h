@@ -17,6 +17,7 @@
 struct consumer_options {
   struct policy policy;
   struct flow_limits limits;
+  bool is_ordered;
   int64_t timeout_us; /* or NEVER */
   int64_t backoff_us; /* negative to ask the runner */
   int64_t chunk;      /* 0 for one item to a job */
@@ -60,8 +61,6 @@ bool consumer_wants_items(const struct consumer *consumer);
 
 /* How many more items than are ready could start now. */
 int64_t consumer_vacancy(struct consumer *consumer);
-/* Whether all those items are still held under that owner id or claim token. */
-bool consumer_holds(const struct consumer *consumer, struct range ids, int64_t owner);
 /* Whether consumers_claim would find anything. This only reads. */
 bool consumers_could_claim(struct consumers *consumers);
 /* Whether no process of this engine holds a slot. */

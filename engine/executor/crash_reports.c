@@ -31,37 +31,39 @@ bool crash_reports_are_due(const struct executor *executor) {
 /* All the items of a culprit's range are on the same attempt. */
 static void charge(struct executor *executor, const struct crash_report *report, struct range ids) {
   struct store *store = executor->env.store;
-  struct span span;
-  if (!store_find_span(store, ids.id, &span)) return;
-  const struct consumer *consumer = executor_find_consumer(executor, span.queue);
+  g_autoptr(Selection) found = selection_new();
+  const struct item *item = item_find(store, ids.id, found);
+  if (item == NULL) return;
+  const struct consumer *consumer = executor_find_consumer(executor, item->queue);
   if (consumer == NULL) return;
-  int64_t attempt = span.attempts + 1;
+  int64_t attempt = item->attempts + 1;
   struct ending ending = {.ids = ids,
                           .owner = report->culprit.owner,
                           .policy = &consumer_options(consumer)->policy,
+                          .has_notes = true,
                           .outcome = OUTCOME_CRASHED,
                           .duration_us = report->duration_us};
   char *message;
   bool is_last;
   if (report->missed_deadline) {
     message = jobs_deadline_message(executor->jobs, consumer, report->culprit.deadline_kind);
-    is_last = policy_gives_up(ending.policy, attempt, batch_counts(&span));
+    is_last = policy_gives_up(ending.policy, attempt, batch_counts(item));
     ending.outcome = OUTCOME_RETRY;
     ending.delay_us = outcome_backoff_us(executor, consumer, attempt);
   } else {
     message = g_strconcat("the job's process ", report->cause, NULL);
-    is_last = span.crashes + 1 >= MOST_CRASHES;
+    is_last = item->crashes + 1 >= MOST_CRASHES;
   }
   ending.message = g_bytes_new_take(message, strlen(message));
   int64_t count = item_end(store, &ending);
 
   enum outcome counted = is_last ? OUTCOME_DEAD : ending.outcome;
-  if (count > 0) outcome_log(executor->env.log, span.queue, ids.id, attempt, &ending, counted);
+  if (count > 0) outcome_log(executor->env.log, item->queue, ids.id, attempt, &ending, counted);
   executor->env.counters->outcomes[counted] += count;
   struct metrics metrics = {0};
   metrics.outcomes[counted] = count;
   struct minute sum = {0};
-  metrics_store(store, span.queue, &metrics, &sum);
+  metrics_store(store, item->queue, &metrics, &sum);
   store_add_minute(store, EVERY_QUEUE, &sum);
   ending_clear(&ending);
 }

@@ -12,6 +12,7 @@
 #pragma once
 
 #include "core/task.h"
+#include "core/upkeep.h"
 #include "executor/job.h"
 
 /* After this long a tick starts no more jobs. */
@@ -34,7 +35,7 @@ struct executor_options {
   struct store_options store;
   struct runner runner;
   int64_t transaction_limit_us;
-  int64_t keep_batches_us;
+  struct retention retention;
   int64_t default_suspension_us; /* See consumers_new. */
   /* These three come from the supervisor, and are 0 or NULL without one. */
   int64_t engine;

@@ -53,13 +53,23 @@ struct jobs {
   bool has_answered;     /* A request has been resumed after its sync in this tick. */
 };
 
+/* Stops each job that no longer holds all of its items. */
 static void fence(void *self, bool has_lost_all) {
-  for (GList *link = ((struct jobs *)self)->all.head; link != NULL; link = link->next) {
+  struct jobs *jobs = self;
+  g_autoptr(GArray) ids = id_list_new();
+  for (GList *link = jobs->all.head; link != NULL && !has_lost_all; link = link->next) {
+    const struct job_outcome *outcome = &((struct job *)link->data)->outcome;
+    for (size_t i = 0; i < outcome->range_count; i++)
+      id_list_add_range(ids, outcome->ranges[i].ids);
+  }
+  g_autoptr(Selection) found = selection_new();
+  store_select_ids(jobs->env.store, ids, jobs->env.status->owner, found);
+  for (GList *link = jobs->all.head; link != NULL; link = link->next) {
     struct job *job = link->data;
     const struct job_outcome *outcome = &job->outcome;
     bool holds = !has_lost_all;
     for (size_t i = 0; holds && i < outcome->range_count; i++) {
-      holds = consumer_holds(job->facts.consumer, outcome->ranges[i].ids, outcome->ending.owner);
+      holds = items_are_held_by(found, outcome->ranges[i].ids, outcome->ending.owner);
     }
     if (!holds) job_lose(job, LOST_ITEM);
   }

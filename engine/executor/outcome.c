@@ -73,6 +73,7 @@ void outcome_hand_in(struct executor *executor, struct job *job, int64_t now_us)
   struct ending *ending = &outcome->ending;
   if (ending->outcome == OUTCOME_SUSPENDED) consumer_suspend(facts->consumer, ending);
   ending->duration_us = now_us - outcome->started_us;
+  ending->has_notes = facts->item.flags & FLAG_HAS_NOTES;
 
   for (size_t i = 0; i < outcome->range_count; i++) {
     const struct item_range *range = &outcome->ranges[i];

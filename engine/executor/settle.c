@@ -2,7 +2,6 @@
 
 #include <assert.h>
 
-#include "core/batch.h"
 #include "core/metrics.h"
 #include "core/upkeep.h"
 #include "executor/crash_reports.h"
@@ -16,6 +15,8 @@
 /* A check finds dead owners, and the items of a producer that died before it could notify. */
 #define CHECK_US SECOND
 #define PRUNE_US (10 * SECOND)
+/* A long sweep takes a step this often, which leaves most of the time to jobs. */
+#define PRUNE_STEP_US (200 * MILLISECOND)
 
 /* Upkeep and pruning. Each has one function that only reads, and one that does the work. */
 
@@ -28,23 +29,22 @@ static bool needs_upkeep(const struct environment *env, bool looks_for_dead) {
 
 static void do_upkeep(const struct environment *env, bool looks_for_dead) {
   for (int64_t dead; looks_for_dead && (dead = upkeep_find_dead(env->store, env->engine)) != 0;) {
-    upkeep_recover(env->store, dead);
+    if (upkeep_recover(env->store, dead)) continue;
+    wakeups_set(env->wakeups, WAKEUP_CHECK, 0); /* The next transaction goes on with it. */
+    break;
   }
   if (!needs_upkeep(env, false)) return;
   upkeep_expire(env->store);
   wakeups_set(env->wakeups, WAKEUP_UPKEEP, store_next_due_us(env->store));
 }
 
-static bool needs_pruning(struct store *store, int64_t keep_us) {
-  struct batch_row oldest;
-  return (store_get_batch(store, store_batch_after(store, BATCH_SUCCEEDED, 0), &oldest) &&
-          oldest.created_us <= store_now_us(store) - keep_us) ||
-         metrics_miss_a_backlog(store);
+static bool needs_pruning(struct store *store, const struct retention *retention) {
+  return upkeep_could_sweep(store, retention) || metrics_miss_a_backlog(store);
 }
 
-static void do_pruning(const struct environment *env, int64_t keep_us) {
-  if (batch_prune(env->store, PRUNE_DONE, store_now_us(env->store) - keep_us) > 0) {
-    wakeups_set(env->wakeups, WAKEUP_PRUNE, 0); /* There may be more. */
+static void do_pruning(const struct environment *env, const struct retention *retention) {
+  if (upkeep_sweep(env->store, retention, true)) {
+    wakeups_set(env->wakeups, WAKEUP_PRUNE, clock_steady_us() + PRUNE_STEP_US);
   }
 }
 
@@ -60,6 +60,8 @@ bool executor_tidy(struct executor *executor, struct error *err) {
     transaction_begin_write(transaction);
     do_upkeep(&executor->env, true);
     ok = transaction_commit(transaction, err);
+    /* A long wave of due items must not keep a job, such as a request, from going on. */
+    if (executor_job(executor) != NULL) break;
   }
   mutex_unlock(&executor->mutex);
   return ok;
@@ -97,7 +99,7 @@ static bool poll_finds_work(struct executor *executor, struct agenda agenda) {
          transaction_epoch_has_changed(executor->transaction) ||
          locks_could_move(executor->locks) ||
          (agenda.claims && needs_upkeep(&executor->env, agenda.checks)) ||
-         (agenda.prunes && needs_pruning(executor->env.store, executor->options.keep_batches_us));
+         (agenda.prunes && needs_pruning(executor->env.store, &executor->options.retention));
 }
 
 /* A sibling that still holds slots will ask again when it has given them up. */
@@ -121,7 +123,11 @@ static void store_all(struct executor *executor, struct agenda agenda) {
     do_upkeep(env, agenda.checks);
     scheduler_store(executor->scheduler);
   }
-  if (agenda.prunes) do_pruning(env, executor->options.keep_batches_us);
+  if (agenda.prunes) {
+    do_pruning(env, &executor->options.retention);
+  } else if (upkeep_owes_sweep(env->store)) {
+    upkeep_sweep(env->store, &executor->options.retention, false);
+  }
   transaction_refence(transaction);
   if (agenda.claims && transaction_owner(transaction) != 0) consumers_claim(executor->consumers);
   consumers_store_slots(executor->consumers);

@@ -15,7 +15,8 @@ enum wakeup_source {
   WAKEUP_RATE,   /* A queue's rate allows another start. */
   /* These two are steady times, and are due at first. */
   WAKEUP_CHECK, /* Dead processes are looked for. */
-  WAKEUP_PRUNE, /* Old batches are removed. This one ends no sleep, and waits for a check. */
+  WAKEUP_PRUNE, /* What is no longer needed is removed. This one ends no sleep, and waits for a
+                   check. */
   WAKEUP_SOURCES,
 };
 

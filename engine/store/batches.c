@@ -9,14 +9,14 @@ void store_add_batch(struct store *store, struct batch_row *row, struct bytes un
   sql_run(store,
           "INSERT INTO luajobs_batches VALUES ("
           "  :id, :name, :title, :unique_key, :created, 0, :flags,"
-          "  0, 0, 0, 0, 0, 0, 0, 0, 0, 0, '', '')",
+          "  0, 0, 0, 0, 0, 0, 0, 0, 0, 0, '', '', 0)",
           ARGUMENTS(INT(id, row->id), TEXT(name, row->name), TEXT(title, row->title),
                     BLOB(unique_key, unique_key), INT(created, row->created_us),
                     INT(flags, row->flags)));
 }
 
 static struct batch_row *find_held(struct store *store, int64_t id) {
-  GArray *held = store->backlog.batches;
+  GArray *held = store->buffer.now.batches;
   for (guint i = 0; i < held->len; i++) {
     struct batch_row *row = &g_array_index(held, struct batch_row, i);
     if (row->id == id) return row;
@@ -33,14 +33,14 @@ bool store_get_batch(struct store *store, int64_t id, struct batch_row *row) {
   g_auto(Rows) rows = sql_select(store,
                                  "SELECT created, state, flags, stage, stages, total, succeeded,"
                                  "  failed, failing, skipped, finished, reported, fraction,"
-                                 "  name, title, message, error"
+                                 "  is_moving, name, title, message, error"
                                  " FROM luajobs_batches WHERE id = :id",
                                  ARGUMENTS(INT(id, id)));
   if (!rows_next(&rows)) return false;
   int column = 0;
   row->id = id;
   row->created_us = rows_int(&rows, column++);
-  row->state = (enum batch_state)((uint64_t)rows_int(&rows, column++) % (BATCH_CANCELLED + 1));
+  row->state = (enum batch_state)((uint64_t)rows_int(&rows, column++) % (BATCH_PRUNED + 1));
   row->flags = rows_int(&rows, column++);
   row->stage = rows_int(&rows, column++);
   row->stages = rows_int(&rows, column++);
@@ -52,6 +52,7 @@ bool store_get_batch(struct store *store, int64_t id, struct batch_row *row) {
   row->finished_us = rows_int(&rows, column++);
   row->reported_us = rows_int(&rows, column++);
   row->fraction = rows_real(&rows, column++);
+  row->is_moving = rows_int(&rows, column++) != 0;
   rows_copy(&rows, column++, row->name, sizeof row->name);
   rows_copy(&rows, column++, row->title, sizeof row->title);
   rows_copy(&rows, column++, row->message, sizeof row->message);
@@ -76,46 +77,68 @@ static void write_row(struct store *store, const struct batch_row *row) {
 }
 
 static void write_growth(struct store *store) {
-  struct backlog *backlog = &store->backlog;
-  if (backlog->grown_batch == 0) return;
-  const struct stage_row *growth = &backlog->growth;
+  struct buffer_mark *held = &store->buffer.now;
+  if (held->grown_batch == 0) return;
+  const struct stage_row *growth = &held->growth;
   sql_run(store,
           "INSERT INTO luajobs_stages AS stage VALUES (:batch, :number, :count, 0, :kind, :name)"
           " ON CONFLICT (batch, number) DO UPDATE SET total = stage.total + :count",
-          ARGUMENTS(INT(batch, backlog->grown_batch), INT(number, growth->number),
+          ARGUMENTS(INT(batch, held->grown_batch), INT(number, growth->number),
                     INT(count, growth->total), TEXT(kind, growth->kind), TEXT(name, growth->name)));
-  backlog->grown_batch = 0;
+  held->grown_batch = 0;
 }
 
 void batches_write(struct store *store) {
-  GArray *held = store->backlog.batches;
+  GArray *held = store->buffer.now.batches;
   for (guint i = 0; i < held->len; i++) write_row(store, &g_array_index(held, struct batch_row, i));
   g_array_set_size(held, 0);
   write_growth(store);
 }
 
-/* The state is stored at once, since batches are looked up by it. The rest touches no index. */
+/* What batches are looked up by is stored at once. The rest touches no index. */
 void store_update_batch(struct store *store, const struct batch_row *row) {
   struct batch_row *held = find_held(store, row->id);
-  if (held == NULL || held->state != row->state) {
-    sql_run(store, "UPDATE luajobs_batches SET state = :state WHERE id = :id AND state <> :state",
-            ARGUMENTS(INT(state, row->state), INT(id, row->id)));
+  if (held == NULL || held->state != row->state || held->is_moving != row->is_moving) {
+    sql_run(store,
+            "UPDATE luajobs_batches SET state = :state, is_moving = :moving"
+            " WHERE id = :id AND (state <> :state OR is_moving <> :moving)",
+            ARGUMENTS(INT(state, row->state), INT(moving, row->is_moving), INT(id, row->id)));
   }
   if (held != NULL) {
     *held = *row;
     return;
   }
-  if (store->backlog.batches->len == MOST_HELD_BATCHES) batches_write(store);
-  g_array_append_vals(store->backlog.batches, row, 1);
+  if (store->buffer.now.batches->len == MOST_HELD_BATCHES) batches_write(store);
+  g_array_append_vals(store->buffer.now.batches, row, 1);
 }
 
-void store_remove_batch(struct store *store, int64_t id) {
+bool store_remove_batch(struct store *store, int64_t id) {
   batches_write(store);
   const struct argument *batch = ARGUMENTS(INT(id, id));
-  store_remove_stages(store, id);
-  sql_run(store, "DELETE FROM luajobs_returns WHERE batch = :id", batch);
+  const struct argument *some = ARGUMENTS(INT(id, id), INT(most, ITEMS_A_STEP));
+  sql_run(store,
+          "DELETE FROM luajobs_returns WHERE batch = :id AND item IN (SELECT item"
+          " FROM luajobs_returns WHERE batch = :id ORDER BY item LIMIT :most)",
+          some);
+  sql_run(store,
+          "DELETE FROM luajobs_stages WHERE batch = :id AND number IN (SELECT number"
+          " FROM luajobs_stages WHERE batch = :id ORDER BY number LIMIT :most)",
+          some);
+  if (sql_int(store,
+              "SELECT 1 WHERE EXISTS (SELECT 1 FROM luajobs_returns WHERE batch = :id)"
+              " OR EXISTS (SELECT 1 FROM luajobs_stages WHERE batch = :id)",
+              batch) != 0) {
+    return false;
+  }
   sql_run(store, "DELETE FROM luajobs_contexts WHERE batch = :id", batch);
   sql_run(store, "DELETE FROM luajobs_batches WHERE id = :id", batch);
+  return true;
+}
+
+int64_t store_next_moving_batch(struct store *store, int64_t after_id) {
+  return sql_int(store,
+                 "SELECT " LOWEST("id", " FROM luajobs_batches WHERE is_moving = 1 AND id > :id"),
+                 ARGUMENTS(INT(id, after_id)));
 }
 
 int64_t store_running_batch(struct store *store, const char *name, struct bytes unique_key) {
@@ -146,64 +169,31 @@ int64_t store_batch_before(struct store *store, enum batch_state state, int64_t 
                  ARGUMENTS(INT(state, state), INT(id, id)));
 }
 
-int64_t store_count_of_batch(struct store *store, int64_t batch, enum item_state state,
-                             int64_t first_stage, int64_t last_stage) {
-  edits_write(store);
-  return sql_int(store,
-                 "SELECT sum(count) FROM luajobs_items"
-                 " WHERE batch > 0 AND batch = :batch AND state = :state"
-                 "   AND stage >= :first AND stage <= :last",
-                 ARGUMENTS(INT(batch, batch), INT(state, state), INT(first, first_stage),
-                           INT(last, last_stage)));
-}
-
-/* Every state but HIDDEN and KEPT, spelled out so that the index is used up to the stage. */
-#define LEFTOVERS                                                                           \
-  " FROM luajobs_items INDEXED BY luajobs_items_batched WHERE batch > 0 AND batch = :batch" \
-  " AND state IN (" READY ", " DELAYED ", " RUNNING ", " LEASED ", " DEAD ", " HELD         \
-  ", :dismissed)"
-
 void store_each_leftover(struct store *store, int64_t batch,
                          void (*visit)(void *context, int64_t stage, const char *queue,
                                        int64_t count),
                          void *context) {
-  edits_write(store);
-  g_auto(Rows) rows = sql_select(store,
-                                 "SELECT stage, queue, sum(count)" LEFTOVERS
-                                 " AND stage > 0"
-                                 " GROUP BY stage, queue ORDER BY stage, min(last_id)",
-                                 ARGUMENTS(INT(batch, batch), INT(dismissed, ITEM_DISMISSED)));
+  g_auto(Rows) rows =
+      sql_select(store,
+                 "SELECT stage, queue, sum(count) FROM ("
+                 "  SELECT stage, queue, count, id FROM luajobs_items"
+                 "  WHERE batch > 0 AND batch = :batch AND state <> :kept"
+                 "  UNION ALL SELECT stage, queue, count, id FROM luajobs_running"
+                 "  WHERE batch = :batch"
+                 ") AS packs WHERE stage > 0 GROUP BY stage, queue ORDER BY stage, min(id)",
+                 ARGUMENTS(INT(batch, batch), INT(kept, ITEM_KEPT)));
   for (char queue[NAME_SIZE]; rows_next(&rows);) {
     rows_copy(&rows, 1, queue, sizeof queue);
     visit(context, rows_int(&rows, 0), queue, rows_int(&rows, 2));
   }
 }
 
-void store_each_leftover_payload(struct store *store, int64_t batch, int64_t stage,
-                                 const char *queue,
-                                 bool (*visit)(void *context, int64_t id, struct bytes payload),
-                                 void *context) {
-  edits_write(store);
-  g_auto(Rows) rows = sql_select(store,
-                                 "SELECT last_id - count + 1, count, payload" LEFTOVERS
-                                 " AND stage = :stage AND queue = :queue ORDER BY last_id",
-                                 ARGUMENTS(INT(batch, batch), INT(dismissed, ITEM_DISMISSED),
-                                           INT(stage, stage), TEXT(queue, queue)));
-  while (rows_next(&rows)) {
-    struct range ids = {rows_int(&rows, 0), rows_int(&rows, 1)};
-    struct bytes own = rows_bytes(&rows, 2);
-    bool goes_on = own.data != NULL ? visit(context, ids.id, own)
-                                    : payloads_each(store, ids, visit, context) == ids.count;
-    if (!goes_on) return;
-  }
-}
-
 void store_grow_stage(struct store *store, int64_t batch, int64_t number, const char *kind,
                       const char *name, int64_t count) {
-  struct stage_row *growth = &store->backlog.growth;
-  if (store->backlog.grown_batch != batch || growth->number != number) {
+  struct stage_row *growth = &store->buffer.now.growth;
+  if (store->buffer.now.grown_batch != batch || growth->number != number) {
     write_growth(store);
-    store->backlog.grown_batch = batch;
+    store->buffer.now.grown_batch = batch;
     *growth = (struct stage_row){.number = number};
     g_strlcpy(growth->kind, kind, sizeof growth->kind);
     g_strlcpy(growth->name, name, sizeof growth->name);

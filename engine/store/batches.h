@@ -4,19 +4,22 @@
 #include "store/items.h"
 
 /* The numbers are stored. core/batch.c draws the moves between them. */
-enum batch_state { BATCH_RUNNING, BATCH_SUCCEEDED, BATCH_FAILED, BATCH_CANCELLED };
+enum batch_state { BATCH_RUNNING, BATCH_SUCCEEDED, BATCH_FAILED, BATCH_CANCELLED, BATCH_PRUNED };
 
 enum batch_flag {
   BATCH_ON_PROGRESS = 1, /* the callbacks that it has */
   BATCH_ON_FAILURE = 2,
   BATCH_ON_SUCCESS = 4,
   BATCH_ON_FINISHED = 8,
+  BATCH_ANY_CALLBACK = 15,
   BATCH_ALLOWS_FAILURES = 16,
   BATCH_IS_PLANNED = 32,
   BATCH_HAS_FAILED = 64,       /* ever */
   BATCH_IS_OVER = 128,         /* nothing of this round is left to run but callbacks */
   BATCH_LOST_VITAL = 256,      /* its plan or an operation failed, and was not retried since */
   BATCH_ENDS_IN_MEMBERS = 512, /* its last stage is not an operation */
+  BATCH_IS_RELEASING = 1024,   /* Some held items of its current stage have yet to be made ready. */
+  BATCH_IS_REVIVING = 2048,    /* It is being retried, and some items are still failed. */
 };
 
 struct batch_row {
@@ -24,6 +27,7 @@ struct batch_row {
   int64_t created_us;
   enum batch_state state;
   int64_t flags;
+  bool is_moving; /* It has more items to change than one step could, so the upkeep goes on. */
   int64_t stage;  /* the one that runs */
   int64_t stages; /* the number of the last */
   int64_t total;
@@ -44,8 +48,11 @@ struct batch_row {
 void store_add_batch(struct store *store, struct batch_row *row, struct bytes unique_key);
 bool store_get_batch(struct store *store, int64_t id, struct batch_row *row);
 void store_update_batch(struct store *store, const struct batch_row *row);
-/* Removes it with its stages, context and returns, but not its items. */
-void store_remove_batch(struct store *store, int64_t id);
+/* Removes one step's share of its returns and stages. With the last of them it removes the batch,
+ * though not its items, and returns true. */
+bool store_remove_batch(struct store *store, int64_t id);
+/* The first batch after that id which is moving, or 0. */
+int64_t store_next_moving_batch(struct store *store, int64_t after_id);
 /* The id of the running batch with that name and key, or 0. */
 int64_t store_running_batch(struct store *store, const char *name, struct bytes unique_key);
 /* The id of another batch that is running with this one's name and key, or 0. */
@@ -54,20 +61,11 @@ int64_t store_running_twin(struct store *store, int64_t id);
 int64_t store_batch_after(struct store *store, enum batch_state state, int64_t id);
 int64_t store_batch_before(struct store *store, enum batch_state state, int64_t id);
 
-/* How many of a batch's items are in that state, within the given stages. */
-int64_t store_count_of_batch(struct store *store, int64_t batch, enum item_state state,
-                             int64_t first_stage, int64_t last_stage);
-
 /* Visits what has not succeeded, once for each stage and queue, in order. */
 void store_each_leftover(struct store *store, int64_t batch,
                          void (*visit)(void *context, int64_t stage, const char *queue,
                                        int64_t count),
                          void *context);
-/* Visits the payloads of those of one stage and queue, by id, as store_each_payload does. */
-void store_each_leftover_payload(struct store *store, int64_t batch, int64_t stage,
-                                 const char *queue,
-                                 bool (*visit)(void *context, int64_t id, struct bytes payload),
-                                 void *context);
 
 /* A stage outlasts its items, which go as they succeed. */
 struct stage_row {

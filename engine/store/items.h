@@ -1,125 +1,111 @@
-/* items.h: the stored items.
+/* items.h: finding, changing and adding items.
  *
- * Items that were pushed together have consecutive ids and are alike in everything but their
- * payloads, so one row, a span, stands for all of them. To treat some differently, cut them off.
- * Claiming or ending ten thousand items is then the same few row changes as for one, and payloads,
- * which are stored apart, are written once and never moved. Only an item that was pushed alone has
- * a short payload in its own row. */
+ * A row of the store is a pack: some items of one queue that are in the same state and would be
+ * claimed together. Items are packed as they are written, however their pushes were interleaved,
+ * so a thousand of them cost a few rows. pack.h has the layout.
+ *
+ * Every change has the same three steps:
+ *
+ *   1. A search loads the packs that hold the wanted items into a selection.
+ *   2. The rules change those items in memory.
+ *   3. Saving the selection removes each pack that has a changed item, and packs its items afresh.
+ *
+ * Between the first step and the third, no other selection may change an item of the same packs.
+ * Each search reads one index in order, so its cost does not grow with the items that it leaves. */
 #pragma once
 
-#include <glib.h>
-
+#include "store/item.h"
 #include "store/store.h"
 
-#define NAME_SIZE 256 /* of a queue's name or an item's key, with its terminator */
-#define UNIQUE_SIZE 64
-#define OWN_PAYLOAD_SIZE 1000
+/* One transaction's share of a task that has no end in sight. Other writers wait meanwhile, and
+ * these keep that to some tens of milliseconds. */
+#define ITEMS_A_STEP 4000
+#define PACKS_A_STEP 500
 
-/* The numbers are stored. core/item.c draws the moves between them. */
-enum item_state {
-  ITEM_HIDDEN, /* part of a file that is still being pushed */
-  ITEM_READY,
-  ITEM_DELAYED, /* until `due` */
-  ITEM_RUNNING, /* by the process `owner`, while it lives */
-  ITEM_LEASED,  /* by hand, under the token `owner`, until `due` */
-  ITEM_DEAD,
-  ITEM_KEPT,      /* done, and readable until `due` */
-  ITEM_HELD,      /* by its batch: its turn has not come, or it was skipped */
-  ITEM_DISMISSED, /* a member that was cancelled or cleared, which its batch can still retry */
-  ITEM_OFFERED,   /* by luajobs.push in SQL: due at once to be admitted, and to run at `changed` */
-  ITEM_STATES,
-};
+typedef struct selection {
+  GPtrArray *items; /* What the search found. The packs may hold other items too. */
+  bool has_more;    /* The search stopped at its limit, and may have left some. */
+  GPtrArray *packs; /* This and the next are the store's own. */
+  GPtrArray *memory;
+} Selection;
+#define SELECTED(selection, index) ((struct item *)(selection)->items->pdata[index])
 
-/* Ready items stand in three lines, so that one kind can be claimed without passing the others. */
-enum item_line { LINE_PLAIN, LINE_KEYED, LINE_BATCHED };
+struct selection *selection_new(void);
+void selection_free(struct selection *selection);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Selection, selection_free)
+/* A copy of the bytes that lasts as long as the selection's items do. */
+struct bytes selection_copy(struct selection *selection, struct bytes bytes);
+/* In a selection that is in the order of ids, the item with that id, or NULL. */
+struct item *selection_find(const struct selection *selection, int64_t id);
 
-/* The same numbers for SQL, where a partial index is used only if a query repeats its literal. */
-#define HIDDEN "0"
-#define READY "1"
-#define DELAYED "2"
-#define RUNNING "3"
-#define LEASED "4"
-#define DEAD "5"
-#define HELD "7"
-#define OFFERED "9"
-#define IS_LIVE "state >= " READY " AND state <= " LEASED
-#define PLAIN "0"
-#define KEYED "1"
-#define BATCHED "2"
+/* Each search replaces the selection's contents, and says whether it found anything. One with a
+ * `limit` may find fewer items, or a pack's worth more, and then sets `has_more` if it left any. */
 
-enum item_flag {
-  FLAG_UNIQUE_UNTIL_START = 1,
-  FLAG_REPLACEABLE = 2,
-  FLAG_HAS_FAILED = 4,    /* its batch has counted it as failed */
-  FLAG_IS_VITAL = 8,      /* a plan or an operation: its batch cannot go on without it */
-  FLAG_MAY_FAIL = 16,     /* a member whose failure does not stop its batch */
-  FLAG_IS_SET_ASIDE = 32, /* delayed only because its key rests */
-};
+/* Finds items by their ids, in the order of ids. It sorts the list. A caller that expects them to
+ * be running under one owner gives that as `likely_owner`, and otherwise 0. */
+bool store_select_ids(struct store *store, GArray *ids, int64_t likely_owner,
+                      struct selection *found);
+/* The same for one item, which it returns. */
+struct item *store_select_id(struct store *store, int64_t id, struct selection *found);
+/* A queue's items in those states whose ids are greater than `after_id`, in the order of ids. */
+bool store_select_queue(struct store *store, const char *queue, unsigned states, int64_t after_id,
+                        int64_t limit, struct selection *found);
+/* The items that a process is running, of any queue. */
+bool store_select_owned(struct store *store, int64_t owner, struct selection *found);
+/* A queue's items whose time has come, the earliest packs first. */
+bool store_select_due(struct store *store, const char *queue, int64_t until_us, int64_t limit,
+                      struct selection *found);
 
-/* Consecutive ids. */
-struct range {
-  int64_t id;
-  int64_t count;
-};
-
-static inline GArray *id_list_new(void) {
-  return g_array_new(false, false, sizeof(int64_t));
-}
-
-static inline void id_list_add(GArray *ids, int64_t id) {
-  g_array_append_val(ids, id);
-}
-
-struct span {
-  int64_t id;
-  int64_t count;
-  enum item_state state;
-  int64_t priority;
-  int64_t place; /* orders a priority: the id, or a later one after a requeue */
-  int64_t created_us;
-  int64_t changed_us; /* when it entered its state */
-  int64_t due_us;
-  int64_t owner;
-  int64_t attempts; /* spent */
-  int64_t crashes;
-  int64_t flags;
+/* A batch's items in some states and a run of stages. */
+struct batch_part {
   int64_t batch;
-  int64_t stage;
-  size_t unique_size;
-  char unique_key[UNIQUE_SIZE];
-  char queue[NAME_SIZE];
-  char key[NAME_SIZE];
-  size_t payload_size; /* 0 if its payloads are stored apart */
-  char payload[OWN_PAYLOAD_SIZE];
+  unsigned states;
+  int64_t first_stage;
+  int64_t last_stage;
 };
+/* Within each state, they are in the order of their stages and ids. */
+bool store_select_part(struct store *store, struct batch_part part, int64_t limit,
+                       struct selection *found);
+/* Those of a part with one stage whose ids are greater than `after_id`, in the order of ids. */
+bool store_select_stage(struct store *store, struct batch_part part, int64_t after_id,
+                        int64_t limit, struct selection *found);
+/* Whether the part has any item. If so, *stage is the lowest stage that has one, unless NULL. */
+bool store_first_stage(struct store *store, struct batch_part part, int64_t *stage);
+int64_t store_count_part(struct store *store, struct batch_part part);
 
-static inline int64_t span_last_id(const struct span *span) {
-  return span->id + span->count - 1;
-}
+/* Which ready items a claim may take: the members of batches, and other items up to a place. */
+struct reach {
+  int64_t batch;      /* With a last_place of 0, only this batch's members, unless it is 0. */
+  int64_t last_place; /* 0 for members alone, and INT64_MAX for everything. */
+};
+/* Ready items in the order of claiming. `pack_size` is how many items a pack is likely to hold. */
+bool store_select_ready(struct store *store, const char *queue, struct reach reach, int64_t limit,
+                        int64_t pack_size, struct selection *found);
+/* The order of claiming: by priority, then round, then place. It compares pointers to pointers. */
+int compare_for_claiming(const void *a, const void *b);
+/* The first pack of each key's list of blocked items. `keys` is an array of struct bytes. The items
+ * of one key are together, and in their order. */
+bool store_select_blocked(struct store *store, const char *queue, const GArray *keys,
+                          struct selection *found);
 
-/* Adds one item like `model`, and returns its id. */
-int64_t store_add_item(struct store *store, const struct span *model, struct bytes payload);
-/* A hint that so many are about to be added. */
-void store_expect_items(struct store *store, int64_t count);
-/* An id that no item will have: a place behind everything pushed so far. */
-int64_t store_new_place(struct store *store);
-int64_t store_last_id(struct store *store);
-
-/* Narrows the span, and its row, to the ids that it shares with `part`. */
-void store_cut_span(struct store *store, struct span *span, struct range part);
-/* Stores the span's state, which was `was`, and the fields that change with it. */
-void store_update_span(struct store *store, const struct span *span, enum item_state was);
-/* Stores its place and its unique key. */
-void store_update_standing(struct store *store, const struct span *span);
-/* Removes the items with their payloads, errors and notes. */
-void store_remove_span(struct store *store, const struct span *span);
-
-/* The payload of one of the span's items. It lasts as the span does, or to the store's next call.
- */
-struct bytes store_payload(struct store *store, const struct span *span, int64_t id);
-/* Calls `visit` for its first `most` items until it returns false, and counts the calls. */
-int64_t store_each_payload(struct store *store, const struct span *span, int64_t most,
-                           bool (*visit)(void *context, int64_t id, struct bytes payload),
-                           void *context);
-void store_replace_payload(struct store *store, struct span *span, int64_t id,
+/* Gives the large ones among these items of the selection their payloads. */
+void store_load_payloads(struct store *store, struct selection *selection,
+                         struct item *const *items, size_t count);
+/* The same for one item. */
+struct bytes store_payload(struct store *store, struct selection *selection, struct item *item);
+void store_replace_payload(struct store *store, struct selection *selection, struct item *item,
                            struct bytes payload);
+
+/* Stores the changes, keeps the queues' counts, and removes all that belonged to the items that are
+ * gone. The items can still be read afterwards, but the selection cannot be saved again. */
+void store_save_items(struct store *store, struct selection *selection);
+
+/* Adds a copy of an item that has its id. It is written when the items are next read, or at the
+ * commit, so that a loop of pushes shares packs. */
+void store_add_item(struct store *store, const struct item *item);
+/* An id that nothing has had. It also serves as a place behind all that has been pushed so far. */
+int64_t store_new_id(struct store *store);
+int64_t store_new_place(struct store *store);
+/* A hint that so many ids are about to be taken. */
+void store_expect_items(struct store *store, int64_t count);
+int64_t store_last_id(struct store *store);

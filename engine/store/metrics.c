@@ -30,11 +30,10 @@ void store_each_total(struct store *store, void (*visit)(void *context, const st
 }
 
 int64_t store_count_ready(struct store *store, const char *queue) {
-  backlog_write(store);
   if (strcmp(queue, EVERY_QUEUE) == 0) {
-    return sql_int(store, "SELECT sum(ready) FROM luajobs_queues", NO_ARGUMENTS);
+    return sql_int(store, "SELECT sum(ready + blocked) FROM luajobs_queues", NO_ARGUMENTS);
   }
-  return sql_int(store, "SELECT ready FROM luajobs_queues WHERE name = :name",
+  return sql_int(store, "SELECT ready + blocked FROM luajobs_queues WHERE name = :name",
                  ARGUMENTS(TEXT(name, queue)));
 }
 
@@ -75,11 +74,10 @@ void store_each_minute(struct store *store, const char *queue, int64_t from_us,
 }
 
 bool store_next_moved_backlog(struct store *store, char name[NAME_SIZE]) {
-  backlog_write(store);
   g_auto(Rows) rows =
       sql_select(store,
                  "SELECT name FROM luajobs_queues"
-                 " WHERE name > :name AND ready <> coalesce(("
+                 " WHERE name > :name AND ready + blocked <> coalesce(("
                  "   SELECT backlog FROM luajobs_minutes"
                  "   WHERE queue = luajobs_queues.name AND start <= :last"
                  "   ORDER BY start DESC LIMIT 1), 0)"

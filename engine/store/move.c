@@ -198,7 +198,8 @@ static bool may_overwrite(struct store *to, const struct move *move, struct erro
   bool holds_things =
       has_mark(to, ARRIVING_FROM, NULL) ||
       sql_int(to,
-              "SELECT 1 FROM luajobs_items UNION ALL SELECT 1 FROM luajobs_batches"
+              "SELECT 1 FROM luajobs_items UNION ALL SELECT 1 FROM luajobs_running"
+              " UNION ALL SELECT 1 FROM luajobs_offers UNION ALL SELECT 1 FROM luajobs_batches"
               " UNION ALL SELECT 1 FROM luajobs_values WHERE space = 'state' LIMIT 1",
               NO_ARGUMENTS) != 0;
   return holds_things ? error_set(err, ERROR_INVALID, "%s holds items, batches or state of its own",
@@ -222,7 +223,9 @@ static bool finish(struct store *to, const struct move *move, int64_t *items, st
     return error_set(err, ERROR_INVALID, "%s has been moved already", move->from_name);
   }
   set_mark(to, ARRIVING_FROM, NULL);
-  *items = sql_int(to, "SELECT sum(count) FROM luajobs_items", NO_ARGUMENTS);
+  *items = sql_int(to, "SELECT sum(count) FROM luajobs_items", NO_ARGUMENTS) +
+           sql_int(to, "SELECT sum(count) FROM luajobs_running", NO_ARGUMENTS) +
+           sql_int(to, "SELECT count(*) FROM luajobs_offers", NO_ARGUMENTS);
   return commit_and_sync(to, err);
 }
 

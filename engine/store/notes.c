@@ -3,7 +3,6 @@
 #include "store/sql.h"
 
 void store_add_error(struct store *store, int64_t item, const struct item_error *error) {
-  if (causes_await(store, item)) causes_write(store);
   sql_run(store,
           "INSERT INTO luajobs_errors VALUES (:item,"
           "  (SELECT coalesce(max(number), 0) + 1 FROM luajobs_errors WHERE item = :item),"
@@ -32,16 +31,21 @@ void store_each_error(struct store *store, int64_t item, int64_t limit,
   }
 }
 
-void store_each_last_error(struct store *store, const GArray *items,
+void store_each_last_error(struct store *store, struct item *const *items, size_t count,
                            void (*visit)(void *context, int64_t item, const struct item_error *),
                            void *context) {
+  g_auto(Given) ids = given_new(1);
+  for (size_t i = 0; i < count; i++) {
+    if (items[i]->flags & FLAG_HAS_NOTES) GIVE(&ids, AS_INT(items[i]->id));
+  }
+  if (ids.rows == 0) return;
   g_auto(Rows) rows =
       sql_select(store,
                  "SELECT attempt, time, message, traceback, item FROM luajobs_errors AS found"
-                 " WHERE item" IN_IDS
+                 " WHERE item" IN_GIVEN
                  "   AND number = (SELECT max(number) FROM luajobs_errors WHERE item = found.item)"
                  " ORDER BY item",
-                 ARGUMENTS(sql_id_list(store, items)));
+                 ARGUMENTS(GIVEN(&ids)));
   while (rows_next(&rows)) {
     struct item_error error = read_error(&rows);
     visit(context, rows_int(&rows, 4), &error);
@@ -62,21 +66,6 @@ bool store_get_note(struct store *store, int64_t item, struct bytes name, GStrin
 
 void store_remove_notes(struct store *store, int64_t item) {
   sql_run(store, "DELETE FROM luajobs_notes WHERE item = :item", ARGUMENTS(INT(item, item)));
-}
-
-void notes_remove_range(struct store *store, struct range removed) {
-  causes_write(store);
-  const struct argument *ids =
-      ARGUMENTS(INT(id, removed.id), INT(stop, removed.id + removed.count));
-  sql_run(store, "DELETE FROM luajobs_errors WHERE item >= :id AND item < :stop", ids);
-  sql_run(store, "DELETE FROM luajobs_notes WHERE item >= :id AND item < :stop", ids);
-}
-
-void notes_remove_list(struct store *store, const GArray *removed) {
-  causes_write(store);
-  const struct argument *ids = ARGUMENTS(sql_id_list(store, removed));
-  sql_run(store, "DELETE FROM luajobs_errors WHERE item" IN_IDS, ids);
-  sql_run(store, "DELETE FROM luajobs_notes WHERE item" IN_IDS, ids);
 }
 
 void store_post_progress(struct store *store, const struct progress *progress) {

@@ -1,9 +1,10 @@
-/* notes.h: what is known about an item beside its payload. It all goes when the item does. */
+/* notes.h: what is known about an item beside its payload. It all goes when the item does, provided
+ * that the item has FLAG_HAS_NOTES by then. */
 #pragma once
 
 #include <glib.h>
 
-#include "store/store.h"
+#include "store/items.h"
 
 struct item_error {
   int64_t attempt;
@@ -16,8 +17,8 @@ void store_add_error(struct store *store, int64_t item, const struct item_error 
 /* Visits the latest `limit` errors, oldest first. `visit` must leave the store alone. */
 void store_each_error(struct store *store, int64_t item, int64_t limit,
                       void (*visit)(void *context, const struct item_error *), void *context);
-/* The same for the latest error of each item in a list of ids, lowest id first. */
-void store_each_last_error(struct store *store, const GArray *items,
+/* The same for the latest error of each of these items, lowest id first. */
+void store_each_last_error(struct store *store, struct item *const *items, size_t count,
                            void (*visit)(void *context, int64_t item, const struct item_error *),
                            void *context);
 

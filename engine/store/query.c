@@ -44,7 +44,7 @@ bool query_writes(const struct query *query) {
 
 bool query_start(struct query *query, const struct query_plan *plan, struct error *err) {
   if (!plan->apart && plan->session == NULL) {
-    savepoints_send(query->store);
+    buffer_send_savepoints(query->store);
     if (store_has_failed(query->store)) return error_set(err, ERROR_STORE, "the store has failed");
   }
   return query->store->connection->driver->query_start(query, plan, err);

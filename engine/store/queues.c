@@ -3,44 +3,88 @@
 #include "base/clock.h"
 #include "store/sql.h"
 
-/* Priorities this far apart share a turn, or a queue that has one for each item would leave a row
- * for each. It is a prime, so that round numbers do not. */
-#define TURN_LEVELS 251
+#define OWN_COLUMNS                                                                        \
+  "SELECT name, ready, delayed, running, leased, dead, blocked, ready_packs, arrangement," \
+  " arranged_up_to, declared, paused, starts"
+#define WHOLE_ROW                                                                \
+  OWN_COLUMNS                                                                    \
+  ", (SELECT sum(count) FROM luajobs_slots WHERE queue = name),"                 \
+  " (SELECT sum(items) FROM luajobs_slots WHERE queue = name),"                  \
+  " (SELECT ends FROM luajobs_suspensions WHERE queue = name AND key = ''),"     \
+  " (SELECT 1 FROM luajobs_suspensions WHERE queue = name AND key > '' LIMIT 1)" \
+  " FROM luajobs_queues"
 
-static void write_counts(struct store *store) {
-  edits_write(store);
-  counts_write(store);
+static const struct queue_row unused_queue = {.arrangement.done_up_to = INT64_MAX};
+
+/* Returns the number of the next column. */
+static int read_own_columns(const Rows *rows, struct queue_row *row) {
+  int column = 1;
+  for (int state = ITEM_READY; state <= ITEM_DEAD; state++) {
+    row->counts[state] = rows_int(rows, column++);
+  }
+  row->counts[ITEM_BLOCKED] = rows_int(rows, column++);
+  row->ready_packs = rows_int(rows, column++);
+  row->arrangement.order = (unsigned)rows_int(rows, column++);
+  row->arrangement.done_up_to = rows_int(rows, column++);
+  row->arrangement.declared_us = rows_int(rows, column++);
+  row->paused = rows_int(rows, column++) != 0;
+  row->starts = rows_int(rows, column++);
+  return column;
+}
+
+static bool read_whole_row(Rows *rows, struct queue_row *row) {
+  *row = unused_queue;
+  if (!rows_next(rows)) return false;
+  int column = read_own_columns(rows, row);
+  row->slots = rows_int(rows, column++);
+  row->running = rows_int(rows, column++);
+  row->is_suspended = rows_int(rows, column++) > store_now_us(rows->store);
+  row->has_suspended_keys = rows_int(rows, column) != 0;
+  return true;
 }
 
 void store_get_queue(struct store *store, const char *queue, struct queue_row *row) {
-  write_counts(store);
-  *row = (struct queue_row){0};
   g_auto(Rows) rows =
-      sql_select(store,
-                 "SELECT ready, delayed, leased, claimed, dead,"
-                 "  (SELECT sum(count) FROM luajobs_slots WHERE queue = :name),"
-                 "  (SELECT sum(items) FROM luajobs_slots WHERE queue = :name),"
-                 "  (SELECT min(key) FROM luajobs_rests WHERE queue = :name AND ends + 0 > :now),"
-                 "  paused, starts"
-                 " FROM luajobs_queues WHERE name = :name",
-                 ARGUMENTS(TEXT(name, queue), INT(now, store_now_us(store))));
-  if (!rows_next(&rows)) return;
-  int column = 0;
-  for (int state = ITEM_READY; state <= ITEM_DEAD; state++) {
-    row->counts[state] = rows_int(&rows, column++);
+      sql_select(store, WHOLE_ROW " WHERE name = :name", ARGUMENTS(TEXT(name, queue)));
+  read_whole_row(&rows, row);
+}
+
+void store_get_arrangements(struct store *store, const char *const *queues, size_t count,
+                            struct queue_row *rows) {
+  g_auto(Given) names = given_new(1);
+  for (size_t i = 0; i < count; i++) {
+    GIVE(&names, AS_TEXT(queues[i]));
+    rows[i] = unused_queue;
   }
-  row->slots = rows_int(&rows, column++);
-  row->running = rows_int(&rows, column++);
-  struct bytes resting_key = rows_bytes(&rows, column++);
-  row->has_rests = resting_key.data != NULL;
-  row->is_resting = row->has_rests && resting_key.size == 0;
-  row->paused = rows_int(&rows, column++) != 0;
-  row->starts = rows_int(&rows, column);
+  /* One name needs no list, and a push of one item should be as quick as it can be. */
+  g_auto(Rows) found =
+      count == 1 ? sql_select(store, OWN_COLUMNS " FROM luajobs_queues WHERE name = :name",
+                              ARGUMENTS(TEXT(name, queues[0])))
+                 : sql_select(store, OWN_COLUMNS " FROM luajobs_queues WHERE name" IN_GIVEN,
+                              ARGUMENTS(GIVEN(&names)));
+  g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
+  for (size_t i = 0; i < count; i++) g_hash_table_insert(by_name, (void *)queues[i], &rows[i]);
+  for (char name[NAME_SIZE]; rows_next(&found);) {
+    rows_copy(&found, 0, name, sizeof name);
+    struct queue_row *row = g_hash_table_lookup(by_name, name);
+    if (row != NULL) read_own_columns(&found, row);
+  }
+}
+
+bool store_next_ready_queue(struct store *store, char name[NAME_SIZE], struct queue_row *row) {
+  g_auto(Rows) rows = sql_select(store,
+                                 WHOLE_ROW
+                                 " INDEXED BY luajobs_queues_ready"
+                                 " WHERE has_ready = 1 AND paused = 0 AND name >= :name"
+                                 " ORDER BY name LIMIT 1",
+                                 ARGUMENTS(TEXT(name, name)));
+  if (!read_whole_row(&rows, row)) return false;
+  rows_copy(&rows, 0, name, NAME_SIZE);
+  return true;
 }
 
 void store_each_queue(struct store *store, void (*visit)(void *context, const char *name),
                       void *context) {
-  write_counts(store);
   g_auto(Rows) rows =
       sql_select(store, "SELECT name FROM luajobs_queues ORDER BY name", NO_ARGUMENTS);
   for (char name[NAME_SIZE]; rows_next(&rows);) {
@@ -51,58 +95,111 @@ void store_each_queue(struct store *store, void (*visit)(void *context, const ch
 
 void store_set_paused(struct store *store, const char *queue, bool paused) {
   sql_run(store,
-          "INSERT INTO luajobs_queues (name, paused) VALUES (:name, :paused)"
-          " ON CONFLICT (name) DO UPDATE SET paused = excluded.paused",
-          ARGUMENTS(TEXT(name, queue), INT(paused, paused)));
+          "INSERT INTO luajobs_queues (name, paused, used) VALUES (:name, :paused, :now)"
+          " ON CONFLICT (name) DO UPDATE SET paused = excluded.paused, used = excluded.used",
+          ARGUMENTS(TEXT(name, queue), INT(paused, paused), INT(now, store_now_us(store))));
 }
 
-void store_get_turn(struct store *store, const char *queue, int64_t priority,
-                    char turn[TURN_SIZE]) {
-  g_auto(Rows) rows =
-      sql_select(store, "SELECT key FROM luajobs_turns WHERE queue = :queue AND level = :level",
-                 ARGUMENTS(TEXT(queue, queue), INT(level, priority % TURN_LEVELS)));
-  turn[0] = '\0';
-  if (rows_next(&rows)) rows_copy(&rows, 0, turn, TURN_SIZE);
-}
-
-void store_set_turn(struct store *store, const char *queue, int64_t priority, const char *turn) {
+void store_set_arrangement(struct store *store, const char *queue, struct arrangement arrangement) {
   sql_run(store,
-          "INSERT INTO luajobs_turns VALUES (:queue, :level, :key)"
-          " ON CONFLICT (queue, level) DO UPDATE SET key = excluded.key",
-          ARGUMENTS(TEXT(queue, queue), INT(level, priority % TURN_LEVELS), TEXT(key, turn)));
+          "INSERT INTO luajobs_queues (name, arrangement, arranged_up_to, declared, used)"
+          " VALUES (:name, :arrangement, :up_to, :declared, :now)"
+          " ON CONFLICT (name) DO UPDATE SET arrangement = excluded.arrangement,"
+          "   arranged_up_to = excluded.arranged_up_to, declared = excluded.declared",
+          ARGUMENTS(TEXT(name, queue), INT(arrangement, arrangement.order),
+                    INT(up_to, arrangement.done_up_to), INT(declared, arrangement.declared_us),
+                    INT(now, store_now_us(store))));
 }
 
-void store_set_rest(struct store *store, const char *queue, const char *key, int64_t ends_us,
-                    struct bytes reason) {
-  sql_run(store,
-          "INSERT INTO luajobs_rests AS rest VALUES (:queue, :key, :ends, :reason)"
-          " ON CONFLICT (queue, key) DO UPDATE SET ends = excluded.ends, reason = excluded.reason"
-          " WHERE excluded.ends > rest.ends",
-          ARGUMENTS(TEXT(queue, queue), TEXT(key, key), INT(ends, ends_us), BLOB(reason, reason)));
+void store_due_queues(struct store *store, int64_t limit, GPtrArray *names) {
+  g_auto(Rows) rows = sql_select(store,
+                                 "SELECT name FROM luajobs_queues"
+                                 " WHERE next_due > 0 AND next_due <= :now"
+                                 " ORDER BY next_due LIMIT :most",
+                                 ARGUMENTS(INT(now, store_now_us(store)), INT(most, limit)));
+  for (char name[NAME_SIZE]; rows_next(&rows);) {
+    rows_copy(&rows, 0, name, sizeof name);
+    g_ptr_array_add(names, g_strdup(name));
+  }
 }
 
-bool store_first_rest(struct store *store, const char *queue, const char *key, struct rest *rest) {
-  g_auto(Rows) rows =
-      sql_select(store,
-                 "SELECT key, ends, reason FROM luajobs_rests"
-                 " WHERE queue = :queue AND key >= :key AND ends + 0 > :now"
-                 " ORDER BY key LIMIT 1",
-                 ARGUMENTS(TEXT(queue, queue), TEXT(key, key), INT(now, store_now_us(store))));
+void store_postpone_queue(struct store *store, const char *queue) {
+  sql_run(store, "UPDATE luajobs_queues SET next_due = :now WHERE name = :name",
+          ARGUMENTS(INT(now, store_now_us(store)), TEXT(name, queue)));
+}
+
+int64_t store_next_due_us(struct store *store) {
+  /* clang-format off */
+  int64_t due_us = sql_int(store,
+      "SELECT min(due) FROM ("
+      "  SELECT " LOWEST("next_due", " FROM luajobs_queues WHERE next_due > 0") " AS due"
+      "  UNION ALL SELECT " LOWEST("ends", " FROM luajobs_suspensions")
+      "  UNION ALL SELECT " LOWEST("expires", " FROM luajobs_locks WHERE expires > 0")
+      "  UNION ALL SELECT 1 WHERE " LOWEST("id", " FROM luajobs_offers") " IS NOT NULL"
+      "  UNION ALL SELECT 1 WHERE " LOWEST("id", " FROM luajobs_batches WHERE is_moving = 1") " IS NOT NULL"
+      ") AS earliest",
+      NO_ARGUMENTS);
+  /* clang-format on */
+  return due_us != 0 ? due_us : NEVER;
+}
+
+bool store_find_unused_queue(struct store *store, int64_t since_us, char name[NAME_SIZE]) {
+  g_auto(Rows) rows = sql_select(
+      store,
+      "SELECT name FROM luajobs_queues WHERE used < :since AND paused = 0"
+      "   AND ready + delayed + running + leased + dead + blocked = 0"
+      "   AND NOT EXISTS (SELECT 1 FROM luajobs_items WHERE queue <> '' AND queue = name)"
+      "   AND NOT EXISTS (SELECT 1 FROM luajobs_suspensions WHERE queue = name)"
+      "   AND NOT EXISTS (SELECT 1 FROM luajobs_starts WHERE queue = name AND time > :starts)"
+      " LIMIT 1",
+      /* The longest window of a rate that anyone uses is a year. */
+      ARGUMENTS(INT(since, since_us), INT(starts, since_us - 366 * DAY)));
   if (!rows_next(&rows)) return false;
-  rows_copy(&rows, 0, rest->key, sizeof rest->key);
-  rest->ends_us = rows_int(&rows, 1);
-  rows_copy(&rows, 2, rest->reason, sizeof rest->reason);
+  rows_copy(&rows, 0, name, NAME_SIZE);
   return true;
 }
 
-void store_remove_rest(struct store *store, const char *queue, const char *key) {
-  sql_run(store, "DELETE FROM luajobs_rests WHERE queue = :queue AND key = :key",
-          ARGUMENTS(TEXT(queue, queue), TEXT(key, key)));
+void store_remove_queue(struct store *store, const char *queue) {
+  const struct argument *name = ARGUMENTS(TEXT(name, queue));
+  sql_run(store, "DELETE FROM luajobs_queues WHERE name = :name", name);
+  sql_run(store, "DELETE FROM luajobs_totals WHERE queue = :name", name);
+  sql_run(store, "DELETE FROM luajobs_minutes WHERE queue = :name", name);
+  sql_run(store, "DELETE FROM luajobs_starts WHERE queue = :name", name);
 }
 
-void store_remove_ended_rests(struct store *store) {
-  sql_run(store, "DELETE FROM luajobs_rests WHERE ends <= :now",
-          ARGUMENTS(INT(now, store_now_us(store))));
+void store_set_suspension(struct store *store, const char *queue, struct bytes key, int64_t ends_us,
+                          struct bytes reason) {
+  sql_run(store,
+          "INSERT INTO luajobs_suspensions AS kept VALUES (:queue, :key, :ends, :reason)"
+          " ON CONFLICT (queue, key) DO UPDATE SET ends = excluded.ends, reason = excluded.reason"
+          " WHERE excluded.ends > kept.ends",
+          ARGUMENTS(TEXT(queue, queue), {":key", AS_KEY(key)}, INT(ends, ends_us),
+                    BLOB(reason, reason)));
+}
+
+bool store_first_suspension(struct store *store, const char *queue, struct suspension *suspension) {
+  g_auto(Rows) rows = sql_select(store,
+                                 "SELECT key, ends, reason FROM luajobs_suspensions"
+                                 " WHERE queue = :queue AND ends + 0 > :now ORDER BY key LIMIT 1",
+                                 ARGUMENTS(TEXT(queue, queue), INT(now, store_now_us(store))));
+  if (!rows_next(&rows)) return false;
+  rows_copy(&rows, 0, suspension->key, sizeof suspension->key);
+  suspension->ends_us = rows_int(&rows, 1);
+  rows_copy(&rows, 2, suspension->reason, sizeof suspension->reason);
+  return true;
+}
+
+void store_remove_suspensions(struct store *store, const char *queue, bool of_keys) {
+  sql_run(store, "DELETE FROM luajobs_suspensions WHERE queue = :queue AND (key = '' OR :all = 1)",
+          ARGUMENTS(TEXT(queue, queue), INT(all, of_keys)));
+}
+
+void store_remove_ended_suspensions(struct store *store) {
+  sql_run(
+      store,
+      "DELETE FROM luajobs_suspensions AS ended WHERE ends <= :now AND NOT EXISTS ("
+      "  SELECT 1 FROM luajobs_items WHERE due > 0 AND queue = ended.queue AND due <= ended.ends)",
+      ARGUMENTS(INT(now, store_now_us(store))));
 }
 
 static void count_starts(struct store *store, const char *queue, int64_t change) {

@@ -3,42 +3,68 @@
 
 #include "store/items.h"
 
-#define TURN_SIZE (NAME_SIZE + 1)
+/* How a queue's items are arranged. core/order.h explains it. */
+struct arrangement {
+  unsigned order;     /* A set of enum queue_order. */
+  int64_t done_up_to; /* The items up to this id are in that order. It is INT64_MAX when all are. */
+  int64_t declared_us; /* When the worker that asked for that order was declared. */
+};
 
 struct queue_row {
-  int64_t counts[ITEM_STATES]; /* kept for ready, delayed, leased, claimed and dead */
-  int64_t slots;               /* held by all processes together */
-  int64_t running;             /* the most items that those slots can be working on */
+  int64_t counts[ITEM_STATES]; /* They are kept for the live states, and for the dead. */
+  int64_t ready_packs;
+  struct arrangement arrangement;
   bool paused;
-  bool has_rests;
-  bool is_resting; /* as a whole */
-  int64_t starts;  /* the sum of its starts, below */
+  int64_t starts; /* The sum of its recent starts: see below. */
+
+  /* store_get_arrangements leaves these at zero. */
+  int64_t slots;   /* How many all processes hold together. */
+  int64_t running; /* The most items that those slots can be working on. */
+  bool is_suspended;
+  bool has_suspended_keys;
 };
 
 /* A queue that was never used reads as an empty one. */
 void store_get_queue(struct store *store, const char *queue, struct queue_row *row);
-/* Visits every queue that was ever used, in order. `visit` must leave the store alone. */
+/* The same for several queues at once. */
+void store_get_arrangements(struct store *store, const char *const *queues, size_t count,
+                            struct queue_row *rows);
+/* Finds the first queue, from that name on, that has ready items and is not paused. It writes the
+ * queue's name over the one given. */
+bool store_next_ready_queue(struct store *store, char name[NAME_SIZE], struct queue_row *row);
+/* Visits every queue that has a row, in order. `visit` must leave the store alone. */
 void store_each_queue(struct store *store, void (*visit)(void *context, const char *name),
                       void *context);
 void store_set_paused(struct store *store, const char *queue, bool paused);
+void store_set_arrangement(struct store *store, const char *queue, struct arrangement arrangement);
 
-/* Under per_key, the first key from this text on is the next of its priority to be claimed. */
-void store_get_turn(struct store *store, const char *queue, int64_t priority, char turn[TURN_SIZE]);
-void store_set_turn(struct store *store, const char *queue, int64_t priority, const char *turn);
+/* Appends the names of the first `limit` queues that have items whose time has come. */
+void store_due_queues(struct store *store, int64_t limit, GPtrArray *names);
+/* Puts the queue behind the others that are due. */
+void store_postpone_queue(struct store *store, const char *queue);
+/* When the upkeep next has something to do, or NEVER. */
+int64_t store_next_due_us(struct store *store);
 
-/* A rest holds back one key, or with the key "" the whole queue. */
-struct rest {
+/* Finds a queue that has had no items since that time, and is not paused. */
+bool store_find_unused_queue(struct store *store, int64_t since_us, char name[NAME_SIZE]);
+/* Removes its row and its metrics. */
+void store_remove_queue(struct store *store, const char *queue);
+
+/* A suspension holds back one key, or with the key "" the whole queue. */
+struct suspension {
   char key[NAME_SIZE];
   int64_t ends_us;
   char reason[512];
 };
 
-void store_set_rest(struct store *store, const char *queue, const char *key, int64_t ends_us,
-                    struct bytes reason);
-/* The first rest still in force whose key is `key` or, failing that, comes after it. */
-bool store_first_rest(struct store *store, const char *queue, const char *key, struct rest *rest);
-void store_remove_rest(struct store *store, const char *queue, const char *key);
-void store_remove_ended_rests(struct store *store);
+void store_set_suspension(struct store *store, const char *queue, struct bytes key, int64_t ends_us,
+                          struct bytes reason);
+/* The first one in force, by key. */
+bool store_first_suspension(struct store *store, const char *queue, struct suspension *suspension);
+/* Removes the whole queue's own suspension, and with `of_keys` those of its keys too. */
+void store_remove_suspensions(struct store *store, const char *queue, bool of_keys);
+/* A suspension that has ended stays until all the items that it delayed are ready again. */
+void store_remove_ended_suspensions(struct store *store);
 
 /* The recent starts of a queue with a rate. `count` may be negative, to take some back. */
 void store_add_starts(struct store *store, const char *queue, int64_t time_us, int64_t count);

@@ -7,23 +7,22 @@ void store_poison(struct store *store, const struct error *cause) {
   store->is_poisoned = true;
 }
 
-struct argument sql_id_list(struct store *store, const GArray *ids) {
-  GString *text = g_string_assign(store->id_text, "[");
-  for (guint i = 0; i < ids->len; i++) {
-    char digits[24];
-    char *at = digits + sizeof digits;
-    uint64_t id = g_array_index(ids, uint64_t, i);
-    do *--at = (char)('0' + id % 10); /* printf would take as long as the lookup of the row */
-    while ((id /= 10) > 0);
-    if (i > 0) *--at = ',';
-    g_string_append_len(text, at, digits + sizeof digits - at);
+void given_add(Given *given, const struct value *row) {
+  assert(given->columns <= MOST_GIVEN_COLUMNS);
+  if (given->rows == given->capacity) {
+    given->capacity = MAX(given->capacity * 4, 2);
+    given->values = g_renew(struct value, given->values, given->capacity * given->columns);
   }
-  return (struct argument)TEXT(ids, g_string_append_c(text, ']')->str);
+  memcpy(given->values + given->rows++ * given->columns, row, given->columns * sizeof *row);
+}
+
+void given_clear(Given *given) {
+  g_free(given->values);
 }
 
 Rows sql_select(struct store *store, const char *sql, const struct argument *arguments) {
   assert(store->is_open);
-  if (store->depth_sent < store->depth) savepoints_send(store);
+  buffer_prepare_for(store, sql);
   Rows rows = {.store = store};
   if (store->is_poisoned) return rows;
   rows.cursor = store->connection->driver->start(store->connection, sql, arguments, &store->poison);
@@ -73,13 +72,20 @@ void rows_copy(const Rows *rows, int column, char *text, size_t capacity) {
 
 void sql_run(struct store *store, const char *sql, const struct argument *arguments) {
   const struct driver *driver = store->connection->driver;
-  if (store->depth_sent < store->depth) savepoints_send(store);
+  buffer_prepare_for(store, sql);
   if (driver->run != NULL && !store->is_poisoned) {
     store->is_poisoned = !driver->run(store->connection, sql, arguments, &store->poison);
     return;
   }
   Rows rows = sql_select(store, sql, arguments);
   while (rows_next(&rows)) continue;
+}
+
+void sql_run_given(struct store *store, const char *sql, const struct argument *arguments) {
+  const struct argument *last = arguments;
+  while (last[1].name != NULL) last++;
+  assert(last->value.type == VALUE_GIVEN);
+  if (last->value.given->rows > 0) sql_run(store, sql, arguments);
 }
 
 int64_t sql_int(struct store *store, const char *sql, const struct argument *arguments) {

@@ -1,60 +1,66 @@
-/* sql.h: how the verbs of this layer run their statements. Private to it. */
+/* sql.h: how the store's functions run their statements. This header is private to the store. */
 #pragma once
 
 #include <glib.h>
 
-#include "store/backlog.h"
 #include "store/driver.h"
+#include "store/write_buffer.h"
+
+/* How far the sweep of rounds has got. */
+struct rounds_cursor {
+  char queue[NAME_SIZE];
+  int64_t priority;
+  char key[NAME_SIZE];
+  size_t key_size;
+};
 
 struct store {
   struct connection *connection;
-  bool is_open; /* a transaction is */
+  store_arranger *arrange;
+  bool is_open; /* A transaction is open. */
   enum store_access access;
   bool is_poisoned;
   struct error poison;
-  bool announces;
+  bool notifies;
   bool raised_epoch_here;
   int64_t stopped_clock_us;
-  struct backlog backlog;
-  GArray *savepoints; /* see savepoints.c */
-  guint depth;
-  guint depth_sent;
-  GString *read_pack; /* the pack read last; it holds read_ids */
-  struct range read_ids;
-  GString *id_text; /* see sql_id_list */
+  struct write_buffer buffer;
+
+  /* These only pace the sweeps, so it does no harm that an undo leaves them as they are. */
+  int64_t spent_uniques;
+  int64_t untrimmed_history;
+  struct rounds_cursor rounds_cursor;
 };
 
-#define INT(name, number)                \
-  {                                      \
-    ":" #name, {                         \
-      VALUE_INTEGER, .integer = (number) \
-    }                                    \
-  }
-#define REAL(name, number)          \
-  {                                 \
-    ":" #name, {                    \
-      VALUE_FLOAT, .real = (number) \
-    }                               \
-  }
-#define TEXT(name, text)                  \
-  {                                       \
-    ":" #name, {                          \
-      VALUE_TEXT, .bytes = bytes_of(text) \
-    }                                     \
-  }
-#define BLOB(name, blob)          \
-  {                               \
-    ":" #name, {                  \
-      VALUE_BLOB, .bytes = (blob) \
-    }                             \
-  }
+/* clang-format off */
+#define AS_INT(number) {VALUE_INTEGER, .integer = (number)}
+#define AS_TEXT(text) {VALUE_TEXT, .bytes = bytes_of(text)}
+#define AS_BLOB(blob) {VALUE_BLOB, .bytes = (blob)}
+/* An item's key is text, and having none is the empty text. */
+#define AS_KEY(key) {VALUE_TEXT, .bytes = {(key).size > 0 ? (key).data : "", (key).size}}
+
+#define INT(name, number) {":" #name, AS_INT(number)}
+#define REAL(name, number) {":" #name, {VALUE_FLOAT, .real = (number)}}
+#define TEXT(name, text) {":" #name, AS_TEXT(text)}
+#define BLOB(name, blob) {":" #name, AS_BLOB(blob)}
+#define GIVEN(rows) {":given", {VALUE_GIVEN, .given = (rows)}}
+/* clang-format on */
 #define ARGUMENTS(...) ((const struct argument[]){__VA_ARGS__, {NULL}})
 #define NO_ARGUMENTS ((const struct argument[]){{NULL}})
 
-/* A list of ids as the argument :ids, which lasts until the next one, and its use in SQL. */
-struct argument sql_id_list(struct store *store, const GArray *ids);
-#define EACH_ID " FROM json_each(:ids)"
-#define IN_IDS " IN (SELECT value" EACH_ID ")"
+/* A statement can work on many rows at once. Collect them with GIVE, pass them as its last argument
+ * with GIVEN, and select from them with FROM_GIVEN. Their columns are c0, c1 and so on. The rows
+ * borrow their bytes. A query that only selects from them gives its results in their order. */
+#define FROM_GIVEN " FROM luajobs_given(:given)"
+#define IN_GIVEN " IN (SELECT c0" FROM_GIVEN ")"
+#define GIVE(given, ...) given_add(given, (const struct value[]){__VA_ARGS__})
+
+static inline Given given_new(size_t columns) {
+  return (Given){columns};
+}
+void given_add(Given *given, const struct value *row);
+void given_clear(Given *given);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Given, given_clear)
 
 /* Subqueries for one end of an index, or NULL. For min and max, PostgreSQL reads the whole range if
  * the table was empty when it was last vacuumed, as a queue's often is. */
@@ -79,6 +85,8 @@ struct bytes rows_bytes(const Rows *rows, int column);
 void rows_copy(const Rows *rows, int column, char *text, size_t capacity);
 
 void sql_run(struct store *store, const char *sql, const struct argument *arguments);
+/* The same, but it does nothing if the statement is given no rows. */
+void sql_run_given(struct store *store, const char *sql, const struct argument *arguments);
 /* The first column of the first row, or 0. */
 int64_t sql_int(struct store *store, const char *sql, const struct argument *arguments);
 /* The same, appended to `out`. False when there is no row, or it holds NULL. */
@@ -97,7 +105,3 @@ int64_t sql_counter(struct store *store, const char *counter);
 struct store *store_connect(const struct store_options *options, struct error *err);
 
 void store_poison(struct store *store, const struct error *cause);
-
-GArray *savepoints_new(void);
-/* Tells the database of the open savepoints, as must be done before any statement. */
-void savepoints_send(struct store *store);

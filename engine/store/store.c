@@ -28,10 +28,8 @@ struct store *store_connect(const struct store_options *options, struct error *e
   struct store *store = g_new0(struct store, 1);
   store->connection = connection;
   connection->store = store;
-  backlog_init(&store->backlog);
-  store->read_pack = g_string_new(NULL);
-  store->id_text = g_string_new(NULL);
-  store->savepoints = savepoints_new();
+  store->arrange = options->arrange;
+  buffer_init(&store->buffer);
   return store;
 }
 
@@ -60,10 +58,7 @@ struct store *store_open(const struct store_options *options, struct error *err)
 void store_close(struct store *store) {
   if (store == NULL) return;
   store_rollback(store);
-  g_array_unref(store->savepoints);
-  g_string_free(store->id_text, true);
-  g_string_free(store->read_pack, true);
-  backlog_destroy(&store->backlog);
+  buffer_destroy(&store->buffer);
   store->connection->driver->close(store->connection);
   g_free(store);
 }
@@ -86,22 +81,19 @@ void store_adopt(struct store *store, struct session *session) {
 }
 
 static void end_transaction(struct store *store) {
-  backlog_forget(&store->backlog);
-  store->read_ids.count = 0;
-  payloads_free_large_buffers(store);
-  store->depth = store->depth_sent = 0;
-  store->is_open = store->is_poisoned = store->announces = false;
+  buffer_reset(&store->buffer);
+  store->is_open = store->is_poisoned = store->notifies = false;
 }
 
 bool store_commit(struct store *store, struct error *err) {
   assert(store->is_open);
   const struct driver *driver = store->connection->driver;
-  backlog_write(store);
-  if (store->announces && driver->announcement != NULL)
+  buffer_write_all(store);
+  if (store->notifies && driver->announcement != NULL)
     sql_run(store, driver->announcement, NO_ARGUMENTS);
   if (!store->is_poisoned) store->is_poisoned = !driver->commit(store->connection, &store->poison);
   if (!store_check(store, err)) return false;
-  if (store->announces && driver->wake != NULL) driver->wake(store->connection);
+  if (store->notifies && driver->wake != NULL) driver->wake(store->connection);
   end_transaction(store);
   return true;
 }
@@ -126,6 +118,10 @@ bool store_is_writing(const struct store *store) {
   return store->is_open && store->access == STORE_WRITE;
 }
 
+bool store_is_remote(const struct store *store) {
+  return store->connection->driver->run != NULL;
+}
+
 bool store_sync(struct store *store, struct error *err) {
   return store->connection->driver->sync(store->connection, err);
 }
@@ -141,7 +137,7 @@ void store_set_clock(struct store *store, int64_t now_us) {
 }
 
 void store_notify(struct store *store) {
-  store->announces = true;
+  store->notifies = true;
 }
 
 void store_listen(struct store *store, void (*on_wake)(void *), void *context) {
@@ -149,14 +145,14 @@ void store_listen(struct store *store, void (*on_wake)(void *), void *context) {
 }
 
 void store_raise_epoch(struct store *store) {
-  sql_count(store, "upsets", 1);
-  store->raised_epoch_here = store->announces = true;
+  sql_count(store, "epoch", 1);
+  store->raised_epoch_here = store->notifies = true;
 }
 
 int64_t store_epoch(struct store *store) {
   const struct driver *driver = store->connection->driver;
-  int64_t upsets = sql_counter(store, "upsets");
-  return driver->doubts != NULL ? upsets ^ driver->doubts(store->connection) << 32 : upsets;
+  int64_t epoch = sql_counter(store, "epoch");
+  return driver->doubts != NULL ? epoch ^ driver->doubts(store->connection) << 32 : epoch;
 }
 
 bool store_raised_epoch_here(struct store *store) {

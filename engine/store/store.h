@@ -13,12 +13,17 @@
 #include "base/error.h"
 #include "base/log.h"
 
-#define STORE_FORMAT 1
+#define STORE_FORMAT 2
 
 struct store;
+struct item;
+
+/* The store holds new items back, and has this rule arrange them just before it writes them. */
+typedef void store_arranger(struct store *store, struct item *const *items, size_t count);
 
 struct store_options {
   const char *location;
+  store_arranger *arrange;
   bool create;
   bool scratch;        /* for tests: nothing is synced */
   int64_t patience_us; /* a writer that has waited this long logs who holds it up, and waits on */
@@ -40,6 +45,8 @@ void store_begin(struct store *store, enum store_access access);
 bool store_commit(struct store *store, struct error *err);
 void store_rollback(struct store *store);
 bool store_is_writing(const struct store *store);
+/* Whether each statement that is waited for costs a round trip to a server. */
+bool store_is_remote(const struct store *store);
 /* Puts every commit so far on disk, whoever made it. Any thread may call it at any time. */
 bool store_sync(struct store *store, struct error *err);
 

@@ -1,40 +1,49 @@
 /* verify.c: checks the engine's tables against each other. */
 #include <inttypes.h>
 
-#include "store/sql.h"
+#include "store/pack.h"
 
-static int64_t first_item_without_payload(struct store *store) {
-  return sql_int(store,
-                 "SELECT item.id FROM ("
-                 "   SELECT last_id - count + 1 AS id, count FROM luajobs_items"
-                 "   WHERE payload IS NULL) AS item"
-                 " WHERE item.count <> ("
-                 "   SELECT coalesce(sum("
-                 "     CASE WHEN pack.id + pack.count < item.id + item.count"
-                 "       THEN pack.id + pack.count ELSE item.id + item.count END"
-                 "     - CASE WHEN pack.id > item.id THEN pack.id ELSE item.id END), 0)"
-                 "   FROM luajobs_payloads AS pack"
-                 "   WHERE pack.id >= " HIGHEST("id", " FROM luajobs_payloads WHERE id <= item.id")
-                 "     AND pack.id < item.id + item.count)"
-                 " LIMIT 1",
-                 NO_ARGUMENTS);
+/* Loads every pack, which poisons the store if one is damaged. It counts the large payloads. */
+static int64_t read_all_packs(struct store *store, const char *sql) {
+  g_autoptr(Selection) selection = selection_new();
+  int64_t large = 0;
+  for (int64_t after_id = 0, last_id = -1; last_id != after_id;) {
+    last_id = after_id;
+    selection_empty(selection);
+    Rows rows = sql_select(store, sql, ARGUMENTS(INT(after, after_id), INT(most, PACKS_A_STEP)));
+    for (struct pack *pack; rows_next(&rows) && (pack = pack_load(&rows, selection)) != NULL;) {
+      after_id = pack->id;
+      for (int64_t i = 0; i < pack->count; i++) {
+        if (pack->items[i].flags & FLAG_IS_LARGE)
+          g_ptr_array_add(selection->items, &pack->items[i]);
+      }
+    }
+    rows_end(&rows);
+    for (guint i = 0; i < selection->items->len; i++, large++) {
+      store_payload(store, selection, SELECTED(selection, i));
+      g_ptr_array_set_size(selection->memory, 0);
+    }
+  }
+  return large;
 }
 
-/* clang-format off */
-#define HOLDS_NO_ITEM(first, last) \
-  " WHERE coalesce((SELECT last_id - count FROM luajobs_items WHERE last_id >= " first \
-  "   ORDER BY last_id LIMIT 1), " last ") >= " last
-
-static int64_t first_leftover(struct store *store) {
-  return sql_int(store,
-                 "SELECT id FROM luajobs_payloads AS pack"
-                 HOLDS_NO_ITEM("pack.id", "pack.id + pack.count - 1")
-                 " UNION ALL SELECT item FROM luajobs_errors" HOLDS_NO_ITEM("item", "item")
-                 " UNION ALL SELECT item FROM luajobs_notes" HOLDS_NO_ITEM("item", "item")
-                 " LIMIT 1",
-                 NO_ARGUMENTS);
+/* The first item that is gone and has left errors or notes behind, or 0. */
+static int64_t first_leftover(struct store *store, const char *sql) {
+  g_autoptr(Selection) selection = selection_new();
+  g_autoptr(GArray) ids = id_list_new();
+  for (int64_t after_id = 0;;) {
+    Rows rows = sql_select(store, sql, ARGUMENTS(INT(after, after_id), INT(most, ITEMS_A_STEP)));
+    g_array_set_size(ids, 0);
+    while (rows_next(&rows)) id_list_add(ids, after_id = rows_int(&rows, 0));
+    if (ids->len == 0) return 0;
+    g_autoptr(GArray) wanted = g_array_copy(ids);
+    store_select_ids(store, wanted, 0, selection);
+    for (guint i = 0; i < ids->len; i++) {
+      int64_t id = g_array_index(ids, int64_t, i);
+      if (selection_find(selection, id) == NULL) return id;
+    }
+  }
 }
-/* clang-format on */
 
 #define STORED(state)                                   \
   " (SELECT coalesce(sum(count), 0) FROM luajobs_items" \
@@ -45,34 +54,46 @@ static bool find_miscounted_queue(struct store *store, GString *name) {
   return sql_bytes(store,
                    "SELECT name FROM luajobs_queues"
                    " WHERE ready <>" STORED(READY)
-                   " OR delayed <>" STORED(DELAYED)
-                   " OR leased <>" STORED(RUNNING)
-                   " OR claimed <>" STORED(LEASED)
+                   " OR delayed <>" STORED(":delayed")
+                   " OR leased <>" STORED(":leased")
                    " OR dead <>" STORED(DEAD)
-                   " OR dead <> (SELECT coalesce(sum(count), 0) FROM luajobs_causes"
+                   " OR blocked <>" STORED(BLOCKED)
+                   " OR (has_ready = 1) <> (ready + blocked > 0)"
+                   " OR running <> (SELECT coalesce(sum(count), 0) FROM luajobs_running"
+                   "   WHERE queue = luajobs_queues.name)"
+                   " OR dead <> (SELECT coalesce(sum(count), 0) FROM luajobs_error_groups"
                    "   WHERE queue = luajobs_queues.name)"
                    " LIMIT 1",
-                   NO_ARGUMENTS, name);
+                   ARGUMENTS(INT(delayed, ITEM_DELAYED), INT(leased, ITEM_LEASED)), name);
   /* clang-format on */
 }
+
+#define NEXT_PACKS " WHERE id > :after ORDER BY id LIMIT :most"
+#define NEXT_NOTED(table) \
+  "SELECT DISTINCT item FROM " table " WHERE item > :after ORDER BY item LIMIT :most"
 
 bool store_verify(struct store *store, struct error *err) {
   if (!store->connection->driver->verify(store->connection, err)) return false;
   g_autoptr(GString) queue = g_string_new(NULL);
   store_begin(store, STORE_READ);
-  int64_t item = first_item_without_payload(store);
-  int64_t leftover = first_leftover(store);
+  int64_t large = read_all_packs(store, SELECT_PACKS " FROM luajobs_items" NEXT_PACKS) +
+                  read_all_packs(store, SELECT_RUNNING NEXT_PACKS);
+  int64_t payloads = sql_int(store, "SELECT count(*) FROM luajobs_payloads", NO_ARGUMENTS);
+  int64_t leftover = first_leftover(store, NEXT_NOTED("luajobs_errors"));
+  if (leftover == 0) leftover = first_leftover(store, NEXT_NOTED("luajobs_notes"));
   bool is_miscounted = find_miscounted_queue(store, queue);
   if (!store_commit(store, err)) return false;
-  if (item != 0) {
-    return error_set(err, ERROR_STORE, "the store is damaged: item %" PRId64 " has no payload",
-                     item);
-  }
   if (leftover != 0) {
     return error_set(err, ERROR_STORE,
-                     "the store is damaged: item %" PRId64 " is only partly there", leftover);
+                     "the store is damaged: item %" PRId64 " is gone, but parts of it are left",
+                     leftover);
+  }
+  if (payloads != large) {
+    return error_set(err, ERROR_STORE, "the store is damaged: it has payloads of no item");
   }
   return !is_miscounted ||
-         error_set(err, ERROR_STORE, "the store is damaged: the counts of queue \"%s\" are wrong",
-                   queue->str);
+         error_set(
+             err, ERROR_STORE,
+             "the store is damaged: the counts of the queue \"%s\" are not those of its items",
+             queue->str);
 }

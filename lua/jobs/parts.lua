@@ -4,6 +4,8 @@ return {
   queue = { "jobs.queue", "get" },
   backend = { "jobs.backends.catalog", "declare" },
   find_item = { "jobs.queue", "find_item" },
+  cancel_item = { "jobs.queue", "cancel_item" },
+  retry_item = { "jobs.queue", "retry_item" },
   cron = { "jobs.task", "declare" },
   lock = { "jobs.lock" },
   operation = { "jobs.operation", "declare" },

@@ -99,4 +99,20 @@ function queue.find_item(id)
   return native.find(id)
 end
 
+---Removes an item in any state, and stops its job.
+---@param id integer
+---@return true? cancelled
+---@return string? why_not
+function queue.cancel_item(id)
+  return native.cancel_item(options.argument(id, options.id, "an item's id"))
+end
+
+---Gives a dead item a fresh set of attempts, or makes a delayed one ready.
+---@param id integer
+---@return true? retried
+---@return string? why_not
+function queue.retry_item(id)
+  return native.retry_item(options.argument(id, options.id, "an item's id"))
+end
+
 return queue

@@ -19,6 +19,8 @@ local worker = {}
 ---@field chunk? integer The function gets a list of up to so many payloads.
 ---@field rate? { limit: integer, per: number|string }
 ---@field per_key? integer Jobs at once for each key.
+---@field ordered? boolean The items of one key run one at a time, in the order of their pushes.
+---@field history? boolean With false, finished items leave no record.
 ---@field keep? number|string How long finished items stay readable.
 
 local ATTEMPTS = 20
@@ -39,9 +41,30 @@ worker.declare = registry.declarer {
       per = options.required(options.positive_duration),
     },
     per_key = options.integer(1, 1000000),
+    ordered = options.boolean,
+    history = options.boolean,
     keep = options.positive_duration,
   }),
 }
+
+---@param given jobs.WorkerOptions
+local function policy_for(given)
+  return {
+    attempts = given.attempts or ATTEMPTS,
+    member_attempts = given.attempts or 1,
+    keep = given.keep,
+    has_on_dead = given.on_dead ~= nil,
+    has_history = consumers.has_history(given),
+  }
+end
+
+---The options that bear on how a queue's items end. A queue with no worker has the defaults.
+---@param name string
+---@return table
+function worker.policy(name)
+  local declaration = registry.all("worker")[name]
+  return policy_for(declaration and declaration.options or {})
+end
 
 ---The worker's own consumer, and one for its `on_dead`.
 ---@param declaration jobs.Declaration
@@ -52,10 +75,7 @@ function worker.consumers(declaration)
     queue = declaration.name,
     role = "worker",
     handler = declaration.body,
-    options = tables.merge(given, {
-      attempts = given.attempts or ATTEMPTS,
-      member_attempts = given.attempts or 1,
-      has_on_dead = given.on_dead ~= nil,
+    options = tables.merge(tables.merge(given, policy_for(given)), {
       rate_limit = given.rate and given.rate.limit,
       rate_per = given.rate and given.rate.per,
     }),
@@ -64,7 +84,11 @@ function worker.consumers(declaration)
     and {
       queue = "@dead:" .. declaration.name,
       role = "dead",
-      options = { attempts = ATTEMPTS, timeout = consumers.options.timeout.default },
+      options = {
+        attempts = ATTEMPTS,
+        timeout = consumers.options.timeout.default,
+        history = given.history,
+      },
       handler = function(message, job)
         return given.on_dead(payload.decode(message[1]), message[2], job)
       end,

@@ -15,6 +15,9 @@ enum {
   OID_JSON = 114,
   OID_FLOAT4 = 700,
   OID_FLOAT8 = 701,
+  OID_BYTEA_ARRAY = 1001,
+  OID_TEXT_ARRAY = 1009,
+  OID_INT8_ARRAY = 1016,
   OID_NUMERIC = 1700,
   OID_JSONB = 3802,
   OID_FIRST_CREATED = 10000 /* Every type below this is built in, and none of those is a domain. */

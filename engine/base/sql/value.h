@@ -6,13 +6,32 @@
 #include "base/bytes.h"
 #include "base/error.h"
 
-enum value_type { VALUE_NULL, VALUE_BOOLEAN, VALUE_INTEGER, VALUE_FLOAT, VALUE_TEXT, VALUE_BLOB };
+enum value_type {
+  VALUE_NULL,
+  VALUE_BOOLEAN,
+  VALUE_INTEGER,
+  VALUE_FLOAT,
+  VALUE_TEXT,
+  VALUE_BLOB,
+  VALUE_GIVEN, /* Only the engine's own statements take it. */
+};
+
+#define MOST_GIVEN_COLUMNS 16
+
+/* Rows that a statement is given as one argument, and reads like a table. */
+typedef struct given {
+  size_t columns;
+  size_t rows;
+  size_t capacity;
+  struct value *values; /* They go row by row. The first row decides the type of each column. */
+} Given;
 
 struct value {
   enum value_type type;
   union {
     int64_t integer; /* a boolean too */
     double real;
+    const struct given *given;
     struct bytes bytes; /* borrowed; NULL data is bound as NULL */
   };
 };

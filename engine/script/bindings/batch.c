@@ -44,7 +44,7 @@ static int start(lua_State *L) {
 /* get(id) -> its row, or nothing */
 static int get(lua_State *L, struct store *store) {
   struct batch_row row;
-  if (!store_get_batch(store, luaL_checkinteger(L, 1), &row)) return 0;
+  if (!batch_find(store, luaL_checkinteger(L, 1), &row)) return 0;
   lua_createtable(L, 0, 20);
   set_integer(L, "id", row.id);
   set_text(L, "name", row.name);

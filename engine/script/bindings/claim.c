@@ -1,6 +1,7 @@
 /* jobs.native.claim: items claimed by hand. Each carries its claim's token in the field `claim`. */
 #include "core/claim.h"
 
+#include "core/ending.h"
 #include "script/codecs/payload.h"
 #include "script/runtime/ad_hoc.h"
 #include "script/runtime/items.h"
@@ -17,12 +18,13 @@ static struct prefetch *push_prefetch(lua_State *L) {
   return prefetch;
 }
 
-/* claim(queue, count, lease) -> items */
+/* claim(queue, count, lease, the consumer's options) -> items */
 static int claim(lua_State *L, struct store *store) {
   int64_t expires_us = store_now_us(store) + stack_duration(L, 3, 0);
+  struct policy policy = host_read_policy(L, 4);
   struct prefetch *prefetch = push_prefetch(L);
-  int64_t token =
-      claim_by_hand(store, luaL_checkstring(L, 1), luaL_checkinteger(L, 2), expires_us, prefetch);
+  int64_t token = claim_by_hand(store, luaL_checkstring(L, 1), luaL_checkinteger(L, 2), expires_us,
+                                &policy, prefetch);
   list_push_new(L);
   for (guint i = 0; i < prefetch->items->len; i++) {
     const struct claimed_item *item = PREFETCHED(prefetch, i);
@@ -39,54 +41,48 @@ static int claim(lua_State *L, struct store *store) {
 }
 
 /* Encodes the item's `data`, which its holder may have changed. One without keeps its payload. */
-static bool encode_data(lua_State *L, int index, GString *payload) {
+static void encode_data(lua_State *L, int index, GString *payload) {
   bool has_data = lua_getfield(L, index, "data") != LUA_TNIL;
   if (has_data) payload_encode(L, lua_gettop(L), payload);
   lua_pop(L, 1);
-  return has_data;
 }
 
-/* Stores the `data` of the item on top. */
-static void save_data(lua_State *L, struct store *store, struct span *span, int64_t id,
-                      int64_t token) {
-  GString *payload = host_buffer(host_of(L));
-  if (!encode_data(L, -1, payload)) return;
-  claim_set_payload(store, span, id, token, (struct bytes){payload->str, payload->len});
-}
-
-/* finish(items, outcome, delay, keep) -> how many of them were still claimed */
+/* finish(queue, items, outcome, delay, the consumer's options) -> how many were still claimed */
 static int finish(lua_State *L, struct store *store) {
-  struct policy policy = {.keep_us = stack_duration(L, 4, 0)};
-  struct ending ending = {.keeps_claim = true,
-                          .policy = &policy,
-                          .outcome = luaL_checkoption(L, 2, NULL, outcome_names),
-                          .delay_us = stack_duration(L, 3, 0)};
-  struct span span = {0};
-  int64_t count = 0;
-  for (lua_Integer i = 1; lua_rawgeti(L, 1, i) == LUA_TTABLE; i++, lua_pop(L, 1)) {
-    int64_t id = field_integer(L, -1, "id");
-    int64_t token = field_integer(L, -1, "claim");
-    if (id != ending.ids.id + ending.ids.count || token != ending.owner) {
-      if (ending.ids.count > 0) count += item_end(store, &ending);
-      ending.ids = (struct range){id, 0};
-      ending.owner = token;
-      span.count = 0;
-    }
-    if (ending.outcome != OUTCOME_DONE) save_data(L, store, &span, id, token);
-    ending.ids.count++;
+  struct policy policy = host_read_policy(L, 5);
+  struct ending ending = {.policy = &policy,
+                          .outcome = luaL_checkoption(L, 3, NULL, outcome_names),
+                          .delay_us = stack_duration(L, 4, 0)};
+  size_t count = lua_rawlen(L, 2);
+  struct returned_item *items = lua_newuserdatauv(L, count * sizeof *items, 0);
+  GString *payloads = host_buffer(host_of(L));
+  for (size_t i = 0; i < count; i++, lua_pop(L, 1)) {
+    lua_rawgeti(L, 2, (lua_Integer)i + 1);
+    size_t start = payloads->len;
+    if (ending.outcome != OUTCOME_DONE) encode_data(L, -1, payloads);
+    items[i] = (struct returned_item){
+        field_integer(L, -1, "id"), field_integer(L, -1, "claim"), {NULL, payloads->len - start}};
   }
-  lua_pushinteger(L, count + (ending.ids.count > 0 ? item_end(store, &ending) : 0));
+  /* The buffer may have moved as it grew, so only now can anything point into it. */
+  for (size_t i = 0, start = 0; i < count; start += items[i++].payload.size) {
+    items[i].payload = bytes_or_none(payloads->str + start, items[i].payload.size);
+  }
+  lua_pushinteger(L, item_end_leased(store, luaL_checkstring(L, 1), items, count, &ending));
   return 1;
 }
 
-/* extend(item, lease) -> whether it was still claimed */
+/* The first two arguments are a queue and one of its claimed items. */
+static struct lease read_lease(lua_State *L) {
+  return (struct lease){luaL_checkstring(L, 1), field_integer(L, 2, "id"),
+                        field_integer(L, 2, "claim")};
+}
+
+/* extend(queue, item, lease) -> when the claim now runs out, or nil if it has passed on */
 static int extend(lua_State *L, struct store *store) {
-  int64_t expires_us = store_now_us(store) + stack_duration(L, 2, 0);
-  lua_settop(L, 1);
-  bool holds =
-      claim_extend(store, field_integer(L, 1, "id"), field_integer(L, 1, "claim"), expires_us);
-  if (holds) set_time(L, "expire", expires_us);
-  lua_pushboolean(L, holds);
+  int64_t expires_us = store_now_us(store) + stack_duration(L, 3, 0);
+  struct lease lease = read_lease(L);
+  if (!lease_extend(store, &lease, expires_us)) return 0;
+  stack_push_time(L, expires_us);
   return 1;
 }
 
@@ -102,19 +98,14 @@ static int return_outcome(lua_State *L, int status, lua_KContext unused) {
 
 /* Fills the prefetch with the item, as it is stored but with the holder's `data`. */
 static bool load_item(lua_State *L, struct executor *executor, struct prefetch *prefetch) {
-  bool has_data = encode_data(L, 2, prefetch->payloads);
-  int64_t id = field_integer(L, 2, "id");
-  int64_t token = field_integer(L, 2, "claim");
+  GString *data = host_buffer(host_of(L));
+  encode_data(L, 2, data);
+  struct lease lease = read_lease(L);
   struct error err;
-  struct span span;
   struct store *store = access_begin(executor, ACCESS_READ, &err);
-  bool holds = store != NULL && store_find_span(store, id, &span) && item_is_held_by(&span, token);
-  if (holds && !has_data) {
-    struct bytes stored = store_payload(store, &span, id);
-    g_string_append_len(prefetch->payloads, stored.data, (gssize)stored.size);
-  }
+  bool holds =
+      store != NULL && lease_fetch(store, &lease, bytes_or_none(data->str, data->len), prefetch);
   if (store == NULL || !access_end(executor, true, &err)) host_raise(L, &err);
-  if (holds) prefetch_add(prefetch, &span, id, prefetch->payloads->len);
   return holds;
 }
 

@@ -4,8 +4,8 @@
 #include <math.h>
 
 #include "base/clock.h"
+#include "core/error_group.h"
 #include "script/runtime/host.h"
-#include "store/causes.h"
 #include "store/metrics.h"
 
 static void push_bound(lua_State *L, int64_t bound_us) {
@@ -75,14 +75,14 @@ static int causes(lua_State *L, struct store *store) {
   const char *queue = luaL_checkstring(L, 1);
   int64_t limit = luaL_checkinteger(L, 2);
   list_push_new(L);
-  store_each_cause(store, queue, limit, append_cause, L);
+  store_each_error_group(store, queue, limit, append_cause, L);
   return 1;
 }
 
 /* cause_of(message) -> the cause that it is counted under */
 static int find_cause(lua_State *L) {
-  char cause[CAUSE_SIZE];
-  cause_of(stack_check_bytes(L, 1), cause);
+  char cause[ERROR_GROUP_SIZE];
+  error_group_of(stack_check_bytes(L, 1), cause);
   lua_pushstring(L, cause);
   return 1;
 }

@@ -1,9 +1,9 @@
 /* jobs.native.intake: what the store and the engine do for the backends outside them. */
 #include "executor/intake.h"
 
+#include "core/claim.h"
 #include "core/ending.h"
 #include "script/runtime/host.h"
-#include "store/owners.h"
 
 /* feed(queue, the consumer of its looks) */
 static int feed(lua_State *L) {
@@ -22,17 +22,15 @@ static int vacancy(lua_State *L, struct store *store) {
 /* hold(id, lease) -> the token of a claim on that item, which was pushed in this transaction */
 static int hold(lua_State *L, struct store *store) {
   int64_t expires_us = store_now_us(store) + stack_duration(L, 2, 0);
-  struct span span;
-  if (!item_single_out(store, luaL_checkinteger(L, 1), &span)) return 0;
-  span.owner = store_new_owner_id(store);
-  item_move(store, &span, ITEM_LEASED, expires_us);
-  lua_pushinteger(L, span.owner);
+  int64_t token = claim_one_by_hand(store, luaL_checkinteger(L, 1), expires_us);
+  if (token == 0) return 0;
+  lua_pushinteger(L, token);
   return 1;
 }
 
-/* bury(id, token, reason, has_on_dead): makes a held item dead */
+/* bury(id, token, reason, the consumer's options): makes a held item dead */
 static int bury(lua_State *L, struct store *store) {
-  struct policy policy = {.has_on_dead = lua_toboolean(L, 4)};
+  struct policy policy = host_read_policy(L, 4);
   struct ending ending = {.ids = {luaL_checkinteger(L, 1), 1},
                           .owner = luaL_checkinteger(L, 2),
                           .policy = &policy,

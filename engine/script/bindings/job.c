@@ -23,6 +23,8 @@ static int get_field(lua_State *L) {
     lua_pushinteger(L, is_running ? job_facts(job)->attempt : handle->attempt);
   } else if (strcmp(name, "created") == 0 && handle->item.id != 0) {
     stack_push_time(L, handle->item.created_us);
+  } else if (strcmp(name, "key") == 0) {
+    lua_getiuservalue(L, 1, 1);
   } else if (strcmp(name, "queue") == 0) {
     lua_pushstring(L, consumer_queue(handle->consumer));
   } else if (strcmp(name, "batch") == 0) {
@@ -77,7 +79,7 @@ static int progress(lua_State *L) {
 }
 
 /* get_step(job, name) -> what set_step stored, or nothing if it has not run */
-static int get_step(lua_State *L, struct store *store) {
+static int read_step(lua_State *L, struct store *store) {
   int64_t id = job_facts(check_job(L))->item.id;
   GString *value = host_buffer(host_of(L));
   if (!store_get_note(store, id, stack_check_bytes(L, 2), value)) return 0;
@@ -85,10 +87,17 @@ static int get_step(lua_State *L, struct store *store) {
   return 1;
 }
 
+/* An item that has never stored anything needs no search. */
+static int get_step(lua_State *L) {
+  if (!(job_facts(check_job(L))->item.flags & FLAG_HAS_NOTES)) return 0;
+  return host_call(L, &(struct store_call){.call = read_step, ACCESS_PEEK});
+}
+
 /* set_step(job, name, bytes) */
 static int set_step(lua_State *L, struct store *store) {
-  int64_t id = job_facts(check_job(L))->item.id;
-  store_set_note(store, id, stack_check_bytes(L, 2), stack_check_bytes(L, 3));
+  struct claimed_item *item = &job_facts(check_job(L))->item;
+  item->flags |= FLAG_HAS_NOTES;
+  store_set_note(store, item->id, stack_check_bytes(L, 2), stack_check_bytes(L, 3));
   return 0;
 }
 
@@ -103,10 +112,10 @@ static int current(lua_State *L) {
 }
 
 int module_job(lua_State *L) {
-  static const luaL_Reg functions[] = {{"define", define},     {"finish", finish},   {"undo", undo},
-                                       {"progress", progress}, {"current", current}, {NULL, NULL}};
-  static const struct store_call store_calls[] = {
-      {"get_step", get_step, ACCESS_PEEK}, {"set_step", set_step, ACCESS_APPEND}, {NULL}};
+  static const luaL_Reg functions[] = {
+      {"define", define},   {"finish", finish},     {"undo", undo}, {"progress", progress},
+      {"current", current}, {"get_step", get_step}, {NULL, NULL}};
+  static const struct store_call store_calls[] = {{"set_step", set_step, ACCESS_APPEND}, {NULL}};
   luaL_newlib(L, functions);
   host_add_store_calls(L, store_calls);
   return 1;

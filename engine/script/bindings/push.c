@@ -1,94 +1,149 @@
 /* jobs.native.push: items into a queue. Lua has checked the name and the options. */
+#include "core/unique.h"
 #include "script/runtime/pushes.h"
 
-enum { QUEUE = 1, DATA, OPTIONS, OWNER };
+/* ORDER is what the queue's worker declares, or nil: see enum queue_order. */
+enum { QUEUE = 1, DATA, OPTIONS, ORDER, OWNER };
 
-/* Keeps both the transaction and the memory of a long push small. */
+/* These keep both the transaction and the memory of a long push small. */
 #define SHARE_BYTES (1 << 20)
-#define SHARE_ITEMS 20000
+#define SHARE_ITEMS 4096
 
-static struct span read_model(lua_State *L, struct store *store) {
-  struct span model = queue_model(store, "", lua_tostring(L, QUEUE));
-  if (lua_isnoneornil(L, OPTIONS)) return model;
-  model.priority = field_integer(L, OPTIONS, "priority");
-  struct bytes key = field_bytes(L, OPTIONS, "key");
-  if (key.data != NULL) g_strlcpy(model.key, key.data, sizeof model.key);
-  struct bytes unique = field_bytes(L, OPTIONS, "unique");
-  if (unique.data != NULL) queue_set_unique(&model, 'k', unique);
-  if (bytes_equal(field_bytes(L, OPTIONS, "unique_until"), bytes_of("start"))) {
-    model.flags |= FLAG_UNIQUE_UNTIL_START;
+/* Sets the fields that the options at `index` decide. Its key stays a string of Lua's. */
+static void read_options(lua_State *L, int index, struct item *item, char unique[UNIQUE_SIZE]) {
+  if (!lua_istable(L, index)) return;
+  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
+    const char *name = lua_tostring(L, -2);
+    if (strcmp(name, "key") == 0) {
+      item->key = stack_check_bytes(L, -1);
+    } else if (strcmp(name, "priority") == 0) {
+      item->priority = lua_tointeger(L, -1);
+    } else if (strcmp(name, "unique") == 0 && lua_type(L, -1) == LUA_TSTRING) {
+      item->unique = unique_encode(UNIQUE_BY_KEY, stack_check_bytes(L, -1), unique);
+    } else if (strcmp(name, "delay") == 0) {
+      item->due_us = item->created_us + stack_duration(L, -1, 0);
+    } else if (strcmp(name, "at") == 0) {
+      item->due_us = stack_check_time(L, -1);
+    } else if (strcmp(name, "replace") == 0 && lua_toboolean(L, -1)) {
+      item->flags |= FLAG_REPLACEABLE;
+    } else if (strcmp(name, "unique_until") == 0 && strcmp(lua_tostring(L, -1), "start") == 0) {
+      item->flags |= FLAG_UNIQUE_UNTIL_START;
+    }
   }
-  if (field_boolean(L, OPTIONS, "replace")) model.flags |= FLAG_REPLACEABLE;
+}
 
-  int64_t due_us = model.created_us + field_duration(L, OPTIONS, "delay", 0);
-  if (lua_getfield(L, OPTIONS, "at") != LUA_TNIL) due_us = stack_check_time(L, -1);
-  lua_pop(L, 1);
-  if (due_us > model.created_us) {
-    model.state = ITEM_DELAYED;
-    model.due_us = due_us;
-  }
-  return model;
+static struct item plain_item(lua_State *L, struct store *store) {
+  struct item item = push_item_new(store, lua_tostring(L, QUEUE), (struct bytes){0});
+  item.pushed_order = lua_isinteger(L, ORDER) ? ORDER_DECLARED | lua_tointeger(L, ORDER) : 0;
+  return item;
+}
+
+static void set_payload(const struct host *host, size_t position, struct item *item,
+                        char unique[UNIQUE_SIZE]) {
+  item->payload = pushes_payload(host, position);
+  struct bytes canonical = pushes_canonical(host, position);
+  if (canonical.data != NULL) item->unique = unique_encode(UNIQUE_BY_PAYLOAD, canonical, unique);
 }
 
 static int store_one(lua_State *L, struct store *store) {
-  struct span model = read_model(L, store);
-  int64_t id = pushes_store(host_of(L), store, &model, 0);
-  if (id <= 0) lua_pushboolean(L, false);
-  lua_pushinteger(L, llabs(id));
-  return id > 0 ? 1 : 2;
+  char unique[UNIQUE_SIZE];
+  struct item item = plain_item(L, store);
+  read_options(L, OPTIONS, &item, unique);
+  set_payload(host_of(L), 0, &item, unique);
+  push_items(store, &item, 1);
+  if (item.id <= 0) lua_pushboolean(L, false);
+  lua_pushinteger(L, llabs(item.id));
+  return item.id > 0 ? 1 : 2;
 }
 
-static int store_many(lua_State *L, struct store *store) {
+enum manner { ALL_ALIKE, EACH_ITS_OWN, HIDDEN };
+
+/* Pushes all that has been encoded, and returns their ids, with false for each duplicate. */
+static int store_list(lua_State *L, struct store *store, enum manner manner) {
   const struct host *host = host_of(L);
-  struct span model = read_model(L, store);
-  lua_createtable(L, (int)pushes_count(host), 0);
-  for (size_t i = 0; i < pushes_count(host); i++) {
-    int64_t id = pushes_store(host, store, &model, i);
-    if (id > 0) {
-      lua_pushinteger(L, id);
-    } else {
-      lua_pushboolean(L, false);
+  size_t count = pushes_count(host);
+  size_t share = MIN(count, SHARE_ITEMS);
+  struct item *items = lua_newuserdatauv(L, share * (sizeof *items + UNIQUE_SIZE), 0);
+  char(*uniques)[UNIQUE_SIZE] = (void *)(items + share);
+  char shared_unique[UNIQUE_SIZE];
+  struct item model = plain_item(L, store);
+  if (manner != EACH_ITS_OWN) read_options(L, OPTIONS, &model, shared_unique);
+
+  lua_createtable(L, manner == HIDDEN ? 0 : (int)count, 0);
+  for (size_t first = 0; first < count; first += share) {
+    share = MIN(share, count - first);
+    for (size_t i = 0; i < share; i++) {
+      items[i] = model;
+      if (manner == EACH_ITS_OWN) {
+        lua_rawgeti(L, OPTIONS, (lua_Integer)(first + i + 1));
+        read_options(L, lua_gettop(L), &items[i], uniques[i]);
+        lua_pop(L, 1);
+      }
+      set_payload(host, first + i, &items[i], uniques[i]);
     }
-    lua_rawseti(L, -2, (lua_Integer)i + 1);
+    if (manner == HIDDEN) {
+      push_hidden(store, items, share, luaL_checkinteger(L, OWNER));
+      continue;
+    }
+    push_items(store, items, share);
+    for (size_t i = 0; i < share; i++) {
+      if (items[i].id > 0) {
+        lua_pushinteger(L, items[i].id);
+      } else {
+        lua_pushboolean(L, false);
+      }
+      lua_rawseti(L, -2, (lua_Integer)(first + i + 1));
+    }
   }
   return 1;
 }
 
+static int store_alike(lua_State *L, struct store *store) {
+  return store_list(L, store, ALL_ALIKE);
+}
+
+static int store_each(lua_State *L, struct store *store) {
+  return store_list(L, store, EACH_ITS_OWN);
+}
+
 static int store_hidden(lua_State *L, struct store *store) {
-  const struct host *host = host_of(L);
-  struct span model = read_model(L, store);
-  queue_stage(store, &model, luaL_checkinteger(L, OWNER));
-  for (size_t i = 0; i < pushes_count(host); i++) pushes_store(host, store, &model, i);
-  return 0;
+  return store_list(L, store, HIDDEN);
 }
 
-static bool wants_canonical(lua_State *L) {
-  return field_boolean(L, OPTIONS, "unique") && field_bytes(L, OPTIONS, "unique").data == NULL;
+/* A unique push must see this process's endings: an item whose job has just ended has no twin. */
+static enum access access_for(lua_State *L) {
+  return field_boolean(L, OPTIONS, "unique") ? ACCESS_WRITE : ACCESS_APPEND;
 }
 
-static int push_with(lua_State *L, bool is_list, int (*call)(lua_State *, struct store *)) {
+static void begin(lua_State *L) {
   host_executor(L);
   luaL_checkstring(L, QUEUE);
-  if (is_list) luaL_checktype(L, DATA, LUA_TTABLE);
+  lua_settop(L, ORDER);
   pushes_begin(L);
-  (is_list ? pushes_add_all : pushes_add)(L, DATA, wants_canonical(L));
-  /* A duplicate of an item whose job has just ended is none. */
-  enum access access = field_boolean(L, OPTIONS, "unique") ? ACCESS_WRITE : ACCESS_APPEND;
-  return host_call(L, &(struct store_call){.call = call, access});
 }
 
-/* one(queue, data, options) -> id | false, existing id */
+/* one(queue, data, options, order) -> id | false, existing id */
 static int one(lua_State *L) {
-  lua_settop(L, OPTIONS);
-  return push_with(L, false, store_one);
+  begin(L);
+  pushes_add(L, DATA, pushes_want_canonical(L, OPTIONS));
+  return host_call(L, &(struct store_call){.call = store_one, access_for(L)});
 }
 
-/* many(queue, list, options) -> ids */
+/* many(queue, list, options, order) -> ids */
 static int many(lua_State *L) {
-  return push_with(L, true, store_many);
+  begin(L);
+  pushes_add_all(L, DATA, OPTIONS, false);
+  return host_call(L, &(struct store_call){.call = store_alike, access_for(L)});
 }
 
-static int stage_share(lua_State *L) {
+/* each(queue, list, a list of options, order) -> ids */
+static int each(lua_State *L) {
+  begin(L);
+  pushes_add_all(L, DATA, OPTIONS, true);
+  return host_call(L, &(struct store_call){.call = store_each, ACCESS_WRITE});
+}
+
+static int hide_share(lua_State *L) {
   return host_call(L, &(struct store_call){.call = store_hidden, ACCESS_DRAFT});
 }
 
@@ -97,11 +152,12 @@ static int encode_item(lua_State *L) {
   return 0;
 }
 
-/* stage_all(queue, iterator, options, owner) -> how many items it gave. They are stored hidden, a
- * share at a time. The iterator gives a line's number and its value, and must not use the store. */
-static int stage_all(lua_State *L) {
+/* hide_all(queue, iterator, options, order, owner) -> how many items it gave. They are stored
+ * hidden, a share at a time. The iterator gives a line's number and its value, and must not use the
+ * store. */
+static int hide_all(lua_State *L) {
   const struct host *host = host_of(L);
-  bool canonical = wants_canonical(L);
+  bool canonical = pushes_want_canonical(L, OPTIONS);
   lua_Integer count = 0;
   for (bool has_more = true; has_more;) {
     pushes_begin(L);
@@ -118,7 +174,7 @@ static int stage_all(lua_State *L) {
       }
     }
     count += (lua_Integer)pushes_count(host);
-    lua_pushcfunction(L, stage_share);
+    lua_pushcfunction(L, hide_share);
     for (int i = QUEUE; i <= OWNER; i++) lua_pushvalue(L, i);
     lua_call(L, OWNER, 0);
   }
@@ -130,16 +186,18 @@ static int stage_all(lua_State *L) {
 static int publish(lua_State *L, struct store *store) {
   bool has_more;
   lua_pushinteger(L,
-                  queue_publish(store, luaL_checkstring(L, 1), luaL_checkinteger(L, 2), &has_more));
+                  push_publish(store, luaL_checkstring(L, 1), luaL_checkinteger(L, 2), &has_more));
   lua_pushboolean(L, has_more);
   return 2;
 }
 
 int module_push(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"one", one}, {"many", many}, {"stage_all", stage_all}, {NULL, NULL}};
+      {"one", one}, {"many", many}, {"each", each}, {"hide_all", hide_all}, {NULL, NULL}};
   static const struct store_call store_calls[] = {{"publish", publish, ACCESS_WRITE}, {NULL}};
   luaL_newlib(L, functions);
   host_add_store_calls(L, store_calls);
+  set_integer(L, "FAIR", ORDER_FAIR);
+  set_integer(L, "BY_KEY", ORDER_BY_KEY);
   return 1;
 }

@@ -6,18 +6,15 @@
 #include "store/notes.h"
 
 #define MOST_ERRORS 100
-#define ITEMS_A_PAGE 500
 
 static const char *const state_options[] = {"ready", "delayed", "claimed", "dead",
                                             "done",  "any",     NULL};
 
 /* The stored states, as bits, that the user's name for one stands for. */
 static unsigned check_states(lua_State *L, int index) {
-  enum { CLAIMS = 1U << ITEM_RUNNING | 1U << ITEM_LEASED };
-  static const unsigned states[] = {
-      1U << ITEM_READY, 1U << ITEM_DELAYED,
-      CLAIMS,           1U << ITEM_DEAD,
-      1U << ITEM_KEPT,  1U << ITEM_READY | 1U << ITEM_DELAYED | CLAIMS | 1U << ITEM_DEAD};
+  enum { READY = STATE(READY) | STATE(BLOCKED), CLAIMED = STATE(RUNNING) | STATE(LEASED) };
+  static const unsigned states[] = {READY,       STATE(DELAYED), CLAIMED,
+                                    STATE(DEAD), STATE(KEPT),    LIVE_STATES | STATE(DEAD)};
   return states[luaL_checkoption(L, index, "any", state_options)];
 }
 
@@ -42,7 +39,7 @@ static int counts(lua_State *L, struct store *store) {
  * of the last `per` seconds */
 static int describe(lua_State *L, struct store *store) {
   const char *queue = luaL_checkstring(L, 1);
-  GArray *spans = items_push_spans(L);
+  struct selection *oldest = items_push_selection(L);
   struct queue_row row;
   store_get_queue(store, queue, &row);
   lua_createtable(L, 0, 10);
@@ -53,15 +50,15 @@ static int describe(lua_State *L, struct store *store) {
     int64_t since_us = store_now_us(store) - stack_duration(L, 2, 0);
     set_integer(L, "starts", row.starts - store_sum_starts(store, queue, INT64_MIN, since_us - 1));
   }
-  if (store_spans_of(store, queue, ITEM_READY, 0, 1, spans)) {
-    set_time(L, "oldest", SPAN_AT(spans, 0)->created_us);
+  if (store_select_queue(store, queue, STATE(READY) | STATE(BLOCKED), 0, 1, oldest)) {
+    set_time(L, "oldest", SELECTED(oldest, 0)->created_us);
   }
-  struct rest rest;
-  if (store_first_rest(store, queue, "", &rest)) {
+  struct suspension suspension;
+  if (store_first_suspension(store, queue, &suspension)) {
     lua_createtable(L, 0, 3);
-    set_text(L, "key", rest.key);
-    set_text(L, "reason", rest.reason);
-    set_time(L, "ends", rest.ends_us);
+    set_text(L, "key", suspension.key);
+    set_text(L, "reason", suspension.reason);
+    set_time(L, "ends", suspension.ends_us);
     lua_setfield(L, -2, "rest");
   }
   return 1;
@@ -79,51 +76,36 @@ static int names(lua_State *L, struct store *store) {
   return 1;
 }
 
-static int by_id(const void *a, const void *b) {
-  return ((const struct span *)a)->id < ((const struct span *)b)->id ? -1 : 1;
-}
-
 /* items(queue, state, after, limit, bytes) -> items, by id, each with its latest error; and
  * whether their payloads have reached that many bytes, which stops it short */
 static int items(lua_State *L, struct store *store) {
   const char *queue = luaL_checkstring(L, 1);
   unsigned states = check_states(L, 2);
+  int64_t after_id = luaL_checkinteger(L, 3);
   int64_t left = luaL_checkinteger(L, 4);
-  struct listing listing = {luaL_checkinteger(L, 3), .room = luaL_optinteger(L, 5, INT64_MAX)};
-  listing.ids = items_push_ids(L);
-  GArray *all = items_push_spans(L);
-  GArray *some = items_push_spans(L);
+  int64_t room = luaL_optinteger(L, 5, INT64_MAX);
+  struct selection *page = items_push_selection(L);
   list_push_new(L);
-  do {
-    listing.count = MIN(left, ITEMS_A_PAGE);
-    g_array_set_size(all, 0);
-    for (enum item_state state = 0; state < ITEM_STATES; state++) {
-      if (!(states & 1U << state)) continue;
-      if (store_spans_of(store, queue, state, listing.after, listing.count, some)) {
-        g_array_append_vals(all, some->data, some->len);
-      } else {
-        states &= ~(1U << state);
-      }
-    }
-    g_array_sort(all, by_id);
-    items_append(L, store, all, &listing);
-    left -= listing.ids->len;
-  } while (left > 0 && listing.ids->len == listing.count);
-  lua_pushboolean(L, listing.room <= 0);
+  for (bool has_more = true; has_more && left > 0 && room > 0; has_more = page->has_more) {
+    if (!store_select_queue(store, queue, states, after_id, MIN(left, ITEMS_A_STEP), page)) break;
+    guint count = items_append(L, store, page, &room);
+    after_id = SELECTED(page, count - 1)->id;
+    left -= count;
+  }
+  lua_pushboolean(L, room <= 0);
   return 2;
 }
 
 /* find(id) -> the item with its errors and result, or nil */
 static int find(lua_State *L, struct store *store) {
   int64_t id = luaL_checkinteger(L, 1);
-  struct span span;
-  bool is_there = store_find_span(store, id, &span) && span.state != ITEM_HIDDEN &&
-                  (span.state != ITEM_KEPT || span.due_us > store_now_us(store));
-  if (!is_there) {
+  struct selection *found = items_push_selection(L);
+  struct item *item = item_find(store, id, found);
+  if (item == NULL) {
     luaL_pushfail(L);
     return 1;
   }
-  items_push(L, store, &span, id, MOST_ERRORS);
+  items_push(L, store, found, item, MOST_ERRORS);
   GString *result = host_buffer(host_of(L));
   if (store_get_note(store, id, NOTE_RESULT, result)) {
     items_set_payload(L, "result", (struct bytes){result->str, result->len});
@@ -139,46 +121,31 @@ static int last_id(lua_State *L, struct store *store) {
 
 /* has_work(queue, last_id) -> whether an item up to that one is ready, or its job is running */
 static int has_work(lua_State *L, struct store *store) {
-  const char *queue = luaL_checkstring(L, 1);
-  int64_t last = luaL_checkinteger(L, 2);
-  GArray *spans = items_push_spans(L);
-  bool found = store_spans_ready(store, queue, (struct reach){0, last}, 1, 1, spans) &&
-               SPAN_AT(spans, 0)->place <= last;
-  if (!found) store_spans_of(store, queue, ITEM_RUNNING, 0, INT64_MAX, spans);
-  for (guint i = 0; !found && i < spans->len; i++) found = SPAN_AT(spans, i)->place <= last;
-  lua_pushboolean(L, found);
+  lua_pushboolean(L, queue_has_work(store, luaL_checkstring(L, 1), luaL_checkinteger(L, 2)));
   return 1;
 }
 
-/* clear(queue, state, last_id) -> how many; repeat it until that is 0 */
-static int clear(lua_State *L, struct store *store) {
-  unsigned states = check_states(L, 2);
-  int64_t count = 0;
-  for (enum item_state state = 0; state < ITEM_STATES; state++) {
-    if (!(states & 1U << state)) continue;
-    count +=
-        queue_clear(store, luaL_checkstring(L, 1), &(struct sweep){state, luaL_checkinteger(L, 3)});
-  }
-  lua_pushinteger(L, count);
-  return 1;
-}
-
-/* (queue, after, last_id) -> how many items it changed, and the id to go on after; repeat it until
- * that stays the same */
-static int sweep_on(lua_State *L, struct store *store, enum item_state state,
+/* Each sweep takes (queue, after, last_id), and returns how many items it changed and the id to go
+ * on after. Repeat it until that id stays the same. */
+static int sweep_on(lua_State *L, struct store *store, unsigned states,
                     int64_t (*change)(struct store *, const char *, struct sweep *)) {
-  struct sweep sweep = {state, luaL_checkinteger(L, 3), luaL_checkinteger(L, 2)};
+  struct sweep sweep = {states, luaL_checkinteger(L, 3), luaL_checkinteger(L, 2)};
   lua_pushinteger(L, change(store, luaL_checkstring(L, 1), &sweep));
   lua_pushinteger(L, sweep.after_id);
   return 2;
 }
 
-static int retry(lua_State *L, struct store *store) {
-  return sweep_on(L, store, ITEM_DEAD, queue_retry);
+/* This one takes the state as well. */
+static int clear(lua_State *L, struct store *store) {
+  return sweep_on(L, store, check_states(L, 4), queue_clear);
 }
 
-static int wake(lua_State *L, struct store *store) {
-  return sweep_on(L, store, ITEM_DELAYED, queue_wake);
+static int retry(lua_State *L, struct store *store) {
+  return sweep_on(L, store, STATE(DEAD), queue_retry);
+}
+
+static int resume_keys(lua_State *L, struct store *store) {
+  return sweep_on(L, store, STATE(DELAYED), queue_resume_keys);
 }
 
 /* pause(queue) */
@@ -187,7 +154,7 @@ static int pause_queue(lua_State *L, struct store *store) {
   return 0;
 }
 
-/* resume(queue) -> whether there may be items to wake */
+/* resume(queue) -> whether resume_keys must follow */
 static int resume_queue(lua_State *L, struct store *store) {
   lua_pushboolean(L, queue_resume(store, luaL_checkstring(L, 1)));
   return 1;
@@ -221,7 +188,7 @@ int module_queue(lua_State *L) {
       {"retry", retry, ACCESS_WRITE},
       {"pause", pause_queue, ACCESS_APPEND},
       {"resume", resume_queue, ACCESS_APPEND},
-      {"wake", wake, ACCESS_APPEND},
+      {"resume_keys", resume_keys, ACCESS_APPEND},
       {"cancel_item", cancel_item, ACCESS_WRITE},
       {"retry_item", retry_item, ACCESS_WRITE},
       {NULL},

@@ -23,16 +23,21 @@ struct adding {
 static int store_share(lua_State *L, struct store *store) {
   struct adding *adding = lua_touserdata(L, 1);
   const struct host *host = host_of(L);
-  struct span model = queue_model(store, "", adding->queue);
+  struct item model = push_item_new(store, adding->queue, (struct bytes){0});
+  size_t count = adding->stop - adding->next;
   struct error err;
-  if (!stage_add(store, &adding->addition, (int64_t)(adding->stop - adding->next), &model, &err)) {
-    host_raise(L, &err);
+  if (!stage_add(store, &adding->addition, (int64_t)count, &model, &err)) host_raise(L, &err);
+  g_autofree struct item *items = g_new(struct item, MIN(count, ITEMS_A_STEP));
+  for (size_t first = adding->next; first < adding->stop; first += count) {
+    count = MIN(adding->stop - first, ITEMS_A_STEP);
+    for (size_t i = 0; i < count; i++) {
+      items[i] = model;
+      items[i].payload = adding->addition.is_operation
+                             ? (struct bytes){host->buffer->str, host->buffer->len}
+                             : pushes_payload(host, first + i);
+    }
+    push_items(store, items, count);
   }
-  if (adding->addition.is_operation) {
-    queue_push(store, &model, (struct bytes){host->buffer->str, host->buffer->len});
-    return 0;
-  }
-  for (size_t i = adding->next; i < adding->stop; i++) pushes_store(host, store, &model, i);
   return 0;
 }
 
@@ -102,10 +107,10 @@ static int add_member(lua_State *L) {
 
 /* add_members(batch, how, list) */
 static int add_members(lua_State *L) {
-  luaL_checktype(L, DATA, LUA_TTABLE);
+  lua_settop(L, DATA + 1); /* Members have no options. */
   struct adding adding = check_adding(L);
   pushes_begin(L);
-  pushes_add_all(L, DATA, false);
+  pushes_add_all(L, DATA, DATA + 1, false);
   return store_all(L, &adding, pushes_count(host_of(L)));
 }
 
@@ -138,35 +143,31 @@ static void set_error(void *L, const struct item_error *error) {
 #define LARGEST_LISTED_PAYLOAD (64 << 10)
 
 /* A large payload is left out, and so are the arguments of a plan or an operation. */
-static void append_failure(lua_State *L, struct store *store, const struct span *span, int64_t id) {
+static void append_failure(lua_State *L, struct store *store, struct selection *selection,
+                           struct item *item) {
   lua_createtable(L, 0, 6);
-  set_integer(L, "id", id);
-  set_text(L, "queue", span->queue);
-  set_text(L, "state", span->state == ITEM_DEAD ? "dead" : "cancelled");
-  if (span->stage > PLAN_STAGE) set_integer(L, "stage", span->stage);
-  store_each_error(store, id, 1, set_error, L);
-  if (span->stage > PLAN_STAGE && !(span->flags & FLAG_IS_VITAL)) {
-    struct bytes payload = store_payload(store, span, id);
-    if (payload.size <= LARGEST_LISTED_PAYLOAD) items_set_payload(L, "data", payload);
+  set_integer(L, "id", item->id);
+  set_text(L, "queue", item->queue);
+  set_text(L, "state", item->state == ITEM_DEAD ? "dead" : "cancelled");
+  if (item->stage > PLAN_STAGE) set_integer(L, "stage", item->stage);
+  store_each_error(store, item->id, 1, set_error, L);
+  if (item->stage > PLAN_STAGE && !(item->flags & FLAG_IS_VITAL) &&
+      item->payload.size <= LARGEST_LISTED_PAYLOAD) {
+    items_set_payload(L, "data", store_payload(store, selection, item));
   }
   list_append(L);
 }
 
 /* failures(batch, limit) -> the first items that have failed and were not retried */
 static int failures(lua_State *L, struct store *store) {
-  static const enum item_state states[] = {ITEM_DEAD, ITEM_DISMISSED};
-  int64_t batch = luaL_checkinteger(L, BATCH);
-  int64_t left = luaL_checkinteger(L, 2);
-  GArray *spans = items_push_spans(L);
+  struct batch_part part = {luaL_checkinteger(L, BATCH), STATE(DEAD) | STATE(DISMISSED),
+                            CALLBACK_STAGE, LAST_STAGE};
+  int64_t limit = luaL_checkinteger(L, 2);
+  struct selection *failed = items_push_selection(L);
   list_push_new(L);
-  for (size_t s = 0; s < G_N_ELEMENTS(states); s++) {
-    store_spans_of_batch(store, batch, states[s], CALLBACK_STAGE, LAST_STAGE, left, spans);
-    for (guint i = 0; i < spans->len; i++) {
-      const struct span *span = SPAN_AT(spans, i);
-      for (int64_t n = 0; n < span->count && left > 0; n++, left--) {
-        append_failure(L, store, span, span->id + n);
-      }
-    }
+  store_select_part(store, part, limit, failed);
+  for (guint i = 0; i < failed->items->len && i < limit; i++) {
+    append_failure(L, store, failed, SELECTED(failed, i));
   }
   return 1;
 }
@@ -188,19 +189,20 @@ static int leftovers(lua_State *L, struct store *store) {
   return 1;
 }
 
-static bool append_payload(void *L, int64_t id, struct bytes payload) {
-  payload_decode(L, payload);
-  list_append(L);
-  return true;
-}
-
 /* leftover_payloads(batch, stage, queue) -> a list */
 static int leftover_payloads(lua_State *L, struct store *store) {
   int64_t batch = luaL_checkinteger(L, BATCH);
   int64_t stage = luaL_checkinteger(L, 2);
   const char *queue = luaL_checkstring(L, 3);
+  struct selection *page = items_push_selection(L);
   list_push_new(L);
-  store_each_leftover_payload(store, batch, stage, queue, append_payload, L);
+  for (int64_t after_id = 0; stage_select_leftovers(store, batch, stage, &after_id, page);) {
+    for (guint i = 0; i < page->items->len; i++) {
+      if (!item_is_of(SELECTED(page, i), queue)) continue;
+      payload_decode(L, store_payload(store, page, SELECTED(page, i)));
+      list_append(L);
+    }
+  }
   return 1;
 }
 

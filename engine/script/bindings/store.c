@@ -1,5 +1,6 @@
 /* jobs.native.store: opening the store, its named values, and its upkeep. */
 #include "base/clock.h"
+#include "core/order.h"
 #include "executor/stopped_clock.h"
 #include "script/runtime/control.h"
 #include "script/runtime/items.h"
@@ -11,6 +12,7 @@
 static struct store_options read_store_options(lua_State *L, int index) {
   return (struct store_options){
       .location = field_bytes(L, index, "location").data,
+      .arrange = order_arrange,
       .create = field_boolean(L, index, "create"),
       .scratch = field_boolean(L, index, "scratch"),
       .patience_us = field_duration(L, index, "transaction_limit", NEVER),
@@ -41,7 +43,8 @@ static int open_store(lua_State *L) {
       .store = read_store_options(L, 1),
       .runner = runner_of(host),
       .transaction_limit_us = field_duration(L, 1, "transaction_limit", NEVER),
-      .keep_batches_us = field_duration(L, 1, "keep_batches", NEVER),
+      .retention = {{field_duration(L, 1, "history_age", 0), field_integer(L, 1, "history_size")},
+                    field_duration(L, 1, "keep_batches", NEVER)},
       .default_suspension_us = field_duration(L, 1, "rest", 0),
   };
   if (host->supervisor != NULL) {
@@ -169,16 +172,16 @@ static int upset(lua_State *L, struct store *store) {
 }
 
 /* A process starts its items in order, so those beyond its slots are only claimed ahead. */
-static void append_running(lua_State *L, struct store *store, int64_t owner, GArray *spans) {
+static void append_running(lua_State *L, struct store *store, int64_t owner,
+                           struct selection *running) {
+  store_select_owned(store, owner, running);
   char queue[NAME_SIZE] = "";
   for (int64_t left; store_next_slots(store, owner, queue, &left);) {
-    store_spans_of(store, queue, ITEM_RUNNING, 0, INT64_MAX, spans);
-    for (guint i = 0; i < spans->len; i++) {
-      const struct span *span = SPAN_AT(spans, i);
-      for (int64_t n = 0; span->owner == owner && n < span->count && left-- > 0; n++) {
-        items_push_summary(L, store, span, span->id + n);
-        list_append(L);
-      }
+    for (guint i = 0; i < running->items->len && left > 0; i++) {
+      if (!item_is_of(SELECTED(running, i), queue)) continue;
+      items_push_summary(L, store, SELECTED(running, i));
+      list_append(L);
+      left--;
     }
   }
 }
@@ -186,7 +189,7 @@ static void append_running(lua_State *L, struct store *store, int64_t owner, GAr
 /* processes(with_jobs) -> the living ones: { engine, host, pid, started, jobs } */
 static int processes(lua_State *L, struct store *store) {
   bool with_jobs = lua_toboolean(L, 1);
-  GArray *spans = items_push_spans(L);
+  struct selection *running = items_push_selection(L);
   list_push_new(L);
   for (struct owner process = {0}; store_next_owner(store, process.id, &process);) {
     if (!store_is_alive(store, process.id)) continue;
@@ -196,7 +199,7 @@ static int processes(lua_State *L, struct store *store) {
     set_integer(L, "pid", process.pid);
     set_time(L, "started", process.started_us);
     list_push_new(L);
-    if (with_jobs) append_running(L, store, process.id, spans);
+    if (with_jobs) append_running(L, store, process.id, running);
     lua_setfield(L, -2, "jobs");
     list_append(L);
   }

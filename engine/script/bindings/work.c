@@ -12,8 +12,8 @@ static struct consumer *check_consumer(lua_State *L) {
 static int add_consumer(lua_State *L) {
   lua_settop(L, 4);
   struct consumer_options options = {
-      .policy = {field_integer(L, 2, "attempts"), field_integer(L, 2, "member_attempts"),
-                 field_duration(L, 2, "keep", 0), field_boolean(L, 2, "has_on_dead")},
+      .policy = host_read_policy(L, 2),
+      .is_ordered = field_boolean(L, 2, "ordered"),
       .limits = {field_integer(L, 2, "concurrency"),
                  field_integer(L, 2, "per_key"),
                  {field_integer(L, 2, "rate_limit"), field_duration(L, 2, "rate_per", 0)}},

@@ -85,6 +85,13 @@ struct consumer *host_check_consumer(lua_State *L, const struct executor *execut
   return consumer;
 }
 
+struct policy host_read_policy(lua_State *L, int index) {
+  return (struct policy){
+      field_integer(L, index, "attempts"), field_integer(L, index, "member_attempts"),
+      field_duration(L, index, "keep", 0), field_boolean(L, index, "has_on_dead"),
+      field_boolean(L, index, "has_history")};
+}
+
 GString *host_buffer(struct host *host) {
   if (host->buffer->allocated_len > LARGE_BUFFER) {
     g_string_free(host->buffer, true);

@@ -31,6 +31,8 @@ struct host *host_of(lua_State *L);
 struct executor *host_executor(lua_State *L);
 /* The consumer of the queue named at `index`, which Lua has added. */
 struct consumer *host_check_consumer(lua_State *L, const struct executor *executor, int index);
+/* Reads the options at `index`, which Lua has made for a consumer. */
+struct policy host_read_policy(lua_State *L, int index);
 /* The executing job, or NULL. */
 struct job *host_job(const struct host *host);
 

@@ -7,7 +7,7 @@ static const char *const state_names[ITEM_STATES] = {
     [ITEM_HIDDEN] = "hidden",   [ITEM_READY] = "ready",    [ITEM_DELAYED] = "delayed",
     [ITEM_RUNNING] = "claimed", [ITEM_LEASED] = "claimed", [ITEM_DEAD] = "dead",
     [ITEM_KEPT] = "done",       [ITEM_HELD] = "held",      [ITEM_DISMISSED] = "cancelled",
-    [ITEM_OFFERED] = "ready",
+    [ITEM_BLOCKED] = "ready",
 };
 
 static int decode(lua_State *L) {
@@ -36,8 +36,8 @@ static void append_error(void *context, const struct item_error *error) {
   lua_pop(L, 1);
 }
 
-static void set_progress(lua_State *L, struct store *store, const struct span *span, int64_t id) {
-  struct progress progress = {id, span->created_us};
+static void set_progress(lua_State *L, struct store *store, const struct item *item) {
+  struct progress progress = {item->id, item->created_us};
   if (!store_read_progress(store, &progress)) return;
   lua_createtable(L, 0, 2);
   set_number(L, "fraction", progress.fraction);
@@ -45,87 +45,77 @@ static void set_progress(lua_State *L, struct store *store, const struct span *s
   lua_setfield(L, -2, "progress");
 }
 
-/* Pushes what the span itself says of the item. All else takes a statement to read. */
-static void push_bare(lua_State *L, const struct span *span, int64_t id) {
+/* Pushes what the item itself holds. All else takes a statement to read. */
+static void push_bare(lua_State *L, const struct item *item) {
   lua_createtable(L, 0, 12);
-  set_integer(L, "id", id);
-  set_text(L, "queue", span->queue);
-  set_text(L, "state", state_names[span->state]);
-  set_integer(L, "priority", span->priority);
-  set_text(L, "key", span->key);
-  set_time(L, "created", span->created_us);
-  set_time(L, "since", span->changed_us);
-  set_time(L, span->state == ITEM_DELAYED ? "due" : "expire", span->due_us);
-  set_integer(L, "attempts", span->attempts);
-  set_integer(L, "attempt", MAX(span->attempts + (span->state != ITEM_DEAD), 1));
-  if (span->crashes > 0) set_integer(L, "crashes", span->crashes);
-  if (span->batch != 0) set_integer(L, "batch", span->batch);
+  set_integer(L, "id", item->id);
+  set_text(L, "queue", item->queue);
+  set_text(L, "state", state_names[item->state]);
+  set_integer(L, "priority", item->priority);
+  set_bytes(L, "key", item->key);
+  set_time(L, "created", item->created_us);
+  set_time(L, "since", item->changed_us);
+  if (item->state == ITEM_DELAYED) set_time(L, "due", item->due_us);
+  if (item_is_in(item, STATE(LEASED) | STATE(KEPT))) set_time(L, "expire", item->due_us);
+  set_integer(L, "attempts", item->attempts);
+  set_integer(L, "attempt", MAX(item->attempts + (item->state != ITEM_DEAD), 1));
+  if (item->crashes > 0) set_integer(L, "crashes", item->crashes);
+  if (item->batch != 0) set_integer(L, "batch", item->batch);
   list_push_new(L);
   lua_setfield(L, -2, "errors");
 }
 
-void items_push_summary(lua_State *L, struct store *store, const struct span *span, int64_t id) {
-  push_bare(L, span, id);
-  set_progress(L, store, span, id);
+void items_push_summary(lua_State *L, struct store *store, const struct item *item) {
+  push_bare(L, item);
+  set_progress(L, store, item);
 }
 
-void items_push(lua_State *L, struct store *store, const struct span *span, int64_t id,
+void items_push(lua_State *L, struct store *store, struct selection *selection, struct item *item,
                 int64_t most_errors) {
-  items_push_summary(L, store, span, id);
-  items_set_payload(L, "data", store_payload(store, span, id));
-  store_each_error(store, id, most_errors, append_error, L);
+  items_push_summary(L, store, item);
+  items_set_payload(L, "data", store_payload(store, selection, item));
+  store_each_error(store, item->id, most_errors, append_error, L);
 }
 
 /* The items at the end of the list on top, whose errors are still to be read. */
 struct page {
   lua_State *L;
-  const GArray *ids;
-  lua_Integer first; /* position in the list */
-  guint next;        /* among the ids */
+  const struct selection *selection;
+  lua_Integer first; /* Where the selection's first item is in the list. */
+  guint next;        /* The first of the selection's items that no error has passed. */
 };
 
 static void append_last_error(void *context, int64_t id, const struct item_error *error) {
   struct page *page = context;
-  while (g_array_index(page->ids, int64_t, page->next) < id) page->next++;
+  while (SELECTED(page->selection, page->next)->id < id) page->next++;
   lua_rawgeti(page->L, -1, page->first + page->next);
   append_error(page->L, error);
   lua_pop(page->L, 1);
 }
 
-void items_append(lua_State *L, struct store *store, const GArray *spans, struct listing *listing) {
-  GArray *ids = g_array_set_size(listing->ids, 0);
-  struct page page = {L, ids, (lua_Integer)lua_rawlen(L, -1) + 1};
-  for (guint i = 0; i < spans->len; i++) {
-    const struct span *span = SPAN_AT(spans, i);
-    for (int64_t id = MAX(span->id, listing->after + 1);
-         id <= span_last_id(span) && ids->len < listing->count && listing->room > 0; id++) {
-      push_bare(L, span, id);
-      struct bytes payload = store_payload(store, span, id);
-      items_set_payload(L, "data", payload);
-      listing->room -= (int64_t)payload.size;
-      if (span->state == ITEM_RUNNING || span->state == ITEM_LEASED)
-        set_progress(L, store, span, id);
-      list_append(L);
-      id_list_add(ids, listing->after = id);
-    }
+guint items_append(lua_State *L, struct store *store, struct selection *selection, int64_t *room) {
+  struct page page = {L, selection, (lua_Integer)lua_rawlen(L, -1) + 1};
+  guint count = 0;
+  for (; count<selection->items->len && * room> 0; count++) {
+    struct item *item = SELECTED(selection, count);
+    push_bare(L, item);
+    items_set_payload(L, "data", store_payload(store, selection, item));
+    *room -= (int64_t)item->payload.size;
+    if (item_is_in(item, STATE(RUNNING) | STATE(LEASED))) set_progress(L, store, item);
+    list_append(L);
   }
-  if (ids->len > 0) store_each_last_error(store, ids, append_last_error, &page);
+  store_each_last_error(store, (struct item **)selection->items->pdata, count, append_last_error,
+                        &page);
+  return count;
 }
 
-static int free_array(lua_State *L) {
-  g_clear_pointer((GArray **)lua_touserdata(L, 1), g_array_unref);
+static int free_selection(lua_State *L) {
+  g_clear_pointer((struct selection **)lua_touserdata(L, 1), selection_free);
   return 0;
 }
 
-static GArray *push_array(lua_State *L, GArray *(*make)(void)) {
-  GArray **array = stack_push_closable(L, "jobs.Array", sizeof(GArray *), free_array);
-  return *array = make();
-}
-
-GArray *items_push_spans(lua_State *L) {
-  return push_array(L, spans_new);
-}
-
-GArray *items_push_ids(lua_State *L) {
-  return push_array(L, id_list_new);
+struct selection *items_push_selection(lua_State *L) {
+  struct selection **place =
+      stack_push_closable(L, "jobs.Selection", sizeof(void *), free_selection);
+  return *place = selection_new();
 }

@@ -1,29 +1,22 @@
-/* items.h: stored items as Lua tables. For use in store_calls. */
+/* items.h: stored items as Lua tables. These functions are for use in store calls. */
 #pragma once
 
 #include "core/item.h"
 #include "script/runtime/stack.h"
 
-/* Pushes one item of the span, without its payload and errors. */
-void items_push_summary(lua_State *L, struct store *store, const struct span *span, int64_t id);
-/* Pushes one item of the span, with its payload as `data` and its latest `most_errors` errors. */
-void items_push(lua_State *L, struct store *store, const struct span *span, int64_t id,
+/* Pushes a selection that Lua frees, and leaves it on the stack. */
+struct selection *items_push_selection(lua_State *L);
+
+/* Pushes the item without its payload and errors. */
+void items_push_summary(lua_State *L, struct store *store, const struct item *item);
+/* Pushes the item with its payload as `data`, and its latest `most_errors` errors. */
+void items_push(lua_State *L, struct store *store, struct selection *selection, struct item *item,
                 int64_t most_errors);
 
-struct listing {
-  int64_t after; /* moves on to the last id listed */
-  int64_t count; /* the most for one call */
-  int64_t room;  /* for payloads, in bytes; it shrinks */
-  GArray *ids;   /* left with those of the last call */
-};
-
-/* Appends items of the spans, which are in the order of their ids, to the list on top. Each has its
- * latest error, and its progress if it is claimed. */
-void items_append(lua_State *L, struct store *store, const GArray *spans, struct listing *listing);
+/* Appends the selection's items, which are in the order of their ids, to the list on top. Each has
+ * its latest error, and its progress if it is claimed. It takes the sizes of their payloads off
+ * *room, and stops once none is left. It returns how many it has appended. */
+guint items_append(lua_State *L, struct store *store, struct selection *selection, int64_t *room);
 
 /* Sets a field of the table on top to a decoded payload. */
 void items_set_payload(lua_State *L, const char *name, struct bytes payload);
-
-/* Lists that Lua frees, left on the stack. */
-GArray *items_push_spans(lua_State *L);
-GArray *items_push_ids(lua_State *L);

@@ -12,14 +12,27 @@ static void encode_one(lua_State *L, struct host *host, int index, bool canonica
   g_array_append_vals(host->offsets, ends, 2);
 }
 
+bool pushes_want_canonical(lua_State *L, int options) {
+  if (!lua_istable(L, options)) return false;
+  bool wants = lua_getfield(L, options, "unique") == LUA_TBOOLEAN && lua_toboolean(L, -1);
+  lua_pop(L, 1);
+  return wants;
+}
+
+/* (list, options, has_each) */
 static int encode_list(lua_State *L) {
   struct host *host = host_of(L);
-  bool canonical = lua_toboolean(L, 2);
+  bool has_each = lua_toboolean(L, 3);
+  bool canonical = !has_each && pushes_want_canonical(L, 2);
   lua_Integer count = (lua_Integer)lua_rawlen(L, 1);
   for (lua_Integer i = 1; i <= count; i++) {
     lua_rawgeti(L, 1, i);
-    encode_one(L, host, 3, canonical);
-    lua_pop(L, 1);
+    if (has_each) {
+      lua_rawgeti(L, 2, i);
+      canonical = pushes_want_canonical(L, 5);
+    }
+    encode_one(L, host, 4, canonical);
+    lua_settop(L, 3);
   }
   return 0;
 }
@@ -34,11 +47,13 @@ void pushes_add(lua_State *L, int index, bool canonical) {
   encode_one(L, host_of(L), index, canonical);
 }
 
-void pushes_add_all(lua_State *L, int index, bool canonical) {
+void pushes_add_all(lua_State *L, int index, int options, bool has_each) {
+  luaL_checktype(L, index, LUA_TTABLE);
   lua_pushcfunction(L, encode_list);
   lua_pushvalue(L, index);
-  lua_pushboolean(L, canonical);
-  if (lua_pcall(L, 2, 0, 0) == LUA_OK) return;
+  lua_pushvalue(L, options);
+  lua_pushboolean(L, has_each);
+  if (lua_pcall(L, 3, 0, 0) == LUA_OK) return;
   lua_pushfstring(L, " (element %I of the list)", (lua_Integer)pushes_count(host_of(L)) + 1);
   lua_concat(L, 2);
   lua_error(L);
@@ -48,13 +63,15 @@ size_t pushes_count(const struct host *host) {
   return host->offsets->len / 2;
 }
 
-int64_t pushes_store(const struct host *host, struct store *store, struct span *model,
-                     size_t position) {
-  const size_t *offsets = &g_array_index(host->offsets, size_t, 2 * position);
-  const char *buffer = host->buffer->str;
-  if (position == 0) store_expect_items(store, (int64_t)pushes_count(host));
-  if (offsets[2] > offsets[1]) {
-    queue_set_unique(model, 'p', (struct bytes){buffer + offsets[1], offsets[2] - offsets[1]});
-  }
-  return queue_push(store, model, (struct bytes){buffer + offsets[0], offsets[1] - offsets[0]});
+static struct bytes part_at(const struct host *host, size_t number) {
+  const size_t *offsets = &g_array_index(host->offsets, size_t, number);
+  return bytes_or_none(host->buffer->str + offsets[0], offsets[1] - offsets[0]);
+}
+
+struct bytes pushes_payload(const struct host *host, size_t position) {
+  return part_at(host, 2 * position);
+}
+
+struct bytes pushes_canonical(const struct host *host, size_t position) {
+  return part_at(host, 2 * position + 1);
 }

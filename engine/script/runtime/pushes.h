@@ -2,16 +2,20 @@
  * refused stores none, and so that no other writer waits meanwhile. */
 #pragma once
 
-#include "core/queue.h"
+#include "core/push.h"
 #include "script/runtime/host.h"
 
 /* Empties the host's buffer, which is to hold them. */
 void pushes_begin(lua_State *L);
-/* Encodes the value at `index`, or each element of the list there. With `canonical`, each is unique
- * by its payload. */
+/* Encodes the value at `index`. With `canonical`, it is unique by its payload. */
 void pushes_add(lua_State *L, int index, bool canonical);
-void pushes_add_all(lua_State *L, int index, bool canonical);
+/* Encodes each element of the list at `index`. The value at `options` is nil, the options of them
+ * all, or with `has_each` a list of each one's options. */
+void pushes_add_all(lua_State *L, int index, int options, bool has_each);
+/* Whether the push options at that index say that the payload is its own unique key. */
+bool pushes_want_canonical(lua_State *L, int options);
+
 size_t pushes_count(const struct host *host);
-/* Pushes the one at that position, as queue_push does. */
-int64_t pushes_store(const struct host *host, struct store *store, struct span *model,
-                     size_t position);
+struct bytes pushes_payload(const struct host *host, size_t position);
+/* The payload in the form that equal values share, or none if it was not asked for. */
+struct bytes pushes_canonical(const struct host *host, size_t position);

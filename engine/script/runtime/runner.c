@@ -48,9 +48,13 @@ static void push_data(lua_State *L, const struct job_facts *facts) {
 }
 
 static void push_handle(lua_State *L, const struct job_facts *facts) {
-  struct job_handle *handle = lua_newuserdatauv(L, sizeof *handle, 0);
+  struct job_handle *handle = lua_newuserdatauv(L, sizeof *handle, 1);
   *handle = (struct job_handle){facts->serial, facts->consumer, facts->item, facts->attempt};
   luaL_setmetatable(L, JOB_HANDLE);
+  if (facts->item.key_size == 0) return;
+  struct bytes key = prefetch_key(facts->prefetch, &facts->item);
+  lua_pushlstring(L, key.data, key.size);
+  lua_setiuservalue(L, -2, 1);
 }
 
 /* An error's __tostring is user code, and could wait, which would commit the failed job's writes.

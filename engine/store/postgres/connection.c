@@ -28,18 +28,50 @@ void pgconn_send_once(struct pgconn *conn, const char *sql) {
   pgconn_count(conn, libpq.sendQueryParams(conn->handle, sql, 0, NULL, NULL, NULL, NULL, 1));
 }
 
+static const Oid oids[] = {[VALUE_INTEGER] = OID_INT8,
+                           [VALUE_FLOAT] = OID_FLOAT8,
+                           [VALUE_TEXT] = OID_TEXT,
+                           [VALUE_BLOB] = OID_BYTEA};
+static const Oid array_oids[] = {[VALUE_INTEGER] = OID_INT8_ARRAY,
+                                 [VALUE_TEXT] = OID_TEXT_ARRAY,
+                                 [VALUE_BLOB] = OID_BYTEA_ARRAY};
+
+static char *put_word(char *at, guint32 word) {
+  word = GUINT32_TO_BE(word);
+  return mempcpy(at, &word, sizeof word);
+}
+
+/* One column of the given rows, in the binary form of an array: its dimensions, a flag for nulls,
+ * its type, its length, its first index, and then each element after its size. */
+static GBytes *array_of(const struct given *given, size_t column) {
+  enum value_type type = given->values[column].type;
+  size_t size = 5 * sizeof(guint32);
+  for (size_t row = 0; row < given->rows; row++) {
+    const struct value *value = &given->values[row * given->columns + column];
+    size += sizeof(guint32) + (type == VALUE_INTEGER ? sizeof(guint64) : value->bytes.size);
+  }
+  char *array = g_malloc(size);
+  char *at = put_word(put_word(put_word(array, 1), 1), oids[type]);
+  at = put_word(put_word(at, (guint32)given->rows), 1);
+  for (size_t row = 0; row < given->rows; row++) {
+    const struct value *value = &given->values[row * given->columns + column];
+    guint64 number = GUINT64_TO_BE((guint64)value->integer);
+    struct bytes bytes =
+        type == VALUE_INTEGER ? (struct bytes){(const char *)&number, sizeof number} : value->bytes;
+    at = put_word(at, bytes.data != NULL ? (guint32)bytes.size : G_MAXUINT32);
+    if (bytes.data != NULL) at = mempcpy(at, bytes.data, bytes.size);
+  }
+  return g_bytes_new_take(array, (size_t)(at - array));
+}
+
 void pgconn_send(struct pgconn *conn, const char *sql, const struct argument *arguments) {
-  static const Oid oids[] = {[VALUE_INTEGER] = OID_INT8,
-                             [VALUE_FLOAT] = OID_FLOAT8,
-                             [VALUE_TEXT] = OID_TEXT,
-                             [VALUE_BLOB] = OID_BYTEA};
   Oid types[MOST_ARGUMENTS];
   guint64 numbers[MOST_ARGUMENTS];
   const char *values[MOST_ARGUMENTS];
   int sizes[MOST_ARGUMENTS];
   int formats[MOST_ARGUMENTS];
   int count = 0;
-  for (; arguments[count].name != NULL; count++) {
+  for (; arguments[count].name != NULL && arguments[count].value.type != VALUE_GIVEN; count++) {
     assert(count < MOST_ARGUMENTS);
     struct value value = arguments[count].value;
     bool is_number = value.type == VALUE_INTEGER || value.type == VALUE_FLOAT;
@@ -47,6 +79,16 @@ void pgconn_send(struct pgconn *conn, const char *sql, const struct argument *ar
     numbers[count] = GUINT64_TO_BE((guint64)value.integer); /* A float has the same bits. */
     values[count] = is_number ? (const char *)&numbers[count] : value.bytes.data;
     sizes[count] = (int)(is_number ? sizeof numbers[count] : value.bytes.size);
+    formats[count] = 1;
+  }
+  const struct given *given = arguments[count].name != NULL ? arguments[count].value.given : NULL;
+  g_autoptr(GPtrArray) arrays = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
+  for (size_t column = 0; given != NULL && column < given->columns; column++, count++) {
+    assert(count < MOST_ARGUMENTS && given->rows > 0);
+    g_ptr_array_add(arrays, array_of(given, column));
+    types[count] = array_oids[given->values[column].type];
+    values[count] = bytes_in(arrays->pdata[column]).data;
+    sizes[count] = (int)bytes_in(arrays->pdata[column]).size;
     formats[count] = 1;
   }
 

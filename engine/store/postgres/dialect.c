@@ -44,13 +44,20 @@ static char *order_each_part(const char *sql) {
   return g_string_free(g_string_append(out, order), false);
 }
 
-/* Rewrites what follows json_each, which is one argument: a JSON list of ids. */
-static void append_id_list(GString *out, const char **sql, const struct argument *arguments) {
-  *sql += strlen("(:");
-  g_string_append(out, "unnest(translate(");
-  append_position(out, lexer_next(sql), arguments);
-  g_string_append(out, ", '[]', '{}')::bigint[]) AS value");
-  *sql += strlen(")");
+/* The given rows are the last argument, and are sent as one array for each column. */
+static void append_given_rows(GString *out, const char **sql, const struct argument *arguments) {
+  *sql += strlen("(:given)");
+  size_t position = 0;
+  while (arguments[position].value.type != VALUE_GIVEN) position++;
+  const struct given *given = arguments[position].value.given;
+  g_string_append(out, "unnest(");
+  for (size_t i = 0; i < given->columns; i++) {
+    g_string_append_printf(out, "%s$%zu", i > 0 ? ", " : "", position + i + 1);
+  }
+  g_string_append(out, ") AS given (");
+  for (size_t i = 0; i < given->columns; i++)
+    g_string_append_printf(out, "%sc%zu", i > 0 ? ", " : "", i);
+  g_string_append_c(out, ')');
 }
 
 char *dialect_of_engine(const char *sql, const struct argument *arguments) {
@@ -67,11 +74,12 @@ char *dialect_of_engine(const char *sql, const struct argument *arguments) {
     } else if (token_is(token, ")") && depth == array_depth) {
       g_string_append(out, "))");
       array_depth = -1;
-    } else if (token_is(token, "json_each")) {
-      append_id_list(out, &sql, arguments);
+    } else if (token_is(token, "luajobs_given")) {
+      append_given_rows(out, &sql, arguments);
     } else if (token_is(token, "WITHOUT") ||
-               (token_is(token, "OR") && token_is(previous, "UPDATE"))) {
-      lexer_next_nonspace(&sql); /* This drops WITHOUT ROWID, and the OR FAIL of an UPDATE. */
+               (token_is(token, "OR") &&
+                (token_is(previous, "UPDATE") || token_is(previous, "INSERT")))) {
+      lexer_next_nonspace(&sql);             /* This drops WITHOUT ROWID, and OR FAIL. */
     } else if (token_is(token, "INDEXED")) { /* This drops INDEXED BY and its name. */
       lexer_next_nonspace(&sql);
       lexer_next_nonspace(&sql);

@@ -162,7 +162,7 @@ static const struct driver driver = {
      * only if it has a replica identity, and that of a store made by 0.1.0 has none. */
     .shut_out =
         "DO $$ BEGIN"
-        "  LOCK TABLE luajobs.luajobs_items IN SHARE ROW EXCLUSIVE MODE;"
+        "  LOCK TABLE luajobs.luajobs_offers IN SHARE ROW EXCLUSIVE MODE;"
         "  IF (SELECT relreplident FROM pg_class"
         "      WHERE oid = 'luajobs.luajobs_format'::regclass) <> 'f' THEN"
         "    ALTER TABLE luajobs.luajobs_format REPLICA IDENTITY FULL;"

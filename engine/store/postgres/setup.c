@@ -21,7 +21,9 @@ static const char additions[] =
     ");"
 
     /* With these settings a pack of payloads fits in its row, uncompressed. */
-    "ALTER TABLE luajobs.luajobs_payloads SET (toast_tuple_target = 8160), ALTER data SET STORAGE EXTERNAL;"
+    "ALTER TABLE luajobs.luajobs_items SET (toast_tuple_target = 8160), ALTER data SET STORAGE EXTERNAL;"
+    "ALTER TABLE luajobs.luajobs_running SET (toast_tuple_target = 8160), ALTER data SET STORAGE EXTERNAL;"
+    "ALTER TABLE luajobs.luajobs_history SET (toast_tuple_target = 8160), ALTER data SET STORAGE EXTERNAL;"
     /* Rows come and go by the thousand, so vacuuming must not wait for a share of a large backlog,
      * and a queue's contents at one moment say nothing about the next. */
     "DO $$ DECLARE name text; BEGIN"
@@ -45,8 +47,6 @@ static const char additions[] =
     " DECLARE"
     "  json bytea := convert_to(payload::text, 'UTF8');"
     "  data bytea := '\\xd901065a' || int4send(length(json)) || json;"
-    "  is_short boolean := length(data) <= " G_STRINGIFY(OWN_PAYLOAD_SIZE) ";"
-    "  name bytea := convert_to(unique_key, 'UTF8');"
     "  now bigint := extract(epoch FROM clock_timestamp()) * 1000000;"
     "  new_id bigint := nextval('luajobs.luajobs_item_ids');"
     " BEGIN"
@@ -65,15 +65,8 @@ static const char additions[] =
     "  ELSIF priority IS NULL OR priority NOT BETWEEN -9007199254740992 AND 9007199254740992 THEN"
     "    RAISE 'luajobs.push: the priority must be from -2^53 to 2^53';"
     "  END IF;"
-    "  INSERT INTO luajobs.luajobs_items (last_id, count, queue, state, line, priority, place, created, changed,"
-    "      due, owner, attempts, crashes, flags, batch, stage, key, unique_key, payload)"
-    "    VALUES (new_id, 1, queue, " OFFERED ", CASE WHEN key IS NULL THEN " PLAIN " ELSE " KEYED " END,"
-    "      priority, new_id, now, now + extract(epoch FROM delay) * 1000000, 1, 0, 0, 0, 0, 0, 0,"
-    "      coalesce(key, ''), CASE WHEN length(name) < 64 THEN 'k' || name ELSE 'K' || sha256(name) END,"
-    "      CASE WHEN is_short THEN data END);"
-    "  IF NOT is_short THEN"
-    "    INSERT INTO luajobs.luajobs_payloads VALUES (new_id, 1, int4send(length(data)) || data);"
-    "  END IF;"
+    "  INSERT INTO luajobs.luajobs_offers VALUES (new_id, queue, priority, now,"
+    "    now + extract(epoch FROM delay) * 1000000, coalesce(key, ''), convert_to(unique_key, 'UTF8'), data);"
     /* A snapshot from before a move would not show its mark, but fails on the row that it changed. */
     "  IF current_setting('transaction_isolation') <> 'read committed' THEN"
     "    PERFORM FROM luajobs.luajobs_format FOR SHARE;"

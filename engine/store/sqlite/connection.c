@@ -46,6 +46,7 @@ bool db_open(struct db_connection *db, struct error *err) {
     /* Otherwise a statement is compiled again whenever a bound value might change its plan. */
     sqlite3_db_config(db->handle, SQLITE_DBCONFIG_ENABLE_QPSG, 1, NULL);
     db_restrict_user_sql(db);
+    db_add_given_rows(db);
   }
   opened = opened && db_run(db, settings, err) &&
            (!sqlite->options.scratch || db_run(db, "PRAGMA synchronous = OFF", err));
@@ -88,6 +89,8 @@ int db_bind(sqlite3_stmt *statement, int index, struct value value, sqlite3_dest
     case VALUE_TEXT:
       return sqlite3_bind_text64(statement, index, value.bytes.data, value.bytes.size, copy,
                                  SQLITE_UTF8);
+    case VALUE_GIVEN:
+      return sqlite3_bind_pointer(statement, index, (void *)value.given, GIVEN_POINTER, NULL);
     case VALUE_BLOB:
       return sqlite3_bind_blob64(statement, index, value.bytes.data, value.bytes.size, copy);
     default:

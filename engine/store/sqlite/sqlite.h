@@ -101,3 +101,7 @@ enum query_status sqlite_query_fetch(struct query *base, size_t limit, struct re
                                      struct error *err);
 void sqlite_query_free(struct query *base);
 bool sqlite_check_constraints(struct connection *connection, struct error *err);
+
+/* given_rows.c */
+#define GIVEN_POINTER "luajobs given rows"
+void db_add_given_rows(struct db_connection *db);

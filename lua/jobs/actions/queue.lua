@@ -213,7 +213,7 @@ function queue.push_all(name, each, given)
   if checked.delay then
     checked.at, checked.delay = store.now() + checked.delay, nil
   end
-  local count = push.stage_all(name, each, checked, owner)
+  local count = push.hide_all(name, each, checked, database.order_of(name), owner)
   local pushed = 0
   repeat
     local published, has_more = push.publish(name, owner)
@@ -222,26 +222,14 @@ function queue.push_all(name, each, given)
   return { pushed = pushed, duplicates = count - pushed }
 end
 
----Goes through a queue's items in short transactions, and returns how many it changed.
-local function sweep(name, change)
-  local last_id, total, after = native.last_id(), 0, 0
-  repeat
-    local count, reached = change(name, after, last_id)
-    local is_over = reached == after
-    total, after = total + count, reached
-    actions.yield()
-  until is_over
-  return total
-end
-
 ---@param name string
 ---@param paused boolean
 ---@return table
 function queue.set_paused(name, paused)
   if paused then
     native.pause(check(name))
-  elseif native.resume(check(name)) then
-    sweep(name, native.wake)
+  else
+    database.resume(check(name), actions.yield)
   end
   return queue.describe(name)
 end
@@ -249,7 +237,9 @@ end
 ---Gives every dead item a fresh set of attempts.
 ---@param name string
 ---@return { name: string, retried: integer }
-function queue.retry(name) return { name = name, retried = sweep(check(name), native.retry) } end
+function queue.retry(name)
+  return { name = name, retried = database.sweep(check(name), native.retry, actions.yield) }
+end
 
 ---@param name string
 ---@param state? string

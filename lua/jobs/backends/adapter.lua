@@ -72,16 +72,20 @@ function adapter.as_job(fn)
 end
 
 function Adapter:push_many(list, given)
-  local checked, ids = push_options(self, given), {}
+  local has_each, ids, each = type(given) == "function", {}, {}
+  local checked = not has_each and push_options(self, given) or nil
   options.argument(list, options.list, "what push_many pushes")
-  if self.source.methods.push_many then return (call(self, "push_many", list, checked)) end
+  if checked and self.source.methods.push_many then
+    return (call(self, "push_many", list, checked))
+  end
   for i, data in ipairs(list) do
     local is_payload, why = pcall(payload.encode, data)
     if not is_payload then error(("%s (element %d of the list)"):format(why, i), 0) end
+    each[i] = checked and tables.merge(checked) or push_options(self, given(data))
   end
   adapter.as_job(function()
     for i, data in ipairs(list) do
-      ids[i] = push(self, data, tables.merge(checked))
+      ids[i] = push(self, data, each[i])
     end
   end)
   return ids

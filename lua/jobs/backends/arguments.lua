@@ -66,6 +66,19 @@ function arguments.push_options(given, is_unique)
   return checked or mistake.raise("%s", why)
 end
 
+---Asks a function of the user's for the options of each element of a list, and checks them.
+---@param list any[]
+---@param options_of fun(data: any): jobs.PushOptions?
+---@return table[]
+function arguments.options_of_each(list, options_of)
+  local each = {}
+  for i = 1, #list do
+    local checked, why = arguments.read_push_options(options_of(list[i]))
+    each[i] = checked or mistake.raise("%s (element %d of the list)", why, i)
+  end
+  return each
+end
+
 arguments.STATES = { "ready", "delayed", "claimed", "dead", "done" }
 arguments.state = options.one_of(table.unpack(arguments.STATES))
 ---A page of items starts after this id.

@@ -43,22 +43,38 @@ local function name_of(self)
   return self.name
 end
 
+---How the queue's worker wants its items arranged, or nil if these scripts have no such worker.
+---@param name string
+---@return integer?
+function database.order_of(name)
+  local worker = registry.all("worker")[name]
+  local given = worker and worker.options
+  return given and (given.per_key and push.FAIR or 0) | (given.ordered and push.BY_KEY or 0)
+end
+local order_of = database.order_of
+
+local function policy_of(name) return require("jobs.worker").policy(name) end
+
 ---@param data any
 ---@param given? jobs.PushOptions
 ---@return integer|false id False for a duplicate.
 ---@return integer? existing The id of the item that it duplicates.
 function Queue:push(data, given)
-  return push.one(name_of(self), data, given ~= nil and push_options(given) or nil)
+  local name = name_of(self)
+  return push.one(name, data, given ~= nil and push_options(given) or nil, order_of(name))
 end
 
 ---Pushes all or none.
 ---@param list any[]
----@param given? jobs.PushOptions
+---@param given? jobs.PushOptions|fun(data: any): jobs.PushOptions? A function gives each its own.
 ---@return (integer|false)[] ids
 function Queue:push_many(list, given)
   local name = name_of(self)
   options.argument(list, options.list, "what push_many pushes")
-  return push.many(name, list, given ~= nil and push_options(given) or nil)
+  if type(given) == "function" then
+    return push.each(name, list, arguments.options_of_each(list, given), order_of(name))
+  end
+  return push.many(name, list, given ~= nil and push_options(given) or nil, order_of(name))
 end
 
 ---@return { ready: integer, delayed: integer, claimed: integer, dead: integer }
@@ -99,7 +115,7 @@ function Queue:claim_many(count, lease)
   local name = name_of(self)
   count, lease = arguments.count(count), arguments.lease(lease)
   store.tidy()
-  return claims.claim(name, count, lease)
+  return claims.claim(name, count, lease, policy_of(name))
 end
 
 ---Takes the next item until it is deleted or released, or its lease runs out.
@@ -118,11 +134,11 @@ local claimed = options.test(
 
 ---@return integer count How many were still claimed.
 local function finish(self, items, outcome, delay)
-  local worker = registry.all("worker")[name_of(self)]
+  local name = name_of(self)
   for _, item in ipairs(options.argument(items, options.list, "the items")) do
     options.argument(item, claimed, "an item")
   end
-  return claims.finish(items, outcome, delay, worker and worker.options.keep)
+  return claims.finish(name, items, outcome, delay, policy_of(name))
 end
 
 ---Removes the item. Like the next three methods, it returns false if someone else has claimed it.
@@ -147,8 +163,11 @@ end
 ---@param lease? number|string
 ---@return boolean
 function Queue:extend(item, lease)
-  name_of(self)
-  return claims.extend(options.argument(item, claimed, "an item"), arguments.lease(lease))
+  local name = name_of(self)
+  options.argument(item, claimed, "an item")
+  local expire = claims.extend(name, item, arguments.lease(lease))
+  item.expire = expire or item.expire
+  return expire ~= nil
 end
 
 ---@param items jobs.Item[]
@@ -171,21 +190,45 @@ function Queue:process(item)
   return outcome
 end
 
----Removes what a queue holds now, in several transactions so that other writers can get in.
+---Goes through the items that a queue holds now, a step at a time, so that other writers get their
+---turns. It returns how many items the steps have changed.
 ---@param name string
----@param state? string By default, all.
----@param between? function It is called after each transaction.
+---@param step fun(name: string, after: integer, last_id: integer, state?: string): integer, integer
+---@param between? function It is called after each step.
+---@param state? string
 ---@return integer count
-function database.clear(name, state, between)
-  local last_id, total = native.last_id(), 0
+function database.sweep(name, step, between, state)
+  local last_id, total, after = native.last_id(), 0, 0
   repeat
-    local count = native.clear(name, state, last_id)
-    total = total + count
+    local count, reached = step(name, after, last_id, state)
+    local is_over = reached == after
+    total, after = total + count, reached
     if between then between() end
-  until count == 0
-  if not state then database.clear(name, "done", between) end
+  until is_over
   return total
 end
+
+---@param name string
+---@param state? string By default, all.
+---@param between? function
+---@return integer count Kept items are not counted, unless they are asked for.
+function database.clear(name, state, between)
+  local count = database.sweep(name, native.clear, between, state)
+  if not state then database.sweep(name, native.clear, between, "done") end
+  return count
+end
+
+---Starts no more of the queue's jobs until it is resumed.
+function Queue:pause() native.pause(name_of(self)) end
+
+---Ends a pause, and every suspension of the queue and its keys.
+---@param name string
+---@param between? function
+function database.resume(name, between)
+  if native.resume(name) then database.sweep(name, native.resume_keys, between) end
+end
+
+function Queue:resume() database.resume(name_of(self)) end
 
 ---Removes every item, in any state, and stops their jobs.
 ---@return integer count

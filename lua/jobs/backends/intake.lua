@@ -31,12 +31,11 @@ local function store_claimed(name, data, given)
 end
 
 local function store_dead(name, data, reason)
-  local worker = registry.all("worker")[name]
   local pieces = type(data) == "string" and #data > PIECE and math.ceil(#data / PIECE)
   for i = 1, pieces or 1 do
     local claimed = store_claimed(name, pieces and data:sub((i - 1) * PIECE + 1, i * PIECE) or data)
     local message = pieces and ("%s (part %d of %d)"):format(reason, i, pieces) or reason
-    native.bury(claimed.id, claimed.claim, message, worker and worker.options.on_dead ~= nil)
+    native.bury(claimed.id, claimed.claim, message, require("jobs.worker").policy(name))
     require("jobs.log").error(message, { queue = name, id = claimed.id, outcome = "dead" })
   end
 end

@@ -152,6 +152,16 @@ function Joined:delete_many(items) return act_on_all(self, "delete_many", items)
 
 function Joined:release_many(items) return act_on_all(self, "release_many", items) end
 
+function Joined:pause()
+  parts_of(self)
+  self.stored:pause()
+end
+
+function Joined:resume()
+  parts_of(self)
+  self.stored:resume()
+end
+
 function Joined:clear()
   local backend, stored = parts_of(self)
   return backend:clear() + (stored and stored:clear() or 0)

@@ -33,11 +33,19 @@ consumers.options = {
   timeout = options.default(options.timeout, 3600),
 }
 
+---Whether the items of a worker with those options leave records.
+---@param given { history?: boolean }
+---@return boolean
+function consumers.has_history(given)
+  return given.history ~= false and require("jobs").settings.history ~= false
+end
+
 ---@param consumer { queue: string, options: table, handler: function }
 function consumers.install(consumer)
   local given, backoff = consumer.options, nil
   local native = tables.merge({ concurrency = 10, attempts = 1 }, given)
   native.member_attempts = given.member_attempts or native.attempts
+  native.has_history = consumers.has_history(given)
   if type(given.backoff) == "function" then
     native.backoff = nil
     backoff = function(attempt)

@@ -16,6 +16,7 @@ local settings = {}
 ---@field host_timeout number
 ---@field memory_limit integer In bytes.
 ---@field keep_batches number
+---@field history false|{ age: number, size: integer }
 ---@field log { level: string, format?: string }
 ---@field smtp? jobs.SmtpSettings
 ---@field rabbitmq? { url: string, timeout: number, ca_file?: string }
@@ -36,6 +37,17 @@ local size = options.kind('a size of at least 16 MiB, in bytes or such as "512Mi
     bytes = tonumber(amount or "") and tonumber(amount) * UNITS[unit]
   end
   return type(bytes) == "number" and bytes >= LEAST_MEMORY and math.tointeger(bytes // 1) or nil
+end)
+
+local history_limits = options.record {
+  age = options.default(options.positive_duration, 7 * 86400),
+  size = options.default(size, 256 << 20),
+}
+
+-- The environment can only give text.
+local history = options.kind("false, or { age = ..., size = ... }", function(value, what)
+  if value == false or value == "false" then return false end
+  return history_limits.read((value == true or value == "true") and {} or value, what)
 end)
 
 local level = options.one_of("debug", "info", "warn", "error")
@@ -125,6 +137,7 @@ local schema = {
   host_timeout = options.default(options.positive_duration, 30),
   memory_limit = size,
   keep_batches = options.default(options.duration, 30 * 86400),
+  history = options.default(history, history.read({}, "history")),
   log = log,
   smtp = smtp,
   rabbitmq = rabbitmq,
@@ -144,6 +157,7 @@ local FROM_ENVIRONMENT = {
   "host_timeout",
   "memory_limit",
   "keep_batches",
+  "history",
   "log",
   "rabbitmq",
 }

@@ -67,6 +67,8 @@ function startup.store_options(location, how)
     transaction_limit = jobs.settings.transaction_limit,
     host_timeout = jobs.settings.host_timeout,
     keep_batches = jobs.settings.keep_batches,
+    history_age = jobs.settings.history and jobs.settings.history.age or nil,
+    history_size = jobs.settings.history and jobs.settings.history.size or nil,
   })
 end
 

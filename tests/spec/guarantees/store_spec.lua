@@ -207,6 +207,7 @@ describe("a store #sqlite", function()
   it("and its WAL level off, whatever has passed through", function()
     local box = faults.box [[
       jobs.worker("pass", function(data, job) if data == "bad" then job:fail "bad" end end)]]
+    box.env.LUAJOBS_HISTORY = "false"
     box:exec [[jobs.queue("pass"):push "bad" jobs.queue("pass"):push(1, { delay = "365d" })]]
     box:engine()
     box:spawn("sh", "-c", 'while "$0" queue list && test ! -e gate; do :; done', sandbox.program)

@@ -479,10 +479,10 @@ describe("a long file of unique items", function()
     local box = scene.new()
     local script = [[
       local push, owner, n = require "jobs.native.push", require("jobs.native.store").owner(), 0
-      push.stage_all("w", function()
+      push.hide_all("w", function()
         n = n + 1
         if n <= 10500 then return n, n %% 10400 end
-      end, { unique = true }, owner)
+      end, { unique = true }, nil, owner)
       for _ = 1, %d do assert(select(2, push.publish("w", owner))) end
       os.exit(0)]]
     box:ok("exec", "-e", script:format(shares))

@@ -1,0 +1,85 @@
+/* pack.h: how items are laid out in a row. This header is private to the store.
+ *
+ * A pack's `data` holds its items one after the other. Each item begins with a mask that says which
+ * of its fields differ from the item before it, and then has only those fields: a number as the
+ * difference, and bytes after their size. The payload comes last. All numbers are variable-length
+ * integers, so an item that is like its neighbour costs two bytes beside its payload.
+ *
+ * The other columns of a row repeat what its items have in common, for the indexes. A row is named
+ * by the lowest id in it. Outside the running items and the history, the ids of one pack are less
+ * than PACK_WINDOW apart, which is how an item is found by its id without an index of ids. */
+#pragma once
+
+#include "store/items.h"
+#include "store/sql.h"
+
+#define PACK_WINDOW 1024
+/* A longer payload has a row of its own, so that it is not copied as its item changes state. */
+#define LONGEST_PACKED_PAYLOAD 4096
+
+/* The states' numbers for SQL, where a partial index serves only a query with the same literal. */
+#define READY "1"
+#define DEAD "5"
+#define BLOCKED "9"
+
+/* A row that has been loaded, with its items. Its bytes follow them in the same allocation. */
+struct pack {
+  int64_t id;
+  int64_t last_id;
+  int64_t count;
+  enum item_state state;
+  const char *queue;
+  struct item items[];
+};
+
+/* What every search selects, from either table of items. */
+#define SELECT_PACKS "SELECT id, last_id, count, queue, state, data"
+#define SELECT_RUNNING "SELECT id, last_id, count, queue, 3, data FROM luajobs_running"
+
+/* A column of the first pack in the list of the key c0 of :queue. */
+#define FIRST_BLOCKED(column)                                    \
+  "(SELECT " column " FROM luajobs_items WHERE state = " BLOCKED \
+  " AND queue = :queue"                                          \
+  " AND key = c0 ORDER BY priority DESC, place LIMIT 1)"
+
+/* Adds the current row to the selection's packs. It poisons the store and returns NULL if the row
+ * is damaged. */
+struct pack *pack_load(const Rows *rows, struct selection *selection);
+void selection_empty(struct selection *selection);
+
+/* A row's `mask` has this bit set for each of its items, which lets a search by id pass over most
+ * packs whose range of ids merely includes the wanted one. */
+static inline int64_t pack_bit(int64_t id) {
+  return INT64_C(1) << (uint64_t)id % 63;
+}
+
+/* Whether an item in that state has a time at which something happens to it. */
+static inline bool pack_runs_out(enum item_state state) {
+  return state == ITEM_DELAYED || state == ITEM_LEASED || state == ITEM_KEPT;
+}
+
+/* A row that is being put together. */
+struct new_pack {
+  const struct item *first;
+  const struct item *last;
+  int64_t id;
+  int64_t last_id;
+  int64_t mask;
+  int64_t count;
+  int64_t place; /* The lowest of its items' places, and the earliest of their times. */
+  int64_t due_us;
+  GString *data;
+  GString *keys; /* Only a pack of running items has them, each ended by a zero. */
+};
+
+enum packing { PACK_FOR_STORAGE, PACK_FOR_HISTORY };
+
+/* Sorts the items into packs, which it returns in the order of their ids. */
+GPtrArray *packs_make(struct item *const *items, size_t count, enum packing packing);
+/* The priority by which a pack is indexed. */
+int64_t pack_priority(const struct item *item);
+
+/* Stores items that have no row, and counts them in their queues. */
+void packs_insert_new(struct store *store, struct item *const *items, size_t count);
+/* Gives the item that payload. A large one is stored at once, and the item keeps only its size. */
+void payload_set(struct store *store, struct item *item, struct bytes payload);
