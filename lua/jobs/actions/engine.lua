@@ -2,14 +2,40 @@
 local engines = require "jobs.engine.records"
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
+local registry = require "jobs.engine.registry"
 local startup = require "jobs.engine.startup"
 local store = require "jobs.native.store"
 local system = require "jobs.native.system"
+local troubles = require "jobs.actions.troubles"
 local wait = require "jobs.native.wait"
 
 local engine = {}
 
----Describes the store, the running engines and their jobs, and the error of a refused reload.
+---Appends the process's jobs. The items of a chunk are one job, which goes by the first of them.
+local function append_jobs(list, process)
+  local job
+  for _, item in ipairs(process.jobs) do
+    local worker = registry.all("worker")[item.queue]
+    local chunk = worker and worker.options.chunk or 1
+    if job and job.queue == item.queue and job.started == item.since and job.items < chunk then
+      job.items = job.items + 1
+    else
+      job = {
+        id = item.id,
+        items = 1,
+        queue = item.queue,
+        attempt = item.attempt,
+        started = item.since,
+        progress = item.progress,
+        host = process.host,
+        pid = process.pid,
+      }
+      list[#list + 1] = job
+    end
+  end
+end
+
+---Describes the store, the running engines and their jobs, what is wrong, and what is held up.
 ---@return table
 function engine.status()
   store.tidy()
@@ -39,18 +65,9 @@ function engine.status()
     status.reload_error = record.reload.error or status.reload_error
   end
   for _, process in ipairs(processes) do
-    for _, item in ipairs(process.jobs) do
-      table.insert(status.running, {
-        id = item.id,
-        queue = item.queue,
-        attempt = item.attempt,
-        started = item.since,
-        progress = item.progress,
-        host = process.host,
-        pid = process.pid,
-      })
-    end
+    append_jobs(status.running, process)
   end
+  status.troubles, status.held_up = troubles.list()
   return status
 end
 

@@ -21,30 +21,28 @@ local any_name = options.text(255)
 
 local function check(name) return actions.read(name, any_name, "a queue's name") end
 
----Says which of the worker's own limits is reached, if one is.
-local function find_limit(found, given)
-  if given.rate and found.starts >= given.rate.limit then
-    return ("at its rate of %d in %g s"):format(given.rate.limit, given.rate.per)
-  elseif found.slots >= given.concurrency then
-    return ("at its concurrency of %d"):format(given.concurrency)
-  elseif given.per_key and found.claimed > 0 then
-    return ("its waiting keys are at per_key = %d"):format(given.per_key)
-  end
-end
+---@alias jobs.Hold "paused"|"suspended"|"key"|"rate"|"slots"|"manual"|"no_worker"|"backend"
 
 ---Says what would keep any engine from starting more of the queue's items.
----@return string?
+---@return string? blocked
+---@return jobs.Hold? hold
 local function find_hold(found, worker)
-  local suspension = found.rest
+  local suspension, limits = found.rest, found.ready > 0 and worker and worker.options
   local suspended = suspension
     and ("suspended until %s: %s"):format(date.format(suspension.ends // 1), suspension.reason)
   if found.paused then
-    return "paused"
+    return "paused", "paused"
   elseif suspension and not suspension.key then
-    return suspended
+    return suspended, "suspended"
+  elseif limits and limits.rate and found.starts >= limits.rate.limit then
+    return ("at its rate of %d in %g s"):format(limits.rate.limit, limits.rate.per), "rate"
+  elseif limits and found.slots >= limits.concurrency then
+    return ("at its concurrency of %d"):format(limits.concurrency), "slots"
+  elseif limits and limits.per_key and found.claimed > 0 then
+    return ("its waiting keys are at per_key = %d"):format(limits.per_key), "slots"
+  elseif suspension then
+    return ('key "%s" is %s'):format(suspension.key, suspended), "key"
   end
-  return found.ready > 0 and worker and find_limit(found, worker.options)
-    or suspension and ('key "%s" is %s'):format(suspension.key, suspended)
 end
 
 ---Tells whether this is the queue of an `on_dead` that no script declares.
@@ -56,19 +54,21 @@ end
 
 ---Says why no engine would start the queue's items, even if nothing held them back.
 ---@param running jobs.EngineRecord[]
----@return string?
+---@return string? blocked
+---@return jobs.Hold? hold
 local function find_absence(name, worker, running)
   for _, engine in ipairs(running) do
     if engine.served[name] then return nil end
   end
   if is_orphan(name) then
-    return "its worker has no on_dead any more"
+    return "its worker has no on_dead any more", "no_worker"
   elseif not worker and not name:find "^@" then
-    return "no script declares a worker for it"
+    return "no script declares a worker for it", "no_worker"
   elseif worker and worker.options.manual then
-    return "its worker is manual"
+    return "its worker is manual", "manual"
   end
-  return #running == 0 and "no engine is running" or "no running engine has a worker for it"
+  return #running == 0 and "no engine is running" or "no running engine has a worker for it",
+    "no_worker"
 end
 
 ---@return table found
@@ -81,20 +81,30 @@ end
 ---Describes the pause, suspension or limit that holds the queue back, if one does.
 ---@param name string
 ---@return string?
-function queue.hold(name) return find_hold(look_up(name)) end
+function queue.hold(name) return (find_hold(look_up(name))) end
 
+---@class jobs.QueueDetails
+---@field hold? jobs.Hold What kind of thing `blocked` describes.
+---@field suspension? { key?: string, reason: string, ends: number } The first one in force.
+---@field retrying integer How many of the delayed items have failed, and await their next attempt.
+---@field waiting_since? number When the item that has waited longest became ready.
+
+---Describes a queue, and also returns what else it takes to judge how the queue is doing.
 ---@param name string
 ---@param running? jobs.EngineRecord[]
----@return table
-function queue.describe(name, running)
+---@return table described
+---@return jobs.QueueDetails details
+function queue.examine(name, running)
   local found, worker = look_up(name)
   local backend, waiting, failure = backends.describe(name)
   found.ready = found.ready + waiting
-  local blocked = failure or find_hold(found, worker)
-  if not blocked and found.ready > 0 and found.slots == 0 then
-    blocked = find_absence(name, worker, running or engines.list())
+  local blocked, hold = find_hold(found, worker)
+  if failure then
+    blocked, hold = failure, "backend"
+  elseif not blocked and found.ready > 0 and found.slots == 0 then
+    blocked, hold = find_absence(name, worker, running or engines.list())
   end
-  return {
+  local described = {
     name = name,
     backend = backend,
     title = worker and worker.options.title or name,
@@ -106,7 +116,20 @@ function queue.describe(name, running)
     oldest = found.oldest or json.null,
     blocked = blocked or json.null,
   }
+  local details = { hold = hold, suspension = found.rest, retrying = 0 }
+  for _, item in ipairs(native.items(name, "delayed", 0, 1000, page.READ_BYTES)) do
+    details.retrying = details.retrying + (item.attempts > 0 and 1 or 0)
+  end
+  for _, item in ipairs(native.items(name, "ready", 0, 100, page.READ_BYTES)) do
+    details.waiting_since = math.min(details.waiting_since or math.huge, item.since or item.created)
+  end
+  return described, details
 end
+
+---@param name string
+---@param running? jobs.EngineRecord[]
+---@return table
+function queue.describe(name, running) return (queue.examine(name, running)) end
 
 ---Returns the name of every queue that has a worker or was ever used.
 ---@return table<string, true>
@@ -122,7 +145,9 @@ function queue.known()
 end
 
 ---The engine's own queues are listed only when a callback has died, or is stranded, on one.
-local function is_listed(name)
+---@param name string
+---@return boolean
+function queue.is_listed(name)
   if not (name:find "^@dead:" or name:find "^@callback:") then return not name:find "^@" end
   local counts = native.counts(name)
   return counts.dead > 0 or (is_orphan(name) and counts.ready + counts.delayed > 0)
@@ -133,7 +158,7 @@ function queue.list()
   store.tidy()
   local list, running = json.array(), engines.list()
   for _, name in ipairs(tables.sorted_keys(queue.known())) do
-    list[#list + 1] = is_listed(name) and queue.describe(name, running) or nil
+    list[#list + 1] = queue.is_listed(name) and queue.describe(name, running) or nil
   end
   return list
 end

@@ -5,6 +5,7 @@ local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.task"
 local options = require "jobs.base.options"
+local queue_actions = require "jobs.actions.queue"
 local queues = require "jobs.native.queue"
 local registry = require "jobs.engine.registry"
 local schedules = require "jobs.native.schedule"
@@ -15,22 +16,56 @@ local task = {}
 
 local RUNS = 20
 
+---@param rule jobs.TaskRule
+---@param time number
+---@return number? slot The first one after that time.
+local function slot_after(rule, time)
+  return rule.every and (time // rule.every + 1) * rule.every
+    or schedules.next(rule.schedule, rule.timezone, time, 1)[1]
+end
+
+---Finds when the task will really run next. A run that is queued already goes before any slot, and
+---a suspension holds back both.
+---@param rule jobs.TaskRule
+---@return { status: string, next?: number, blocked?: string }
+local function find_next_run(name, rule, is_paused)
+  local queue = tasks.queue_of(name)
+  local found, details = queue_actions.examine(queue)
+  local waiting = queues.items(queue, "ready", 0, 1)[1] or queues.items(queue, "delayed", 0, 1)[1]
+  local next_time = waiting and (waiting.due or waiting.since or waiting.created)
+    or not is_paused and slot_after(rule, store.now())
+    or nil
+  local status, blocked = is_paused and "paused" or "scheduled", nil
+  if details.suspension then
+    status, blocked = "suspended", found.blocked
+    next_time = next_time and math.max(next_time, details.suspension.ends)
+  elseif waiting and waiting.state == "delayed" then
+    status = waiting.attempts > 0 and "retrying" or "delayed"
+    blocked = waiting.attempts > 0 and ("attempt %d has failed"):format(waiting.attempts)
+      or "its run has delayed itself"
+  elseif waiting then
+    status = "due"
+    blocked = found.claimed > 0 and "its last run is still going on" or found.blocked
+  end
+  return { status = found.claimed > 0 and "running" or status, next = next_time, blocked = blocked }
+end
+
 ---@param declaration jobs.Declaration
 ---@param most_runs integer
 local function describe(declaration, most_runs)
-  local name, rule, now = declaration.name, tasks.rule(declaration), store.now()
+  local name, rule = declaration.name, tasks.rule(declaration)
   local stored = native.describe(name, most_runs)
-  local last = stored.runs[1] or {}
-  local next_time = rule.every and (now // rule.every + 1) * rule.every
-    or schedules.next(rule.schedule, rule.timezone, now, 1)[1]
+  local last, coming = stored.runs[1] or {}, find_next_run(name, rule, stored.paused)
   return {
     name = name,
     title = declaration.options.title or name,
     schedule = rule.schedule or rule.description,
     timezone = rule.timezone or json.null,
     paused = stored.paused,
-    running = queues.counts(tasks.queue_of(name)).claimed > 0,
-    next = not stored.paused and next_time or json.null,
+    running = coming.status == "running",
+    status = coming.status,
+    blocked = coming.blocked or json.null,
+    next = coming.next or json.null,
     last_run = last.started or json.null,
     duration = last.duration or json.null,
     outcome = last.outcome or json.null,
@@ -59,19 +94,23 @@ function task.show(name)
   return shown
 end
 
----Queues a run for an engine, unless one is waiting already.
+---Queues a run for an engine, unless one is waiting already. `blocked` says what holds it back.
 ---@param name string
----@return { name: string, id: integer }
+---@return { name: string, id: integer, blocked: string? }
 function task.queue(name)
-  return { name = name, id = native.queue_now(registry.need("task", name).name) }
+  local declaration = registry.need("task", name)
+  local id = native.queue_now(name)
+  return { name = name, id = id, blocked = describe(declaration, 1).blocked }
 end
 
+---Resuming also ends a suspension, as it does for a queue.
 ---@param name string
 ---@param paused boolean
 ---@return table
 function task.set_paused(name, paused)
   local declaration = registry.need("task", name)
   native.pause(name, paused)
+  if not paused then queue_actions.set_paused(tasks.queue_of(name), false) end
   return (describe(declaration, 1))
 end
 

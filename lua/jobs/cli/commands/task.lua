@@ -4,8 +4,8 @@ local task = require "jobs.actions.task"
 local function takes_name(parser) parser:argument("name", "The task.") end
 
 local function next_of(shown)
-  return shown.paused and "paused"
-    or type(shown.next) == "number" and output.time(shown.next)
+  return type(shown.next) == "number" and output.time(shown.next)
+    or shown.paused and "paused"
     or nil
 end
 
@@ -17,6 +17,7 @@ local TASKS = {
   { "LAST RUN", "last_run", output.time },
   { "TOOK", "duration", output.duration },
   { "OUTCOME", "outcome" },
+  { "BLOCKED", "blocked" },
 }
 
 local RUNS = {
@@ -93,7 +94,7 @@ return {
       end,
     },
     pausing("pause", "Skip its slots from now on.", true),
-    pausing("resume", "End a pause.", false),
+    pausing("resume", "End a pause or a suspension.", false),
     {
       name = "next",
       summary = "Print the times at which a cron expression fires.",
