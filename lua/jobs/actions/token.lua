@@ -17,14 +17,28 @@ local function read_variable(name)
   return value
 end
 
----@return string? token It takes the place of the generated one.
----@return string? push_token
+---@alias jobs.TokenKind "full"|"push"|"read"|"metrics"
+
+local VARIABLES = {
+  { kind = "full", name = "LUAJOBS_TOKEN" },
+  { kind = "push", name = "LUAJOBS_PUSH_TOKEN" },
+  { kind = "read", name = "LUAJOBS_READ_TOKEN" },
+  { kind = "metrics", name = "LUAJOBS_METRICS_TOKEN" },
+}
+
+---Returns the tokens that are set. A full one takes the place of the generated one.
+---@return table<jobs.TokenKind, string>
 function token.from_environment()
-  local full, push = read_variable "LUAJOBS_TOKEN", read_variable "LUAJOBS_PUSH_TOKEN"
-  if full and full == push then
-    mistake.refuse("usage", "LUAJOBS_PUSH_TOKEN must differ from LUAJOBS_TOKEN")
+  local tokens, names = {}, {}
+  for _, variable in ipairs(VARIABLES) do
+    local value = read_variable(variable.name)
+    if names[value] then
+      mistake.refuse("usage", "%s must differ from %s", variable.name, names[value])
+    elseif value then
+      tokens[variable.kind], names[value] = value, variable.name
+    end
   end
-  return full, push
+  return tokens
 end
 
 ---Returns the generated token, if there is one yet.

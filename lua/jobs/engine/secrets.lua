@@ -1,8 +1,15 @@
 -- The environment variables that hold the engine's secrets, which no job's program inherits.
 local secrets = {}
 
-local ALWAYS =
-  { "LUAJOBS_TOKEN", "LUAJOBS_PUSH_TOKEN", "LUAJOBS_STORE", "LUAJOBS_RABBITMQ", "PGPASSWORD" }
+local ALWAYS = {
+  "LUAJOBS_TOKEN",
+  "LUAJOBS_PUSH_TOKEN",
+  "LUAJOBS_READ_TOKEN",
+  "LUAJOBS_METRICS_TOKEN",
+  "LUAJOBS_STORE",
+  "LUAJOBS_RABBITMQ",
+  "PGPASSWORD",
+}
 
 ---@type string[] These are the variables from which settings.lua took a password.
 local from_settings = {}

@@ -68,16 +68,24 @@ local function send_page(request)
   return text, 401, headers
 end
 
+---Returns the token that `is_shown` accepts, or else the first with which one may sign in.
+---@param is_shown fun(token: string): boolean
 ---@return string token
-local function check_origin(request)
+local function check_origin(request, is_shown)
   if not is_from_own_page(request) then replies.refuse(403, "only the dashboard may ask this") end
-  local token = access.token()
-  if not token then replies.refuse(401, "there is no token yet; run `luajobs token`") end
-  return token --[[@as string]]
+  local tokens = access.sign_in_tokens()
+  for _, token in ipairs(tokens) do
+    if is_shown(token) then return token end
+  end
+  return tokens[1] or replies.refuse(401, "there is no token yet; run `luajobs token`")
 end
 
 local function sign_in(request)
-  local token, form = check_origin(request), request:form()
+  local token = check_origin(
+    request,
+    function(token) return crypto.equal(request:form().token, token) end
+  )
+  local form = request:form()
   if form.code and not credentials.spend("code", form.code, token) then
     replies.refuse(401, "this link has been used, or is too old")
   elseif not form.code and not crypto.equal(form.token, token) then
@@ -92,7 +100,7 @@ local function sign_in(request)
 end
 
 local function sign_out(request)
-  local token = check_origin(request)
+  local token = check_origin(request, function(token) return session_of(request, token) ~= nil end)
   credentials.spend("session", session_of(request, token), token)
   return set_cookie(request, token, "", 0)
 end

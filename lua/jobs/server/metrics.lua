@@ -112,4 +112,4 @@ local function render()
 end
 
 ---@return jobs.Route[]
-return function() return { { name = "GET /metrics", handler = render } } end
+return function() return { { name = "GET /metrics", access = "metrics", handler = render } } end

@@ -45,6 +45,7 @@ describe("running programs", function()
 
     it("sets the directory and environment, without the engine's secrets", function()
       box.env.LUAJOBS_TOKEN, box.env.LUAJOBS_PUSH_TOKEN = "all", "push"
+      box.env.LUAJOBS_READ_TOKEN, box.env.LUAJOBS_METRICS_TOKEN = "read", "metrics"
       box.env.LUAJOBS_STORE = box.env.LUAJOBS_STORE or box.root .. "/jobs.db"
       box.env.KEPT, box.env.GONE = "kept", "gone"
       assert.equal(

@@ -9,7 +9,7 @@ return {
     parser:flag("--rotate", "Replace it first; running engines refuse the old one at once.")
   end,
   run = function(args)
-    if token.from_environment() then
+    if token.from_environment().full then
       output.warn "LUAJOBS_TOKEN is set, and an engine that has it takes that in place of this one"
     end
     return args.rotate and token.rotate() or token.show()
