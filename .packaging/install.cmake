@@ -4,7 +4,7 @@ include(GNUInstallDirs)
 # Lua looks in lib/ under /usr and /usr/local, whatever the system calls its library folder.
 set(LUAJOBS_MODULE_DIR lib/lua/5.4 CACHE STRING "Where jobs.so is installed")
 set(LUAJOBS_ANNOTATIONS_DIR share/luajobs/annotations CACHE STRING "Where editors' annotations are")
-option(LUAJOBS_SYSTEM_FILES "Install the man page, completions, systemd unit and manual" ON)
+option(LUAJOBS_SYSTEM_FILES "Install the man page, completions, systemd units and manual" ON)
 set(packaging ${CMAKE_CURRENT_LIST_DIR})
 
 # Installs what `luajobs generate WHAT` prints.
@@ -32,7 +32,8 @@ install_generated(bash luajobs ${CMAKE_INSTALL_DATADIR}/bash-completion/completi
 install_generated(fish luajobs.fish ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)
 install_generated(zsh _luajobs ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
 
-install(FILES ${packaging}/luajobs.service DESTINATION lib/systemd/system)
+install(FILES ${packaging}/luajobs.service ${packaging}/luajobs.socket
+        DESTINATION lib/systemd/system)
 install(FILES ${packaging}/sysusers.conf DESTINATION lib/sysusers.d RENAME luajobs.conf)
 install(DIRECTORY docs jobs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)

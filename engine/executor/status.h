@@ -40,6 +40,7 @@ struct process_status {
   _Atomic int64_t deadline_us;   /* That job must stop by then. */
   atomic_bool is_blocked;        /* It waits for another writer, which is not its fault. */
   atomic_bool is_out_of_memory;
+  atomic_bool has_outage;   /* The store has failed, and has not worked since. */
   atomic_uint settle_edges; /* This rises as a settle begins and ends, so it is odd in one. */
   int64_t owner;            /* This is the process's id in the store, or 0. */
   struct culprit culprit;

@@ -1,4 +1,4 @@
-/* supervisor_link.h: a worker process's end of the channel to its supervisor.
+/* supervisor_link.h: a process's end of the channel to its supervisor.
  * supervisor/channel.h lists the messages, and supervisor/supervisor.c explains their order. */
 #pragma once
 
@@ -11,8 +11,8 @@ struct supervisor_link {
   _Atomic int64_t terminated_us;
 
   /* supervisor_link_attach sets these two. */
-  int listener; /* The socket to serve HTTP on, or -1. */
-  char address[NAME_SIZE];
+  int listener; /* The socket to serve HTTP on. It is -1 unless this is a server process. */
+  char address[NAME_SIZE]; /* It is empty unless the engine listens. */
 
   /* The rest is private. */
   bool may_go;

@@ -276,10 +276,12 @@ void transaction_begin_outage(struct transaction *transaction, const struct erro
   }
   transaction->failure = *cause;
   transaction->retry_us = now_us + OUTAGE_RETRY_US;
+  transaction->env.status->has_outage = true;
 }
 
 void transaction_end_outage(struct transaction *transaction) {
   transaction->retry_us = 0;
+  transaction->env.status->has_outage = false;
 }
 
 int64_t transaction_retry_us(const struct transaction *transaction) {

@@ -1,6 +1,7 @@
 #include "io/listen.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <glib.h>
 #include <netdb.h>
 #include <string.h>
@@ -11,6 +12,7 @@
 
 /* The system lowers this to its own limit. Clients wait here while no process accepts. */
 enum { BACKLOG = 65535 };
+enum { FIRST_INHERITED_FD = 3 };
 
 static struct addrinfo *resolve(const char *address, struct error *err) {
   const char *colon = strrchr(address, ':');
@@ -74,4 +76,62 @@ int listen_open(const char *address, char **bound, struct error *err) {
   }
   *bound = bound_address(fd);
   return fd;
+}
+
+static int socket_option(int fd, int name) {
+  int value = 0;
+  getsockopt(fd, SOL_SOCKET, name, &value, &(socklen_t){sizeof value});
+  return value;
+}
+
+int listen_adopt(int fd, char **bound, struct error *err) {
+  int family = socket_option(fd, SO_DOMAIN);
+  if ((family != AF_INET && family != AF_INET6) || !socket_option(fd, SO_ACCEPTCONN)) {
+    error_set(err, ERROR_INVALID,
+              "the socket that was passed to the engine is not a listening TCP socket; "
+              "give its unit ListenStream=HOST:PORT and Accept=no");
+  } else if (libmhd_load(err)) {
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+    *bound = bound_address(fd);
+    return fd;
+  }
+  close(fd);
+  return -1;
+}
+
+bool listen_is_at(int fd, const char *address) {
+  struct sockaddr_storage own = {0};
+  socklen_t size = sizeof own;
+  getsockname(fd, (struct sockaddr *)&own, &size);
+  bool is_at = false;
+  struct addrinfo *candidates = resolve(address, &(struct error){0});
+  for (struct addrinfo *local = candidates; local != NULL; local = local->ai_next) {
+    is_at = is_at || (local->ai_addrlen == size && memcmp(local->ai_addr, &own, size) == 0);
+  }
+  if (candidates != NULL) freeaddrinfo(candidates);
+  return is_at;
+}
+
+static int64_t take_variable(const char *name) {
+  const char *text = g_getenv(name);
+  int64_t number = text != NULL ? g_ascii_strtoll(text, NULL, 10) : 0;
+  g_unsetenv(name);
+  return number;
+}
+
+bool listen_inherit(int *fd, char **bound, struct error *err) {
+  int64_t pid = take_variable("LISTEN_PID");
+  int64_t count = take_variable("LISTEN_FDS");
+  g_unsetenv("LISTEN_FDNAMES");
+  *fd = -1;
+  if (pid != getpid() || count == 0) return true;
+  if (count != 1) {
+    return error_set(err, ERROR_INVALID,
+                     "the engine serves one socket, but was passed %" G_GINT64_FORMAT
+                     "; give its unit one ListenStream",
+                     count);
+  }
+  *fd = listen_adopt(FIRST_INHERITED_FD, bound, err);
+  return *fd >= 0;
 }

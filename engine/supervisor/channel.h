@@ -1,5 +1,5 @@
-/* channel.h: all that passes between a supervisor and a worker process: what the process is given
- * when it is forked, the memory that they share, and the messages on their socket pair. */
+/* channel.h: all that passes between a supervisor and one of its processes: what the process is
+ * given when it is forked, the memory that they share, and the messages on their socket pair. */
 #pragma once
 
 #include <sys/types.h>
@@ -14,6 +14,11 @@ struct engine_status {
   _Atomic enum order order; /* The last order that the supervisor gave to every process. */
   /* A process sets this to have so many helpers started. It is counted down as they end. */
   _Atomic int64_t helpers;
+  /* health.c keeps these two. */
+  _Atomic int64_t last_tick_us; /* When a worker process was last seen to get on with its work. */
+  atomic_bool has_outage;
+  /* No more server processes may be added, and at most one of them is free. */
+  atomic_bool is_short_of_servers;
   /* A command notes here how far it has got, so that a new process can go on from there. */
   size_t memo_size;
   char memo[1 << 20];
@@ -23,8 +28,9 @@ struct process_setup {
   int64_t engine; /* The engine's id in the store. */
   pid_t supervisor;
   const struct snapshot *snapshot;
-  bool is_canary; /* It is the first to load this snapshot. */
-  bool is_helper; /* It ends by itself, and is not replaced. */
+  bool is_canary;                /* It is the first to load this snapshot. */
+  bool is_helper;                /* It ends by itself, and is not replaced. */
+  const char *inherited_address; /* That of a service manager's socket, or NULL. */
   struct process_status *process_status;
   struct engine_status *engine_status;
   int channel;
@@ -37,10 +43,11 @@ struct engine_settings {
   int64_t memory_limit;
   struct log log;
   char listen[NAME_SIZE]; /* It is empty if the engine serves no HTTP. */
+  int64_t predecessor;    /* Another engine of this store and host has that port, or this is 0. */
 };
 
 enum message_kind {
-  /* A worker process sends these. */
+  /* A process sends these. */
   MESSAGE_DECLARED, /* The scripts have run. What is left, such as migrations, may take any time. */
   MESSAGE_LOADED,   /* It is ready to work, with these `settings`. */
   MESSAGE_REFUSED,  /* It could not load, and `text` says why. */
@@ -48,9 +55,12 @@ enum message_kind {
   MESSAGE_FINISHED, /* The engine's work is done, and `number` is its exit status. */
   MESSAGE_STORED,   /* The notice with this `number` is in the store. */
   MESSAGE_HELP,     /* It has asked for helpers in the engine status. */
-  /* The supervisor sends these. The last two are notices, and each notice has a `number`. */
-  MESSAGE_GO,    /* Start work. The listening socket comes along, and `text` is its address. */
-  MESSAGE_NUDGE, /* The order in the process's status page has changed. */
+  /* The supervisor sends this to whoever connects to its control socket. */
+  MESSAGE_HEALTH, /* `text` says what is wrong, and is empty if nothing is. */
+  /* The supervisor sends these to its processes. The last two are notices, and each notice has a
+     `number`. */
+  MESSAGE_GO,           /* Start. `text` is the engine's address, and a server gets its socket. */
+  MESSAGE_NUDGE,        /* The order in the process's status page has changed. */
   MESSAGE_CRASH_REPORT, /* Another process has died, and this is its crash report. */
   MESSAGE_RELOADED, /* A reload has answered every ticket up to `ticket`. `text` is its error. */
 };

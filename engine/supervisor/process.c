@@ -13,6 +13,7 @@
 /* A job has this long to unwind after it is interrupted. Then it is taken to be stuck in C. */
 #define GRACE_US SECOND
 #define STUCK_US (500 * MILLISECOND)
+#define SERVER_BUSY_US (100 * MILLISECOND)
 #define STOPPING_US (100 * MILLISECOND)
 
 struct process *process_fork(struct snapshot *snapshot, struct process_setup *setup,
@@ -23,8 +24,7 @@ struct process *process_fork(struct snapshot *snapshot, struct process_setup *se
                        .snapshot = snapshot_ref(snapshot),
                        .status = mmap(NULL, sizeof(struct process_status), PROT_READ | PROT_WRITE,
                                       MAP_SHARED | MAP_ANONYMOUS, -1, 0),
-                       .started_us = clock_steady_us(),
-                       .is_helper = setup->is_helper};
+                       .started_us = clock_steady_us()};
   int ends[2] = {-1, -1};
   if (process->status != MAP_FAILED &&
       socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0) {
@@ -66,7 +66,8 @@ void process_go(struct process *process, int listener, const char *address) {
   assert(process->state == PROCESS_LOADED);
   struct message go = {MESSAGE_GO};
   g_strlcpy(go.text, address != NULL ? address : "", sizeof go.text);
-  if (channel_send(process->channel, &go, listener)) move(process, PROCESS_WORKING);
+  int passed_fd = process->role == ROLE_SERVER ? listener : -1;
+  if (channel_send(process->channel, &go, passed_fd)) move(process, PROCESS_WORKING);
 }
 
 void process_kill(struct process *process, enum kill_reason reason) {
@@ -157,4 +158,15 @@ void process_enforce_limits(struct process *process, int64_t memory_limit) {
 bool process_is_stuck(const struct process *process) {
   int64_t since_us = process->status->busy_since_us;
   return since_us != 0 && !process->status->is_blocked && clock_steady_us() - since_us > STUCK_US;
+}
+
+/* Clients wait for a server, so it counts as taken much sooner than a worker does, and also when it
+ * is many short requests in a row that keep it busy. */
+bool process_is_free(struct process *process) {
+  if (process->role != ROLE_SERVER) return !process_is_stuck(process);
+  int64_t now_us = clock_steady_us();
+  if (process->status->busy_since_us == 0 || process->status->is_blocked) {
+    process->seen_free_us = now_us;
+  }
+  return now_us - process->seen_free_us < SERVER_BUSY_US;
 }

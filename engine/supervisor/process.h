@@ -1,4 +1,4 @@
-/* process.h: a worker process, as its supervisor sees it. */
+/* process.h: one of an engine's processes, as its supervisor sees it. */
 #pragma once
 
 #include "supervisor/channel.h"
@@ -11,6 +11,13 @@
  *
  * It may die in any state, and one that is killed goes straight to RETIRING. */
 enum process_state { PROCESS_LOADING, PROCESS_LOADED, PROCESS_WORKING, PROCESS_RETIRING };
+
+enum process_role {
+  ROLE_WORKER, /* It runs the queues' jobs. */
+  ROLE_SERVER, /* It serves HTTP and runs no queue's jobs, so none of them can delay a reply. */
+  ROLE_HELPER, /* It works for a command, ends by itself, and is not replaced. */
+  ROLES,
+};
 
 enum kill_reason {
   NOT_KILLED,
@@ -28,13 +35,15 @@ struct process {
   struct snapshot *snapshot;
   struct process_status *status;
   int64_t started_us;
-  bool is_helper;
+  enum process_role role;
   bool has_declared;   /* It has sent MESSAGE_DECLARED. */
   int64_t last_notice; /* The number of the last notice that it was sent. */
   enum kill_reason kill_reason;
   /* These two are from the last time that it was seen doing the engine's work or a job's. */
   unsigned settle_edges;
   int64_t accounted_cpu_us;
+  int64_t seen_free_us;  /* When it was last seen outside a job's code. */
+  unsigned health_edges; /* What health.c last read in its `settle_edges`. */
 };
 
 /* Forks, and returns in both processes. In the child the result's pid is 0, and the rest of `setup`
@@ -45,7 +54,8 @@ void process_free(struct process *process);
 
 /* Notes that it has loaded the scripts. */
 void process_accept(struct process *process);
-/* Tells one that has loaded to start work. It stays PROCESS_LOADED if its channel is full. */
+/* Tells one that has loaded to start work, and gives a server the listener. It stays PROCESS_LOADED
+ * if its channel is full. */
 void process_go(struct process *process, int listener, const char *address);
 /* Tells it to retire or to halt. One that has not started work is killed instead. */
 void process_order(struct process *process, enum order order);
@@ -57,3 +67,5 @@ void process_kill(struct process *process, enum kill_reason reason);
 void process_enforce_limits(struct process *process, int64_t memory_limit);
 /* Whether one job has kept it from doing anything else for a while. */
 bool process_is_stuck(const struct process *process);
+/* Whether it could take on more work soon. Ask at every tick of the supervisor. */
+bool process_is_free(struct process *process);

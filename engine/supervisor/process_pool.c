@@ -4,9 +4,12 @@
 
 #include "base/clock.h"
 
-/* An extra process is retired once it has not been needed for this long. */
+/* An added process is retired once it has not been needed for this long. */
 #define SPARE_US (5 * SECOND)
-#define MOST_EXTRA_PROCESSES 64
+/* Every process takes memory, and connections to PostgreSQL that the application may need. Ten
+ * workers are enough to leave one free beside a queue that is stuck at the default concurrency. */
+#define MOST_ADDED_WORKERS 10
+#define MOST_ADDED_SERVERS 4
 
 void pool_clear(struct process_pool *pool) {
   g_queue_clear_full(&pool->processes, (GDestroyNotify)process_free);
@@ -47,29 +50,40 @@ void pool_deliver(struct process_pool *pool, int listener, const char *address) 
   }
 }
 
-int64_t pool_balance(struct process_pool *pool, const struct process *canary, int64_t usual,
-                     bool is_service) {
+int64_t pool_count(const struct process_pool *pool, enum process_role role) {
+  int64_t count = 0;
+  EACH_PROCESS(process, pool) count += process->role == role;
+  return count;
+}
+
+struct balance pool_balance(struct process_pool *pool, const struct process *canary,
+                            enum process_role role, int64_t usual, bool is_service) {
+  assert(role != ROLE_HELPER && usual > 0);
   int64_t count = 0;
   int64_t free_count = 0;
   struct process *spare = NULL;
   EACH_PROCESS(process, pool) {
-    if (process == canary || process->is_helper) continue;
+    if (process == canary || process->role != role) continue;
     /* A process also retires of its own accord, on SIGTERM or when it is short of descriptors. */
     if (process->state != PROCESS_RETIRING && process->status->order != ORDER_WORK) {
       process_order(process, ORDER_RETIRE);
     }
     if (process->state == PROCESS_RETIRING) {
-      if (!is_service) return 0; /* Only one process at a time may direct a command. */
+      if (!is_service) return (struct balance){0}; /* One process at a time directs a command. */
       continue;
     }
     count++;
-    if (process_is_stuck(process)) continue;
+    if (!process_is_free(process)) continue;
     free_count++;
     spare = process;
   }
   int64_t now_us = clock_steady_us();
-  if (free_count < 2) pool->last_needed_us = now_us;
-  if (count < usual) return usual - count;
-  if (count > usual && now_us - pool->last_needed_us > SPARE_US) process_order(spare, ORDER_RETIRE);
-  return is_service && free_count == 0 && count < usual + MOST_EXTRA_PROCESSES;
+  if (free_count < 2) pool->last_needed_us[role] = now_us;
+  if (count < usual) return (struct balance){.lacking = usual - count};
+  if (count > usual && now_us - pool->last_needed_us[role] > SPARE_US) {
+    process_order(spare, ORDER_RETIRE);
+  }
+  bool is_full = count >= usual + (role == ROLE_SERVER ? MOST_ADDED_SERVERS : MOST_ADDED_WORKERS);
+  return (struct balance){.lacking = is_service && free_count == 0 && !is_full,
+                          .is_short = is_full && free_count < 2};
 }

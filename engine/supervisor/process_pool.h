@@ -12,7 +12,7 @@ struct process_pool {
   GQueue processes; /* The oldest comes first. */
   GQueue notices;   /* Each is a struct message. */
   int64_t last_notice;
-  int64_t last_needed_us; /* When there was last no process to spare. */
+  int64_t last_needed_us[ROLES]; /* When there was last no such process to spare. */
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `member` is the name that it declares */
@@ -32,7 +32,15 @@ struct message *pool_take_notice(struct process_pool *pool, int64_t number);
  * and has them all is then told to go. */
 void pool_deliver(struct process_pool *pool, int listener, const char *address);
 
-/* Returns how many processes to start, for `usual` to be at work beside the canary and the helpers.
- * A service gets one more while all are stuck, and one that is no longer needed is retired. */
-int64_t pool_balance(struct process_pool *pool, const struct process *canary, int64_t usual,
-                     bool is_service);
+/* How many processes have that role, in any state. */
+int64_t pool_count(const struct process_pool *pool, enum process_role role);
+
+struct balance {
+  int64_t lacking; /* So many processes are to be started. */
+  bool is_short;   /* No more may be added, and at most one is free. */
+};
+
+/* Finds what it takes for `usual` processes of a role to be at work, beside the canary. A service
+ * gets one more while none is free, up to a limit, and one that is no longer needed is retired. */
+struct balance pool_balance(struct process_pool *pool, const struct process *canary,
+                            enum process_role role, int64_t usual, bool is_service);

@@ -9,13 +9,16 @@
  * 4. If the canary refuses or dies, nothing changes: the last good snapshot stays in use, also for
  *    processes that are started later. If it reports MESSAGE_LOADED, its snapshot and settings
  *    become the engine's, the old processes retire once their jobs end, and new ones are forked.
- *    The supervisor holds the listening socket throughout, so no connection is refused.
+ *    The supervisor holds the listening socket throughout, so no connection is refused. If the
+ *    engine listens, the canary becomes its server process, so no client waits for a load either.
  * 5. The outcome is posted as a notice, with the latest ticket from before the snapshot. A process
  *    stores it in the engine's record, where `luajobs reload` is waiting to see its ticket. Then
  *    the service manager is told.
  *
  * To stop, the supervisor orders every process to retire. After shutdown_timeout or a second signal
  * it orders them to halt, which hands their jobs back, and a second later it kills any that remain.
+ * A service manager's socket stays open and its clients would wait out the stop, so on such a
+ * socket the server processes retire last.
  *
  * crash_report.c explains what happens when a process dies. */
 #include "supervisor/supervisor.h"
@@ -32,11 +35,15 @@
 #include "base/log_stream.h"
 #include "io/listen.h"
 #include "io/notify.h"
+#include "supervisor/control_socket.h"
 #include "supervisor/crash_report.h"
+#include "supervisor/health.h"
 #include "supervisor/process_pool.h"
 #include "supervisor/reload_watcher.h"
 
 #define TICK_US (100 * MILLISECOND)
+#define LISTENING_TICK_US (50 * MILLISECOND) /* A busy server must be noticed sooner. */
+#define LAST_REQUESTS_US (2 * SECOND)        /* Servers retire at least this long before a halt. */
 #define HALT_US SECOND          /* Halted processes have this long to hand their jobs back. */
 #define RESTART_PAUSE_US SECOND /* It follows a process that could not start. */
 
@@ -56,8 +63,10 @@ struct supervisor {
   int64_t ticket;          /* What asked_ticket was when the last snapshot was taken. */
   int64_t awaited_outcome; /* The number of the latest reload's notice, or 0 while it loads. */
 
+  int control_socket; /* It is -1 for a command. */
   int listener;
   char *address;
+  bool is_listener_inherited;
 
   enum order order;
   int64_t escalates_us; /* When the next step of a stop is due. */
@@ -71,22 +80,26 @@ static void close_descriptors(struct supervisor *supervisor) {
   g_clear_pointer(&supervisor->watcher, reload_watcher_free);
   g_clear_pointer(&supervisor->notifier, notifier_free);
   if (supervisor->listener >= 0) close(supervisor->listener);
+  if (supervisor->control_socket >= 0) close(supervisor->control_socket);
   if (supervisor->signals >= 0) close(supervisor->signals);
 }
 
 static struct process *start_process(struct supervisor *supervisor, struct snapshot *snapshot,
-                                     bool is_helper, struct error *err) {
+                                     enum process_role role, struct error *err) {
   assert(snapshot != NULL && supervisor->order == ORDER_WORK);
   struct process_setup setup = supervisor->setup;
   setup.is_canary = snapshot != supervisor->snapshot;
-  setup.is_helper = is_helper;
+  setup.is_helper = role == ROLE_HELPER;
+  setup.inherited_address = supervisor->is_listener_inherited ? supervisor->address : NULL;
   struct process *process = process_fork(snapshot, &setup, err);
-  if (process != NULL && process->pid == 0) {
+  if (process == NULL) return NULL;
+  if (process->pid == 0) {
     close_descriptors(supervisor);
     supervisor->options->run_process(supervisor->options->context, &setup);
     abort();
   }
-  if (process != NULL) g_queue_push_tail(&supervisor->pool.processes, process);
+  process->role = role;
+  g_queue_push_tail(&supervisor->pool.processes, process);
   return process;
 }
 
@@ -101,7 +114,22 @@ static void give_order(struct supervisor *supervisor, enum order order) {
       (order == ORDER_HALT ? HALT_US : supervisor->settings.shutdown_timeout_us);
   if (supervisor->listener >= 0) close(supervisor->listener);
   supervisor->listener = -1;
-  EACH_PROCESS(process, &supervisor->pool) process_order(process, order);
+  EACH_PROCESS(process, &supervisor->pool) {
+    bool serves_on = supervisor->is_listener_inherited && order == ORDER_RETIRE &&
+                     process->role == ROLE_SERVER && process->state == PROCESS_WORKING;
+    if (!serves_on) process_order(process, order);
+  }
+}
+
+static void advance_stop(struct supervisor *supervisor) {
+  int64_t left_us = supervisor->escalates_us - clock_steady_us();
+  bool is_nearly_over =
+      pool_count(&supervisor->pool, ROLE_WORKER) == 0 || left_us < LAST_REQUESTS_US;
+  EACH_PROCESS(process, &supervisor->pool) {
+    if (is_nearly_over && process->state != PROCESS_RETIRING) process_order(process, ORDER_RETIRE);
+    if (left_us <= 0 && supervisor->order == ORDER_HALT) process_kill(process, KILLED_ON_ORDER);
+  }
+  if (left_us <= 0) give_order(supervisor, ORDER_HALT);
 }
 
 /* Reloading. */
@@ -143,18 +171,34 @@ static void reload_if_due(struct supervisor *supervisor) {
   supervisor->awaited_outcome = 0;
   if (supervisor->snapshot != NULL) notify_reloading(supervisor->notifier);
   if (supervisor->canary != NULL) process_kill(supervisor->canary, KILLED_ON_ORDER);
-  supervisor->canary = snapshot != NULL ? start_process(supervisor, snapshot, false, &err) : NULL;
+  supervisor->canary =
+      snapshot != NULL ? start_process(supervisor, snapshot, ROLE_WORKER, &err) : NULL;
   if (supervisor->canary == NULL) refuse(supervisor, err.message);
+}
+
+/* Shares the socket of the engine that this one is to replace, or else opens a new one. */
+static int open_listener(const struct engine_settings *settings, char **address,
+                         struct error *err) {
+  int shared = -1;
+  if (settings->predecessor != 0) {
+    control_socket_ask(settings->predecessor, &(struct message){0}, &shared);
+  }
+  if (shared >= 0 && listen_is_at(shared, settings->listen)) {
+    return listen_adopt(shared, address, err);
+  }
+  if (shared >= 0) close(shared);
+  return listen_open(settings->listen, address, err);
 }
 
 static void accept_canary(struct supervisor *supervisor, const struct engine_settings *settings) {
   struct process *canary = supervisor->canary;
   assert(canary->state == PROCESS_LOADING && supervisor->order == ORDER_WORK);
-  if (strcmp(settings->listen, supervisor->settings.listen) != 0) {
+  if (!supervisor->is_listener_inherited &&
+      strcmp(settings->listen, supervisor->settings.listen) != 0) {
     struct error err;
     char *address = NULL;
     bool listens = settings->listen[0] != '\0';
-    int listener = listens ? listen_open(settings->listen, &address, &err) : -1;
+    int listener = listens ? open_listener(settings, &address, &err) : -1;
     if (listens && listener < 0) {
       refuse(supervisor, err.message);
       return;
@@ -165,7 +209,12 @@ static void accept_canary(struct supervisor *supervisor, const struct engine_set
     supervisor->address = address;
   }
   supervisor->settings = *settings;
-  if (supervisor->snapshot != NULL) log_format(&settings->log, LOG_INFO, "reloaded the scripts");
+  if (supervisor->listener >= 0) canary->role = ROLE_SERVER;
+  if (supervisor->snapshot != NULL) {
+    log_format(&settings->log, LOG_INFO, "reloaded the scripts");
+  } else {
+    supervisor->setup.engine_status->last_tick_us = clock_steady_us();
+  }
   snapshot_unref(supervisor->snapshot);
   supervisor->snapshot = snapshot_ref(canary->snapshot);
   supervisor->next_start_us = 0;
@@ -196,7 +245,7 @@ static void read_messages(struct supervisor *supervisor, struct process *process
                  message.text);
       process_kill(process, KILLED_ON_ORDER);
       supervisor->next_start_us = clock_steady_us() + RESTART_PAUSE_US;
-      bool directs_command = !supervisor->options->is_service && !process->is_helper;
+      bool directs_command = !supervisor->options->is_service && process->role != ROLE_HELPER;
       if (directs_command) give_order(supervisor, ORDER_RETIRE);
     } else if (message.kind == MESSAGE_RELOAD && message.ticket > supervisor->asked_ticket) {
       supervisor->asked_ticket = message.ticket;
@@ -232,7 +281,7 @@ static void remove_process(struct supervisor *supervisor, struct process *proces
   if (needs_recovery && process->has_declared) {
     pool_post(&supervisor->pool, &(struct message){MESSAGE_CRASH_REPORT, .crash_report = report});
   }
-  supervisor->setup.engine_status->helpers -= process->is_helper;
+  supervisor->setup.engine_status->helpers -= process->role == ROLE_HELPER;
   g_queue_remove(&supervisor->pool.processes, process);
   process_free(process);
 }
@@ -255,12 +304,13 @@ static void reap(struct supervisor *supervisor) {
   }
 }
 
-static void start_missing_processes(struct supervisor *supervisor) {
-  if (supervisor->order != ORDER_WORK || supervisor->snapshot == NULL) return;
-  int64_t lacking = pool_balance(&supervisor->pool, supervisor->canary,
-                                 supervisor->settings.processes, supervisor->options->is_service);
-  for (struct error err; lacking > 0 && clock_steady_us() >= supervisor->next_start_us; lacking--) {
-    if (start_process(supervisor, supervisor->snapshot, false, &err) != NULL) continue;
+static void start_missing(struct supervisor *supervisor, enum process_role role, int64_t usual) {
+  struct balance balance = pool_balance(&supervisor->pool, supervisor->canary, role, usual,
+                                        supervisor->options->is_service);
+  if (role == ROLE_SERVER) supervisor->setup.engine_status->is_short_of_servers = balance.is_short;
+  for (; balance.lacking > 0 && clock_steady_us() >= supervisor->next_start_us; balance.lacking--) {
+    struct error err;
+    if (start_process(supervisor, supervisor->snapshot, role, &err) != NULL) continue;
     log_format(&supervisor->settings.log, LOG_ERROR, "%s", err.message);
     supervisor->next_start_us = clock_steady_us() + RESTART_PAUSE_US;
   }
@@ -269,13 +319,12 @@ static void start_missing_processes(struct supervisor *supervisor) {
 /* The work gets done without helpers too, so it is no error if one cannot be started. */
 static void start_helpers(struct supervisor *supervisor) {
   _Atomic int64_t *wanted = &supervisor->setup.engine_status->helpers;
-  int64_t count = 0;
-  EACH_PROCESS(process, &supervisor->pool) count += process->is_helper;
+  int64_t count = pool_count(&supervisor->pool, ROLE_HELPER);
   while (count < *wanted) {
     bool may_start =
         supervisor->order == ORDER_WORK && clock_steady_us() >= supervisor->next_start_us;
     if (may_start &&
-        start_process(supervisor, supervisor->snapshot, true, &(struct error){0}) != NULL) {
+        start_process(supervisor, supervisor->snapshot, ROLE_HELPER, &(struct error){0}) != NULL) {
       count++;
     } else {
       --*wanted;
@@ -304,14 +353,15 @@ static void read_signals(struct supervisor *supervisor) {
 }
 
 static void wait_for_events(const struct supervisor *supervisor) {
-  g_autofree struct pollfd *fds = g_new(struct pollfd, supervisor->pool.processes.length + 2);
+  g_autofree struct pollfd *fds = g_new(struct pollfd, supervisor->pool.processes.length + 3);
   nfds_t count = 0;
-  int64_t wait_us = TICK_US;
+  int64_t wait_us = supervisor->listener >= 0 ? LISTENING_TICK_US : TICK_US;
+  fds[count++] = (struct pollfd){supervisor->control_socket, POLLIN};
   fds[count++] = (struct pollfd){supervisor->signals, POLLIN};
   if (supervisor->order == ORDER_WORK) {
     fds[count++] = (struct pollfd){reload_watcher_fd(supervisor->watcher), POLLIN};
     int64_t left_us = clock_left_us(reload_watcher_next_us(supervisor->watcher));
-    wait_us = MIN(left_us, TICK_US);
+    wait_us = MIN(left_us, wait_us);
   }
   EACH_PROCESS(process, &supervisor->pool) {
     /* A killed process's channel would be readable for as long as it takes to die. */
@@ -332,19 +382,23 @@ static void supervise(struct supervisor *supervisor) {
     EACH_PROCESS(process, &supervisor->pool) {
       process_enforce_limits(process, supervisor->settings.memory_limit);
     }
-    start_missing_processes(supervisor);
+    if (supervisor->order != ORDER_WORK) {
+      advance_stop(supervisor);
+    } else if (supervisor->snapshot != NULL) {
+      if (supervisor->listener >= 0) start_missing(supervisor, ROLE_SERVER, 1);
+      start_missing(supervisor, ROLE_WORKER, supervisor->settings.processes);
+    }
     start_helpers(supervisor);
-    if (supervisor->order != ORDER_WORK && clock_steady_us() >= supervisor->escalates_us) {
-      if (supervisor->order == ORDER_HALT) {
-        EACH_PROCESS(process, &supervisor->pool) process_kill(process, KILLED_ON_ORDER);
-      }
-      give_order(supervisor, ORDER_HALT);
+    if (supervisor->options->is_service) {
+      struct engine_status *status = supervisor->setup.engine_status;
+      health_update(status, &supervisor->pool);
+      control_socket_answer(supervisor->control_socket, health_trouble(status),
+                            supervisor->listener);
     }
   }
 }
 
 static bool prepare(struct supervisor *supervisor, struct error *err) {
-  if (supervisor->options->is_service) supervisor->notifier = notifier_new();
   log_stream_share(supervisor->options->is_endless);
   sigset_t signals;
   sigemptyset(&signals);
@@ -362,6 +416,13 @@ static bool prepare(struct supervisor *supervisor, struct error *err) {
   /* If the global generator were seeded here, every forked process would repeat its numbers. */
   g_autoptr(GRand) random = g_rand_new();
   supervisor->setup.engine = ((int64_t)g_rand_int(random) << 20 | getpid()) + 1;
+  if (supervisor->options->is_service) {
+    supervisor->notifier = notifier_new();
+    if (!listen_inherit(&supervisor->listener, &supervisor->address, err)) return false;
+    supervisor->is_listener_inherited = supervisor->listener >= 0;
+    supervisor->control_socket = control_socket_open(supervisor->setup.engine, err);
+    if (supervisor->control_socket < 0) return false;
+  }
   supervisor->watcher =
       reload_watcher_new(supervisor->options->dir, supervisor->options->watches, err);
   return supervisor->watcher != NULL;
@@ -371,6 +432,7 @@ bool supervisor_run(const struct supervisor_options *options, int *status, GStri
   struct supervisor supervisor = {
       .options = options,
       .settings = {.memory_limit = INT64_MAX, .log = options->log},
+      .control_socket = -1,
       .listener = -1,
       .refusal = refusal,
   };

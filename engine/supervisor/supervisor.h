@@ -1,4 +1,4 @@
-/* supervisor.h: the process that keeps an engine's worker processes going.
+/* supervisor.h: the process that keeps an engine's other processes going.
  *
  * It opens no store and runs no user code, so nothing that a job does can stop it. It knows what a
  * process is doing only from that process's status page (executor/status.h) and its messages. */
@@ -13,7 +13,7 @@ struct supervisor_options {
                     */
   bool is_endless; /* It runs until it is told to stop, and never waits for the log's reader. */
   struct log log;  /* It holds until the scripts have loaded. */
-  /* Each worker process runs this function, which must not return. */
+  /* Each of its processes runs this function, which must not return. */
   void (*run_process)(void *context, const struct process_setup *setup);
   void *context;
 };

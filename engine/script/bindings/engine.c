@@ -1,8 +1,10 @@
-/* jobs.native.engine: the supervisor, and what a worker process says to it. */
+/* jobs.native.engine: the supervisor, and what its processes say to it. */
 #include <unistd.h>
 
 #include "script/runtime/host.h"
 #include "script/runtime/memory.h"
+#include "supervisor/control_socket.h"
+#include "supervisor/health.h"
 #include "supervisor/supervisor.h"
 
 static void push_snapshot(lua_State *L, const struct snapshot *snapshot) {
@@ -40,6 +42,7 @@ static void run_process(void *context, const struct process_setup *setup) {
   set_integer(L, "supervisor", setup->supervisor);
   set_boolean(L, "is_canary", setup->is_canary);
   set_boolean(L, "is_helper", setup->is_helper);
+  set_text(L, "inherited_address", setup->inherited_address);
   push_snapshot(L, setup->snapshot);
   lua_setfield(L, -2, "snapshot");
   lua_pcall(L, 1, 0, 0);
@@ -81,7 +84,8 @@ static int refuse(lua_State *L) {
   return 0;
 }
 
-/* loaded{ processes, shutdown_timeout, memory_limit, listen } -> the address that is listened on */
+/* loaded{ processes, shutdown_timeout, memory_limit, listen, predecessor }
+ * -> the address that the engine listens on, and whether this process is to serve it */
 static int loaded(lua_State *L) {
   struct supervisor_link *link = check_link(L);
   struct engine_settings settings = {field_integer(L, 1, "processes"),
@@ -89,12 +93,14 @@ static int loaded(lua_State *L) {
                                      field_integer(L, 1, "memory_limit"), host_of(L)->log};
   const char *listen = field_bytes(L, 1, "listen").data;
   if (listen != NULL) g_strlcpy(settings.listen, listen, sizeof settings.listen);
+  settings.predecessor = field_integer(L, 1, "predecessor");
   /* This comes first, so that the store shows the engine as alive all through a reload. */
   executor_owner(host_executor(L), &(struct error){0});
   supervisor_link_attach(link, host_executor(L), &settings);
   memory_guard(L, settings.memory_limit, link->setup.process_status);
-  lua_pushstring(L, link->listener >= 0 ? link->address : NULL);
-  return 1;
+  lua_pushstring(L, link->address[0] != '\0' ? link->address : NULL);
+  lua_pushboolean(L, link->listener >= 0);
+  return 2;
 }
 
 /* say("declared"), say("reload", ticket), say("finished", exit status), say("stored", number) */
@@ -148,12 +154,46 @@ static int order(lua_State *L) {
   return 1;
 }
 
+/* trouble() -> what is wrong with this process's engine, or nil */
+static int trouble(lua_State *L) {
+  lua_pushstring(L, health_trouble(check_link(L)->setup.engine_status));
+  return 1;
+}
+
+/* trouble_of(engine) -> the same of another engine on this host */
+static int trouble_of(lua_State *L) {
+  struct message answer = {0};
+  if (!control_socket_ask(luaL_checkinteger(L, 1), &answer, NULL)) {
+    lua_pushliteral(L, "its supervisor does not answer");
+  } else {
+    lua_pushstring(L, answer.text[0] != '\0' ? answer.text : NULL);
+  }
+  return 1;
+}
+
+/* is_short_of_servers() -> whether no other server process is free, and none may be added */
+static int is_short_of_servers(lua_State *L) {
+  const struct supervisor_link *link = host_of(L)->supervisor;
+  lua_pushboolean(L, link != NULL && link->setup.process_status->order == ORDER_WORK &&
+                         link->setup.engine_status->order == ORDER_WORK &&
+                         link->setup.engine_status->is_short_of_servers);
+  return 1;
+}
+
 int module_engine(lua_State *L) {
-  static const luaL_Reg functions[] = {{"snapshot", snapshot}, {"supervise", supervise},
-                                       {"refuse", refuse},     {"loaded", loaded},
-                                       {"say", say},           {"next_reload", next_reload},
-                                       {"memo", memo},         {"helpers", helpers},
-                                       {"order", order},       {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"snapshot", snapshot},
+                                       {"supervise", supervise},
+                                       {"refuse", refuse},
+                                       {"loaded", loaded},
+                                       {"say", say},
+                                       {"next_reload", next_reload},
+                                       {"memo", memo},
+                                       {"helpers", helpers},
+                                       {"order", order},
+                                       {"trouble", trouble},
+                                       {"trouble_of", trouble_of},
+                                       {"is_short_of_servers", is_short_of_servers},
+                                       {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

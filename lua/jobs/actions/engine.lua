@@ -2,6 +2,7 @@
 local engines = require "jobs.engine.records"
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
+local native = require "jobs.native.engine"
 local registry = require "jobs.engine.registry"
 local startup = require "jobs.engine.startup"
 local store = require "jobs.native.store"
@@ -35,6 +36,16 @@ local function append_jobs(list, process)
   end
 end
 
+---@param processes table[]
+---@return integer[]
+local function pids_of(processes)
+  local pids = json.array()
+  for i, process in ipairs(processes) do
+    pids[i] = process.pid
+  end
+  return pids
+end
+
 ---Describes the store, the running engines and their jobs, what is wrong, and what is held up.
 ---@return table
 function engine.status()
@@ -48,17 +59,15 @@ function engine.status()
     reload_error = json.null,
   }
   for i, record in ipairs(records) do
-    local pids = json.array()
-    for j, process in ipairs(record.processes) do
-      pids[j] = process.pid
-    end
     status.engines[i] = {
       host = record.host,
       pid = record.pid,
+      version = record.version or json.null,
       dir = record.dir,
       listen = record.listen or json.null,
       started = record.started,
-      processes = pids,
+      processes = pids_of(record.processes),
+      servers = pids_of(record.servers),
       reloads = record.reloads,
       reload = { time = record.reload.time, error = record.reload.error or json.null },
     }
@@ -99,6 +108,24 @@ local function find_engines()
     all = engines.list()
   end
   return all
+end
+
+---Refuses unless an engine on this host is healthy.
+---@return { ok: true }
+function engine.health()
+  local troubles = {}
+  for _, record in ipairs(find_engines()) do
+    if record.host == system.host then
+      local trouble = native.trouble_of(record.id)
+      if not trouble then return { ok = true } end
+      troubles[#troubles + 1] = ("the engine with pid %d is not well: %s"):format(
+        record.pid,
+        trouble
+      )
+    end
+  end
+  if #troubles > 0 then mistake.refuse("invalid", "%s", table.concat(troubles, "\n")) end
+  return mistake.refuse("missing", "no engine on this host runs %s", startup.shown_location())
 end
 
 ---Reloads the engines that run that directory, or if there are none, all that use the store.

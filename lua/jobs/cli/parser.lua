@@ -21,6 +21,7 @@ local COMMANDS = {
   "check",
   "reload",
   "status",
+  "health",
   "exec",
   "queue",
   "item",

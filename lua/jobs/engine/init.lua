@@ -1,4 +1,4 @@
--- Starts a supervisor, and runs each of its worker processes from loading the scripts to the exit.
+-- Starts a supervisor, and runs each of its processes from loading the scripts to the exit.
 -- `run`, `cron`, `queue run` and the like differ only in their run mode, which modes/ holds.
 local jobs = require "jobs"
 local consumers = require "jobs.engine.consumers"
@@ -6,6 +6,7 @@ local migration = require "jobs.migration"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.engine"
 local payload = require "jobs.native.payload"
+local records = require "jobs.engine.records"
 local startup = require "jobs.engine.startup"
 local stopping = require "jobs.engine.stopping"
 local system = require "jobs.native.system"
@@ -18,12 +19,14 @@ local engine = {}
 ---@field supervisor integer The supervisor's pid.
 ---@field is_canary boolean It is the first to load these scripts.
 ---@field is_helper boolean See jobs.engine.modes.helpers.
+---@field is_server? boolean It serves HTTP, and runs no queue's jobs.
 ---@field is_first? boolean It is the first process of its engine.
 ---@field snapshot jobs.Snapshot
 ---@field request jobs.Request
 ---@field consumers jobs.Consumer[]
----@field served? table<string, true> The queues that it works on.
+---@field served? table<string, true> The queues that its engine works on.
 ---@field address? string The address that the engine listens on.
+---@field inherited_address? string That of a service manager's socket, which beats any setting.
 ---@field memo table A new process starts with this as it was at the last engine.save_memo.
 
 ---@class jobs.RunMode
@@ -70,6 +73,8 @@ end
 ---@param process jobs.Process
 ---@param mode jobs.RunMode
 local function prepare(process, mode)
+  local overrides = process.request.overrides
+  overrides.listen = process.inherited_address or overrides.listen
   startup.load(process.snapshot, process.request)
   native.say "declared"
   if mode.check then mode.check() end
@@ -82,9 +87,11 @@ end
 ---@param mode jobs.RunMode
 ---@return integer? status
 local function serve(process, mode)
-  process.address = native.loaded {
+  local listen = mode.is_service and jobs.settings.listen or nil
+  process.address, process.is_server = native.loaded {
     processes = mode.is_service and jobs.settings.processes or 1,
-    listen = mode.is_service and jobs.settings.listen or nil,
+    listen = listen,
+    predecessor = listen and process.is_canary and records.find_listener(listen, process) or nil,
     shutdown_timeout = jobs.settings.shutdown_timeout,
     memory_limit = jobs.settings.memory_limit,
   }

@@ -15,6 +15,7 @@ local RECORDS, TICKETS = "engine", "reload"
 ---@field id integer
 ---@field host string
 ---@field pid integer The supervisor's.
+---@field version? string The program's. Engines of 0.1.0 recorded none.
 ---@field dir string
 ---@field started number
 ---@field listen? string
@@ -22,7 +23,9 @@ local RECORDS, TICKETS = "engine", "reload"
 ---@field reloads integer How many were accepted.
 ---@field reload { number: integer, ticket: integer, time: number, error?: string } The last one.
 ---@field is_missed? boolean Another engine has found it without a process.
----@field processes table[] The living ones.
+---@field server_pids? integer[] These of its processes have said that they serve HTTP.
+---@field processes table[] The living worker processes.
+---@field servers table[] The living server processes.
 
 ---The engines that are running, oldest first, and every living process.
 ---@param with_jobs? boolean
@@ -33,11 +36,29 @@ function records.list(with_jobs)
   for _, process in ipairs(processes) do
     local record = stored[tostring(process.engine)]
     if record and not record.processes then
-      record.processes, list[#list + 1] = {}, record
+      record.processes, record.servers, list[#list + 1] = {}, {}, record
     end
-    if record then table.insert(record.processes, process) end
+    if record then
+      local is_server = false
+      for _, pid in ipairs(record.server_pids or {}) do
+        is_server = is_server or pid == process.pid
+      end
+      table.insert(is_server and record.servers or record.processes, process)
+    end
   end
   return list, processes
+end
+
+---Returns the id of another engine on this host that listens on the same port.
+---@param address string
+---@param process jobs.Process
+---@return integer?
+function records.find_listener(address, process)
+  local port = address:match ":%d+$"
+  for _, record in ipairs(records.list()) do
+    local is_neighbour = record.host == system.host and record.id ~= process.engine
+    if is_neighbour and (record.listen or ""):match ":%d+$" == port then return record.id end
+  end
 end
 
 ---Whether any engine has run, and may merely be between two processes.
@@ -73,7 +94,7 @@ function records.note_reload(process, outcome)
     if not record then
       remove_dead_engines()
       record = { id = process.engine, host = system.host, pid = process.supervisor, reloads = -1 }
-      record.dir, record.started = process.request.dir, store.now()
+      record.dir, record.started, record.version = process.request.dir, store.now(), system.version
     elseif record.reload.number >= outcome.number then
       return
     else
@@ -82,6 +103,22 @@ function records.note_reload(process, outcome)
     record.reload = tables.merge(outcome, { time = store.now() })
     record.reloads = math.max(record.reloads + (outcome.error and 0 or 1), 0)
     record.served, record.listen = process.served, process.address
+    values.set(RECORDS, name, record)
+  end)
+end
+
+---Records that this process serves HTTP, and forgets the servers that have ended.
+---@param process jobs.Process
+function records.note_server(process)
+  local name = tostring(process.engine)
+  transaction(function()
+    local record = assert(values.get(RECORDS, name), "the engine has no record yet")
+    record.server_pids = { system.pid() }
+    for _, running in ipairs(records.list()) do
+      for _, server in ipairs(running.id == process.engine and running.servers or {}) do
+        table.insert(record.server_pids, server.pid)
+      end
+    end
     values.set(RECORDS, name, record)
   end)
 end

@@ -204,10 +204,11 @@ end
 ---@param memory number In bytes.
 function settings.fit(resolved, cores, memory)
   local usable = memory * 7 / 8 -- The rest is for the supervisor and for jobs' programs.
-  local with_room = usable / (resolved.memory_limit or SMALLEST_SHARE)
+  local servers = resolved.listen and 1 or 0
+  local with_room = usable / (resolved.memory_limit or SMALLEST_SHARE) - servers
   local most = math.min(system.cores(), math.ceil(cores), with_room, MOST_PROCESSES)
   resolved.processes = resolved.processes or math.max(math.floor(most), 1)
-  local share = math.floor(math.min(usable / resolved.processes, USUAL_MEMORY))
+  local share = math.floor(math.min(usable / (resolved.processes + servers), USUAL_MEMORY))
   resolved.memory_limit = resolved.memory_limit or math.max(share, LEAST_MEMORY)
 end
 

@@ -1,11 +1,13 @@
--- /health needs no token. A request is a job, so any answer shows that a worker process is running
--- jobs. It waits for no writer, because a long migration is no reason for a restart.
+-- /health needs no token. It asks the supervisor about the worker processes, and reads the store.
+local engine = require "jobs.native.engine"
 local store = require "jobs.native.store"
 
 local function check()
+  local trouble = engine.trouble()
   if store.has_fault() or not pcall(store.processes) then
-    return { ok = false, error = "the store fails; the engine's log says why" }, 503
+    trouble = "the store fails; the engine's log says why"
   end
+  if trouble then return { ok = false, error = trouble }, 503 end
   return { ok = true }
 end
 

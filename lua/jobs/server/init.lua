@@ -1,8 +1,9 @@
--- Serves HTTP in a worker process. Each request runs as a job on its route's own consumer:
+-- Serves HTTP in a server process. Each request runs as a job on its route's own consumer:
 --
 --   find the route --> check the caller --> call the handler --> sync its writes --> reply
 local access = require "jobs.server.access"
 local consumers = require "jobs.engine.consumers"
+local engine = require "jobs.native.engine"
 local log = require "jobs.log"
 local native = require "jobs.native.server"
 local registry = require "jobs.engine.registry"
@@ -22,6 +23,7 @@ local server = {}
 ---@field access? jobs.Access Who may call it; by default, only those with the token.
 ---@field timeout? number|false
 ---@field query? table<string, function> The parameters of one under /api.
+---@field is_declared? boolean It comes from the scripts.
 ---@field is_built_in? boolean The refusals of its actions are the client's mistakes, and not bugs.
 
 -- Each of these modules returns a function that takes the jobs.Process and gives a list of routes.
@@ -34,6 +36,7 @@ local BUILT_IN = {
 }
 
 local CONSUMER = "@route:"
+local POLL_EVERY = 0.05
 
 ---@class jobs.Call
 ---@field request jobs.RouteRequest
@@ -46,6 +49,10 @@ local CONSUMER = "@route:"
 local function respond(call)
   local status, message = access.find_refusal(call.request, call.route.access, call.arrived)
   if status then replies.refuse(status, "%s", message) end
+  -- A script's route may loop, so the last free server is kept for the built-in routes.
+  while call.route.is_declared and engine.is_short_of_servers() do
+    wait.sleep(POLL_EVERY)
+  end
   return replies.build(call.route.handler(call.request))
 end
 
@@ -102,6 +109,7 @@ local function list_declared()
     routes[i] = {
       name = declaration.name,
       handler = declaration.body,
+      is_declared = true,
       access = declaration.options.public and "public" or nil,
       timeout = declaration.options.timeout,
     }

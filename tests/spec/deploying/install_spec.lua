@@ -173,10 +173,14 @@ describe("away from the checkout,", function()
     assert.equal("_luajobs\n", shell(zsh, env))
   end)
 
-  it("systemd finds no fault in the unit", function()
+  it("systemd finds no fault in the units", function()
     if shell "command -v systemd-analyze || true" == "" then return pending "needs systemd" end
     local unit = box:read "package/usr/lib/systemd/system/luajobs.service"
     box:file("luajobs.service", (unit:gsub("(Exec%a+=)", "%1" .. box.root .. "/package/usr/bin/")))
-    assert.equal("", shell "systemd-analyze verify --man=no ./luajobs.service 2>&1")
+    box:file("luajobs.socket", box:read "package/usr/lib/systemd/system/luajobs.socket")
+    assert.equal(
+      "",
+      shell "systemd-analyze verify --man=no ./luajobs.socket ./luajobs.service 2>&1"
+    )
   end)
 end)

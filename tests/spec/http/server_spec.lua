@@ -52,9 +52,13 @@ describe("the token", function()
     assert.equal(1, web:ok("GET /api/queues/mail", { token = "full" }).ready)
   end)
 
-  it("that could not be sent, or is the push token too, stops the start unseen", function()
+  it("that could not be sent, or is another token too, stops the start unseen", function()
     local box = sandbox.new()
     for message, env in pairs {
+      ["LUAJOBS_METRICS_TOKEN must differ from LUAJOBS_READ_TOKEN"] = {
+        LUAJOBS_READ_TOKEN = "sesame",
+        LUAJOBS_METRICS_TOKEN = "sesame",
+      },
       ["no space or line break"] = { LUAJOBS_TOKEN = "sesame\n" },
       ["must differ"] = { LUAJOBS_TOKEN = "sesame", LUAJOBS_PUSH_TOKEN = "sesame" },
     } do
@@ -140,7 +144,7 @@ describe("the server", function()
     box:exec [[jobs.state.set("go", true)]]
     local reply = slow:receive()
     assert.same({ "old", "close" }, { reply.body, reply.headers.connection })
-    sandbox.eventually(function() return #web.engine:children() == 1 end)
+    sandbox.eventually(function() return #web.engine:children() == 2 end)
   end)
 
   it("drops no request of a busy client through reloads", function()

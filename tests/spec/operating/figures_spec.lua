@@ -250,8 +250,8 @@ describe("/health", function()
       jobs.cron("write", { every = "1s" }, function() jobs.state.set("n", ("x"):rep(20000)) end)
     ]]
     local web = client.start(box, "--processes", 1)
+    local pid = sandbox.eventually(function() return box:json("status").engines[1].processes[1] end)
     local function becomes(size, status)
-      local pid = web.engine:children()[1]
       assert.equal(0, box:spawn("prlimit", "--pid", pid, "--fsize=" .. size .. ":"):wait().code)
       sandbox.eventually(
         function() return web:call("GET /health", { token = false }).status == status end

@@ -7,6 +7,7 @@ local function length(list) return tostring(#list) end
 local ENGINES = {
   { "HOST", "host" },
   { "PID", "pid" },
+  { "VERSION", "version" },
   { "PROCESSES", "processes", length },
   { "UP", "started", output.age },
   { "LISTEN", "listen" },

@@ -1,4 +1,5 @@
--- The run mode of `luajobs run`: every queue and task, until it is told to stop.
+-- The run mode of `luajobs run`: every queue and task, until it is told to stop. If the engine
+-- listens, the supervisor makes some of its processes servers, and those open no consumer.
 local engine = require "jobs.engine"
 local engines = require "jobs.engine.records"
 local jobs = require "jobs"
@@ -17,13 +18,13 @@ local work = require "jobs.native.work"
 
 ---@param process jobs.Process
 ---@param wanted jobs.ServiceOptions
----@return table<string, true> served The queues whose every item it claims.
+---@return table<string, true> served The queues whose every item the engine claims.
 local function open_consumers(process, wanted)
   local served = {}
   for _, consumer in ipairs(process.consumers) do
     local name = consumer.declaration.name
     if consumer.role == "task" then
-      if not wanted.until_idle then
+      if not (wanted.until_idle or process.is_server) then
         tasks.follow(name, task.rule(consumer.declaration))
         work.open_consumer(consumer.queue)
       end
@@ -31,7 +32,9 @@ local function open_consumers(process, wanted)
       local only_members = consumer.role == "worker"
         and consumer.options.manual
         and not wanted.queues
-      work.open_consumer(consumer.queue, { only_members = only_members })
+      if not process.is_server then
+        work.open_consumer(consumer.queue, { only_members = only_members })
+      end
       served[consumer.queue] = not only_members or nil
     end
   end
@@ -89,17 +92,21 @@ return function(wanted)
 
   function mode.direct(process)
     process.served = open_consumers(process, wanted)
-    local server = process.address and require "jobs.server"
+    local server = process.is_server and require "jobs.server"
     if server then server.open(process) end
-    local outcomes = {}
+    local outcomes, is_noted = {}, not server
     -- A store that fails is reported by the engine itself; this only has to try again.
-    local function follow() return pcall(follow_reloads, process, outcomes) end
+    local function follow()
+      local has_followed = pcall(follow_reloads, process, outcomes)
+      is_noted = is_noted or pcall(engines.note_server, process)
+      return has_followed and is_noted
+    end
     local is_stored = follow()
     if process.is_first then announce(process) end
     if process.is_first and wanted.prints_link then print_link(process.address) end
     local event
     repeat
-      event = work.work(not is_stored and 1 or nil, wanted.until_idle)
+      event = work.work(not is_stored and 1 or nil, wanted.until_idle and not server)
       is_stored = event == "stopped" or follow()
     until event == "stopped" or event == "idle"
     if server then server.drain() end
