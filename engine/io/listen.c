@@ -8,8 +8,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "io/libmhd.h"
-
 /* The system lowers this to its own limit. Clients wait here while no process accepts. */
 enum { BACKLOG = 65535 };
 enum { FIRST_INHERITED_FD = 3 };
@@ -61,8 +59,7 @@ static char *bound_address(int fd) {
 
 int listen_open(const char *address, char **bound, struct error *err) {
   int fd = -1;
-  /* Without the library, clients would queue at a socket that no process can serve. */
-  struct addrinfo *candidates = libmhd_load(err) ? resolve(address, err) : NULL;
+  struct addrinfo *candidates = resolve(address, err);
   for (struct addrinfo *local = candidates; local != NULL; local = local->ai_next) {
     fd = listen_at(local, err);
     /* A busy port must not pass for free because the name has a second address. */
@@ -90,14 +87,13 @@ int listen_adopt(int fd, char **bound, struct error *err) {
     error_set(err, ERROR_INVALID,
               "the socket that was passed to the engine is not a listening TCP socket; "
               "give its unit ListenStream=HOST:PORT and Accept=no");
-  } else if (libmhd_load(err)) {
-    fcntl(fd, F_SETFD, FD_CLOEXEC);
-    fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
-    *bound = bound_address(fd);
-    return fd;
+    close(fd);
+    return -1;
   }
-  close(fd);
-  return -1;
+  fcntl(fd, F_SETFD, FD_CLOEXEC);
+  fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+  *bound = bound_address(fd);
+  return fd;
 }
 
 bool listen_is_at(int fd, const char *address) {

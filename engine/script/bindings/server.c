@@ -4,6 +4,7 @@
 
 #include <unistd.h>
 
+#include "io/libmhd.h"
 #include "script/codecs/headers.h"
 #include "script/runtime/wait.h"
 
@@ -216,6 +217,12 @@ static void close_service(void *context) {
   uv_close((uv_handle_t *)&service->watch, free_service);
 }
 
+/* load_library() -> true | nil, message */
+static int load_library(lua_State *L) {
+  struct error err;
+  return stack_push_outcome(L, libmhd_load(&err), &err);
+}
+
 /* open(dispatch, screen). Both get a request and its query, outside any job, and must not wait.
  *   dispatch -> the consumer to run it on, and the argument for that consumer's handler
  *   screen   -> nothing to let a large body be read, or a status and a message */
@@ -255,11 +262,9 @@ static int drain(lua_State *L) {
 }
 
 int module_server(lua_State *L) {
-  static const luaL_Reg functions[] = {{"open", open_server},
-                                       {"drain", drain},
-                                       {"check", check},
-                                       {"send", send_reply},
-                                       {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"load_library", load_library}, {"open", open_server}, {"drain", drain}, {"check", check},
+      {"send", send_reply},           {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

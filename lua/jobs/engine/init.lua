@@ -34,7 +34,7 @@ local engine = {}
 ---@field watches? boolean It reloads when a script changes.
 ---@field waits_out_suspensions? boolean A suspend without a duration ends by itself.
 ---@field is_endless? boolean A process that fails is replaced. Otherwise the engine exits with 1.
----@field check? fun() Refuses what the loaded scripts cannot do.
+---@field check? fun(process: jobs.Process) Refuses what the loaded scripts cannot do.
 ---@field direct fun(process: jobs.Process): integer? Does the work. An exit status ends the engine.
 
 ---@param process jobs.Process
@@ -77,7 +77,7 @@ local function prepare(process, mode)
   overrides.listen = process.inherited_address or overrides.listen
   startup.load(process.snapshot, process.request)
   native.say "declared"
-  if mode.check then mode.check() end
+  if mode.check then mode.check(process) end
   open_store(process, mode)
   process.consumers = consumers.install_all()
   if process.is_canary then migration.apply() end

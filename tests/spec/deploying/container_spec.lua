@@ -104,50 +104,47 @@ describe("the first process of a container", function()
     assert.equal(0, engine:wait().code)
   end)
 
-  it(
-    "needs only what the manual lists, passes its health check, and obeys signals #sqlite",
-    function()
-      if os.getenv "LUAJOBS_PRELOAD" then return pending "a sanitized program needs more" end
-      local box = sandbox.new({
-        ["w.lua"] = [[jobs.worker("w", function()
+  it("needs only what the manual lists, is healthy, and obeys signals #sqlite", function()
+    if os.getenv "LUAJOBS_PRELOAD" then return pending "a sanitized program needs more" end
+    local box = sandbox.new({
+      ["w.lua"] = [[jobs.worker("w", function()
         jobs.log.info("offset " .. jobs.time.format(0, "%z", "Asia/Tokyo"))
         jobs.sleep(600)
       end)]],
-      }, { init = false })
-      box:shell [[
+    }, { init = false })
+    box:shell [[
       mkdir -p image/usr/bin image/app image/data image/dev image/proc
       cp "$0" image/usr/bin/ && cp -r jobs image/app/
       server=$(/sbin/ldconfig -p | grep -o '/.*libmicrohttpd.so.12$' | head -1)
       cp -L --parents "$server" $(ldd "$0" "$server" | grep -o '/[^ ]* (' | tr -d '(' | sort -u) \
         /usr/share/zoneinfo/Asia/Tokyo image/ 2>/dev/null
     ]]
-      box.env.LUAJOBS_DIR, box.env.LUAJOBS_STORE = "/app/jobs", "/data/jobs.db"
-      box.env.LUAJOBS_LISTEN, box.env.LUAJOBS_TOKEN = "127.0.0.1:0", "sesame"
-      local boot = [[mount --rbind /dev image/dev && mount -t proc proc image/proc &&
+    box.env.LUAJOBS_DIR, box.env.LUAJOBS_STORE = "/app/jobs", "/data/jobs.db"
+    box.env.LUAJOBS_LISTEN, box.env.LUAJOBS_TOKEN = "127.0.0.1:0", "sesame"
+    local boot = [[mount --rbind /dev image/dev && mount -t proc proc image/proc &&
       mount -o bind,ro image/app image/app &&
       exec unshare --root=image /usr/bin/luajobs run --no-watch --processes 1]]
-      local engine = box:spawn("sh", "-c", "exec " .. UNSHARE .. ' sh -c "$0"', boot)
-      faults.await_log(engine, "started")
-      local init = engine:children()[1]
-      local function inside(words)
-        local enter = "nsenter -t %d --user --preserve-credentials --mount --pid --root luajobs %s"
-        return box:spawn("sh", "-c", enter:format(init, words)):wait()
-      end
-      assert.same({ code = 0, out = "Healthy.\n", err = "" }, inside "health")
-      assert.equal(0, inside("queue push w").code)
-      faults.await_log(engine, "offset %+0900")
-
-      uv.kill(init, "sighup")
-      faults.await_log(engine, "reloaded")
-      uv.kill(init, "sigterm")
-      faults.await_log(engine, "stopping")
-      assert.matches("the engine is stopping", inside("health").err)
-      uv.kill(init, "sigint")
-      assert.equal(0, engine:wait().code)
-      box.env.LUAJOBS_DIR, box.env.LUAJOBS_STORE = false, "image/data/jobs.db"
-      assert.equal(1, box:counts("w").ready)
+    local engine = box:spawn("sh", "-c", "exec " .. UNSHARE .. ' sh -c "$0"', boot)
+    faults.await_log(engine, "started")
+    local init = engine:children()[1]
+    local function inside(words)
+      local enter = "nsenter -t %d --user --preserve-credentials --mount --pid --root luajobs %s"
+      return box:spawn("sh", "-c", enter:format(init, words)):wait()
     end
-  )
+    assert.same({ code = 0, out = "Healthy.\n", err = "" }, inside "health")
+    assert.equal(0, inside("queue push w").code)
+    faults.await_log(engine, "offset %+0900")
+
+    uv.kill(init, "sighup")
+    faults.await_log(engine, "reloaded")
+    uv.kill(init, "sigterm")
+    faults.await_log(engine, "stopping")
+    assert.matches("the engine is stopping", inside("health").err)
+    uv.kill(init, "sigint")
+    assert.equal(0, engine:wait().code)
+    box.env.LUAJOBS_DIR, box.env.LUAJOBS_STORE = false, "image/data/jobs.db"
+    assert.equal(1, box:counts("w").ready)
+  end)
 
   it("ends on SIGTERM when it is any other command", function()
     local words = [[exec -e 'require("kit").mark "runs" jobs.sleep(600)']]

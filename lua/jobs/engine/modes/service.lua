@@ -3,6 +3,7 @@
 local engine = require "jobs.engine"
 local engines = require "jobs.engine.records"
 local jobs = require "jobs"
+local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.engine"
 local registry = require "jobs.engine.registry"
 local startup = require "jobs.engine.startup"
@@ -80,13 +81,18 @@ end
 return function(wanted)
   local mode = { is_service = true, watches = wanted.watches, is_endless = not wanted.until_idle }
 
-  function mode.check()
+  function mode.check(process)
     for name in pairs(wanted.queues or {}) do
       registry.need("worker", name)
     end
-    if jobs.settings.listen then require("jobs.actions.token").from_environment() end
+    -- The canary becomes the server, so the other processes need not spend memory on these.
+    if jobs.settings.listen and process.is_canary then
+      require("jobs.actions.token").from_environment()
+      local can_serve, why = require("jobs.native.server").load_library()
+      if not can_serve then mistake.refuse("invalid", "%s", why) end
+    end
     if wanted.prints_link and not jobs.settings.listen then
-      require("jobs.base.mistake").refuse("usage", "--print-link needs --listen")
+      mistake.refuse("usage", "--print-link needs --listen")
     end
   end
 
