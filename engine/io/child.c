@@ -230,6 +230,11 @@ bool child_has_ended(const struct child *child) {
   return child->ended;
 }
 
+void child_block(const struct child *child, int64_t duration_us) {
+  if (child->ended) return;
+  poll(&(struct pollfd){child->launch.pidfd, POLLIN}, 1, (int)(duration_us / MILLISECOND));
+}
+
 bool child_left_others(const struct child *child) {
   return child->launch.tether[0] >= 0;
 }

@@ -3,8 +3,8 @@
  * A child leads a process group of its own. The whole group is killed when the child is freed,
  * and also when this process ends, even by SIGKILL. A program that leaves the group escapes.
  *
- * It inherits the environment, and those standard outputs that are not piped. It inherits no other
- * descriptor, no ignored signal and no signal mask. */
+ * It inherits the environment, and those standard outputs that are not piped. It gets no other
+ * descriptor unless its options give one, and no ignored signal and no signal mask. */
 #pragma once
 
 #include <stdint.h>
@@ -31,6 +31,9 @@ struct child_options {
   enum child_output output;
   size_t capture_limit; /* The child is killed if both outputs together are longer. */
   int64_t timeout_us;   /* The child is killed if it runs for longer. It may be NEVER. */
+  /* These descriptors stay the caller's, and 0 stands for none. */
+  int outputs; /* With CHILD_INHERIT, it becomes both standard output and standard error. */
+  int channel; /* It becomes descriptor 3. */
 };
 
 struct child_result {
@@ -57,6 +60,8 @@ ssize_t child_read(struct child *child, char *buffer, size_t size);
 void child_close_pipes(struct child *child);
 
 bool child_has_ended(const struct child *child);
+/* Blocks until the child has ended, or for that long. It does not call `changed`. */
+void child_block(const struct child *child, int64_t duration_us);
 /* Says whether a child that has ended left programs running in its group. */
 bool child_left_others(const struct child *child);
 /* Says how a child has ended. What was captured lasts as long as the child does.

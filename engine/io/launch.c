@@ -41,7 +41,13 @@ static void become_program(const struct plan *plan) {
     close(STDIN_FILENO);
     if (open("/dev/null", O_RDONLY) < 0) return;
   }
-  closefrom(3);
+  int outputs = plan->options->outputs;
+  if (outputs != 0 && (dup2(outputs, STDOUT_FILENO) < 0 || dup2(outputs, STDERR_FILENO) < 0))
+    return;
+  /* If the channel is descriptor 3 already, dup2 leaves it marked to be closed by execve. */
+  int channel = plan->options->channel;
+  if (channel != 0 && (dup2(channel, 3) < 0 || fcntl(3, F_SETFD, 0) != 0)) return;
+  closefrom(channel != 0 ? 4 : 3);
   if (plan->options->directory != NULL && chdir(plan->options->directory) != 0) return;
 
   for (int number = 1; number < NSIG; number++) {
