@@ -57,7 +57,10 @@ void outcome_judge(struct executor *executor, struct job *job) {
     if (first_alike != range) continue;
     enum outcome counted = counted_outcome(job, ending, range->attempt);
     if (counted == OUTCOME_RETRY) {
-      range->backoff_us = outcome_backoff_us(executor, consumer, range->attempt);
+      /* A retry that keeps its writes is one that the job chose, together with its delay. */
+      range->backoff_us = job_keeps_writes(job)
+                              ? ending->delay_us
+                              : outcome_backoff_us(executor, consumer, range->attempt);
     }
     if (logs) outcome_log(executor->env.log, queue, range->ids.id, range->attempt, ending, counted);
   }
