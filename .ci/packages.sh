@@ -14,23 +14,28 @@ test_packages+=(postgresql pgbouncer)
 test_packages+=(ccache git luarocks dpkg-dev file groff-base zsh fish)
 test_packages+=(rabbitmq-server amqp-tools)
 test_packages+=(prometheus:promtool)
+laravel_packages=(php-cli:php php-sqlite3 php-laravel-framework)
+test_packages+=("${laravel_packages[@]}" npm:npm ca-certificates)
 browser_packages=(chromium:chromium nginx-light:nginx npm:npm ca-certificates)
 format_packages=(clang-format npm:npm ca-certificates)
 lint_packages=(clang-tidy shellcheck lua-check libcmocka-dev)
 fuzz_packages=(clang libclang-rt-14-dev libcmocka-dev tzdata)
 bench_packages=(lua5.4 lua-busted lua-luv lua-dkjson wrk nginx-light:/usr/sbin/nginx postgresql)
 bench_packages+=(libcmocka-dev)
+bench_packages+=("${laravel_packages[@]}" php-pgsql python3-celery python3-redis redis-server)
 peer_packages=(redis-server beanstalkd postgresql npm:npm ca-certificates g++ make python3:python3)
 
 # Tools that Debian lacks. They go into the cache folder, which all checkouts share.
 stylua_version=2.5.2
 biome_version=2.6.12
 playwright_version=1.56.1 # it runs on Debian 12's Node.js 18
+webhooks_version=1.4.2
 language_server_version=3.17.1
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/luajobs
 stylua=$cache/stylua-$stylua_version/node_modules/.bin/stylua
 biome=$cache/biome-$biome_version/node_modules/.bin/biome
 playwright=$cache/playwright-$playwright_version/node_modules/playwright-core
+webhooks=$cache/standardwebhooks-$webhooks_version/node_modules/standardwebhooks
 language_server_prefix=$cache/lua-language-server-$language_server_version
 language_server=$language_server_prefix/bin/lua-language-server
 
@@ -82,6 +87,12 @@ need_browser() {
   need "${browser_packages[@]}"
   need_from_npm "$playwright" "playwright-core@$playwright_version"
   export LUAJOBS_PLAYWRIGHT=$playwright
+}
+
+# The specs check the signatures of jobs.endpoint with the specification's own library.
+need_webhooks() {
+  need_from_npm "$webhooks" "standardwebhooks@$webhooks_version"
+  export LUAJOBS_WEBHOOKS=$webhooks
 }
 
 # Leaves $language_server missing where there is no client for conda-forge.

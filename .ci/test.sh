@@ -55,6 +55,7 @@ test_everything() {
   local folder files
   mapfile -t files < <(find_tests tests jobs)
   need_browser
+  need_webhooks
   for folder in build build-sanitize; do
     # The browser tests are about the pages, which sanitizers do not see.
     if [[ $folder != build ]]; then mapfile -t files < <(find_tests tests/spec tests/unit jobs); fi
@@ -91,6 +92,7 @@ test_paths() {
   done
   for file in "${files[@]}"; do
     if [[ $file == *.mjs ]]; then need_browser; fi
+    if [[ $file == */endpoint_spec.lua ]]; then need_webhooks; fi
     if [[ $file == *.c ]]; then targets+=("$(basename "$file" .c)"); else targets+=(luajobs jobs); fi
   done
 

@@ -25,6 +25,8 @@ return {
 
   http = { "jobs.library.http" },
   spawn = { "jobs.library.spawn", "run" },
+  program = { "jobs.library.program", "new" },
+  endpoint = { "jobs.library.endpoint", "new" },
   mail = { "jobs.library.mail" },
 
   json = { "jobs.library.json" },

@@ -1,5 +1,5 @@
 /* jobs.native.child: a running program. Each of its methods is a wait. */
-#include "io/child.h"
+#include "script/bindings/child.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -77,14 +77,12 @@ static int finish(lua_State *L) {
   return wait_then(L, child_has_ended(child), go_on_finishing);
 }
 
-/* child:was_stopped() -> whether it looks as if a platform has stopped it; nil while it runs
- *
- * That is so if it died of a signal that asks a program to stop, which a shell reports as 128 more
- * than the number. A program that handles the signal may fail in any way, so any failure counts if
- * this process got SIGTERM while the program ran. Only a supervisor's jobs can be handed back. */
-static int was_stopped(lua_State *L) {
+/* It looks so if the child died of a signal that asks a program to stop, which a shell reports as
+ * 128 more than the number. A program that handles the signal may fail in any way, so any failure
+ * counts if this process got SIGTERM while the program ran. Only a supervisor's jobs can be handed
+ * back. */
+int child_push_was_stopped(lua_State *L, const struct child *child) {
   const struct host *host = host_of(L);
-  const struct child *child = check_child(L);
   bool is_supervised_job = host->supervisor != NULL && host_job(host) != NULL;
   if (is_supervised_job && !child_has_ended(child)) return 0;
   bool is_stop = false;
@@ -97,6 +95,11 @@ static int was_stopped(lua_State *L) {
   }
   lua_pushboolean(L, is_stop);
   return 1;
+}
+
+/* child:was_stopped() -> whether it looks as if a platform has stopped it; nil while it runs */
+static int was_stopped(lua_State *L) {
+  return child_push_was_stopped(L, check_child(L));
 }
 
 /* hand_back() ends the executing job with no attempt spent, and never returns. */

@@ -2,15 +2,17 @@
 
 #include <assert.h>
 
+#include "library/program.h"
 #include "library/transfer.h"
 
 static const char activities_key = 0;
 
 struct activities {
-  lua_State *L;                /* This is the main thread. */
-  GQueue call_scoped;          /* These are closed by the call that started them. */
-  GQueue job_scoped;           /* The end of each job must look through these, which are few. */
-  struct transfers *transfers; /* This is NULL while no executor is open. */
+  lua_State *L;                  /* This is the main thread. */
+  GQueue call_scoped;            /* These are closed by the call that started them. */
+  GQueue job_scoped;             /* The end of each job must look through these, which are few. */
+  struct transfers *transfers;   /* This is NULL while no executor is open. */
+  struct program_pool *programs; /* So is this. */
 };
 
 static void end(lua_State *L, struct activity *activity) {
@@ -27,6 +29,7 @@ static void end_all(void *context) {
   while (!g_queue_is_empty(&all->call_scoped)) end(all->L, g_queue_peek_head(&all->call_scoped));
   while (!g_queue_is_empty(&all->job_scoped)) end(all->L, g_queue_peek_head(&all->job_scoped));
   g_clear_pointer(&all->transfers, transfers_free);
+  g_clear_pointer(&all->programs, program_pool_free);
 }
 
 static struct activities *find_activities(lua_State *L) {
@@ -46,6 +49,8 @@ static struct activities *open_activities(lua_State *L) {
   }
   if (all->transfers == NULL) {
     all->transfers = transfers_new(executor_loop(executor));
+    all->programs =
+        program_pool_new(executor_loop(executor), executor_timers(executor), &host_of(L)->log);
     host_on_close(host_of(L), end_all, all);
   }
   return all;
@@ -101,6 +106,10 @@ void activities_end(lua_State *L, struct job *job) {
 
 struct transfers *activity_transfers(const struct activity *activity) {
   return activity->all->transfers;
+}
+
+struct program_pool *activity_programs(const struct activity *activity) {
+  return activity->all->programs;
 }
 
 int activity_fail(lua_State *L, const struct error *err) {

@@ -38,6 +38,8 @@ void activities_end(lua_State *L, struct job *job);
 
 /* Returns the connections that this Lua state's requests share. */
 struct transfers *activity_transfers(const struct activity *activity);
+/* Returns the long-lived programs that its jobs share. */
+struct program_pool *activity_programs(const struct activity *activity);
 
 /* Raises the caller's mistake; returns nil and the message for any other failure. */
 int activity_fail(lua_State *L, const struct error *err);

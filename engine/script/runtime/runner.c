@@ -128,6 +128,14 @@ int runner_note_traceback(lua_State *L) {
   return 1;
 }
 
+int runner_raise_with_traceback(lua_State *L) {
+  lua_settop(L, 2);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &noted_traceback_key);
+  lua_pushvalue(L, 1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &noted_error_key);
+  return lua_error(L);
+}
+
 /* (error, coroutine) -> message, traceback */
 static int describe_error(lua_State *L) {
   runner_push_message(L, 1, host_buffer(host_of(L)));

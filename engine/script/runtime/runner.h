@@ -17,6 +17,8 @@ void runner_push_message(lua_State *L, int index, GString *text);
 
 /* A message handler that notes where an error arose, for when it is raised again further up. */
 int runner_note_traceback(lua_State *L);
+/* Raises the error at index 1. If that fails the job, the text at index 2 is its traceback. */
+int runner_raise_with_traceback(lua_State *L);
 
 /* The `job` that a handler gets. It outlives the job itself. */
 #define JOB_HANDLE "jobs.Job"

@@ -36,9 +36,12 @@ local OPTIONS = {
 
 local function as_word(value, what) return options.argument(value, options.word, what) end
 
-local function read_arguments(given)
+---@param given any
+---@param what string The function that was called.
+---@return string[]
+function spawn.read_arguments(given, what)
   if not tables.is_list(given) or #given == 0 then
-    mistake.raise('jobs.spawn takes a list without gaps, such as { "ls", "-l" }')
+    mistake.raise('%s takes a list without gaps, such as { "ls", "-l" }', what)
   end
   local arguments = {}
   for i, argument in ipairs(given) do
@@ -47,7 +50,10 @@ local function read_arguments(given)
   return arguments
 end
 
-local function read_environment(env)
+---Returns the changes to the engine's environment, which also take its secrets away.
+---@param env? table<string, string|number|false>
+---@return string[]
+function spawn.read_environment(env)
   local changes = secrets.variables() -- A name without a value is removed.
   for name, value in pairs(env or {}) do
     if type(name) ~= "string" or not name:find("^[^=]+$") then
@@ -72,8 +78,8 @@ end
 function spawn.run(arguments, given)
   given = options.check(given, OPTIONS, "jobs.spawn")
   local child <close>, message = start({
-    arguments = read_arguments(arguments),
-    environment = read_environment(given.env),
+    arguments = spawn.read_arguments(arguments, "jobs.spawn"),
+    environment = spawn.read_environment(given.env),
     dir = given.dir,
     pipe_input = given.input ~= nil,
     output = "capture",
@@ -91,7 +97,7 @@ end
 local function start_shell(command, mode)
   return start({
     arguments = { "/bin/sh", "-c", as_word(command, "the command") },
-    environment = read_environment(),
+    environment = spawn.read_environment(),
     pipe_input = mode == "w",
     output = mode == "r" and "stream" or "inherit",
   })
