@@ -22,6 +22,7 @@ install(TARGETS jobs LIBRARY DESTINATION ${LUAJOBS_MODULE_DIR})
 install(DIRECTORY lua/jobs DESTINATION ${LUAJOBS_ANNOTATIONS_DIR} FILES_MATCHING PATTERN *.lua
         REGEX "/(jobs/init\\.lua|modes|cli|dashboard|templates)$" EXCLUDE)
 install_generated(annotations init.lua ${LUAJOBS_ANNOTATIONS_DIR}/jobs)
+install(DIRECTORY clients DESTINATION ${CMAKE_INSTALL_DATADIR}/luajobs PATTERN __pycache__ EXCLUDE)
 
 if(NOT LUAJOBS_SYSTEM_FILES)
   return()

@@ -122,6 +122,20 @@ describe("away from the checkout,", function()
     end)
   end
 
+  it("each has the clients for other languages", function()
+    for _, prefix in pairs(PREFIXES) do
+      for name in uv.fs_scandir_next, assert(uv.fs_scandir "clients") do
+        local path =
+          shell(("find %s -path '*/luajobs/clients/%s'"):format(prefix, name)):match "%S+"
+        assert.equal(
+          process.read("clients/" .. name),
+          path and box:read(path),
+          prefix .. ": " .. name
+        )
+      end
+    end
+  end)
+
   it("an editor knows the types of what `init` points it to", function()
     local cache = "${XDG_CACHE_HOME:-$HOME/.cache}/luajobs"
     local server = shell("ls " .. cache .. "/*/bin/lua-language-server || true"):match "^/[^\n]*"
