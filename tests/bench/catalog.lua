@@ -27,6 +27,7 @@ local GROUPS = {
   "tasks",
   "batches",
   "io",
+  "programs",
   "limits",
   "dashboard",
   "hosts",
