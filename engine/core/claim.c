@@ -169,7 +169,7 @@ static void choose(struct front *front, GPtrArray *chosen) {
         continue;
       }
       if (is_at_limit(taking, key)) {
-        if (item->state == ITEM_READY) g_ptr_array_add(passed, item);
+        if (item->state == ITEM_READY && !key->is_being_claimed) g_ptr_array_add(passed, item);
         continue;
       }
     }
@@ -179,14 +179,20 @@ static void choose(struct front *front, GPtrArray *chosen) {
       taking->is_full = true;
       break;
     }
-    if (key != NULL) key->running++;
-    if (key != NULL && item->state == ITEM_BLOCKED && item->round > 0) key->round = item->round + 1;
+    if (key != NULL) {
+      key->running++;
+      key->is_being_claimed = true;
+      if (item->state == ITEM_BLOCKED && item->round > 0) key->round = item->round + 1;
+    }
     g_ptr_array_add(chosen, item);
     taking->bytes += item->payload.size;
     taking->is_full = ++taking->taken == claim->count || taking->bytes >= PREFETCH_BYTES;
   }
-  /* A few cost less to pass again than to block, and so do any that hide nothing behind them. */
-  if (passed->len > chosen->len && front->ready->has_more) {
+  /* A few items cost less to pass again than to block, and so do any that hide nothing behind
+   * them. Nor is it worth it while a process has claimed ahead, since its keys are free in a
+   * moment. */
+  bool has_ahead = taking->row->counts[ITEM_RUNNING] > taking->row->running;
+  if (passed->len > chosen->len && front->ready->has_more && !has_ahead) {
     for (guint i = 0; i < passed->len; i++) {
       struct item *item = passed->pdata[i];
       block(taking, item, state_of(taking, item->key));
@@ -251,7 +257,8 @@ static bool take_from_front(struct taking *taking, int64_t limit) {
   order_save(store, ready);
   order_save(store, blocked);
   if (taking->keys != NULL) store_lists(taking);
-  return !taking->is_full && ready->has_more && chosen->len < items->len / 2 + 1;
+  return !taking->is_full && ready->has_more && taking->has_moved_some &&
+         chosen->len <= items->len / 2;
 }
 
 int64_t claim_for_process(struct store *store, const struct claim *claim, struct queue_row *row,

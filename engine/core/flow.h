@@ -21,7 +21,8 @@ enum flow_block {
 };
 
 struct flow_room {
-  int64_t jobs;
+  int64_t jobs;   /* So many more may run at once. */
+  int64_t starts; /* So many may start, one after another, before the rate is reached. */
   enum flow_block block;
   int64_t frees_us; /* When the rate will allow another start, or NEVER if it is not the cause. */
 };

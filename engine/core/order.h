@@ -10,7 +10,7 @@
  * new key joins the next round, and no stream of new keys can keep a round open. Items without a
  * key count as one key. An item that comes back for another attempt goes to the front.
  *
- * A key that is at its limit may have many items at the front. A claim that has to pass them blocks
+ * A key that is at its limit may have many items at the front. A claim that has to pass many blocks
  * them, which moves them to the key's own list, so that no claim passes them again. The list is
  * opened when one of the key's jobs ends. It then stands in the next round like an item, and a
  * claim that reaches it takes from it, and closes it once the key is at its limit again. So a key

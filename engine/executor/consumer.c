@@ -230,7 +230,7 @@ static bool may_claim(const struct consumer *consumer, int64_t now_us) {
 }
 
 /* How many more of its jobs may run at once. `row` is its queue's. */
-static int64_t room_of(struct consumer *consumer, const struct queue_row *row) {
+static struct flow_room room_of(struct consumer *consumer, const struct queue_row *row) {
   const struct environment *env = &consumer->all->env;
   const struct flow_limits *limits = &consumer->options.limits;
   struct flow_room room =
@@ -238,14 +238,14 @@ static int64_t room_of(struct consumer *consumer, const struct queue_row *row) {
   if (room.frees_us < wakeups_get(env->wakeups, WAKEUP_RATE)) {
     wakeups_set(env->wakeups, WAKEUP_RATE, room.frees_us);
   }
-  return room.jobs;
+  return room;
 }
 
 int64_t consumer_vacancy(struct consumer *consumer) {
   if (!consumer_wants_items(consumer) || !may_claim(consumer, clock_steady_us())) return 0;
   struct queue_row row;
   store_get_queue(consumer->all->env.store, consumer->queue, &row);
-  int64_t jobs = room_of(consumer, &row);
+  int64_t jobs = room_of(consumer, &row).jobs;
   jobs = MIN(jobs, starts_left(consumer->all));
   return jobs > 0 ? MAX(jobs * MAX(consumer->options.chunk, 1) - row.counts[ITEM_READY], 0) : 0;
 }
@@ -307,7 +307,7 @@ static struct consumer *each_ready(struct consumers *consumers, ready_visitor *v
 }
 
 static bool could_claim(struct consumer *consumer, struct queue_row *row, void *unused) {
-  if (room_of(consumer, row) == 0) return false;
+  if (room_of(consumer, row).jobs == 0) return false;
   struct reach reach = reach_of(consumer);
   return reach.last_place == INT64_MAX ||
          claim_has_within(consumer->all->env.store, consumer->queue, reach);
@@ -339,15 +339,13 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   struct consumers *consumers = consumer->all;
   struct store *store = consumers->env.store;
   const struct flow_limits *limits = &consumer->options.limits;
-  int64_t room = room_of(consumer, row);
-  if (room == 0) return false;
+  struct flow_room room = room_of(consumer, row);
+  if (room.jobs == 0) return false;
 
   measure(consumer);
-  int64_t jobs = MIN(consumer->jobs_a_claim, starts_left(consumers));
-  int64_t slots = CLAMP((int64_t)ceil((double)jobs * consumer->wait_share), 1, room);
-  if (limits->rate.limit > 0) {
-    jobs = slots = MIN(jobs, room);
-  } else if ((double)jobs * consumer->wait_share > (double)slots) {
+  int64_t jobs = MIN(MIN(consumer->jobs_a_claim, room.starts), starts_left(consumers));
+  int64_t slots = CLAMP((int64_t)ceil((double)jobs * consumer->wait_share), 1, room.jobs);
+  if ((double)jobs * consumer->wait_share > (double)slots) {
     jobs = (int64_t)((double)slots / consumer->wait_share);
   }
   int64_t chunk = MAX(consumer->options.chunk, 1);

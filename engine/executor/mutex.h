@@ -14,6 +14,10 @@ struct mutex {
   struct process_status *status;
   bool is_held_by_watchdog;
   int64_t frozen_us; /* All the time for which jobs could not go on. No timeout counts it. */
+  /* A tick is longer by the time that it has waited for other writers. Otherwise a process would
+   * hand back its claim just as its turn to write came, and two that take turns would get little
+   * done. */
+  _Atomic int64_t blocked_in_tick_us;
 };
 
 /* The Lua thread calls these two around whatever may block on another writer. */
@@ -27,6 +31,7 @@ static inline void mutex_thaw(struct mutex *mutex, int64_t since_us) {
   int64_t frozen_us = clock_steady_us() - since_us;
   if (frozen_us > MILLISECOND) {
     mutex->frozen_us += frozen_us;
+    mutex->blocked_in_tick_us += frozen_us;
     if (status->busy_since_us != 0) status->busy_since_us += frozen_us;
     if (status->culprit.deadline_kind != DEADLINE_STOP) status->deadline_us += frozen_us;
   }

@@ -45,7 +45,8 @@ static void interrupt(int number) {
 
 static bool is_stalled(const struct watchdog *watchdog) {
   return watchdog->executor->env.status->busy_since_us != 0 &&
-         clock_steady_us() - watchdog->tick_started_us > STALL_US;
+         clock_steady_us() - watchdog->tick_started_us >
+             STALL_US + watchdog->executor->mutex.blocked_in_tick_us;
 }
 
 static void watch_executing_job(struct watchdog *watchdog) {

@@ -32,6 +32,7 @@ bool store_forget_keys(struct store *store, const char *queue);
 struct key_state {
   struct bytes key;
   int64_t running;
+  bool is_being_claimed;      /* The claim that is asking has taken one of its items. */
   int64_t suspended_until_us; /* It is in the past while the key's items are becoming ready. */
   bool has_list;              /* It has blocked items, and these two describe the first. */
   int64_t first_priority;

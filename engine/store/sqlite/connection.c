@@ -7,12 +7,14 @@
 /* synchronous: A commit does not sync, since sqlite_sync does that for many commits at once.
  * cache_spill: Before SQLite 3.50.2, rolling back to a savepoint after a spill can leave frames
  *   without checksums, and recovery then drops the commit.
+ * cache_size: A thousand random keys touch more pages than the default holds.
  * secure_delete: Debian turns it on, which makes SQLite write every page that it frees. */
 static const char settings[] =
     "PRAGMA synchronous = NORMAL;"
     "PRAGMA cache_spill = OFF;"
     "PRAGMA wal_autocheckpoint = 0;"
-    "PRAGMA journal_size_limit = 8388608;"
+    "PRAGMA journal_size_limit = 25165824;"
+    "PRAGMA cache_size = -12000;"
     "PRAGMA secure_delete = OFF;"
     "PRAGMA temp_store = MEMORY;"
     "PRAGMA foreign_keys = ON;";

@@ -228,7 +228,7 @@ describe("a store #sqlite", function()
       until rounds >= 60 and fresh_starts >= 10 and salt() ~= before]]
     box:open "gate"
     assert.is_true(box:size "jobs.db" < 4 << 20)
-    assert.is_true(box:size "jobs.db-wal" < 12 << 20)
+    assert.is_true(box:size "jobs.db-wal" < 28 << 20)
     assert.same({ ready = 0, delayed = 1, claimed = 0, dead = 1 }, box:counts "pass")
   end)
 end)
