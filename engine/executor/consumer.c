@@ -9,6 +9,8 @@
 #define GROWTH 8
 #define UNMEASURED_JOB_US 500
 #define HELP_US SECOND
+/* See gives_way. */
+#define GIVE_WAY_US (2 * MILLISECOND)
 
 struct consumer {
   struct consumers *all;
@@ -20,6 +22,7 @@ struct consumer {
   int64_t most_closings;
   int64_t help_place;
   int64_t help_ends_us;
+  int64_t gives_way_until_us; /* This is a time on the store's clock. */
   GBytes *suspension;
 
   int64_t running;
@@ -334,6 +337,26 @@ static void measure(struct consumer *consumer) {
   consumer->started = consumer->waited = consumer->busy_us = 0;
 }
 
+/* Jobs that mostly wait for their commits gain nothing from a second process, which only splits
+ * their slots and so doubles the commits. The process with fewer of the slots leaves those that it
+ * frees to the other for a moment. */
+static bool gives_way(struct consumer *consumer, const struct queue_row *row) {
+  const struct environment *env = &consumer->all->env;
+  int64_t others = row->slots - consumer->slots;
+  if (others <= 0 || store_is_remote(env->store)) return false;
+  int64_t now_us = store_now_us(env->store);
+  bool is_light = consumer->wait_share > 0.5 &&
+                  consumer->job_us * (double)consumer->options.limits.concurrency < CLAIM_US;
+  if (is_light && consumer->slots > 0 && others >= consumer->slots) {
+    consumer->gives_way_until_us = now_us + GIVE_WAY_US;
+  }
+  int64_t left_us = consumer->gives_way_until_us - now_us;
+  if (left_us <= 0 || left_us > GIVE_WAY_US) return false;
+  wakeups_set(env->wakeups, WAKEUP_RATE,
+              MIN(consumer->gives_way_until_us, wakeups_get(env->wakeups, WAKEUP_RATE)));
+  return true;
+}
+
 /* Adds the time that the claimed jobs should take to `claimed_us`, and says if that is enough. */
 static bool claim_for(struct consumer *consumer, struct queue_row *row, void *claimed_us) {
   struct consumers *consumers = consumer->all;
@@ -343,6 +366,7 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   if (room.jobs == 0) return false;
 
   measure(consumer);
+  if (gives_way(consumer, row)) return false;
   int64_t jobs = MIN(MIN(consumer->jobs_a_claim, room.starts), starts_left(consumers));
   int64_t slots = CLAMP((int64_t)ceil((double)jobs * consumer->wait_share), 1, room.jobs);
   if ((double)jobs * consumer->wait_share > (double)slots) {

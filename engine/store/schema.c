@@ -161,7 +161,7 @@ const char store_schema[] =
     "  name BLOB NOT NULL,"
     "  value BLOB NOT NULL,"
     "  PRIMARY KEY (item, name)"
-    ");"
+    ") WITHOUT ROWID;"
 
     /* See error_groups.h and metrics.h. */
     "CREATE TABLE luajobs_error_groups ("
