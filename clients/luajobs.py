@@ -7,10 +7,9 @@ Copy this file into your application. It needs only the standard library.
 """
 
 import datetime
-import http.client
 import json
 import os
-import socket
+import stat
 import sys
 import traceback
 import urllib.parse
@@ -65,6 +64,8 @@ class Client:
         return [item_id or None for item_id in reply["ids"]]
 
     def _post(self, queue, content_type, body, options):
+        import http.client  # It takes longer to load than all else that a worker program needs.
+
         url = self._url
         path = f"{url.path.rstrip('/')}/api/queues/{urllib.parse.quote(queue, safe='')}/items"
         query = {name: _option(value) for name, value in options.items() if value is not None}
@@ -114,20 +115,24 @@ class Job:
         if not 0 <= fraction <= 1:
             raise ValueError(f"progress must be from 0 to 1, not {fraction}")
         if self._channel:
-            line = _encode({"progress": fraction, "message": message}) + "\n"
-            self._channel.sendall(line.encode())
+            _send(self._channel, _encode({"progress": fraction, "message": message}))
 
     def fail(self, reason):
         """Makes the item dead now. It never returns."""
         self._end({"fail": str(reason)})
 
     def delay(self, duration):
-        """Runs the item again after some seconds, or "5m", with no attempt spent. It never returns."""
+        """Runs the item again after some seconds, or "5m", spending no attempt. It never returns."""
         self._end({"delay": _option(duration)})
 
     def _end(self, ending):
         self._ending = self._ending or ending
         raise _Ended
+
+
+def _send(channel, line):
+    channel.write(line.encode() + b"\n")
+    channel.flush()
 
 
 def _answer(handlers, job, data):
@@ -139,7 +144,9 @@ def _answer(handlers, job, data):
             result = handler(data, job)
         except _Ended:
             result = None
-        return _encode(job._ending or {"result": result})
+        if job._ending:
+            return _encode(job._ending)
+        return '{"result":null}' if result is None else _encode({"result": result})
     except Exception as error:
         message = f"{type(error).__name__}: {error}"
         return _encode({"error": message, "traceback": traceback.format_exc()})
@@ -152,14 +159,15 @@ def serve(handlers):
     result, and an exception fails the attempt.
     """
     try:
-        channel = socket.socket(fileno=3)
+        has_channel = stat.S_ISSOCK(os.fstat(3).st_mode)
     except OSError:
+        has_channel = False
+    if not has_channel:
         sys.exit("luajobs: this is a worker program, which jobs.program must start")
     os.set_inheritable(3, False)
-    channel.settimeout(None)  # An application may have given all new sockets a timeout.
     sys.__stdout__.reconfigure(line_buffering=True)
 
-    with channel, channel.makefile("rb") as requests:
+    with open(3, "wb") as channel, open(3, "rb", closefd=False) as requests:
         for line in requests:
             request = json.loads(line.decode())
             job = Job(request, channel)
@@ -167,4 +175,4 @@ def serve(handlers):
             job._channel = None
             sys.stdout.flush()  # Output that comes after the answer is not logged as this job's.
             sys.stderr.flush()
-            channel.sendall(answer.encode() + b"\n")
+            _send(channel, answer)

@@ -41,11 +41,12 @@ static int go_on_receiving(lua_State *L, int status, lua_KContext unused) {
   return 4;
 }
 
-/* program:receive() -> output?, line?, failure?, whether another program can take the request
+/* program:receive(may_block) -> output?, line?, failure?, whether another can take the request
  *
- * It always waits, so that other jobs run however much the program has to say. */
+ * Without may_block it always waits, so that other jobs run however much the program has to say. */
 static int receive(lua_State *L) {
-  const struct program *program = check_program(L);
+  struct program *program = check_program(L);
+  if (lua_toboolean(L, 2) && program_await_briefly(program)) return go_on_receiving(L, LUA_OK, 0);
   struct activity *activity = lua_touserdata(L, 1);
   activity->waiter = (struct waiter){.is_done = program_has_news(program)};
   return wait_for(L, &activity->waiter, go_on_receiving);

@@ -96,6 +96,10 @@ local function raise(message, traceback)
   error(message, 0)
 end
 
+-- A job may block briefly for a reply, but not twice in a row, or it could hold up the others.
+---@type jobs.Job?
+local last_job
+
 ---Has one process do the job. Raises if it fails to, and the process is then killed.
 ---@param launch table The options of native.send.
 ---@param request string
@@ -106,7 +110,8 @@ local function ask(launch, request, job)
   if not process then error(why, 0) end
   local records, last_output = 0, nil
   while true do
-    local output, line, failure, is_unread = process:receive()
+    local output, line, failure, is_unread = process:receive(job ~= last_job)
+    last_job = job
     if output then
       records = log_output(output, records)
       last_output = ((last_output or "") .. output):sub(-QUOTED_BYTES)

@@ -58,8 +58,7 @@ local LANGUAGES = {
     extension = ".py",
     error = "ValueError: no paper",
     worker = [[
-import luajobs, socket
-socket.setdefaulttimeout(0)
+import luajobs
 def echo(data, job):
     print("working", end="")
     job.progress(0.5, "half")

@@ -193,6 +193,49 @@ describe("jobs.program", function()
     end)
   end
 
+  it("lets other jobs run while one calls a quick program for ever", function()
+    box = sandbox.new {
+      ["work.lua"] = ([[
+        local program = jobs.program(%s)
+        jobs.worker("work", { keep = "1h" }, function(data, job)
+          while job.id == 1 do program(data, job) end
+          return program(data, job)
+        end)
+      ]]):format(PROGRAM),
+    }
+    push [[
+send('{"result": 1}')
+calls = globals().get('calls', 0) + 1
+if calls == 999: note('warm', 1)]]
+    box:engine("--processes", "1")
+    await_number "warm"
+    await_result(push(PID)[1])
+    assert.equal(1, #box:json("status").engines[1].processes)
+  end)
+
+  it("gives each of many quick jobs its own answer, with slow ones among them", function()
+    declare "concurrency = 4"
+    box:exec [[
+      local list = {}
+      for id = 1, 2000 do
+        local pause = id % 100 == 0 and "time.sleep(0.002); " or ""
+        list[id] = pause .. "send({'result': request['id']})"
+      end
+      jobs.queue("work"):push_many(list)
+    ]]
+    box:drain()
+    assert.same(
+      {},
+      box:exec [[
+      local wrong = jobs.json.array()
+      for id = 1, 2000 do
+        if jobs.find_item(id).result ~= id then table.insert(wrong, id) end
+      end
+      return wrong
+    ]]
+    )
+  end)
+
   it("charges a program that outlasts the timeout", function()
     declare "timeout = 0.3"
     local item = run("time.sleep(600)")[1]
