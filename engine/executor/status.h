@@ -45,6 +45,9 @@ struct process_status {
   int64_t owner;            /* This is the process's id in the store, or 0. */
   struct culprit culprit;
 
+  atomic_int connections;        /* A server process has so many open. */
+  atomic_int excess_connections; /* The supervisor wants so many of them moved to other servers. */
+
   int64_t heap_bytes;     /* The runner keeps the size of Lua's heap here. */
   struct suspect hoarder; /* This job has added the most to it. */
   int64_t hoarded_bytes;

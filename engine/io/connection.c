@@ -215,6 +215,7 @@ enum MHD_Result connection_on_request(void *context, struct MHD_Connection *hand
                                       const char *method, const char *version, const char *data,
                                       size_t *size, void **slot) {
   struct connection *connection = *slot;
+  const struct server_options *options = &connection->all->options;
   bool waiting = connection->state == HEADERS || connection->state == BODY;
   if (waiting && connection->all->stopping) {
     drop(connection, MHD_HTTP_SERVICE_UNAVAILABLE, STOPPING);
@@ -224,7 +225,6 @@ enum MHD_Result connection_on_request(void *context, struct MHD_Connection *hand
     take_body(connection, (struct bytes){data, *size});
     *size = 0;
   } else if (connection->state == BODY) {
-    const struct server_options *options = &connection->all->options;
     enter(connection, HANDLING, NEVER);
     libmhd.suspend_connection(handle);
     options->handle(options->context, &connection->request);
@@ -234,7 +234,10 @@ enum MHD_Result connection_on_request(void *context, struct MHD_Connection *hand
   if (connection->response == NULL) return MHD_YES;
 
   struct MHD_Response *response = g_steal_pointer(&connection->response);
-  if (connection->all->draining) libmhd.add_response_header(response, "Connection", "close");
+  if (connection->all->draining ||
+      (options->should_close != NULL && options->should_close(options->context))) {
+    libmhd.add_response_header(response, "Connection", "close");
+  }
   enum MHD_Result result = libmhd.queue_response(handle, (unsigned)connection->status, response);
   libmhd.destroy_response(response);
   return result;

@@ -106,6 +106,10 @@ struct server *server_new(uv_loop_t *loop, int listener, const struct server_opt
   return server;
 }
 
+int server_count_connections(const struct server *server) {
+  return (int)server->connections.open.length;
+}
+
 void server_drain(struct server *server, int64_t grace_us, void (*drained)(void *context)) {
   g_clear_pointer(&server->acceptor, acceptor_free);
   connections_drain(&server->connections, grace_us);

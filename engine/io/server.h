@@ -83,12 +83,17 @@ struct server_options {
    * connections go to other processes or wait. Open ones are still served. */
   bool (*may_accept)(void *context);
   void *context;
+  /* This is optional, and is asked before each reply. If it says yes, the reply tells the client to
+   * close the connection and connect afresh. */
+  bool (*should_close)(void *context);
 };
 
 /* Starts accepting on a socket from listen_open. It uses a duplicate, so the caller may close its
  * own. The process should be allowed more open files than limits.connections. */
 struct server *server_new(uv_loop_t *loop, int listener, const struct server_options *options,
                           struct error *err);
+
+int server_count_connections(const struct server *server);
 
 /* Checks that server_reply would take the reply. */
 bool server_check_reply(const struct server_reply *reply, struct error *err);

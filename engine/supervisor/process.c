@@ -13,7 +13,7 @@
 /* A job has this long to unwind after it is interrupted. Then it is taken to be stuck in C. */
 #define GRACE_US SECOND
 #define STUCK_US (500 * MILLISECOND)
-#define SERVER_BUSY_US (100 * MILLISECOND)
+#define SERVER_STUCK_US (100 * MILLISECOND) /* Clients wait for a server. */
 #define STOPPING_US (100 * MILLISECOND)
 
 struct process *process_fork(struct snapshot *snapshot, struct process_setup *setup,
@@ -141,6 +141,8 @@ void process_enforce_limits(struct process *process, int64_t memory_limit) {
   if (process->kill_reason != NOT_KILLED) return;
   int64_t overdue_us = status_overdue_us(process->status, clock_steady_us());
   struct usage usage = read_usage(process->pid);
+  if (process->state == PROCESS_WORKING) process->recent_cpu_us += usage.cpu_us - process->cpu_us;
+  process->cpu_us = usage.cpu_us;
   if (usage.resident_bytes > memory_limit) {
     process_kill(process, KILLED_FOR_MEMORY);
   } else if (!process->has_declared &&
@@ -157,16 +159,6 @@ void process_enforce_limits(struct process *process, int64_t memory_limit) {
 
 bool process_is_stuck(const struct process *process) {
   int64_t since_us = process->status->busy_since_us;
-  return since_us != 0 && !process->status->is_blocked && clock_steady_us() - since_us > STUCK_US;
-}
-
-/* Clients wait for a server, so it counts as taken much sooner than a worker does, and also when it
- * is many short requests in a row that keep it busy. */
-bool process_is_free(struct process *process) {
-  if (process->role != ROLE_SERVER) return !process_is_stuck(process);
-  int64_t now_us = clock_steady_us();
-  if (process->status->busy_since_us == 0 || process->status->is_blocked) {
-    process->seen_free_us = now_us;
-  }
-  return now_us - process->seen_free_us < SERVER_BUSY_US;
+  int64_t limit_us = process->role == ROLE_SERVER ? SERVER_STUCK_US : STUCK_US;
+  return since_us != 0 && !process->status->is_blocked && clock_steady_us() - since_us > limit_us;
 }

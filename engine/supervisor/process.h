@@ -42,7 +42,8 @@ struct process {
   /* These two are from the last time that it was seen doing the engine's work or a job's. */
   unsigned settle_edges;
   int64_t accounted_cpu_us;
-  int64_t seen_free_us;  /* When it was last seen outside a job's code. */
+  int64_t cpu_us;
+  int64_t recent_cpu_us; /* The part of that which it used at work, since the pool last asked. */
   unsigned health_edges; /* What health.c last read in its `settle_edges`. */
 };
 
@@ -67,5 +68,3 @@ void process_kill(struct process *process, enum kill_reason reason);
 void process_enforce_limits(struct process *process, int64_t memory_limit);
 /* Whether one job has kept it from doing anything else for a while. */
 bool process_is_stuck(const struct process *process);
-/* Whether it could take on more work soon. Ask at every tick of the supervisor. */
-bool process_is_free(struct process *process);

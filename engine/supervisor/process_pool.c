@@ -10,6 +10,10 @@
  * workers are enough to leave one free beside a queue that is stuck at the default concurrency. */
 #define MOST_ADDED_WORKERS 10
 #define MOST_ADDED_SERVERS 4
+/* The kernel counts processor time in steps of 10 ms, so load is measured over this long. */
+#define LOAD_PERIOD_US (200 * MILLISECOND)
+/* A server may have this many connections, and a quarter, over its share. */
+#define SPARE_CONNECTIONS 4
 
 void pool_clear(struct process_pool *pool) {
   g_queue_clear_full(&pool->processes, (GDestroyNotify)process_free);
@@ -73,12 +77,12 @@ struct balance pool_balance(struct process_pool *pool, const struct process *can
       continue;
     }
     count++;
-    if (!process_is_free(process)) continue;
+    if (process_is_stuck(process)) continue;
     free_count++;
     spare = process;
   }
   int64_t now_us = clock_steady_us();
-  if (free_count < 2) pool->last_needed_us[role] = now_us;
+  if (free_count < 2 || count <= usual) pool->last_needed_us[role] = now_us;
   if (count < usual) return (struct balance){.lacking = usual - count};
   if (count > usual && now_us - pool->last_needed_us[role] > SPARE_US) {
     process_order(spare, ORDER_RETIRE);
@@ -86,4 +90,39 @@ struct balance pool_balance(struct process_pool *pool, const struct process *can
   bool is_full = count >= usual + (role == ROLE_SERVER ? MOST_ADDED_SERVERS : MOST_ADDED_WORKERS);
   return (struct balance){.lacking = is_service && free_count == 0 && !is_full,
                           .is_short = is_full && free_count < 2};
+}
+
+/* There is one more server for each half of a core that the servers use. */
+int64_t pool_wanted_servers(struct process_pool *pool, int64_t most) {
+  int64_t elapsed_us = clock_steady_us() - pool->load_measured_us;
+  if (elapsed_us >= LOAD_PERIOD_US) {
+    int64_t cpu_us = 0;
+    EACH_PROCESS(process, pool) {
+      if (process->role == ROLE_SERVER) cpu_us += process->recent_cpu_us;
+      process->recent_cpu_us = 0;
+    }
+    pool->servers_for_load = 1 + 2 * cpu_us / elapsed_us;
+    pool->load_measured_us += elapsed_us;
+  }
+  return CLAMP(pool->servers_for_load, 1, most);
+}
+
+static bool is_free_server(const struct process *process) {
+  return process->role == ROLE_SERVER && process->state == PROCESS_WORKING &&
+         !process_is_stuck(process);
+}
+
+void pool_spread_connections(const struct process_pool *pool) {
+  int servers = 0;
+  int connections = 0;
+  EACH_PROCESS(process, pool) {
+    if (!is_free_server(process)) continue;
+    servers++;
+    connections += process->status->connections;
+  }
+  int share = connections / MAX(servers, 1);
+  EACH_PROCESS(process, pool) {
+    int excess = is_free_server(process) ? process->status->connections - share : 0;
+    process->status->excess_connections = excess > share / 4 + SPARE_CONNECTIONS ? excess : 0;
+  }
 }

@@ -13,6 +13,8 @@ struct process_pool {
   GQueue notices;   /* Each is a struct message. */
   int64_t last_notice;
   int64_t last_needed_us[ROLES]; /* When there was last no such process to spare. */
+  int64_t load_measured_us;
+  int64_t servers_for_load; /* How many servers the last measure of their load called for. */
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `member` is the name that it declares */
@@ -44,3 +46,10 @@ struct balance {
  * gets one more while none is free, up to a limit, and one that is no longer needed is retired. */
 struct balance pool_balance(struct process_pool *pool, const struct process *canary,
                             enum process_role role, int64_t usual, bool is_service);
+
+/* How many server processes their recent load calls for, from 1 to `most`. */
+int64_t pool_wanted_servers(struct process_pool *pool, int64_t most);
+/* Has each free server with far more than its share of the connections close the excess. Clients
+ * that keep their connections alive would otherwise never reach a server that was added for them.
+ */
+void pool_spread_connections(const struct process_pool *pool);

@@ -385,8 +385,12 @@ static void supervise(struct supervisor *supervisor) {
     if (supervisor->order != ORDER_WORK) {
       advance_stop(supervisor);
     } else if (supervisor->snapshot != NULL) {
-      if (supervisor->listener >= 0) start_missing(supervisor, ROLE_SERVER, 1);
-      start_missing(supervisor, ROLE_WORKER, supervisor->settings.processes);
+      int64_t usual = supervisor->settings.processes;
+      if (supervisor->listener >= 0) {
+        start_missing(supervisor, ROLE_SERVER, pool_wanted_servers(&supervisor->pool, usual));
+        pool_spread_connections(&supervisor->pool);
+      }
+      start_missing(supervisor, ROLE_WORKER, usual);
     }
     start_helpers(supervisor);
     if (supervisor->options->is_service) {

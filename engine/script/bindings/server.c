@@ -187,6 +187,12 @@ static bool may_accept(void *context) {
   return executor_order(host->executor) == ORDER_WORK && host_job(host) == NULL;
 }
 
+static bool should_close(void *context) {
+  const struct host *host = ((struct service *)context)->host;
+  atomic_int *excess = &host->supervisor->setup.process_status->excess_connections;
+  return *excess > 0 && (*excess)-- > 0;
+}
+
 static void on_drained(void *context) {
   waiter_wake(&((struct service *)context)->drained);
 }
@@ -198,6 +204,8 @@ static void begin_drain(struct service *service) {
 
 static void follow_orders(uv_check_t *watch) {
   struct service *service = watch->data;
+  service->host->supervisor->setup.process_status->connections =
+      server_count_connections(service->server);
   enum order order = executor_order(service->host->executor);
   if (order != ORDER_WORK) begin_drain(service);
   if (order == ORDER_HALT) on_drained(service);
@@ -239,7 +247,7 @@ static int open_server(lua_State *L) {
   *service = (struct service){.watch.data = service, .host = host};
   uv_check_init(loop, &service->watch);
   host_on_close(host, close_service, service);
-  struct server_options options = {SERVER_LIMITS, admit, handle, may_accept, service};
+  struct server_options options = {SERVER_LIMITS, admit, handle, may_accept, service, should_close};
   struct error err;
   service->server = server_new(loop, host->supervisor->listener, &options, &err);
   close(host->supervisor->listener); /* or clients would go on queueing at a stopping engine */

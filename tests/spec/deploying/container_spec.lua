@@ -97,9 +97,8 @@ describe("the first process of a container", function()
     end)]]
     box:push("w", 1)
     local engine, init = start(box, "run --processes 1")
-    sandbox.eventually(
-      function() return process.read(("/proc/%d/task/%d/children"):format(init, init)):find "^%d+ $" end
-    )
+    local children = ("/proc/%d/task/%d/children"):format(init, init)
+    sandbox.eventually(function() return process.read(children):find "^%d+ $" end)
     uv.kill(init, "sigterm")
     assert.equal(0, engine:wait().code)
   end)

@@ -91,6 +91,37 @@ describe("routes that are stuck", function()
   end)
 end)
 
+describe("a server that was added", function()
+  it("takes over some of the connections that the first one keeps alive", function()
+    local box = faults.box [[
+      jobs.route("GET /pid", function() return { pid = kit.pid() } end)
+      jobs.route("GET /stuck", function() kit.mark "runs" kit.block "pipe" end)
+    ]]
+    box:pipe "pipe"
+    local web, connections = client.start(box, "--processes", 1), {}
+    for i = 1, 40 do
+      connections[i] = web:connect()
+      connections[i]:send("GET /pid"):receive()
+    end
+    local first = web:ok("GET /api/status").engines[1].servers[1]
+    local stuck <close> = web:connect():send "GET /stuck"
+    box:await_marks "runs"
+    assert.not_equal(first, web:ok("GET /pid").pid)
+    box:unblock "pipe"
+    assert.equal(204, stuck:receive().status)
+
+    sandbox.eventually(function()
+      local moved = 0
+      for i, connection in ipairs(connections) do
+        local reply = connection:send("GET /pid"):receive()
+        moved = moved + (reply.json.pid ~= first and 1 or 0)
+        if reply.headers.connection == "close" then connections[i] = web:connect() end
+      end
+      return moved >= 10
+    end)
+  end)
+end)
+
 describe("luajobs health", function()
   it("needs no listening engine, but one whose supervisor and workers go on", function()
     local box = sandbox.new()
