@@ -2,12 +2,10 @@
 
 #include "store/uniques.h"
 
-#define DIGEST_SIZE 16
-
 /* A short key is kept as it is, so that keys such as "order 7" stay close together in the table. */
-struct bytes unique_encode(enum unique_kind kind, struct bytes key, char buffer[UNIQUE_SIZE]) {
+struct bytes unique_encode(char kind, struct bytes key, char buffer[UNIQUE_SIZE]) {
   if (key.size < UNIQUE_SIZE) {
-    buffer[0] = (char)kind;
+    buffer[0] = kind;
     if (key.size > 0) memcpy(buffer + 1, key.data, key.size);
     return (struct bytes){buffer, 1 + key.size};
   }
@@ -16,9 +14,9 @@ struct bytes unique_encode(enum unique_kind kind, struct bytes key, char buffer[
   g_autoptr(GChecksum) hash = g_checksum_new(G_CHECKSUM_SHA256);
   g_checksum_update(hash, (const guchar *)key.data, (gssize)key.size);
   g_checksum_get_digest(hash, digest, &size);
-  buffer[0] = g_ascii_toupper((char)kind);
-  memcpy(buffer + 1, digest, DIGEST_SIZE);
-  return (struct bytes){buffer, 1 + DIGEST_SIZE};
+  buffer[0] = g_ascii_toupper(kind);
+  memcpy(buffer + 1, digest, UNIQUE_DIGEST_SIZE);
+  return (struct bytes){buffer, 1 + UNIQUE_DIGEST_SIZE};
 }
 
 static bool wants_key(const struct item *item) {

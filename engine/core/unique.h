@@ -9,8 +9,8 @@
 
 enum unique_kind { UNIQUE_BY_KEY = 'k', UNIQUE_BY_PAYLOAD = 'p' };
 
-/* The form in which a key is stored, which is written to `buffer`. */
-struct bytes unique_encode(enum unique_kind kind, struct bytes key, char buffer[UNIQUE_SIZE]);
+/* The form in which a key is stored, which is written to `buffer`. `kind` is a unique_kind. */
+struct bytes unique_encode(char kind, struct bytes key, char buffer[UNIQUE_SIZE]);
 
 /* For items that are about to become live. It returns a list, which the caller frees, of each one's
  * twin: the stored item that holds its key, or an earlier one of these with that key, or NULL. The

@@ -13,6 +13,8 @@
 struct connection {
   const struct driver *driver;
   struct store *store;
+  const char *name; /* The store's path or address, for messages. */
+  int64_t format;   /* The store's format when it was opened. */
 };
 struct cursor;
 
@@ -55,6 +57,7 @@ struct driver {
   bool (*backup)(struct connection *, const char *path, struct error *);
   bool (*verify)(struct connection *, struct error *);
   const char *user_tables; /* selects their names, quoted */
+  const struct upgrade_driver *upgrade;
 
   /* What only a database on a server has. */
 
@@ -96,5 +99,5 @@ struct connection *postgres_open(const struct store_options *options, struct err
 
 /* The engine's tables, in SQLite's dialect. */
 extern const char store_schema[];
-/* Fails, naming both versions, unless this program can read that format. */
+/* Fails, naming both versions, unless this program can read or upgrade that format. */
 bool store_check_format(int64_t version, const char *location, struct error *err);

@@ -21,14 +21,6 @@ struct table {
   const char *row_size; /* an expression for the bytes of its blobs */
 };
 
-G_GNUC_PRINTF(1, 2) static const char *lasting(const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  g_autofree char *text = g_strdup_vprintf(format, arguments);
-  va_end(arguments);
-  return g_intern_string(text);
-}
-
 static struct table read_table(const GMatchInfo *definition) {
   g_autofree char *name = g_match_info_fetch(definition, 1);
   g_autofree char *body = g_match_info_fetch(definition, 2);
@@ -42,9 +34,9 @@ static struct table read_table(const GMatchInfo *definition) {
     if (table.count == 0) table.first_column = g_intern_string(column_name);
     /* The last group that matched says which, in the order of enum value_type. */
     table.types[table.count] = VALUE_INTEGER + g_match_info_get_match_count(column) - 3;
-    table.parameters[table.count] = lasting(":%s", column_name);
+    table.parameters[table.count] = sql_lasting(":%s", column_name);
     if (table.types[table.count] == VALUE_BLOB) {
-      table.row_size = lasting("%s + coalesce(length(%s), 0)", table.row_size, column_name);
+      table.row_size = sql_lasting("%s + coalesce(length(%s), 0)", table.row_size, column_name);
     }
   }
   return table;
@@ -75,7 +67,7 @@ static void copy_row(struct copying *copying, const struct table *table, const c
 static bool copy_rows(struct copying *copying, const struct table *table, const char *select,
                       const struct argument *arguments) {
   g_autofree char *parameters = g_strjoinv(", ", (char **)table->parameters);
-  const char *insert = lasting("INSERT INTO %s VALUES (%s)", table->name, parameters);
+  const char *insert = sql_lasting("INSERT INTO %s VALUES (%s)", table->name, parameters);
   g_auto(Rows) rows = sql_select(copying->from, select, arguments);
   while (rows_next(&rows)) copy_row(copying, table, insert, &rows);
   if (copying->bytes < BYTES_A_COMMIT) return true;
@@ -88,7 +80,7 @@ static bool copy_rows(struct copying *copying, const struct table *table, const 
 /* The tables that can be large start with an id, and are read a range of those at a time. */
 static bool copy_pages(struct copying *copying, const struct table *table) {
   const char *id = table->first_column;
-  const char *page_end = lasting(
+  const char *page_end = sql_lasting(
       "SELECT max(place) FROM ("
       "  SELECT place, sum(size) OVER (ORDER BY place ROWS UNBOUNDED PRECEDING) - size AS earlier"
       "  FROM (SELECT %s AS place, %s AS size FROM %s WHERE %s > :after ORDER BY %s LIMIT %d) AS "
@@ -96,7 +88,7 @@ static bool copy_pages(struct copying *copying, const struct table *table) {
       ") AS page WHERE earlier < %d",
       id, table->row_size, table->name, id, id, ROWS_A_PAGE, BYTES_A_PAGE);
   const char *page =
-      lasting("SELECT * FROM %s WHERE %s > :after AND %s <= :last", table->name, id, id);
+      sql_lasting("SELECT * FROM %s WHERE %s > :after AND %s <= :last", table->name, id, id);
   for (int64_t after = 0, last;
        (last = sql_int(copying->from, page_end, ARGUMENTS(INT(after, after)))) != 0; after = last) {
     if (!copy_rows(copying, table, page, ARGUMENTS(INT(after, after), INT(last, last))))
@@ -110,12 +102,13 @@ static bool copy_table(struct copying *copying, const struct table *table) {
   const char *part = strcmp(table->name, "luajobs_values") == 0
                          ? "luajobs_values WHERE space NOT IN ('migration', '" MOVE_SPACE "')"
                          : table->name;
-  sql_run(copying->to, lasting("DELETE FROM %s", part), NO_ARGUMENTS);
-  bool copied = table->types[0] == VALUE_INTEGER
-                    ? copy_pages(copying, table)
-                    : copy_rows(copying, table, lasting("SELECT * FROM %s", part), NO_ARGUMENTS);
+  sql_run(copying->to, sql_lasting("DELETE FROM %s", part), NO_ARGUMENTS);
+  bool copied =
+      table->types[0] == VALUE_INTEGER
+          ? copy_pages(copying, table)
+          : copy_rows(copying, table, sql_lasting("SELECT * FROM %s", part), NO_ARGUMENTS);
   if (!copied) return false;
-  const char *count = lasting("SELECT count(*) FROM %s", part);
+  const char *count = sql_lasting("SELECT count(*) FROM %s", part);
   int64_t expected = sql_int(copying->from, count, NO_ARGUMENTS);
   int64_t found = sql_int(copying->to, count, NO_ARGUMENTS);
   return store_check(copying->from, copying->err) && store_check(copying->to, copying->err) &&
@@ -182,7 +175,7 @@ static bool has_no_user_rows(struct store *store, struct error *err) {
   g_autoptr(GString) names = g_string_new(NULL);
   for (guint i = 0; i < tables->len; i++) {
     const char *table = tables->pdata[i];
-    if (sql_int(store, lasting("SELECT 1 FROM %s LIMIT 1", table), NO_ARGUMENTS) == 0) continue;
+    if (sql_int(store, sql_lasting("SELECT 1 FROM %s LIMIT 1", table), NO_ARGUMENTS) == 0) continue;
     g_string_append_printf(names, "%s%s", names->len > 0 ? ", " : "", table);
   }
   return names->len == 0 ||

@@ -308,9 +308,9 @@ const char store_schema[] =
 /* clang-format on */
 
 bool store_check_format(int64_t version, const char *location, struct error *err) {
-  return version == STORE_FORMAT || error_set(err, ERROR_INVALID,
-                                              "the store %s has format %" PRId64
-                                              ", and this luajobs reads format %d; "
-                                              "use a newer luajobs",
-                                              location, version, STORE_FORMAT);
+  return (version >= 1 && version <= STORE_FORMAT) ||
+         error_set(err, ERROR_INVALID,
+                   "the store %s has format %" PRId64
+                   ", and this luajobs reads format %d; use a newer luajobs",
+                   location, version, STORE_FORMAT);
 }

@@ -20,6 +20,14 @@ void given_clear(Given *given) {
   g_free(given->values);
 }
 
+const char *sql_lasting(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  g_autofree char *text = g_strdup_vprintf(format, arguments);
+  va_end(arguments);
+  return g_intern_string(text);
+}
+
 Rows sql_select(struct store *store, const char *sql, const struct argument *arguments) {
   assert(store->is_open);
   buffer_prepare_for(store, sql);

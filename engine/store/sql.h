@@ -67,6 +67,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Given, given_clear)
 #define LOWEST(column, from) "(SELECT " column from " ORDER BY " column " LIMIT 1)"
 #define HIGHEST(column, from) "(SELECT " column from " ORDER BY " column " DESC LIMIT 1)"
 
+/* Writes a statement that lasts as long as the process, and so can stand in for a literal. */
+G_GNUC_PRINTF(1, 2) const char *sql_lasting(const char *format, ...);
+
 /* The rows of a statement. Declare it `g_auto(Rows)`, so that it ends with its scope. */
 typedef struct {
   struct store *store;

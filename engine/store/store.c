@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "store/sql.h"
+#include "store/upgrade/upgrade.h"
 #include "store/values.h"
 
 static struct connection *open_connection(const struct store_options *options, struct error *err) {
@@ -30,7 +31,10 @@ struct store *store_connect(const struct store_options *options, struct error *e
   connection->store = store;
   store->arrange = options->arrange;
   buffer_init(&store->buffer);
-  return store;
+  if (connection->format == STORE_FORMAT) return store;
+  bool is_upgraded = store_upgrade(store, options, err);
+  store_close(store);
+  return is_upgraded ? store_connect(options, err) : NULL;
 }
 
 void store_check_marks(struct store *store) {

@@ -24,6 +24,9 @@ typedef void store_arranger(struct store *store, struct item *const *items, size
 struct store_options {
   const char *location;
   store_arranger *arrange;
+  /* An upgrade needs these two rules as well. See core/error_group.h and core/unique.h. */
+  void (*group_error)(struct bytes message, char *group);
+  struct bytes (*encode_unique)(char kind, struct bytes key, char *buffer);
   bool create;
   bool scratch;        /* for tests: nothing is synced */
   int64_t patience_us; /* a writer that has waited this long logs who holds it up, and waits on */
@@ -32,7 +35,7 @@ struct store_options {
 };
 
 /* `location` is a file, or a postgres:// address. Refuses a foreign one or a newer format without
- * touching it, and one that was moved.
+ * touching it, and one that was moved. It upgrades a store of an older format.
  * Fails with ERROR_MISSING when there is no store and `create` is off. */
 struct store *store_open(const struct store_options *options, struct error *err);
 void store_close(struct store *store);

@@ -1,6 +1,8 @@
 /* jobs.native.store: opening the store, its named values, and its upkeep. */
 #include "base/clock.h"
+#include "core/error_group.h"
 #include "core/order.h"
+#include "core/unique.h"
 #include "executor/stopped_clock.h"
 #include "script/runtime/control.h"
 #include "script/runtime/items.h"
@@ -13,6 +15,8 @@ static struct store_options read_store_options(lua_State *L, int index) {
   return (struct store_options){
       .location = field_bytes(L, index, "location").data,
       .arrange = order_arrange,
+      .group_error = error_group_of,
+      .encode_unique = unique_encode,
       .create = field_boolean(L, index, "create"),
       .scratch = field_boolean(L, index, "scratch"),
       .patience_us = field_duration(L, index, "transaction_limit", NEVER),

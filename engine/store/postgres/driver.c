@@ -3,6 +3,7 @@
 #include "store/postgres/postgres.h"
 #include "store/postgres/types.h"
 #include "store/sql.h"
+#include "store/upgrade/upgrade.h"
 
 /* A long run of statements is answered now and then, to keep the buffers on both sides small. */
 #define MOST_UNANSWERED 500
@@ -156,17 +157,13 @@ static const struct driver driver = {
         "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables"
         " WHERE schemaname = ANY (current_schemas(false)) AND schemaname <> 'luajobs'"
         "   AND has_table_privilege(format('%I.%I', schemaname, tablename), 'SELECT')",
+    .upgrade = &postgres_upgrade,
     .announcement = "NOTIFY " CHANNEL,
     .adopt = postgres_adopt,
-    /* The update is for luajobs.push to notice. A table that a publication covers can be updated
-     * only if it has a replica identity, and that of a store made by 0.1.0 has none. */
+    /* The update is for luajobs.push to notice. */
     .shut_out =
         "DO $$ BEGIN"
         "  LOCK TABLE luajobs.luajobs_offers IN SHARE ROW EXCLUSIVE MODE;"
-        "  IF (SELECT relreplident FROM pg_class"
-        "      WHERE oid = 'luajobs.luajobs_format'::regclass) <> 'f' THEN"
-        "    ALTER TABLE luajobs.luajobs_format REPLICA IDENTITY FULL;"
-        "  END IF;"
         "  UPDATE luajobs.luajobs_format SET version = version;"
         " END $$",
     .take_ids = take_ids,

@@ -77,6 +77,8 @@ static inline struct postgres *postgres_of(struct connection *base) {
 /* setup.c */
 bool postgres_read_address(struct postgres *postgres, struct error *err);
 bool postgres_set_up(struct postgres *postgres, struct error *err);
+/* The statements that create this format's tables and functions. The caller frees them. */
+char *postgres_schema(void);
 
 /* pool.c */
 struct pgconn *pool_take(struct postgres *postgres, struct error *err);

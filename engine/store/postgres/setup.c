@@ -5,13 +5,18 @@
 #include "store/postgres/types.h"
 #include "store/sql.h"
 
-/* What a store on PostgreSQL has beyond the shared schema. */
 /* clang-format off */
-static const char additions[] =
+/* What a store has in every format. IF NOT EXISTS would need the right to create a schema even if
+ * one was made for it. */
+static const char foundation[] =
+    "DO $$ BEGIN IF to_regnamespace('luajobs') IS NULL THEN CREATE SCHEMA luajobs; END IF; END $$;"
     "CREATE TABLE luajobs.luajobs_format AS SELECT " G_STRINGIFY(STORE_FORMAT) " AS version;"
     "ALTER TABLE luajobs.luajobs_format REPLICA IDENTITY FULL;"
     /* Ids come from a sequence, so that an application's open transaction holds up nobody. */
-    "CREATE SEQUENCE luajobs.luajobs_item_ids;"
+    "CREATE SEQUENCE luajobs.luajobs_item_ids;";
+
+/* What a store on PostgreSQL has beyond the shared schema. */
+static const char additions[] =
     "CREATE UNLOGGED TABLE luajobs.luajobs_progress ("
     "  slot bigint PRIMARY KEY,"
     "  item bigint NOT NULL,"
@@ -41,7 +46,7 @@ static const char additions[] =
     /* This function only offers the item, and takes no lock; the next engine or command admits it
      * under the ordinary rules. The payload is JSON under CBOR's tag 262. The function runs with
      * its owner's rights, so a caller needs only to be allowed into the schema. */
-    "CREATE FUNCTION luajobs.push(queue text, payload jsonb, delay interval DEFAULT '0',"
+    "CREATE OR REPLACE FUNCTION luajobs.push(queue text, payload jsonb, delay interval DEFAULT '0',"
     "  priority bigint DEFAULT 0, key text DEFAULT NULL, unique_key text DEFAULT NULL)"
     " RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$"
     " DECLARE"
@@ -88,14 +93,16 @@ bool postgres_read_address(struct postgres *postgres, struct error *err) {
              "in a password, write @ / ? and %% as %%40 %%2F %%3F and %%25");
 }
 
+char *postgres_schema(void) {
+  g_autofree char *tables = dialect_of_engine(store_schema, NO_ARGUMENTS);
+  return g_strconcat(tables, additions, NULL);
+}
+
 /* Several statements in one text need libpq's simple protocol, which blocks and has no pipeline. */
 static bool create_schema(struct pgconn *conn, struct error *err) {
-  g_autofree char *tables = dialect_of_engine(store_schema, NO_ARGUMENTS);
-  /* IF NOT EXISTS would need the right to create a schema even if one was made for it. */
-  g_autofree char *script = g_strconcat(
-      "DO $$ BEGIN IF to_regnamespace('luajobs') IS NULL THEN CREATE SCHEMA luajobs; END IF; END "
-      "$$;",
-      tables, additions, "SET LOCAL synchronous_commit = on; COMMIT", NULL);
+  g_autofree char *schema = postgres_schema();
+  g_autofree char *script =
+      g_strconcat(foundation, schema, "SET LOCAL synchronous_commit = on; COMMIT", NULL);
   libpq.exitPipelineMode(conn->handle);
   PGresult *result = libpq.exec(conn->handle, script);
   const char *reason = libpq.resultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
@@ -146,6 +153,8 @@ static bool prepare_store(struct postgres *postgres, struct pgconn *conn, struct
   }
   int64_t version = libpq.ntuples(format) > 0 ? binary_value(format, 0, 0).integer : 0;
   if (!store_check_format(version, postgres->name, err)) return false;
+  postgres->base.name = postgres->name;
+  postgres->base.format = version;
   /* This host's clock is the best first guess. */
   postgres->clock_offset_us = clock_wall_us() - clock_steady_us();
   return pgconn_read_clock(conn, clock_steady_us() + postgres->options.absence_us) ||

@@ -2,6 +2,7 @@
 #include <assert.h>
 
 #include "store/sqlite/sqlite.h"
+#include "store/upgrade/upgrade.h"
 
 #define MOST_ARGUMENTS 24
 
@@ -143,6 +144,7 @@ static const struct driver driver = {
     .user_tables =
         "SELECT format('\"%w\"', name) FROM sqlite_schema WHERE type = 'table'"
         " AND name NOT GLOB 'luajobs_*' AND name NOT GLOB 'sqlite_*'",
+    .upgrade = &sqlite_upgrade,
 };
 
 struct connection *sqlite_open(const struct store_options *options, struct error *err) {

@@ -45,7 +45,8 @@ static bool publish(struct sqlite *sqlite, const char *path,
 
 static bool write_schema(struct sqlite *sqlite, const char *temporary, struct error *err) {
   g_autofree char *script = g_strdup_printf(
-      "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN;"
+      "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; "
+      "BEGIN;"
       "PRAGMA application_id = %d; PRAGMA user_version = %d; %s COMMIT;"
       "PRAGMA journal_mode = WAL",
       APPLICATION_ID, STORE_FORMAT, store_schema);
@@ -142,9 +143,9 @@ static char *select_text(struct db_connection *db, const char *sql, struct error
 /* A newer program's upgrade may be in the WAL only, where the header does not show it. */
 static bool check_version(struct sqlite *sqlite, struct error *err) {
   g_autofree char *version = select_text(&sqlite->main, "PRAGMA user_version", err);
-  if (version != NULL &&
-      store_check_format(g_ascii_strtoll(version, NULL, 10), sqlite->path, err)) {
-    return true;
+  if (version != NULL) {
+    sqlite->connection.format = g_ascii_strtoll(version, NULL, 10);
+    if (store_check_format(sqlite->connection.format, sqlite->path, err)) return true;
   }
   sqlite3_db_config(sqlite->main.handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
   return false;
@@ -154,6 +155,7 @@ bool sqlite_open_file(struct sqlite *sqlite, struct error *err) {
   if (!find_or_create(sqlite, err)) return false;
   sqlite->path = realpath(sqlite->options.location, NULL);
   if (sqlite->path == NULL) return fail_on("open the store", sqlite->options.location, err);
+  sqlite->connection.name = sqlite->path;
   if (!check_header(sqlite, err)) return false;
   if (access(sqlite->path, W_OK) != 0) return fail_on("write to the store", sqlite->path, err);
   sqlite->lock_file = lock_file_open(sqlite->path, &sqlite->options, err);
@@ -173,6 +175,13 @@ static bool write_copy(struct sqlite *sqlite, const char *temporary, struct erro
     sqlite3_backup *backup = sqlite3_backup_init(copy, "main", sqlite->main.handle, "main");
     if (backup != NULL) sqlite3_backup_step(backup, -1); /* One step copies one snapshot. */
     sqlite3_backup_finish(backup);
+  }
+  /* A commit in the mode FULL drops all free pages. Unlike VACUUM, it leaves every row alone. */
+  if (sqlite3_errcode(copy) == SQLITE_OK) {
+    sqlite3_exec(copy,
+                 "PRAGMA auto_vacuum = FULL; PRAGMA auto_vacuum = INCREMENTAL;"
+                 "PRAGMA wal_checkpoint(TRUNCATE)",
+                 NULL, NULL, NULL);
   }
   bool copied = sqlite3_errcode(copy) == SQLITE_OK ||
                 error_set(err, ERROR_STORE, "cannot write the backup: %s", sqlite3_errmsg(copy));

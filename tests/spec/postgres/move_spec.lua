@@ -88,14 +88,10 @@ describe("store move", function()
     assert.same({ "offered" }, scene.play(box))
   end)
 
-  it("works under a publication for all tables, from a store of 0.1.0 too", function()
+  it("works under a publication for all tables", function()
     local box, file, url = two_stores()
     box:ok "init"
-    application.sql(
-      box,
-      [[ALTER TABLE luajobs.luajobs_format REPLICA IDENTITY DEFAULT;
-        CREATE PUBLICATION everything FOR ALL TABLES]]
-    )
+    application.sql(box, "CREATE PUBLICATION everything FOR ALL TABLES")
     succeeds(push(box, url))
     succeeds(move(box, url, file))
     succeeds(move(box, file, url))
