@@ -9,6 +9,7 @@
 #include "store/locks.h"
 #include "store/owners.h"
 #include "store/queues.h"
+#include "store/space.h"
 #include "store/uniques.h"
 
 #define QUEUES_A_STEP 16
@@ -61,8 +62,9 @@ bool upkeep_owes_sweep(const struct store *store) {
 bool upkeep_could_sweep(struct store *store, const struct retention *retention) {
   int64_t now_us = store_now_us(store);
   char queue[NAME_SIZE];
-  return store_has_spent_uniques(store) || store_history_exceeds(store, retention->history) ||
-         store_has_rounds(store) || batch_could_prune(store, now_us - retention->batches_us) ||
+  return store_should_shrink(store) || store_has_spent_uniques(store) ||
+         store_history_exceeds(store, retention->history) || store_has_rounds(store) ||
+         batch_could_prune(store, now_us - retention->batches_us) ||
          store_find_unused_queue(store, now_us - UNUSED_QUEUE_US, queue);
 }
 
@@ -74,6 +76,7 @@ bool upkeep_sweep(struct store *store, const struct retention *retention, bool i
 
   int64_t now_us = store_now_us(store);
   bool goes_on = store_sweep_rounds(store);
+  if (store_should_shrink(store)) goes_on |= store_shrink(store);
   goes_on |= batch_prune(store, PRUNE_DONE, now_us - retention->batches_us) > 0;
   char queue[NAME_SIZE];
   for (int i = 0; i < PACKS_A_STEP / 10; i++) {

@@ -22,7 +22,8 @@ bool upkeep_owes_sweep(const struct store *store);
 /* Whether upkeep_sweep would find something to remove. This only reads. */
 bool upkeep_could_sweep(struct store *store, const struct retention *retention);
 /* Removes some of what is no longer needed: spent unique keys and old records, and if
- * `is_thorough` also old batches, passed rounds and unused queues. It returns whether to go on. */
+ * `is_thorough` also old batches, passed rounds, unused queues and free space. It returns whether
+ * to go on. */
 bool upkeep_sweep(struct store *store, const struct retention *retention, bool is_thorough);
 
 /* The id of a dead owner, or 0. It passes over those of `engine`, unless that is 0, and of any

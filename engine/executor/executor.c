@@ -150,7 +150,8 @@ static int64_t next_settle_us(struct executor *executor, bool may_claim) {
   if (!may_claim) return MIN(locks_us, now_us + SECOND);
   int64_t due_us = MIN(scheduler_next_us(executor->scheduler), wakeups_next_due_us(wakeups));
   due_us += now_us - store_now_us(executor->env.store);
-  return MIN(MIN(locks_us, due_us), wakeups_get(wakeups, WAKEUP_CHECK));
+  int64_t duty_us = MIN(wakeups_get(wakeups, WAKEUP_CHECK), wakeups_get(wakeups, WAKEUP_PRUNE));
+  return MIN(MIN(locks_us, due_us), duty_us);
 }
 
 /* With `runs_jobs`, it does not wait if a job could run. */

@@ -11,6 +11,7 @@
 #include "executor/parts.h"
 #include "executor/scheduler.h"
 #include "executor/stopped_clock.h"
+#include "store/space.h"
 
 /* A check finds dead owners, and the items of a producer that died before it could notify. */
 #define CHECK_US SECOND
@@ -139,7 +140,7 @@ static enum settle_result follow(struct executor *executor, struct agenda agenda
   struct transaction *transaction = executor->transaction;
   struct error err;
   if (!has_something_to_store(executor, agenda)) {
-    if (!agenda.checks && locks_waits(executor->locks) == NULL &&
+    if (!agenda.checks && !agenda.prunes && locks_waits(executor->locks) == NULL &&
         !wakeups_want_poll(executor->env.wakeups, agenda.claims)) {
       return SETTLE_DONE;
     }
@@ -163,6 +164,21 @@ static enum settle_result follow(struct executor *executor, struct agenda agenda
   return was_idle ? SETTLE_IDLE : SETTLE_DONE;
 }
 
+/* A run that ends once it is idle will not be there for a later sweep, so it shrinks the store
+ * first. It takes one step in each settle, and so goes back to work if an item arrives. */
+static enum settle_result shrink_before_idle(struct executor *executor) {
+  struct store *store = executor->env.store;
+  struct error err;
+  transaction_begin_read(executor->transaction);
+  bool has_free_space = store_has_free_space(store);
+  if (!transaction_end_read(executor->transaction, &err) || !has_free_space) return SETTLE_IDLE;
+  transaction_begin_write(executor->transaction);
+  store_shrink(store);
+  if (!transaction_commit(executor->transaction, &err)) return SETTLE_FAILED;
+  wakeups_request_poll(executor->env.wakeups);
+  return SETTLE_DONE;
+}
+
 enum settle_result settle(struct executor *executor, enum settle_mode mode) {
   assert(transaction_depth(executor->transaction) == 0);
   struct agenda agenda = {mode != SETTLE_STORE, .reports_idle = mode == SETTLE_CLAIM_OR_IDLE};
@@ -174,6 +190,7 @@ enum settle_result settle(struct executor *executor, enum settle_mode mode) {
   executor->env.status->settle_edges++;
   consumers_hand_back(executor->consumers);
   enum settle_result result = follow(executor, agenda);
+  if (result == SETTLE_IDLE) result = shrink_before_idle(executor);
   executor->env.status->settle_edges++;
   return result;
 }

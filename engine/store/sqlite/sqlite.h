@@ -28,6 +28,13 @@ struct file_guard {
   uint64_t inodes[SQLITE_FILES];
 };
 
+/* How many of the file's pages were in use when space.c last counted them, and the time before. */
+struct space_sample {
+  int64_t next_us; /* The steady time of the next count, or 0 before the first. */
+  int64_t used;
+  int64_t used_before;
+};
+
 struct sqlite {
   struct connection connection;
   char *path;
@@ -41,6 +48,8 @@ struct sqlite {
   bool has_checkpoint_lock;
   int wal_frames;
   int checkpoint_at_frames;
+  bool wants_checkpoint; /* The next commit makes one, however short the WAL is. */
+  struct space_sample space_sample;
 
   struct db_connection reader; /* runs user SQL that reads only what is committed */
   int64_t user_rowid;          /* what last_insert_rowid() gives in user SQL */

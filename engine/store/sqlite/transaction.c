@@ -115,6 +115,7 @@ static void checkpoint(struct sqlite *sqlite) {
   }
   g_mutex_unlock(&sqlite->checkpointer_mutex);
   sqlite->checkpoint_at_frames = sqlite->wal_frames + CHECKPOINT_FRAMES;
+  sqlite->wants_checkpoint = false;
 }
 
 static bool sync_wal(struct db_connection *db, struct error *err) {
@@ -155,8 +156,8 @@ bool sqlite_commit(struct connection *connection, struct error *err) {
   struct sqlite *sqlite = sqlite_of(connection);
   if (sqlite->has_write_lock && !repair_wal(sqlite, err)) return false;
   if (!sqlite_run(sqlite, "COMMIT", err)) return false;
-  if (sqlite->has_write_lock && sqlite->wal_frames >= sqlite->checkpoint_at_frames)
-    checkpoint(sqlite);
+  bool is_due = sqlite->wants_checkpoint || sqlite->wal_frames >= sqlite->checkpoint_at_frames;
+  if (sqlite->has_write_lock && is_due) checkpoint(sqlite);
   release_write_lock(sqlite);
   return true;
 }
