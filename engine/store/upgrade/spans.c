@@ -169,7 +169,7 @@ static void add_items(struct conversion *conversion) {
   conversion->done += count;
   if (clock_steady_us() < conversion->report_us) return;
   conversion->report_us = clock_steady_us() + PROGRESS_US;
-  log_format(conversion->options->log, LOG_INFO, "upgraded %" PRId64 " of %" PRId64 " items",
+  log_format(conversion->options->log, LOG_INFO, "converted %" PRId64 " of %" PRId64 " items",
              conversion->done, conversion->total);
 }
 
@@ -272,6 +272,7 @@ void spans_convert(struct store *store, const struct store_options *options) {
       last_id = rows_int(&rows, 0);
     }
   }
+  if (!store_has_failed(store)) conversion.report_us = 0; /* The last count is always logged. */
   add_items(&conversion);
   rows_end(&conversion.payload_rows);
   buffer_write_all(store);

@@ -39,6 +39,7 @@ static void prepare(struct store *store) {
   run(store, "COMMIT;" USE_DISK "PRAGMA auto_vacuum = INCREMENTAL");
   if (store_has_failed(store)) return;
   struct sqlite *sqlite = sqlite_of(store->connection);
+  log_format(sqlite->options.log, LOG_INFO, "rewriting the store's file, so that it can shrink");
   struct error err;
   if (!db_run(&sqlite->main, "VACUUM", &err)) {
     log_format(sqlite->options.log, LOG_WARN,

@@ -29,7 +29,8 @@ end
 describe("a store of 0.1.0", function()
   it("is upgraded by the first command, shows what it showed, and its jobs go on", function()
     local box = format1.box()
-    assert.matches("upgrading the store .* to format 2", select(2, box:ok "token"))
+    local _, log = box:ok "token"
+    assert.matches("upgrading the store .* to format 2.*converted (%d+) of %1 items", log)
     assert.equal("", select(2, box:ok "token"))
     format1.assert_whole(box)
   end)
