@@ -115,6 +115,7 @@ function enginesTable(engines) {
   };
   return table(engines, (engine) => `${engine.host} ${engine.pid}`, [
     ["Host", (engine) => [engine.host, note(`pid ${engine.pid}`)], "name"],
+    ["Version", (engine) => engine.version ?? nothing()],
     ["Scripts", (engine) => h("code", engine.dir), "wide"],
     ["Listens on", (engine) => engine.listen ?? nothing()],
     ["Processes", (engine) => engine.processes.length, "number"],
