@@ -10,6 +10,7 @@ local wait = require "jobs.native.wait"
 ---@field id integer The item's.
 ---@field queue string
 ---@field attempt integer From 1.
+---@field key? string The one that the item was pushed with.
 ---@field created number When the item was pushed.
 ---@field batch? jobs.Batch The one that the item belongs to.
 local Job = {}

@@ -79,7 +79,7 @@ end
 local function log_output(output, records)
   for start, line in output:gmatch "()([^\n]+)" do
     if records == MOST_RECORDS then
-      log.info(output:sub(start, output:byte(-1) == 10 and -2 or -1))
+      log.info(output:sub(start --[[@as integer]], output:sub(-1) == "\n" and -2 or -1))
       break
     end
     log.info(line)

@@ -87,6 +87,11 @@ local function laravel_on_database(n)
   return n / seconds
 end
 
+local PROGRAM_ROWS = {
+  { "a warm program", unit = "jobs/s", required = 10000 },
+  { "beside Celery", unit = "jobs/s", versus = "celery", required = 5, goal = 10 },
+}
+
 return {
   {
     name = "python",
@@ -94,10 +99,7 @@ return {
     n = 200000,
     small = 200,
     measure = drain_through(PYTHON, "counted.py"),
-    rows = {
-      { "a warm program", unit = "jobs/s", required = 10000 },
-      { "beside Celery", unit = "jobs/s", versus = "celery", required = 5, goal = 10 },
-    },
+    rows = PROGRAM_ROWS,
   },
   {
     name = "php",
@@ -105,10 +107,7 @@ return {
     n = 200000,
     small = 200,
     measure = drain_through("php", "counted.php"),
-    rows = {
-      { "a warm program", unit = "jobs/s", required = 10000 },
-      { "beside Celery", unit = "jobs/s", versus = "celery", required = 5, goal = 10 },
-    },
+    rows = PROGRAM_ROWS,
   },
   {
     name = "celery",
