@@ -161,6 +161,15 @@ time.sleep(600)]]
     assert.equal(1, format_of(box))
   end)
 
+  it("that a move had half filled still asks for that move again", function()
+    local box = format1.box()
+    local blob = box.kind == "sqlite" and "CAST('%s' AS BLOB)" or "'%s'"
+    local mark = "INSERT INTO luajobs_values VALUES ('move', %s, %s); DELETE FROM luajobs_payloads"
+    sql(box, mark:format(blob:format "from", blob:format "other.db"))
+    assert.matches("the move of other.db to this store is unfinished", box:run("token").err)
+    assert.equal(2, format_of(box))
+  end)
+
   it("is whole after upgrades that were killed ever later", function()
     local box, delay = format1.box(), 0
     repeat
