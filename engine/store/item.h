@@ -8,8 +8,8 @@
 
 #define NAME_SIZE 256 /* The longest name of a queue, or key of an item, with its terminator. */
 #define UNIQUE_SIZE 25
-#define UNIQUE_DIGEST_SIZE 16 /* A unique key that is too long is kept as so much of its SHA-256. \
-                               */
+/* A unique key that is too long is kept as so many bytes of its SHA-256. */
+#define UNIQUE_DIGEST_SIZE 16
 
 /* The numbers are stored. core/item.c draws the moves between the states. */
 enum item_state {
