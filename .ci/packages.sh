@@ -6,11 +6,11 @@ build_packages=(
   gcc libc6-dev cmake ninja-build pkgconf
   liblua5.4-dev lua-argparse libglib2.0-dev libuv1-dev libsqlite3-dev libpq-dev libcbor-dev
   libyajl-dev libcurl4-openssl-dev:curl-config libmicrohttpd-dev libexpat1-dev librabbitmq-dev
-  libcsv-dev libmimalloc-dev zlib1g-dev libidn2-dev libssl-dev
+  libcsv-dev libmimalloc-dev zlib1g-dev libidn2-dev libssl-dev libmariadb-dev
 )
 test_packages=(lua5.4 lua-busted lua-luv lua-socket libcmocka-dev sqlite3 faketime tzdata)
 test_packages+=(openssl python3-aiosmtpd)
-test_packages+=(postgresql pgbouncer)
+test_packages+=(postgresql pgbouncer mariadb-server)
 test_packages+=(ccache git luarocks dpkg-dev file groff-base zsh fish)
 test_packages+=(rabbitmq-server amqp-tools)
 test_packages+=(prometheus:promtool)

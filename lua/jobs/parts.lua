@@ -28,6 +28,7 @@ return {
   program = { "jobs.library.program", "new" },
   endpoint = { "jobs.library.endpoint", "new" },
   mail = { "jobs.library.mail" },
+  connect = { "jobs.library.connect", "open" },
 
   json = { "jobs.library.json" },
   null = { "jobs.library.json", "null" },

@@ -106,6 +106,12 @@ bool parameters_type_floats(struct parameters *parameters) {
   return has_changed;
 }
 
+int parameters_send(const struct parameters *parameters, PGconn *handle, const char *statement) {
+  return libpq.sendQueryParams(handle, statement, parameters->count, parameters->types,
+                               (const char *const *)parameters->values, parameters->sizes,
+                               parameters->formats, 0);
+}
+
 void parameters_clear(struct parameters *parameters) {
   for (int i = 0; i < parameters->count; i++) g_free(parameters->values[i]);
   g_free(parameters->formats);
@@ -118,7 +124,7 @@ void parameters_clear(struct parameters *parameters) {
 }
 
 /* The server describes a column of a domain by the type beneath it. */
-void result_add_text(struct result *result, const PGresult *rows, int row, int column) {
+static void add_cell(struct result *result, const PGresult *rows, int row, int column) {
   struct bytes text = {libpq.getvalue(rows, row, column),
                        (size_t)libpq.getlength(rows, row, column)};
   Oid type = libpq.ftype(rows, column);
@@ -137,4 +143,20 @@ void result_add_text(struct result *result, const PGresult *rows, int row, int c
   } else {
     result_add(result, (struct value){VALUE_TEXT, .bytes = text});
   }
+}
+
+size_t result_add_rows(struct result *result, const PGresult *rows, size_t limit) {
+  size_t count = MIN((size_t)libpq.ntuples(rows), limit);
+  for (int row = 0; row < (int)count; row++) {
+    for (int column = 0; column < libpq.nfields(rows); column++) {
+      if (result->names->len == (guint)column) {
+        g_ptr_array_add(result->names, g_strdup(libpq.fname(rows, column)));
+      }
+      add_cell(result, rows, row, column);
+    }
+  }
+  if (rows != NULL && !g_str_has_prefix(libpq.cmdStatus((PGresult *)rows), "SELECT")) {
+    result->changes = g_ascii_strtoll(libpq.cmdTuples((PGresult *)rows), NULL, 10);
+  }
+  return count;
 }

@@ -52,8 +52,11 @@ bool parameters_adapt(struct parameters *parameters, bool only_reads, struct err
 
 /* Makes a float8 of each float whose type was left to the server. Says whether there was one. */
 bool parameters_type_floats(struct parameters *parameters);
+/* Queues the statement with them, and returns what PQsendQueryParams does. */
+int parameters_send(const struct parameters *parameters, PGconn *handle, const char *statement);
 /* Accepts parameters that are all zeros. */
 void parameters_clear(struct parameters *parameters);
 
-/* Adds a cell of a result of user SQL. Types that Lua has no match for stay text. */
-void result_add_text(struct result *result, const PGresult *rows, int row, int column);
+/* Appends up to `limit` rows, and notes how many the statement changed. Returns how many it has
+ * appended. Types that Lua has no match for stay text. `rows` may be NULL. */
+size_t result_add_rows(struct result *result, const PGresult *rows, size_t limit);

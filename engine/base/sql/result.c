@@ -1,5 +1,7 @@
 #include "base/sql/result.h"
 
+#define BATCH_BYTES ((size_t)64 * 1024)
+
 void result_init(struct result *result) {
   *result = (struct result){
       .names = g_ptr_array_new_with_free_func(g_free),
@@ -10,10 +12,16 @@ void result_init(struct result *result) {
 
 void result_add(struct result *result, struct value value) {
   if (value.type == VALUE_TEXT || value.type == VALUE_BLOB) {
+    result->size += value.bytes.size;
     value.bytes.data =
         g_string_chunk_insert_len(result->bytes, value.bytes.data, (gssize)value.bytes.size);
   }
+  result->size += sizeof value;
   g_array_append_val(result->values, value);
+}
+
+bool result_is_batch(const struct result *result) {
+  return result->size >= BATCH_BYTES;
 }
 
 void result_empty(struct result *result) {
@@ -22,6 +30,7 @@ void result_empty(struct result *result) {
     g_array_set_size(result->values, 0);
     g_string_chunk_clear(result->bytes);
   }
+  result->size = 0;
   result->changes = 0;
 }
 

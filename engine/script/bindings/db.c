@@ -94,8 +94,7 @@ static int call_method(lua_State *L) {
   if (!lua_istable(L, 1) || lua_type(L, 2) != LUA_TSTRING) {
     stack_refuse(L, "call jobs.db's methods with a colon and SQL, as in jobs.db:exec(sql, ...)");
   }
-  luaL_argcheck(L, strlen(lua_tostring(L, 2)) == lua_rawlen(L, 2), 2,
-                "SQL cannot hold a zero byte");
+  sql_check_text(L, 2);
   if (method->streams || statements_can_yield(executor)) {
     push_cursor(L)->is_own = true;
   } else {

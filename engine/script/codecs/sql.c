@@ -15,6 +15,14 @@ int sql_blob(lua_State *L) {
   return 1;
 }
 
+const char *sql_check_text(lua_State *L, int index) {
+  if (lua_type(L, index) != LUA_TSTRING)
+    stack_refuse(L, "SQL must be a string, not a %s", luaL_typename(L, index));
+  const char *sql = lua_tostring(L, index);
+  if (strlen(sql) != lua_rawlen(L, index)) stack_refuse(L, "SQL cannot hold a zero byte");
+  return sql;
+}
+
 static struct value read_parameter(lua_State *L, int index, int number) {
   switch (lua_type(L, index)) {
     case LUA_TNIL:

@@ -19,6 +19,8 @@ extern const struct sql_method sql_methods[5];
 
 /* blob(bytes) -> a parameter that is bound as a blob, even if the bytes are valid text */
 int sql_blob(lua_State *L);
+/* Returns the SQL at that index. */
+const char *sql_check_text(lua_State *L, int index);
 /* Reads `count` values from the index `first` on, which go on owning their bytes. If they do not
  * fit into `few`, it pushes the memory that holds them. */
 const struct value *sql_read_parameters(lua_State *L, int first, size_t count,

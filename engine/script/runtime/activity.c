@@ -24,10 +24,15 @@ static void end(lua_State *L, struct activity *activity) {
   luaL_unref(L, LUA_REGISTRYINDEX, activity->kept_ref);
 }
 
-static void end_all(void *context) {
+static void end_activities(void *context) {
   struct activities *all = context;
   while (!g_queue_is_empty(&all->call_scoped)) end(all->L, g_queue_peek_head(&all->call_scoped));
   while (!g_queue_is_empty(&all->job_scoped)) end(all->L, g_queue_peek_head(&all->job_scoped));
+}
+
+static void end_all(void *context) {
+  struct activities *all = context;
+  end_activities(all);
   g_clear_pointer(&all->transfers, transfers_free);
   g_clear_pointer(&all->programs, program_pool_free);
 }
@@ -93,6 +98,12 @@ void activity_keep(lua_State *L, int index) {
   struct activity *activity = lua_touserdata(L, index);
   lua_pushvalue(L, index);
   activity->kept_ref = luaL_ref(L, LUA_REGISTRYINDEX);
+}
+
+void activities_on_close(lua_State *L, void (*close)(void *context), void *context) {
+  struct activities *all = open_activities(L);
+  host_on_close(host_of(L), close, context);
+  host_on_close(host_of(L), end_activities, all); /* The last to be added is called first. */
 }
 
 void activities_end(lua_State *L, struct job *job) {

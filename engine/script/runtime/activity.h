@@ -33,6 +33,8 @@ void activity_declare(lua_State *L, const struct activity_type *type);
 void activity_wake(void *context);
 /* Lets the activity at `index` run on until its job ends, though it is closed or out of reach. */
 void activity_keep(lua_State *L, int index);
+/* Like host_on_close, for what activities use: they have all ended by the time it is called. */
+void activities_on_close(lua_State *L, void (*close)(void *context), void *context);
 /* Ends all that the job started. */
 void activities_end(lua_State *L, struct job *job);
 

@@ -106,10 +106,7 @@ static void send_statements(struct user_query *query) {
   struct pgconn *conn = query->conn;
   const struct parameters *parameters = &query->parameters;
   for (guint i = 0; i < query->statements->len; i++) {
-    pgconn_count(conn,
-                 libpq.sendQueryParams(conn->handle, query->statements->pdata[i], parameters->count,
-                                       parameters->types, (const char *const *)parameters->values,
-                                       parameters->sizes, parameters->formats, 0));
+    pgconn_count(conn, parameters_send(parameters, conn->handle, query->statements->pdata[i]));
   }
   pgconn_want(conn);
   /* clang-format off */
@@ -216,15 +213,7 @@ static bool undo_query(struct user_query *query, struct error *err) {
 static void finish_query(struct user_query *query, size_t limit, struct result *result) {
   struct pgconn *conn = g_steal_pointer(&query->conn);
   PGresult *rows = query->statements->len > 0 ? conn->result : NULL;
-  for (int row = 0; row < libpq.ntuples(rows) && (size_t)row < limit; row++) {
-    for (int column = 0; column < libpq.nfields(rows); column++) {
-      if (row == 0) g_ptr_array_add(result->names, g_strdup(libpq.fname(rows, column)));
-      result_add_text(result, rows, row, column);
-    }
-  }
-  if (rows != NULL && !g_str_has_prefix(libpq.cmdStatus(rows), "SELECT")) {
-    result->changes = g_ascii_strtoll(libpq.cmdTuples(rows), NULL, 10);
-  }
+  result_add_rows(result, rows, limit);
   pgconn_want(conn);
 
   bool has_id = binary_value(conn->last, 0, 0).integer != 0;

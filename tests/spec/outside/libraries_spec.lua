@@ -26,7 +26,13 @@ describe("a library that is loaded at its first use #sqlite", function()
   end
 
   it("is not needed for queues, in a command, an engine or plain Lua", function()
-    for _, soname in ipairs { "curl.so.4", "pq.so.5", "microhttpd.so.12", "rabbitmq.so.4" } do
+    for _, soname in ipairs {
+      "curl.so.4",
+      "pq.so.5",
+      "mariadb.so.3",
+      "microhttpd.so.12",
+      "rabbitmq.so.4",
+    } do
       replace("lib" .. soname, "broken")
     end
     box:write("mail.lua", [[jobs.worker("mail", function(name) print("Hello, " .. name) end)]])
@@ -58,6 +64,13 @@ describe("a library that is loaded at its first use #sqlite", function()
     box:write("settings.lua", [[return { rabbitmq = "amqp://127.0.0.1:1" }]])
     local count = [[jobs.queue("mail", { backend = "rabbitmq" }):count()]]
     assert.matches("the package librabbitmq4", refusal("exec", "-e", count))
+  end)
+
+  it("is named when another database is first used, and not when it is declared", function()
+    replace("libmariadb.so.3", "broken")
+    box:write("shop.lua", [[SHOP = jobs.connect "mysql:///shop?socket=nowhere"]])
+    box:ok "check"
+    assert.matches("the package libmariadb3", refusal("exec", "-e", [[SHOP:value "SELECT 1"]]))
   end)
 
   it("may be replaced while an engine runs, before its first use and after it", function()

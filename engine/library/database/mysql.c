@@ -1,0 +1,304 @@
+/* mysql.c: a client of MySQL or MariaDB.
+ *
+ * The library has each blocking function NAME also as NAME_start and NAME_cont, which return what
+ * they wait for. A step is one such call.
+ *
+ * A request is a prepared statement, so the server finds its parameters and no value is ever pasted
+ * into SQL. One that has no parameters and wants no rows is sent as a script instead, since neither
+ * several statements nor every kind of statement can be prepared. */
+#include <errmsg.h>
+#include <sys/socket.h>
+
+#include "library/database/client.h"
+#include "library/database/mysql_address.h"
+#include "library/database/mysql_types.h"
+
+/* A connection that is not reading its rows is closed after net_write_timeout, which is a minute by
+ * default. The body of a loop over a stream can take longer than that for one socket buffer. */
+#define CONFIGURE "SET autocommit = 1, net_write_timeout = 86400"
+#define STEPS_AT_ONCE 1000
+
+LIBRARY_DEFINE(libmariadb, LIBMARIADB_FUNCTIONS, "MySQL")
+
+/*   PREPARE --> EXECUTE --> FETCH <--> NEXT_RESULT --> CLOSE --.
+ *                                                              |--> CHECK --> END
+ *   SCRIPT --> SKIP_ROW <--> NEXT_IN_SCRIPT -------------------'
+ *
+ *   LOG_IN --> CONFIGURE --> END
+ *
+ * A step that has nothing to do is left out. */
+enum step {
+  STEP_PREPARE,
+  STEP_EXECUTE,
+  STEP_FETCH,
+  STEP_NEXT_RESULT,
+  STEP_CLOSE,
+  STEP_SCRIPT,
+  STEP_SKIP_ROW,
+  STEP_NEXT_IN_SCRIPT,
+  STEP_CHECK,
+  STEP_LOG_IN,
+  STEP_CONFIGURE,
+  STEP_END,
+};
+
+struct client {
+  struct mysql_address address;
+  MYSQL *handle;
+  int socket;
+  bool is_lost;
+
+  const struct database_request *request;
+  enum step step;
+  int awaited; /* What the step's call waits for, or 0 if it has not started. */
+  int code;    /* This and the next two are what a call returns, by its type. */
+  my_bool flag;
+  MYSQL_ROW row;
+  MYSQL_STMT *statement;
+  struct columns *columns;
+  MYSQL_RES *skipped;
+  size_t rows_left;
+  bool has_failed;
+  struct error failure;
+};
+
+static char *read_address(const char *url, struct error *err) {
+  struct mysql_address address;
+  bool ok = mysql_address_read(&address, url, err) && libmariadb_load(err);
+  char *name = ok ? mysql_address_name(&address) : NULL;
+  mysql_address_clear(&address);
+  return name;
+}
+
+/* In the middle of a request the library would wait for the rest of it, so the socket is shut. */
+static void close_client(void *context) {
+  struct client *client = context;
+  if (client->handle != NULL) {
+    if (client->step != STEP_END) shutdown(libmariadb.get_socket(client->handle), SHUT_RDWR);
+    libmariadb.free_result(client->skipped);
+    libmariadb.close(client->handle);
+  }
+  if (client->statement != NULL) libmariadb.stmt_close(client->statement);
+  columns_free(client->columns);
+  mysql_address_clear(&client->address);
+  g_free(client);
+}
+
+static void *open_client(const char *url, struct error *err) {
+  struct client *client = g_new0(struct client, 1);
+  client->step = STEP_END;
+  if (mysql_address_read(&client->address, url, err) &&
+      (client->handle = mysql_address_connect(&client->address, err)) != NULL) {
+    client->socket = libmariadb.get_socket(client->handle);
+    if (libmariadb.query(client->handle, CONFIGURE) == 0) return client;
+    error_set(err, ERROR_OUTSIDE, "%s", libmariadb.error(client->handle));
+  }
+  close_client(client);
+  return NULL;
+}
+
+static void cancel(void *context) {
+  const struct client *client = context;
+  struct error ignored;
+  MYSQL *other = mysql_address_connect(&client->address, &ignored);
+  if (other == NULL) return;
+  g_autofree char *sql = g_strdup_printf("KILL %lu", libmariadb.thread_id(client->handle));
+  libmariadb.query(other, sql);
+  libmariadb.close(other);
+}
+
+static int socket_of(const void *client) {
+  return ((const struct client *)client)->socket;
+}
+
+static bool is_in_transaction(const void *client) {
+  return (((const struct client *)client)->handle->server_status & SERVER_STATUS_IN_TRANS) != 0;
+}
+
+static void start(void *context, const struct database_request *request) {
+  struct client *client = context;
+  client->request = request;
+  client->rows_left = request->most_rows;
+  client->has_failed = false;
+  client->step = request->count == 0 && request->most_rows == 0 ? STEP_SCRIPT : STEP_PREPARE;
+  if (client->step == STEP_SCRIPT) return;
+  client->statement = libmariadb.stmt_init(client->handle);
+  if (client->statement == NULL) g_error("cannot make a MySQL statement");
+}
+
+/* Logging in again resets all that COM_RESET_CONNECTION does, and also the database and the role.
+ */
+static void start_reset(void *context) {
+  struct client *client = context;
+  client->has_failed = false;
+  client->step = STEP_LOG_IN;
+}
+
+static int call_query(struct client *client, const char *sql) {
+  return client->awaited != 0
+             ? libmariadb.real_query_cont(&client->code, client->handle, client->awaited)
+             : libmariadb.real_query_start(&client->code, client->handle, sql, strlen(sql));
+}
+
+/* Starts or continues the step's call. Returns what it waits for, or 0 once it is over. */
+static int call_step(struct client *client) {
+  MYSQL *handle = client->handle;
+  MYSQL_STMT *statement = client->statement;
+  GUri *uri = client->address.uri;
+  int *code = &client->code;
+  int ready = client->awaited;
+  switch (client->step) {
+    case STEP_PREPARE:
+      return ready ? libmariadb.stmt_prepare_cont(code, statement, ready)
+                   : libmariadb.stmt_prepare_start(code, statement, client->request->sql,
+                                                   strlen(client->request->sql));
+    case STEP_EXECUTE:
+      return ready ? libmariadb.stmt_execute_cont(code, statement, ready)
+                   : libmariadb.stmt_execute_start(code, statement);
+    case STEP_FETCH:
+      return ready ? libmariadb.stmt_fetch_cont(code, statement, ready)
+                   : libmariadb.stmt_fetch_start(code, statement);
+    case STEP_NEXT_RESULT:
+      return ready ? libmariadb.stmt_next_result_cont(code, statement, ready)
+                   : libmariadb.stmt_next_result_start(code, statement);
+    case STEP_CLOSE:
+      return ready ? libmariadb.stmt_close_cont(&client->flag, statement, ready)
+                   : libmariadb.stmt_close_start(&client->flag, statement);
+    case STEP_SCRIPT:
+      return call_query(client, client->request->sql);
+    case STEP_SKIP_ROW:
+      return ready ? libmariadb.fetch_row_cont(&client->row, client->skipped, ready)
+                   : libmariadb.fetch_row_start(&client->row, client->skipped);
+    case STEP_NEXT_IN_SCRIPT:
+      return ready ? libmariadb.next_result_cont(code, handle, ready)
+                   : libmariadb.next_result_start(code, handle);
+    case STEP_CHECK:
+      return call_query(client, "DO 0");
+    case STEP_LOG_IN:
+      return ready
+                 ? libmariadb.change_user_cont(&client->flag, handle, ready)
+                 : libmariadb.change_user_start(&client->flag, handle, g_uri_get_user(uri),
+                                                g_uri_get_password(uri), client->address.database);
+    case STEP_CONFIGURE:
+      return call_query(client, CONFIGURE);
+    default:
+      g_assert_not_reached();
+  }
+}
+
+/* An error does not say whether it took the transaction with it, as a deadlock does. The answer to
+ * any other statement says whether one is open. */
+static enum step step_after_request(const struct client *client) {
+  return client->has_failed && is_in_transaction(client) ? STEP_CHECK : STEP_END;
+}
+
+static enum step fail(struct client *client) {
+  MYSQL_STMT *statement = client->statement;
+  /* An error among the rows of a result is reported on the connection alone. */
+  bool is_statements = statement != NULL && libmariadb.stmt_errno(statement) != 0;
+  unsigned number =
+      is_statements ? libmariadb.stmt_errno(statement) : client->handle->net.last_errno;
+  client->is_lost = number >= CR_MIN_ERROR && number <= CR_MAX_ERROR;
+  client->has_failed = true;
+  if (number == CR_SERVER_LOST || number == CR_SERVER_GONE_ERROR) {
+    error_set(&client->failure, ERROR_OUTSIDE, "the connection was lost");
+  } else {
+    error_set(&client->failure, ERROR_OUTSIDE, "%s",
+              is_statements ? libmariadb.stmt_error(statement) : libmariadb.error(client->handle));
+  }
+  return statement != NULL ? STEP_CLOSE : step_after_request(client);
+}
+
+/* Takes the outcome of the step's call, and returns the next step. */
+static enum step finish_step(struct client *client, struct result *rows) {
+  const struct database_request *request = client->request;
+  MYSQL *handle = client->handle;
+  MYSQL_STMT *statement = client->statement;
+  switch (client->step) {
+    case STEP_PREPARE:
+      if (client->code != 0) return fail(client);
+      client->has_failed =
+          !parameters_bind(statement, request->parameters, request->count, &client->failure);
+      return client->has_failed ? STEP_CLOSE : STEP_EXECUTE;
+    case STEP_EXECUTE:
+    case STEP_NEXT_RESULT:
+      if (client->code != 0) return fail(client);
+      if (libmariadb.stmt_field_count(statement) > 0) {
+        columns_free(client->columns);
+        client->columns = columns_bind(statement);
+        return STEP_FETCH;
+      }
+      rows->changes = (int64_t)libmariadb.stmt_affected_rows(statement);
+      return libmariadb.more_results(handle) ? STEP_NEXT_RESULT : STEP_CLOSE;
+    case STEP_FETCH:
+      if (client->code == MYSQL_NO_DATA) {
+        client->rows_left = 0; /* A procedure's later results would have other columns. */
+        return libmariadb.more_results(handle) ? STEP_NEXT_RESULT : STEP_CLOSE;
+      }
+      if (client->code != 0 && client->code != MYSQL_DATA_TRUNCATED) return fail(client);
+      if (client->rows_left > 0) {
+        client->rows_left--;
+        columns_add_row(client->columns, rows);
+      }
+      return STEP_FETCH;
+    case STEP_CLOSE:
+      client->statement = NULL;
+      g_clear_pointer(&client->columns, columns_free);
+      return step_after_request(client);
+    case STEP_SCRIPT:
+    case STEP_NEXT_IN_SCRIPT:
+      if (client->code != 0) return fail(client);
+      client->skipped = handle->field_count > 0 ? libmariadb.use_result(handle) : NULL;
+      rows->changes = client->skipped == NULL ? (int64_t)libmariadb.affected_rows(handle) : 0;
+      if (client->skipped != NULL) return STEP_SKIP_ROW;
+      return libmariadb.more_results(handle) ? STEP_NEXT_IN_SCRIPT : STEP_END;
+    case STEP_SKIP_ROW:
+      if (client->row != NULL) return STEP_SKIP_ROW;
+      g_clear_pointer(&client->skipped, libmariadb.free_result);
+      if (handle->net.last_errno != 0) return fail(client);
+      return libmariadb.more_results(handle) ? STEP_NEXT_IN_SCRIPT : STEP_END;
+    case STEP_CHECK:
+      client->is_lost = client->code != 0;
+      return STEP_END;
+    case STEP_LOG_IN:
+      return client->flag ? fail(client) : STEP_CONFIGURE;
+    default:
+      return client->code != 0 ? fail(client) : STEP_END;
+  }
+}
+
+static enum client_status advance(void *context, bool is_readable, struct result *rows,
+                                  struct error *err) {
+  struct client *client = context;
+  for (int steps = 0; client->step != STEP_END && !client->is_lost; steps++) {
+    /* A server that keeps the socket full must not keep the loop. The socket is writable at once.
+     */
+    if (steps == STEPS_AT_ONCE) return CLIENT_WANTS_OUTPUT;
+    client->awaited = call_step(client) & (MYSQL_WAIT_READ | MYSQL_WAIT_WRITE);
+    if (client->awaited & MYSQL_WAIT_WRITE) return CLIENT_WANTS_OUTPUT;
+    if (client->awaited != 0) return CLIENT_WANTS_INPUT;
+    client->step = finish_step(client, rows);
+    client->is_lost |= libmariadb.get_socket(client->handle) != client->socket;
+    if (client->step == STEP_FETCH && client->request->streams && result_is_batch(rows)) {
+      return CLIENT_HAS_BATCH;
+    }
+  }
+  if (client->has_failed) {
+    *err = client->failure;
+  } else if (client->is_lost) {
+    error_set(err, ERROR_OUTSIDE, "the connection was lost");
+  }
+  return client->is_lost ? CLIENT_LOST : client->has_failed ? CLIENT_FAILED : CLIENT_DONE;
+}
+
+const struct client_type mysql_client = {
+    .read_address = read_address,
+    .open = open_client,
+    .cancel = cancel,
+    .close = close_client,
+    .socket = socket_of,
+    .start = start,
+    .start_reset = start_reset,
+    .advance = advance,
+    .is_in_transaction = is_in_transaction,
+};

@@ -1,0 +1,154 @@
+/* jobs.native.connect: statements on another database. lua/jobs/library/connect/ builds
+ * transactions and iterators from them. */
+#include "base/clock.h"
+#include "library/database/database.h"
+#include "script/codecs/sql.h"
+#include "script/runtime/activity.h"
+#include "script/runtime/runner.h"
+
+#define POOL "jobs.Pool"
+
+enum { CHECKOUT = 1, KEEPS_TRANSACTION, SQL, FIRST_PARAMETER };
+
+/* Its user value is the table of options that it was made with. */
+struct pool {
+  struct database *database; /* This is NULL until its first use, and after the executor's close. */
+};
+
+static void free_checkout(void *checkout) {
+  checkout_free(checkout);
+}
+
+static const struct activity_type short_type = {"jobs.Statement", free_checkout};
+static const struct activity_type long_type = {"jobs.Checkout", free_checkout, true};
+
+/* pool({ url, pool, timeout }) -> a pool, which the caller must keep for good */
+static int new_pool(lua_State *L) {
+  *(struct pool *)lua_newuserdatauv(L, sizeof(struct pool), 1) = (struct pool){0};
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, -2, 1);
+  luaL_setmetatable(L, POOL);
+  return 1;
+}
+
+static void close_pool(void *pool) {
+  g_clear_pointer(&((struct pool *)pool)->database, database_close);
+}
+
+/* checkout(pool, outlasts_call) -> a checkout, to be closed. The end of its job closes it too. */
+static int checkout(lua_State *L) {
+  struct pool *pool = luaL_checkudata(L, 1, POOL);
+  const struct activity_type *type = lua_toboolean(L, 2) ? &long_type : &short_type;
+  struct executor *executor = host_executor(L);
+  if (pool->database == NULL) {
+    lua_getiuservalue(L, 1, 1);
+    struct database_options options = {field_text(L, -1, "url", "the address"),
+                                       (int)field_integer(L, -1, "pool"),
+                                       field_duration(L, -1, "timeout", NEVER)};
+    struct error err;
+    pool->database = database_open(executor_loop(executor), &options, &err);
+    if (pool->database == NULL) stack_refuse(L, "jobs.connect: %s", err.message);
+    activities_on_close(L, close_pool, pool);
+  }
+  struct activity *activity = activity_push(L, type);
+  activity->handle = checkout_new(pool->database, activity_wake, activity);
+  return 1;
+}
+
+static struct activity *check_activity(lua_State *L) {
+  struct activity *activity = luaL_testudata(L, CHECKOUT, short_type.name);
+  if (activity == NULL) activity = luaL_checkudata(L, CHECKOUT, long_type.name);
+  if (activity->handle == NULL) stack_refuse(L, "the job that began this query has ended");
+  return activity;
+}
+
+static struct activity *check_state(lua_State *L, enum checkout_state state) {
+  struct activity *activity = check_activity(L);
+  const struct checkout *checkout = activity->handle;
+  if (checkout_state(checkout) != state) {
+    stack_refuse(L, "%s: %s", checkout_database_name(checkout),
+                 checkout_state(checkout) == CHECKOUT_ENDED
+                     ? "the transaction was ended by an earlier failure"
+                     : "another call is using this connection");
+  }
+  return activity;
+}
+
+/* A stream's batch is followed by whether there is more to fetch. */
+static int push_answer(lua_State *L, int status, lua_KContext unused) {
+  const struct sql_method *method = lua_touserdata(L, lua_upvalueindex(1));
+  const struct checkout *checkout = check_activity(L)->handle;
+  const char *name = checkout_database_name(checkout);
+  struct error err;
+  const struct result *rows = checkout_result(checkout, &err);
+  if (rows == NULL) stack_refuse(L, "%s: %s", name, err.message);
+  method->push_answer(L, rows, name);
+  if (!method->streams) return 1;
+  lua_pushboolean(L, checkout_state(checkout) == CHECKOUT_PAUSED);
+  return 2;
+}
+
+static int await_answer(lua_State *L, struct activity *activity) {
+  activity->waiter =
+      (struct waiter){.is_done = checkout_state(activity->handle) != CHECKOUT_WAITING};
+  return wait_for(L, &activity->waiter, push_answer);
+}
+
+/* exec, query, one, value or each(checkout, keeps_transaction, sql, parameters...) */
+static int run(lua_State *L) {
+  const struct sql_method *method = lua_touserdata(L, lua_upvalueindex(1));
+  const char *sql = sql_check_text(L, SQL);
+  size_t count = (size_t)(lua_gettop(L) - SQL);
+  struct value few[FEW_PARAMETERS];
+  struct database_request request = {sql,
+                                     sql_read_parameters(L, FIRST_PARAMETER, count, few),
+                                     count,
+                                     method->most_rows,
+                                     method->streams,
+                                     lua_toboolean(L, KEEPS_TRANSACTION)};
+  struct activity *activity = check_state(L, CHECKOUT_READY);
+  checkout_run(activity->handle, &request);
+  return await_answer(L, activity);
+}
+
+/* fetch(checkout) -> as `each`, for the next batch */
+static int fetch(lua_State *L) {
+  struct activity *activity = check_state(L, CHECKOUT_PAUSED);
+  checkout_fetch(activity->handle);
+  return await_answer(L, activity);
+}
+
+/* is_closed(checkout) -> whether it was closed, perhaps by the end of its job */
+static int is_closed(lua_State *L) {
+  const struct activity *activity = luaL_checkudata(L, CHECKOUT, long_type.name);
+  lua_pushboolean(L, activity->handle == NULL);
+  return 1;
+}
+
+/* job() -> the executing job's serial number, or 0 outside a job */
+static int job(lua_State *L) {
+  struct job *executing = host_job(host_of(L));
+  lua_pushinteger(L, executing != NULL ? job_facts(executing)->serial : 0);
+  return 1;
+}
+
+int module_connect(lua_State *L) {
+  activity_declare(L, &short_type);
+  activity_declare(L, &long_type);
+  luaL_newmetatable(L, POOL);
+  static const luaL_Reg functions[] = {
+      {"pool", new_pool}, {"checkout", checkout}, {"is_closed", is_closed},
+      {"job", job},       {"blob", sql_blob},     {"note_traceback", runner_note_traceback},
+      {NULL, NULL}};
+  luaL_newlib(L, functions);
+  for (size_t i = 0; i < G_N_ELEMENTS(sql_methods); i++) {
+    lua_pushlightuserdata(L, (void *)&sql_methods[i]);
+    lua_pushcclosure(L, run, 1);
+    lua_setfield(L, -2, sql_methods[i].name);
+    if (!sql_methods[i].streams) continue;
+    lua_pushlightuserdata(L, (void *)&sql_methods[i]);
+    lua_pushcclosure(L, fetch, 1);
+    lua_setfield(L, -2, "fetch");
+  }
+  return 1;
+}

@@ -1,0 +1,106 @@
+-- The rows of one `:each`, which come from the server a batch at a time.
+--
+-- A job has at most one connection to a database, so jobs never wait for each other in a circle.
+-- When it makes another call inside the loop, the rest of the rows are set aside in a temporary
+-- file, which frees the connection and keeps memory flat.
+local native = require "jobs.native.connect"
+local wait = require "jobs.native.wait"
+
+local stream = {}
+
+---@class jobs.Stream
+---@field checkout userdata
+---@field owns_checkout boolean If not, the checkout is a transaction's.
+---@field rows jobs.Row[] The current batch.
+---@field position integer
+---@field has_more boolean Whether the server has yet to send some.
+---@field is_closed? boolean
+---@field file? file* The batches that were set aside.
+---@field failure? any What ended the statement after those.
+local Stream = {}
+Stream.__index = Stream
+
+local LENGTH = "<I8"
+
+-- "%q" writes any string or number so that Lua reads it back exactly.
+local function write_batch(file, rows)
+  local parts = { "return {" }
+  for _, row in ipairs(rows) do
+    parts[#parts + 1] = "{"
+    for name, value in pairs(row) do
+      parts[#parts + 1] = ("[%q]=%q,"):format(name, value)
+    end
+    parts[#parts + 1] = "},"
+  end
+  local text = table.concat(parts) .. "}"
+  assert(file:write(LENGTH:pack(#text), text))
+end
+
+local function read_batch(file)
+  local length = file:read(LENGTH:packsize())
+  return length and assert(load(file:read((LENGTH:unpack(length))), "=rows", "t", {}))()
+end
+
+local function fetch(self)
+  local rows
+  self.has_more = false
+  rows, self.has_more = native.fetch(self.checkout)
+  return rows
+end
+
+local function read_rest(self)
+  while self.has_more do
+    local rows = fetch(self)
+    if self.file then write_batch(self.file, rows) end
+  end
+  if self.file then assert(self.file:seek "set") end
+end
+
+---Reads what the server has yet to send, so that the connection is free for another statement.
+function Stream:set_aside()
+  if not self.has_more then return end
+  if not self.is_closed then self.file = assert(io.tmpfile()) end
+  local ok, failure = pcall(read_rest, self)
+  if ok then return end
+  self.failure, self.has_more = failure, false
+  if self.file then self.file:seek "set" end
+end
+
+---@return jobs.Row?
+function Stream:next()
+  while self.position == #self.rows do
+    local rows = self.file and read_batch(self.file)
+    if self.is_closed or not (rows or self.has_more or self.failure) then
+      return nil
+    elseif self.has_more then
+      wait.flush()
+      rows = fetch(self)
+    end
+    self.rows, self.position = rows or error(self.failure, 0), 0
+  end
+  self.position = self.position + 1
+  return self.rows[self.position]
+end
+
+-- Closing its own checkout cancels the statement. That would end a transaction, whose next
+-- statement reads past the remaining rows instead.
+function Stream:__close()
+  local _ <close> = self.file
+  local _ <close> = self.owns_checkout and self.checkout
+  self.is_closed, self.rows, self.position, self.file = true, {}, 0, nil
+  self.has_more = self.has_more and not self.owns_checkout
+end
+
+---Starts a statement, and waits for its first batch.
+---@param checkout userdata
+---@param is_in_transaction boolean
+---@param sql string
+---@param ... any
+---@return jobs.Stream
+function stream.open(checkout, is_in_transaction, sql, ...)
+  local self = { checkout = checkout, owns_checkout = not is_in_transaction, position = 0 }
+  self.rows, self.has_more = native.each(checkout, is_in_transaction, sql, ...)
+  return setmetatable(self, Stream)
+end
+
+return stream
