@@ -24,6 +24,7 @@ local fixture = {}
 ---@field scripts? string[] Only these, by their paths in it, with settings.lua and lib/.
 ---@field settings? table They replace those of the same name in settings.lua.
 ---@field env? table<string, string|false> What os.getenv answers; false is unset.
+---@field store? string|false A postgres:// address; each test gets a database of its own there.
 ---@field time? number|string Where the clock starts.
 
 ---@type jobs.Schema
@@ -32,6 +33,16 @@ local OPTIONS = {
   scripts = options.list,
   settings = options.table,
   env = options.table,
+  store = options.kind("a postgres:// address", function(value)
+    if
+      value == false
+      or type(value) == "string" and value:gsub("^postgresql", "postgres"):find "^postgres://"
+    then
+      return value
+    end
+    -- The usual message would quote the value, which may hold a password.
+    return nil, 'testing.use: "store" must be a postgres:// address, or false'
+  end),
   time = options.time,
 }
 
@@ -138,23 +149,41 @@ local function load_scripts()
   registry.allow_replacing()
 end
 
-local function open_store(path)
-  local how = { create = true, scratch = true, rest = startup.SUSPENSION }
+local function close_store()
+  store.close()
+  startup.location = nil
+end
+
+local function open_store(location)
+  startup.open_store(location, { create = true, scratch = true, rest = startup.SUSPENSION })
+end
+
+local function write_empty_store(path)
   if not empty_store then
-    startup.open_store(path, how)
-    store.close()
+    open_store(path)
+    close_store()
     local file <close> = assert(io.open(path, "rb"))
     empty_store = file:read "a"
   else
     local file <close> = assert(io.open(path, "wb"))
     assert(file:write(empty_store))
   end
-  startup.open_store(path, how)
-  on_stop(function()
-    running.stop()
-    store.close()
-    startup.location = nil
-  end)
+end
+
+---The engine's schema and its locks are a whole database's, so a test needs a database to itself.
+---@param server string
+---@param path string A store to keep open meanwhile, since jobs.connect works only while one is.
+---@return string location
+local function create_database(server, path)
+  local function run(sql)
+    open_store(path)
+    local _ <close> = setmetatable({}, { __close = close_store })
+    jobs.connect(server):exec(sql)
+  end
+  local name = "luajobs_test_" .. jobs.crypto.random(8)
+  run(("CREATE DATABASE %s TEMPLATE template0 ENCODING 'UTF8'"):format(name))
+  on_stop(function() run(("DROP DATABASE %s WITH (FORCE)"):format(name)) end)
+  return ("%s%sdbname=%s"):format(server, server:find "?" and "&" or "?", name)
 end
 
 local function make_folder()
@@ -174,7 +203,13 @@ local function prepare()
   records.install(replace)
   local _ <close> = guards.hold()
   load_scripts()
-  open_store(this.folder .. "/.store")
+  local path = this.folder .. "/.store"
+  write_empty_store(path)
+  open_store(wanted.store and create_database(wanted.store, path) or path)
+  on_stop(function()
+    running.stop()
+    close_store()
+  end)
   clock.Clock:set(wanted.time)
   migration.apply()
   replace(jobs, "migration", function(...)
