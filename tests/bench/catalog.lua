@@ -28,6 +28,7 @@ local GROUPS = {
   "batches",
   "io",
   "programs",
+  "data",
   "limits",
   "dashboard",
   "hosts",
