@@ -299,6 +299,11 @@ local function check_ordered_keys(queue)
   end
 end
 
+-- An item stays in its place through a suspension, so this is the run with which it leaves it.
+local function first_unsuspended_run(item)
+  return any(item.runs, function(run) return not (outcome_of(run) or ""):find "^suspend" end)
+end
+
 -- Where items start one at a time, none starts before an earlier one of at least its priority.
 -- That holds among all items if they have no turns to take, and otherwise within each key.
 local function check_first_starts(queue)
@@ -318,10 +323,12 @@ local function check_first_starts(queue)
       local group, priority = has_turns and pushed.key or false, pushed.priority or 0
       latest[group] = latest[group] or {}
       for other_priority, other in pairs(latest[group]) do
-        local is_in_order = other_priority < priority or other.runs[1].at <= run.at
-        expect(is_in_order, "items start by priority, and then oldest first", other, item)
+        local is_in_order = other_priority < priority or other.at <= run.at
+        expect(is_in_order, "items start by priority, and then oldest first", other.item, item)
       end
-      latest[group][priority] = item
+      local leaving = not options.chunk and first_unsuspended_run(item)
+      latest[group][priority] =
+        { item = item, at = (leaving and is_bound(leaving) and leaving or run).at }
     end
   end
 end

@@ -205,7 +205,7 @@ move(2, function()
   then
     return
   end
-  local gate, pushes, count = "gate " .. payloads_made, {}, pick { 3, 60 }
+  local gate, pushes, count = "gate " .. payloads_made, {}, pick { 3, 60, 60 }
   jobs.transaction(function()
     for i = 1, count + 1 do
       local data = new_payload(true)
