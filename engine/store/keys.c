@@ -45,8 +45,9 @@ bool store_has_rounds(struct store *store) {
   " AND claimed.priority = " priority " AND claimed.key = :claimed)"
 
 /* The sweep takes one priority of one queue at a time. A key's round no longer matters once claims
- * have passed it, and none does once the priority has no items. The round that is being claimed
- * sorts last, so it outlasts all the rounds that are compared with it. */
+ * have passed it, and none does once the priority has no items. A claimed item counts, since it
+ * keeps its round if it is handed back. The round that is being claimed sorts last, so it outlasts
+ * all the rounds that are compared with it. */
 bool store_sweep_rounds(struct store *store) {
   struct rounds_cursor *at = &store->rounds_cursor;
   for (int64_t left = ROUNDS_A_SWEEP; left > 0; left -= ROUNDS_A_SWEEP / 100) {
@@ -78,7 +79,8 @@ bool store_sweep_rounds(struct store *store) {
             "  (key <> :claimed AND round <= " ROUND_OF(":queue", ":priority") ")"
             "  OR NOT EXISTS (SELECT 1 FROM luajobs_items WHERE state = " READY
             "      AND queue = :queue AND is_member IN (0, 1) AND priority = :priority)"
-            "    AND NOT EXISTS (SELECT 1 FROM luajobs_queues WHERE name = :queue AND blocked > 0))",
+            "    AND NOT EXISTS (SELECT 1 FROM luajobs_queues"
+            "      WHERE name = :queue AND blocked + running + leased > 0))",
             ARGUMENTS(queue, priority, BLOB(first, from_key), BLOB(stop, stop_key),
                       BLOB(claimed, claimed_round)));
     /* clang-format on */

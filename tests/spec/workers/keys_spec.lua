@@ -1,0 +1,33 @@
+-- The items of one key, while the store's upkeep and reloads go on around a job of that key.
+local sandbox = require "support.sandbox"
+local trail = require "support.trail"
+
+after_each(sandbox.close_all)
+
+local PUSH = [[
+  local list = {}
+  for n = %d, %d do list[#list + 1] = n end
+  jobs.queue("w"):push_many(list, { key = "a" })
+]]
+
+describe("under per_key", function()
+  it("an item that is handed back keeps its place, though its queue had nothing ready", function()
+    local box = trail.sandbox [[
+      jobs.worker("w", { per_key = 1 }, function(n)
+        note(n)
+        if n == 5 then await "go" end
+      end)
+      jobs.worker("other", function() end)
+    ]]
+    box:exec(PUSH:format(1, 5))
+    local engine = box:engine "--processes=1"
+    trail.await(box, 5)
+    box:ok("queue", "push", "other")
+    box:drain("--queues", "other") -- An engine that starts removes what is no longer needed.
+    box:exec(PUSH:format(6, 7))
+    engine:kill()
+    box:file("go", "")
+    box:engine()
+    assert.same({ "1", "2", "3", "4", "5", "5", "6", "7" }, trail.await(box, 8))
+  end)
+end)
