@@ -29,6 +29,8 @@ struct prefetch {
 void prefetch_init(struct prefetch *prefetch);
 void prefetch_empty(struct prefetch *prefetch);
 void prefetch_destroy(struct prefetch *prefetch);
+/* Fills an empty one with so many consecutive entries of another. */
+void prefetch_copy(struct prefetch *to, const struct prefetch *from, size_t first, size_t count);
 /* Adds an item, whose payload must have been loaded. */
 void prefetch_add(struct prefetch *prefetch, const struct item *item);
 struct bytes prefetch_payload(const struct prefetch *prefetch, const struct claimed_item *item);

@@ -14,6 +14,12 @@
 const char *const outcome_names[] = {"done",      "retry",    "dead",    "requeued", "delayed",
                                      "suspended", "released", "crashed", NULL};
 
+bool ending_gives_up(const struct ending *ending, int64_t attempt, bool is_member, int64_t flags) {
+  bool overran_before = attempt > 1 && (flags & FLAG_OVERRAN);
+  return (ending->has_overrun && overran_before) ||
+         policy_gives_up(ending->policy, attempt, is_member);
+}
+
 static void clear_result(void *result) {
   g_bytes_unref(((struct item_result *)result)->value);
 }
@@ -137,11 +143,12 @@ static void end_item(struct ender *ender, struct item *item, const struct ending
       record_error(store, item, ending);
       item->attempts++;
       if (ending->outcome == OUTCOME_DEAD ||
-          policy_gives_up(ending->policy, item->attempts, batch_counts(item))) {
+          ending_gives_up(ending, item->attempts, batch_counts(item), item->flags)) {
         die(ender, item, ending);
       } else {
         item_put_off(store, item, ending->delay_us);
       }
+      item->flags = ending->has_overrun ? item->flags | FLAG_OVERRAN : item->flags & ~FLAG_OVERRAN;
       break;
     case OUTCOME_CRASHED:
       record_error(store, item, ending);

@@ -30,6 +30,7 @@ struct ending {
   struct range ids;
   int64_t owner;    /* Items that this process or token no longer holds are left alone. */
   bool keeps_claim; /* The owner is a token, which stays good until someone else takes the item. */
+  bool has_overrun; /* The job failed because it reached transaction_limit. */
   bool has_notes;   /* The job has stored steps. */
   const struct policy *policy;
   enum outcome outcome;
@@ -41,6 +42,10 @@ struct ending {
   int64_t duration_us; /* How long the job ran. */
   int64_t ended;       /* This is set to how many of the items the owner still held. */
 };
+
+/* Whether an OUTCOME_RETRY of that attempt leaves an item with those flags dead. A job that has
+ * reached transaction_limit twice running can never succeed, and holds up every writer as it tries. */
+bool ending_gives_up(const struct ending *ending, int64_t attempt, bool is_member, int64_t flags);
 
 /* Ends items, and then advances their batches. */
 void item_end_all(struct store *store, struct ending *const *endings, size_t count);

@@ -24,6 +24,15 @@ void prefetch_destroy(struct prefetch *prefetch) {
   g_clear_pointer(&prefetch->items, g_array_unref);
 }
 
+void prefetch_copy(struct prefetch *to, const struct prefetch *from, size_t first, size_t count) {
+  const struct claimed_item *last = PREFETCHED(from, first + count - 1);
+  size_t start = PREFETCHED(from, first)->offset;
+  size_t stop = last->offset + last->size + last->key_size;
+  g_string_append_len(to->payloads, from->payloads->str + start, (gssize)(stop - start));
+  g_array_append_vals(to->items, PREFETCHED(from, first), (guint)count);
+  for (size_t i = 0; i < count; i++) PREFETCHED(to, i)->offset -= start;
+}
+
 void prefetch_add(struct prefetch *prefetch, const struct item *item) {
   struct claimed_item claimed = {
       .id = item->id,

@@ -4,10 +4,13 @@
 #include "executor/settle.h"
 #include "executor/statement.h"
 
-bool access_is_writing(const struct executor *executor) {
-  struct job *job = executor_job(executor);
-  return transaction_depth(executor->transaction) > 0 ||
-         (job != NULL && job_transaction(job)->session != NULL);
+bool access_is_writing(struct executor *executor) {
+  mutex_lock(&executor->mutex);
+  bool is_writing = transaction_depth(executor->transaction) > 0 ||
+                    isolation_state(executor->isolation) == ISOLATION_DETACHED ||
+                    (executor_job(executor) != NULL && current_transaction(executor)->session != NULL);
+  mutex_unlock(&executor->mutex);
+  return is_writing;
 }
 
 static bool is_broken(const struct executor *executor, struct error *err) {
@@ -40,35 +43,58 @@ static bool begin_write(struct executor *executor, struct error *err) {
   }
   transaction_begin_write(transaction);
   if (job == NULL) return true;
+  own->has_used_store = true;
   if (!check_store(executor, err)) return false;
   if (job_is_forced(job) || (job_loss(job) != LOST_NOTHING && job_must_stop(job))) {
     return error_set(err, ERROR_INVALID, "the job has been stopped");
   }
   job_depend_on_transaction(job);
-  if (transaction_depth(transaction) == 0) transaction_open_savepoint(transaction);
-  job_set_writing(job, true);
+  if (isolation_lock(executor->isolation, job, err)) return true;
+  check_store(executor, err);
+  return false;
+}
+
+bool access_lock(struct executor *executor, struct error *err) {
+  statements_buffer(executor);
+  mutex_lock(&executor->mutex);
+  current_transaction(executor)->is_draft = false;
+  if (!is_broken(executor, err) && begin_write(executor, err)) return true;
+  mutex_unlock(&executor->mutex);
+  return false;
+}
+
+bool access_join(struct executor *executor, struct error *err) {
+  struct job *job = executor_job(executor);
+  mutex_lock(&executor->mutex);
+  if (is_broken(executor, err)) {
+    mutex_unlock(&executor->mutex);
+    return false;
+  }
+  if (job != NULL && jobs_have_uncommitted(executor->jobs)) job_depend_on_transaction(job);
   return true;
+}
+
+/* What an access reads is of the moment, and is not recorded. But it shows the job's own writes. */
+static bool begin_read(struct executor *executor, struct error *err) {
+  if (!access_join(executor, err)) return false;
+  if (!isolation_lacks_calls(executor->isolation) || !job_keeps_writes(executor_job(executor))) {
+    return true;
+  }
+  mutex_unlock(&executor->mutex);
+  return access_lock(executor, err);
 }
 
 struct store *access_begin(struct executor *executor, enum access access, struct error *err) {
   struct transaction *transaction = executor->transaction;
   bool writes = access >= ACCESS_APPEND;
-  if (writes) statements_buffer(executor);
-  mutex_lock(&executor->mutex);
-  current_transaction(executor)->is_draft = access == ACCESS_DRAFT;
-  if (is_broken(executor, err) || (writes && !begin_write(executor, err))) {
-    mutex_unlock(&executor->mutex);
-    return NULL;
-  }
+  if (!(writes ? access_lock(executor, err) : begin_read(executor, err))) return NULL;
+  if (writes) isolation_pin(executor->isolation);
+  if (access == ACCESS_DRAFT) current_transaction(executor)->is_draft = true;
   if ((access == ACCESS_READ || access == ACCESS_WRITE) && executor->endings.list->len > 0) {
     transaction_begin_write(transaction);
     endings_store(&executor->endings, executor->env.store);
   }
-  if (!writes) {
-    transaction_begin_read(transaction);
-    struct job *job = executor_job(executor);
-    if (job != NULL && jobs_have_uncommitted(executor->jobs)) job_depend_on_transaction(job);
-  }
+  transaction_begin_read(transaction);
   return executor->env.store;
 }
 
@@ -96,7 +122,8 @@ bool access_end(struct executor *executor, bool ok, struct error *err) {
 }
 
 bool access_begin_transaction(struct executor *executor, struct error *err) {
-  if (access_begin(executor, ACCESS_APPEND, err) == NULL) return false;
+  if (!access_lock(executor, err)) return false;
+  isolation_note_savepoint(executor->isolation, SAVEPOINT_OPEN);
   transaction_open_savepoint(executor->transaction);
   bool has_begun = check_store(executor, err);
   if (!has_begun) transaction_close_savepoint(executor->transaction, false);
@@ -108,40 +135,54 @@ bool access_begin_transaction(struct executor *executor, struct error *err) {
 bool access_end_transaction(struct executor *executor, bool keep, struct error *err) {
   statements_buffer(executor);
   mutex_lock(&executor->mutex);
+  current_transaction(executor)->user_depth--;
+  if (isolation_state(executor->isolation) == ISOLATION_DETACHED) { /* A cancel broke into it. */
+    mutex_unlock(&executor->mutex);
+    job_must_stop(executor_job(executor));
+    return error_set(err, ERROR_INVALID, "the job has been stopped");
+  }
+  isolation_note_savepoint(executor->isolation, keep ? SAVEPOINT_KEEP : SAVEPOINT_UNDO);
   bool ok = !is_broken(executor, err);
   bool commits = executor_job(executor) == NULL && transaction_depth(executor->transaction) == 1;
   bool holds = !ok || !keep || !commits || store_check_constraints(executor->env.store, err);
   transaction_close_savepoint(executor->transaction, keep && holds);
-  current_transaction(executor)->user_depth--;
   ok = ok && check_store(executor, err);
   if (ok && commits) ok = confirm(executor, keep && holds, false, err) || !keep;
   mutex_unlock(&executor->mutex);
   return ok;
 }
 
-/* Makes the job's session, if that has written, part of the shared transaction. */
-static void gather_session(struct executor *executor, struct job *job) {
+/* Brings all the writes that the job is to keep into the shared transaction, be they in its session
+ * or in its journal. If that fails, the job has been stopped. */
+static bool gather_writes(struct executor *executor, struct job *job, struct error *err) {
   struct job_transaction *own = job_transaction(job);
-  struct error ignored; /* A failure stops the job. */
-  if (job_keeps_writes(job) && own->statement == NULL) begin_write(executor, &ignored);
+  bool has_writes =
+      own->session != NULL || isolation_state(executor->isolation) == ISOLATION_DETACHED;
+  bool ok =
+      !has_writes || !job_keeps_writes(job) || own->statement != NULL || begin_write(executor, err);
   session_drop(executor, own);
+  return ok;
 }
 
 /* Keeps or undoes the job's savepoint. It fails, and undoes it, on a deferred constraint. */
 static bool close_writes(struct executor *executor, struct job *job, struct error *err) {
   struct transaction *transaction = executor->transaction;
-  if (job_transaction(job)->session != NULL) gather_session(executor, job);
-  job_set_writing(job, false);
-  if (transaction_depth(transaction) == 0) return true;
-  bool keep = job_keeps_writes(job);
+  job_set_writing(job, 0);
+  if (transaction_depth(transaction) == 0) {
+    isolation_reset(executor->isolation);
+    return true;
+  }
+  bool keep = job_keeps_writes(job) && job_loss(job) != LOST_WRITES;
   bool holds = !keep || transaction_state(transaction) == TRANSACTION_BROKEN ||
                store_check_constraints(executor->env.store, err);
   /* Undoing an adopted session aborts the transaction, which must not restart this job. */
   if (!(keep && holds) && transaction_is_adopted(transaction)) {
     job_outcome(job)->is_uncommitted = false;
   }
-  while (transaction_depth(transaction) > 0)
+  while (transaction_depth(transaction) > 0) {
     transaction_close_savepoint(transaction, keep && holds);
+  }
+  isolation_reset(executor->isolation);
   transaction_refence(transaction);
   return check_store(executor, err) && holds;
 }
@@ -156,19 +197,25 @@ bool executor_prepare_wait(struct executor *executor, struct error *err) {
   struct job *job = executor_job(executor);
   if (job == NULL) return true;
   mutex_lock(&executor->mutex);
-  bool closed = close_writes(executor, job, err);
+  bool is_gathered = gather_writes(executor, job, err);
+  bool is_closed = close_writes(executor, job, err);
+  job_transaction(job)->has_waited = true;
   mutex_unlock(&executor->mutex);
-  return closed;
+  /* Whoever goes on from here takes the job's writes for committed. */
+  if (job_loss(job) == LOST_WRITES && job_must_stop(job)) {
+    return error_set(err, ERROR_INVALID, "the job has been stopped");
+  }
+  return is_gathered && is_closed;
 }
 
 void access_prepare_ending(struct executor *executor, struct job *job) {
   struct job_transaction *own = job_transaction(job);
-  if (own->streams.length > 0) statements_drop(own);
-  bool has_session = own->session != NULL || own->statement != NULL;
-  if (!has_session && transaction_depth(executor->transaction) == 0) return;
+  if (!own->has_used_store) return;
+  statements_drop(own);
   struct error err;
   mutex_lock(&executor->mutex);
-  if (has_session) gather_session(executor, job);
+  gather_writes(executor, job, &err);
+  isolation_pin(executor->isolation); /* There will be no later chance to replay. */
   if (job_keeps_writes(job) && transaction_depth(executor->transaction) > 0 &&
       !is_broken(executor, &err) && !store_check_constraints(executor->env.store, &err)) {
     job_fail(job, bytes_of(err.message), (struct bytes){0});
@@ -178,8 +225,13 @@ void access_prepare_ending(struct executor *executor, struct job *job) {
 
 void access_close_ended(struct executor *executor, struct job *job) {
   struct error ignored; /* A failure changes the job's ending. */
-  if (transaction_depth(executor->transaction) > 0) close_writes(executor, job, &ignored);
-  if (job_loss(job) == LOST_WRITES) job_force(job, OUTCOME_RELEASED, NULL);
+  if (job_transaction(job)->has_used_store) close_writes(executor, job, &ignored);
+  if (job_loss(job) != LOST_WRITES) return;
+  job_force(job, OUTCOME_RELEASED, NULL);
+  /* If a cancel has stopped the job, it must get the write lock before the item is claimed again. */
+  if (transaction_state(executor->transaction) == TRANSACTION_WRITING) {
+    transaction_commit(executor->transaction, &ignored);
+  }
 }
 
 bool executor_sync(struct executor *executor, struct error *err) {

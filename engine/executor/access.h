@@ -1,7 +1,7 @@
 /* access.h: how user code gets at the store.
  *
  * A job writes in the shared transaction (transaction.h), within a savepoint that opens at its
- * first write and closes when it waits or ends. Outside a job, each write is a transaction of its
+ * first write and closes when it waits or ends. isolation.h has the rest of that story. Outside a job, each write is a transaction of its
  * own, which is synced before the call returns. */
 #pragma once
 
@@ -25,7 +25,7 @@ bool access_end(struct executor *executor, bool ok, struct error *err);
 bool access_begin_transaction(struct executor *executor, struct error *err);
 bool access_end_transaction(struct executor *executor, bool keep, struct error *err);
 /* Whether a write is open, be it the executing job's or that of a transaction outside jobs. */
-bool access_is_writing(const struct executor *executor);
+bool access_is_writing(struct executor *executor);
 
 /* Closes the job's writes, for the tick to commit. It comes before any wait, also outside a job.
  * It fails inside jobs.transaction, or if the writes break a deferred constraint. */
@@ -35,6 +35,11 @@ bool executor_sync(struct executor *executor, struct error *err);
 /* These are store_backup and store_verify, which must be outside any transaction. */
 bool executor_backup(struct executor *executor, const char *path, struct error *err);
 bool executor_verify(struct executor *executor, struct error *err);
+
+/* These stand in for access_begin in statement.c, which records what it does. The first takes the
+ * write lock without pinning the job. The second reads in the write transaction that is open. */
+bool access_lock(struct executor *executor, struct error *err);
+bool access_join(struct executor *executor, struct error *err);
 
 /* The executor calls these when a job has ended. The first comes without the mutex, and fails the
  * job if its writes cannot be kept. The second comes with it, and keeps or undoes them. */

@@ -12,6 +12,7 @@
 #include "executor/statement.h"
 #include "executor/stopped_clock.h"
 #include "executor/watchdog.h"
+#include "store/concurrency.h"
 
 /* When very many jobs wake at once, the slots of the first are reused before the last have run. */
 #define RESUMES_A_TICK 100
@@ -46,6 +47,7 @@ struct executor *executor_open(const struct executor_options *options, struct er
   struct transaction *transaction = executor->transaction = transaction_new(env);
   executor->consumers = consumers_new(env, transaction, options->default_suspension_us);
   executor->jobs = jobs_new(env, transaction, options->transaction_limit_us);
+  executor->isolation = isolation_new(env, transaction, executor->jobs, &executor->options.runner);
   executor->scheduler = scheduler_new(store, transaction);
   executor->locks = locks_new(env, transaction, executor->jobs);
   executor->metrics = metrics_buffer_new(store, transaction);
@@ -77,6 +79,7 @@ void executor_close(struct executor *executor) {
   metrics_buffer_free(executor->metrics);
   locks_free(executor->locks);
   scheduler_free(executor->scheduler);
+  isolation_free(executor->isolation);
   jobs_free(executor->jobs);
   consumers_free(executor->consumers);
   transaction_free(executor->transaction);
@@ -89,8 +92,9 @@ void executor_close(struct executor *executor) {
 
 /* Gives the job one slice, and returns the time at its end. */
 static int64_t run_job(struct executor *executor, struct job *job, int64_t now_us) {
+  const struct runner *runner = &executor->options.runner;
   job_begin_slice(job, now_us);
-  executor->options.runner.resume(executor->options.runner.context, job);
+  runner->resume(runner->context, job);
   if (job_is_waiting(job)) return job_end_slice(job);
 
   /* These two may block or run user code, so they still count as the job's time. */
@@ -100,7 +104,9 @@ static int64_t run_job(struct executor *executor, struct job *job, int64_t now_u
 
   access_close_ended(executor, job);
   locks_release_all(executor->locks, job);
+  if (job_restart(job, now_us)) return now_us;
   outcome_hand_in(executor, job, now_us);
+  if (job_facts(job)->count == 0) runner->release(runner->context, job);
   job_retire(job);
   return now_us;
 }
@@ -277,6 +283,10 @@ void executor_add_task(struct executor *executor, const struct task *task,
   scheduler_add(executor->scheduler, task, schedule);
 }
 
+void executor_ask_to_stop(struct executor *executor, const char *queue, int64_t id, bool asks) {
+  store_ask_to_stop(executor->env.store, queue, id, asks);
+}
+
 void executor_tell(struct executor *executor) {
   executor->is_notified = true;
 }
@@ -291,6 +301,10 @@ uv_loop_t *executor_loop(struct executor *executor) {
 
 struct timers *executor_timers(const struct executor *executor) {
   return wakeups_timers(executor->env.wakeups);
+}
+
+struct isolation *executor_isolation(const struct executor *executor) {
+  return executor->isolation;
 }
 
 struct locks *executor_locks(const struct executor *executor) {

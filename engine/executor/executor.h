@@ -25,6 +25,10 @@ struct runner {
   void *context;
   /* Starts or continues the job, until it waits or has ended (see job.h). */
   void (*resume)(void *context, struct job *job);
+  /* Frees the argument of a job without items, which has ended and will not start again. */
+  void (*release)(void *context, struct job *job);
+  /* Makes again a call that it has recorded (isolation.h), and returns its answer's digest. */
+  uint64_t (*replay)(void *context, struct store *store, const void *record);
   /* Makes the executing job call job_must_stop soon. It runs in a signal handler. */
   void (*interrupt)(void *context);
   /* Returns the delay after a failed attempt, or a negative one for the default. */
@@ -77,6 +81,8 @@ bool executor_block(struct executor *executor, struct waiter *waiter, struct err
 /* Stores the report in the next tick, and then calls `stored`. Storing one twice does no harm. */
 void executor_judge(struct executor *executor, const struct crash_report *crash_report,
                     int64_t number, void (*stored)(void *context, int64_t number), void *context);
+/* This is store_ask_to_stop, in store/concurrency.h. */
+void executor_ask_to_stop(struct executor *executor, const char *queue, int64_t id, bool asks);
 /* Does the upkeep that is due, for a caller who is about to read. In a transaction it does not. */
 bool executor_tidy(struct executor *executor, struct error *err);
 /* The id under which this process holds things. The first call must be outside a transaction. */
@@ -86,6 +92,7 @@ int64_t executor_owner(struct executor *executor, struct error *err);
 struct job *executor_job(const struct executor *executor);
 uv_loop_t *executor_loop(struct executor *executor);
 struct timers *executor_timers(const struct executor *executor);
+struct isolation *executor_isolation(const struct executor *executor);
 struct locks *executor_locks(const struct executor *executor);
 struct intakes *executor_intakes(const struct executor *executor);
 const struct job_counters *executor_counters(const struct executor *executor);

@@ -7,6 +7,9 @@
  * timeouts. If no part counted, no timeout would ever come in a process that is always busy. */
 #define FAIR_SLICE_US (50 * MILLISECOND)
 #define LONGEST_MESSAGE 16384
+/* The pause before a restart is random, up to this at first and twice as much each time. */
+#define FIRST_PAUSE_US (4 * MILLISECOND)
+#define MOST_PAUSE_DOUBLINGS 8
 
 struct job {
   struct job_facts facts;
@@ -16,6 +19,8 @@ struct job {
   struct item_range only_range; /* This spares most jobs an allocation. */
   bool has_slot;
   bool has_waited;
+  struct prefetch own_items; /* A job that waits keeps a copy, in case it must start again. */
+  bool must_restart;
 
   /* The mutex's frozen_us is added to these two, so they need no change when that grows. */
   int64_t deadline_us;
@@ -163,11 +168,11 @@ static void start_timeout(struct job *job, int64_t now_us) {
       now_us - job->jobs->env.mutex->frozen_us + consumer_options(job->facts.consumer)->timeout_us;
 }
 
-void job_set_writing(struct job *job, bool is_writing) {
+void job_set_writing(struct job *job, int64_t since_us) {
   const struct jobs *jobs = job->jobs;
-  if (is_writing == (job->write_deadline_us != 0)) return;
+  if ((since_us != 0) == (job->write_deadline_us != 0)) return;
   job->write_deadline_us =
-      is_writing ? clock_steady_us() - jobs->env.mutex->frozen_us + jobs->transaction_limit_us : 0;
+      since_us != 0 ? since_us - jobs->env.mutex->frozen_us + jobs->transaction_limit_us : 0;
   publish_deadline(job);
 }
 
@@ -181,7 +186,7 @@ void job_set_alarm(struct job *job, bool is_set) {
 
 static void check_deadline(void *context) {
   struct job *job = context;
-  if (job_deadline_us(job) > clock_steady_us()) {
+  if (!job->must_restart && job_deadline_us(job) > clock_steady_us()) {
     job_set_alarm(job, true);
   } else {
     job_wake(job);
@@ -198,8 +203,8 @@ char *jobs_deadline_message(const struct jobs *jobs, const struct consumer *cons
                             enum deadline_kind kind) {
   if (kind == DEADLINE_TRANSACTION) {
     return g_strdup_printf(
-        "the job kept a write open for more than transaction_limit (%g s), which holds up every "
-        "other writer; call jobs.commit() now and then, or write after the slow part",
+        "the job held the write lock for more than transaction_limit (%g s), which holds up every "
+        "other writer; call jobs.commit() now and then, and keep slow work out of jobs.transaction",
         (double)jobs->transaction_limit_us / SECOND);
   }
   return g_strdup_printf("timeout: the job ran for more than %g s",
@@ -212,7 +217,7 @@ struct job *jobs_start(struct jobs *jobs, const struct delivery *delivery) {
   GList *spare = g_queue_pop_head_link(&jobs->spare);
   struct job *job = spare != NULL ? spare->data : g_new(struct job, 1);
   *job = (struct job){
-      .facts = {delivery->consumer, ++jobs->last_serial, .attempt = 1, delivery->prefetch,
+      .facts = {delivery->consumer, ++jobs->last_serial, .attempt = 1, .prefetch = delivery->prefetch,
                 delivery->first, delivery->count},
       .jobs = jobs,
       .link.data = job,
@@ -230,10 +235,11 @@ struct job *jobs_start(struct jobs *jobs, const struct delivery *delivery) {
   for (size_t i = 0; i < delivery->count; i++) {
     const struct claimed_item *item = PREFETCHED(delivery->prefetch, delivery->first + i);
     int64_t attempt = item->attempts + 1;
+    int64_t flags = item->flags & FLAG_OVERRAN;
     if (last == NULL) job->facts.item = *item;
-    if (last == NULL || last->ids.id + last->ids.count != item->id || last->attempt != attempt) {
+    if (last == NULL || last->ids.id + last->ids.count != item->id || last->attempt != attempt || last->flags != flags) {
       last = &outcome->ranges[outcome->range_count++];
-      *last = (struct item_range){{item->id, 0}, attempt};
+      *last = (struct item_range){{item->id, 0}, attempt, flags};
     }
     last->ids.count++;
     job->facts.attempt = MAX(job->facts.attempt, attempt);
@@ -263,6 +269,7 @@ void job_begin_slice(struct job *job, int64_t now_us) {
     timer_stop(&job->timer);
     job->waiter->job = NULL;
     job->waiter = NULL;
+    job->must_restart = false;
   } else {
     outcome->started_us = now_us;
     start_timeout(job, now_us);
@@ -287,6 +294,18 @@ void job_begin_slice(struct job *job, int64_t now_us) {
   publish_deadline(job);
   atomic_store_explicit(&status->busy_since_us, now_us, memory_order_release);
   mutex_unlock(jobs->env.mutex);
+}
+
+/* The job is about to let others run, and the next claim will empty the prefetch buffer. */
+static void park(struct job *job) {
+  struct job_facts *facts = &job->facts;
+  job->jobs->executing = NULL;
+  job->has_waited = true;
+  if (facts->prefetch == NULL || facts->prefetch == &job->own_items) return;
+  prefetch_init(&job->own_items);
+  prefetch_copy(&job->own_items, facts->prefetch, facts->first, facts->count);
+  facts->prefetch = &job->own_items;
+  facts->first = 0;
 }
 
 int64_t job_end_slice(struct job *job) {
@@ -316,8 +335,7 @@ int64_t job_end_slice(struct job *job) {
   }
   if (!waits) return now_us;
 
-  jobs->executing = NULL;
-  job->has_waited = true;
+  park(job);
   if (job->waiter->is_done || job->loss != LOST_NOTHING) {
     job_wake(job);
   } else {
@@ -326,21 +344,48 @@ int64_t job_end_slice(struct job *job) {
   return now_us;
 }
 
-void job_retire(struct job *job) {
-  struct jobs *jobs = job->jobs;
-  struct process_status *status = jobs->env.status;
+/* Forgets what belongs to one run of the job. */
+static void end_run(struct job *job) {
+  struct process_status *status = job->jobs->env.status;
   int64_t serial = job->facts.serial;
   if (status->launcher.serial == serial) status->launcher.serial = 0;
   if (status->hoarder.serial == serial) status->hoarder.serial = status->hoarded_bytes = 0;
+  if (job->flushed_commit != 0) g_ptr_array_remove_fast(job->jobs->flushing, job);
+  ending_clear(&job->outcome.ending);
+  g_clear_pointer(&job->outcome.result, g_bytes_unref);
+}
+
+bool job_restart(struct job *job, int64_t now_us) {
+  if (!job->must_restart || job->loss != LOST_NOTHING) return false;
+  end_run(job);
+  job->facts.serial = ++job->jobs->last_serial;
+  job->facts.script = NULL;
+  job->heap_bytes = 0;
+  job->transaction = (struct job_transaction){0};
+  job->outcome.ending.outcome = OUTCOME_DONE;
+  job->outcome.ending.suspends_key = job->is_ending = job->is_forced = false;
+  job->keeps_writes = true;
+
+  int32_t most_us = FIRST_PAUSE_US << MIN(job->facts.restarts, MOST_PAUSE_DOUBLINGS);
+  job->facts.restarts++;
+  job->flush = (struct waiter){job}; /* Only the timer ends this wait. */
+  job->waiter = &job->flush;
+  timer_set(wakeups_timers(job->jobs->env.wakeups), &job->timer,
+            now_us + g_random_int_range(most_us / 2, most_us));
+  park(job);
+  return true;
+}
+
+void job_retire(struct job *job) {
+  struct jobs *jobs = job->jobs;
+  end_run(job);
   consumer_note_end(job->facts.consumer, job->has_slot, job->loss != LOST_NOTHING);
   if (job->is_woken) g_queue_unlink(&jobs->woken, &job->woken_link);
-  if (job->flushed_commit != 0) g_ptr_array_remove_fast(jobs->flushing, job);
   if (job->waiter != NULL) { /* Only a closing executor retires a job that waits. */
     job->waiter->job = NULL;
     timer_stop(&job->timer);
   }
-  ending_clear(&job->outcome.ending);
-  g_clear_pointer(&job->outcome.result, g_bytes_unref);
+  if (job->facts.prefetch == &job->own_items) prefetch_destroy(&job->own_items);
   if (job->outcome.ranges != &job->only_range) g_free(job->outcome.ranges);
   g_queue_unlink(&jobs->all, &job->link);
   g_queue_push_head_link(&jobs->spare, &job->link);
@@ -358,7 +403,7 @@ bool job_next_pass(struct job *job) {
   int64_t now_us = clock_steady_us();
   mutex_lock(env->mutex);
   job->facts.attempt = job->only_range.attempt = 1;
-  job->facts.item.attempts = job->facts.item.crashes = 0;
+  job->facts.item.attempts = job->facts.item.crashes = job->facts.restarts = 0;
   start_timeout(job, now_us);
   publish_deadline(job);
   mutex_unlock(env->mutex);
@@ -481,7 +526,16 @@ void job_fail(struct job *job, struct bytes message, struct bytes traceback) {
 void job_force(struct job *job, enum outcome outcome, const char *message) {
   set_ending(job, outcome, bytes_of(message));
   job->is_forced = true;
-  job->keeps_writes = false;
+  job->keeps_writes = job->must_restart = false;
+}
+
+/* A request that has waited may have had effects, so its client decides whether to repeat it. */
+void job_conflict(struct job *job) {
+  bool restarts = !job->ad_hoc.is_request || !job->transaction.has_waited;
+  job_force(job, OUTCOME_RELEASED,
+            restarts ? "another job changed what this one had read, so it starts again"
+                     : "another job changed what this request had read; try again");
+  job->must_restart = restarts;
 }
 
 void job_trace(struct job *job, struct bytes traceback) {
@@ -540,6 +594,7 @@ bool job_must_stop(struct job *job) {
     g_autofree char *message =
         jobs_deadline_message(job->jobs, job->facts.consumer, status->culprit.deadline_kind);
     job_force(job, OUTCOME_RETRY, message);
+    job->outcome.ending.has_overrun = status->culprit.deadline_kind == DEADLINE_TRANSACTION;
   }
   return job->is_forced;
 }

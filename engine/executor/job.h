@@ -22,10 +22,11 @@ struct ad_hoc_job {
 /* What the runner may read. The last two fields are its own. */
 struct job_facts {
   struct consumer *consumer;
-  int64_t serial;           /* No other job of this executor has the same. */
+  int64_t serial;           /* No other job of this executor has the same. A restart gets a new one. */
   struct claimed_item item; /* This is the first item, or all zeros for a job without any. */
   int64_t attempt;          /* In a chunk, this is the highest of its items'. */
-  /* Its items and their payloads are here until it first waits. */
+  int restarts;             /* It has started again so often, each time after a conflict. */
+  /* Its items and their payloads are here. */
   const struct prefetch *prefetch;
   size_t first;
   size_t count;
@@ -60,8 +61,8 @@ bool job_keeps_writes(const struct job *job);
 
 /* The job is about to start a program, and is the culprit if a signal ends the process next. */
 void job_note_launch(struct job *job);
-/* Starts the next pass of an operation, so that attempts and the timeout count afresh. Returns
- * whether it may go on at once, or should wait for the next tick first. */
+/* Starts the next pass of an operation, so that attempts, restarts and the timeout count afresh.
+ * Returns whether it may go on at once, or should wait for the next tick first. */
 bool job_next_pass(struct job *job);
 
 /* Part of whatever is waited for. Start it as all zeros. */

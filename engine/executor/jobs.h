@@ -7,10 +7,11 @@
 
 #include "executor/job.h"
 
-/* Items of one job that have consecutive ids and are on the same attempt. */
+/* Items of one job that have consecutive ids and have failed alike so far. */
 struct item_range {
   struct range ids;
   int64_t attempt;
+  int64_t flags; /* Only FLAG_OVERRAN is kept here. */
   int64_t backoff_us; /* This is set if the job fails. */
 };
 
@@ -27,6 +28,8 @@ struct job_outcome {
 /* What a job has open in the store between two waits. access.h and statement.h keep it. */
 struct job_transaction {
   int user_depth;              /* So many calls of jobs.transaction are in progress. */
+  bool has_used_store; /* The job has written, or has run a statement. */
+  bool has_waited;
   bool is_draft;               /* The access in progress is an ACCESS_DRAFT. */
   GQueue streams;              /* These statements have rows left to fetch. */
   struct session *session;     /* See session.c. */
@@ -75,6 +78,9 @@ void job_begin_slice(struct job *job, int64_t now_us);
 int64_t job_end_slice(struct job *job);
 bool job_is_waiting(const struct job *job);
 bool job_is_woken(const struct job *job);
+/* After a conflict, has a job that has ended start again shortly, with what is left of its timeout.
+ * Returns false if it is to be retired instead. */
+bool job_restart(struct job *job, int64_t now_us);
 void job_retire(struct job *job);
 
 struct job_outcome *job_outcome(struct job *job);
@@ -88,13 +94,15 @@ enum loss job_loss(const struct job *job);
 /* Ends it without its writes. No pcall can catch that. `message` may be NULL. */
 void job_force(struct job *job, enum outcome outcome, const char *message);
 bool job_is_forced(const struct job *job);
+/* Stops it, because another job has changed what it had read. */
+void job_conflict(struct job *job);
 
 /* From now on the job runs again if the open transaction is lost, and job_flush waits for it. */
 void job_depend_on_transaction(struct job *job);
 /* Has job_flush wait for the commit that has just been made. */
 void job_depend_on_last_commit(struct job *job);
-/* Starts or stops the clock of transaction_limit. Starting it again changes nothing. */
-void job_set_writing(struct job *job, bool is_writing);
+/* Starts the clock of transaction_limit at that steady time, unless it is running. 0 stops it. */
+void job_set_writing(struct job *job, int64_t since_us);
 /* Steady times. The second is 0 unless the job is writing. */
 int64_t job_deadline_us(const struct job *job);
 int64_t job_write_deadline_us(const struct job *job);

@@ -30,14 +30,18 @@ void outcome_log(const struct log *log, const char *queue, int64_t id, int64_t a
             G_N_ELEMENTS(fields) - (ending->traceback == NULL));
 }
 
-/* The outcome of those of the job's items that are on that attempt, as logs and counts show it. */
-static enum outcome counted_outcome(struct job *job, const struct ending *ending, int64_t attempt) {
+/* The outcome of those of the job's items, as logs and counts show it. */
+static enum outcome counted_outcome(struct job *job, const struct ending *ending,
+                                    const struct item_range *range) {
   bool is_last = ending->outcome == OUTCOME_RETRY &&
-                 policy_gives_up(ending->policy, attempt, job_is_member(job));
+                 ending_gives_up(ending, range->attempt, job_is_member(job), range->flags);
   return is_last ? OUTCOME_DEAD : ending->outcome;
 }
 
-/* The items of a chunk that are on the same attempt share one backoff and one log record. */
+/* A job without items is judged as if it had this one. */
+static const struct item_range no_items = {.attempt = 1};
+
+/* The items of a chunk that have failed alike so far share one backoff and one log record. */
 void outcome_judge(struct executor *executor, struct job *job) {
   struct job_outcome *outcome = job_outcome(job);
   const struct ending *ending = &outcome->ending;
@@ -47,15 +51,15 @@ void outcome_judge(struct executor *executor, struct job *job) {
   bool logs =
       ending->message != NULL && job_loss(job) == LOST_NOTHING && !job_ad_hoc(job)->is_quiet;
   if (logs && outcome->range_count == 0) {
-    outcome_log(executor->env.log, queue, 0, 1, ending, counted_outcome(job, ending, 1));
+    outcome_log(executor->env.log, queue, 0, 1, ending, counted_outcome(job, ending, &no_items));
   }
   for (size_t i = 0; i < outcome->range_count; i++) {
     struct item_range *range = &outcome->ranges[i];
     const struct item_range *first_alike = outcome->ranges;
-    while (first_alike->attempt != range->attempt) first_alike++;
+    while (first_alike->attempt != range->attempt || first_alike->flags != range->flags) first_alike++;
     range->backoff_us = first_alike->backoff_us;
     if (first_alike != range) continue;
-    enum outcome counted = counted_outcome(job, ending, range->attempt);
+    enum outcome counted = counted_outcome(job, ending, range);
     if (counted == OUTCOME_RETRY) {
       /* A retry that keeps its writes is one that the job chose, together with its delay. */
       range->backoff_us = job_keeps_writes(job)
@@ -80,7 +84,7 @@ void outcome_hand_in(struct executor *executor, struct job *job, int64_t now_us)
 
   for (size_t i = 0; i < outcome->range_count; i++) {
     const struct item_range *range = &outcome->ranges[i];
-    enum outcome counted = counted_outcome(job, ending, range->attempt);
+    enum outcome counted = counted_outcome(job, ending, range);
     struct pending_ending pending = {*ending, counted, outcome->is_uncommitted};
     pending.ending.ids = range->ids;
     if (ending->outcome == OUTCOME_RETRY) pending.ending.delay_us = range->backoff_us;
@@ -94,7 +98,7 @@ void outcome_hand_in(struct executor *executor, struct job *job, int64_t now_us)
   }
   const struct ad_hoc_job *ad_hoc = job_ad_hoc(job);
   if (ad_hoc->ended != NULL) {
-    ad_hoc->ended(ad_hoc->context, counted_outcome(job, ending, facts->attempt),
+    ad_hoc->ended(ad_hoc->context, counted_outcome(job, ending, facts->count > 0 ? outcome->ranges : &no_items),
                   bytes_in(ending->message));
   }
 }

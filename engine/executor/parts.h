@@ -5,7 +5,7 @@
 #pragma once
 
 #include "executor/executor.h"
-#include "executor/jobs.h"
+#include "executor/isolation.h"
 
 struct executor {
   struct executor_options options;
@@ -13,6 +13,7 @@ struct executor {
   struct transaction *transaction;
   struct consumers *consumers;
   struct jobs *jobs;
+  struct isolation *isolation;
   struct scheduler *scheduler;
   struct locks *locks;
   struct metrics_buffer *metrics;

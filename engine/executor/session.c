@@ -107,7 +107,7 @@ enum query_status session_run(struct statement *statement, const struct statemen
   } else if (!session_has_written(current_transaction(executor)->session)) {
     session_drop(executor, current_transaction(executor));
   } else if (job != NULL) {
-    job_set_writing(job, true);
+    job_set_writing(job, clock_steady_us());
   } else if (access_begin(executor, ACCESS_APPEND, err) == NULL ||
              !access_end(executor, true, err)) {
     return QUERY_FAILED; /* Outside a job, a write is committed at once. */

@@ -200,3 +200,11 @@ enum settle_result settle_unless_backing_off(struct executor *executor, enum set
   consumers_hand_back(executor->consumers);
   return SETTLE_DONE;
 }
+
+static void store_only(void *executor) {
+  settle(executor, SETTLE_STORE);
+}
+
+void settle_under_job(struct executor *executor) {
+  isolation_give_way(executor->isolation, store_only, executor);
+}

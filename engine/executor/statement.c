@@ -3,16 +3,16 @@
 #include "executor/access.h"
 #include "executor/parts.h"
 #include "executor/settle.h"
+#include "store/values.h"
 
 #define ROWS_A_FETCH 256
+/* A stream in the write transaction pins its job, so one that ends by then is read in one go. */
+#define ROWS_A_SHARED_FETCH 4096
 
 static bool should_stop(void *context) {
   const struct statement *statement = context;
-  const struct process_status *process_status = statement->executor->env.status;
-  int64_t now_us = clock_steady_us();
-  return now_us > statement->gives_way_us ||
-         (executor_job(statement->executor) != NULL &&
-          (now_us > process_status->deadline_us || process_status->order == ORDER_HALT));
+  return (statement->gives_way_us < NEVER && clock_steady_us() > statement->gives_way_us) ||
+         isolation_should_stop(statement->executor->isolation);
 }
 
 struct query_plan statement_plan(struct statement *statement,
@@ -33,54 +33,121 @@ void statement_end(struct statement *statement) {
   mutex_unlock(&executor->mutex);
 }
 
-static enum query_status fetch(struct statement *statement, size_t limit, struct error *err) {
-  if (statement->is_apart) return query_fetch(statement->query, limit, &statement->rows, err);
-  if (access_begin(statement->executor, ACCESS_PEEK, err) == NULL) return QUERY_FAILED;
-  enum query_status status = query_fetch(statement->query, limit, &statement->rows, err);
-  return access_end(statement->executor, true, err) ? status : QUERY_FAILED;
+/* Adds a fetch to the job's journal. `request` is given for the first. It needs the mutex. */
+static void record(struct statement *statement, const struct statement_request *request,
+                   struct fetched fetched, enum query_status status, const struct error *err) {
+  struct journal *journal = isolation_journal(statement->executor->isolation);
+  if (journal == NULL) return;
+  if (request != NULL) {
+    statement->entry = journal_add_query(journal, request->sql, request->parameters, request->count,
+                                         query_writes(statement->query));
+  }
+  fetched.query = statement->query;
+  fetched.rows = &statement->rows;
+  fetched.failure = status == QUERY_MORE || status == QUERY_DONE ? NULL : err;
+  journal_add_answer(journal, statement->entry, &fetched);
 }
 
-static bool start(struct statement *statement, const struct statement_request *request,
-                  bool is_apart, struct error *err) {
-  statement->is_apart = is_apart;
+static enum query_status start_and_fetch(struct statement *statement,
+                                         const struct statement_request *request, size_t limit,
+                                         struct error *err) {
   struct query_plan plan = statement_plan(statement, request);
-  plan.apart = is_apart;
-  return query_start(statement->query, &plan, err);
+  plan.apart = statement->is_apart;
+  if (!query_start(statement->query, &plan, err)) return QUERY_FAILED;
+  return query_fetch(statement->query, limit, &statement->rows, err);
 }
 
 static enum query_status run_write(struct statement *statement,
                                    const struct statement_request *request, struct error *err) {
-  if (access_begin(statement->executor, ACCESS_APPEND, err) == NULL) return QUERY_FAILED;
-  bool ok = start(statement, request, false, err) &&
-            query_fetch(statement->query, request->most_rows, &statement->rows, err) == QUERY_DONE;
+  struct executor *executor = statement->executor;
+  if (!access_lock(executor, err)) return QUERY_FAILED;
+  int64_t started_us = clock_steady_us();
+  statement->is_apart = false;
+  enum query_status status = start_and_fetch(statement, request, request->most_rows, err);
+  record(statement, request, (struct fetched){.limit = request->most_rows}, status, err);
+  isolation_add_cost(executor->isolation, clock_steady_us() - started_us);
   statement_end(statement);
-  return access_end(statement->executor, ok, err) ? QUERY_DONE : QUERY_FAILED;
+  return access_end(executor, status == QUERY_DONE, err) ? QUERY_DONE : QUERY_FAILED;
 }
 
-/* A read must see what earlier jobs have written and not yet committed. Most are quick, and run in
- * their transaction; one that is not starts over once that has been committed. This
- * releases the mutex. */
+/* Says where a read is to run, and takes the write lock if it needs that. */
+static enum read_place place_read(struct statement *statement, bool has_given_way,
+                                  struct error *err) {
+  struct executor *executor = statement->executor;
+  struct job *job = executor_job(executor);
+  if (job == NULL) return transaction_depth(executor->transaction) > 0 ? READ_SHARED : READ_APART;
+  table_set tables = query_tables(statement->query);
+  enum read_place place = isolation_place_read(executor->isolation, job, tables, has_given_way, err);
+  if (place != READ_AFTER_LOCK) return place;
+  mutex_unlock(&executor->mutex); /* Other streams are read to their ends meanwhile. */
+  if (access_lock(executor, err)) {
+    return isolation_place_read(executor->isolation, job, tables, has_given_way, err);
+  }
+  mutex_lock(&executor->mutex);
+  return READ_FAILED;
+}
+
+/* It is called with the mutex, and releases that while it reads apart. A read that is slow or long
+ * in the write transaction starts over apart, unless it needs to be there. */
 static enum query_status run_read(struct statement *statement,
                                   const struct statement_request *request, struct error *err) {
   struct executor *executor = statement->executor;
   size_t limit = request->streams ? ROWS_A_FETCH : request->most_rows;
-  bool is_own = access_is_writing(executor);
   enum query_status status = QUERY_STOPPED;
-  if (is_own || (jobs_have_uncommitted(executor->jobs) && !request->streams)) {
-    if (!is_own) statement->gives_way_us = clock_steady_us() + TICK_US;
-    status = start(statement, request, false, err) ? fetch(statement, limit, err) : QUERY_FAILED;
+  enum read_place place = place_read(statement, false, err);
+
+  while (place == READ_SHARED || place == READ_SHARED_BRIEFLY) {
+    size_t shared_limit = request->streams ? ROWS_A_SHARED_FETCH : limit;
+    if (!access_join(executor, err)) return QUERY_FAILED;
+    int64_t started_us = clock_steady_us();
+    statement->is_apart = false;
+    statement->gives_way_us = place == READ_SHARED_BRIEFLY ? started_us + TICK_US : NEVER;
+    status = start_and_fetch(statement, request, shared_limit, err);
     statement->gives_way_us = NEVER;
-  }
-  bool goes_apart = !is_own && status == QUERY_STOPPED;
-  if (goes_apart) {
+    if (!access_end(executor, true, err)) return QUERY_FAILED;
+    bool is_unfinished = status == QUERY_STOPPED || (status == QUERY_MORE && request->streams);
+    if (place == READ_SHARED || !is_unfinished) {
+      record(statement, request, (struct fetched){.limit = shared_limit}, status, err);
+      isolation_add_cost(executor->isolation, clock_steady_us() - started_us);
+      break;
+    }
     result_empty(&statement->rows);
-    if (jobs_have_uncommitted(executor->jobs)) settle(executor, SETTLE_STORE);
-    goes_apart = start(statement, request, true, err);
-    status = QUERY_FAILED;
+    query_reset(statement->query);
+    settle_under_job(executor);
+    place = place_read(statement, true, err);
   }
-  if (!request->streams && !goes_apart) statement_end(statement);
+  if (place == READ_FAILED) return QUERY_FAILED;
+  if (place != READ_APART && (status != QUERY_MORE || !request->streams)) return status;
+
+  /* While it is listed, the watchdog leaves alone the snapshot or the savepoint that it reads. */
+  statement->link = (GList){.data = statement};
+  statement->owner = current_transaction(executor);
+  g_queue_push_tail_link(&statement->owner->streams, &statement->link);
+  if (place != READ_APART) return status;
+  statement->is_apart = true;
+  struct query_plan plan = statement_plan(statement, request);
+  plan.apart = true;
+  status = QUERY_FAILED;
+  if (query_start(statement->query, &plan, err)) {
+    mutex_unlock(&executor->mutex);
+    status = query_fetch(statement->query, limit, &statement->rows, err);
+    mutex_lock(&executor->mutex);
+  }
+  record(statement, request, (struct fetched){.limit = limit}, status, err);
+  return status;
+}
+
+/* Appends more rows of a stream. */
+static enum query_status fetch(struct statement *statement, size_t limit, struct error *err) {
+  struct executor *executor = statement->executor;
+  struct fetched fetched = {.limit = limit, .first_value = statement->rows.values->len};
+  if (!statement->is_apart && !access_join(executor, err)) return QUERY_FAILED;
+  enum query_status status = query_fetch(statement->query, limit, &statement->rows, err);
+  if (!statement->is_apart && !access_end(executor, true, err)) return QUERY_FAILED;
+  mutex_lock(&executor->mutex);
+  record(statement, NULL, fetched, status, err);
   mutex_unlock(&executor->mutex);
-  return goes_apart ? fetch(statement, limit, err) : status;
+  return status;
 }
 
 static bool conclude(struct statement *statement, enum query_status status) {
@@ -94,17 +161,19 @@ static enum query_status run_shared(struct statement *statement,
                                     const struct statement_request *request, struct error *err) {
   struct executor *executor = statement->executor;
   mutex_lock(&executor->mutex);
+  if (isolation_lacks_schema(executor->isolation)) { /* The SQL may name what the job created. */
+    mutex_unlock(&executor->mutex);
+    if (!access_lock(executor, err)) return QUERY_FAILED;
+  }
   statement->query = query_new(executor->env.store, request->sql, err);
   if (statement->query == NULL || query_writes(statement->query)) {
     mutex_unlock(&executor->mutex);
     return statement->query != NULL ? run_write(statement, request, err) : QUERY_FAILED;
   }
   enum query_status status = run_read(statement, request, err);
-  if (status != QUERY_MORE) return status;
-  if (!request->streams) return QUERY_DONE;
-  statement->link = (GList){.data = statement};
-  statement->owner = current_transaction(executor);
-  g_queue_push_tail_link(&statement->owner->streams, &statement->link);
+  if (status == QUERY_MORE && !request->streams) status = QUERY_DONE;
+  if (status != QUERY_MORE) statement_end(statement);
+  mutex_unlock(&executor->mutex);
   return status;
 }
 
@@ -118,6 +187,7 @@ enum query_status statement_run(struct statement *statement, struct executor *ex
   result_empty(&statement->rows);
   statement->executor = executor;
   statement->gives_way_us = NEVER;
+  current_transaction(executor)->has_used_store = true;
   enum query_status status =
       (statements_can_yield(executor) ? session_run : run_shared)(statement, request, err);
   if (status == QUERY_WAITING) return status;
@@ -129,6 +199,26 @@ bool statement_fetch(struct statement *statement, struct error *err) {
   if (statement->has_failed) *err = statement->failure;
   return !statement->has_failed &&
          (statement->query == NULL || conclude(statement, fetch(statement, ROWS_A_FETCH, err)));
+}
+
+bool statement_get_value(struct executor *executor, const char *space, struct bytes name,
+                         GString *value, bool *is_found, struct error *err) {
+  if (executor_job(executor) == NULL || store_has_sessions(executor->env.store)) {
+    struct store *store = access_begin(executor, ACCESS_PEEK, err);
+    *is_found = store != NULL && store_get_value(store, space, name, value);
+    return store != NULL && access_end(executor, true, err);
+  }
+  struct value parameters[] = {{VALUE_TEXT, .bytes = bytes_of(space)}, {VALUE_BLOB, .bytes = name}};
+  struct statement_request request = {bytes_of(value_query), parameters, 2, .most_rows = 1};
+  struct statement statement = {0};
+  bool ok = statement_run(&statement, executor, &request, err) == QUERY_DONE;
+  *is_found = ok && statement.rows.values->len > 0;
+  if (*is_found) {
+    struct bytes bytes = g_array_index(statement.rows.values, struct value, 0).bytes;
+    g_string_append_len(value, bytes.data, (gssize)bytes.size);
+  }
+  result_destroy(&statement.rows);
+  return ok;
 }
 
 void statements_buffer(struct executor *executor) {

@@ -1,7 +1,6 @@
-/* statement.h: runs the user's SQL where it belongs. A write, and a read after one, go through the
- * shared transaction. Any other read runs apart, where it holds up neither writers nor the
- * watchdog.
- */
+/* statement.h: runs the user's SQL where isolation.h says that it belongs, and records it. A write
+ * goes through the shared transaction. A read runs apart where it can, so that it holds up neither
+ * the writers nor the watchdog. */
 #pragma once
 
 #include "executor/executor.h"
@@ -18,6 +17,7 @@ struct statement {
   struct query *query; /* This is NULL once there can be no more rows. */
   bool is_apart;
   int64_t gives_way_us;
+  size_t entry; /* This is its position in the job's journal. */
   GList link;
   bool has_failed;
   struct error failure;
@@ -45,6 +45,10 @@ enum query_status statement_run(struct statement *statement, struct executor *ex
                                 const struct statement_request *request, struct error *err);
 /* Replaces the rows with the next ones, or with none at the end. */
 bool statement_fetch(struct statement *statement, struct error *err);
+/* Appends the named value, and says in *is_found whether there is one. Unlike store_get_value in an
+ * access, this is one of the job's recorded reads. */
+bool statement_get_value(struct executor *executor, const char *space, struct bytes name,
+                         GString *value, bool *is_found, struct error *err);
 /* Drops what has not been fetched. */
 void statement_end(struct statement *statement);
 

@@ -9,8 +9,11 @@
 #include "base/thread.h"
 #include "executor/parts.h"
 #include "executor/settle.h"
+#include "store/concurrency.h"
 
+/* Rounds come quickly while a job executes, since other processes may be waiting for its lock. */
 #define ROUND_US (20 * MILLISECOND)
+#define QUICK_ROUND_US (5 * MILLISECOND)
 /* A tick that has lasted this long has stalled. */
 #define STALL_US (2 * TICK_US)
 #define SYNC_US (500 * MILLISECOND)
@@ -43,25 +46,28 @@ static void interrupt(int number) {
   if (runner != NULL) runner->interrupt(runner->context);
 }
 
-static bool is_stalled(const struct watchdog *watchdog) {
-  return watchdog->executor->env.status->busy_since_us != 0 &&
-         clock_steady_us() - watchdog->tick_started_us >
-             STALL_US + watchdog->executor->mutex.blocked_in_tick_us;
-}
-
 static void watch_executing_job(struct watchdog *watchdog) {
   struct executor *executor = watchdog->executor;
-  if (is_stalled(watchdog) && g_rec_mutex_trylock(&executor->mutex.inner)) {
-    /* A job that has a savepoint open has the store to itself. */
-    if (is_stalled(watchdog) && transaction_depth(executor->transaction) == 0 &&
+  const struct environment *env = &executor->env;
+  int64_t busy_since_us = env->status->busy_since_us;
+  if (busy_since_us == 0) return;
+  int64_t now_us = clock_steady_us();
+  bool is_stalled = now_us - watchdog->tick_started_us > STALL_US + env->mutex->blocked_in_tick_us;
+  bool is_awaited = now_us - busy_since_us > QUICK_ROUND_US && store_has_versions(env->store) &&
+                    store_is_awaited(env->store);
+  if ((is_stalled || is_awaited) && g_rec_mutex_trylock(&env->mutex->inner)) {
+    if (env->status->busy_since_us == busy_since_us &&
+        isolation_watch(executor->isolation, is_stalled, is_awaited) &&
         !transaction_is_backing_off(executor->transaction)) {
-      executor->mutex.is_held_by_watchdog = true;
-      settle(executor, SETTLE_STORE);
-      executor->mutex.is_held_by_watchdog = false;
+      env->mutex->is_held_by_watchdog = true;
+      settle_under_job(executor);
+      env->mutex->is_held_by_watchdog = false;
     }
-    mutex_unlock(&executor->mutex);
+    mutex_unlock(env->mutex);
+  } else if (is_awaited) {
+    isolation_note_awaited(executor->isolation);
   }
-  if (status_overdue_us(executor->env.status, clock_steady_us()) >= 0) {
+  if (status_overdue_us(env->status, clock_steady_us()) >= 0) {
     pthread_kill(watchdog->lua_thread, INTERRUPT_SIGNAL);
   }
 }
@@ -105,23 +111,26 @@ static void sync_commits(struct watchdog *watchdog) {
 static void *run(void *context) {
   struct watchdog *watchdog = context;
   const struct environment *env = &watchdog->executor->env;
-  int64_t next_sync_us = 0;
+  int64_t next_sync_us = 0, next_count_us = 0;
   g_mutex_lock(&watchdog->mutex);
   while (!watchdog->is_stopping) {
     g_mutex_unlock(&watchdog->mutex);
     watch_executing_job(watchdog);
-    watchdog_check_descriptors(env);
-    g_mutex_lock(&watchdog->mutex);
     int64_t now_us = clock_steady_us();
+    if (now_us >= next_count_us) {
+      watchdog_check_descriptors(env);
+      next_count_us = now_us + ROUND_US;
+    }
+    g_mutex_lock(&watchdog->mutex);
     if (watchdog->wants_sync || now_us >= next_sync_us) {
       sync_commits(watchdog);
       next_sync_us = now_us + SYNC_US;
     }
-    watchdog->is_idle =
-        env->status->busy_since_us == 0 && now_us - watchdog->tick_started_us > IDLE_US;
+    bool is_executing = env->status->busy_since_us != 0;
+    watchdog->is_idle = !is_executing && now_us - watchdog->tick_started_us > IDLE_US;
     if (watchdog->wants_sync || watchdog->is_stopping) continue;
     g_cond_wait_until(&watchdog->wakeup, &watchdog->mutex,
-                      watchdog->is_idle ? next_sync_us : now_us + ROUND_US);
+                      watchdog->is_idle ? next_sync_us : now_us + (is_executing ? QUICK_ROUND_US : ROUND_US));
   }
   g_mutex_unlock(&watchdog->mutex);
   return NULL;

@@ -1,5 +1,6 @@
 /* watchdog.h: the thread that acts while the Lua thread cannot. It interrupts a job that is past
- * its deadline, settles a tick that a slow job has stalled, and syncs so that no job has to. */
+ * its deadline. It settles a tick that a slow job has stalled, which frees the write lock. And it
+ * syncs, so that no job has to. */
 #pragma once
 
 #include "executor/executor.h"

@@ -5,7 +5,7 @@
 #define MOST_HELD_BATCHES 16
 
 void store_add_batch(struct store *store, struct batch_row *row, struct bytes unique_key) {
-  row->id = sql_count(store, "batch", 1);
+  row->id = ids_take_counted(store, ID_BATCH);
   sql_run(store,
           "INSERT INTO luajobs_batches VALUES ("
           "  :id, :name, :title, :unique_key, :created, 0, :flags,"

@@ -25,6 +25,20 @@ struct argument {
 
 enum step { STEP_ROW, STEP_DONE, STEP_FAILED };
 
+/* concurrency.h describes these, and query.h the first. */
+struct concurrency_driver {
+  void (*reset_query)(struct query *);
+  void (*note_write)(struct connection *, table_set);
+  int64_t (*version)(struct connection *);
+  table_set (*changed_tables)(struct connection *, table_set among, int64_t since_version);
+  bool (*take_snapshot)(struct connection *, int64_t *version, struct error *);
+  void (*drop_snapshot)(struct connection *);
+  bool (*has_long_log)(struct connection *);
+  bool (*is_awaited)(struct connection *);
+  void (*ask_to_stop)(struct connection *, const char *queue, int64_t id, bool asks);
+  bool (*is_asked_to_stop)(struct connection *, const char *queue, struct range ids);
+};
+
 struct driver {
   void (*close)(struct connection *);
 
@@ -46,6 +60,7 @@ struct driver {
   enum query_status (*query_fetch)(struct query *, size_t limit, struct result *, struct error *);
   void (*query_free)(struct query *);
   bool (*check_constraints)(struct connection *, struct error *);
+  const struct concurrency_driver *concurrency; /* It may be NULL. */
 
   /* As in store.h, owners.h and notes.h. */
   void (*wake)(struct connection *);
@@ -83,6 +98,8 @@ struct query {
   struct store *store;
   bool writes;
   int descriptor;
+  table_set tables;
+  int64_t time;
 };
 
 /* Only PostgreSQL has them. */

@@ -6,6 +6,58 @@
 
 #define MOST_IDS_A_TAKE 65536
 
+static const char *const counters[ID_KINDS] = {"item", "batch", "owner"};
+
+void store_begin_stamps(struct store *store, struct stamps *stamps, bool repeats) {
+  assert(store->stamps == NULL);
+  if (!repeats) *stamps = (struct stamps){store_now_us(store)};
+  store->stamps = stamps;
+  store->repeats_stamps = repeats;
+  store->unstamped_clock_us = store->stopped_clock_us;
+  store->stopped_clock_us = stamps->now_us;
+}
+
+void store_end_stamps(struct store *store) {
+  store->stamps = NULL;
+  store->stopped_clock_us = store->unstamped_clock_us;
+}
+
+static void raise_counter(struct store *store, enum id_kind kind, int64_t id) {
+  sql_run(store, "UPDATE luajobs_counters SET value = :id WHERE name = :name AND value < :id",
+          ARGUMENTS(TEXT(name, counters[kind]), INT(id, id)));
+}
+
+void store_reserve_ids(struct store *store, const int64_t last_ids[ID_KINDS]) {
+  for (enum id_kind kind = ID_BATCH; kind < ID_KINDS; kind++) {
+    int64_t missing = last_ids[kind] == 0 ? 0 : last_ids[kind] - sql_counter(store, counters[kind]);
+    if (missing > 0) sql_count(store, counters[kind], missing);
+  }
+  if (last_ids[ID_ITEM] != 0) raise_counter(store, ID_ITEM, last_ids[ID_ITEM]);
+}
+
+/* The id that the call got here when it was first made, or 0 if it needs a new one. */
+static int64_t repeat_id(struct store *store, enum id_kind kind) {
+  if (store->stamps == NULL || !store->repeats_stamps) return 0;
+  struct range *ids = &store->stamps->ids[kind];
+  if (ids->count == 0) return 0;
+  ids->count--;
+  return ids->id++;
+}
+
+/* Under the write lock, the ids of one call are consecutive. Any others are not repeated. */
+static int64_t record_id(struct store *store, enum id_kind kind, int64_t id) {
+  if (store->stamps == NULL || store->repeats_stamps) return id;
+  struct range *ids = &store->stamps->ids[kind];
+  if (ids->count == 0) ids->id = id;
+  if (id == ids->id + ids->count) ids->count++;
+  return id;
+}
+
+int64_t ids_take_counted(struct store *store, enum id_kind kind) {
+  int64_t id = repeat_id(store, kind);
+  return id != 0 ? id : record_id(store, kind, sql_count(store, counters[kind], 1));
+}
+
 void store_expect_items(struct store *store, int64_t count) {
   store->buffer.now.ids_expected = count;
 }
@@ -37,8 +89,14 @@ int64_t store_last_id(struct store *store) {
 
 int64_t store_new_id(struct store *store) {
   assert(store_is_writing(store));
+  int64_t id = repeat_id(store, ID_ITEM);
+  if (id != 0) {
+    /* New ids may share a pack with this old one, and the last pack would then not show them. */
+    ids_spend(store, id);
+    return id;
+  }
   if (store->connection->driver->take_ids != NULL) return take_from_driver(store);
-  return store->buffer.now.last_id = store_last_id(store) + 1;
+  return record_id(store, ID_ITEM, store->buffer.now.last_id = store_last_id(store) + 1);
 }
 
 void ids_spend(struct store *store, int64_t id) {
@@ -52,7 +110,7 @@ int64_t store_new_place(struct store *store) {
 }
 
 void ids_write(struct store *store) {
-  if (store->buffer.now.spent_id == 0 || store->connection->driver->take_ids != NULL) return;
-  sql_run(store, "UPDATE luajobs_counters SET value = :id WHERE name = 'item' AND value < :id",
-          ARGUMENTS(INT(id, store->buffer.now.spent_id)));
+  const struct buffer_mark *state = &store->buffer.now;
+  if (state->spent_id == 0 || store->connection->driver->take_ids != NULL) return;
+  raise_counter(store, ID_ITEM, MAX(state->spent_id, state->last_id));
 }

@@ -47,6 +47,7 @@ enum item_flag {
   FLAG_LAST_LEASE = 1024,  /* It is dead if its lease runs out. */
   FLAG_HAS_ON_DEAD = 2048, /* Its worker's on_dead is to hear of such a death. */
   FLAG_WAS_OFFERED = 4096, /* It got its id in an application's transaction, before its commit. */
+  FLAG_OVERRAN = 1 << 16,  /* Its last attempt failed at transaction_limit. */
 };
 
 /* How a queue arranges its ready items within a priority. The default is oldest first. */

@@ -5,7 +5,7 @@
 #include "store/sql.h"
 
 int64_t store_new_owner_id(struct store *store) {
-  return sql_count(store, "owner", 1);
+  return ids_take_counted(store, ID_OWNER);
 }
 
 int64_t store_add_owner(struct store *store, int64_t engine) {

@@ -42,6 +42,14 @@ bool query_writes(const struct query *query) {
   return query->writes;
 }
 
+table_set query_tables(const struct query *query) {
+  return query->tables;
+}
+
+int64_t query_time(const struct query *query) {
+  return query->time;
+}
+
 bool query_start(struct query *query, const struct query_plan *plan, struct error *err) {
   if (!plan->apart && plan->session == NULL) {
     buffer_send_savepoints(query->store);
@@ -53,6 +61,10 @@ bool query_start(struct query *query, const struct query_plan *plan, struct erro
 enum query_status query_fetch(struct query *query, size_t limit, struct result *result,
                               struct error *err) {
   return query->store->connection->driver->query_fetch(query, limit, result, err);
+}
+
+void query_reset(struct query *query) {
+  query->store->connection->driver->concurrency->reset_query(query);
 }
 
 void query_free(struct query *query) {

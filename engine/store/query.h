@@ -11,6 +11,15 @@
 
 struct query;
 
+/* Each table stands for one of these bits, which it may share with others. */
+typedef uint64_t table_set;
+#define ALL_TABLES UINT64_MAX
+#define NAMED_VALUES ((table_set)1)
+
+/* The one query that may read a table of the engine's, provided that this very string is passed.
+ * It gives the named value for its two parameters: a space as text, and a name as a blob. */
+extern const char value_query[];
+
 /* A transaction for the user's SQL alone, on a database where several can write at once. It holds
  * up no other writer until the store adopts it, which is how its writes come to be committed. */
 struct session;
@@ -39,6 +48,7 @@ struct query_plan {
   struct session *session; /* to run in, if not NULL */
   bool may_yield;          /* in a session: a slow one answers QUERY_WAITING */
   bool can_run_again;      /* its caller does so after ERROR_CONFLICT */
+  int64_t time;            /* Unless it is 0, the query sees this earlier query_time as now. */
 };
 
 enum query_status { QUERY_MORE, QUERY_DONE, QUERY_WAITING, QUERY_STOPPED, QUERY_FAILED };
@@ -47,11 +57,17 @@ enum query_status { QUERY_MORE, QUERY_DONE, QUERY_WAITING, QUERY_STOPPED, QUERY_
  */
 struct query *query_new(struct store *store, struct bytes sql, struct error *err);
 bool query_writes(const struct query *query);
+/* The tables that it reads or writes. Running it may add some, if the schema has changed. */
+table_set query_tables(const struct query *query);
+/* The current time that it has seen, in the database's own unit, or 0 if it has not looked. */
+int64_t query_time(const struct query *query);
 /* May be called again, to start over. */
 bool query_start(struct query *query, const struct query_plan *plan, struct error *err);
 /* Appends up to `limit` rows. A write always runs to its end, and drops the rows past the limit. */
 enum query_status query_fetch(struct query *query, size_t limit, struct result *result,
                               struct error *err);
+/* Lets go of what a read that has more rows is holding, until it is started again. */
+void query_reset(struct query *query);
 /* After QUERY_WAITING, fetch again when this is readable. */
 int query_descriptor(const struct query *query);
 void query_free(struct query *query);

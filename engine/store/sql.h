@@ -4,6 +4,7 @@
 #include <glib.h>
 
 #include "store/driver.h"
+#include "store/stamps.h"
 #include "store/write_buffer.h"
 
 /* How far the sweep of rounds has got. */
@@ -24,6 +25,9 @@ struct store {
   bool notifies;
   bool raised_epoch_here;
   int64_t stopped_clock_us;
+  struct stamps *stamps; /* This and the next two are for store_begin_stamps. */
+  bool repeats_stamps;
+  int64_t unstamped_clock_us;
   struct write_buffer buffer;
 
   /* These only pace the sweeps, so it does no harm that an undo leaves them as they are. */
@@ -95,6 +99,9 @@ int64_t sql_int(struct store *store, const char *sql, const struct argument *arg
 /* The same, appended to `out`. False when there is no row, or it holds NULL. */
 bool sql_bytes(struct store *store, const char *sql, const struct argument *arguments,
                GString *out);
+
+/* A new id of a batch or an owner. */
+int64_t ids_take_counted(struct store *store, enum id_kind kind);
 
 /* Adds to a named counter and returns its new value. */
 int64_t sql_count(struct store *store, const char *counter, int64_t amount);

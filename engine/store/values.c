@@ -2,6 +2,8 @@
 
 #include "store/sql.h"
 
+const char value_query[] = "SELECT value FROM luajobs_values WHERE space = ? AND name = ?";
+
 bool store_get_value(struct store *store, const char *space, struct bytes name, GString *value) {
   return sql_bytes(store, "SELECT value FROM luajobs_values WHERE space = :space AND name = :name",
                    ARGUMENTS(TEXT(space, space), BLOB(name, name)), value);
@@ -9,6 +11,10 @@ bool store_get_value(struct store *store, const char *space, struct bytes name, 
 
 void store_set_value(struct store *store, const char *space, struct bytes name,
                      struct bytes value) {
+  const struct concurrency_driver *concurrency = store->connection->driver->concurrency;
+  if (concurrency != NULL && !store_has_failed(store)) {
+    concurrency->note_write(store->connection, NAMED_VALUES);
+  }
   if (value.data == NULL) {
     sql_run(store, "DELETE FROM luajobs_values WHERE space = :space AND name = :name",
             ARGUMENTS(TEXT(space, space), BLOB(name, name)));

@@ -1,6 +1,7 @@
 -- jobs.state: small stored values, written in the job's transaction like everything else.
+local db = require "jobs.native.db"
 local options = require "jobs.base.options"
-local transaction = require("jobs.native.db").transaction
+local payload = require "jobs.native.payload"
 local values = require "jobs.engine.values"
 
 local state = {}
@@ -13,16 +14,22 @@ local key_kind = options.test(
 
 local function check(key) return options.argument(key, key_kind, "a key of jobs.state") end
 
+-- Unlike values.get, this is one of the reads that must still hold when the job writes.
+local function read(key)
+  local bytes = db.get_value(SPACE, key)
+  return bytes and payload.decode(bytes)
+end
+
 ---@param key string
 ---@return any value nil if there is none.
-function state.get(key) return values.get(SPACE, check(key)) end
+function state.get(key) return read(check(key)) end
 
 ---@param key string
 ---@param value any Whatever a payload can hold; nil removes it.
 function state.set(key, value) values.set(SPACE, check(key), value) end
 
 local function replace(key, fn)
-  local value = fn(values.get(SPACE, key))
+  local value = fn(read(key))
   values.set(SPACE, key, value)
   return value
 end
@@ -33,7 +40,7 @@ end
 ---@return any
 function state.update(key, fn)
   options.argument(fn, options.func, "what jobs.state.update calls")
-  return transaction(replace, check(key), fn)
+  return db.transaction(replace, check(key), fn)
 end
 
 return state

@@ -118,6 +118,21 @@ static int transaction(lua_State *L) {
   return returned ? lua_gettop(L) - 1 : lua_error(L);
 }
 
+/* get_value(space, name) -> bytes | nil: a named value, read as part of the job's transaction */
+static int get_value(lua_State *L) {
+  struct executor *executor = host_executor(L);
+  GString *value = host_buffer(host_of(L));
+  bool is_found;
+  struct error err;
+  if (!statement_get_value(executor, luaL_checkstring(L, 1), stack_check_bytes(L, 2), value,
+                           &is_found, &err)) {
+    refuse(L, &err);
+  }
+  if (!is_found) return 0;
+  lua_pushlstring(L, value->str, value->len);
+  return 1;
+}
+
 int module_db(lua_State *L) {
   host_of(L); /* so that it is finalized after the cursors */
   stack_push_metatable(L, CURSOR, end_cursor);
@@ -130,6 +145,8 @@ int module_db(lua_State *L) {
   }
   lua_pushcfunction(L, sql_blob);
   lua_setfield(L, -2, "blob");
+  lua_pushcfunction(L, get_value);
+  lua_setfield(L, -2, "get_value");
   lua_pushcfunction(L, transaction);
   lua_setfield(L, -2, "transaction");
   return 1;

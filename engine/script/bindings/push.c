@@ -115,6 +115,13 @@ static enum access access_for(lua_State *L) {
   return field_boolean(L, OPTIONS, "unique") ? ACCESS_WRITE : ACCESS_APPEND;
 }
 
+/* The data is in the host's buffer by now, so the job's journal needs no copy of its tables. */
+static int store_encoded(lua_State *L, int (*call)(lua_State *, struct store *), enum access access) {
+  lua_pushnil(L);
+  lua_replace(L, DATA);
+  return host_call(L, &(struct store_call){.call = call, access});
+}
+
 static void begin(lua_State *L) {
   host_executor(L);
   luaL_checkstring(L, QUEUE);
@@ -126,25 +133,25 @@ static void begin(lua_State *L) {
 static int one(lua_State *L) {
   begin(L);
   pushes_add(L, DATA, pushes_want_canonical(L, OPTIONS));
-  return host_call(L, &(struct store_call){.call = store_one, access_for(L)});
+  return store_encoded(L, store_one, access_for(L));
 }
 
 /* many(queue, list, options, order) -> ids */
 static int many(lua_State *L) {
   begin(L);
   pushes_add_all(L, DATA, OPTIONS, false);
-  return host_call(L, &(struct store_call){.call = store_alike, access_for(L)});
+  return store_encoded(L, store_alike, access_for(L));
 }
 
 /* each(queue, list, a list of options, order) -> ids */
 static int each(lua_State *L) {
   begin(L);
   pushes_add_all(L, DATA, OPTIONS, true);
-  return host_call(L, &(struct store_call){.call = store_each, ACCESS_WRITE});
+  return store_encoded(L, store_each, ACCESS_WRITE);
 }
 
 static int hide_share(lua_State *L) {
-  return host_call(L, &(struct store_call){.call = store_hidden, ACCESS_DRAFT});
+  return store_encoded(L, store_hidden, ACCESS_DRAFT);
 }
 
 static int encode_item(lua_State *L) {

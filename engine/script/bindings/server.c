@@ -94,8 +94,9 @@ static void admit(void *service, struct server_request *request) {
 static void end_exchange(void *context, enum outcome outcome, struct bytes message) {
   struct exchange *exchange = context;
   if (exchange->request != NULL && outcome == OUTCOME_RELEASED) {
-    server_reply_error(exchange->request, 503,
-                       "the store has failed, or the engine is stopping; try again");
+    g_autofree char *reason =
+ message.data != NULL ? g_strndup(message.data, message.size) : g_strdup("the store has failed, or the engine is stopping; try again");
+    server_reply_error(exchange->request, 503, reason);
   } else if (exchange->request != NULL) {
     answer_failure(exchange->request);
   }

@@ -12,27 +12,47 @@
 
 enum { BATCH = 1, HOW, DATA };
 
-/* What is encoded in the host's buffer, on its way into a stage. */
+/* Where the items that are encoded in the host's buffer are to go. */
 struct adding {
   struct addition addition;
   const char *queue;
-  size_t next;
-  size_t stop;
 };
 
+/* (batch, { queue, kind, name, at_end }, ...). Without `at_end`, it goes into the stage of the job
+ * that adds it, or if that has none, into the current one. */
+static struct adding read_adding(lua_State *L) {
+  struct job *job = host_job(host_of(L));
+  int64_t batch = luaL_checkinteger(L, BATCH);
+  const struct claimed_item *item = job != NULL ? &job_facts(job)->item : NULL;
+  int64_t own_stage = item != NULL && item->batch == batch ? item->stage : CALLBACK_STAGE;
+  struct addition addition = {
+      .batch = batch,
+      .stage = own_stage > PLAN_STAGE ? own_stage : CURRENT_STAGE,
+      .is_planning = own_stage == PLAN_STAGE,
+      .kind = field_bytes(L, HOW, "kind").data,
+      .name = field_bytes(L, HOW, "name").data,
+  };
+  if (field_boolean(L, HOW, "at_end")) addition.stage = NEW_STAGE;
+  return (struct adding){addition, field_bytes(L, HOW, "queue").data};
+}
+
+/* (batch, how, is_operation, first, stop): stores those entries of the host's buffer. */
 static int store_share(lua_State *L, struct store *store) {
-  struct adding *adding = lua_touserdata(L, 1);
+  struct adding adding = read_adding(L);
+  adding.addition.is_operation = lua_toboolean(L, 3);
+  size_t next = (size_t)lua_tointeger(L, 4);
+  size_t stop = (size_t)lua_tointeger(L, 5);
   const struct host *host = host_of(L);
-  struct item model = push_item_new(store, adding->queue, (struct bytes){0});
-  size_t count = adding->stop - adding->next;
+  struct item model = push_item_new(store, adding.queue, (struct bytes){0});
+  size_t count = stop - next;
   struct error err;
-  if (!stage_add(store, &adding->addition, (int64_t)count, &model, &err)) host_raise(L, &err);
+  if (!stage_add(store, &adding.addition, (int64_t)count, &model, &err)) host_raise(L, &err);
   g_autofree struct item *items = g_new(struct item, MIN(count, ITEMS_A_STEP));
-  for (size_t first = adding->next; first < adding->stop; first += count) {
-    count = MIN(adding->stop - first, ITEMS_A_STEP);
+  for (size_t first = next; first < stop; first += count) {
+    count = MIN(stop - first, ITEMS_A_STEP);
     for (size_t i = 0; i < count; i++) {
       items[i] = model;
-      items[i].payload = adding->addition.is_operation
+      items[i].payload = adding.addition.is_operation
                              ? (struct bytes){host->buffer->str, host->buffer->len}
                              : pushes_payload(host, first + i);
     }
@@ -54,64 +74,49 @@ static void commit(lua_State *L, struct executor *executor) {
 
 /* A plan's stages count only once it returns, so they can be committed as they come, unless that
  * would commit a write of its own with them. */
-static int store_all(lua_State *L, struct adding *adding, size_t count) {
+static int store_all(lua_State *L, bool is_operation, size_t count) {
   struct executor *executor = host_executor(L);
-  bool is_draft = adding->addition.is_planning && !access_is_writing(executor);
-  for (; adding->next < count; adding->next = adding->stop) {
-    if (adding->next > 0) commit(L, executor);
-    adding->stop = is_draft ? MIN(adding->next + SHARE_ITEMS, count) : count;
+  bool is_draft = read_adding(L).addition.is_planning && !access_is_writing(executor);
+  for (size_t next = 0, stop; next < count; next = stop) {
+    if (next > 0) commit(L, executor);
+    stop = is_draft ? MIN(next + SHARE_ITEMS, count) : count;
     lua_pushcfunction(L, call_store_share);
-    lua_pushlightuserdata(L, adding);
-    lua_call(L, 1, 0);
+    lua_pushvalue(L, BATCH);
+    lua_pushvalue(L, HOW);
+    lua_pushboolean(L, is_operation);
+    lua_pushinteger(L, (lua_Integer)next);
+    lua_pushinteger(L, (lua_Integer)stop);
+    lua_call(L, 5, 0);
     struct error err;
     if (is_draft && !executor_prepare_wait(executor, &err)) host_raise(L, &err);
   }
   return 0;
 }
 
-/* (batch, { queue, kind, name, at_end }, ...). Without `at_end`, it goes into the stage of the job
- * that adds it, or if that has none, into the current one. */
-static struct adding check_adding(lua_State *L) {
-  struct job *job = executor_job(host_executor(L));
-  int64_t batch = luaL_checkinteger(L, BATCH);
-  const struct claimed_item *item = job != NULL ? &job_facts(job)->item : NULL;
-  int64_t own_stage = item != NULL && item->batch == batch ? item->stage : CALLBACK_STAGE;
-  struct addition addition = {
-      .batch = batch,
-      .stage = own_stage > PLAN_STAGE ? own_stage : CURRENT_STAGE,
-      .is_planning = own_stage == PLAN_STAGE,
-      .kind = field_bytes(L, HOW, "kind").data,
-      .name = field_bytes(L, HOW, "name").data,
-  };
-  if (field_boolean(L, HOW, "at_end")) addition.stage = NEW_STAGE;
-  return (struct adding){addition, field_bytes(L, HOW, "queue").data};
-}
-
 /* add_operation(batch, how, args) */
 static int add_operation(lua_State *L) {
   lua_settop(L, DATA);
-  struct adding adding = check_adding(L);
-  adding.addition.is_operation = true;
+  host_executor(L);
   payload_encode_large(L, DATA, host_buffer(host_of(L)), "an operation's arguments", "args");
-  return store_all(L, &adding, 1);
+  return store_all(L, true, 1);
 }
 
 /* add_member(batch, how, data) */
 static int add_member(lua_State *L) {
   lua_settop(L, DATA);
-  struct adding adding = check_adding(L);
+  host_executor(L);
   pushes_begin(L);
   pushes_add(L, DATA, false);
-  return store_all(L, &adding, 1);
+  return store_all(L, false, 1);
 }
 
 /* add_members(batch, how, list) */
 static int add_members(lua_State *L) {
   lua_settop(L, DATA + 1); /* Members have no options. */
-  struct adding adding = check_adding(L);
+  host_executor(L);
   pushes_begin(L);
   pushes_add_all(L, DATA, DATA + 1, false);
-  return store_all(L, &adding, pushes_count(host_of(L)));
+  return store_all(L, false, pushes_count(host_of(L)));
 }
 
 /* list(batch, first, last) -> those stages, each { number, kind, name, state, total, processed } */

@@ -116,6 +116,37 @@ static int failing_queue(lua_State *L) {
   return 1;
 }
 
+struct stop_request {
+  char queue[NAME_SIZE];
+  int64_t id;
+  bool stands;
+};
+
+static int withdraw_request(lua_State *L) {
+  struct stop_request *request = lua_touserdata(L, 1);
+  struct executor *executor = host_of(L)->executor;
+  if (request->stands && executor != NULL) {
+    executor_ask_to_stop(executor, request->queue, request->id, false);
+  }
+  request->stands = false;
+  return 0;
+}
+
+/* ask_to_stop(id | queue) -> a request, to be closed. While it stands, that item's job or that
+ * queue's gives up the write lock, so that a write which takes the items away need not wait. */
+static int ask_to_stop(lua_State *L) {
+  struct executor *executor = host_executor(L);
+  bool is_item = lua_isinteger(L, 1);
+  const char *queue = is_item ? "" : luaL_checkstring(L, 1);
+  struct stop_request *request = lua_newuserdatauv(L, sizeof *request, 0);
+  *request = (struct stop_request){.id = is_item ? lua_tointeger(L, 1) : 0, .stands = true};
+  g_strlcpy(request->queue, queue, sizeof request->queue);
+  stack_push_metatable(L, "jobs.StopRequest", withdraw_request);
+  lua_setmetatable(L, -2);
+  executor_ask_to_stop(executor, request->queue, request->id, true);
+  return 1;
+}
+
 int module_work(lua_State *L) {
   static const luaL_Reg functions[] = {{"add_consumer", add_consumer},
                                        {"open_consumer", open_consumer},
@@ -124,6 +155,7 @@ int module_work(lua_State *L) {
                                        {"limit", limit},
                                        {"work", work},
                                        {"call", call},
+{"ask_to_stop", ask_to_stop},
                                        {"suspension", suspension},
                                        {"counters", counters},
                                        {"closings", closings},

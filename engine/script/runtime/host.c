@@ -1,5 +1,7 @@
 #include "script/runtime/host.h"
 
+#include "script/runtime/replay.h"
+
 /* Buffers that grew past this for one large value are not kept. */
 #define LARGE_BUFFER (1 << 22)
 
@@ -37,7 +39,7 @@ static int collect(lua_State *L) {
 }
 
 static struct host *create(lua_State *L) {
-  struct host *host = lua_newuserdatauv(L, sizeof *host, 0);
+  struct host *host = lua_newuserdatauv(L, sizeof *host, 1);
   lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
   *host = (struct host){
       .L = lua_tothread(L, -1),
@@ -48,6 +50,9 @@ static struct host *create(lua_State *L) {
       .spare_threads = g_ptr_array_new(),
   };
   lua_pop(L, 1);
+  host->recorded = lua_newthread(L);
+  lua_sethook(host->recorded, NULL, 0, 0);
+  lua_setiuservalue(L, -2, 1);
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, collect);
   lua_setfield(L, -2, "__gc");
@@ -97,6 +102,7 @@ GString *host_buffer(struct host *host) {
     g_string_free(host->buffer, true);
     host->buffer = g_string_new(NULL);
   }
+  if (host->offsets->len > 0) g_array_set_size(host->offsets, 0);
   return g_string_truncate(host->buffer, 0);
 }
 
@@ -104,34 +110,48 @@ void host_raise(lua_State *L, const struct error *err) {
   stack_refuse(L, "%s", err->message);
 }
 
+struct calling {
+  struct host *host;
+  const struct store_call *store_call;
+  bool uses_buffer;
+  struct store *store;
+  bool is_recorded;
+};
+
 static int call_protected(lua_State *L) {
-  const struct store_call *store_call = lua_touserdata(L, -2);
-  struct store *store = lua_touserdata(L, -1);
-  lua_pop(L, 2);
-  return store_call->call(L, store);
+  struct calling *calling = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  calling->is_recorded = calling->store_call->access >= ACCESS_APPEND &&
+                         replay_record(L, calling->host, calling->store_call, calling->uses_buffer);
+  return calling->store_call->call(L, calling->store);
 }
 
-int host_call(lua_State *L, const struct store_call *store_call) {
+static int call_store(lua_State *L, const struct store_call *store_call, bool uses_buffer) {
   struct host *host = host_of(L);
   struct executor *executor = host_executor(L);
+  struct calling calling = {host, store_call, uses_buffer};
   lua_pushcfunction(L, call_protected);
   lua_insert(L, 1);
-  lua_pushlightuserdata(L, (void *)store_call);
+  lua_pushlightuserdata(L, &calling);
   struct error err;
-  struct store *store = access_begin(executor, store_call->access, &err);
-  if (store == NULL) host_raise(L, &err);
-  lua_pushlightuserdata(L, store);
+  calling.store = access_begin(executor, store_call->access, &err);
+  if (calling.store == NULL) host_raise(L, &err);
   host->is_busy = true;
   bool returned = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0) == LUA_OK;
   host->is_busy = false;
+  if (calling.is_recorded) replay_note_answer(L, host, returned);
   err.message[0] = '\0';
   if (access_end(executor, returned, &err)) return lua_gettop(L);
   if (err.message[0] != '\0') host_raise(L, &err);
   return lua_error(L);
 }
 
+int host_call(lua_State *L, const struct store_call *store_call) {
+  return call_store(L, store_call, true);
+}
+
 static int call_listed(lua_State *L) {
-  return host_call(L, lua_touserdata(L, lua_upvalueindex(1)));
+  return call_store(L, lua_touserdata(L, lua_upvalueindex(1)), false);
 }
 
 void host_add_store_calls(lua_State *L, const struct store_call *store_calls) {

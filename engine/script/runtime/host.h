@@ -17,6 +17,7 @@ struct host {
   GArray *closers;
   GString *buffer; /* see host_buffer */
   GArray *offsets;
+  lua_State *recorded; /* Its stack holds the arguments of the calls that replay.h has recorded. */
 
   /* For runner.c, control.c and wait.c. */
   lua_State *volatile running; /* the innermost coroutine of the executing job */
@@ -47,7 +48,10 @@ GString *host_buffer(struct host *host);
 _Noreturn void host_raise(lua_State *L, const struct error *err);
 
 /* A function that works on the store. It may raise, and must not wait or call user code. If the
- * store fails meanwhile, that is raised in place of whatever it returns. */
+ * store fails meanwhile, that is raised in place of whatever it returns.
+ *
+ * One that writes may be undone and called again (replay.h). So it must depend on nothing but its
+ * arguments, the host's buffer, the executing job and the store, and change nothing but the store. */
 struct store_call {
   const char *name;
   int (*call)(lua_State *L, struct store *store);
@@ -55,5 +59,6 @@ struct store_call {
 };
 /* Adds them to the table on top. The list ends with a NULL name, and must be static. */
 void host_add_store_calls(lua_State *L, const struct store_call *store_calls);
-/* Calls one with the whole stack as its arguments. */
+/* Calls one with the whole stack as its arguments. Unlike a listed one, it may use what the caller
+ * has put in the host's buffer. Tables on the stack are copied, so remove any that it ignores. */
 int host_call(lua_State *L, const struct store_call *store_call);

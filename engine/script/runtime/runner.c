@@ -3,6 +3,7 @@
 #include "script/codecs/json.h"
 #include "script/codecs/payload.h"
 #include "script/runtime/activity.h"
+#include "script/runtime/replay.h"
 #include "script/runtime/wait.h"
 
 #define MOST_SPARE_THREADS 1024
@@ -94,7 +95,8 @@ static int take_results(lua_State *L, int status, lua_KContext unused) {
 static int call_handler(lua_State *L) {
   const struct job_facts *facts = job_facts(host_job(lua_touserdata(L, 1)));
   const struct consumer_options *options = consumer_options(facts->consumer);
-  if (facts->prefetch == NULL) wait_check_stop(L); /* An ad-hoc job may have been abandoned. */
+  /* An ad-hoc job may have been abandoned by now, and one that restarts may be out of time. */
+  if (facts->prefetch == NULL || facts->restarts > 0) wait_check_stop(L);
   lua_rawgeti(L, LUA_REGISTRYINDEX, options->handler);
   push_data(L, facts);
   if (options->handler_takes_job) push_handle(L, facts);
@@ -203,12 +205,15 @@ static void resume(void *context, struct job *job) {
   host->running = NULL;
   if (waits) return;
   activities_end(host->L, job);
-  if (facts->count == 0) luaL_unref(host->L, LUA_REGISTRYINDEX, facts->script_ref);
   if (status == LUA_OK && host->spare_threads->len < MOST_SPARE_THREADS) {
     g_ptr_array_add(host->spare_threads, thread);
   } else {
     drop_thread(host, thread);
   }
+}
+
+static void release(void *host, struct job *job) {
+  luaL_unref(((struct host *)host)->L, LUA_REGISTRYINDEX, job_facts(job)->script_ref);
 }
 
 /* Interrupts keep coming while an overdue job unwinds, and would cut its __close handlers short. */
@@ -256,5 +261,5 @@ static int64_t backoff(void *context, const struct consumer *consumer, int64_t a
 }
 
 struct runner runner_of(struct host *host) {
-  return (struct runner){host, resume, interrupt, backoff};
+  return (struct runner){host, resume, release, replay_call, interrupt, backoff};
 }

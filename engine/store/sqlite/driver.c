@@ -108,10 +108,12 @@ static bool read_progress(struct connection *connection, struct progress *progre
 static void close_all(struct connection *connection) {
   struct sqlite *sqlite = sqlite_of(connection);
   db_close(&sqlite->checkpointer);
+  sqlite3_finalize(sqlite->snapshot);
   db_close(&sqlite->reader);
   g_hash_table_unref(sqlite->statements);
   file_guard_stop(sqlite);
   db_close(&sqlite->main);
+  sqlite_unregister_vfs(sqlite);
   lock_file_close(sqlite->lock_file);
   g_mutex_clear(&sqlite->checkpointer_mutex);
   free(sqlite->path);
@@ -133,6 +135,7 @@ static const struct driver driver = {
     .query_fetch = sqlite_query_fetch,
     .query_free = sqlite_query_free,
     .check_constraints = sqlite_check_constraints,
+    .concurrency = &sqlite_concurrency,
     .wake = wake,
     .listen = listen_for,
     .hold = hold,
@@ -158,6 +161,7 @@ struct connection *sqlite_open(const struct store_options *options, struct error
   sqlite->main.sqlite = sqlite->reader.sqlite = sqlite->checkpointer.sqlite = sqlite;
   sqlite->statements = g_hash_table_new_full(NULL, NULL, NULL, cursor_free);
   g_mutex_init(&sqlite->checkpointer_mutex);
+  sqlite_register_vfs(sqlite);
   if (!sqlite_open_file(sqlite, err)) {
     close_all(&sqlite->connection);
     return NULL;

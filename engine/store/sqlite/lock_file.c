@@ -3,7 +3,9 @@
  *
  * The write lock is WRITE_BYTE. A process that has to wait for it holds QUEUE_BYTE meanwhile, and
  * every writer must pass that byte first. So the last writer cannot take the lock again ahead of
- * the one that is waiting. The bytes from FIRST_OWNER_BYTE on stand for the owners' ids. */
+ * the one that is waiting. The bytes from FIRST_OWNER_BYTE on stand for the owners' ids.
+ * A request that a job should stop is a lock on a byte that stands for its item or its queue, so the
+ * request ends with the process that made it. */
 #include "store/sqlite/lock_file.h"
 
 #include <errno.h>
@@ -20,6 +22,8 @@
 #include "base/thread.h"
 
 enum { QUEUE_BYTE, WRITE_BYTE, FIRST_OWNER_BYTE };
+#define FIRST_QUEUE_REQUEST ((off_t)1 << 61)
+#define FIRST_ITEM_REQUEST ((off_t)1 << 62)
 
 /* Every process maps this start of the file. It is followed by a slot of progress for each item id
  * modulo PROGRESS_SLOTS. The slots are not mapped, since a full disk would then cause a SIGBUS. */
@@ -27,6 +31,7 @@ struct shared {
   atomic_uint wakes;
   atomic_int writer_pid;
   struct sync_failures sync_failures;
+  struct table_versions table_versions;
 };
 #define SHARED_SIZE 4096
 #define PROGRESS_SLOTS 65521
@@ -115,6 +120,12 @@ static bool set_lock(const struct lock_file *lock_file, int command, short type,
   return result == 0;
 }
 
+/* Whether another process has a lock on any of those bytes, or -1 if that cannot be told. */
+static int find_lock(const struct lock_file *lock_file, off_t byte, off_t count) {
+  struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = count};
+  return fcntl(lock_file->fd, F_OFD_GETLK, &lock) != 0 ? -1 : lock.l_type != F_UNLCK;
+}
+
 /* A wait for a file lock has no timeout, so another thread watches the clock. It wakes once in
  * each `patience_us`, which is soon enough for any warning time that was set while it slept. */
 static void *warn_of_long_waits(void *context) {
@@ -157,24 +168,46 @@ void lock_file_release(struct lock_file *lock_file) {
   set_lock(lock_file, F_OFD_SETLK, F_UNLCK, WRITE_BYTE, 1);
 }
 
+bool lock_file_is_awaited(const struct lock_file *lock_file) {
+  return find_lock(lock_file, QUEUE_BYTE, 1) > 0;
+}
+
+/* Queues whose names have the same hash share a byte. That can only make a job start again. */
+static off_t queue_request(const char *queue) {
+  return FIRST_QUEUE_REQUEST + g_str_hash(queue);
+}
+
+void lock_file_ask_to_stop(struct lock_file *lock_file, const char *queue, int64_t id, bool asks) {
+  if (id < 0 || id >= FIRST_ITEM_REQUEST) return; /* No item has such an id. */
+  off_t byte = id != 0 ? FIRST_ITEM_REQUEST + id : queue_request(queue);
+  set_lock(lock_file, F_OFD_SETLK, asks ? F_RDLCK : F_UNLCK, byte, 1);
+}
+
+bool lock_file_is_asked_to_stop(const struct lock_file *lock_file, const char *queue,
+                                int64_t first_id, int64_t count) {
+  return find_lock(lock_file, FIRST_ITEM_REQUEST + first_id, count) > 0 ||
+         find_lock(lock_file, queue_request(queue), 1) > 0;
+}
+
 /* If the transaction that issued an id fails, the next process gets the same id. So the lock is a
  * shared one, and this process gives it up when it comes back with another id. */
 bool lock_file_hold(struct lock_file *lock_file, int64_t owner, struct error *err) {
-  set_lock(lock_file, F_OFD_SETLK, F_UNLCK, FIRST_OWNER_BYTE, 0);
+  set_lock(lock_file, F_OFD_SETLK, F_UNLCK, FIRST_OWNER_BYTE, FIRST_QUEUE_REQUEST - FIRST_OWNER_BYTE);
   lock_file->held_owner = owner;
   return set_lock(lock_file, F_OFD_SETLK, F_RDLCK, FIRST_OWNER_BYTE + owner, 1) ||
          error_set(err, ERROR_STORE, "cannot lock the store: %s", g_strerror(errno));
 }
 
 bool lock_file_is_held(struct lock_file *lock_file, int64_t owner) {
-  struct flock lock = {
-      .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = FIRST_OWNER_BYTE + owner, .l_len = 1};
-  return owner == lock_file->held_owner || fcntl(lock_file->fd, F_OFD_GETLK, &lock) != 0 ||
-         lock.l_type != F_UNLCK;
+  return owner == lock_file->held_owner || find_lock(lock_file, FIRST_OWNER_BYTE + owner, 1) != 0;
 }
 
 struct sync_failures *lock_file_sync_failures(struct lock_file *lock_file) {
   return &lock_file->shared->sync_failures;
+}
+
+struct table_versions *lock_file_table_versions(struct lock_file *lock_file) {
+  return &lock_file->shared->table_versions;
 }
 
 void lock_file_wake(struct lock_file *lock_file) {

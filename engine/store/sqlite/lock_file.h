@@ -18,6 +18,13 @@ void lock_file_close(struct lock_file *lock_file);
 bool lock_file_acquire(struct lock_file *lock_file, struct error *err);
 void lock_file_release(struct lock_file *lock_file);
 
+/* Whether another process waits for it. Any thread may ask. */
+bool lock_file_is_awaited(const struct lock_file *lock_file);
+/* These are as in store/concurrency.h. */
+void lock_file_ask_to_stop(struct lock_file *lock_file, const char *queue, int64_t id, bool asks);
+bool lock_file_is_asked_to_stop(const struct lock_file *lock_file, const char *queue,
+                                int64_t first_id, int64_t count);
+
 /* An owner is alive for as long as a process holds its id. */
 bool lock_file_hold(struct lock_file *lock_file, int64_t owner, struct error *err);
 bool lock_file_is_held(struct lock_file *lock_file, int64_t owner);
@@ -28,6 +35,15 @@ struct sync_failures {
   atomic_uint repaired;
 };
 struct sync_failures *lock_file_sync_failures(struct lock_file *lock_file);
+
+/* They share these too. concurrency.c explains them. */
+struct table_versions {
+  _Atomic int64_t latest;
+  _Atomic int64_t published;
+  _Atomic int64_t of_table[64];
+  _Atomic uint32_t wal_commits;
+};
+struct table_versions *lock_file_table_versions(struct lock_file *lock_file);
 
 void lock_file_wake(struct lock_file *lock_file);
 void lock_file_listen(struct lock_file *lock_file, void (*on_wake)(void *), void *context);

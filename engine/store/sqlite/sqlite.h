@@ -14,6 +14,8 @@ struct db_connection {
   GHashTable *user_statements;        /* cached by their text, except while they are in use */
   const struct query_plan *user_plan; /* set while user SQL is being prepared or run */
   const char *refusal;                /* why the authorizer refused that SQL */
+  table_set tables_used;              /* The authorizer adds to this and the next. */
+  table_set tables_written;
   int64_t busy_since_us;
 };
 
@@ -53,6 +55,11 @@ struct sqlite {
 
   struct db_connection reader; /* runs user SQL that reads only what is committed */
   int64_t user_rowid;          /* what last_insert_rowid() gives in user SQL */
+  sqlite3_stmt *snapshot;      /* This holds the reader's snapshot while it is not reset. */
+
+  sqlite3_vfs vfs; /* This is the default one, except that user SQL sees `user_time` as now. */
+  sqlite3_vfs *default_vfs;
+  int64_t *user_time;
 
   struct db_connection checkpointer; /* syncs and checkpoints, on any thread that has its mutex */
   atomic_bool has_checkpointer;
@@ -98,16 +105,28 @@ bool sqlite_commit(struct connection *connection, struct error *err);
 void sqlite_rollback(struct connection *connection);
 bool sqlite_sync(struct connection *connection, struct error *err);
 
+/* concurrency.c */
+extern const struct concurrency_driver sqlite_concurrency;
+/* Each write transaction calls these in this order. The middle two are only for one that writes. */
+void versions_begin_write(struct sqlite *sqlite);
+void versions_note_write(struct connection *connection, table_set tables);
+void versions_note_commit(struct sqlite *sqlite);
+void versions_end_write(struct sqlite *sqlite);
+
 /* driver.c */
 /* Runs a string literal without parameters on the main connection, and caches its statement. */
 bool sqlite_run(struct sqlite *sqlite, const char *sql, struct error *err);
 
 /* user_sql.c */
+/* Call these two before the first connection opens, and after the last has closed. */
+void sqlite_register_vfs(struct sqlite *sqlite);
+void sqlite_unregister_vfs(struct sqlite *sqlite);
 void db_restrict_user_sql(struct db_connection *db);
 struct query *sqlite_query_new(struct connection *connection, struct bytes sql, struct error *err);
 bool sqlite_query_start(struct query *base, const struct query_plan *plan, struct error *err);
 enum query_status sqlite_query_fetch(struct query *base, size_t limit, struct result *result,
                                      struct error *err);
+void sqlite_query_reset(struct query *base);
 void sqlite_query_free(struct query *base);
 bool sqlite_check_constraints(struct connection *connection, struct error *err);
 

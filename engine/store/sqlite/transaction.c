@@ -29,6 +29,7 @@ static int note_frames(void *context, sqlite3 *db, const char *name, int frames)
   bool has_started_over = frames < sqlite->wal_frames;
   if (has_started_over) sqlite->checkpoint_at_frames = CHECKPOINT_FRAMES;
   sqlite->wal_frames = frames;
+  if (sqlite->has_write_lock) versions_note_commit(sqlite);
   return SQLITE_OK;
 }
 
@@ -49,7 +50,9 @@ static void unlock_checkpoints(struct sqlite *sqlite) {
 
 static void release_write_lock(struct sqlite *sqlite) {
   unlock_checkpoints(sqlite);
-  if (sqlite->has_write_lock) lock_file_release(sqlite->lock_file);
+  if (!sqlite->has_write_lock) return;
+  versions_end_write(sqlite);
+  lock_file_release(sqlite->lock_file);
   sqlite->has_write_lock = false;
 }
 
@@ -90,7 +93,10 @@ bool sqlite_begin(struct connection *connection, enum store_access access, struc
    * that fails gives that lock up. */
   for (int tries = 0; sqlite_run(sqlite, "BEGIN IMMEDIATE", err); tries++) {
     int code = set_checkpoint_lock(sqlite, SQLITE_SHM_LOCK);
-    if (code == SQLITE_OK) return sqlite->has_checkpoint_lock = true;
+    if (code == SQLITE_OK) {
+      versions_begin_write(sqlite);
+      return sqlite->has_checkpoint_lock = true;
+    }
     if (code != SQLITE_BUSY) {
       return error_set(err, ERROR_STORE, "cannot lock %s: %s", sqlite->path, sqlite3_errstr(code));
     }

@@ -1,6 +1,7 @@
 /* user_sql.c: the SQL of jobs.db. SQLite's authorizer keeps it away from the engine's tables,
  * transactions and settings, and a progress handler stops it when its job must stop. Both act only
- * while the connection has a `user_plan`, so the engine's own statements pass freely. */
+ * while the connection has a `user_plan`, so the engine's own statements pass freely. The
+ * authorizer also learns which tables a statement uses, through views and triggers too. */
 #include <assert.h>
 #include <math.h>
 
@@ -12,12 +13,20 @@
 #define MOST_CACHED 256
 #define STEPS_BETWEEN_CHECKS 10000
 
+struct cached_statement {
+  sqlite3_stmt *statement;
+  table_set tables_used;
+  table_set tables_written;
+};
+
 struct user_query {
   struct query query;
   struct sqlite *sqlite;
   struct db_connection *db; /* the connection that prepared `statement` */
   sqlite3_stmt *statement;
   char *script; /* the text of several statements, in place of `statement` */
+  table_set tables_written;
+  bool is_value_query;
   struct query_plan plan;
 };
 
@@ -57,6 +66,39 @@ static const char *refusal_of(int action, const char *first, const char *second)
   }
 }
 
+static table_set table_named(const char *name) {
+  guint hash = 0;
+  for (; *name != '\0'; name++) hash = hash * 31 + (guchar)g_ascii_tolower(*name);
+  return NAMED_VALUES << (1 + hash % 63);
+}
+
+static void note_tables(struct db_connection *db, int action, const char *first,
+                        const char *second) {
+  switch (action) {
+    case SQLITE_READ:
+      db->tables_used |= table_named(first);
+      break;
+    case SQLITE_INSERT:
+    case SQLITE_UPDATE:
+    case SQLITE_DELETE:
+      db->tables_written |= table_named(first);
+      break;
+    case SQLITE_FUNCTION: /* These report on the latest writes, whatever their tables. */
+      if (g_str_equal(second, "last_insert_rowid") || g_str_has_suffix(second, "changes")) {
+        db->tables_used = ALL_TABLES;
+      }
+      break;
+    case SQLITE_PRAGMA:
+      db->tables_used = ALL_TABLES;
+      break;
+    case SQLITE_SELECT:
+    case SQLITE_RECURSIVE:
+      break;
+    default: /* All else changes the schema. */
+      db->tables_written = ALL_TABLES;
+  }
+}
+
 static int authorize(void *context, int action, const char *first, const char *second,
                      const char *database, const char *trigger) {
   struct db_connection *db = context;
@@ -64,9 +106,12 @@ static int authorize(void *context, int action, const char *first, const char *s
   /* Queues fill and empty, so statistics taken at one moment would mislead the planner. */
   if (action == SQLITE_ANALYZE && is_engine_name(first)) return SQLITE_IGNORE;
   const char *refusal = refusal_of(action, first, second);
-  if (refusal == NULL) return SQLITE_OK;
-  db->refusal = refusal;
-  return SQLITE_DENY;
+  if (refusal != NULL) {
+    db->refusal = refusal;
+    return SQLITE_DENY;
+  }
+  note_tables(db, action, first, second);
+  return SQLITE_OK;
 }
 
 static int check_stop(void *context) {
@@ -78,8 +123,51 @@ static void finalize(void *statement) {
   sqlite3_finalize(statement);
 }
 
+static void free_cached(void *cached) {
+  sqlite3_finalize(((struct cached_statement *)cached)->statement);
+  g_free(cached);
+}
+
+/* The first look at the clock fixes the time for the whole query, and for any replay of it. */
+static int read_clock(sqlite3_vfs *vfs, sqlite3_int64 *time) {
+  const struct sqlite *sqlite = (void *)((char *)vfs - offsetof(struct sqlite, vfs));
+  int code = sqlite->default_vfs->xCurrentTimeInt64(sqlite->default_vfs, time);
+  if (sqlite->user_time == NULL) return code;
+  if (*sqlite->user_time == 0) *sqlite->user_time = *time;
+  *time = *sqlite->user_time;
+  return code;
+}
+
+void sqlite_register_vfs(struct sqlite *sqlite) {
+  sqlite->default_vfs = sqlite3_vfs_find(NULL);
+  sqlite->vfs = *sqlite->default_vfs;
+  sqlite->vfs.zName = g_strdup_printf("luajobs-%p", (void *)sqlite);
+  sqlite->vfs.xCurrentTimeInt64 = read_clock;
+  sqlite3_vfs_register(&sqlite->vfs, false);
+}
+
+void sqlite_unregister_vfs(struct sqlite *sqlite) {
+  sqlite3_vfs_unregister(&sqlite->vfs);
+  g_free((char *)sqlite->vfs.zName);
+}
+
+/* What SQLite compiles or runs between these two is that query's. */
+static void enter(struct user_query *query, struct db_connection *db) {
+  db->user_plan = query->is_value_query ? NULL : &query->plan;
+  db->refusal = NULL;
+  db->tables_used = db->tables_written = 0;
+  query->sqlite->user_time = &query->query.time;
+}
+
+static void leave(struct user_query *query, struct db_connection *db) {
+  db->user_plan = NULL;
+  query->query.tables |= db->tables_used | db->tables_written;
+  query->tables_written |= db->tables_written;
+  query->sqlite->user_time = NULL;
+}
+
 void db_restrict_user_sql(struct db_connection *db) {
-  db->user_statements = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, finalize);
+  db->user_statements = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, free_cached);
   sqlite3_set_authorizer(db->handle, authorize, db);
   sqlite3_progress_handler(db->handle, STEPS_BETWEEN_CHECKS, check_stop, db);
 }
@@ -121,10 +209,9 @@ static bool hides_engine_name(const char *sql) {
 /* Prepares the first statement, or none if `sql` holds only comments, and moves past it. */
 static bool prepare(struct user_query *query, struct db_connection *db, const char **sql,
                     sqlite3_stmt **statement, struct error *err) {
-  db->user_plan = &query->plan;
-  db->refusal = NULL;
+  enter(query, db);
   int code = sqlite3_prepare_v3(db->handle, *sql, -1, SQLITE_PREPARE_PERSISTENT, statement, sql);
-  db->user_plan = NULL;
+  leave(query, db);
   if (code != SQLITE_OK) return fail(db, err);
   if (*statement == NULL || !hides_engine_name(sqlite3_sql(*statement))) return true;
   g_clear_pointer(statement, finalize);
@@ -136,10 +223,18 @@ static bool prepare(struct user_query *query, struct db_connection *db, const ch
 static bool take_from_cache(struct user_query *query, struct db_connection *db, const char *sql,
                             struct error *err) {
   query->db = db;
-  void *cached = NULL;
-  g_hash_table_steal_extended(db->user_statements, sql, NULL, &cached);
-  query->statement = cached;
-  if (cached != NULL) return true;
+  query->statement = NULL;
+  void *found = NULL;
+  if (query->is_value_query || strcmp(sql, value_query) != 0) {
+    g_hash_table_steal_extended(db->user_statements, sql, NULL, &found);
+  }
+  if (found != NULL) {
+    g_autofree const struct cached_statement *cached = found;
+    query->statement = cached->statement;
+    query->query.tables |= cached->tables_used;
+    query->tables_written |= cached->tables_written;
+    return true;
+  }
   const char *rest = sql;
   if (!prepare(query, db, &rest, &query->statement, err)) return false;
   struct error ignored; /* A mistake in a later statement is reported when the script reaches it. */
@@ -152,19 +247,24 @@ static bool take_from_cache(struct user_query *query, struct db_connection *db, 
   return true;
 }
 
-static void return_to_cache(struct db_connection *db, sqlite3_stmt *statement) {
+static void return_to_cache(const struct user_query *query, struct db_connection *db,
+ sqlite3_stmt *statement) {
   if (statement == NULL) return;
   sqlite3_reset(statement);
   sqlite3_clear_bindings(statement);
   if (g_hash_table_size(db->user_statements) >= MOST_CACHED) {
     g_hash_table_remove_all(db->user_statements);
   }
-  g_hash_table_replace(db->user_statements, (void *)sqlite3_sql(statement), statement);
+  struct cached_statement cached = {statement, query->query.tables, query->tables_written};
+  g_hash_table_replace(db->user_statements, (void *)sqlite3_sql(statement),
+ g_memdup2(&cached, sizeof cached));
 }
 
 struct query *sqlite_query_new(struct connection *connection, struct bytes sql, struct error *err) {
   struct user_query *query = g_new0(struct user_query, 1);
   query->sqlite = sqlite_of(connection);
+  query->is_value_query = sql.data == value_query;
+  if (query->is_value_query) query->query.tables = NAMED_VALUES;
   if (!take_from_cache(query, &query->sqlite->main, sql.data, err)) {
     g_free(query);
     return NULL;
@@ -175,14 +275,16 @@ struct query *sqlite_query_new(struct connection *connection, struct bytes sql, 
 
 bool sqlite_query_start(struct query *base, const struct query_plan *plan, struct error *err) {
   struct user_query *query = (struct user_query *)base;
-  struct db_connection *reader = &query->sqlite->reader;
+  struct db_connection *db = plan->apart ? &query->sqlite->reader : &query->sqlite->main;
   query->plan = *plan;
+  base->time = plan->time;
   assert(!plan->apart || !base->writes);
-  if (plan->apart && query->db != reader) {
+  if (query->db != db) {
+    struct db_connection *earlier = query->db;
     sqlite3_stmt *original = query->statement;
-    if (!db_open(reader, err)) return false;
-    bool is_taken = take_from_cache(query, reader, sqlite3_sql(original), err);
-    return_to_cache(&query->sqlite->main, original);
+    if (!db_open(db, err)) return false;
+    bool is_taken = take_from_cache(query, db, sqlite3_sql(original), err);
+    return_to_cache(query, earlier, original);
     if (!is_taken) return false;
   }
   size_t expected = (size_t)sqlite3_bind_parameter_count(query->statement);
@@ -210,8 +312,7 @@ static enum query_status run(struct user_query *query, sqlite3_stmt *statement, 
                              struct result *result, struct error *err) {
   struct db_connection *db = query->db;
   int64_t changes_before = sqlite3_total_changes64(db->handle);
-  db->user_plan = &query->plan;
-  db->refusal = NULL;
+  enter(query, db);
   /* The engine's own inserts must not show in last_insert_rowid(). */
   sqlite3_set_last_insert_rowid(db->handle, query->sqlite->user_rowid);
   int code = SQLITE_ROW;
@@ -224,7 +325,7 @@ static enum query_status run(struct user_query *query, sqlite3_stmt *statement, 
     for (int i = 0; i < columns; i++) result_add(result, db_column(statement, i));
   }
   query->sqlite->user_rowid = sqlite3_last_insert_rowid(db->handle);
-  db->user_plan = NULL;
+  leave(query, db);
   if (code == SQLITE_ROW) return QUERY_MORE;
   if (code != SQLITE_DONE) {
     fail(db, err);
@@ -263,6 +364,7 @@ enum query_status sqlite_query_fetch(struct query *base, size_t limit, struct re
     status = query->script != NULL ? run_script(query, result, err)
                                    : run(query, query->statement, limit, result, err);
   }
+  if (base->writes) versions_note_write(&sqlite->connection, query->tables_written);
   bool has_failed = status != QUERY_MORE && status != QUERY_DONE;
   if (has_failed) {
     sqlite3_reset(query->statement);
@@ -278,9 +380,13 @@ enum query_status sqlite_query_fetch(struct query *base, size_t limit, struct re
   return is_lost && !has_failed ? QUERY_FAILED : status;
 }
 
+void sqlite_query_reset(struct query *base) {
+  sqlite3_reset(((struct user_query *)base)->statement);
+}
+
 void sqlite_query_free(struct query *base) {
   struct user_query *query = (struct user_query *)base;
-  return_to_cache(query->db, query->statement);
+  return_to_cache(query, query->db, query->statement);
   g_free(query->script);
   g_free(query);
 }

@@ -3,6 +3,7 @@ local actions = require "jobs.actions.common"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.queue"
 local store = require "jobs.native.store"
+local work = require "jobs.native.work"
 
 local item = {}
 
@@ -30,6 +31,9 @@ function item.retry(id) return change(id, native.retry_item, "retried") end
 ---Removes an item, and stops its job if that is running.
 ---@param id integer|string
 ---@return table
-function item.cancel(id) return change(id, native.cancel_item, "cancelled") end
+function item.cancel(id)
+  local _ <close> = work.ask_to_stop(actions.id(id, "an item's id"))
+  return change(id, native.cancel_item, "cancelled")
+end
 
 return item

@@ -10,6 +10,7 @@ local queue = require "jobs.actions.queue"
 local steady = require("jobs.native.system").steady
 local tables = require "jobs.base.tables"
 local transaction = require("jobs.native.db").transaction
+local work = require "jobs.native.work"
 
 local matches = {}
 
@@ -84,8 +85,15 @@ local function change_some(name, wanted, change)
       if is_same and change(item.id) then count = count + 1 end
     end
   end
+  -- The job of a claimed item may hold the write lock, so each is asked to stop first.
+  local function transact(items, index)
+    local item = wanted.state == "claimed" and items[index]
+    if not item then return transaction(change_all, items) end
+    local _ <close> = item.id <= last and work.ask_to_stop(item.id)
+    transact(items, index + 1)
+  end
   local after = scan(name, wanted, CHANGES_A_SLICE, function(items)
-    if #items > 0 then transaction(function() change_all(items) end) end
+    if #items > 0 then transact(items, 1) end
     return CHANGES_A_SLICE
   end)
   local rest = after and after < last and { after = after, last = last }

@@ -14,6 +14,7 @@ local push = require "jobs.native.push"
 local registry = require "jobs.engine.registry"
 local store = require "jobs.native.store"
 local tables = require "jobs.base.tables"
+local work = require "jobs.native.work"
 
 local queue = {}
 
@@ -270,9 +271,10 @@ end
 ---@param state? string
 ---@return { name: string, cleared: integer }
 function queue.clear(name, state)
+  name, state = check(name), state and actions.read(state, arguments.state, "the state")
+  local _ <close> = (state or "claimed") == "claimed" and work.ask_to_stop(name)
   store.tidy()
-  state = state and actions.read(state, arguments.state, "the state")
-  local outside = backends.clear(check(name), state)
+  local outside = backends.clear(name, state)
   return { name = name, cleared = outside + database.clear(name, state, actions.yield) }
 end
 

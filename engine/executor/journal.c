@@ -1,0 +1,219 @@
+#include "executor/journal.h"
+
+#include <assert.h>
+
+#include "store/concurrency.h"
+
+#define KEPT_BYTES (256 << 10)
+#define ROWS_A_FETCH 256
+
+enum entry_kind { ENTRY_READ, ENTRY_WRITE, ENTRY_CALL, ENTRY_SAVEPOINT };
+
+/* Entries lie one after the other in one block, so that most jobs allocate nothing. A call is
+ * followed by its record. A query is followed by its parameters, their bytes, and its SQL. */
+struct entry {
+  enum entry_kind kind;
+  uint32_t size;
+  uint64_t digest;
+  union {
+    struct {
+      table_set tables;
+      size_t most_rows; /* So many have been asked for. */
+      int64_t time;
+      size_t count;
+      bool is_value_query;
+    } query;
+    struct stamps stamps;
+    enum savepoint_step step;
+  };
+};
+
+static struct entry *entry_at(const struct journal *journal, size_t position) {
+  assert(position < journal->size);
+  return (struct entry *)(journal->entries + position);
+}
+
+void journal_clear(struct journal *journal) {
+  if (journal->capacity > KEPT_BYTES) journal_destroy(journal);
+  *journal = (struct journal){journal->entries, .capacity = journal->capacity};
+}
+
+void journal_destroy(struct journal *journal) {
+  g_free(journal->entries);
+  *journal = (struct journal){0};
+}
+
+uint64_t digest_bytes(uint64_t digest, struct bytes bytes) {
+  uint64_t word = 0;
+  size_t at = 0;
+  for (; at + sizeof word <= bytes.size; at += sizeof word) {
+    memcpy(&word, bytes.data + at, sizeof word);
+    digest = digest_word(digest, word);
+  }
+  for (word = 0; at < bytes.size; at++) word = word << 8 | (unsigned char)bytes.data[at];
+  return digest_word(digest_word(digest, word), bytes.size);
+}
+
+static bool has_bytes(struct value value) {
+  return value.type == VALUE_TEXT || value.type == VALUE_BLOB;
+}
+
+/* The result does not depend on how the rows were divided among fetches. */
+static uint64_t digest_fetched(uint64_t digest, const struct fetched *fetched) {
+  const struct result *rows = fetched->rows;
+  for (guint i = fetched->first_value; i < rows->values->len; i++) {
+    struct value value = g_array_index(rows->values, struct value, i);
+    digest = digest_word(digest, value.type);
+    if (has_bytes(value)) {
+      digest = digest_bytes(digest, value.bytes);
+    } else if (value.type != VALUE_NULL) {
+      digest = digest_word(digest, (uint64_t)value.integer); /* A float shares these bits. */
+    }
+  }
+  if (fetched->failure != NULL) return digest_bytes(digest, bytes_of(fetched->failure->message));
+  return rows->changes != 0 ? digest_word(digest, (uint64_t)rows->changes) : digest;
+}
+
+static size_t add_entry(struct journal *journal, enum entry_kind kind, size_t extra_bytes) {
+  size_t size = (sizeof(struct entry) + extra_bytes + 7) & ~(size_t)7;
+  size_t position = journal->size;
+  journal->is_full |= position + size + journal->outside_bytes > JOURNAL_LIMIT_BYTES;
+  if (journal->is_full) return NO_ENTRY;
+  journal->size += size;
+  if (journal->size > journal->capacity) {
+    journal->capacity = MAX(journal->size, 2 * journal->capacity);
+    journal->entries = g_realloc(journal->entries, journal->capacity);
+  }
+  *entry_at(journal, position) = (struct entry){kind, (uint32_t)size};
+  return position;
+}
+
+size_t journal_add_query(struct journal *journal, struct bytes sql, const struct value *parameters,
+                         size_t count, bool writes) {
+  size_t size = count * sizeof *parameters + sql.size + 1;
+  for (size_t i = 0; i < count; i++) size += has_bytes(parameters[i]) ? parameters[i].bytes.size : 0;
+  size_t position = add_entry(journal, writes ? ENTRY_WRITE : ENTRY_READ, size);
+  if (position == NO_ENTRY) return position;
+
+  struct entry *entry = entry_at(journal, position);
+  entry->query.count = count;
+  entry->query.is_value_query = sql.data == value_query;
+  struct value *copies = (struct value *)(entry + 1);
+  char *bytes = (char *)(copies + count);
+  for (size_t i = 0; i < count; i++) {
+    copies[i] = parameters[i];
+    if (has_bytes(copies[i])) bytes = mempcpy(bytes, copies[i].bytes.data, copies[i].bytes.size);
+  }
+  memcpy(bytes, sql.data, sql.size + 1);
+  return position;
+}
+
+void journal_add_answer(struct journal *journal, size_t position, const struct fetched *fetched) {
+  table_set tables = query_tables(fetched->query);
+  journal->tables |= tables;
+  if (position == NO_ENTRY) {
+    journal->missing_tables |= tables;
+    return;
+  }
+  struct entry *entry = entry_at(journal, position);
+  entry->digest = digest_fetched(entry->digest, fetched);
+  entry->query.tables = tables;
+  entry->query.time = query_time(fetched->query);
+  entry->query.most_rows += MIN(fetched->limit, SIZE_MAX - entry->query.most_rows);
+}
+
+size_t journal_add_call(struct journal *journal, size_t size, size_t outside_bytes) {
+  journal->outside_bytes += outside_bytes;
+  journal->calls++;
+  return add_entry(journal, ENTRY_CALL, size);
+}
+
+void *journal_call_record(struct journal *journal, size_t position) {
+  return entry_at(journal, position) + 1;
+}
+
+void journal_end_call(struct journal *journal, size_t position, const struct stamps *stamps,
+                      uint64_t digest) {
+  struct entry *entry = entry_at(journal, position);
+  entry->stamps = *stamps;
+  entry->digest = digest;
+  for (enum id_kind kind = 0; kind < ID_KINDS; kind++) {
+    struct range ids = stamps->ids[kind];
+    journal->last_ids[kind] = MAX(journal->last_ids[kind], ids.id + ids.count - 1);
+  }
+}
+
+size_t journal_add_savepoint(struct journal *journal, enum savepoint_step step) {
+  size_t position = add_entry(journal, ENTRY_SAVEPOINT, 0);
+  if (position != NO_ENTRY) entry_at(journal, position)->step = step;
+  return position;
+}
+
+/* Gives the digest of its answer. A mistake in the SQL is an answer like any other. */
+static bool ask_again(struct entry *entry, const struct replay *replay, struct result *rows,
+                      uint64_t *digest, struct error *err) {
+  struct value *parameters = (struct value *)(entry + 1);
+  const char *bytes = (const char *)(parameters + entry->query.count);
+  for (size_t i = 0; i < entry->query.count; i++) {
+    if (!has_bytes(parameters[i])) continue;
+    parameters[i].bytes.data = bytes;
+    bytes += parameters[i].bytes.size;
+  }
+  struct query_plan plan = replay->plan;
+  plan.parameters = parameters;
+  plan.count = entry->query.count;
+  plan.time = entry->query.time;
+
+  struct query *query =
+      query_new(replay->store, bytes_of(entry->query.is_value_query ? value_query : bytes), err);
+  enum query_status status =
+      query != NULL && query_start(query, &plan, err) ? QUERY_MORE : QUERY_FAILED;
+  size_t rows_left = entry->query.most_rows;
+  do {
+    size_t limit = entry->kind == ENTRY_WRITE ? rows_left : MIN(rows_left, ROWS_A_FETCH);
+    rows_left -= limit;
+    result_empty(rows);
+    if (status == QUERY_MORE) status = query_fetch(query, limit, rows, err);
+    *digest = digest_fetched(
+        *digest, &(struct fetched){.rows = rows, .failure = status == QUERY_FAILED ? err : NULL});
+  } while (status == QUERY_MORE && rows_left > 0);
+  query_free(query);
+  return status != QUERY_STOPPED && (status != QUERY_FAILED || err->kind == ERROR_INVALID);
+}
+
+enum replay_result journal_replay(const struct journal *journal, const struct replay *replay,
+                                  struct error *err) {
+  struct store *store = replay->store;
+  if (store_changed_tables(store, journal->missing_tables, replay->version) != 0) {
+    return REPLAY_DIFFERENT;
+  }
+  enum replay_result result = REPLAY_SAME;
+  struct result rows = {0};
+  for (size_t position = 0; position < journal->size && result == REPLAY_SAME;) {
+    struct entry *entry = entry_at(journal, position);
+    position += entry->size;
+    uint64_t digest = 0;
+    bool is_answered = true;
+    if (entry->kind == ENTRY_SAVEPOINT) {
+      replay->savepoint(replay->plan.context, entry->step);
+    } else if (entry->kind == ENTRY_CALL) {
+      struct stamps stamps = entry->stamps;
+      store_begin_stamps(store, &stamps, true);
+      digest = replay->call(replay->plan.context, entry + 1);
+      store_end_stamps(store);
+    } else if (entry->kind == ENTRY_READ &&
+               store_changed_tables(store, entry->query.tables, replay->version) == 0) {
+      continue;
+    } else {
+      if (rows.names == NULL) result_init(&rows);
+      is_answered = ask_again(entry, replay, &rows, &digest, err);
+    }
+    if (!is_answered || store_has_failed(store)) {
+      result = REPLAY_FAILED;
+    } else if (digest != entry->digest) {
+      result = REPLAY_DIFFERENT;
+    }
+  }
+  result_destroy(&rows);
+  return result;
+}
