@@ -44,7 +44,8 @@ struct ending {
 };
 
 /* Whether an OUTCOME_RETRY of that attempt leaves an item with those flags dead. A job that has
- * reached transaction_limit twice running can never succeed, and holds up every writer as it tries. */
+ * reached transaction_limit twice running can never succeed, and holds up every writer as it tries.
+ */
 bool ending_gives_up(const struct ending *ending, int64_t attempt, bool is_member, int64_t flags);
 
 /* Ends items, and then advances their batches. */

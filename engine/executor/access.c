@@ -6,9 +6,10 @@
 
 bool access_is_writing(struct executor *executor) {
   mutex_lock(&executor->mutex);
-  bool is_writing = transaction_depth(executor->transaction) > 0 ||
-                    isolation_state(executor->isolation) == ISOLATION_DETACHED ||
-                    (executor_job(executor) != NULL && current_transaction(executor)->session != NULL);
+  bool is_writing =
+      transaction_depth(executor->transaction) > 0 ||
+      isolation_state(executor->isolation) == ISOLATION_DETACHED ||
+      (executor_job(executor) != NULL && current_transaction(executor)->session != NULL);
   mutex_unlock(&executor->mutex);
   return is_writing;
 }
@@ -228,7 +229,8 @@ void access_close_ended(struct executor *executor, struct job *job) {
   if (job_transaction(job)->has_used_store) close_writes(executor, job, &ignored);
   if (job_loss(job) != LOST_WRITES) return;
   job_force(job, OUTCOME_RELEASED, NULL);
-  /* If a cancel has stopped the job, it must get the write lock before the item is claimed again. */
+  /* If a cancel has stopped the job, it must get the write lock before the item is claimed again.
+   */
   if (transaction_state(executor->transaction) == TRANSACTION_WRITING) {
     transaction_commit(executor->transaction, &ignored);
   }

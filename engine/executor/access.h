@@ -1,8 +1,8 @@
 /* access.h: how user code gets at the store.
  *
  * A job writes in the shared transaction (transaction.h), within a savepoint that opens at its
- * first write and closes when it waits or ends. isolation.h has the rest of that story. Outside a job, each write is a transaction of its
- * own, which is synced before the call returns. */
+ * first write and closes when it waits or ends. isolation.h has the rest of that story. Outside a
+ * job, each write is a transaction of its own, which is synced before the call returns. */
 #pragma once
 
 #include "executor/executor.h"

@@ -14,9 +14,9 @@ static bool can_join(const struct pending_ending *earlier, const struct pending_
   const struct ending *next = &later->ending;
   return last->ids.id + last->ids.count == next->ids.id && last->outcome == next->outcome &&
          last->policy == next->policy && last->owner == next->owner &&
-         last->has_notes == next->has_notes && last->has_overrun == next->has_overrun && last->delay_us == next->delay_us &&
-         last->suspends_key == next->suspends_key && earlier->counted == later->counted &&
-         is_same_text(last->message, next->message) &&
+         last->has_notes == next->has_notes && last->has_overrun == next->has_overrun &&
+         last->delay_us == next->delay_us && last->suspends_key == next->suspends_key &&
+         earlier->counted == later->counted && is_same_text(last->message, next->message) &&
          is_same_text(last->traceback, next->traceback);
 }
 

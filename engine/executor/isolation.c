@@ -58,7 +58,11 @@ struct isolation {
 struct isolation *isolation_new(const struct environment *env, struct transaction *transaction,
                                 struct jobs *jobs, const struct runner *runner) {
   struct isolation *isolation = g_new(struct isolation, 1);
-  *isolation = (struct isolation){*env,   transaction, jobs, runner, store_has_versions(env->store),
+  *isolation = (struct isolation){*env,
+                                  transaction,
+                                  jobs,
+                                  runner,
+                                  store_has_versions(env->store),
                                   g_hash_table_new(NULL, NULL)};
   return isolation;
 }
@@ -276,7 +280,8 @@ enum read_place isolation_place_read(struct isolation *isolation, struct job *jo
   bool moves_on = hold->state == ISOLATION_EMPTY;
   if (moves_on) {
     move(isolation, ISOLATION_READING);
-  } else if (is_protected && !hold->is_on_snapshot && has_changed(isolation, tables, hold->version)) {
+  } else if (is_protected && !hold->is_on_snapshot &&
+             has_changed(isolation, tables, hold->version)) {
     moves_on = true;
     if (hold->state == ISOLATION_READING) {
       if (!replay(isolation, job, !is_shared, err)) return READ_FAILED;

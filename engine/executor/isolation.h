@@ -23,8 +23,8 @@
  * These functions are about the executing job, and need the mutex unless they say otherwise. */
 #pragma once
 
-#include "executor/journal.h"
 #include "executor/jobs.h"
+#include "executor/journal.h"
 
 struct isolation;
 struct runner;

@@ -217,8 +217,8 @@ struct job *jobs_start(struct jobs *jobs, const struct delivery *delivery) {
   GList *spare = g_queue_pop_head_link(&jobs->spare);
   struct job *job = spare != NULL ? spare->data : g_new(struct job, 1);
   *job = (struct job){
-      .facts = {delivery->consumer, ++jobs->last_serial, .attempt = 1, .prefetch = delivery->prefetch,
-                delivery->first, delivery->count},
+      .facts = {delivery->consumer, ++jobs->last_serial, .attempt = 1,
+                .prefetch = delivery->prefetch, delivery->first, delivery->count},
       .jobs = jobs,
       .link.data = job,
       .has_slot = true,
@@ -237,7 +237,8 @@ struct job *jobs_start(struct jobs *jobs, const struct delivery *delivery) {
     int64_t attempt = item->attempts + 1;
     int64_t flags = item->flags & FLAG_OVERRAN;
     if (last == NULL) job->facts.item = *item;
-    if (last == NULL || last->ids.id + last->ids.count != item->id || last->attempt != attempt || last->flags != flags) {
+    if (last == NULL || last->ids.id + last->ids.count != item->id || last->attempt != attempt ||
+        last->flags != flags) {
       last = &outcome->ranges[outcome->range_count++];
       *last = (struct item_range){{item->id, 0}, attempt, flags};
     }

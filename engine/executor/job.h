@@ -22,7 +22,7 @@ struct ad_hoc_job {
 /* What the runner may read. The last two fields are its own. */
 struct job_facts {
   struct consumer *consumer;
-  int64_t serial;           /* No other job of this executor has the same. A restart gets a new one. */
+  int64_t serial; /* No other job of this executor has the same. A restart gets a new one. */
   struct claimed_item item; /* This is the first item, or all zeros for a job without any. */
   int64_t attempt;          /* In a chunk, this is the highest of its items'. */
   int restarts;             /* It has started again so often, each time after a conflict. */

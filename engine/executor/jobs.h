@@ -11,7 +11,7 @@
 struct item_range {
   struct range ids;
   int64_t attempt;
-  int64_t flags; /* Only FLAG_OVERRAN is kept here. */
+  int64_t flags;      /* Only FLAG_OVERRAN is kept here. */
   int64_t backoff_us; /* This is set if the job fails. */
 };
 
@@ -27,7 +27,7 @@ struct job_outcome {
 
 /* What a job has open in the store between two waits. access.h and statement.h keep it. */
 struct job_transaction {
-  int user_depth;              /* So many calls of jobs.transaction are in progress. */
+  int user_depth;      /* So many calls of jobs.transaction are in progress. */
   bool has_used_store; /* The job has written, or has run a statement. */
   bool has_waited;
   bool is_draft;               /* The access in progress is an ACCESS_DRAFT. */

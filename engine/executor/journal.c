@@ -91,7 +91,8 @@ static size_t add_entry(struct journal *journal, enum entry_kind kind, size_t ex
 size_t journal_add_query(struct journal *journal, struct bytes sql, const struct value *parameters,
                          size_t count, bool writes) {
   size_t size = count * sizeof *parameters + sql.size + 1;
-  for (size_t i = 0; i < count; i++) size += has_bytes(parameters[i]) ? parameters[i].bytes.size : 0;
+  for (size_t i = 0; i < count; i++)
+    size += has_bytes(parameters[i]) ? parameters[i].bytes.size : 0;
   size_t position = add_entry(journal, writes ? ENTRY_WRITE : ENTRY_READ, size);
   if (position == NO_ENTRY) return position;
 

@@ -1,7 +1,8 @@
 /* journal.h: what a job has asked of the store since its last wait, with a digest of each answer.
  *
  * To replay a journal is to ask it all again. If every answer is the same, the job would have done
- * the same had it run just now, so it can go on as if it had. isolation.h says when that is done. */
+ * the same had it run just now, so it can go on as if it had. isolation.h says when that is done.
+ */
 #pragma once
 
 #include "store/query.h"
@@ -34,7 +35,8 @@ static inline uint64_t digest_word(uint64_t digest, uint64_t word) {
 }
 uint64_t digest_bytes(uint64_t digest, struct bytes bytes);
 
-/* Each of the next three returns the position of a new entry, or NO_ENTRY if the journal is full. */
+/* Each of the next three returns the position of a new entry, or NO_ENTRY if the journal is full.
+ */
 
 size_t journal_add_query(struct journal *journal, struct bytes sql, const struct value *parameters,
                          size_t count, bool writes);

@@ -56,7 +56,8 @@ void outcome_judge(struct executor *executor, struct job *job) {
   for (size_t i = 0; i < outcome->range_count; i++) {
     struct item_range *range = &outcome->ranges[i];
     const struct item_range *first_alike = outcome->ranges;
-    while (first_alike->attempt != range->attempt || first_alike->flags != range->flags) first_alike++;
+    while (first_alike->attempt != range->attempt || first_alike->flags != range->flags)
+      first_alike++;
     range->backoff_us = first_alike->backoff_us;
     if (first_alike != range) continue;
     enum outcome counted = counted_outcome(job, ending, range);
@@ -98,7 +99,8 @@ void outcome_hand_in(struct executor *executor, struct job *job, int64_t now_us)
   }
   const struct ad_hoc_job *ad_hoc = job_ad_hoc(job);
   if (ad_hoc->ended != NULL) {
-    ad_hoc->ended(ad_hoc->context, counted_outcome(job, ending, facts->count > 0 ? outcome->ranges : &no_items),
+    ad_hoc->ended(ad_hoc->context,
+                  counted_outcome(job, ending, facts->count > 0 ? outcome->ranges : &no_items),
                   bytes_in(ending->message));
   }
 }

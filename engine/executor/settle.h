@@ -13,7 +13,9 @@ enum settle_result { SETTLE_FAILED, SETTLE_DONE, SETTLE_IDLE };
 
 /* It needs the mutex, and that no savepoint is open. It leaves no transaction open. */
 enum settle_result settle(struct executor *executor, enum settle_mode mode);
-/* This is SETTLE_STORE in the middle of the executing job, which loses its hold on the write lock. */
+/* This is SETTLE_STORE in the middle of the executing job, which loses its hold on the write lock.
+ */
 void settle_under_job(struct executor *executor);
-/* This is settle, but during an outage it only empties the prefetch buffer until the next try is due. */
+/* This is settle, but during an outage it only empties the prefetch buffer until the next try is
+ * due. */
 enum settle_result settle_unless_backing_off(struct executor *executor, enum settle_mode mode);

@@ -77,7 +77,8 @@ static enum read_place place_read(struct statement *statement, bool has_given_wa
   struct job *job = executor_job(executor);
   if (job == NULL) return transaction_depth(executor->transaction) > 0 ? READ_SHARED : READ_APART;
   table_set tables = query_tables(statement->query);
-  enum read_place place = isolation_place_read(executor->isolation, job, tables, has_given_way, err);
+  enum read_place place =
+      isolation_place_read(executor->isolation, job, tables, has_given_way, err);
   if (place != READ_AFTER_LOCK) return place;
   mutex_unlock(&executor->mutex); /* Other streams are read to their ends meanwhile. */
   if (access_lock(executor, err)) {

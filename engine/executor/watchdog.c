@@ -129,8 +129,9 @@ static void *run(void *context) {
     bool is_executing = env->status->busy_since_us != 0;
     watchdog->is_idle = !is_executing && now_us - watchdog->tick_started_us > IDLE_US;
     if (watchdog->wants_sync || watchdog->is_stopping) continue;
-    g_cond_wait_until(&watchdog->wakeup, &watchdog->mutex,
-                      watchdog->is_idle ? next_sync_us : now_us + (is_executing ? QUICK_ROUND_US : ROUND_US));
+    g_cond_wait_until(
+        &watchdog->wakeup, &watchdog->mutex,
+        watchdog->is_idle ? next_sync_us : now_us + (is_executing ? QUICK_ROUND_US : ROUND_US));
   }
   g_mutex_unlock(&watchdog->mutex);
   return NULL;

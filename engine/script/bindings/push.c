@@ -116,7 +116,8 @@ static enum access access_for(lua_State *L) {
 }
 
 /* The data is in the host's buffer by now, so the job's journal needs no copy of its tables. */
-static int store_encoded(lua_State *L, int (*call)(lua_State *, struct store *), enum access access) {
+static int store_encoded(lua_State *L, int (*call)(lua_State *, struct store *),
+                         enum access access) {
   lua_pushnil(L);
   lua_replace(L, DATA);
   return host_call(L, &(struct store_call){.call = call, access});

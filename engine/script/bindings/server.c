@@ -95,7 +95,9 @@ static void end_exchange(void *context, enum outcome outcome, struct bytes messa
   struct exchange *exchange = context;
   if (exchange->request != NULL && outcome == OUTCOME_RELEASED) {
     g_autofree char *reason =
- message.data != NULL ? g_strndup(message.data, message.size) : g_strdup("the store has failed, or the engine is stopping; try again");
+        message.data != NULL
+            ? g_strndup(message.data, message.size)
+            : g_strdup("the store has failed, or the engine is stopping; try again");
     server_reply_error(exchange->request, 503, reason);
   } else if (exchange->request != NULL) {
     answer_failure(exchange->request);

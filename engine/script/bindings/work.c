@@ -155,7 +155,7 @@ int module_work(lua_State *L) {
                                        {"limit", limit},
                                        {"work", work},
                                        {"call", call},
-{"ask_to_stop", ask_to_stop},
+                                       {"ask_to_stop", ask_to_stop},
                                        {"suspension", suspension},
                                        {"counters", counters},
                                        {"closings", closings},

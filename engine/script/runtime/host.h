@@ -51,7 +51,8 @@ _Noreturn void host_raise(lua_State *L, const struct error *err);
  * store fails meanwhile, that is raised in place of whatever it returns.
  *
  * One that writes may be undone and called again (replay.h). So it must depend on nothing but its
- * arguments, the host's buffer, the executing job and the store, and change nothing but the store. */
+ * arguments, the host's buffer, the executing job and the store, and change nothing but the store.
+ */
 struct store_call {
   const char *name;
   int (*call)(lua_State *L, struct store *store);

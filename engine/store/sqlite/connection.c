@@ -38,8 +38,8 @@ bool db_open(struct db_connection *db, struct error *err) {
   /* A later connection must get the same files as the first. */
   if (db != &sqlite->main && !file_guard_check(sqlite, err)) return false;
   int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE;
-  bool opened =
-      sqlite3_open_v2(sqlite->path, &db->handle, flags, sqlite->vfs.zName) == SQLITE_OK || db_fail(db, err);
+  bool opened = sqlite3_open_v2(sqlite->path, &db->handle, flags, sqlite->vfs.zName) == SQLITE_OK ||
+                db_fail(db, err);
   if (opened) {
     sqlite3_busy_handler(db->handle, db_wait, db);
     sqlite3_db_config(db->handle, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);

@@ -4,8 +4,8 @@
  * The write lock is WRITE_BYTE. A process that has to wait for it holds QUEUE_BYTE meanwhile, and
  * every writer must pass that byte first. So the last writer cannot take the lock again ahead of
  * the one that is waiting. The bytes from FIRST_OWNER_BYTE on stand for the owners' ids.
- * A request that a job should stop is a lock on a byte that stands for its item or its queue, so the
- * request ends with the process that made it. */
+ * A request that a job should stop is a lock on a byte that stands for its item or its queue, so
+ * the request ends with the process that made it. */
 #include "store/sqlite/lock_file.h"
 
 #include <errno.h>
@@ -192,7 +192,8 @@ bool lock_file_is_asked_to_stop(const struct lock_file *lock_file, const char *q
 /* If the transaction that issued an id fails, the next process gets the same id. So the lock is a
  * shared one, and this process gives it up when it comes back with another id. */
 bool lock_file_hold(struct lock_file *lock_file, int64_t owner, struct error *err) {
-  set_lock(lock_file, F_OFD_SETLK, F_UNLCK, FIRST_OWNER_BYTE, FIRST_QUEUE_REQUEST - FIRST_OWNER_BYTE);
+  set_lock(lock_file, F_OFD_SETLK, F_UNLCK, FIRST_OWNER_BYTE,
+           FIRST_QUEUE_REQUEST - FIRST_OWNER_BYTE);
   lock_file->held_owner = owner;
   return set_lock(lock_file, F_OFD_SETLK, F_RDLCK, FIRST_OWNER_BYTE + owner, 1) ||
          error_set(err, ERROR_STORE, "cannot lock the store: %s", g_strerror(errno));

@@ -248,7 +248,7 @@ static bool take_from_cache(struct user_query *query, struct db_connection *db, 
 }
 
 static void return_to_cache(const struct user_query *query, struct db_connection *db,
- sqlite3_stmt *statement) {
+                            sqlite3_stmt *statement) {
   if (statement == NULL) return;
   sqlite3_reset(statement);
   sqlite3_clear_bindings(statement);
@@ -257,7 +257,7 @@ static void return_to_cache(const struct user_query *query, struct db_connection
   }
   struct cached_statement cached = {statement, query->query.tables, query->tables_written};
   g_hash_table_replace(db->user_statements, (void *)sqlite3_sql(statement),
- g_memdup2(&cached, sizeof cached));
+                       g_memdup2(&cached, sizeof cached));
 }
 
 struct query *sqlite_query_new(struct connection *connection, struct bytes sql, struct error *err) {

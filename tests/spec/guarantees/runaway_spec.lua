@@ -113,11 +113,13 @@ describe("a finalizer that loops outside any job", function()
   end)
 end)
 
-describe("a job that keeps a write open", function()
+describe("a job that stays inside jobs.transaction", function()
   for name, body in pairs { ["in Lua"] = 'kit.spin "never"', ["in C"] = 'kit.block "pipe"' } do
     it(name .. " fails at transaction_limit, and other writers go on", function()
       local box = faults.box(
-        ([[jobs.worker("hog", { attempts = 1 }, function() kit.mark "runs" kit.record "hog" %s end)
+        ([[jobs.worker("hog", { attempts = 1 }, function()
+             jobs.transaction(function() kit.mark "runs" kit.record "hog" %s end)
+           end)
            jobs.worker("quick", kit.record)]]):format(body),
         "transaction_limit = 0.5"
       )

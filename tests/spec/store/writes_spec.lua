@@ -51,9 +51,11 @@ describe("what a job writes", function()
     box:ok("store", "check")
   end)
 
-  it("may not stay open past transaction_limit, though a migration may", function()
+  it("may not keep the write lock past transaction_limit, though a migration may", function()
     local box = scene.new(
-      [[jobs.worker("w", { attempts = 1 }, function() note "open" while true do end end)]],
+      [[jobs.worker("w", { attempts = 1 }, function()
+        jobs.transaction(function() note "open" while true do end end)
+      end)]],
       [[jobs.queue("w"):push(1)]]
     )
     box:write("settings.lua", [[return { transaction_limit = "50ms" }]])
