@@ -13,8 +13,6 @@
 #define WAL_INDEX_PAGE_SIZE 32768
 /* These are positions in the header, which is an array of 32-bit words. */
 enum { WAL_COMMITS = 2, WAL_FRAMES = 4 };
-/* This is twice the length at which the WAL normally starts over. */
-#define LONG_WAL_FRAMES 2000
 
 static struct table_versions *versions_of(struct sqlite *sqlite) {
   return lock_file_table_versions(sqlite->lock_file);
@@ -87,7 +85,7 @@ static void drop_snapshot(struct connection *connection) {
 }
 
 static bool has_long_log(struct connection *connection) {
-  return read_wal_header(sqlite_of(connection), WAL_FRAMES) > LONG_WAL_FRAMES;
+  return read_wal_header(sqlite_of(connection), WAL_FRAMES) > CHECKPOINT_FRAMES;
 }
 
 static bool is_awaited(struct connection *connection) {

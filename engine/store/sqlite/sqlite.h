@@ -7,6 +7,9 @@
 #include "store/driver.h"
 #include "store/sqlite/lock_file.h"
 
+/* Pages that are written again and again between two checkpoints are copied only once. */
+#define CHECKPOINT_FRAMES 4000
+
 /* One of a process's three connections to the database. */
 struct db_connection {
   sqlite3 *handle; /* NULL until it is opened */

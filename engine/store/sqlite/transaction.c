@@ -20,8 +20,6 @@
 
 #include "store/sqlite/sqlite.h"
 
-/* Pages that are written again and again between two checkpoints are copied only once. */
-#define CHECKPOINT_FRAMES 4000
 #define CHECKPOINT_LOCK 1 /* This is the lock's slot in the WAL's index. */
 
 static int note_frames(void *context, sqlite3 *db, const char *name, int frames) {

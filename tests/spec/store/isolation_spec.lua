@@ -165,7 +165,7 @@ describe("a job that only reads #sqlite", function()
       end]]
     sandbox.eventually(function()
       box:exec [[for _ = 1, 5 do jobs.db:exec "UPDATE large SET b = randomblob(1000000)" end]]
-      return box:size "jobs.db-wal" < 16 << 20
+      return box:size "jobs.db-wal" < 32 << 20
     end)
     assert.same({ 1, { "0" } }, { finish(box), box:rows() })
   end)
