@@ -170,7 +170,7 @@ static void copy_all_and_then_commit(void) {
 
 static void the_stores_checkpoint_drops_no_commit(void **state) {
   scene.before_checkpoint = copy_all_and_then_commit;
-  commit_value(GSIZE_TO_POINTER(8 << 20)); /* enough to call for a checkpoint */
+  commit_value(GSIZE_TO_POINTER(20 << 20)); /* enough to call for a checkpoint */
   assert_null(scene.before_checkpoint);
   expect_later_commits_to_last();
 }
