@@ -9,6 +9,9 @@
 #define GROWTH 8
 #define UNMEASURED_JOB_US 500
 #define HELP_US SECOND
+#define ROUND_TRIPS_A_CLAIM 100
+#define SHORTEST_LONG_CLAIM_US (25 * MILLISECOND)
+#define LONGEST_CLAIM_US (400 * MILLISECOND)
 /* See gives_way. */
 #define GIVE_WAY_US (2 * MILLISECOND)
 
@@ -35,13 +38,17 @@ struct consumer {
   int64_t rated_starts; /* So many jobs have started under `reservation`. */
   bool is_rate_settled; /* The open transaction has settled `reservation`. */
 
-  /* The first three are measured since the last claim, and the rest follow from them. */
+  /* The first six are measured since the last claim, and the rest follow from them. */
+  int64_t first_start_us;
+  int64_t last_end_us;
+  int64_t ended;
   int64_t started;
   int64_t waited;
   int64_t busy_us;
   int64_t jobs_a_claim;
   double job_us;
   double wait_share;
+  double ends_a_us; /* This is only kept for long claims. */
 };
 
 /* The part of the prefetch buffer that one consumer has yet to start. */
@@ -65,6 +72,9 @@ struct consumers {
   struct prefetch prefetch;
   GArray *remainders;
   guint next_remainder;
+  int64_t lasts_us; /* How long a claim lasts, or 0 for one tick. */
+  int64_t began_us; /* These two are the steady times of the latest claim, and of its end. */
+  int64_t ends_us;
   bool is_invalid;
   bool is_uncommitted; /* The open transaction claimed what is prefetched. */
 };
@@ -83,6 +93,9 @@ static void finish(void *self, bool committed) {
   struct consumers *consumers = self;
   if (!committed) consumers->is_invalid = true;
   if (!committed && consumers->is_uncommitted) g_array_set_size(consumers->remainders, 0);
+  if (consumers->is_uncommitted && consumers->lasts_us > 0) {
+    consumers->ends_us = clock_steady_us() + consumers->lasts_us;
+  }
   consumers->is_uncommitted = false;
   for (guint i = consumers->active->len; i-- > 0;) {
     struct consumer *consumer = consumers->active->pdata[i];
@@ -325,16 +338,22 @@ bool consumers_are_idle_everywhere(const struct consumers *consumers) {
   return env->engine == 0 || store_slots_of_engine(env->store, env->engine) == 0;
 }
 
-/* Sizes the next claim by the jobs since the last one. It grows by at most GROWTH at a time. */
+/* Sizes the next claim by the jobs since the last one. It grows in steps, in case they were not
+ * typical. */
 static void measure(struct consumer *consumer) {
   if (consumer->started == 0) return;
+  int64_t claim_us = MAX(consumer->all->lasts_us, CLAIM_US);
+  /* The time in which the process was waiting for the store says nothing about the jobs. */
+  int64_t elapsed_us = consumer->last_end_us - consumer->first_start_us;
+  consumer->ends_a_us = (double)consumer->ended / (double)MAX(elapsed_us, 1);
   consumer->job_us = (double)(consumer->busy_us + 1) / (double)consumer->started;
   consumer->wait_share =
       fmax((double)consumer->waited / (double)consumer->started, consumer->wait_share / 2);
+  int64_t growth = consumer->all->lasts_us > 0 ? GROWTH * GROWTH : GROWTH;
   int64_t most =
-      MIN(LARGEST_CLAIM, GROWTH * MAX(consumer->started, consumer->jobs_a_claim / GROWTH));
-  consumer->jobs_a_claim = CLAMP((int64_t)(CLAIM_US / consumer->job_us), 1, most);
-  consumer->started = consumer->waited = consumer->busy_us = 0;
+      MIN(LARGEST_CLAIM, growth * MAX(consumer->started, consumer->jobs_a_claim / growth));
+  consumer->jobs_a_claim = CLAMP((int64_t)((double)claim_us / consumer->job_us), 1, most);
+  consumer->started = consumer->ended = consumer->waited = consumer->busy_us = 0;
 }
 
 /* Jobs that mostly wait for their commits gain nothing from a second process, which only splits
@@ -370,7 +389,9 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   int64_t jobs = MIN(MIN(consumer->jobs_a_claim, room.starts), starts_left(consumers));
   int64_t slots = CLAMP((int64_t)ceil((double)jobs * consumer->wait_share), 1, room.jobs);
   if ((double)jobs * consumer->wait_share > (double)slots) {
-    jobs = (int64_t)((double)slots / consumer->wait_share);
+    double in_turn = consumer->ends_a_us * (double)consumers->lasts_us;
+    jobs = MIN(jobs,
+               (int64_t)fmax((double)slots / consumer->wait_share, fmin(in_turn, LARGEST_CLAIM)));
   }
   int64_t chunk = MAX(consumer->options.chunk, 1);
   jobs = MIN(jobs, MAX(LARGEST_CLAIM / chunk, 1));
@@ -398,7 +419,11 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   }
   if (!consumer->is_active) g_ptr_array_add(consumers->active, consumer);
   consumer->is_active = true;
-  return (*(double *)claimed_us += (double)jobs * consumer->job_us) >= CLAIM_US / 2.0;
+  *(double *)claimed_us += (double)jobs * consumer->job_us;
+  if (consumers->lasts_us == 0) return *(double *)claimed_us >= CLAIM_US / 2.0;
+  /* Each further queue costs round trips, for which other hosts would have to wait. */
+  return *(double *)claimed_us >= (double)consumers->lasts_us / 2 ||
+         clock_steady_us() - consumers->began_us >= consumers->lasts_us / 4;
 }
 
 static void settle_rates(struct consumers *consumers) {
@@ -417,6 +442,10 @@ void consumers_claim(struct consumers *consumers) {
   prefetch_empty(&consumers->prefetch);
   consumers->is_invalid = false;
   consumers->is_uncommitted = true;
+  int64_t lasts_us = store_round_trip_us(consumers->env.store) * ROUND_TRIPS_A_CLAIM;
+  consumers->lasts_us = lasts_us >= SHORTEST_LONG_CLAIM_US ? MIN(lasts_us, LONGEST_CLAIM_US) : 0;
+  consumers->began_us = clock_steady_us();
+  consumers->ends_us = 0;
   double claimed_us = 0;
   consumers->last = each_ready(consumers, claim_for, &claimed_us);
 }
@@ -454,22 +483,55 @@ bool consumers_have_prefetched(const struct consumers *consumers) {
   return consumers->remainders->len > 0;
 }
 
+static bool may_start_any(const struct consumers *consumers) {
+  return !consumers->is_invalid && consumers->env.status->order == ORDER_WORK &&
+         starts_left(consumers) > 0;
+}
+
+/* Whether the remainder has an item that could start, if it had a slot. */
+static bool has_next(const struct remainder *remainder, int64_t now_us) {
+  const struct consumer *consumer = remainder->consumer;
+  bool is_over_rate = consumer->options.limits.rate.limit > 0 &&
+                      consumer->rated_starts >= consumer->reservation.count;
+  return remainder->next < remainder->stop && !is_over_rate && is_open(consumer, now_us);
+}
+
+static bool has_free_slot(const struct consumer *consumer) {
+  return consumer->running < consumer->slots;
+}
+
+bool consumers_can_deliver(const struct consumers *consumers) {
+  if (consumers->remainders->len == 0 || consumers->lasts_us == 0)
+    return consumers->remainders->len > 0;
+  int64_t now_us = clock_steady_us();
+  for (guint i = 0; i < consumers->remainders->len; i++) {
+    const struct remainder *remainder = &g_array_index(consumers->remainders, struct remainder, i);
+    if (has_next(remainder, now_us) && has_free_slot(remainder->consumer)) return true;
+  }
+  return false;
+}
+
+int64_t consumers_claim_ends_us(const struct consumers *consumers) {
+  if (consumers->ends_us == 0 || !may_start_any(consumers)) return 0;
+  int64_t now_us = clock_steady_us();
+  for (guint i = 0; i < consumers->remainders->len && now_us < consumers->ends_us; i++) {
+    if (has_next(&g_array_index(consumers->remainders, struct remainder, i), now_us)) {
+      return consumers->ends_us;
+    }
+  }
+  return 0;
+}
+
 bool consumers_deliver(struct consumers *consumers, int64_t now_us, struct delivery *delivery) {
   const struct environment *env = &consumers->env;
   const struct prefetch *prefetch = &consumers->prefetch;
-  if (consumers->is_invalid || env->status->order != ORDER_WORK || starts_left(consumers) <= 0) {
-    return false;
-  }
+  if (!may_start_any(consumers)) return false;
   for (; consumers->next_remainder < consumers->remainders->len; consumers->next_remainder++) {
     struct remainder *remainder =
         &g_array_index(consumers->remainders, struct remainder, consumers->next_remainder);
     struct consumer *consumer = remainder->consumer;
-    bool is_over_rate = consumer->options.limits.rate.limit > 0 &&
-                        consumer->rated_starts >= consumer->reservation.count;
-    if (remainder->next == remainder->stop || consumer->running >= consumer->slots ||
-        is_over_rate || !is_open(consumer, now_us)) {
-      continue;
-    }
+    if (!has_next(remainder, now_us) || !has_free_slot(consumer)) continue;
+    if (consumer->started == 0) consumer->first_start_us = now_us;
     *delivery = (struct delivery){consumer, env->status->owner, prefetch, remainder->next++, 1};
     /* An item that has crashed a process runs alone, so that it cannot take a chunk down again. */
     const struct claimed_item *first = PREFETCHED(prefetch, delivery->first);
@@ -486,6 +548,7 @@ bool consumers_deliver(struct consumers *consumers, int64_t now_us, struct deliv
     env->counters->started++;
     return true;
   }
+  consumers->next_remainder = 0; /* A later tick of a long claim may find free slots. */
   return false;
 }
 
@@ -522,6 +585,10 @@ void consumer_note_stopping(struct consumer *consumer) {
 
 void consumer_note_end(struct consumer *consumer, bool had_slot, bool was_stopping) {
   consumer->running -= had_slot;
+  if (had_slot && consumer->all->lasts_us > 0) {
+    consumer->ended++;
+    consumer->last_end_us = clock_steady_us();
+  }
   consumer->stopping -= was_stopping;
   assert(consumer->running >= 0 && consumer->stopping >= 0);
 }

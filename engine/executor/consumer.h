@@ -3,7 +3,11 @@
  * A consumer is one process's view of one queue. It measures its jobs, and claims as many as should
  * take CLAIM_US, with one of the queue's `concurrency` slots for each job that is likely to wait.
  * What is claimed goes into the prefetch buffer, and lasts one tick: it either starts in that tick
- * or is handed back. */
+ * or is handed back.
+ *
+ * When the store is across a network, a settle costs several round trips, in which no job runs. So
+ * there a claim lasts for many ticks, a hundred round trips' worth, and is sized by how many jobs
+ * have been ending in that time. The ticks in between only commit what their jobs wrote. */
 #pragma once
 
 #include "core/claim.h"
@@ -80,6 +84,10 @@ struct delivery {
 };
 
 bool consumers_have_prefetched(const struct consumers *consumers);
+/* Whether a prefetched item has a slot to start in. */
+bool consumers_can_deliver(const struct consumers *consumers);
+/* The steady time until which what is prefetched need not be handed back, or 0. */
+int64_t consumers_claim_ends_us(const struct consumers *consumers);
 /* Takes the items and the slot of the next job that may start. */
 bool consumers_deliver(struct consumers *consumers, int64_t now_us, struct delivery *delivery);
 /* Starts nothing more of what is prefetched, since something may have changed its right to run. */

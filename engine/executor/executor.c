@@ -164,7 +164,7 @@ static int64_t next_settle_us(struct executor *executor, bool may_claim) {
 static void sleep_until(struct executor *executor, int64_t until_us, bool runs_jobs) {
   wake_synced_jobs(executor);
   if (jobs_await_sync(executor->jobs)) watchdog_request_sync(executor->watchdog);
-  bool has_work = runs_jobs && (consumers_have_prefetched(executor->consumers) ||
+  bool has_work = runs_jobs && (consumers_can_deliver(executor->consumers) ||
                                 jobs_count_woken(executor->jobs) > 0);
   wakeups_sleep(executor->env.wakeups, has_work ? 0 : until_us);
   wake_synced_jobs(executor);
@@ -180,18 +180,21 @@ static enum executor_event tick(struct executor *executor, int64_t until_us, boo
   for (;;) {
     run_jobs(executor);
 
-    bool works = executor_order(executor) == ORDER_WORK;
-    bool claims = !jobs_owe_answer(executor->jobs) && works;
-    enum settle_result result =
-        settle_unless_backing_off(executor, !claims      ? SETTLE_STORE
-                                            : until_idle ? SETTLE_CLAIM_OR_IDLE
-                                                         : SETTLE_CLAIM);
-    if (result == SETTLE_FAILED && until_idle && jobs->length == 0) return EXECUTOR_FAILED;
-    if (!works && jobs->length == 0) return EXECUTOR_STOPPED;
-    if (result == SETTLE_IDLE) return EXECUTOR_IDLE;
+    int64_t settle_us = settle_put_off(executor);
+    if (settle_us == 0) {
+      bool works = executor_order(executor) == ORDER_WORK;
+      bool claims = !jobs_owe_answer(executor->jobs) && works;
+      enum settle_result result =
+          settle_unless_backing_off(executor, !claims      ? SETTLE_STORE
+                                              : until_idle ? SETTLE_CLAIM_OR_IDLE
+                                                           : SETTLE_CLAIM);
+      if (result == SETTLE_FAILED && until_idle && jobs->length == 0) return EXECUTOR_FAILED;
+      if (!works && jobs->length == 0) return EXECUTOR_STOPPED;
+      if (result == SETTLE_IDLE) return EXECUTOR_IDLE;
+      settle_us = next_settle_us(executor, claims);
+    }
 
     int64_t intakes_us = intakes_poll(executor->intakes);
-    int64_t settle_us = next_settle_us(executor, claims);
     int64_t wakes_us = MIN(until_us, MIN(intakes_us, settle_us));
     sleep_until(executor, is_notified(executor) ? 0 : wakes_us, true);
     if (is_notified(executor)) return EXECUTOR_NOTIFIED;

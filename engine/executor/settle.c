@@ -195,6 +195,17 @@ enum settle_result settle(struct executor *executor, enum settle_mode mode) {
   return result;
 }
 
+int64_t settle_put_off(struct executor *executor) {
+  struct transaction *transaction = executor->transaction;
+  if (consumers_claim_ends_us(executor->consumers) == 0 || crash_reports_are_due(executor) ||
+      locks_are_due(executor->locks) || transaction_retry_us(transaction) != 0) {
+    return 0;
+  }
+  struct error err; /* A failure begins an outage, and ends the claim. */
+  if (transaction_state(transaction) == TRANSACTION_WRITING) transaction_commit(transaction, &err);
+  return consumers_claim_ends_us(executor->consumers);
+}
+
 enum settle_result settle_unless_backing_off(struct executor *executor, enum settle_mode mode) {
   if (!transaction_is_backing_off(executor->transaction)) return settle(executor, mode);
   consumers_hand_back(executor->consumers);

@@ -15,6 +15,7 @@ struct connection {
   struct store *store;
   const char *name; /* The store's path or address, for messages. */
   int64_t format;   /* The store's format when it was opened. */
+  int64_t round_trip_us; /* A driver for a server keeps this. */
 };
 struct cursor;
 

@@ -5,6 +5,8 @@
 #include "store/sql.h"
 
 #define MOST_IDS_A_TAKE 65536
+/* A transaction that has taken so many ids is taken for a long loop of pushes. */
+#define LONG_RUN 32
 
 static const char *const counters[ID_KINDS] = {"item", "batch", "owner"};
 
@@ -62,11 +64,21 @@ void store_expect_items(struct store *store, int64_t count) {
   store->buffer.now.ids_expected = count;
 }
 
-/* Those left over are dropped with the transaction, so that later pushes have higher ids. */
+/* Each take is a round trip, but ids that are left over leave a gap: they are dropped with the
+ * transaction, so that later pushes have higher ids. So only a long loop takes many ahead. */
+static int64_t ids_wanted(const struct store *store) {
+  const struct buffer_mark *state = &store->buffer.now;
+  int64_t ahead = state->ids_taken >= LONG_RUN ? state->ids_taken * 4 : state->ids_taken / 8;
+  if (state->ids_taken > 0 && store->last_run >= LONG_RUN) {
+    ahead = MAX(ahead, store->last_run - state->ids_taken);
+  }
+  return CLAMP(MAX(state->ids_expected, ahead), 1, MOST_IDS_A_TAKE);
+}
+
 static int64_t take_from_driver(struct store *store) {
   struct buffer_mark *state = &store->buffer.now;
   if (state->free_ids.count == 0) {
-    int64_t wanted = CLAMP(MAX(state->ids_expected, state->ids_taken / 8), 1, MOST_IDS_A_TAKE);
+    int64_t wanted = ids_wanted(store);
     state->free_ids = store->connection->driver->take_ids(store, wanted);
   }
   state->ids_expected--;
@@ -111,6 +123,7 @@ int64_t store_new_place(struct store *store) {
 
 void ids_write(struct store *store) {
   const struct buffer_mark *state = &store->buffer.now;
+  if (state->ids_taken > 0) store->last_run = state->ids_taken;
   if (state->spent_id == 0 || store->connection->driver->take_ids != NULL) return;
   raise_counter(store, ID_ITEM, MAX(state->spent_id, state->last_id));
 }

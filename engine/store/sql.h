@@ -29,6 +29,7 @@ struct store {
   bool repeats_stamps;
   int64_t unstamped_clock_us;
   struct write_buffer buffer;
+  int64_t last_run; /* How many ids the last transaction that took any from a driver took. */
 
   /* These only pace the sweeps, so it does no harm that an undo leaves them as they are. */
   int64_t spent_uniques;

@@ -126,6 +126,10 @@ bool store_is_remote(const struct store *store) {
   return store->connection->driver->run != NULL;
 }
 
+int64_t store_round_trip_us(const struct store *store) {
+  return store->connection->round_trip_us;
+}
+
 bool store_sync(struct store *store, struct error *err) {
   return store->connection->driver->sync(store->connection, err);
 }

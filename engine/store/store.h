@@ -50,6 +50,8 @@ void store_rollback(struct store *store);
 bool store_is_writing(const struct store *store);
 /* Whether each statement that is waited for costs a round trip to a server. */
 bool store_is_remote(const struct store *store);
+/* The shortest that such a round trip has taken, or 0. */
+int64_t store_round_trip_us(const struct store *store);
 /* Puts every commit so far on disk, whoever made it. Any thread may call it at any time. */
 bool store_sync(struct store *store, struct error *err);
 

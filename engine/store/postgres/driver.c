@@ -26,7 +26,10 @@ static struct cursor *start(struct connection *base, const char *sql,
   struct pgconn *conn = postgres_of(base)->transaction.conn;
   pgconn_send(conn, sql, arguments);
   pgconn_want(conn);
+  int64_t sent_us = clock_steady_us();
   if (!transaction_await(conn->postgres, err)) return NULL;
+  int64_t took_us = clock_steady_us() - sent_us;
+  if (base->round_trip_us == 0 || took_us < base->round_trip_us) base->round_trip_us = took_us;
   return g_memdup2(&(struct cursor){g_steal_pointer(&conn->result), -1}, sizeof(struct cursor));
 }
 
