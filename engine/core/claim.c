@@ -282,11 +282,16 @@ int64_t claim_for_process(struct store *store, const struct claim *claim, struct
   if (taking.per_key > 0 && row->counts[ITEM_RUNNING] > 0) {
     store_each_running_key(store, claim->queue, count_running, &taking);
   }
+  if (taking.has_lists && claim->is_first) store_open_all_lists(store, claim->queue);
   /* If what cannot run fills the front, a second pass moves a whole step's share of it aside. */
   if (take_from_front(&taking, claim->count)) {
     store_get_queue(store, claim->queue, row);
     taking.has_lists = !is_ordered && row->counts[ITEM_BLOCKED] > 0;
     take_from_front(&taking, ITEMS_A_STEP);
+  }
+  if (taking.has_lists) {
+    store_get_queue(store, claim->queue, row);
+    if (row->counts[ITEM_BLOCKED] == 0) store_remove_all_lists(store, claim->queue);
   }
   g_clear_pointer(&taking.keys, g_hash_table_unref);
   g_clear_pointer(&taking.names, g_string_chunk_free);

@@ -45,6 +45,7 @@ struct claim {
   int64_t per_key; /* 0 for no limit. */
   bool is_ordered;
   int64_t declared_us; /* When the worker got these options. */
+  bool is_first;       /* It is the first claim under them, so per_key may just have been raised. */
 };
 
 /* Gives items to a process, and returns how many. It stops short once the prefetch buffer holds a

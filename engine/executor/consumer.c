@@ -20,6 +20,7 @@ struct consumer {
   char queue[NAME_SIZE];
   struct consumer_options options;
   int64_t declared_us;
+  bool has_claimed; /* It has made a claim under its present options. */
   struct reach reach;
   int64_t closes_us;
   int64_t most_closings;
@@ -151,6 +152,7 @@ struct consumer *consumers_add(struct consumers *consumers, const char *queue,
     consumers->has_new = true;
   }
   consumer->declared_us = store_now_us(consumers->env.store);
+  consumer->has_claimed = false;
   consumer->options = *options;
   return consumer;
 }
@@ -366,7 +368,7 @@ static bool gives_way(struct consumer *consumer, const struct queue_row *row) {
   int64_t now_us = store_now_us(env->store);
   bool is_light = consumer->wait_share > 0.5 &&
                   consumer->job_us * (double)consumer->options.limits.concurrency < CLAIM_US;
-  if (is_light && consumer->slots > 0 && others >= consumer->slots) {
+  if (is_light && consumer->slots > consumer->running && others >= consumer->slots) {
     consumer->gives_way_until_us = now_us + GIVE_WAY_US;
   }
   int64_t left_us = consumer->gives_way_until_us - now_us;
@@ -403,7 +405,9 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
                         slots * chunk,
                         limits->per_key,
                         consumer->options.is_ordered,
-                        consumer->declared_us};
+                        consumer->declared_us,
+                        !consumer->has_claimed};
+  consumer->has_claimed = true;
   struct remainder remainder = {consumer, consumers->prefetch.items->len};
   bool goes_on = false;
   int64_t count = claim_for_process(store, &claim, row, &consumers->prefetch, &goes_on);

@@ -13,8 +13,8 @@
 struct connection {
   const struct driver *driver;
   struct store *store;
-  const char *name; /* The store's path or address, for messages. */
-  int64_t format;   /* The store's format when it was opened. */
+  const char *name;      /* The store's path or address, for messages. */
+  int64_t format;        /* The store's format when it was opened. */
   int64_t round_trip_us; /* A driver for a server keeps this. */
 };
 struct cursor;

@@ -193,6 +193,15 @@ void store_open_lists(struct store *store, const char *queue, struct item *const
   /* clang-format on */
 }
 
+void store_open_all_lists(struct store *store, const char *queue) {
+  sql_run(store, "UPDATE luajobs_keys SET is_open = 1 WHERE queue = :queue AND is_open + 0 = 0",
+          ARGUMENTS(TEXT(queue, queue)));
+}
+
+void store_remove_all_lists(struct store *store, const char *queue) {
+  sql_run(store, "DELETE FROM luajobs_keys WHERE queue = :queue", ARGUMENTS(TEXT(queue, queue)));
+}
+
 void store_get_heads(struct store *store, struct key_head *const *heads, size_t count) {
   g_auto(Given) given = given_new(2);
   for (size_t i = 0; i < count; i++) GIVE(&given, AS_TEXT(heads[i]->queue), AS_KEY(heads[i]->key));

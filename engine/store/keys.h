@@ -60,6 +60,8 @@ void store_set_lists(struct store *store, const char *queue, struct key_state *c
 /* Opens the lists of these items' keys, in the round after the one that is being claimed. */
 void store_open_lists(struct store *store, const char *queue, struct item *const *items,
                       size_t count);
+void store_open_all_lists(struct store *store, const char *queue);
+void store_remove_all_lists(struct store *store, const char *queue);
 
 /* In an ordered queue, the head of a key is its one item that is not blocked. */
 struct key_head {

@@ -7,6 +7,7 @@ local date = require "jobs.native.date"
 local engines = require "jobs.engine.records"
 local figures = require "jobs.native.figures"
 local json = require "jobs.library.json"
+local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.queue"
 local options = require "jobs.base.options"
 local page = require "jobs.backends.page"
@@ -225,6 +226,51 @@ function queue.push_many(name, list, given)
     ids[i], pushed = id == true and json.null or id, pushed + (id and 1 or 0)
   end
   return { ids = ids, pushed = pushed, duplicates = #list - pushed }
+end
+
+---Sorts `{ queue, data, ...options }` entries by queue, and checks them. An item of a backend outside
+---the store could not be taken back, so such a queue is refused.
+---@param entries any[]
+---@return { name: string, list: any[], each: table[], positions: integer[] }[]
+local function group_by_queue(entries)
+  local groups, by_name = {}, {}
+  for position, entry in ipairs(entries) do
+    if type(entry) ~= "table" or entry.queue == nil then
+      mistake.refuse("usage", 'item %d must be an object with a "queue"', position)
+    end
+    local given = tables.merge(entry)
+    given.queue, given.data = nil, nil
+    local is_valid, checked, backend = pcall(backends.check_push, entry.queue, given)
+    if not is_valid then mistake.refuse("usage", "item %d: %s", position, checked) end
+    if backend then
+      local why = 'item %d: queue "%s" has a backend of its own, so push to it alone'
+      mistake.refuse("usage", why, position, entry.queue)
+    end
+    if not by_name[entry.queue] then
+      by_name[entry.queue] = { name = entry.queue, list = {}, each = {}, positions = {} }
+      groups[#groups + 1] = by_name[entry.queue]
+    end
+    local group = by_name[entry.queue]
+    local count = #group.list + 1
+    group.list[count] = entry.data == nil and json.null or entry.data
+    group.each[count], group.positions[count] = checked, position
+  end
+  return groups
+end
+
+---Pushes items to any queues, all or none.
+---@param entries any[] Each has `queue`, `data`, and any options of a push.
+---@return { ids: any[], pushed: integer, duplicates: integer }
+function queue.push_each(entries)
+  local groups, ids, pushed = group_by_queue(entries), json.array(), 0
+  for _, group in ipairs(groups) do
+    for i, id in
+      ipairs(push.each(group.name, group.list, group.each, database.order_of(group.name)))
+    do
+      ids[group.positions[i]], pushed = id, pushed + (id and 1 or 0)
+    end
+  end
+  return { ids = ids, pushed = pushed, duplicates = #entries - pushed }
 end
 
 ---Pushes all that an iterator gives, or nothing if it raises. It must be called outside a job.

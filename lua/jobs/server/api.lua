@@ -143,7 +143,7 @@ local function list_endpoints(process)
     },
     {
       "POST /api/queues/:name/items",
-      push,
+      push.to_queue,
       access = "push",
       query = {
         delay = number,
@@ -164,6 +164,7 @@ local function list_endpoints(process)
     { "POST /api/queues/:name/resume", calling(queue.set_paused, false) },
     { "POST /api/queues/:name/retry", calling(queue.retry) },
 
+    { "POST /api/items", push.to_any, access = "push" },
     { "GET /api/items/:id", calling(item.show) },
     { "POST /api/items/:id/retry", calling(item.retry) },
     { "POST /api/items/:id/cancel", calling(item.cancel) },

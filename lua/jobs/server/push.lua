@@ -1,4 +1,4 @@
--- Handles POST /api/queues/:name/items, whose body is one payload, or one on each line.
+-- Handles the API's two ways to push: to one queue, and to any queues with options for each item.
 local json = require "jobs.native.json"
 local payload = require "jobs.native.payload"
 local queue = require "jobs.actions.queue"
@@ -36,8 +36,8 @@ local function read_lines(body)
 end
 
 ---@param request jobs.RouteRequest
----@param given? table
-local function push_lines(request, given)
+---@return any[]
+local function read_list(request)
   local ok, list = pcall(read_lines, request.body)
   if not ok then
     replies.refuse(400, "%s", list)
@@ -46,9 +46,10 @@ local function push_lines(request, given)
   elseif #request.body > SURELY_FITS then
     check_sizes(list)
   end
-  local result = queue.push_many(request.params.name, list, given)
-  return result, result.pushed > 0 and 201 or 200
+  return list
 end
+
+local function answer(result) return result, result.pushed > 0 and 201 or 200 end
 
 ---@param request jobs.RouteRequest
 local function read_item(request)
@@ -60,14 +61,27 @@ local function read_item(request)
   replies.refuse(400, "the body is %s%s", data, hint)
 end
 
+local push = {}
+
+---POST /api/queues/:name/items, whose body is one payload, or one on each line.
 ---@param request jobs.RouteRequest
 ---@param given table The push options.
 ---@return table result
 ---@return integer status
-return function(request, given)
+function push.to_queue(request, given)
   local wanted = next(given) and given or nil
-  if JSON_LINES[requests.media_type(request)] then return push_lines(request, wanted) end
+  if JSON_LINES[requests.media_type(request)] then
+    return answer(queue.push_many(request.params.name, read_list(request), wanted))
+  end
   local result = queue.push(request.params.name, read_item(request), wanted)
   if result.duplicate then return result, 200 end
   return replies.json('{"id":' .. json.encode(result.id) .. "}\n"), 201
 end
+
+---POST /api/items, where each line names its queue, its data and its options.
+---@param request jobs.RouteRequest
+---@return table result
+---@return integer status
+function push.to_any(request) return answer(queue.push_each(read_list(request))) end
+
+return push

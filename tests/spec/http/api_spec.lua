@@ -124,6 +124,20 @@ describe("the API", function()
     assert.same({ 2 }, call(200, "GET /api/items/" .. result.ids[2]).data)
   end)
 
+  it("pushes to several queues with each item's own options, all or none", function()
+    local lines = {
+      '{"queue": "left", "data": 1, "unique": "one", "priority": 3}',
+      '{"queue": "right", "delay": "1h"}',
+      '{"queue": "left", "data": 2, "unique": "one"}',
+    }
+    local refused = call(400, "POST /api/items", lines[1] .. '\n{"queue": "a", "dely": 1}', LINES)
+    assert.matches('^item 2: .*"delay"', refused.error)
+    local reply = call(201, "POST /api/items", table.concat(lines, "\n"), LINES)
+    assert.same({ 2, 1, false }, { reply.pushed, reply.duplicates, reply.ids[3] })
+    assert.equal(3, call(200, "GET /api/items/" .. reply.ids[1]).priority)
+    assert.equal("delayed", call(200, "GET /api/items/" .. reply.ids[2]).state)
+  end)
+
   it("names the mistake in a push, and stores nothing", function()
     for query, message in pairs {
       ["delay=soon"] = '"delay" must be a duration',
