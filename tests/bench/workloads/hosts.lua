@@ -1,4 +1,5 @@
 -- Several engines on one PostgreSQL.
+local postgres = require "support.postgres"
 local rig = require "bench.rig"
 local shapes = require "bench.shapes"
 local statistics = require "bench.statistics"
@@ -31,6 +32,7 @@ local function distant_inserts(engines, n)
 end
 
 -- A producer keeps the queue at 100,000 items or so, and notes the rate and the size each tenth.
+-- The size leaves out the history, which has a limit of its own.
 local SOAK = [[
   local queue, pushed, rates, sizes = jobs.queue "bench", 0, {}, {}
   for tenth = 1, 10 do
@@ -41,17 +43,26 @@ local SOAK = [[
       pushed = pushed + 10000
     until probe.now() - start >= n / 10
     rates[tenth] = (pushed - queue:count() - done) / (probe.now() - start)
-    sizes[tenth] = jobs.db:value "SELECT pg_database_size(current_database())" / 2 ^ 20
+    sizes[tenth] = jobs.db:value([=[
+      SELECT pg_database_size(current_database()) - sum(pg_total_relation_size(oid))::bigint
+      FROM pg_class WHERE relkind = 'r' AND relname LIKE 'luajobs_history%'
+    ]=]) / 1e6
   end
   probe.await_count()
   return { pushed = pushed, rates = rates, sizes = sizes }
 ]]
 
+-- While it is open, no vacuum can remove a row that was deleted after it began.
+local LONG_TRANSACTION = "SELECT txid_current(), pg_sleep(86400)"
+
 -- The first tenth warms up. Sizes rise and fall with each vacuum, so their peaks are compared.
-local function soak(seconds)
+local function soak(seconds, holds_a_transaction)
   local bench = rig.new()
   bench:engine()
+  local holder = holds_a_transaction
+    and bench.box:spawn(postgres.psql(), bench.box.env.LUAJOBS_STORE, "--command", LONG_TRANSACTION)
   local run = bench:produce(SOAK, seconds)
+  assert(not holder or holder:is_running(), "the other transaction has ended")
   bench:verify(run.pushed)
   return {
     value = statistics.median { table.unpack(run.rates, 8, 10) },
@@ -89,12 +100,22 @@ return {
       { "the last minutes", unit = "jobs/s", versus = ".early", required = rig.SAME },
       {
         "the database",
-        unit = "MiB",
+        unit = "MB",
         figure = "size",
         versus = ".early_size",
         at_most = true,
         required = rig.FLAT,
       },
+      { "beyond its history", unit = "MB", figure = "size", at_most = true, required = 500 },
     },
+  },
+  {
+    name = "soak_held",
+    about = "soak beside an open transaction (PostgreSQL only, and only when it is named)",
+    on_request = true,
+    n = 600,
+    small = 2,
+    measure = function(seconds) return soak(seconds, true) end,
+    postgres = { { "the last minutes", unit = "jobs/s", versus = "soak", required = 0.7 } },
   },
 }
