@@ -4,12 +4,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/sockios.h>
-#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "io/brief_wait.h"
 #include "io/poller.h"
 
 /* One read empties a pipe of the default size. */
@@ -19,10 +19,6 @@
 #define LIMIT ((size_t)LIMIT_MIB << 20)
 /* A program has this long to exit once its channel is closed. */
 #define GRACE_US (2 * SECOND)
-/* This is about what a job's share of a commit costs if it waits on the loop instead. */
-#define BRIEF_WAIT_US 100
-/* A slow program is still tried after this many requests, in case it has become quick. */
-#define MOST_SKIPS 255
 
 /*  start ──> BUSY ──accepted──> IDLE ──idle for too long──> RETIRING
  *             │ ^────take────────┘                             ^
@@ -56,8 +52,7 @@ struct program {
   int64_t most_requests;
   int64_t idle_us;
   int64_t answers;
-  int skips;      /* The brief wait is left out for so many more requests. */
-  int next_skips; /* This doubles with each brief wait that is in vain, until one is not. */
+  struct brief_wait brief_wait;
 
   struct child *child;
   struct stream channel;
@@ -359,16 +354,7 @@ void program_send(struct program *program, struct bytes request) {
 
 bool program_await_briefly(struct program *program) {
   if (program->answers == 0 || program->request->len > 0) return false;
-  if (program->skips > 0) {
-    program->skips--;
-    return false;
-  }
-  struct pollfd channel = {program->channel.fd, POLLIN};
-  bool has_come =
-      ppoll(&channel, 1, &(struct timespec){.tv_nsec = BRIEF_WAIT_US * 1000L}, NULL) == 1;
-  program->skips = has_come ? 0 : program->next_skips;
-  program->next_skips = has_come ? 0 : MIN(2 * program->next_skips + 1, MOST_SKIPS);
-  return has_come;
+  return brief_wait_for_input(&program->brief_wait, program->channel.fd);
 }
 
 bool program_has_news(const struct program *program) {

@@ -44,12 +44,7 @@ struct program *program_start(struct program_pool *pool, const struct program_op
 /* Sends a copy of the request, which ends with its only line break. Call it once. */
 void program_send(struct program *program, struct bytes request);
 
-/* Blocks for about a tenth of a millisecond at most, and says whether a reply came in that time. It
- * seldom blocks for a program that has been slower than that.
- *
- * A job that waits keeps one of its worker's few slots until the next commit, so short jobs pay for
- * a commit every two or three of them, which costs more than they do. Jobs that get their answers
- * here share one commit by the hundred. */
+/* Says whether a reply came within a brief wait; see io/brief_wait.h. */
 bool program_await_briefly(struct program *program);
 
 /* The bytes last until the next call on the program. Their data is NULL if there are none. */

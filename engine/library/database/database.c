@@ -5,10 +5,12 @@
 
 #include "base/clock.h"
 #include "io/background.h"
+#include "io/brief_wait.h"
 #include "io/poller.h"
 #include "io/timeout.h"
 #include "library/database/client.h"
 
+#define GATHER_US (2 * MILLISECOND)
 #define IDLE_US MINUTE
 #define REOPEN_US SECOND
 #define LAST_CANCEL_US (2 * SECOND)
@@ -52,6 +54,9 @@ struct database {
   GPtrArray *idle;   /* The latest is lent first, so that the others time out after a burst. */
   GQueue waiting;    /* These checkouts have a request, and no connection yet. */
   int64_t reopen_us; /* After a failure to connect, this is when to try again. Otherwise it is 0. */
+  struct brief_wait brief_wait;
+  GQueue ended; /* These checkouts have yet to be told; see end_wait. */
+  struct timeout *gathering;
 };
 
 struct checkout {
@@ -62,6 +67,7 @@ struct checkout {
   void *context;
   struct pooled *connection;
   GList link;
+  bool is_untold; /* It is among the database's `ended`. */
   struct database_request request;
   char *sql;
   struct result parameters;
@@ -99,12 +105,33 @@ static bool is_plain_read(const char *sql) {
   return true;
 }
 
+static void tell_ended(void *context) {
+  struct database *database = context;
+  timeout_start(database->gathering, NEVER);
+  for (GList *link; (link = g_queue_pop_head_link(&database->ended)) != NULL;) {
+    struct checkout *checkout = link->data;
+    checkout->is_untold = false;
+    checkout->done(checkout->context);
+  }
+}
+
+/* Jobs that end cause a commit, during which no connection gets its next statement. So while others
+ * wait for a connection, those that have given theirs back are gathered for a moment, and then
+ * share one commit. */
 static void end_wait(struct checkout *checkout, enum checkout_state state,
                      const struct error *failure) {
   assert(checkout->state == CHECKOUT_WAITING);
   checkout->state = state;
   if (failure != NULL) checkout->failure = g_strdup(failure->message);
-  if (!checkout->is_starting) checkout->done(checkout->context);
+  if (checkout->is_starting) return;
+  struct database *database = checkout->database;
+  if (state != CHECKOUT_ENDED || database->waiting.length == 0) {
+    checkout->done(checkout->context);
+    return;
+  }
+  if (database->ended.length == 0) timeout_start(database->gathering, GATHER_US);
+  checkout->is_untold = true;
+  g_queue_push_tail_link(&database->ended, &checkout->link);
 }
 
 static void unlink_checkout(struct pooled *connection) {
@@ -349,6 +376,7 @@ static void dispatch(struct database *database) {
     connection->checkout->connection = connection;
     start_request(connection);
   }
+  if (database->waiting.length == 0 && database->ended.length > 0) tell_ended(database);
   while (wants_connection(database)) {
     struct pooled *connection = g_new0(struct pooled, 1);
     connection->database = database;
@@ -390,12 +418,13 @@ struct database *database_open(uv_loop_t *loop, const struct database_options *o
                                 options->timeout_us,
                                 g_ptr_array_new(),
                                 g_ptr_array_new()};
+  database->gathering = timeout_new(loop, tell_ended, database);
   return database;
 }
 
 void database_close(struct database *database) {
   if (database == NULL) return;
-  assert(database->waiting.length == 0);
+  assert(database->waiting.length == 0 && database->ended.length == 0);
   int64_t until_us = clock_steady_us() + LAST_CANCEL_US;
   while (database->connections->len > 0) {
     struct pooled *connection = database->connections->pdata[0];
@@ -403,6 +432,7 @@ void database_close(struct database *database) {
     if (connection->state == POOLED_CANCELLING) background_await(connection->background, until_us);
     close_connection(connection);
   }
+  timeout_free(database->gathering);
   g_ptr_array_unref(database->idle);
   g_ptr_array_unref(database->connections);
   g_free(database->name);
@@ -423,7 +453,9 @@ struct checkout *checkout_new(struct database *database, void (*done)(void *cont
 void checkout_free(struct checkout *checkout) {
   if (checkout == NULL) return;
   struct database *database = checkout->database;
-  if (checkout->connection == NULL) {
+  if (checkout->is_untold) {
+    g_queue_unlink(&database->ended, &checkout->link);
+  } else if (checkout->connection == NULL) {
     if (checkout->state == CHECKOUT_WAITING) g_queue_unlink(&database->waiting, &checkout->link);
   } else if (checkout->state == CHECKOUT_READY) {
     give_back(checkout->connection);
@@ -455,6 +487,7 @@ static void begin_wait(struct checkout *checkout, enum checkout_state from) {
 }
 
 void checkout_run(struct checkout *checkout, const struct database_request *request) {
+  struct database *database = checkout->database;
   begin_wait(checkout, CHECKOUT_READY);
   g_free(checkout->sql);
   result_empty(&checkout->parameters);
@@ -466,9 +499,15 @@ void checkout_run(struct checkout *checkout, const struct database_request *requ
   if (checkout->connection != NULL) {
     start_request(checkout->connection);
   } else {
-    g_queue_push_tail_link(&checkout->database->waiting, &checkout->link);
+    g_queue_push_tail_link(&database->waiting, &checkout->link);
   }
-  dispatch(checkout->database);
+  dispatch(database);
+  struct pooled *connection = checkout->connection;
+  if (request->may_block && checkout->state == CHECKOUT_WAITING && connection != NULL) {
+    int socket = database->type->socket(connection->client);
+    if (brief_wait_for_input(&database->brief_wait, socket))
+      on_socket(connection, socket, UV_READABLE);
+  }
   checkout->is_starting = false;
 }
 

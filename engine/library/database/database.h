@@ -1,7 +1,7 @@
 /* database.h: a pool of connections to an application's own PostgreSQL or MySQL.
  *
- * Statements run on the loop and never block it. Connecting and cancelling do block, on a name
- * lookup if on nothing else, so each has a thread for as long as it takes.
+ * Statements run on the loop, and block it for a brief wait at most. Connecting and cancelling do
+ * block, on a name lookup if on nothing else, so each has a thread for as long as it takes.
  *
  * A checkout is one caller's use of one connection, for a statement or for a transaction. The
  * connection goes back as soon as that is over, and is reset before anyone else gets it.
@@ -39,6 +39,7 @@ struct database_request {
   bool streams;     /* Rows come a batch at a time. */
   /* Whether a transaction is to be open afterwards. The request fails if it turns out otherwise. */
   bool keeps_transaction;
+  bool may_block; /* The call may include a brief wait; see io/brief_wait.h. */
 };
 
 /*          run             batch

@@ -7,6 +7,8 @@
 #include "script/runtime/runner.h"
 
 #define POOL "jobs.Pool"
+#define METHOD lua_upvalueindex(1)
+#define LAST_SERIAL lua_upvalueindex(2) /* It is that of the job that ran the last statement. */
 
 enum { CHECKOUT = 1, KEEPS_TRANSACTION, SQL, FIRST_PARAMETER };
 
@@ -76,7 +78,7 @@ static struct activity *check_state(lua_State *L, enum checkout_state state) {
 
 /* A stream's batch is followed by whether there is more to fetch. */
 static int push_answer(lua_State *L, int status, lua_KContext unused) {
-  const struct sql_method *method = lua_touserdata(L, lua_upvalueindex(1));
+  const struct sql_method *method = lua_touserdata(L, METHOD);
   const struct checkout *checkout = check_activity(L)->handle;
   const char *name = checkout_database_name(checkout);
   struct error err;
@@ -94,9 +96,14 @@ static int await_answer(lua_State *L, struct activity *activity) {
   return wait_for(L, &activity->waiter, push_answer);
 }
 
+static int64_t serial_of_job(lua_State *L) {
+  struct job *job = host_job(host_of(L));
+  return job != NULL ? job_facts(job)->serial : 0;
+}
+
 /* exec, query, one, value or each(checkout, keeps_transaction, sql, parameters...) */
 static int run(lua_State *L) {
-  const struct sql_method *method = lua_touserdata(L, lua_upvalueindex(1));
+  const struct sql_method *method = lua_touserdata(L, METHOD);
   const char *sql = sql_check_text(L, SQL);
   size_t count = (size_t)(lua_gettop(L) - SQL);
   struct value few[FEW_PARAMETERS];
@@ -107,7 +114,15 @@ static int run(lua_State *L) {
                                      method->streams,
                                      lua_toboolean(L, KEEPS_TRANSACTION)};
   struct activity *activity = check_state(L, CHECKOUT_READY);
+  /* A job may block briefly, but not twice in a row, or it could hold up the others. */
+  int64_t *last_serial = lua_touserdata(L, LAST_SERIAL);
+  int64_t serial = serial_of_job(L);
+  request.may_block = serial != *last_serial;
+  *last_serial = serial;
   checkout_run(activity->handle, &request);
+  if (request.may_block && checkout_state(activity->handle) != CHECKOUT_WAITING) {
+    return push_answer(L, LUA_OK, 0);
+  }
   return await_answer(L, activity);
 }
 
@@ -127,8 +142,7 @@ static int is_closed(lua_State *L) {
 
 /* job() -> the executing job's serial number, or 0 outside a job */
 static int job(lua_State *L) {
-  struct job *executing = host_job(host_of(L));
-  lua_pushinteger(L, executing != NULL ? job_facts(executing)->serial : 0);
+  lua_pushinteger(L, serial_of_job(L));
   return 1;
 }
 
@@ -140,10 +154,12 @@ int module_connect(lua_State *L) {
       {"pool", new_pool}, {"checkout", checkout}, {"is_closed", is_closed},
       {"job", job},       {"blob", sql_blob},     {"note_traceback", runner_note_traceback},
       {NULL, NULL}};
+  *(int64_t *)lua_newuserdatauv(L, sizeof(int64_t), 0) = 0;
   luaL_newlib(L, functions);
   for (size_t i = 0; i < G_N_ELEMENTS(sql_methods); i++) {
     lua_pushlightuserdata(L, (void *)&sql_methods[i]);
-    lua_pushcclosure(L, run, 1);
+    lua_pushvalue(L, -3);
+    lua_pushcclosure(L, run, 2);
     lua_setfield(L, -2, sql_methods[i].name);
     if (!sql_methods[i].streams) continue;
     lua_pushlightuserdata(L, (void *)&sql_methods[i]);

@@ -56,7 +56,8 @@ describe("jobs.connect on MariaDB #sqlite", function()
     db:exec [[
       CREATE TABLE own (f FLOAT, u BIGINT UNSIGNED, b BIT(12), y YEAR,
         d DATETIME(3), e ENUM('7'));
-      INSERT INTO own VALUES (0.1, 18446744073709551615, 258, 2030, '2030-01-02 03:04:05.678', '7')]]
+      INSERT INTO own
+        VALUES (0.1, 18446744073709551615, 258, 2030, '2030-01-02 03:04:05.678', '7')]]
     assert.same({
       f = 0.1,
       u = "18446744073709551615",
