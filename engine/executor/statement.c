@@ -17,8 +17,11 @@ static bool should_stop(void *context) {
 
 struct query_plan statement_plan(struct statement *statement,
                                  const struct statement_request *request) {
-  return (struct query_plan){request->parameters, request->count, .should_stop = should_stop,
+  return (struct query_plan){request->parameters,
+                             request->count,
+                             .should_stop = should_stop,
                              .context = statement,
+                             .spill = request->streams ? &statement->spill : NULL,
                              .can_run_again = executor_job(statement->executor) != NULL};
 }
 
@@ -196,6 +199,7 @@ enum query_status statement_run(struct statement *statement, struct executor *ex
 }
 
 bool statement_fetch(struct statement *statement, struct error *err) {
+  if (statement->spill.file != NULL) return spill_read(&statement->spill, &statement->rows, err);
   result_empty(&statement->rows);
   if (statement->has_failed) *err = statement->failure;
   return !statement->has_failed &&

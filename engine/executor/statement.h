@@ -10,6 +10,8 @@
 /* Start it as all zeros. It can be used again after statement_end. */
 struct statement {
   struct result rows;
+  struct spill
+      spill; /* It holds the later rows of a stream, on some stores. Clear it at the end. */
   struct waiter waiter;
 
   /* The rest is private. */

@@ -6,7 +6,7 @@
 
 #include <glib.h>
 
-#include "base/sql/result.h"
+#include "base/sql/spill.h"
 #include "store/store.h"
 
 struct query;
@@ -47,8 +47,10 @@ struct query_plan {
   void *context;
   struct session *session; /* to run in, if not NULL */
   bool may_yield;          /* in a session: a slow one answers QUERY_WAITING */
-  bool can_run_again;      /* its caller does so after ERROR_CONFLICT */
-  int64_t time;            /* Unless it is 0, the query sees this earlier query_time as now. */
+  /* Unless it is NULL, a database that sends all rows at once puts a large result here. */
+  struct spill *spill;
+  bool can_run_again; /* its caller does so after ERROR_CONFLICT */
+  int64_t time;       /* Unless it is 0, the query sees this earlier query_time as now. */
 };
 
 enum query_status { QUERY_MORE, QUERY_DONE, QUERY_WAITING, QUERY_STOPPED, QUERY_FAILED };

@@ -393,6 +393,21 @@ return function(kind, testing)
       assert.is_true(result.growth < 20, result.growth .. " MiB")
     end)
 
+    it("says when it has nowhere to set rows aside", function()
+      local box = sandbox_with ""
+      box.env.TMPDIR = box.root .. "/missing"
+      local code = [[
+        local db = jobs.connect(os.getenv "DATABASE", { pool = 1 })
+        for _ in db:each(%q) do db:value "SELECT 1" end
+      ]]
+      fails(
+        "cannot keep the rows in a temporary file",
+        box.exec,
+        box,
+        code:format(kind.numbers(1000))
+      )
+    end)
+
     it("stops its statement when the loop is left", function()
       for row in single:each(kind.numbers(1000000000)) do
         if row.n == 500 then break end

@@ -1,12 +1,14 @@
 /* jobs.native.connect: statements on another database. lua/jobs/library/connect/ builds
  * transactions and iterators from them. */
 #include "base/clock.h"
+#include "base/sql/spill.h"
 #include "library/database/database.h"
 #include "script/codecs/sql.h"
 #include "script/runtime/activity.h"
 #include "script/runtime/runner.h"
 
 #define POOL "jobs.Pool"
+#define SPILL "jobs.Spill"
 #define METHOD lua_upvalueindex(1)
 #define LAST_SERIAL lua_upvalueindex(2) /* It is that of the job that ran the last statement. */
 
@@ -15,6 +17,11 @@ enum { CHECKOUT = 1, KEEPS_TRANSACTION, SQL, FIRST_PARAMETER };
 /* Its user value is the table of options that it was made with. */
 struct pool {
   struct database *database; /* This is NULL until its first use, and after the executor's close. */
+};
+
+struct spilled {
+  struct spill spill;
+  struct result rows; /* This is the batch that was read last. */
 };
 
 static void free_checkout(void *checkout) {
@@ -84,7 +91,12 @@ static int push_answer(lua_State *L, int status, lua_KContext unused) {
   struct error err;
   const struct result *rows = checkout_result(checkout, &err);
   if (rows == NULL) stack_refuse(L, "%s: %s", name, err.message);
-  method->push_answer(L, rows, name);
+  struct spilled *spilled = luaL_testudata(L, 2, SPILL);
+  if (spilled == NULL) {
+    method->push_answer(L, rows, name);
+  } else if (!spill_write(&spilled->spill, rows, &err)) {
+    host_raise(L, &err);
+  }
   if (!method->streams) return 1;
   lua_pushboolean(L, checkout_state(checkout) == CHECKOUT_PAUSED);
   return 2;
@@ -126,11 +138,39 @@ static int run(lua_State *L) {
   return await_answer(L, activity);
 }
 
-/* fetch(checkout) -> as `each`, for the next batch */
+/* fetch(checkout, [spill]) -> as `each`, for the next batch. Given a spill, it puts the rows there.
+ */
 static int fetch(lua_State *L) {
   struct activity *activity = check_state(L, CHECKOUT_PAUSED);
   checkout_fetch(activity->handle);
   return await_answer(L, activity);
+}
+
+static int close_spill(lua_State *L) {
+  struct spilled *spilled = lua_touserdata(L, 1);
+  spill_clear(&spilled->spill);
+  result_destroy(&spilled->rows);
+  return 0;
+}
+
+/* spill() -> a place for rows, to be closed */
+static int new_spill(lua_State *L) {
+  struct spilled *spilled = lua_newuserdatauv(L, sizeof *spilled, 0);
+  *spilled = (struct spilled){0};
+  luaL_setmetatable(L, SPILL);
+  result_init(&spilled->rows);
+  return 1;
+}
+
+/* read(spill) -> its next batch, or nothing at its end */
+static int read_spill(lua_State *L) {
+  const struct sql_method *method = lua_touserdata(L, METHOD);
+  struct spilled *spilled = luaL_checkudata(L, 1, SPILL);
+  struct error err;
+  if (!spill_read(&spilled->spill, &spilled->rows, &err)) host_raise(L, &err);
+  if (spilled->rows.values->len == 0) return 0;
+  method->push_answer(L, &spilled->rows, "jobs.connect");
+  return 1;
 }
 
 /* is_closed(checkout) -> whether it was closed, perhaps by the end of its job */
@@ -150,10 +190,15 @@ int module_connect(lua_State *L) {
   activity_declare(L, &short_type);
   activity_declare(L, &long_type);
   luaL_newmetatable(L, POOL);
-  static const luaL_Reg functions[] = {
-      {"pool", new_pool}, {"checkout", checkout}, {"is_closed", is_closed},
-      {"job", job},       {"blob", sql_blob},     {"note_traceback", runner_note_traceback},
-      {NULL, NULL}};
+  stack_push_metatable(L, SPILL, close_spill);
+  static const luaL_Reg functions[] = {{"pool", new_pool},
+                                       {"checkout", checkout},
+                                       {"is_closed", is_closed},
+                                       {"job", job},
+                                       {"spill", new_spill},
+                                       {"blob", sql_blob},
+                                       {"note_traceback", runner_note_traceback},
+                                       {NULL, NULL}};
   *(int64_t *)lua_newuserdatauv(L, sizeof(int64_t), 0) = 0;
   luaL_newlib(L, functions);
   for (size_t i = 0; i < G_N_ELEMENTS(sql_methods); i++) {
@@ -163,8 +208,7 @@ int module_connect(lua_State *L) {
     lua_setfield(L, -2, sql_methods[i].name);
     if (!sql_methods[i].streams) continue;
     lua_pushlightuserdata(L, (void *)&sql_methods[i]);
-    lua_pushcclosure(L, fetch, 1);
-    lua_setfield(L, -2, "fetch");
+    luaL_setfuncs(L, (const luaL_Reg[]){{"fetch", fetch}, {"read", read_spill}, {NULL, NULL}}, 1);
   }
   return 1;
 }

@@ -22,6 +22,7 @@ static int end_cursor(lua_State *L) {
   struct cursor *cursor = lua_touserdata(L, 1);
   statement_end(&cursor->statement);
   result_destroy(&cursor->statement.rows);
+  spill_clear(&cursor->statement.spill);
   return 0;
 }
 

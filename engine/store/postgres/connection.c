@@ -125,6 +125,10 @@ static void read_answers(struct pgconn *conn) {
     PGresult **place = NULL;
     if (result == NULL) {
       conn->answered++;
+      if (conn->on_row != NULL && conn->answered + 1 == conn->wanted)
+        libpq.setSingleRowMode(conn->handle);
+    } else if (status == PGRES_SINGLE_TUPLE) {
+      if (conn->on_row != NULL) conn->on_row(conn->row_context, result);
     } else if (status == PGRES_PIPELINE_SYNC) {
       conn->flushes--;
     } else if (status == PGRES_FATAL_ERROR) {
@@ -161,7 +165,9 @@ bool pgconn_await(struct pgconn *conn, struct wait_limit limit) {
   read_answers(conn);
   while (conn->flushes > 0 && !conn->is_lost) {
     int64_t left_us = limit.until_us - clock_steady_us();
-    if (exchange(conn, CLAMP(left_us, 0, POLL_US))) continue;
+    /* Rows that keep coming must not keep the caller past its limit. */
+    bool is_ready = exchange(conn, CLAMP(left_us, 0, POLL_US));
+    if (is_ready && (conn->on_row == NULL || libpq_has_decrypted_input(conn->handle))) continue;
     if (left_us <= 0 || (limit.should_stop != NULL && limit.should_stop(limit.context))) break;
   }
   return conn->flushes == 0 || conn->is_lost;

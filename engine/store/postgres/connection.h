@@ -62,6 +62,9 @@ struct pgconn {
   PGresult *result;  /* The result of the command `wanted`. */
   PGresult *last;    /* The latest other result with rows. */
   PGresult *failure; /* The result of the command `failed`. */
+  /* Unless it is NULL, this gets each row of the command `wanted` as it arrives. */
+  void (*on_row)(void *context, const PGresult *row);
+  void *row_context;
 };
 
 /* Connects and configures. Refuses a server that is too old, and a pooler in transaction mode. */

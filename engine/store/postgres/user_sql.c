@@ -32,6 +32,9 @@
 /* A quick statement is simply waited for, so its job runs on, and holds its rows for no longer
  * than it must. */
 #define QUICK_US (3 * MILLISECOND)
+/* A stream whose rows take more memory than this goes into a temporary file. A cursor would instead
+ * keep a connection and a snapshot for as long as the loop takes, and so hold up vacuuming. */
+#define SPILL_BYTES ((size_t)1 << 20)
 
 struct user_query {
   struct query base;
@@ -48,6 +51,10 @@ struct user_query {
   bool has_savepoint;
   bool is_describing;
   int64_t yields_us;
+
+  struct result arrived; /* These rows of a stream have not been spilled. */
+  bool has_spill_failed;
+  struct error spill_failure;
 };
 
 struct session *postgres_session_open(struct connection *base, struct error *err) {
@@ -101,6 +108,18 @@ static bool has_lock_limit(const struct user_query *query) {
 
 #define LOCK_LIMIT(query) ARGUMENTS(TEXT(limit, has_lock_limit(query) ? "200ms" : ""))
 
+static void spill_arrived(struct user_query *query) {
+  query->has_spill_failed = query->has_spill_failed ||
+                            !spill_write(query->plan.spill, &query->arrived, &query->spill_failure);
+  result_empty(&query->arrived);
+}
+
+static void take_row(void *context, const PGresult *row) {
+  struct user_query *query = context;
+  result_add_rows(&query->arrived, row, 1);
+  if (query->arrived.size >= SPILL_BYTES) spill_arrived(query);
+}
+
 /* Queues the second part of the pipeline, from the user's statements on. */
 static void send_statements(struct user_query *query) {
   struct pgconn *conn = query->conn;
@@ -109,6 +128,12 @@ static void send_statements(struct user_query *query) {
     pgconn_count(conn, parameters_send(parameters, conn->handle, query->statements->pdata[i]));
   }
   pgconn_want(conn);
+  if (query->plan.spill != NULL && query->effect == SQL_READS) {
+    if (query->arrived.names == NULL) result_init(&query->arrived);
+    conn->on_row = take_row;
+    conn->row_context = query;
+    if (conn->answered + 1 == conn->wanted) libpq.setSingleRowMode(conn->handle);
+  }
   /* clang-format off */
   /* The engine could not write in a transaction that the user has made read-only. The server refuses
    * to change that back, which fails the user's statement instead. */
@@ -185,6 +210,7 @@ bool postgres_query_start(struct query *base, const struct query_plan *plan, str
  * `cause` is NULL, the engine's transaction fails with it. */
 static void abort_query(struct user_query *query, const struct error *cause) {
   struct pgconn *conn = g_steal_pointer(&query->conn);
+  conn->on_row = NULL;
   if (conn->flushes > 0 && !conn->is_lost) libpq_cancel(conn->handle);
   conn->is_lost = true;
   if (query->job != NULL) {
@@ -214,6 +240,13 @@ static void finish_query(struct user_query *query, size_t limit, struct result *
   struct pgconn *conn = g_steal_pointer(&query->conn);
   PGresult *rows = query->statements->len > 0 ? conn->result : NULL;
   result_add_rows(result, rows, limit);
+  if (query->arrived.names != NULL && query->plan.spill->file != NULL) {
+    spill_arrived(query);
+  } else if (query->arrived.names != NULL) {
+    struct result empty = *result;
+    *result = query->arrived;
+    query->arrived = empty;
+  }
   pgconn_want(conn);
 
   bool has_id = binary_value(conn->last, 0, 0).integer != 0;
@@ -244,10 +277,12 @@ enum query_status postgres_query_fetch(struct query *base, size_t limit, struct 
       if (libpq.flush(conn->handle) == 0) return QUERY_WAITING;
       wait.until_us = clock_steady_us() + QUICK_US;
     }
+    conn->on_row = NULL;
     bool ok = pgconn_check_user_sql(conn, has_lock_limit(query), err);
     if (ok && !query->is_describing) {
       finish_query(query, limit, result);
-      return QUERY_DONE;
+      if (query->has_spill_failed) *err = query->spill_failure;
+      return query->has_spill_failed ? QUERY_FAILED : QUERY_DONE;
     }
     if (ok && parameters_fit(&query->parameters, conn, query->effect == SQL_READS, err)) {
       query->is_describing = false;
@@ -267,6 +302,7 @@ void postgres_query_free(struct query *base) {
   struct user_query *query = (struct user_query *)base;
   if (query->conn != NULL) abort_query(query, NULL);
   parameters_clear(&query->parameters);
+  result_destroy(&query->arrived);
   g_string_free(query->calls, true);
   g_ptr_array_unref(query->statements);
   g_free(query);

@@ -247,3 +247,49 @@ describe("a value", function()
     end
   )
 end)
+
+describe("jobs.db:each", function()
+  local ROWS = [[
+    local function rows(count)
+      return jobs.db:each([=[SELECT generate_series(1, ?) AS n, repeat('x', 1000) AS padding,
+        ?::bytea AS bytes, 0.5 AS half, NULL AS nothing]=], count, "\0\255")
+    end
+  ]]
+
+  it("takes flat memory, also in a transaction and with writes in its loop", function()
+    local box = scene.new()
+    box.env.ASAN_OPTIONS = (os.getenv "ASAN_OPTIONS" or "") .. ":quarantine_size_mb=1"
+    local growth = box:exec(ROWS .. [[
+      local function peak()
+        return io.open("/proc/self/status"):read("a"):match "VmHWM:%s*(%d+)" // 1024
+      end
+      local function read(count)
+        local seen = 0
+        for row in rows(count) do
+          seen = seen + 1
+          assert(row.n == seen and #row.padding == 1000 and row.nothing == nil)
+          assert(row.bytes == "\0\255" and row.half == 0.5)
+          if seen == 2 then jobs.state.set("seen", seen) end
+        end
+        assert(seen == count)
+      end
+      for _, count in ipairs { 0, 3, 5000 } do read(count) end
+      local before = peak()
+      read(50000)
+      jobs.transaction(read, 50000)
+      return peak() - before
+    ]])
+    assert.is_true(growth < 20, growth .. " MiB")
+  end)
+
+  it("says when it has nowhere to keep a large result", function()
+    local box = scene.new()
+    box.env.TMPDIR = box.root .. "/missing"
+    local message = box:exec(ROWS .. [[
+      local _, message = pcall(rows, 5000)
+      assert(rows(3)().n == 1)
+      return message
+    ]])
+    scene.contains(message, "cannot keep the rows in a temporary file in " .. box.env.TMPDIR)
+  end)
+end)

@@ -99,7 +99,10 @@ function Database:each(sql, ...)
   if transaction then transaction.stream = rows end
   -- Leaving the loop early cancels the statement, and a write must run to its end.
   local words = sql:lower()
-  if words:find "%f[%w_]returning%f[^%w_]" or words:find "^%s*call%s" then rows:set_aside() end
+  if words:find "%f[%w_]returning%f[^%w_]" or words:find "^%s*call%s" then
+    rows:set_aside()
+    if rows.failure then error(rows.failure, 0) end
+  end
   return function() return rows:next() end, nil, nil, rows
 end
 

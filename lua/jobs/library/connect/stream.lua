@@ -15,61 +15,35 @@ local stream = {}
 ---@field position integer
 ---@field has_more boolean Whether the server has yet to send some.
 ---@field is_closed? boolean
----@field file? file* The batches that were set aside.
+---@field spill? userdata The batches that were set aside.
 ---@field failure? any What ended the statement after those.
 local Stream = {}
 Stream.__index = Stream
 
-local LENGTH = "<I8"
-
--- "%q" writes any string or number so that Lua reads it back exactly.
-local function write_batch(file, rows)
-  local parts = { "return {" }
-  for _, row in ipairs(rows) do
-    parts[#parts + 1] = "{"
-    for name, value in pairs(row) do
-      parts[#parts + 1] = ("[%q]=%q,"):format(name, value)
-    end
-    parts[#parts + 1] = "},"
-  end
-  local text = table.concat(parts) .. "}"
-  assert(file:write(LENGTH:pack(#text), text))
-end
-
-local function read_batch(file)
-  local length = file:read(LENGTH:packsize())
-  return length and assert(load(file:read((LENGTH:unpack(length))), "=rows", "t", {}))()
-end
-
-local function fetch(self)
+-- No more rows are asked for after a fetch that raises.
+local function fetch(self, spill)
   local rows
   self.has_more = false
-  rows, self.has_more = native.fetch(self.checkout)
+  rows, self.has_more = native.fetch(self.checkout, spill)
   return rows
-end
-
-local function read_rest(self)
-  while self.has_more do
-    local rows = fetch(self)
-    if self.file then write_batch(self.file, rows) end
-  end
-  if self.file then assert(self.file:seek "set") end
 end
 
 ---Reads what the server has yet to send, so that the connection is free for another statement.
 function Stream:set_aside()
-  if not self.has_more then return end
-  if not self.is_closed then self.file = assert(io.tmpfile()) end
-  local ok, failure = pcall(read_rest, self)
-  if ok then return end
-  self.failure, self.has_more = failure, false
-  if self.file then self.file:seek "set" end
+  if self.has_more and not self.is_closed then self.spill = native.spill() end
+  while self.has_more do
+    local ok, failure = pcall(fetch, self, self.spill)
+    if not ok then
+      self.failure = failure
+      local _ <close> = self.owns_checkout and self.checkout
+    end
+  end
 end
 
 ---@return jobs.Row?
 function Stream:next()
   while self.position == #self.rows do
-    local rows = self.file and read_batch(self.file)
+    local rows = self.spill and native.read(self.spill)
     if self.is_closed or not (rows or self.has_more or self.failure) then
       return nil
     elseif self.has_more then
@@ -85,9 +59,9 @@ end
 -- Closing its own checkout cancels the statement. That would end a transaction, whose next
 -- statement reads past the remaining rows instead.
 function Stream:__close()
-  local _ <close> = self.file
+  local _ <close> = self.spill
   local _ <close> = self.owns_checkout and self.checkout
-  self.is_closed, self.rows, self.position, self.file = true, {}, 0, nil
+  self.is_closed, self.rows, self.position, self.spill = true, {}, 0, nil
   self.has_more = self.has_more and not self.owns_checkout
 end
 
