@@ -105,9 +105,11 @@ const char store_schema[] =
     ") WITHOUT ROWID;"
     "CREATE TABLE luajobs_spent_uniques ("
     "  id INTEGER PRIMARY KEY,"
+    "  queue TEXT NOT NULL,"
     "  count INTEGER NOT NULL,"
     "  data BLOB NOT NULL"
     ");"
+    "CREATE INDEX luajobs_spent_uniques_listed ON luajobs_spent_uniques (queue, id, count);"
 
     /* See keys.h. */
     "CREATE TABLE luajobs_rounds ("

@@ -32,7 +32,8 @@ struct store {
   int64_t last_run; /* How many ids the last transaction that took any from a driver took. */
 
   /* These only pace the sweeps, so it does no harm that an undo leaves them as they are. */
-  int64_t spent_uniques;
+  GHashTable *spent_uniques; /* How many keys this process has spent, by queue. */
+  char queue_to_sweep[NAME_SIZE];
   int64_t untrimmed_history;
   struct rounds_cursor rounds_cursor;
 };

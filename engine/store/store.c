@@ -31,6 +31,7 @@ struct store *store_connect(const struct store_options *options, struct error *e
   connection->store = store;
   store->arrange = options->arrange;
   buffer_init(&store->buffer);
+  store->spent_uniques = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   if (connection->format == STORE_FORMAT) return store;
   bool is_upgraded = store_upgrade(store, options, err);
   store_close(store);
@@ -62,6 +63,7 @@ struct store *store_open(const struct store_options *options, struct error *err)
 void store_close(struct store *store) {
   if (store == NULL) return;
   store_rollback(store);
+  g_hash_table_unref(store->spent_uniques);
   buffer_destroy(&store->buffer);
   store->connection->driver->close(store->connection);
   g_free(store);

@@ -4,6 +4,7 @@
 
 /* A sweep writes at most a page for each key, and far fewer while the table is small. */
 #define KEYS_A_SWEEP 6000
+#define MOST_COUNTED_QUEUES 1000
 #define ID_SIZE sizeof(guint64)
 
 /* The table's key is the queue's name, a zero, and the item's unique key. */
@@ -42,53 +43,62 @@ void store_take_uniques(struct store *store, struct item *const *items, size_t c
                 ARGUMENTS(GIVEN(&entries)));
 }
 
-/* Each entry of a row's list is the item's id in eight big-endian bytes, and then the table's key
- * after its size in two. An item is gone only once, so its id can name the row. */
-void uniques_spend(struct store *store, const GPtrArray *items) {
-  g_autoptr(GString) list = NULL;
-  int64_t first_id = 0;
-  int64_t count = 0;
-  for (guint i = 0; i < items->len; i++) {
-    const struct item *item = items->pdata[i];
-    if (item->state != ITEM_GONE || item->unique.size == 0) continue;
-    if (count++ == 0) {
-      first_id = item->id;
-      list = g_string_new(NULL);
-    }
-    size_t queue_size = strlen(item->queue) + 1;
+/* Each entry of a row's list is the item's id in eight big-endian bytes, and then its unique key
+ * after its size in one. An item is gone only once, so its id can name the row. */
+static void spend_run(struct store *store, const GPtrArray *run) {
+  g_autoptr(GString) list = g_string_new(NULL);
+  for (guint i = 0; i < run->len; i++) {
+    const struct item *item = run->pdata[i];
     guint64 id = GUINT64_TO_BE((guint64)item->id);
-    guint16 size = GUINT16_TO_BE((guint16)(queue_size + item->unique.size));
-    g_string_append_len(list, (const char *)&id, ID_SIZE);
-    g_string_append_len(list, (const char *)&size, sizeof size);
-    g_string_append_len(list, item->queue, (gssize)queue_size);
-    g_string_append_len(list, item->unique.data, (gssize)item->unique.size);
+    size_t size = MIN(item->unique.size, UNIQUE_SIZE);
+    g_string_append_c(g_string_append_len(list, (const char *)&id, ID_SIZE), (char)size);
+    g_string_append_len(list, item->unique.data, (gssize)size);
   }
-  if (count == 0) return;
+  const struct item *first = run->pdata[0];
   struct bytes data = {list->str, list->len};
-  sql_run(store, "INSERT INTO luajobs_spent_uniques VALUES (:id, :count, :data)",
-          ARGUMENTS(INT(id, first_id), INT(count, count), BLOB(data, data)));
-  store->spent_uniques += count;
+  sql_run(store, "INSERT INTO luajobs_spent_uniques VALUES (:id, :queue, :count, :data)",
+          ARGUMENTS(INT(id, first->id), TEXT(queue, first->queue), INT(count, run->len),
+                    BLOB(data, data)));
+
+  /* The keys of one queue are together in the table, so a sweep is cheapest when it has many. */
+  GHashTable *counts = store->spent_uniques;
+  if (g_hash_table_size(counts) >= MOST_COUNTED_QUEUES) g_hash_table_remove_all(counts);
+  guint count = GPOINTER_TO_UINT(g_hash_table_lookup(counts, first->queue)) + run->len;
+  g_hash_table_insert(counts, g_strdup(first->queue), GUINT_TO_POINTER(count));
+  if (count >= KEYS_A_SWEEP / 2) g_strlcpy(store->queue_to_sweep, first->queue, NAME_SIZE);
+}
+
+void uniques_spend(struct store *store, const GPtrArray *items) {
+  g_autoptr(GPtrArray) run = g_ptr_array_new();
+  for (guint i = 0; i < items->len; i++) {
+    struct item *item = items->pdata[i];
+    if (item->state != ITEM_GONE || item->unique.size == 0) continue;
+    if (run->len > 0 && !item_is_of(run->pdata[0], item->queue)) {
+      spend_run(store, run);
+      g_ptr_array_set_size(run, 0);
+    }
+    g_ptr_array_add(run, item);
+  }
+  if (run->len > 0) spend_run(store, run);
 }
 
 bool store_should_sweep_uniques(const struct store *store) {
-  return store->spent_uniques >= KEYS_A_SWEEP;
+  return store->queue_to_sweep[0] != '\0';
 }
 
 bool store_has_spent_uniques(struct store *store) {
   return sql_int(store, "SELECT " LOWEST("id", " FROM luajobs_spent_uniques"), NO_ARGUMENTS) != 0;
 }
 
-static void read_list(struct bytes list, GArray *entries) {
-  for (guint16 size; list.size >= ID_SIZE + sizeof size;) {
+static void read_list(const char *queue, struct bytes list, GStringChunk *memory, GArray *entries) {
+  for (size_t at = 0, size; at + ID_SIZE < list.size; at += ID_SIZE + 1 + size) {
     guint64 id;
-    memcpy(&id, list.data, ID_SIZE);
-    memcpy(&size, list.data + ID_SIZE, sizeof size);
-    struct entry entry = {{list.data + ID_SIZE + sizeof size, GUINT16_FROM_BE(size)},
-                          (int64_t)GUINT64_FROM_BE(id)};
-    size_t whole = ID_SIZE + sizeof size + entry.name.size;
-    if (whole > list.size) return;
+    memcpy(&id, list.data + at, ID_SIZE);
+    size = (unsigned char)list.data[at + ID_SIZE];
+    if (at + ID_SIZE + 1 + size > list.size) return;
+    struct item item = {.unique = {list.data + at + ID_SIZE + 1, size}, .queue = queue};
+    struct entry entry = {name_of(&item, memory), (int64_t)GUINT64_FROM_BE(id)};
     g_array_append_val(entries, entry);
-    list = (struct bytes){list.data + whole, list.size - whole};
   }
 }
 
@@ -99,23 +109,26 @@ static int compare_entries(const void *a, const void *b) {
 void store_sweep_uniques(struct store *store) {
   g_autoptr(GStringChunk) memory = g_string_chunk_new(65536);
   g_autoptr(GArray) entries = g_array_new(false, false, sizeof(struct entry));
-  /* clang-format off */
-  int64_t last_id = sql_int(store,
-      "SELECT max(id) FROM ("
-      "  SELECT id, sum(count) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - count AS earlier"
-      "  FROM (SELECT id, count FROM luajobs_spent_uniques ORDER BY id LIMIT :most) AS oldest"
-      ") AS lists WHERE earlier < :most",
-      ARGUMENTS(INT(most, KEYS_A_SWEEP)));
-  /* clang-format on */
-  const struct argument *lists = ARGUMENTS(INT(last, last_id));
-  Rows rows = sql_select(store, "SELECT data FROM luajobs_spent_uniques WHERE id <= :last", lists);
-  while (rows_next(&rows)) {
-    struct bytes list = rows_bytes(&rows, 0);
-    if (list.size == 0) continue;
-    list.data = g_string_chunk_insert_len(memory, list.data, (gssize)list.size);
-    read_list(list, entries);
+  g_auto(Given) lists = given_new(1);
+  /* It keeps to the queue that has many, if this process knows of one. */
+  Rows rows =
+      sql_select(store,
+                 "SELECT id, queue, data FROM luajobs_spent_uniques WHERE id IN (SELECT id FROM ("
+                 "  SELECT id, sum(count) OVER (ORDER BY queue, id ROWS UNBOUNDED PRECEDING) - "
+                 "count AS earlier"
+                 "  FROM (SELECT queue, id, count FROM luajobs_spent_uniques"
+                 "    WHERE queue >= :queue AND (queue = :queue OR :queue = '') ORDER BY queue, id "
+                 "LIMIT :most)"
+                 "    AS first"
+                 ") AS lists WHERE earlier < :most)",
+                 ARGUMENTS(TEXT(queue, store->queue_to_sweep), INT(most, KEYS_A_SWEEP)));
+  for (char queue[NAME_SIZE]; rows_next(&rows);) {
+    GIVE(&lists, AS_INT(rows_int(&rows, 0)));
+    rows_copy(&rows, 1, queue, sizeof queue);
+    read_list(queue, rows_bytes(&rows, 2), memory, entries);
   }
-  sql_run(store, "DELETE FROM luajobs_spent_uniques WHERE id <= :last", lists);
+  sql_run_given(store, "DELETE FROM luajobs_spent_uniques WHERE id" IN_GIVEN,
+                ARGUMENTS(GIVEN(&lists)));
 
   g_array_sort(entries, compare_entries);
   g_auto(Given) spent = given_new(2);
@@ -128,6 +141,7 @@ void store_sweep_uniques(struct store *store) {
                 "DELETE FROM luajobs_uniques WHERE name IN (SELECT c0" FROM_GIVEN
                 " WHERE c1 = (SELECT item FROM luajobs_uniques WHERE name = c0))",
                 ARGUMENTS(GIVEN(&spent)));
-  store->spent_uniques =
-      entries->len > 0 ? MAX(store->spent_uniques - (int64_t)entries->len, 0) : 0;
+  if (entries->len >= KEYS_A_SWEEP) return; /* That queue may have more. */
+  g_hash_table_remove(store->spent_uniques, store->queue_to_sweep);
+  store->queue_to_sweep[0] = '\0';
 }

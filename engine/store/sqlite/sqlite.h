@@ -52,6 +52,7 @@ struct sqlite {
   bool has_write_lock;
   bool has_checkpoint_lock;
   int wal_frames;
+  int frames_a_checkpoint;
   int checkpoint_at_frames;
   bool wants_checkpoint; /* The next commit makes one, however short the WAL is. */
   struct space_sample space_sample;

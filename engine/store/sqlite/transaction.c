@@ -18,21 +18,26 @@
 #include <assert.h>
 #include <errno.h>
 
+#include "base/clock.h"
 #include "store/sqlite/sqlite.h"
 
+/* Other writers wait for a checkpoint. So on a slow disk the WAL is kept shorter than
+ * CHECKPOINT_FRAMES, for a checkpoint to take about CHECKPOINT_US. */
+#define FEWEST_FRAMES 1000
+#define CHECKPOINT_US (50 * MILLISECOND)
 #define CHECKPOINT_LOCK 1 /* This is the lock's slot in the WAL's index. */
 
 static int note_frames(void *context, sqlite3 *db, const char *name, int frames) {
   struct sqlite *sqlite = context;
   bool has_started_over = frames < sqlite->wal_frames;
-  if (has_started_over) sqlite->checkpoint_at_frames = CHECKPOINT_FRAMES;
+  if (has_started_over) sqlite->checkpoint_at_frames = sqlite->frames_a_checkpoint;
   sqlite->wal_frames = frames;
   if (sqlite->has_write_lock) versions_note_commit(sqlite);
   return SQLITE_OK;
 }
 
 void sqlite_watch_wal(struct sqlite *sqlite) {
-  sqlite->checkpoint_at_frames = CHECKPOINT_FRAMES;
+  sqlite->checkpoint_at_frames = sqlite->frames_a_checkpoint = CHECKPOINT_FRAMES;
   sqlite3_wal_hook(sqlite->main.handle, note_frames, sqlite);
 }
 
@@ -109,6 +114,7 @@ bool sqlite_begin(struct connection *connection, enum store_access access, struc
 static void checkpoint(struct sqlite *sqlite) {
   assert(sqlite->has_write_lock && sqlite->has_checkpointer);
   struct error ignored;
+  int64_t started_us = clock_steady_us();
   unlock_checkpoints(sqlite);
   g_mutex_lock(&sqlite->checkpointer_mutex);
   if (sqlite_run(sqlite, "BEGIN IMMEDIATE", &ignored)) {
@@ -118,7 +124,10 @@ static void checkpoint(struct sqlite *sqlite) {
     sqlite_run(sqlite, "ROLLBACK", &ignored);
   }
   g_mutex_unlock(&sqlite->checkpointer_mutex);
-  sqlite->checkpoint_at_frames = sqlite->wal_frames + CHECKPOINT_FRAMES;
+  int64_t frames =
+      sqlite->frames_a_checkpoint * CHECKPOINT_US / (clock_steady_us() - started_us + 1);
+  sqlite->frames_a_checkpoint = (int)CLAMP(frames, FEWEST_FRAMES, CHECKPOINT_FRAMES);
+  sqlite->checkpoint_at_frames = sqlite->wal_frames + sqlite->frames_a_checkpoint;
   sqlite->wants_checkpoint = false;
 }
 
