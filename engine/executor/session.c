@@ -68,7 +68,8 @@ static enum query_status start(struct statement *statement, const struct stateme
     error_set(err, ERROR_INVALID, "the job has been stopped");
     return QUERY_STOPPED;
   }
-  if (*session == NULL && (*session = session_open(executor->env.store, err)) == NULL) {
+  bool is_for_job = executor_job(executor) != NULL;
+  if (*session == NULL && (*session = session_open(executor->env.store, is_for_job, err)) == NULL) {
     bool waits = err->kind == ERROR_CONFLICT && request->may_yield;
     return waits ? begin_waiting(statement, clock_steady_us() + LOOK_FOR_SESSION_US) : QUERY_FAILED;
   }

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 
+#include "base/connection_share.h"
 #include "core/ending.h"
 
 /* Makes the executing job look at its deadline. */
@@ -44,6 +45,7 @@ struct process_status {
   atomic_uint settle_edges; /* This rises as a settle begins and ends, so it is odd in one. */
   int64_t owner;            /* This is the process's id in the store, or 0. */
   struct culprit culprit;
+  struct connection_share store_connections;
 
   atomic_int connections;        /* A server process has so many open. */
   atomic_int excess_connections; /* The supervisor wants so many of them moved to other servers. */

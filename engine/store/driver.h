@@ -88,7 +88,7 @@ struct driver {
   int64_t (*now_us)(const struct connection *);
   /* Rises whenever this process may have lost what it held, without the store saying so. */
   int64_t (*doubts)(const struct connection *);
-  struct session *(*session_open)(struct connection *, struct error *);
+  struct session *(*session_open)(struct connection *, bool is_for_job, struct error *);
   bool (*adopt)(struct connection *, struct session *, struct error *);
   void (*session_close)(struct connection *, struct session *);
   bool (*has_job_state)(const struct connection *);

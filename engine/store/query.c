@@ -12,8 +12,8 @@ bool store_has_sessions(const struct store *store) {
   return store->connection->driver->session_open != NULL;
 }
 
-struct session *session_open(struct store *store, struct error *err) {
-  return store->connection->driver->session_open(store->connection, err);
+struct session *session_open(struct store *store, bool is_for_job, struct error *err) {
+  return store->connection->driver->session_open(store->connection, is_for_job, err);
 }
 
 bool session_has_written(const struct session *session) {

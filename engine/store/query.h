@@ -25,8 +25,9 @@ extern const char value_query[];
 struct session;
 
 bool store_has_sessions(const struct store *store);
-/* Fails with ERROR_CONFLICT while too many are open. */
-struct session *session_open(struct store *store, struct error *err);
+/* A job's fails with ERROR_CONFLICT while the budget of connections is spent. Any other uses the
+ * engine's own connection, so it must be closed or adopted before the store's next transaction. */
+struct session *session_open(struct store *store, bool is_for_job, struct error *err);
 bool session_has_written(const struct session *session);
 /* Undoes its writes. */
 void session_close(struct store *store, struct session *session);

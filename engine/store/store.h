@@ -10,6 +10,7 @@
 
 #include <stdint.h>
 
+#include "base/connection_share.h"
 #include "base/error.h"
 #include "base/log.h"
 
@@ -31,6 +32,9 @@ struct store_options {
   bool scratch;        /* for tests: nothing is synced */
   int64_t patience_us; /* a writer that has waited this long logs who holds it up, and waits on */
   int64_t absence_us;  /* a host that a server has not heard from for this long loses its leases */
+  /* The budget of connections to a server. Under a supervisor, only the share counts. */
+  int64_t most_connections;
+  struct connection_share *share;
   const struct log *log; /* must outlive the store */
 };
 

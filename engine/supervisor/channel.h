@@ -43,6 +43,7 @@ struct engine_settings {
   int64_t memory_limit;
   struct log log;
   char listen[NAME_SIZE]; /* It is empty if the engine serves no HTTP. */
+  int64_t connections;    /* The budget, or 0 if the store has no server. */
   int64_t predecessor;    /* Another engine of this store and host has that port, or this is 0. */
 };
 

@@ -6,8 +6,8 @@
 
 /* An added process is retired once it has not been needed for this long. */
 #define SPARE_US (5 * SECOND)
-/* Every process takes memory, and connections to PostgreSQL that the application may need. Ten
- * workers are enough to leave one free beside a queue that is stuck at the default concurrency. */
+/* Every process takes memory. Ten workers are enough to leave one free beside a queue that is stuck
+ * at the default concurrency. */
 #define MOST_ADDED_WORKERS 10
 #define MOST_ADDED_SERVERS 4
 /* The kernel counts processor time in steps of 10 ms, so load is measured over this long. */
@@ -83,13 +83,12 @@ struct balance pool_balance(struct process_pool *pool, const struct process *can
   }
   int64_t now_us = clock_steady_us();
   if (free_count < 2 || count <= usual) pool->last_needed_us[role] = now_us;
-  if (count < usual) return (struct balance){.lacking = usual - count};
+  if (count < usual) return (struct balance){usual - count, count, free_count};
   if (count > usual && now_us - pool->last_needed_us[role] > SPARE_US) {
     process_order(spare, ORDER_RETIRE);
   }
   bool is_full = count >= usual + (role == ROLE_SERVER ? MOST_ADDED_SERVERS : MOST_ADDED_WORKERS);
-  return (struct balance){.lacking = is_service && free_count == 0 && !is_full,
-                          .is_short = is_full && free_count < 2};
+  return (struct balance){is_service && free_count == 0 && !is_full, count, free_count, is_full};
 }
 
 /* There is one more server for each half of a core that the servers use. */

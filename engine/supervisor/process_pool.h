@@ -39,7 +39,9 @@ int64_t pool_count(const struct process_pool *pool, enum process_role role);
 
 struct balance {
   int64_t lacking; /* So many processes are to be started. */
-  bool is_short;   /* No more may be added, and at most one is free. */
+  int64_t working; /* So many are at work or about to be, */
+  int64_t free;    /* and so many of those are not stuck. */
+  bool is_full;    /* No more may be added. */
 };
 
 /* Finds what it takes for `usual` processes of a role to be at work, beside the canary. A service

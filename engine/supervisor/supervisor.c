@@ -5,7 +5,8 @@
  * 2. The reload watcher waits until any save is complete, and takes a snapshot of the scripts.
  * 3. The supervisor forks one process from the snapshot, the canary, which loads the scripts and
  *    runs the migrations. The old processes work on meanwhile. If another reload falls due, the
- *    canary is killed and a new one takes its place.
+ *    canary is killed and a new one takes its place. Like any process, a canary waits until the
+ *    budget of connections has room for it.
  * 4. If the canary refuses or dies, nothing changes: the last good snapshot stays in use, also for
  *    processes that are started later. If it reports MESSAGE_LOADED, its snapshot and settings
  *    become the engine's, the old processes retire once their jobs end, and new ones are forked.
@@ -35,6 +36,7 @@
 #include "base/log_stream.h"
 #include "io/listen.h"
 #include "io/notify.h"
+#include "supervisor/connection_budget.h"
 #include "supervisor/control_socket.h"
 #include "supervisor/crash_report.h"
 #include "supervisor/health.h"
@@ -57,8 +59,9 @@ struct supervisor {
   int64_t next_start_us; /* No process but a canary is started before this time. */
 
   struct reload_watcher *watcher;
-  struct snapshot *snapshot; /* The last good snapshot, or NULL until one has loaded. */
-  struct process *canary;    /* It is NULL unless a reload is under way. */
+  struct snapshot *snapshot;      /* The last good snapshot, or NULL until one has loaded. */
+  struct snapshot *next_snapshot; /* The one that waits for its canary, or NULL. */
+  struct process *canary;         /* It is NULL unless a reload is under way. */
   int64_t asked_ticket;
   int64_t ticket;          /* What asked_ticket was when the last snapshot was taken. */
   int64_t awaited_outcome; /* The number of the latest reload's notice, or 0 while it loads. */
@@ -100,6 +103,7 @@ static struct process *start_process(struct supervisor *supervisor, struct snaps
   }
   process->role = role;
   g_queue_push_tail(&supervisor->pool.processes, process);
+  budget_share(&supervisor->pool, supervisor->settings.connections);
   return process;
 }
 
@@ -166,13 +170,22 @@ static void refuse(struct supervisor *supervisor, const char *error) {
 static void reload_if_due(struct supervisor *supervisor) {
   struct error err;
   struct snapshot *snapshot = NULL;
-  if (!reload_watcher_check(supervisor->watcher, &snapshot, &err)) return;
-  supervisor->ticket = supervisor->asked_ticket;
-  supervisor->awaited_outcome = 0;
-  if (supervisor->snapshot != NULL) notify_reloading(supervisor->notifier);
-  if (supervisor->canary != NULL) process_kill(supervisor->canary, KILLED_ON_ORDER);
-  supervisor->canary =
-      snapshot != NULL ? start_process(supervisor, snapshot, ROLE_WORKER, &err) : NULL;
+  if (reload_watcher_check(supervisor->watcher, &snapshot, &err)) {
+    supervisor->ticket = supervisor->asked_ticket;
+    supervisor->awaited_outcome = 0;
+    if (supervisor->snapshot != NULL) notify_reloading(supervisor->notifier);
+    if (supervisor->canary != NULL) process_kill(supervisor->canary, KILLED_ON_ORDER);
+    supervisor->canary = NULL;
+    snapshot_unref(supervisor->next_snapshot);
+    supervisor->next_snapshot = snapshot != NULL ? snapshot_ref(snapshot) : NULL;
+    if (snapshot == NULL) refuse(supervisor, err.message);
+  }
+  if (supervisor->next_snapshot == NULL ||
+      !budget_has_room(&supervisor->pool, supervisor->settings.connections, true)) {
+    return;
+  }
+  supervisor->canary = start_process(supervisor, supervisor->next_snapshot, ROLE_WORKER, &err);
+  g_clear_pointer(&supervisor->next_snapshot, snapshot_unref);
   if (supervisor->canary == NULL) refuse(supervisor, err.message);
 }
 
@@ -210,6 +223,15 @@ static void accept_canary(struct supervisor *supervisor, const struct engine_set
   }
   supervisor->settings = *settings;
   if (supervisor->listener >= 0) canary->role = ROLE_SERVER;
+  supervisor->settings.processes =
+      budget_workers(settings->connections, settings->processes, supervisor->listener >= 0);
+  if (supervisor->settings.processes < settings->processes) {
+    log_format(&settings->log, LOG_WARN,
+               "only %d of %d worker processes fit in the %d connections that the setting "
+               "\"connections\" allows",
+               (int)supervisor->settings.processes, (int)settings->processes,
+               (int)settings->connections);
+  }
   if (supervisor->snapshot != NULL) {
     log_format(&settings->log, LOG_INFO, "reloaded the scripts");
   } else {
@@ -307,8 +329,13 @@ static void reap(struct supervisor *supervisor) {
 static void start_missing(struct supervisor *supervisor, enum process_role role, int64_t usual) {
   struct balance balance = pool_balance(&supervisor->pool, supervisor->canary, role, usual,
                                         supervisor->options->is_service);
-  if (role == ROLE_SERVER) supervisor->setup.engine_status->is_short_of_servers = balance.is_short;
+  int64_t budget = supervisor->settings.connections;
+  if (role == ROLE_SERVER) {
+    supervisor->setup.engine_status->is_short_of_servers =
+        balance.free < 2 && (balance.is_full || !budget_has_room(&supervisor->pool, budget, false));
+  }
   for (; balance.lacking > 0 && clock_steady_us() >= supervisor->next_start_us; balance.lacking--) {
+    if (!budget_has_room(&supervisor->pool, budget, balance.working++ == 0)) return;
     struct error err;
     if (start_process(supervisor, supervisor->snapshot, role, &err) != NULL) continue;
     log_format(&supervisor->settings.log, LOG_ERROR, "%s", err.message);
@@ -321,8 +348,9 @@ static void start_helpers(struct supervisor *supervisor) {
   _Atomic int64_t *wanted = &supervisor->setup.engine_status->helpers;
   int64_t count = pool_count(&supervisor->pool, ROLE_HELPER);
   while (count < *wanted) {
-    bool may_start =
-        supervisor->order == ORDER_WORK && clock_steady_us() >= supervisor->next_start_us;
+    bool may_start = supervisor->order == ORDER_WORK &&
+                     clock_steady_us() >= supervisor->next_start_us &&
+                     budget_has_room(&supervisor->pool, supervisor->settings.connections, false);
     if (may_start &&
         start_process(supervisor, supervisor->snapshot, ROLE_HELPER, &(struct error){0}) != NULL) {
       count++;
@@ -393,6 +421,7 @@ static void supervise(struct supervisor *supervisor) {
       start_missing(supervisor, ROLE_WORKER, usual);
     }
     start_helpers(supervisor);
+    budget_share(&supervisor->pool, supervisor->settings.connections);
     if (supervisor->options->is_service) {
       struct engine_status *status = supervisor->setup.engine_status;
       health_update(status, &supervisor->pool);
@@ -435,7 +464,7 @@ static bool prepare(struct supervisor *supervisor, struct error *err) {
 bool supervisor_run(const struct supervisor_options *options, int *status, GString *refusal) {
   struct supervisor supervisor = {
       .options = options,
-      .settings = {.memory_limit = INT64_MAX, .log = options->log},
+      .settings = {.memory_limit = INT64_MAX, .log = options->log, .connections = LEAST_BUDGET},
       .control_socket = -1,
       .listener = -1,
       .refusal = refusal,
@@ -448,6 +477,7 @@ bool supervisor_run(const struct supervisor_options *options, int *status, GStri
   }
   close_descriptors(&supervisor);
   g_free(supervisor.address);
+  snapshot_unref(supervisor.next_snapshot);
   snapshot_unref(supervisor.snapshot);
   if (supervisor.setup.engine_status != MAP_FAILED) {
     munmap(supervisor.setup.engine_status, sizeof(struct engine_status));

@@ -84,7 +84,7 @@ static int refuse(lua_State *L) {
   return 0;
 }
 
-/* loaded{ processes, shutdown_timeout, memory_limit, listen, predecessor }
+/* loaded{ processes, shutdown_timeout, memory_limit, listen, connections, predecessor }
  * -> the address that the engine listens on, and whether this process is to serve it */
 static int loaded(lua_State *L) {
   struct supervisor_link *link = check_link(L);
@@ -93,6 +93,7 @@ static int loaded(lua_State *L) {
                                      field_integer(L, 1, "memory_limit"), host_of(L)->log};
   const char *listen = field_bytes(L, 1, "listen").data;
   if (listen != NULL) g_strlcpy(settings.listen, listen, sizeof settings.listen);
+  settings.connections = field_integer(L, 1, "connections");
   settings.predecessor = field_integer(L, 1, "predecessor");
   /* This comes first, so that the store shows the engine as alive all through a reload. */
   executor_owner(host_executor(L), &(struct error){0});

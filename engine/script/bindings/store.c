@@ -21,6 +21,7 @@ static struct store_options read_store_options(lua_State *L, int index) {
       .scratch = field_boolean(L, index, "scratch"),
       .patience_us = field_duration(L, index, "transaction_limit", NEVER),
       .absence_us = field_duration(L, index, "host_timeout", NEVER),
+      .most_connections = field_integer(L, index, "connections"),
       .log = &host_of(L)->log,
   };
 }
@@ -38,7 +39,8 @@ static int move(lua_State *L) {
   return 1;
 }
 
-/* open{ location, create, scratch, transaction_limit, host_timeout, keep_batches, rest }
+/* open{ location, create, scratch, transaction_limit, host_timeout, connections, keep_batches, rest
+ * }
  *   -> true | nil, message, whether it is just missing */
 static int open_store(lua_State *L) {
   struct host *host = host_of(L);
@@ -54,6 +56,7 @@ static int open_store(lua_State *L) {
   if (host->supervisor != NULL) {
     options.engine = host->supervisor->setup.engine;
     options.process_status = host->supervisor->setup.process_status;
+    options.store.share = &options.process_status->store_connections;
     options.counters = &host->supervisor->setup.engine_status->counters;
   }
   struct error err;

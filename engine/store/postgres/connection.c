@@ -394,6 +394,7 @@ void pgconn_close(struct pgconn *conn) {
   libpq.clear(conn->last);
   libpq.clear(conn->result);
   libpq.finish(conn->handle);
+  if (conn->is_pooled) pool_forget(conn);
   g_array_unref(conn->unconfirmed);
   g_hash_table_unref(conn->prepared);
   g_free(conn);

@@ -45,6 +45,8 @@ struct pgconn {
   bool is_lost;
   int64_t heartbeat_losses; /* The store's count when this connection was opened. */
   int64_t server_start;     /* See sync.c. It is 0 until the connection's first commit. */
+  bool is_pooled;
+  bool is_spare; /* The pool has lent it as one. */
   int64_t idle_since_us;
   bool has_run_user_sql; /* It must be reset before it is used again. */
 

@@ -87,7 +87,7 @@ static bool has_job_state(const struct connection *base) {
 /* Progress is written outside any transaction, so that others see it while the job runs. */
 static void post_progress(struct connection *base, const struct progress *progress) {
   struct error ignored;
-  struct pgconn *conn = pool_take(postgres_of(base), &ignored);
+  struct pgconn *conn = pool_take_aside(postgres_of(base), &ignored);
   if (conn == NULL) return;
   pgconn_ask(conn,
              "INSERT INTO luajobs_progress VALUES (:slot, :item, :created, :fraction, :message)"
@@ -126,8 +126,7 @@ static bool verify(struct connection *base, struct error *err) {
 static void close_all(struct connection *base) {
   struct postgres *postgres = postgres_of(base);
   heartbeat_stop(postgres);
-  g_ptr_array_unref(postgres->idle);
-  g_mutex_clear(&postgres->pool_mutex);
+  pool_destroy(&postgres->pool);
   g_free(postgres->name);
   g_free(postgres->url);
   g_free(postgres);
@@ -185,8 +184,7 @@ struct connection *postgres_open(const struct store_options *options, struct err
   postgres->base.driver = &driver;
   postgres->options = *options;
   postgres->options.location = postgres->url = g_strdup(options->location);
-  postgres->idle = g_ptr_array_new_with_free_func((GDestroyNotify)pgconn_close);
-  g_mutex_init(&postgres->pool_mutex);
+  pool_init(&postgres->pool, options);
   if (postgres_read_address(postgres, err) && postgres_set_up(postgres, err)) {
     return &postgres->base;
   }

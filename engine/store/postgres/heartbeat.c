@@ -34,6 +34,7 @@
 struct requests {
   bool stops;
   bool releases_owner;
+  bool has_lent; /* A borrower may have opened the connection, which the thread then keeps up. */
   int64_t owner; /* It asks for this owner's lock, and is 0 again once it is answered. */
   void (*on_wake)(void *);
   void *context;
@@ -48,11 +49,14 @@ struct heartbeat {
   int wake_fd;
   int64_t last_owner; /* The owner that the store last asked to hold. Only the store uses it. */
 
-  /* Only the thread uses these. */
+  /* The thread holds this while it uses the connection, and so does whoever borrows that. */
+  GMutex conn_mutex;
   struct pgconn *conn;
+  int shown_writer_pid;
+
+  /* Only the thread uses these. */
   struct pgconn *listener;
   int64_t next_beat_us;
-  int shown_writer_pid;
 
   /* The mutex guards the rest. */
   GMutex mutex;
@@ -67,17 +71,19 @@ static void wake_store(const struct requests *requests) {
   if (requests->on_wake != NULL) requests->on_wake(requests->context);
 }
 
+static bool connect_once(struct heartbeat *heartbeat, struct error *err) {
+  if (heartbeat->conn != NULL) return true;
+  heartbeat->conn = pgconn_open(heartbeat->postgres, err);
+  heartbeat->shown_writer_pid = 0;
+  return heartbeat->conn != NULL &&
+         pgconn_ask(heartbeat->conn, "SELECT set_config('idle_session_timeout', :ms::text, false)",
+                    ARGUMENTS(INT(ms, heartbeat->timeout_us / MILLISECOND)), err) != NULL;
+}
+
 /* Connects if need be, and takes or releases the owner's lock as it was asked to. */
 static bool hold_owner(struct heartbeat *heartbeat, const struct requests *requests) {
   struct error err;
-  bool ok = true;
-  if (heartbeat->conn == NULL) {
-    heartbeat->conn = pgconn_open(heartbeat->postgres, &err);
-    heartbeat->shown_writer_pid = 0;
-    ok = heartbeat->conn != NULL &&
-         pgconn_ask(heartbeat->conn, "SELECT set_config('idle_session_timeout', :ms::text, false)",
-                    ARGUMENTS(INT(ms, heartbeat->timeout_us / MILLISECOND)), &err) != NULL;
-  }
+  bool ok = connect_once(heartbeat, &err);
   if (ok && (requests->releases_owner || requests->owner != 0)) {
     heartbeat->shown_writer_pid = 0;
     if (requests->owner == 0) return pgconn_ask(heartbeat->conn, UNLOCK_ALL, NO_ARGUMENTS, &err);
@@ -153,14 +159,14 @@ static void disconnect(struct heartbeat *heartbeat, const struct requests *reque
   wake_store(requests);
 }
 
-/* Sleeps until the next tick or beat, a request, or something from the server. */
-static void await_event(const struct heartbeat *heartbeat) {
-  const struct pgconn *conn = heartbeat->conn;
+/* Sleeps until the next tick or beat, a request, or something from the server. `socket` is that of
+ * the heartbeat connection, or -1 if there is none or it is lent. */
+static void await_event(const struct heartbeat *heartbeat, int socket) {
   const struct pgconn *listener = heartbeat->listener;
   struct pollfd sockets[] = {{heartbeat->wake_fd, POLLIN},
-                             {conn != NULL ? libpq.socket(conn->handle) : -1, POLLIN},
+                             {socket, POLLIN},
                              {listener != NULL ? libpq.socket(listener->handle) : -1, POLLIN}};
-  int64_t wait_us = conn != NULL ? clock_left_us(heartbeat->next_beat_us) : TICK_US;
+  int64_t wait_us = socket >= 0 ? clock_left_us(heartbeat->next_beat_us) : TICK_US;
   poll(sockets, G_N_ELEMENTS(sockets), (int)(MIN(wait_us, TICK_US) / MILLISECOND) + 1);
   eventfd_t count;
   if (sockets[0].revents != 0) eventfd_read(heartbeat->wake_fd, &count);
@@ -168,20 +174,30 @@ static void await_event(const struct heartbeat *heartbeat) {
 
 static void *run(void *context) {
   struct heartbeat *heartbeat = context;
-  for (bool is_needed = false;; await_event(heartbeat)) {
+  int socket = -1;
+  for (bool is_needed = false;; await_event(heartbeat, socket)) {
+    pool_trim(&heartbeat->postgres->pool);
+    bool is_lent = !g_mutex_trylock(&heartbeat->conn_mutex);
     g_mutex_lock(&heartbeat->mutex);
     struct requests requests = heartbeat->requests;
-    heartbeat->requests.releases_owner = false;
+    if (!is_lent) heartbeat->requests.releases_owner = false;
     g_mutex_unlock(&heartbeat->mutex);
-    if (requests.stops) break;
 
     bool is_long = clock_steady_us() - requests.writer_since_us >= TICK_US;
     int writer_pid = is_long ? requests.writer_pid : 0;
-    is_needed |= requests.owner != 0 || requests.on_wake != NULL || writer_pid != 0;
-    if (!is_needed) continue;
-    if (!hold_owner(heartbeat, &requests) || !beat(heartbeat, writer_pid)) {
-      disconnect(heartbeat, &requests);
-    } else if (requests.on_wake != NULL) {
+    is_needed |=
+        requests.owner != 0 || requests.on_wake != NULL || writer_pid != 0 || requests.has_lent;
+    socket = -1;
+    if (!is_lent) {
+      if (is_needed && !requests.stops &&
+          !(hold_owner(heartbeat, &requests) && beat(heartbeat, writer_pid))) {
+        disconnect(heartbeat, &requests);
+      }
+      if (heartbeat->conn != NULL) socket = libpq.socket(heartbeat->conn->handle);
+      g_mutex_unlock(&heartbeat->conn_mutex);
+    }
+    if (requests.stops) break;
+    if (requests.on_wake != NULL && (is_lent || socket >= 0)) {
       read_notifications(heartbeat, &requests);
     }
   }
@@ -200,6 +216,7 @@ static struct heartbeat *lock_heartbeat(struct postgres *postgres) {
     heartbeat->postgres = postgres;
     heartbeat->timeout_us = MIN(postgres->options.absence_us, DAY);
     heartbeat->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    g_mutex_init(&heartbeat->conn_mutex);
     g_mutex_init(&heartbeat->mutex);
     g_cond_init(&heartbeat->answered);
     heartbeat->thread = thread_start("heartbeat", run, heartbeat);
@@ -266,6 +283,21 @@ void heartbeat_release_owner(struct postgres *postgres) {
   wake_and_unlock(heartbeat);
 }
 
+struct pgconn *heartbeat_lend(struct postgres *postgres, struct error *err) {
+  struct heartbeat *heartbeat = lock_heartbeat(postgres);
+  heartbeat->requests.has_lent = true;
+  g_mutex_unlock(&heartbeat->mutex);
+  g_mutex_lock(&heartbeat->conn_mutex);
+  if (connect_once(heartbeat, err)) return heartbeat->conn;
+  heartbeat_take_back(postgres);
+  return NULL;
+}
+
+void heartbeat_take_back(struct postgres *postgres) {
+  g_mutex_unlock(&postgres->heartbeat->conn_mutex);
+  eventfd_write(postgres->heartbeat->wake_fd, 1);
+}
+
 void heartbeat_stop(struct postgres *postgres) {
   if (postgres->heartbeat == NULL) return;
   struct heartbeat *heartbeat = lock_heartbeat(postgres);
@@ -274,6 +306,7 @@ void heartbeat_stop(struct postgres *postgres) {
   g_thread_join(heartbeat->thread);
   g_cond_clear(&heartbeat->answered);
   g_mutex_clear(&heartbeat->mutex);
+  g_mutex_clear(&heartbeat->conn_mutex);
   close(heartbeat->wake_fd);
   g_clear_pointer(&postgres->heartbeat, g_free);
 }

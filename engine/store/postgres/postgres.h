@@ -44,6 +44,16 @@ struct job_transaction {
   bool has_job_state;
 };
 
+struct pool {
+  GRecMutex mutex; /* This guards the rest. */
+  GPtrArray *idle;
+  int opened; /* These are idle or lent. */
+  int spares_lent;
+  struct connection_share *share;
+  struct connection_share own_share; /* A process without a supervisor has the whole budget. */
+  int64_t wanted_us;                 /* When it last wanted as many as its share says. */
+};
+
 struct postgres {
   struct connection base;
   char *url;
@@ -53,10 +63,7 @@ struct postgres {
   _Atomic int64_t clock_offset_us; /* Steady time plus this is the server's time. */
 
   struct engine_transaction transaction;
-  int job_transactions;
-
-  GMutex pool_mutex;
-  GPtrArray *idle;
+  struct pool pool;
 
   _Atomic int64_t unsynced_server_start; /* That of the oldest commit not yet synced, or 0. */
 
@@ -81,10 +88,23 @@ bool postgres_set_up(struct postgres *postgres, struct error *err);
 char *postgres_schema(void);
 
 /* pool.c */
+void pool_init(struct pool *pool, const struct store_options *options);
+void pool_destroy(struct pool *pool);
+/* Takes the connection that is kept for the engine's transaction. Only one may be out at a time. */
 struct pgconn *pool_take(struct postgres *postgres, struct error *err);
+/* Takes one for a job. Past the budget it fails with ERROR_CONFLICT, and the job must try again
+ * now and then: the supervisor raises a share in answer to that, and tells nobody. */
+struct pgconn *pool_take_spare(struct postgres *postgres, struct error *err);
+/* Takes one for a single statement outside any transaction. Past the budget it is the heartbeat's,
+ * so the same thread must give it back at once. */
+struct pgconn *pool_take_aside(struct postgres *postgres, struct error *err);
 /* Takes a connection back, without waiting for the server. Unless `ending` is NULL, it is the
  * statement that ends the connection's transaction. */
 void pool_give(struct pgconn *conn, const char *ending);
+/* Stops counting a connection of the pool's. pgconn_close calls it. */
+void pool_forget(const struct pgconn *conn);
+/* Closes idle connections that are old, or beyond the share. */
+void pool_trim(struct pool *pool);
 /* Opens a connection for each thread that works, before a job can use up the descriptors. */
 void pool_fill(struct postgres *postgres);
 
@@ -111,10 +131,13 @@ bool postgres_is_held(struct connection *base, int64_t owner);
 void heartbeat_set_writer(struct postgres *postgres, int server_pid);
 /* Gives up the owner's lock, so that all that the owner held is recovered. */
 void heartbeat_release_owner(struct postgres *postgres);
+/* Lends the heartbeat connection to the calling thread, until heartbeat_take_back. */
+struct pgconn *heartbeat_lend(struct postgres *postgres, struct error *err);
+void heartbeat_take_back(struct postgres *postgres);
 void heartbeat_stop(struct postgres *postgres);
 
 /* user_sql.c */
-struct session *postgres_session_open(struct connection *base, struct error *err);
+struct session *postgres_session_open(struct connection *base, bool is_for_job, struct error *err);
 void postgres_session_close(struct connection *base, struct session *session);
 struct query *postgres_query_new(struct connection *base, struct bytes sql, struct error *err);
 bool postgres_query_start(struct query *base, const struct query_plan *plan, struct error *err);

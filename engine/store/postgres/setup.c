@@ -163,7 +163,7 @@ static bool prepare_store(struct postgres *postgres, struct pgconn *conn, struct
 }
 
 bool postgres_set_up(struct postgres *postgres, struct error *err) {
-  struct pgconn *conn = pgconn_open(postgres, err);
+  struct pgconn *conn = pool_take(postgres, err);
   if (conn == NULL || !prepare_store(postgres, conn, err)) {
     pgconn_close(conn);
     return false;

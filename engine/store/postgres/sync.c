@@ -34,7 +34,7 @@ void sync_after_commit(struct pgconn *conn) {
  * if the server is set not to wait. */
 bool postgres_sync(struct connection *base, struct error *err) {
   struct postgres *postgres = postgres_of(base);
-  struct pgconn *conn = pool_take(postgres, err);
+  struct pgconn *conn = pool_take_aside(postgres, err);
   if (conn == NULL) return false;
   int64_t expected = atomic_exchange(&postgres->unsynced_server_start, 0);
   const PGresult *result =

@@ -54,7 +54,7 @@ bool postgres_adopt(struct connection *base, struct session *session, struct err
  * `logs_wait` it also logs a holder that is left alone. */
 static void check_lock_holder(struct postgres *postgres, bool logs_wait) {
   struct error ignored;
-  struct pgconn *conn = pool_take(postgres, &ignored);
+  struct pgconn *conn = pool_take_aside(postgres, &ignored);
   if (conn == NULL) return;
   const PGresult *holder = pgconn_ask(
       conn,

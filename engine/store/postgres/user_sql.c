@@ -28,7 +28,6 @@
 #include "store/postgres/types.h"
 #include "store/sql.h"
 
-#define MOST_JOB_TRANSACTIONS 10
 /* A quick statement is simply waited for, so its job runs on, and holds its rows for no longer
  * than it must. */
 #define QUICK_US (3 * MILLISECOND)
@@ -57,17 +56,10 @@ struct user_query {
   struct error spill_failure;
 };
 
-struct session *postgres_session_open(struct connection *base, struct error *err) {
-  struct postgres *postgres = postgres_of(base);
-  if (postgres->job_transactions >= MOST_JOB_TRANSACTIONS) {
-    error_set(err, ERROR_CONFLICT, "all of this process's %d connections are in use",
-              MOST_JOB_TRANSACTIONS);
-    return NULL;
-  }
-  struct pgconn *conn = pool_take(postgres, err);
+struct session *postgres_session_open(struct connection *base, bool is_for_job, struct error *err) {
+  struct pgconn *conn = (is_for_job ? pool_take_spare : pool_take)(postgres_of(base), err);
   if (conn == NULL) return NULL;
   pgconn_send(conn, BEGIN_WRITE, NO_ARGUMENTS);
-  postgres->job_transactions++;
   struct job_transaction *job = g_new0(struct job_transaction, 1);
   job->conn = conn;
   return &job->session;
@@ -76,8 +68,6 @@ struct session *postgres_session_open(struct connection *base, struct error *err
 /* A mere read is committed, since a view that it read may have sent a notification. */
 void postgres_session_close(struct connection *base, struct session *session) {
   struct job_transaction *job = (struct job_transaction *)session;
-  assert(postgres_of(base)->job_transactions > 0);
-  postgres_of(base)->job_transactions--;
   if (job->conn != NULL) pool_give(job->conn, session->has_written ? "ROLLBACK" : "COMMIT");
   g_free(job);
 }

@@ -91,6 +91,7 @@ local function serve(process, mode)
   process.address, process.is_server = native.loaded {
     processes = mode.is_service and jobs.settings.processes or 1,
     listen = listen,
+    connections = startup.is_url(process.memo.location) and jobs.settings.connections or nil,
     predecessor = listen and process.is_canary and records.find_listener(listen, process) or nil,
     shutdown_timeout = jobs.settings.shutdown_timeout,
     memory_limit = jobs.settings.memory_limit,

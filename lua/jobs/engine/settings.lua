@@ -14,6 +14,7 @@ local settings = {}
 ---@field shutdown_timeout number
 ---@field transaction_limit number
 ---@field host_timeout number
+---@field connections integer
 ---@field memory_limit integer In bytes.
 ---@field keep_batches number
 ---@field history false|{ age: number, size: integer }
@@ -29,6 +30,8 @@ local UNITS = { [""] = 1, k = 1 << 10, m = 1 << 20, g = 1 << 30, t = 1 << 40 }
 local LEAST_MEMORY, USUAL_MEMORY = 16 << 20, 1 << 30
 local SMALLEST_SHARE = 64 << 20 -- By default, no more processes start than can have this much each.
 local MOST_PROCESSES = 256
+local LEAST_CONNECTIONS = 10 -- See engine/supervisor/connection_budget.h.
+local USUAL_CONNECTIONS = 30 -- Three engines and some commands fit in PostgreSQL's default of 100.
 
 local size = options.kind('a size of at least 16 MiB, in bytes or such as "512MiB"', function(value)
   local bytes = value
@@ -135,6 +138,7 @@ local schema = {
   shutdown_timeout = options.default(options.duration, 25),
   transaction_limit = options.default(options.positive_duration, 10),
   host_timeout = options.default(options.positive_duration, 30),
+  connections = options.default(options.integer(LEAST_CONNECTIONS, 10000), USUAL_CONNECTIONS),
   memory_limit = size,
   keep_batches = options.default(options.duration, 30 * 86400),
   history = options.default(history, history.read({}, "history")),
@@ -155,6 +159,7 @@ local FROM_ENVIRONMENT = {
   "shutdown_timeout",
   "transaction_limit",
   "host_timeout",
+  "connections",
   "memory_limit",
   "keep_batches",
   "history",

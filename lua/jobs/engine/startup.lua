@@ -66,6 +66,7 @@ function startup.store_options(location, how)
     name = startup.shown_location(system.real(location) or location),
     transaction_limit = jobs.settings.transaction_limit,
     host_timeout = jobs.settings.host_timeout,
+    connections = jobs.settings.connections,
     keep_batches = jobs.settings.keep_batches,
     history_age = jobs.settings.history and jobs.settings.history.age or nil,
     history_size = jobs.settings.history and jobs.settings.history.size or nil,

@@ -187,6 +187,7 @@ describe("jobs.db on PostgreSQL", function()
       jobs.db:exec "SELECT pg_sleep(0.1)"
       kit.record(n .. "@" .. job.attempt)
     end)]]
+    box.env.LUAJOBS_CONNECTIONS = "10"
     box:push("slow", 25)
     box:drain("--processes", 1)
     assert.equal("25", sql(box, "SELECT count(DISTINCT name) FROM done WHERE name LIKE '%@1'"))
