@@ -30,4 +30,16 @@ describe("under per_key", function()
     box:engine()
     assert.same({ "1", "2", "3", "4", "5", "5", "6", "7" }, trail.await(box, 8))
   end)
+
+  it("a higher limit takes effect on reload, while the key's long job is still running", function()
+    local script = [[jobs.worker("w", { per_key = %d }, function(n) note(n) await "go" end)]]
+    local box = trail.sandbox(script:format(1))
+    box:exec(PUSH:format(1, 3000))
+    box:ok("queue", "push", "w", "0", "--key", "b", "--priority=-1")
+    box:engine "--no-watch"
+    assert.same({ "1", "0" }, trail.await(box, 2))
+    box:write("main.lua", script:format(2))
+    box:ok "reload"
+    assert.same({ "1", "0", "2" }, trail.await(box, 3))
+  end)
 end)
