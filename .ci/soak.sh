@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154 # the variables come from packages.sh and tally.sh
 # The long forms of the tests: ./dev soak and ./dev fuzz.
 
-soak_parts=(power chaos features features-postgres patience threads endurance)
+soak_parts=(power chaos features features-postgres workflows workflows-postgres patience threads endurance)
 
 # seconds_in DURATION: such as 90, 90s, 30m or 2h.
 seconds_in() {
@@ -51,11 +51,12 @@ soak() {
       threads) soak_threads ;;
       power | chaos) run_tests build soak "tests/spec/guarantees/${part}_spec.lua" ;;
       # Each of these plays rounds for a quarter of the duration.
-      features)
-        LUAJOBS_SOAK=$((LUAJOBS_SOAK / 4)) run_tests build soak tests/spec/guarantees/features_spec.lua
+      features | workflows)
+        LUAJOBS_SOAK=$((LUAJOBS_SOAK / 4)) run_tests build soak "tests/spec/guarantees/${part}_spec.lua"
         ;;
-      features-postgres)
-        LUAJOBS_SOAK=$((LUAJOBS_SOAK / 4)) run_on_postgres build tests/spec/guarantees/features_spec.lua
+      *-postgres)
+        LUAJOBS_SOAK=$((LUAJOBS_SOAK / 4)) run_on_postgres build \
+          "tests/spec/guarantees/${part%-postgres}_spec.lua"
         ;;
       *) run_tests build soak "tests/soak/${part}_spec.lua" ;;
     esac

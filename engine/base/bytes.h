@@ -31,6 +31,13 @@ static inline struct bytes bytes_in(GBytes *held) {
   return (struct bytes){data != NULL ? data : "", size};
 }
 
+/* A copy, followed by a zero, that lasts as long as `memory`. */
+static inline struct bytes bytes_keep(GStringChunk *memory, struct bytes bytes) {
+  if (bytes.data == NULL) return bytes;
+  return (struct bytes){g_string_chunk_insert_len(memory, bytes.data, (gssize)bytes.size),
+                        bytes.size};
+}
+
 static inline guint bytes_hash(struct bytes bytes) {
   guint hash = 5381;
   for (size_t i = 0; i < bytes.size; i++) hash = hash * 33 + (unsigned char)bytes.data[i];

@@ -77,7 +77,8 @@ static bool is_blocked(const struct batch_row *row) {
 }
 
 static bool skip_what_waits(struct store *store, struct batch_row *row) {
-  if (!change_all(store, row, WAITING_STATES, PLAN_STAGE, LAST_STAGE, hold)) return false;
+  if (!change_all(store, row, WAITING_STATES | STATE(PARKED), PLAN_STAGE, LAST_STAGE, hold))
+    return false;
   if (row->flags & BATCH_IS_PLANNED) row->skipped = count_held(store, row);
   return true;
 }

@@ -14,10 +14,15 @@ struct claimed_item {
   int64_t batch;
   int64_t stage;
   int64_t flags;
+  int64_t slot_us;
   size_t offset; /* Where its payload is in `payloads`. Its key follows that. */
   size_t size;   /* The payload's. */
   size_t key_size;
+  /* Its notes are in `payloads` too, as a message of names and values, unless they are unread. */
+  uint32_t notes_offset;
+  uint32_t notes_size;
 };
+#define UNREAD_NOTES UINT32_MAX
 
 /* What one or more claims took. */
 struct prefetch {
@@ -33,6 +38,9 @@ void prefetch_destroy(struct prefetch *prefetch);
 void prefetch_copy(struct prefetch *to, const struct prefetch *from, size_t first, size_t count);
 /* Adds an item, whose payload must have been loaded. */
 void prefetch_add(struct prefetch *prefetch, const struct item *item);
+/* Reads the notes of the items from that position on, in one statement. It leaves unread those of
+ * an item that has very many or large ones. */
+void prefetch_add_notes(struct prefetch *prefetch, struct store *store, guint first);
 struct bytes prefetch_payload(const struct prefetch *prefetch, const struct claimed_item *item);
 struct bytes prefetch_key(const struct prefetch *prefetch, const struct claimed_item *item);
 

@@ -36,6 +36,7 @@ void ending_add_result(struct ending *ending, int64_t id, GBytes *value) {
 void ending_clear(struct ending *ending) {
   g_clear_pointer(&ending->message, g_bytes_unref);
   g_clear_pointer(&ending->traceback, g_bytes_unref);
+  g_clear_pointer(&ending->park_request, park_request_unref);
   g_clear_pointer(&ending->results, g_array_unref);
 }
 
@@ -47,6 +48,7 @@ struct ender {
   int64_t successes;            /* How long that run is. */
   GBytes *grouped;              /* The last error whose group was worked out, and that group. */
   struct bytes group;
+  GArray *parked; /* An array of parked_item. */
 };
 
 static void count_successes(struct ender *ender) {
@@ -77,6 +79,7 @@ static void succeed(struct ender *ender, struct item *item, const struct ending 
     }
     if (ender->successes++ == 0) ender->succeeded = item;
   }
+  item->answer = result.data != NULL ? result : MESSAGE_TRUE;
   leave_record(item, ending, OUTCOME_DONE);
   item_move(item, keep_us > 0 ? ITEM_KEPT : ITEM_GONE,
             keep_us > 0 ? store_now_us(store) + keep_us : 0);
@@ -92,6 +95,7 @@ static void die(struct ender *ender, struct item *item, const struct ending *end
     ender->group = selection_copy(ender->selection, bytes_of(group));
   }
   item->error_group = ender->group;
+  item->answer = error;
   leave_record(item, ending, OUTCOME_DEAD);
   if (task_owns(item)) { /* The task's runs have the error, and its next slot is the retry. */
     item_move(item, ITEM_GONE, 0);
@@ -168,7 +172,11 @@ static void end_item(struct ender *ender, struct item *item, const struct ending
       item_move(item, ITEM_READY, 0);
       break;
     default:
-      item_put_off(store, item, ending->delay_us);
+      if (ending->outcome == OUTCOME_DELAYED && ending->park_request != NULL) {
+        g_array_append_val(ender->parked, ((struct parked_item){item, ending->park_request}));
+      } else {
+        item_put_off(store, item, ending->delay_us);
+      }
   }
 }
 
@@ -192,7 +200,8 @@ void item_end_all(struct store *store, struct ending *const *endings, size_t cou
   g_autoptr(Selection) found = selection_new();
   store_select_ids(store, ids, process, found);
 
-  struct ender ender = {store, found};
+  g_autoptr(GArray) parked = g_array_new(false, false, sizeof(struct parked_item));
+  struct ender ender = {store, found, .parked = parked};
   for (size_t i = 0; i < count; i++) {
     struct ending *ending = endings[i];
     guint next_result = 0;
@@ -205,6 +214,7 @@ void item_end_all(struct store *store, struct ending *const *endings, size_t cou
     }
   }
   count_successes(&ender);
+  if (parked->len > 0) parking_begin(store, found, parked);
   items_save(store, found);
 }
 

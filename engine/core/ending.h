@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/item.h"
+#include "core/parking.h"
 #include "core/policy.h"
 
 /* The history stores each as its number plus one. */
@@ -38,9 +39,10 @@ struct ending {
   bool suspends_key; /* The suspension is the key's, and not the whole queue's. */
   GBytes *message;   /* The error, or the reason. */
   GBytes *traceback;
-  GArray *results;     /* An array of item_result in the order of ids, or NULL. */
-  int64_t duration_us; /* How long the job ran. */
-  int64_t ended;       /* This is set to how many of the items the owner still held. */
+  struct park_request *park_request; /* With OUTCOME_DELAYED, this parks its one item instead. */
+  GArray *results;                   /* An array of item_result in the order of ids, or NULL. */
+  int64_t duration_us;               /* How long the job ran. */
+  int64_t ended; /* This is set to how many of the items the owner still held. */
 };
 
 /* Whether an OUTCOME_RETRY of that attempt leaves an item with those flags dead. A job that has

@@ -12,6 +12,9 @@
  *   or skipped       HELD <----------- DISMISSED
  *                          batch retry
  *
+ * A running or leased item can also be PARKED, and from there becomes READY, or is held or
+ * dismissed. See parking.h.
+ *
  * Whoever leased an item may end it until someone else takes it, so every live state can reach
  * every ending. An item can be removed from any state. */
 #include "core/item.h"
@@ -20,10 +23,11 @@
 #include <inttypes.h>
 
 #include "core/batch.h"
-#include "core/order.h"
+#include "core/children.h"
 #include "core/unique.h"
 
-#define ANY_ENDING (STATE(READY) | STATE(DELAYED) | STATE(DEAD) | STATE(KEPT) | STATE(DISMISSED))
+#define ANY_ENDING \
+  (STATE(READY) | STATE(DELAYED) | STATE(DEAD) | STATE(KEPT) | STATE(DISMISSED) | STATE(PARKED))
 #define FROM_WAITING (ANY_ENDING | STATE(BLOCKED) | STATE(LEASED) | STATE(HELD))
 
 static const unsigned allowed_moves[ITEM_STATES] = {
@@ -33,6 +37,7 @@ static const unsigned allowed_moves[ITEM_STATES] = {
     [ITEM_DELAYED] = FROM_WAITING,
     [ITEM_RUNNING] = ANY_ENDING,
     [ITEM_LEASED] = ANY_ENDING | STATE(LEASED),
+    [ITEM_PARKED] = STATE(READY) | STATE(HELD) | STATE(DISMISSED),
     [ITEM_DEAD] = STATE(READY) | STATE(HELD) | STATE(DISMISSED),
     [ITEM_HELD] = STATE(READY) | STATE(DISMISSED),
     [ITEM_DISMISSED] = STATE(READY) | STATE(HELD),
@@ -61,7 +66,7 @@ void item_end_delay(struct item *item) {
 }
 
 void items_save(struct store *store, struct selection *selection) {
-  order_save(store, selection);
+  parking_save(store, selection);
   g_autoptr(GHashTable) advanced = NULL;
   for (guint i = 0; i < selection->items->len; i++) {
     struct item *item = SELECTED(selection, i);
@@ -144,6 +149,7 @@ bool item_cancel(struct store *store, int64_t id, struct error *err) {
   }
   item_dismiss(store, item, "it was cancelled");
   items_save(store, found);
+  if (item->stored_state == ITEM_PARKED) children_cancel_orphans(store);
   return true;
 }
 
@@ -153,6 +159,9 @@ bool item_retry(struct store *store, int64_t id, struct error *err) {
   if (item == NULL) return error_set(err, ERROR_MISSING, "there is no item %" PRId64, id);
   if (item->state == ITEM_DELAYED) {
     item_move(item, ITEM_READY, 0);
+  } else if (item->state == ITEM_PARKED) {
+    return error_set(err, ERROR_INVALID,
+                     "item %" PRId64 " is parked, and goes on when what it waits for has come", id);
   } else if (!item_is_in(item, STATE(DEAD) | STATE(DISMISSED))) {
     return error_set(err, ERROR_INVALID,
                      "item %" PRId64 " is neither dead nor delayed, so there is nothing to retry",

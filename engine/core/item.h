@@ -18,7 +18,8 @@ void item_move(struct item *item, enum item_state to, int64_t due_us);
 void item_put_off(struct store *store, struct item *item, int64_t delay_us);
 /* Makes a delayed item ready. One that a suspension delayed remembers which suspension. */
 void item_end_delay(struct item *item);
-/* Stores the changes to a selection, and then advances the batches of the changed items. */
+/* Stores the changes to a selection, tells the parents of those that have ended, and then advances
+ * the batches of the changed items. */
 void items_save(struct store *store, struct selection *selection);
 
 /* Whether that process or token still holds the item. It does until someone else takes the item. */

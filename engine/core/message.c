@@ -19,17 +19,30 @@ void message_add_bytes(GString *message, struct bytes bytes) {
 
 void message_add_number(GString *message, uint64_t number) {
   unsigned char head[LONGEST_HEAD];
-  size_t size = cbor_encode_uint64(number, head, sizeof head);
+  size_t size = cbor_encode_uint(number, head, sizeof head);
   g_string_append_len(message, (char *)head, (gssize)size);
 }
 
+/* A head is one byte, which holds a small number itself, or says how many bytes a larger one has.
+ */
+int64_t message_take_number(struct bytes *rest) {
+  if (rest->size == 0) return 0;
+  uint64_t number = (unsigned char)rest->data[0] & 31;
+  size_t size = number < 24 ? 1 : MIN(1 + ((size_t)1 << (number & 3)), rest->size);
+  if (size > 1) number = 0;
+  for (size_t i = 1; i < size; i++) number = number << 8 | (unsigned char)rest->data[i];
+  *rest = (struct bytes){rest->data + size, rest->size - size};
+  return (int64_t)number;
+}
+
+struct bytes message_take_bytes(struct bytes *rest) {
+  size_t size = (size_t)message_take_number(rest);
+  struct bytes bytes = {rest->data, MIN(size, rest->size)};
+  if (bytes.size > 0) *rest = (struct bytes){rest->data + bytes.size, rest->size - bytes.size};
+  return bytes;
+}
+
 uint64_t message_first_number(struct bytes message) {
-  struct cbor_load_result outcome;
-  cbor_item_t *list = cbor_load((cbor_data)message.data, message.size, &outcome);
-  if (list == NULL) return 0;
-  bool has_first = cbor_isa_array(list) && cbor_array_size(list) > 0;
-  const cbor_item_t *first = has_first ? cbor_array_handle(list)[0] : list;
-  uint64_t number = cbor_isa_uint(first) ? cbor_get_int(first) : 0;
-  cbor_decref(&list);
-  return number;
+  message_take_number(&message); /* This is the length of the list. */
+  return (uint64_t)message_take_number(&message);
 }

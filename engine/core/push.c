@@ -29,6 +29,7 @@ static void start_waiting(struct item *item, int64_t due_us) {
 static void replace(struct store *store, struct selection *memory, struct item *twin,
                     struct item *duplicate) {
   if (!(duplicate->flags & FLAG_REPLACEABLE) || !item_is_in(twin, WAITING_STATES)) return;
+  if (twin->flags & FLAG_HAS_PARKED) return; /* It has started, and has signals or children. */
   struct bytes payload = store_payload(store, memory, duplicate);
   if (twin->stored_state == ITEM_GONE) {
     twin->payload = payload;

@@ -5,13 +5,14 @@
 #include "base/text.h"
 #include "core/callback.h"
 #include "core/order.h"
+#include "core/parking.h"
 
 int64_t part_change(struct store *store, struct batch_part part, void (*change)(struct item *item),
                     bool *has_more) {
   g_autoptr(Selection) found = selection_new();
   store_select_part(store, part, ITEMS_A_STEP, found);
   for (guint i = 0; i < found->items->len; i++) change(SELECTED(found, i));
-  order_save(store, found);
+  parking_save(store, found);
   *has_more = found->has_more;
   return found->items->len;
 }

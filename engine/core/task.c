@@ -64,6 +64,10 @@ static bool queue_slot(struct store *store, const struct task *task, int64_t slo
   return true;
 }
 
+bool task_slot_is_missed(int64_t slot_us, int64_t now_us) {
+  return slot_us < MIN(now_us - now_us % MINUTE, now_us - GRACE);
+}
+
 /* Returns the cursor's new place. */
 static int64_t follow(struct store *store, const struct task *task, const struct task_row *row,
                       int64_t now_us) {
@@ -72,7 +76,7 @@ static int64_t follow(struct store *store, const struct task *task, const struct
   if (task->catch_up != CATCH_UP_ALL || row->paused) {
     slot_us = schedule_latest(task->schedule, row->cursor_us, now_us);
   }
-  bool is_missed = slot_us < MIN(now_us - now_us % MINUTE, now_us - GRACE);
+  bool is_missed = task_slot_is_missed(slot_us, now_us);
   if (row->paused || (is_missed && task->catch_up == CATCH_UP_NONE)) return slot_us;
   return queue_slot(store, task, slot_us) ? slot_us : row->cursor_us;
 }

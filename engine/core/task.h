@@ -22,5 +22,8 @@ int64_t task_queue_now(struct store *store, const char *name);
 /* Slots that fall in a pause never run, nor does the one that waits as it begins. */
 void task_set_paused(struct store *store, const char *name, bool paused);
 
+/* Whether a slot is so far in the past that it runs only to catch up. */
+bool task_slot_is_missed(int64_t slot_us, int64_t now_us);
+
 bool task_owns(const struct item *item);
 void task_note_run(struct store *store, const struct item *item, const struct ending *ending);

@@ -2,13 +2,19 @@
 
 #include "base/clock.h"
 #include "core/batch.h"
+#include "core/children.h"
 #include "core/ending.h"
 #include "core/metrics.h"
 #include "core/push.h"
+#include "core/signals.h"
+#include "core/stored_schedule.h"
+#include "core/throttle.h"
+#include "store/due.h"
 #include "store/keys.h"
 #include "store/locks.h"
 #include "store/owners.h"
 #include "store/queues.h"
+#include "store/signals.h"
 #include "store/space.h"
 #include "store/uniques.h"
 
@@ -18,9 +24,10 @@
 #define UNUSED_QUEUE_US (7 * DAY)
 
 /* Returns how many items it has changed. */
-static int64_t expire_items(struct store *store, const char *queue, int64_t limit) {
+static int64_t expire_items(struct store *store, const char *queue, int64_t until_us,
+                            int64_t limit) {
   g_autoptr(Selection) due = selection_new();
-  store_select_due(store, queue, store_now_us(store), limit, due);
+  store_select_due(store, queue, until_us, limit, due);
   for (guint i = 0; i < due->items->len; i++) {
     struct item *item = SELECTED(due, i);
     if (item->state == ITEM_KEPT) {
@@ -37,18 +44,28 @@ static int64_t expire_items(struct store *store, const char *queue, int64_t limi
 }
 
 void upkeep_expire_queue(struct store *store, const char *queue) {
-  expire_items(store, queue, ITEMS_A_STEP);
+  expire_items(store, queue, signals_deliver(store), ITEMS_A_STEP);
 }
 
 void upkeep_expire(struct store *store) {
+  int64_t now_us = store_now_us(store);
+  int64_t due_us[DUTIES];
+  store_read_duties(store, due_us);
+  /* Signals come first, so that none of their receivers times out for want of a delivery. */
+  int64_t until_us = due_us[DUTY_NEW_SIGNALS] <= now_us ? signals_deliver(store) : now_us;
+  if (due_us[DUTY_KEPT_SIGNALS] <= now_us) store_remove_expired_signals(store);
+  if (due_us[DUTY_ORPHANS] <= now_us) children_cancel_orphans(store);
   g_autoptr(GPtrArray) queues = g_ptr_array_new_with_free_func(g_free);
-  store_due_queues(store, QUEUES_A_STEP, queues);
+  if (due_us[DUTY_ITEMS] <= now_us) store_due_queues(store, QUEUES_A_STEP, queues);
   for (guint i = 0; i < queues->len; i++) {
-    expire_items(store, queues->pdata[i], ITEMS_A_STEP / queues->len);
+    expire_items(store, queues->pdata[i], until_us, ITEMS_A_STEP / queues->len);
   }
-  store_remove_ended_suspensions(store);
-  store_remove_expired_locks(store);
-  push_admit_offers(store);
+  if (due_us[DUTY_SUSPENSIONS] <= now_us) store_remove_ended_suspensions(store);
+  if (due_us[DUTY_LOCKS] <= now_us) store_remove_expired_locks(store);
+  if (due_us[DUTY_LIMITS] <= now_us) throttle_serve(store);
+  if (due_us[DUTY_SCHEDULES] <= now_us) stored_schedules_fire(store);
+  if (due_us[DUTY_OFFERS] <= now_us) push_admit_offers(store);
+  if (due_us[DUTY_BATCHES] > now_us) return;
   int64_t batch = 0;
   for (int i = 0; i < BATCHES_A_STEP && (batch = store_next_moving_batch(store, batch)) != 0; i++) {
     batch_advance(store, batch);

@@ -5,7 +5,8 @@
 #include "store/history.h"
 
 /* Acts on the delays, leases, kept results, suspensions and persistent locks that have run out, on
- * the batches that are moving, and on the offers of applications. Queues take turns at it.
+ * the batches that are moving, on the offers of applications, and on signals, limits, schedules and
+ * the children that are to be cancelled. Queues take turns at it.
  * store_next_due_us says when there will be more. */
 void upkeep_expire(struct store *store);
 /* The same for the items of one queue. */

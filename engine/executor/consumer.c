@@ -415,6 +415,9 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   if (count == 0) return false;
 
   remainder.stop = consumers->prefetch.items->len;
+  if (consumer->options.chunk == 0) {
+    prefetch_add_notes(&consumers->prefetch, store, (guint)remainder.next);
+  }
   g_array_append_val(consumers->remainders, remainder);
   jobs = (count + chunk - 1) / chunk;
   consumer->new_slots = MIN(slots, jobs);

@@ -17,7 +17,7 @@ static bool can_join(const struct pending_ending *earlier, const struct pending_
          last->has_notes == next->has_notes && last->has_overrun == next->has_overrun &&
          last->delay_us == next->delay_us && last->suspends_key == next->suspends_key &&
          earlier->counted == later->counted && is_same_text(last->message, next->message) &&
-         is_same_text(last->traceback, next->traceback);
+         last->park_request == next->park_request && is_same_text(last->traceback, next->traceback);
 }
 
 void endings_add(struct endings *endings, const struct pending_ending *pending, GBytes *result) {
@@ -30,6 +30,7 @@ void endings_add(struct endings *endings, const struct pending_ending *pending, 
   } else {
     if (ending->message != NULL) g_bytes_ref(ending->message);
     if (ending->traceback != NULL) g_bytes_ref(ending->traceback);
+    if (ending->park_request != NULL) g_atomic_rc_box_acquire(ending->park_request);
     g_array_append_vals(endings->list, pending, 1);
     count++;
   }

@@ -237,6 +237,7 @@ struct job *jobs_start(struct jobs *jobs, const struct delivery *delivery) {
     int64_t attempt = item->attempts + 1;
     int64_t flags = item->flags & FLAG_OVERRAN;
     if (last == NULL) job->facts.item = *item;
+    job->facts.item.flags |= item->flags & FLAG_IS_AWAITED; /* A chunk shares one result. */
     if (last == NULL || last->ids.id + last->ids.count != item->id || last->attempt != attempt ||
         last->flags != flags) {
       last = &outcome->ranges[outcome->range_count++];
@@ -298,7 +299,7 @@ void job_begin_slice(struct job *job, int64_t now_us) {
 }
 
 /* The job is about to let others run, and the next claim will empty the prefetch buffer. */
-static void park(struct job *job) {
+static void set_aside(struct job *job) {
   struct job_facts *facts = &job->facts;
   job->jobs->executing = NULL;
   job->has_waited = true;
@@ -336,7 +337,7 @@ int64_t job_end_slice(struct job *job) {
   }
   if (!waits) return now_us;
 
-  park(job);
+  set_aside(job);
   if (job->waiter->is_done || job->loss != LOST_NOTHING) {
     job_wake(job);
   } else {
@@ -353,6 +354,7 @@ static void end_run(struct job *job) {
   if (status->hoarder.serial == serial) status->hoarder.serial = status->hoarded_bytes = 0;
   if (job->flushed_commit != 0) g_ptr_array_remove_fast(job->jobs->flushing, job);
   ending_clear(&job->outcome.ending);
+  g_clear_pointer(&job->facts.effect, g_free);
   g_clear_pointer(&job->outcome.result, g_bytes_unref);
 }
 
@@ -361,6 +363,7 @@ bool job_restart(struct job *job, int64_t now_us) {
   end_run(job);
   job->facts.serial = ++job->jobs->last_serial;
   job->facts.script = NULL;
+  if (job->facts.item.flags & FLAG_HAS_NOTES) job->facts.item.notes_size = UNREAD_NOTES;
   job->heap_bytes = 0;
   job->transaction = (struct job_transaction){0};
   job->outcome.ending.outcome = OUTCOME_DONE;
@@ -373,7 +376,7 @@ bool job_restart(struct job *job, int64_t now_us) {
   job->waiter = &job->flush;
   timer_set(wakeups_timers(job->jobs->env.wakeups), &job->timer,
             now_us + g_random_int_range(most_us / 2, most_us));
-  park(job);
+  set_aside(job);
   return true;
 }
 
@@ -556,7 +559,8 @@ bool job_keeps_writes(const struct job *job) {
 }
 
 bool job_wants_result(const struct job *job) {
-  return job->outcome.ending.policy->keep_us > 0 || job_is_member(job);
+  return job->outcome.ending.policy->keep_us > 0 || job_is_member(job) ||
+         (job->facts.item.flags & FLAG_IS_AWAITED);
 }
 
 void job_set_result(struct job *job, struct bytes result) {

@@ -19,7 +19,7 @@ struct ad_hoc_job {
   bool is_request; /* A client waits, so nothing is claimed between its sync and its answer. */
 };
 
-/* What the runner may read. The last two fields are its own. */
+/* What the runner may read. The last three fields are its own. */
 struct job_facts {
   struct consumer *consumer;
   int64_t serial; /* No other job of this executor has the same. A restart gets a new one. */
@@ -32,6 +32,7 @@ struct job_facts {
   size_t count;
   void *script;
   int script_ref;
+  char *effect; /* See script/runtime/effects.h. The job frees it. */
 };
 
 struct job_facts *job_facts(struct job *job);

@@ -92,6 +92,14 @@ bool locks_release(struct locks *locks, struct bytes name, int64_t token, struct
   return ok;
 }
 
+bool locks_are_held_by(struct locks *locks, struct job *job) {
+  mutex_lock(locks->env.mutex);
+  const GArray *held = g_hash_table_lookup(locks->held, job);
+  bool holds = held != NULL && held->len > 0;
+  mutex_unlock(locks->env.mutex);
+  return holds;
+}
+
 void locks_release_all(struct locks *locks, struct job *job) {
   GArray *held = g_hash_table_size(locks->held) > 0 ? g_hash_table_lookup(locks->held, job) : NULL;
   if (held == NULL) return;

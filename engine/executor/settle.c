@@ -11,6 +11,7 @@
 #include "executor/parts.h"
 #include "executor/scheduler.h"
 #include "executor/stopped_clock.h"
+#include "store/due.h"
 #include "store/space.h"
 
 /* A check finds dead owners, and the items of a producer that died before it could notify. */
@@ -53,6 +54,7 @@ bool executor_tidy(struct executor *executor, struct error *err) {
   struct transaction *transaction = executor->transaction;
   mutex_lock(&executor->mutex);
   bool ok = true;
+  int64_t began_us = store_now_us(executor->env.store);
   while (ok && transaction_depth(transaction) == 0) {
     transaction_begin_read(transaction);
     bool is_needed = needs_upkeep(&executor->env, executor_job(executor) == NULL);
@@ -63,6 +65,9 @@ bool executor_tidy(struct executor *executor, struct error *err) {
     ok = transaction_commit(transaction, err);
     /* A long wave of due items must not keep a job, such as a request, from going on. */
     if (executor_job(executor) != NULL) break;
+    /* Nor must a schedule whose slots come faster than commits keep a command from going on. */
+    int64_t due_us = wakeups_get(executor->env.wakeups, WAKEUP_UPKEEP);
+    if (due_us > began_us && due_us <= store_now_us(executor->env.store)) break;
   }
   mutex_unlock(&executor->mutex);
   return ok;

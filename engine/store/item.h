@@ -23,6 +23,7 @@ enum item_state {
   ITEM_HELD,      /* Its batch has not reached its stage, or has skipped it. */
   ITEM_DISMISSED, /* It is a member that was cancelled or cleared, and its batch can retry it. */
   ITEM_BLOCKED,   /* It waits in its key's own list, behind other items of that key. */
+  ITEM_PARKED,    /* It waits for what `parking` says, at most until `due_us`. */
   ITEM_GONE,      /* It is removed when its selection is saved. */
   ITEM_STATES,
 };
@@ -30,7 +31,7 @@ enum item_state {
 /* Sets of states. */
 #define STATE(name) (1U << ITEM_##name)
 #define WAITING_STATES (STATE(READY) | STATE(DELAYED) | STATE(BLOCKED))
-#define LIVE_STATES (WAITING_STATES | STATE(RUNNING) | STATE(LEASED))
+#define LIVE_STATES (WAITING_STATES | STATE(RUNNING) | STATE(LEASED) | STATE(PARKED))
 #define STORED_STATES (STATE(GONE) - 1)
 
 enum item_flag {
@@ -47,6 +48,8 @@ enum item_flag {
   FLAG_LAST_LEASE = 1024,  /* It is dead if its lease runs out. */
   FLAG_HAS_ON_DEAD = 2048, /* Its worker's on_dead is to hear of such a death. */
   FLAG_WAS_OFFERED = 4096, /* It got its id in an application's transaction, before its commit. */
+  FLAG_HAS_PARKED = 8192,  /* It is parked, or has been. */
+  FLAG_IS_AWAITED = 16384, /* It is a child whose parent has yet to hear how it ended. */
   FLAG_OVERRAN = 1 << 16,  /* Its last attempt failed at transaction_limit. */
 };
 
@@ -72,15 +75,23 @@ struct item {
   int64_t flags;
   int64_t batch;
   int64_t stage;
+  int64_t parent;   /* The item whose job:call pushed it, or 0. */
+  int64_t position; /* Which of that call's children it is, counted from 1. */
+  int64_t slot_us;  /* The slot of the schedule that pushed it, or 0. */
   struct bytes key;
   struct bytes unique;
   struct bytes error_group; /* Only a dead item has one. */
+  struct bytes parking;     /* Only a parked item has it. See core/parking.h. */
   struct bytes payload;     /* A large one has its size, and no data until it is loaded. */
 
   /* With an outcome, saving the item leaves a record in the history. See history.h. */
   int64_t outcome;
   int64_t duration_us;
   struct bytes result;
+
+  /* This is not stored. It is what a child that ends tells its parent, or what a parked item that
+   * wakes is told. */
+  struct bytes answer;
 
   const char *queue;
   enum item_state state;

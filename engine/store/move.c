@@ -193,6 +193,7 @@ static bool may_overwrite(struct store *to, const struct move *move, struct erro
       sql_int(to,
               "SELECT 1 FROM luajobs_items UNION ALL SELECT 1 FROM luajobs_running"
               " UNION ALL SELECT 1 FROM luajobs_offers UNION ALL SELECT 1 FROM luajobs_batches"
+              " UNION ALL SELECT 1 FROM luajobs_signals UNION ALL SELECT 1 FROM luajobs_schedules"
               " UNION ALL SELECT 1 FROM luajobs_values WHERE space = 'state' LIMIT 1",
               NO_ARGUMENTS) != 0;
   return holds_things ? error_set(err, ERROR_INVALID, "%s holds items, batches or state of its own",

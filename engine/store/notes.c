@@ -68,6 +68,45 @@ void store_remove_notes(struct store *store, int64_t item) {
   sql_run(store, "DELETE FROM luajobs_notes WHERE item = :item", ARGUMENTS(INT(item, item)));
 }
 
+void store_remove_note(struct store *store, int64_t item, struct bytes name) {
+  sql_run(store, "DELETE FROM luajobs_notes WHERE item = :item AND name = :name",
+          ARGUMENTS(INT(item, item), BLOB(name, name)));
+}
+
+void store_remove_notes_starting(struct store *store, const GArray *ids, const char *start) {
+  if (ids->len == 0) return;
+  g_autofree char *stop = g_strconcat(start, "\xff", NULL); /* No UTF-8 has that byte. */
+  g_auto(Given) given = give_ids(ids);
+  sql_run(store,
+          "DELETE FROM luajobs_notes WHERE name >= :first AND name < :stop AND item" IN_GIVEN,
+          ARGUMENTS(BLOB(first, bytes_of(start)), BLOB(stop, bytes_of(stop)), GIVEN(&given)));
+}
+
+void store_set_notes(struct store *store, const GArray *notes) {
+  g_auto(Given) given = given_new(3);
+  for (guint i = 0; i < notes->len; i++) {
+    const struct note *note = &g_array_index(notes, struct note, i);
+    GIVE(&given, AS_INT(note->item), AS_BLOB(note->name), AS_BLOB(note->value));
+  }
+  sql_run_given(store,
+                "INSERT OR FAIL INTO luajobs_notes SELECT c0, c1, c2" FROM_GIVEN
+                " WHERE true ON CONFLICT (item, name) DO UPDATE SET value = excluded.value",
+                ARGUMENTS(GIVEN(&given)));
+}
+
+void store_each_note(struct store *store, const GArray *ids, int64_t limit, int64_t longest,
+                     void (*visit)(void *context, const struct note *), void *context) {
+  g_auto(Given) given = give_ids(ids);
+  g_auto(Rows) rows =
+      sql_select(store,
+                 "SELECT item, name, CASE WHEN length(value) <= :longest THEN value END"
+                 " FROM luajobs_notes WHERE item" IN_GIVEN " ORDER BY item LIMIT :most",
+                 ARGUMENTS(INT(longest, longest), INT(most, limit), GIVEN(&given)));
+  while (rows_next(&rows)) {
+    visit(context, &(struct note){rows_int(&rows, 0), rows_bytes(&rows, 1), rows_bytes(&rows, 2)});
+  }
+}
+
 void store_post_progress(struct store *store, const struct progress *progress) {
   store->connection->driver->post_progress(store->connection, progress);
 }

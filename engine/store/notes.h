@@ -27,6 +27,21 @@ void store_each_last_error(struct store *store, struct item *const *items, size_
 void store_set_note(struct store *store, int64_t item, struct bytes name, struct bytes value);
 bool store_get_note(struct store *store, int64_t item, struct bytes name, GString *value);
 void store_remove_notes(struct store *store, int64_t item);
+void store_remove_note(struct store *store, int64_t item, struct bytes name);
+/* Removes those notes of these items whose names start with that text. */
+void store_remove_notes_starting(struct store *store, const GArray *ids, const char *start);
+
+struct note {
+  int64_t item;
+  struct bytes name;
+  struct bytes value;
+};
+/* Sets all in an array, in which no two have the same item and name. */
+void store_set_notes(struct store *store, const GArray *notes);
+/* Visits the first `limit` notes of these items, in the order of their ids. A value that is longer
+ * than `longest` is left out. `visit` must leave the store alone. */
+void store_each_note(struct store *store, const GArray *ids, int64_t limit, int64_t longest,
+                     void (*visit)(void *context, const struct note *), void *context);
 
 struct progress {
   int64_t item;

@@ -2,25 +2,12 @@
 
 #include "store/sql.h"
 
-#define BYTES_A_STEP (8 << 20) /* One more offer than fits is taken. */
-
-static struct bytes copy_column(const Rows *rows, int column, GStringChunk *memory) {
-  struct bytes bytes = rows_bytes(rows, column);
-  if (bytes.size == 0) return (struct bytes){0};
-  return (struct bytes){g_string_chunk_insert_len(memory, bytes.data, (gssize)bytes.size),
-                        bytes.size};
-}
-
 void store_take_offers(struct store *store, GArray *items, GStringChunk *memory) {
   g_auto(Given) ids = given_new(1);
   Rows rows = sql_select(
       store,
       "SELECT id, priority, created, due, queue, key, unique_key, payload FROM luajobs_offers"
-      " WHERE id IN (SELECT id FROM ("
-      "   SELECT id, sum(size) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - size AS earlier"
-      "   FROM (SELECT id, length(payload) AS size FROM luajobs_offers ORDER BY id LIMIT :most)"
-      "     AS oldest"
-      " ) AS page WHERE earlier < :bytes) ORDER BY id",
+      " WHERE id" IN_PAGE("id", "payload", " FROM luajobs_offers", "id") " ORDER BY id",
       ARGUMENTS(INT(most, ITEMS_A_STEP), INT(bytes, BYTES_A_STEP)));
   for (char queue[NAME_SIZE]; rows_next(&rows);) {
     rows_copy(&rows, 4, queue, sizeof queue);
@@ -31,9 +18,9 @@ void store_take_offers(struct store *store, GArray *items, GStringChunk *memory)
         .changed_us = rows_int(&rows, 2),
         .due_us = rows_int(&rows, 3),
         .queue = g_string_chunk_insert_const(memory, queue),
-        .key = copy_column(&rows, 5, memory),
-        .unique = copy_column(&rows, 6, memory),
-        .payload = copy_column(&rows, 7, memory),
+        .key = rows_keep(&rows, 5, memory),
+        .unique = rows_keep(&rows, 6, memory),
+        .payload = rows_keep(&rows, 7, memory),
     };
     g_array_append_val(items, item);
     GIVE(&ids, AS_INT(item.id));

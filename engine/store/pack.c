@@ -11,28 +11,32 @@
 
 /* The position of a field in these lists is its bit in an item's mask, which is stored. The fields
  * that differ most often come first, since seven bits fit in the mask's first byte. */
-#define NUMBERS(X) \
-  X(0, id)         \
-  X(1, created_us) \
-  X(2, changed_us) \
-  X(5, due_us)     \
-  X(6, round)      \
-  X(7, priority)   \
-  X(8, place)      \
-  X(9, owner)      \
-  X(10, attempts)  \
-  X(11, crashes)   \
-  X(12, flags)     \
-  X(13, batch)     \
-  X(14, stage)     \
-  X(16, outcome)   \
-  X(17, duration_us)
+#define NUMBERS(X)   \
+  X(0, id)           \
+  X(1, created_us)   \
+  X(2, changed_us)   \
+  X(5, due_us)       \
+  X(6, round)        \
+  X(7, priority)     \
+  X(8, place)        \
+  X(9, owner)        \
+  X(10, attempts)    \
+  X(11, crashes)     \
+  X(12, flags)       \
+  X(13, batch)       \
+  X(14, stage)       \
+  X(16, outcome)     \
+  X(17, duration_us) \
+  X(20, parent)      \
+  X(21, position)    \
+  X(22, slot_us)
 #define TEXTS(X)     \
   X(3, key)          \
   X(4, unique)       \
   X(15, error_group) \
-  X(18, result)
-#define FIELDS 19
+  X(18, result)      \
+  X(19, parking)
+#define FIELDS 23
 
 static const struct item no_item;
 
@@ -59,7 +63,7 @@ static bool differ(struct bytes a, struct bytes b) {
 
 static size_t size_of_bytes(const struct item *item) {
   return item->key.size + item->unique.size + item->error_group.size + item->result.size +
-         (item->flags & FLAG_IS_LARGE ? 0 : item->payload.size);
+         item->parking.size + (item->flags & FLAG_IS_LARGE ? 0 : item->payload.size);
 }
 
 static void encode(GString *data, const struct item *item, const struct item *before) {

@@ -55,7 +55,8 @@ static inline int64_t pack_bit(int64_t id) {
 
 /* Whether an item in that state has a time at which something happens to it. */
 static inline bool pack_runs_out(enum item_state state) {
-  return state == ITEM_DELAYED || state == ITEM_LEASED || state == ITEM_KEPT;
+  return state == ITEM_DELAYED || state == ITEM_LEASED || state == ITEM_KEPT ||
+         state == ITEM_PARKED;
 }
 
 /* A row that is being put together. */

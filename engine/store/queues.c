@@ -128,21 +128,6 @@ void store_postpone_queue(struct store *store, const char *queue) {
           ARGUMENTS(INT(now, store_now_us(store)), TEXT(name, queue)));
 }
 
-int64_t store_next_due_us(struct store *store) {
-  /* clang-format off */
-  int64_t due_us = sql_int(store,
-      "SELECT min(due) FROM ("
-      "  SELECT " LOWEST("next_due", " FROM luajobs_queues WHERE next_due > 0") " AS due"
-      "  UNION ALL SELECT " LOWEST("ends", " FROM luajobs_suspensions")
-      "  UNION ALL SELECT " LOWEST("expires", " FROM luajobs_locks WHERE expires > 0")
-      "  UNION ALL SELECT 1 WHERE " LOWEST("id", " FROM luajobs_offers") " IS NOT NULL"
-      "  UNION ALL SELECT 1 WHERE " LOWEST("id", " FROM luajobs_batches WHERE is_moving = 1") " IS NOT NULL"
-      ") AS earliest",
-      NO_ARGUMENTS);
-  /* clang-format on */
-  return due_us != 0 ? due_us : NEVER;
-}
-
 bool store_find_unused_queue(struct store *store, int64_t since_us, char name[NAME_SIZE]) {
   g_auto(Rows) rows = sql_select(
       store,

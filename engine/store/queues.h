@@ -11,7 +11,8 @@ struct arrangement {
 };
 
 struct queue_row {
-  int64_t counts[ITEM_STATES]; /* They are kept for the live states, and for the dead. */
+  int64_t counts[ITEM_STATES]; /* They are kept for the live states, and for the dead. Parked items
+                                  count as delayed. */
   int64_t ready_packs;
   struct arrangement arrangement;
   bool paused;
@@ -42,8 +43,6 @@ void store_set_arrangement(struct store *store, const char *queue, struct arrang
 void store_due_queues(struct store *store, int64_t limit, GPtrArray *names);
 /* Puts the queue behind the others that are due. */
 void store_postpone_queue(struct store *store, const char *queue);
-/* When the upkeep next has something to do, or NEVER. */
-int64_t store_next_due_us(struct store *store);
 
 /* Finds a queue that has had no items since that time, and is not paused. */
 bool store_find_unused_queue(struct store *store, int64_t since_us, char name[NAME_SIZE]);

@@ -49,9 +49,10 @@ static void changes_write(struct changes *changes) {
   for (void *value; g_hash_table_iter_next(&each, NULL, &value);) {
     const struct queue_change *change = value;
     const int64_t *of = change->counts;
-    GIVE(&counts, AS_TEXT(change->queue), AS_INT(of[ITEM_READY]), AS_INT(of[ITEM_DELAYED]),
-         AS_INT(of[ITEM_RUNNING]), AS_INT(of[ITEM_LEASED]), AS_INT(of[ITEM_DEAD]),
-         AS_INT(of[ITEM_BLOCKED]), AS_INT(change->ready_packs));
+    GIVE(&counts, AS_TEXT(change->queue), AS_INT(of[ITEM_READY]),
+         AS_INT(of[ITEM_DELAYED] + of[ITEM_PARKED]), AS_INT(of[ITEM_RUNNING]),
+         AS_INT(of[ITEM_LEASED]), AS_INT(of[ITEM_DEAD]), AS_INT(of[ITEM_BLOCKED]),
+         AS_INT(change->ready_packs));
     if (change->moves_due) GIVE(&dues, AS_TEXT(change->queue));
   }
   /* clang-format off */

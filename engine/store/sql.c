@@ -78,6 +78,11 @@ void rows_copy(const Rows *rows, int column, char *text, size_t capacity) {
   text[size] = '\0';
 }
 
+struct bytes rows_keep(const Rows *rows, int column, GStringChunk *memory) {
+  struct bytes bytes = rows_bytes(rows, column);
+  return bytes_keep(memory, bytes_or_none(bytes.data, bytes.size));
+}
+
 void sql_run(struct store *store, const char *sql, const struct argument *arguments) {
   const struct driver *driver = store->connection->driver;
   buffer_prepare_for(store, sql);
@@ -94,6 +99,17 @@ void sql_run_given(struct store *store, const char *sql, const struct argument *
   while (last[1].name != NULL) last++;
   assert(last->value.type == VALUE_GIVEN);
   if (last->value.given->rows > 0) sql_run(store, sql, arguments);
+}
+
+Given give_ids(const GArray *ids) {
+  Given given = given_new(1);
+  for (guint i = 0; i < ids->len; i++) GIVE(&given, AS_INT(g_array_index(ids, int64_t, i)));
+  return given;
+}
+
+void sql_run_ids(struct store *store, const char *sql, const GArray *ids) {
+  g_auto(Given) given = give_ids(ids);
+  sql_run_given(store, sql, ARGUMENTS(GIVEN(&given)));
 }
 
 int64_t sql_int(struct store *store, const char *sql, const struct argument *arguments) {

@@ -65,6 +65,8 @@ static inline Given given_new(size_t columns) {
   return (Given){columns};
 }
 void given_add(Given *given, const struct value *row);
+/* One row for each id of a list. */
+Given give_ids(const GArray *ids);
 void given_clear(Given *given);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Given, given_clear)
 
@@ -75,6 +77,30 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Given, given_clear)
 
 /* Writes a statement that lasts as long as the process, and so can stand in for a literal. */
 G_GNUC_PRINTF(1, 2) const char *sql_lasting(const char *format, ...);
+/* A test for the keys of the first :most rows in some order, which stops one row after their
+ * `column` has reached :bytes. */
+#define BYTES_A_STEP (8 << 20)
+#define IN_PAGE(key, column, from, order)                                                     \
+  " IN (SELECT place FROM ("                                                                  \
+  "  SELECT place, sum(size) OVER (ORDER BY turn ROWS UNBOUNDED PRECEDING) - size AS earlier" \
+  "  FROM (SELECT " key " AS place, " order " AS turn, length(" column ") AS size" from       \
+  "    ORDER BY " order                                                                       \
+  " LIMIT :most) AS first_rows"                                                               \
+  ") AS page WHERE earlier < :bytes)"
+
+/* A query for the first c1 rows of each name c0 that pass a test. It gives the name as `wanted` and
+ * the row's key as `place`, and reads no further in the table's index on those two. */
+/* clang-format off */
+#define FIRST_OF_EACH_NAME(table, key, test)                                                      \
+  "WITH RECURSIVE front (wanted, place, more) AS ("                                               \
+  "  SELECT c0, " LOWEST(key, " FROM " table " WHERE name = c0 AND " test) ", c1" FROM_GIVEN      \
+  "  UNION ALL SELECT wanted, "                                                                   \
+       LOWEST(key, " FROM " table " WHERE name = wanted AND " key " > place AND " test) ", more - 1" \
+  "  FROM front WHERE more > 1 AND place IS NOT NULL"                                             \
+  ") SELECT wanted, place FROM front WHERE place IS NOT NULL"
+/* clang-format on */
+/* Its given rows, from an array of the struct name_count of lines.h. */
+Given give_name_counts(const GArray *wanted);
 
 /* The rows of a statement. Declare it `g_auto(Rows)`, so that it ends with its scope. */
 typedef struct {
@@ -92,10 +118,14 @@ int64_t rows_int(const Rows *rows, int column);
 double rows_real(const Rows *rows, int column);
 struct bytes rows_bytes(const Rows *rows, int column);
 void rows_copy(const Rows *rows, int column, char *text, size_t capacity);
+/* A copy of the bytes in `memory`, or none if they are empty. */
+struct bytes rows_keep(const Rows *rows, int column, GStringChunk *memory);
 
 void sql_run(struct store *store, const char *sql, const struct argument *arguments);
 /* The same, but it does nothing if the statement is given no rows. */
 void sql_run_given(struct store *store, const char *sql, const struct argument *arguments);
+/* The same for a statement whose only argument is a list of ids. */
+void sql_run_ids(struct store *store, const char *sql, const GArray *ids);
 /* The first column of the first row, or 0. */
 int64_t sql_int(struct store *store, const char *sql, const struct argument *arguments);
 /* The same, appended to `out`. False when there is no row, or it holds NULL. */

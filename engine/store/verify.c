@@ -54,7 +54,7 @@ static bool find_miscounted_queue(struct store *store, GString *name) {
   return sql_bytes(store,
                    "SELECT name FROM luajobs_queues"
                    " WHERE ready <>" STORED(READY)
-                   " OR delayed <>" STORED(":delayed")
+                   " OR delayed <>" STORED(":delayed") " +" STORED(":parked")
                    " OR leased <>" STORED(":leased")
                    " OR dead <>" STORED(DEAD)
                    " OR blocked <>" STORED(BLOCKED)
@@ -64,7 +64,8 @@ static bool find_miscounted_queue(struct store *store, GString *name) {
                    " OR dead <> (SELECT coalesce(sum(count), 0) FROM luajobs_error_groups"
                    "   WHERE queue = luajobs_queues.name)"
                    " LIMIT 1",
-                   ARGUMENTS(INT(delayed, ITEM_DELAYED), INT(leased, ITEM_LEASED)), name);
+                   ARGUMENTS(INT(delayed, ITEM_DELAYED), INT(leased, ITEM_LEASED),
+                             INT(parked, ITEM_PARKED)), name);
   /* clang-format on */
 }
 
@@ -81,6 +82,7 @@ bool store_verify(struct store *store, struct error *err) {
   int64_t payloads = sql_int(store, "SELECT count(*) FROM luajobs_payloads", NO_ARGUMENTS);
   int64_t leftover = first_leftover(store, NEXT_NOTED("luajobs_errors"));
   if (leftover == 0) leftover = first_leftover(store, NEXT_NOTED("luajobs_notes"));
+  if (leftover == 0) leftover = first_leftover(store, NEXT_NOTED("luajobs_lines"));
   bool is_miscounted = find_miscounted_queue(store, queue);
   if (!store_commit(store, err)) return false;
   if (leftover != 0) {

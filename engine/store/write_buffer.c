@@ -74,10 +74,8 @@ static void write_items(struct store *store) {
 }
 
 static struct bytes keep_bytes(struct write_buffer *buffer, struct bytes bytes) {
-  if (bytes.data == NULL) return bytes;
-  buffer->unwritten_bytes += bytes.size;
-  bytes.data = g_string_chunk_insert_len(buffer->bytes, bytes.data, (gssize)bytes.size);
-  return bytes;
+  if (bytes.data != NULL) buffer->unwritten_bytes += bytes.size;
+  return bytes_keep(buffer->bytes, bytes);
 }
 
 void store_add_item(struct store *store, const struct item *item) {

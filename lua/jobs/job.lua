@@ -2,9 +2,6 @@
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.job"
 local options = require "jobs.base.options"
-local payload = require "jobs.native.payload"
-local registry = require "jobs.engine.registry"
-local wait = require "jobs.native.wait"
 
 ---@class jobs.Job
 ---@field id integer The item's.
@@ -12,9 +9,10 @@ local wait = require "jobs.native.wait"
 ---@field attempt integer From 1.
 ---@field key? string The one that the item was pushed with.
 ---@field created number When the item was pushed.
+---@field slot? number The slot of the schedule that pushed the item.
 ---@field batch? jobs.Batch The one that the item belongs to.
 local Job = {}
-mistake.catch_typos(Job, "a job", { "id", "queue", "attempt", "created", "batch" })
+mistake.catch_typos(Job, "a job", { "id", "queue", "attempt", "created", "slot", "batch" })
 
 ---For a method that checks its arguments, which a dot would have shifted by one.
 local function check_self(self)
@@ -73,22 +71,6 @@ function Job:progress(fraction, message)
   native.progress(self, fraction, message ~= nil and tostring(message) or nil)
 end
 
----@type table<jobs.Job, table<string, true>> The steps that each running job has got past.
-local passed = setmetatable({}, { __mode = "k" })
-
----A job that used a name twice, as in a loop, would skip the second step without a word. Only an
----operation may: its one job runs many passes.
----@param job jobs.Job
----@param name string
-local function check_step(job, name)
-  local worker = registry.all("worker")[job.queue]
-  if worker and worker.options.chunk then
-    mistake.raise 'job:step cannot be used with "chunk": a retry may get other items'
-  elseif passed[job] and passed[job][name] and not job.queue:find "^@operation:" then
-    mistake.raise('this job has done a step "%s" already; give each step its own name', name)
-  end
-end
-
 ---Runs `fn`, and commits what it wrote and returned. A later attempt gets those results without
 ---running it. Returning nil or false with a message is a failure, and is not remembered.
 ---@param name string
@@ -96,21 +78,64 @@ end
 ---@return any ...
 function Job:step(name, fn)
   check_self(self)
-  options.argument(name, options.name, "a step's name")
-  options.argument(fn, options.func, "what job:step runs")
-  local stored = native.get_step(self, name)
-  check_step(self, name)
-  local results = stored and payload.decode(stored) or table.pack(fn())
-  if mistake.is_failure(results[1], results[2]) then return table.unpack(results, 1, results.n) end
-  if not stored then
-    native.set_step(self, name, payload.encode(results))
-    wait.sleep(0)
-  end
-  passed[self] = passed[self] or {}
-  passed[self][name] = true
-  return table.unpack(results, 1, results.n)
+  return require "jobs.workflow.step"(self, name, fn)
 end
 
-native.define(Job, function(id) return require("jobs.batch").of_job(id) end)
+---Parks the job for that long, or until that time. Like the next four, it holds nothing meanwhile,
+---and the job then runs again from the top, where this call gives its stored answer.
+---@param name string
+---@param when number|string|{ at: number|string }
+function Job:sleep(name, when)
+  check_self(self)
+  require "jobs.workflow.sleep"(self, name, when)
+end
+
+---Takes a signal of that name, or the first of any in a list, and parks the job until one comes.
+---@param names string|string[]
+---@param given? { timeout?: number|string|false }
+---@return any data It is true for a signal without any, and nil at the timeout.
+---@return string? name
+function Job:receive(names, given)
+  check_self(self)
+  return require("jobs.workflow.signal").receive(self, names, given)
+end
+
+---Pushes an item, and parks the job until that has ended.
+---@param name string
+---@param queue string
+---@param data any
+---@param given? jobs.PushOptions
+---@return any result What its job returned, or true for nothing.
+---@return string? problem Why it died, or that it was cancelled.
+function Job:call(name, queue, data, given)
+  check_self(self)
+  return require("jobs.workflow.children").call(self, name, queue, data, given)
+end
+
+---Pushes an item for each element, and parks the job until all have ended.
+---@param name string
+---@param queue string
+---@param list any[]
+---@param given? jobs.PushOptions|fun(data: any): jobs.PushOptions?
+---@return any[] results In order, with false for a failure.
+---@return table<integer, string> problems By position.
+function Job:call_many(name, queue, list, given)
+  check_self(self)
+  return require("jobs.workflow.children").call_many(self, name, queue, list, given)
+end
+
+---Returns when a limit of jobs.limit allows one more, and parks the job until then.
+---@param limit string
+---@param by? string|integer Each value has the whole rate to itself.
+function Job:throttle(limit, by)
+  check_self(self)
+  require("jobs.workflow.throttle").pass(self, limit, by)
+end
+
+native.define(
+  Job,
+  function(id) return require("jobs.batch").of_job(id) end,
+  function(...) return require("jobs.workflow.run").replay(...) end
+)
 
 return Job

@@ -90,13 +90,13 @@ function queue.end_load(settings_place)
   return choice.verify(asked, settings_place)
 end
 
----An item with its state, errors and progress, and with `keep` its result; or nil once it is gone.
+---An item with its state, errors and steps, and with `keep` its result; or nil once it is gone.
 ---@param id integer
 ---@return jobs.Item?
 function queue.find_item(id)
   options.argument(id, options.id, "an item's id")
   store.tidy()
-  return native.find(id)
+  return require("jobs.workflow.inspect").find(id)
 end
 
 ---Removes an item in any state, and stops its job.

@@ -33,7 +33,7 @@ local SHORTEST = 0.001
 ---@field catch_up boolean|"all"
 
 ---When a task runs under `luajobs run`, as the engine takes it.
----@param declaration jobs.Declaration
+---@param declaration { options: table }
 ---@return jobs.TaskRule
 function task.rule(declaration)
   local given = declaration.options
@@ -51,27 +51,34 @@ function task.rule(declaration)
   }
 end
 
+---The options that say when a task runs. A schedule that is data has them too.
+---@type jobs.Schema
+task.TIMING = {
+  schedule = options.text(1000),
+  every = options.positive_duration,
+  timezone = options.timezone,
+  catch_up = options.default(options.one_of(true, false, "all"), true),
+}
+
+---@param given table Those options, each of which has been checked by itself.
+---@return string? mistake
+function task.find_timing_mistake(given)
+  if given.every and given.schedule then
+    return 'it takes "schedule" or "every", not both'
+  elseif given.every and given.timezone then
+    return '"every" counts from the Unix epoch, so it has no "timezone"; use "schedule"'
+  elseif given.every then
+    return given.every < SHORTEST and '"every" must be at least 1 ms' or nil
+  end
+  local rule = task.rule { options = given }
+  return (select(2, schedules.check(rule.schedule, rule.timezone)))
+end
+
 ---@type fun(name: string, options: jobs.TaskOptions|function, fn?: fun(tick: jobs.Tick): any)
 task.declare = registry.declarer {
   kind = "task",
-  options = tables.merge(consumers.options, {
-    schedule = options.text(1000),
-    every = options.positive_duration,
-    timezone = options.timezone,
-    catch_up = options.default(options.one_of(true, false, "all"), true),
-  }),
-  check = function(declaration)
-    local given = declaration.options
-    if given.every and given.schedule then
-      return 'it takes "schedule" or "every", not both'
-    elseif given.every and given.timezone then
-      return '"every" counts from the Unix epoch, so it has no "timezone"; use "schedule"'
-    elseif given.every then
-      return given.every < SHORTEST and '"every" must be at least 1 ms' or nil
-    end
-    local rule = task.rule(declaration)
-    return (select(2, schedules.check(rule.schedule, rule.timezone)))
-  end,
+  options = tables.merge(consumers.options, task.TIMING),
+  check = function(declaration) return task.find_timing_mistake(declaration.options) end,
 }
 
 ---@param name string

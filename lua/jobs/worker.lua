@@ -13,7 +13,7 @@ local worker = {}
 ---@field attempts? integer Tries before an item is dead; 20 by default, and 1 for a batch's member.
 ---@field backoff? number|string|fun(attempt: integer): number|string
 ---@field timeout? number|string|false An hour by default.
----@field on_dead? fun(data: any, err: string)
+---@field on_dead? fun(data: any, err: string, item: jobs.Item)
 ---@field cron? { time?: number|string } Its share of `luajobs cron`; 15 s by default.
 ---@field manual? boolean `luajobs run` leaves the queue alone.
 ---@field chunk? integer The function gets a list of up to so many payloads.
@@ -90,7 +90,11 @@ function worker.consumers(declaration)
         history = given.history,
       },
       handler = function(message, job)
-        return given.on_dead(payload.decode(message[1]), message[2], job)
+        local data, id = payload.decode(message[1]), message[3]
+        -- The item may have been removed before this job ran.
+        local item = require("jobs.queue").find_item(id)
+          or { id = id, queue = declaration.name, state = "dead", data = data }
+        return given.on_dead(data, message[2], item, job)
       end,
     }
   return { own, dead }

@@ -32,6 +32,7 @@ void result_empty(struct result *result) {
   }
   result->size = 0;
   result->changes = 0;
+  result->has_written = false;
 }
 
 void result_destroy(struct result *result) {

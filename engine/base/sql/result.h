@@ -11,6 +11,7 @@ struct result {
   GStringChunk *bytes;
   size_t size; /* Roughly how much memory the cells take. */
   int64_t changes;
+  bool has_written; /* Only the store's own drivers tell whether the statement was a write. */
 };
 
 void result_init(struct result *result);

@@ -1,6 +1,7 @@
 /* jobs.native.db: the user's SQL. Each function is a method: (db, sql, parameters...). */
 #include "executor/statement.h"
 #include "script/codecs/sql.h"
+#include "script/runtime/effects.h"
 #include "script/runtime/host.h"
 #include "script/runtime/runner.h"
 #include "script/runtime/wait.h"
@@ -81,6 +82,7 @@ static int run(lua_State *L, int unused_status, lua_KContext unused_context) {
   if (status == QUERY_FAILED) refuse(L, &err);
   lua_settop(L, top);
   if (status == QUERY_WAITING) return wait_aside(L, &cursor->statement.waiter, run);
+  if (cursor->statement.rows.has_written) effects_note(L, host_job(host_of(L)), STORE_EFFECT);
   cursor->next = 0;
   if (cursor->method->streams) return push_iterator(L);
   cursor->method->push_answer(L, &cursor->statement.rows, "jobs.db");

@@ -3,15 +3,6 @@
 #include "script/runtime/runner.h"
 #include "store/notes.h"
 
-/* The job behind the handle at index 1, which must be the one that is executing. */
-static struct job *check_job(lua_State *L) {
-  const struct job_handle *handle = luaL_testudata(L, 1, JOB_HANDLE);
-  struct job *job = host_job(host_of(L));
-  if (handle != NULL && job != NULL && job_facts(job)->serial == handle->serial) return job;
-  stack_refuse(L, handle == NULL ? "call a job's methods with a colon, as in job:fail(reason)"
-                                 : "this job is not the one that is running");
-}
-
 static int get_field(lua_State *L) {
   const struct job_handle *handle = lua_touserdata(L, 1);
   const char *name = luaL_checkstring(L, 2);
@@ -23,6 +14,8 @@ static int get_field(lua_State *L) {
     lua_pushinteger(L, is_running ? job_facts(job)->attempt : handle->attempt);
   } else if (strcmp(name, "created") == 0 && handle->item.id != 0) {
     stack_push_time(L, handle->item.created_us);
+  } else if (strcmp(name, "slot") == 0 && handle->item.slot_us != 0) {
+    stack_push_time(L, handle->item.slot_us);
   } else if (strcmp(name, "key") == 0) {
     lua_getiuservalue(L, 1, 1);
   } else if (strcmp(name, "queue") == 0) {
@@ -38,9 +31,10 @@ static int get_field(lua_State *L) {
   return 1;
 }
 
-/* define(methods, function(batch id) -> job.batch) */
+/* define(methods, function(batch id) -> job.batch, what RUNNER_REPLAY names) */
 static int define(lua_State *L) {
-  lua_settop(L, 2);
+  lua_settop(L, 3);
+  lua_setfield(L, LUA_REGISTRYINDEX, RUNNER_REPLAY);
   luaL_newmetatable(L, JOB_HANDLE);
   lua_insert(L, 1);
   lua_pushcclosure(L, get_field, 2);
@@ -50,7 +44,7 @@ static int define(lua_State *L) {
 
 /* finish(job, outcome, message, delay, only_key): never returns */
 static int finish(lua_State *L) {
-  struct job *job = check_job(L);
+  struct job *job = runner_check_job(L);
   enum outcome outcome = luaL_checkoption(L, 2, NULL, outcome_names);
   job_choose(job, outcome, stack_optional_bytes(L, 3),
              stack_duration(L, 4, outcome == OUTCOME_SUSPENDED ? -1 : 0), lua_toboolean(L, 5));
@@ -71,33 +65,10 @@ static int undo(lua_State *L) {
 
 /* progress(job, fraction, message) */
 static int progress(lua_State *L) {
-  const struct claimed_item *item = &job_facts(check_job(L))->item;
+  const struct claimed_item *item = &job_facts(runner_check_job(L))->item;
   struct progress progress = {item->id, item->created_us, luaL_checknumber(L, 2)};
   text_copy(progress.message, sizeof progress.message, stack_optional_bytes(L, 3));
   if (item->id != 0) store_post_progress(executor_store(host_executor(L)), &progress);
-  return 0;
-}
-
-/* get_step(job, name) -> what set_step stored, or nothing if it has not run */
-static int read_step(lua_State *L, struct store *store) {
-  int64_t id = job_facts(check_job(L))->item.id;
-  GString *value = host_buffer(host_of(L));
-  if (!store_get_note(store, id, stack_check_bytes(L, 2), value)) return 0;
-  lua_pushlstring(L, value->str, value->len);
-  return 1;
-}
-
-/* An item that has never stored anything needs no search. */
-static int get_step(lua_State *L) {
-  if (!(job_facts(check_job(L))->item.flags & FLAG_HAS_NOTES)) return 0;
-  return host_call(L, &(struct store_call){.call = read_step, ACCESS_PEEK});
-}
-
-/* set_step(job, name, bytes) */
-static int set_step(lua_State *L, struct store *store) {
-  struct claimed_item *item = &job_facts(check_job(L))->item;
-  item->flags |= FLAG_HAS_NOTES;
-  store_set_note(store, item->id, stack_check_bytes(L, 2), stack_check_bytes(L, 3));
   return 0;
 }
 
@@ -112,11 +83,8 @@ static int current(lua_State *L) {
 }
 
 int module_job(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"define", define},   {"finish", finish},     {"undo", undo}, {"progress", progress},
-      {"current", current}, {"get_step", get_step}, {NULL, NULL}};
-  static const struct store_call store_calls[] = {{"set_step", set_step, ACCESS_APPEND}, {NULL}};
+  static const luaL_Reg functions[] = {{"define", define},     {"finish", finish},   {"undo", undo},
+                                       {"progress", progress}, {"current", current}, {NULL, NULL}};
   luaL_newlib(L, functions);
-  host_add_store_calls(L, store_calls);
   return 1;
 }

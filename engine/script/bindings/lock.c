@@ -96,7 +96,7 @@ static int list(lua_State *L, struct store *store) {
 int module_lock(lua_State *L) {
   stack_push_metatable(L, LOCK_WAIT, end_wait);
   static const luaL_Reg functions[] = {{"request", request}, {"release", release}, {NULL, NULL}};
-  static const struct store_call store_calls[] = {{"extend", extend, ACCESS_APPEND},
+  static const struct store_call store_calls[] = {{"extend", extend, ACCESS_APPEND, true},
                                                   {"token", token, ACCESS_PEEK},
                                                   {"list", list, ACCESS_PEEK},
                                                   {NULL}};

@@ -9,29 +9,6 @@ enum { QUEUE = 1, DATA, OPTIONS, ORDER, OWNER };
 #define SHARE_BYTES (1 << 20)
 #define SHARE_ITEMS 4096
 
-/* Sets the fields that the options at `index` decide. Its key stays a string of Lua's. */
-static void read_options(lua_State *L, int index, struct item *item, char unique[UNIQUE_SIZE]) {
-  if (!lua_istable(L, index)) return;
-  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
-    const char *name = lua_tostring(L, -2);
-    if (strcmp(name, "key") == 0) {
-      item->key = stack_check_bytes(L, -1);
-    } else if (strcmp(name, "priority") == 0) {
-      item->priority = lua_tointeger(L, -1);
-    } else if (strcmp(name, "unique") == 0 && lua_type(L, -1) == LUA_TSTRING) {
-      item->unique = unique_encode(UNIQUE_BY_KEY, stack_check_bytes(L, -1), unique);
-    } else if (strcmp(name, "delay") == 0) {
-      item->due_us = item->created_us + stack_duration(L, -1, 0);
-    } else if (strcmp(name, "at") == 0) {
-      item->due_us = stack_check_time(L, -1);
-    } else if (strcmp(name, "replace") == 0 && lua_toboolean(L, -1)) {
-      item->flags |= FLAG_REPLACEABLE;
-    } else if (strcmp(name, "unique_until") == 0 && strcmp(lua_tostring(L, -1), "start") == 0) {
-      item->flags |= FLAG_UNIQUE_UNTIL_START;
-    }
-  }
-}
-
 static struct item plain_item(lua_State *L, struct store *store) {
   struct item item = push_item_new(store, lua_tostring(L, QUEUE), (struct bytes){0});
   item.pushed_order = lua_isinteger(L, ORDER) ? ORDER_DECLARED | lua_tointeger(L, ORDER) : 0;
@@ -48,7 +25,7 @@ static void set_payload(const struct host *host, size_t position, struct item *i
 static int store_one(lua_State *L, struct store *store) {
   char unique[UNIQUE_SIZE];
   struct item item = plain_item(L, store);
-  read_options(L, OPTIONS, &item, unique);
+  pushes_read_options(L, OPTIONS, &item, unique);
   set_payload(host_of(L), 0, &item, unique);
   push_items(store, &item, 1);
   if (item.id <= 0) lua_pushboolean(L, false);
@@ -67,7 +44,7 @@ static int store_list(lua_State *L, struct store *store, enum manner manner) {
   char(*uniques)[UNIQUE_SIZE] = (void *)(items + share);
   char shared_unique[UNIQUE_SIZE];
   struct item model = plain_item(L, store);
-  if (manner != EACH_ITS_OWN) read_options(L, OPTIONS, &model, shared_unique);
+  if (manner != EACH_ITS_OWN) pushes_read_options(L, OPTIONS, &model, shared_unique);
 
   lua_createtable(L, manner == HIDDEN ? 0 : (int)count, 0);
   for (size_t first = 0; first < count; first += share) {
@@ -76,7 +53,7 @@ static int store_list(lua_State *L, struct store *store, enum manner manner) {
       items[i] = model;
       if (manner == EACH_ITS_OWN) {
         lua_rawgeti(L, OPTIONS, (lua_Integer)(first + i + 1));
-        read_options(L, lua_gettop(L), &items[i], uniques[i]);
+        pushes_read_options(L, lua_gettop(L), &items[i], uniques[i]);
         lua_pop(L, 1);
       }
       set_payload(host, first + i, &items[i], uniques[i]);

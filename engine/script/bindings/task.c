@@ -7,9 +7,7 @@
 /* (name, { description, schedule, timezone, every, catch_up }). The caller frees the schedule. */
 static struct schedule *check_task(lua_State *L, struct task *task) {
   *task = (struct task){luaL_checkstring(L, 1), field_bytes(L, 2, "description").data};
-  task->catch_up = field_bytes(L, 2, "catch_up").data != NULL ? CATCH_UP_ALL
-                   : field_boolean(L, 2, "catch_up")          ? CATCH_UP_LATEST
-                                                              : CATCH_UP_NONE;
+  task->catch_up = host_read_catch_up(L, 2);
   int64_t every_us = field_duration(L, 2, "every", 0);
   struct error err;
   struct schedule *schedule = every_us > 0 ? schedule_every(every_us)

@@ -1,5 +1,6 @@
 #include "script/runtime/host.h"
 
+#include "script/runtime/effects.h"
 #include "script/runtime/replay.h"
 
 /* Buffers that grew past this for one large value are not kept. */
@@ -97,6 +98,11 @@ struct policy host_read_policy(lua_State *L, int index) {
       field_boolean(L, index, "has_history")};
 }
 
+enum catch_up host_read_catch_up(lua_State *L, int index) {
+  if (field_bytes(L, index, "catch_up").data != NULL) return CATCH_UP_ALL;
+  return field_boolean(L, index, "catch_up") ? CATCH_UP_LATEST : CATCH_UP_NONE;
+}
+
 GString *host_buffer(struct host *host) {
   if (host->buffer->allocated_len > LARGE_BUFFER) {
     g_string_free(host->buffer, true);
@@ -129,6 +135,9 @@ static int call_protected(lua_State *L) {
 static int call_store(lua_State *L, const struct store_call *store_call, bool uses_buffer) {
   struct host *host = host_of(L);
   struct executor *executor = host_executor(L);
+  if (store_call->access >= ACCESS_APPEND && !store_call->is_repeatable) {
+    effects_note(L, host_job(host), STORE_EFFECT);
+  }
   struct calling calling = {host, store_call, uses_buffer};
   lua_pushcfunction(L, call_protected);
   lua_insert(L, 1);

@@ -34,6 +34,8 @@ struct executor *host_executor(lua_State *L);
 struct consumer *host_check_consumer(lua_State *L, const struct executor *executor, int index);
 /* Reads the options at `index`, which Lua has made for a consumer. */
 struct policy host_read_policy(lua_State *L, int index);
+/* Reads `catch_up` from the options of a task or a schedule. */
+enum catch_up host_read_catch_up(lua_State *L, int index);
 /* The executing job, or NULL. */
 struct job *host_job(const struct host *host);
 
@@ -57,6 +59,7 @@ struct store_call {
   const char *name;
   int (*call)(lua_State *L, struct store *store);
   enum access access;
+  bool is_repeatable; /* Though it writes, it is no effect: see effects.h. */
 };
 /* Adds them to the table on top. The list ends with a NULL name, and must be static. */
 void host_add_store_calls(lua_State *L, const struct store_call *store_calls);

@@ -1,5 +1,6 @@
 #include "script/runtime/items.h"
 
+#include "core/parking.h"
 #include "script/codecs/payload.h"
 #include "store/notes.h"
 
@@ -7,7 +8,7 @@ static const char *const state_names[ITEM_STATES] = {
     [ITEM_HIDDEN] = "hidden",   [ITEM_READY] = "ready",    [ITEM_DELAYED] = "delayed",
     [ITEM_RUNNING] = "claimed", [ITEM_LEASED] = "claimed", [ITEM_DEAD] = "dead",
     [ITEM_KEPT] = "done",       [ITEM_HELD] = "held",      [ITEM_DISMISSED] = "cancelled",
-    [ITEM_BLOCKED] = "ready",
+    [ITEM_BLOCKED] = "ready",   [ITEM_PARKED] = "delayed",
 };
 
 static int decode(lua_State *L) {
@@ -45,6 +46,44 @@ static void set_progress(lua_State *L, struct store *store, const struct item *i
   lua_setfield(L, -2, "progress");
 }
 
+/* Removes and returns the text up to the first such byte. */
+static struct bytes take_part(struct bytes *rest, char separator) {
+  const char *end = rest->size > 0 ? memchr(rest->data, separator, rest->size) : NULL;
+  struct bytes part = {rest->data, end != NULL ? (size_t)(end - rest->data) : rest->size};
+  *rest = end != NULL ? (struct bytes){end + 1, rest->size - part.size - 1} : (struct bytes){0};
+  return part;
+}
+
+/* lua/jobs/workflow/ chooses the names that this takes apart. */
+static void set_waiting_for(lua_State *L, const struct item *item) {
+  static const char *const kinds[] = {"sleep", "signal", "children", "limit"};
+  struct parking parking = parking_of(item);
+  lua_createtable(L, 0, 5);
+  set_text(L, "kind", kinds[parking.kind]);
+  if (parking.kind == PARKED_FOR_SIGNAL) {
+    list_push_new(L);
+    while (parking.subject.size > 0) {
+      struct bytes name = take_part(&parking.subject, '\n');
+      lua_pushlstring(L, name.data, name.size);
+      list_append(L);
+    }
+    lua_setfield(L, -2, "signals");
+  } else if (parking.kind == PARKED_FOR_PERMIT) {
+    take_part(&parking.subject, '@');
+    set_bytes(L, "name", take_part(&parking.subject, '\t'));
+    set_bytes(L, "by", parking.subject);
+  } else {
+    take_part(&parking.note, ' ');
+    set_bytes(L, "name", parking.note);
+  }
+  if (parking.kind == PARKED_FOR_CHILDREN) {
+    set_bytes(L, "queue", parking.subject);
+    set_integer(L, "total", parking.count);
+    set_integer(L, "left", parking.left);
+  }
+  lua_setfield(L, -2, "waiting_for");
+}
+
 /* Pushes what the item itself holds. All else takes a statement to read. */
 static void push_bare(lua_State *L, const struct item *item) {
   lua_createtable(L, 0, 12);
@@ -55,7 +94,10 @@ static void push_bare(lua_State *L, const struct item *item) {
   set_bytes(L, "key", item->key);
   set_time(L, "created", item->created_us);
   set_time(L, "since", item->changed_us);
-  if (item->state == ITEM_DELAYED) set_time(L, "due", item->due_us);
+  if (item_is_in(item, STATE(DELAYED) | STATE(PARKED))) set_time(L, "due", item->due_us);
+  if (item->state == ITEM_PARKED) set_waiting_for(L, item);
+  if (item->parent != 0) set_integer(L, "parent", item->parent);
+  set_time(L, "slot", item->slot_us);
   if (item_is_in(item, STATE(LEASED) | STATE(KEPT))) set_time(L, "expire", item->due_us);
   set_integer(L, "attempts", item->attempts);
   set_integer(L, "attempt", MAX(item->attempts + (item->state != ITEM_DEAD), 1));

@@ -1,5 +1,6 @@
 #include "script/runtime/pushes.h"
 
+#include "core/unique.h"
 #include "script/codecs/payload.h"
 
 /* The offsets are a 0, and then for each value where its payload and its canonical form end. */
@@ -74,4 +75,26 @@ struct bytes pushes_payload(const struct host *host, size_t position) {
 
 struct bytes pushes_canonical(const struct host *host, size_t position) {
   return part_at(host, 2 * position + 1);
+}
+
+void pushes_read_options(lua_State *L, int index, struct item *item, char unique[UNIQUE_SIZE]) {
+  if (!lua_istable(L, index)) return;
+  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
+    const char *name = lua_tostring(L, -2);
+    if (strcmp(name, "key") == 0) {
+      item->key = stack_check_bytes(L, -1);
+    } else if (strcmp(name, "priority") == 0) {
+      item->priority = lua_tointeger(L, -1);
+    } else if (strcmp(name, "unique") == 0 && lua_type(L, -1) == LUA_TSTRING) {
+      item->unique = unique_encode(UNIQUE_BY_KEY, stack_check_bytes(L, -1), unique);
+    } else if (strcmp(name, "delay") == 0) {
+      item->due_us = item->created_us + stack_duration(L, -1, 0);
+    } else if (strcmp(name, "at") == 0) {
+      item->due_us = stack_check_time(L, -1);
+    } else if (strcmp(name, "replace") == 0 && lua_toboolean(L, -1)) {
+      item->flags |= FLAG_REPLACEABLE;
+    } else if (strcmp(name, "unique_until") == 0 && strcmp(lua_tostring(L, -1), "start") == 0) {
+      item->flags |= FLAG_UNIQUE_UNTIL_START;
+    }
+  }
 }

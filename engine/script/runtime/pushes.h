@@ -19,3 +19,6 @@ size_t pushes_count(const struct host *host);
 struct bytes pushes_payload(const struct host *host, size_t position);
 /* The payload in the form that equal values share, or none if it was not asked for. */
 struct bytes pushes_canonical(const struct host *host, size_t position);
+
+/* Sets the fields that the options at `index` decide. Its key stays a string of Lua's. */
+void pushes_read_options(lua_State *L, int index, struct item *item, char unique[UNIQUE_SIZE]);

@@ -1,5 +1,6 @@
 #include "script/runtime/runner.h"
 
+#include "core/message.h"
 #include "script/codecs/json.h"
 #include "script/codecs/payload.h"
 #include "script/runtime/activity.h"
@@ -58,6 +59,31 @@ static void push_handle(lua_State *L, const struct job_facts *facts) {
   lua_setiuservalue(L, -2, 1);
 }
 
+struct job *runner_check_job(lua_State *L) {
+  const struct job_handle *handle = luaL_testudata(L, 1, JOB_HANDLE);
+  struct job *job = host_job(host_of(L));
+  if (handle != NULL && job != NULL && job_facts(job)->serial == handle->serial) return job;
+  stack_refuse(L, handle == NULL ? "call a job's methods with a colon, as in job:fail(reason)"
+                                 : "this job is not the one that is running");
+}
+
+static void push_notes(lua_State *L, const struct job_facts *facts) {
+  if (facts->item.notes_size == UNREAD_NOTES) {
+    lua_pushnil(L);
+    return;
+  }
+  lua_newtable(L);
+  struct bytes rest = {facts->prefetch->payloads->str + facts->item.notes_offset,
+                       facts->item.notes_size};
+  while (rest.size > 0) {
+    for (int i = 0; i < 2; i++) {
+      struct bytes text = message_take_bytes(&rest);
+      lua_pushlstring(L, text.data, text.size);
+    }
+    lua_rawset(L, -3);
+  }
+}
+
 /* An error's __tostring is user code, and could wait, which would commit the failed job's writes.
  */
 static void fail_before_describing(struct job *job) {
@@ -97,6 +123,15 @@ static int call_handler(lua_State *L) {
   const struct consumer_options *options = consumer_options(facts->consumer);
   /* An ad-hoc job may have been abandoned by now, and one that restarts may be out of time. */
   if (facts->prefetch == NULL || facts->restarts > 0) wait_check_stop(L);
+  if (facts->item.notes_size > 0 && options->chunk == 0) {
+    lua_getfield(L, LUA_REGISTRYINDEX, RUNNER_REPLAY);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, options->handler);
+    push_data(L, facts);
+    push_handle(L, facts);
+    push_notes(L, facts);
+    lua_callk(L, 4, 2, 0, take_results);
+    return take_results(L, LUA_OK, 0);
+  }
   lua_rawgeti(L, LUA_REGISTRYINDEX, options->handler);
   push_data(L, facts);
   if (options->handler_takes_job) push_handle(L, facts);

@@ -20,6 +20,11 @@ int runner_note_traceback(lua_State *L);
 /* Raises the error at index 1. If that fails the job, the text at index 2 is its traceback. */
 int runner_raise_with_traceback(lua_State *L);
 
+/* The registry has a function under this name that calls the handler for an item with notes. It
+ * gets the handler, its two arguments, and the notes by their names, or nil if they have to be
+ * read. */
+#define RUNNER_REPLAY "jobs.replay"
+
 /* The `job` that a handler gets. It outlives the job itself. */
 #define JOB_HANDLE "jobs.Job"
 struct job_handle {
@@ -28,3 +33,5 @@ struct job_handle {
   struct claimed_item item;
   int64_t attempt;
 };
+/* The job behind the handle at index 1. It raises unless that is the one that is executing. */
+struct job *runner_check_job(lua_State *L);

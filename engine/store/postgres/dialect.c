@@ -117,10 +117,12 @@ static const char *refusal_of_verb(struct token verb, const char *rest) {
              : NULL;
 }
 
-/* Of the engine's schema, only its function for pushing is for everyone. */
+/* Of the engine's schema, only its functions are for everyone. */
 static bool is_engine_name(struct token token, const char *rest) {
   if (!token_is(token, "luajobs") && !token_is(token, "\"luajobs\"")) return has_prefix(token);
-  return token_is(lexer_next_nonspace(&rest), ".") && !token_is(lexer_next_nonspace(&rest), "push");
+  static const char *const functions[] = {"push", "signal", NULL};
+  return token_is(lexer_next_nonspace(&rest), ".") &&
+         !token_is_one_of(lexer_next_nonspace(&rest), functions);
 }
 
 static const char *refusal_of(const char *statement) {

@@ -69,6 +69,10 @@ static void skip_ids(struct store *store, int64_t last) {
           "SELECT setval('luajobs.luajobs_item_ids', greatest(:last, last_value)) FROM "
           "luajobs_item_ids",
           ARGUMENTS(INT(last, last)));
+  sql_run(store,
+          "SELECT setval(pg_get_serial_sequence('luajobs.luajobs_signals', 'id'), max(id))"
+          " FROM luajobs_signals",
+          NO_ARGUMENTS);
 }
 
 static int64_t now_us(const struct connection *base) {
@@ -165,7 +169,7 @@ static const struct driver driver = {
     /* The update is for luajobs.push to notice. */
     .shut_out =
         "DO $$ BEGIN"
-        "  LOCK TABLE luajobs.luajobs_offers IN SHARE ROW EXCLUSIVE MODE;"
+        "  LOCK TABLE luajobs.luajobs_offers, luajobs.luajobs_signals IN SHARE ROW EXCLUSIVE MODE;"
         "  UPDATE luajobs.luajobs_format SET version = version;"
         " END $$",
     .take_ids = take_ids,

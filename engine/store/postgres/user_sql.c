@@ -241,6 +241,8 @@ static void finish_query(struct user_query *query, size_t limit, struct result *
 
   bool has_id = binary_value(conn->last, 0, 0).integer != 0;
   bool leaves_state = query->effect == SQL_ANYTHING || binary_value(conn->last, 0, 1).integer != 0;
+  result->has_written = query->effect != SQL_READS ||
+                        (has_id && query->job != NULL && !query->job->session.has_written);
   if (query->job != NULL) {
     query->job->session.has_written |= has_id || leaves_state || query->effect == SQL_CHANGES_ROWS;
     query->job->has_job_state |= leaves_state;

@@ -358,6 +358,7 @@ enum query_status sqlite_query_fetch(struct query *base, size_t limit, struct re
   if (query->plan.apart) return run(query, query->statement, limit, result, err);
   assert(!base->writes || sqlite->has_write_lock);
 
+  result->has_written = base->writes;
   int64_t rowid_before = sqlite->user_rowid;
   enum query_status status = QUERY_FAILED;
   if (!base->writes || sqlite_run(sqlite, "SAVEPOINT user_sql", err)) {

@@ -47,7 +47,7 @@ local function set_of(words)
 end
 
 local TIMES =
-  set_of "created since due expire time oldest started next last_run created_at finished_at"
+  set_of "created slot since due expire time oldest started next last_run created_at finished_at"
 local USERS_OWN = set_of "data result results args"
 
 ---The user's own values are encoded apart, so that one at the limits of a payload still fits.

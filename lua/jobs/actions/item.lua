@@ -12,7 +12,7 @@ local item = {}
 function item.show(id)
   id = actions.id(id, "an item's id")
   store.tidy()
-  return native.find(id)
+  return require("jobs.workflow.inspect").find(id)
     or mistake.refuse("missing", "there is no item %d; it may be done, or was never pushed", id)
 end
 

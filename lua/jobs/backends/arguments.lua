@@ -28,11 +28,14 @@ local function with_integers(kind)
   end)
 end
 
+arguments.key = with_integers(options.text(255))
+arguments.priority = options.integer(-(1 << 53), 1 << 53)
+
 local PUSH_OPTIONS = {
   delay = options.duration,
   at = options.time,
-  priority = options.integer(-(1 << 53), 1 << 53),
-  key = with_integers(options.text(255)),
+  priority = arguments.priority,
+  key = arguments.key,
   unique = options.either(options.boolean, with_integers(options.nonempty)),
   unique_until = options.one_of("start", "end"),
   replace = options.boolean,

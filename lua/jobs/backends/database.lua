@@ -26,6 +26,12 @@ local database = {}
 ---@field errors? { attempt: integer, time: number, message: string, traceback?: string }[]
 ---@field progress? { fraction: number, message?: string }
 ---@field result? any
+---@field slot? number The slot of the schedule that pushed it.
+---@field parent? integer The item whose job:call pushed it.
+---@field waiting_for? { kind: "sleep"|"signal"|"children"|"limit", [string]: any } If it is parked.
+---@field steps? jobs.Step[] This field and the next two are set only when an item is found.
+---@field step_count? integer
+---@field children? jobs.Item[] The first of those that it still waits for.
 ---@field backend? string The one outside the store that still has it.
 ---@field is_taken_in? boolean It was claimed from the store, though its queue has such a backend.
 ---@field unreadable? string Why its `data` is not what was pushed.

@@ -10,6 +10,7 @@ local jobs = require "jobs"
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.rabbitmq"
+local note_effect = require("jobs.native.workflow").note_effect
 local payload = require "jobs.native.payload"
 local store = require "jobs.native.store"
 local tables = require "jobs.base.tables"
@@ -52,6 +53,7 @@ function Rabbit:push_many(list, given)
     messages[i] = to_message(data)
     ids[i] = messages[i].id
   end
+  note_effect "pushed to RabbitMQ"
   wait.flush()
   for first = 1, #messages, MESSAGES_PER_REQUEST do
     local last = first + MESSAGES_PER_REQUEST - 1

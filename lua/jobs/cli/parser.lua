@@ -27,6 +27,8 @@ local COMMANDS = {
   "item",
   "batch",
   "task",
+  "schedule",
+  "signal",
   "lock",
   "token",
   "store",

@@ -6,6 +6,7 @@ local json = require "jobs.library.json"
 local log = require "jobs.log"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.program"
+local note_effect = require("jobs.native.workflow").note_effect
 local options = require "jobs.base.options"
 local spawn = require "jobs.library.spawn"
 local stop = require "jobs.library.spawn.stop"
@@ -169,6 +170,7 @@ function program.new(arguments, given)
 
   return function(data, job)
     local request = job_request.encode(data, job, "jobs.program") .. "\n"
+    note_effect "ran a program"
     wait.flush()
     while true do
       local answer = ask(launch, request, job)

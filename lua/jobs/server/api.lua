@@ -14,6 +14,8 @@ local push = require "jobs.server.push"
 local queue = require "jobs.actions.queue"
 local registry = require "jobs.engine.registry"
 local replies = require "jobs.server.reply"
+local schedule = require "jobs.actions.schedule"
+local signal = require "jobs.actions.signal"
 local startup = require "jobs.engine.startup"
 local system = require "jobs.native.system"
 local tables = require "jobs.base.tables"
@@ -62,7 +64,7 @@ local MOST_SHOWN = 1000
 
 ---Answers with a page of a list, and unless it is the last, with a link to the next.
 ---@param cursor string The parameter that says where a page starts.
----@param list fun(request: jobs.RouteRequest, query: table): table[], integer?
+---@param list fun(request: jobs.RouteRequest, query: table): table[], integer|string|nil
 local function paging(cursor, list)
   return function(request, given)
     if type(given.limit) == "number" and given.limit > MOST_SHOWN then
@@ -74,7 +76,7 @@ local function paging(cursor, list)
       "[^/]+",
       function(part) return percent_encode(percent_decode(part)) end
     )
-    local link = ("%s?%s=%d"):format(path, cursor, position)
+    local link = ("%s?%s=%s"):format(path, cursor, percent_encode(tostring(position)))
     for _, name in ipairs(tables.sorted_keys(request.query)) do
       link = name == cursor and link
         or ("%s&%s=%s"):format(link, name, percent_encode(request.query[name]))
@@ -92,6 +94,12 @@ local function start_batch(request, given)
   local args = request.body == "" and {} or request:json()
   local started = batch.start(request.params.name, args, given)
   return started, started.duplicate and 200 or 201
+end
+
+local function send_signal(request, given)
+  local data = nil
+  if request.body ~= "" then data = request:json() end
+  return signal.send(request.params.name, data, given), 201
 end
 
 local function next_times(_, given)
@@ -201,6 +209,22 @@ local function list_endpoints(process)
       next_times,
       query = { expression = text, timezone = text, from = text, count = number },
     },
+
+    {
+      "GET /api/schedules",
+      paging("after", function(_, given) return schedule.list(given) end),
+      query = { after = text, limit = number },
+    },
+    { "GET /api/schedules/:name", calling(schedule.show) },
+    {
+      "PUT /api/schedules/:name",
+      function(request) return schedule.set(request.params.name, request:json()) end,
+    },
+    { "DELETE /api/schedules/:name", calling(schedule.remove) },
+    { "POST /api/schedules/:name/pause", calling(schedule.set_paused, true) },
+    { "POST /api/schedules/:name/resume", calling(schedule.set_paused, false) },
+
+    { "POST /api/signals/:name", send_signal, query = { keep = number } },
 
     { "GET /api/locks", calling(lock.list) },
     { "POST /api/locks/:name/release", calling(lock.release) },

@@ -11,6 +11,31 @@ after_each(sandbox.close_all)
 
 local sql = application.sql
 
+describe("luajobs.signal", function()
+  it("stands or falls with the application's transaction, and refuses bad input", function()
+    local box = faults.box [[
+      jobs.worker("w", function(_, job) kit.record(jobs.json.encode((job:receive "paid"))) end)
+    ]]
+    box:engine("--processes", 1)
+    box:push("w", 3)
+    sql(box, "BEGIN; SELECT luajobs.signal('paid', '1'); ROLLBACK")
+    local finish = application.begin(box, [[BEGIN; SELECT luajobs.signal('paid', '{"n": 2}')]])
+    sql(box, "SELECT luajobs.signal('paid', keep => '1 day')")
+    box:exec [[jobs.db:exec "SELECT luajobs.signal('paid', '3')"]]
+    box:await_rows(2)
+    assert.equal(0, finish("COMMIT").code)
+    box:await_rows(3)
+    assert.same({ "3", "true", '{"n":2}' }, box:rows())
+    for arguments, part in pairs {
+      ["'s', 'false'"] = "cannot be false",
+      ["'@s'"] = "the name must be",
+      ["'s', keep => '-1 day'"] = "keep must be",
+    } do
+      scene.contains(application.refusal(box, "SELECT luajobs.signal(" .. arguments .. ")"), part)
+    end
+  end)
+end)
+
 describe("luajobs.push", function()
   local ECHO = [[jobs.worker("mail", { concurrency = 1 }, function(n) kit.record(n) print(n) end)]]
 

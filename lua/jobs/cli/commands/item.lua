@@ -2,14 +2,58 @@ local columns = require "jobs.cli.columns"
 local item = require "jobs.actions.item"
 local output = require "jobs.cli.output"
 
+---@param wait table An item's `waiting_for`.
+local function describe_wait(wait)
+  if wait.kind == "signal" then
+    return ('the signal "%s"'):format(table.concat(wait.signals, '" or "'))
+  elseif wait.kind == "children" then
+    local left = wait.total == 1 and "the child"
+      or ("%d of the %d children"):format(wait.left, wait.total)
+    return ('%s of "%s", in the queue %s'):format(left, wait.name, wait.queue)
+  elseif wait.kind == "limit" then
+    return ('the limit "%s"%s'):format(wait.name, wait.by and (' for "%s"'):format(wait.by) or "")
+  end
+  return ('the end of the sleep "%s"'):format(wait.name)
+end
+
+---@param step jobs.Step
+local function describe_answer(step)
+  if step.total and step.total ~= 1 then
+    return ("%s, %d failed"):format(output.count(step.total, "child", "children"), step.failed)
+  elseif step.result ~= nil then
+    local is_shown, text = pcall(output.json, step.result)
+    return is_shown and text or nil
+  end
+  return step.error and "failed: " .. step.error or step.timed_out and "timed out" or nil
+end
+
+local STEPS = {
+  { "STEP", "name" },
+  { "KIND", "kind" },
+  { "TIME", "time", output.time },
+  { "ANSWER", describe_answer },
+}
+
+local CHILDREN = {
+  { "CHILD", "id" },
+  { "QUEUE", "queue" },
+  { "STATE", "state" },
+  { "ATTEMPT", "attempt" },
+  { "WAITING FOR", "waiting_for", describe_wait },
+  { "ERROR", function(child) return child.errors[1] and child.errors[1].message end },
+}
+
 local FIELDS = {
   { "id", "id" },
   { "queue", "queue" },
   { "state", "state" },
+  { "waiting for", "waiting_for", describe_wait },
   { "attempt", "attempt" },
   { "priority", "priority" },
   { "key", "key" },
   { "batch", "batch" },
+  { "parent", "parent" },
+  { "slot", "slot", output.time },
   { "created", "created", output.time },
   { "due", "due", output.time },
   { "expires", "expire", output.time },
@@ -35,13 +79,23 @@ return {
   name = "item",
   summary = "Inspect, retry or cancel one item.",
   commands = {
-    command("show", "Show it, with the error of each attempt.", function(found)
-      output.record(found, FIELDS)
-      for _, err in ipairs(found.errors) do
-        output.line("\nAttempt %d, at %s:\n%s", err.attempt, output.time(err.time), err.message)
-        if err.traceback then output.line("%s", err.traceback) end
+    command(
+      "show",
+      "Show it, with its steps, its children and the error of each attempt.",
+      function(found)
+        output.record(found, FIELDS)
+        for _, list in ipairs { { found.steps, STEPS }, { found.children, CHILDREN } } do
+          if list[1] and #list[1] > 0 then
+            output.line ""
+            output.table(list[1], list[2], "")
+          end
+        end
+        for _, err in ipairs(found.errors) do
+          output.line("\nAttempt %d, at %s:\n%s", err.attempt, output.time(err.time), err.message)
+          if err.traceback then output.line("%s", err.traceback) end
+        end
       end
-    end),
+    ),
     command(
       "retry",
       "Make a dead or delayed item ready now.",

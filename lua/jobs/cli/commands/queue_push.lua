@@ -3,6 +3,7 @@ local json = require "jobs.native.json"
 local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
 local queue = require "jobs.actions.queue"
+local read_json = require "jobs.cli.read_json"
 local registry = require "jobs.engine.registry"
 
 local FORMATS = { jsonl = "jsonl", ndjson = "jsonl", json = "json", csv = "csv", tsv = "csv" }
@@ -46,14 +47,6 @@ local function read_items(args)
     local row, _, line = next_row()
     return row and line, row
   end, closer
-end
-
-local function decode(text)
-  local ok, value = pcall(json.decode, text)
-  if ok then return value end
-  -- The shell takes the double quotes out of JSON that is not in single ones.
-  local hint = text:find '"' and "" or [[; quote it for the shell, as in '{"name": "Ada"}']]
-  return mistake.refuse("invalid", "the payload is %s%s", value, hint)
 end
 
 ---@type jobs.Command
@@ -127,7 +120,7 @@ return {
     elseif args.format then
       mistake.refuse("usage", "--format is for --file")
     else
-      result = queue.push(args.name, decode(args.payload or "{}"), given)
+      result = queue.push(args.name, read_json(args.payload or "{}", "the payload"), given)
     end
     local _, why = registry.find("worker", args.name)
     if why and why:find "did you mean" then output.warn(why) end

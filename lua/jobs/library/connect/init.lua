@@ -1,6 +1,7 @@
 -- jobs.connect: an application's own PostgreSQL or MySQL, with the methods of jobs.db.
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.connect"
+local note_effect = require("jobs.native.workflow").note_effect
 local options = require "jobs.base.options"
 local stream = require "jobs.library.connect.stream"
 local wait = require "jobs.native.wait"
@@ -42,6 +43,9 @@ local WEAK_VALUES = { __mode = "v" }
 local function reach_outside(self, method)
   if getmetatable(self) ~= Database then
     mistake.raise("call a database's methods with a colon, as in db:%s(...)", method)
+  end
+  if method == "exec" or method == "transaction" then
+    note_effect(("used %s of jobs.connect"):format(method))
   end
   wait.flush()
   local job = native.job()

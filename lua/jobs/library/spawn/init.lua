@@ -1,6 +1,7 @@
 -- jobs.spawn, and the os.execute and io.popen that wait in the same way.
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.child"
+local note_effect = require("jobs.native.workflow").note_effect
 local options = require "jobs.base.options"
 local pipe = require "jobs.library.spawn.pipe"
 local secrets = require "jobs.engine.secrets"
@@ -65,6 +66,7 @@ function spawn.read_environment(env)
 end
 
 local function start(request)
+  note_effect "ran a program"
   wait.flush()
   return native.start(request)
 end

@@ -1,0 +1,94 @@
+-- job:step: a part of a job whose results are remembered.
+local mistake = require "jobs.base.mistake"
+local native = require "jobs.native.workflow"
+local options = require "jobs.base.options"
+local payload = require "jobs.native.payload"
+local registry = require "jobs.engine.registry"
+local runs = require "jobs.workflow.run"
+local wait = require "jobs.native.wait"
+
+---A step whose function is running.
+---@class jobs.StepScope
+---@field job jobs.Job
+---@field run jobs.Run
+---@field name string
+---@field failure_note string The name of the note that would hold this try's failure.
+---@field outer? jobs.StepScope
+---@field outer_effect? string The first effect of the code around it.
+---@field outer_permits? string[]
+local Scope = {}
+
+local function note_failure(scope, results)
+  local run = scope.run
+  results.time = native.now()
+  run.failures = run.failures or {}
+  run.failures[scope.failure_note] = results
+end
+
+---A step's own permits are never passed again: either it is remembered, or it needs new ones.
+function Scope:__close(err)
+  local run = self.run
+  run.scope, run.permits = self.outer, self.outer_permits
+  native.swap_effect(self.job, self.outer_effect)
+  if err ~= nil then note_failure(self, { err, n = 1, raised = true }) end
+end
+
+---@param scope jobs.StepScope
+---@param fn function
+---@return table results
+local function call(scope, fn)
+  local run = scope.run
+  scope.outer, scope.outer_permits = run.scope, run.permits
+  scope.outer_effect = native.swap_effect(scope.job, nil)
+  run.scope, run.permits = scope, nil
+  local _ <close> = setmetatable(scope, Scope)
+  return table.pack(fn())
+end
+
+---@param job jobs.Job
+---@param name string
+---@param fn function
+---@return any ...
+return function(job, name, fn)
+  options.argument(name, options.name, "a step's name")
+  options.argument(fn, options.func, "what job:step runs")
+  local run, queue = runs.of(job), job.queue
+  local worker = registry.all("worker")[queue]
+  -- A job that used a name twice, as in a loop, would skip the second step without a word. Only an
+  -- operation may: its one job runs many passes.
+  local has_passes = not worker and queue:find "^@operation:"
+  if worker and worker.options.chunk then
+    mistake.raise 'job:step cannot be used with "chunk": a retry may get other items'
+  elseif run.passed[name] and not has_passes then
+    mistake.raise('this job has done a step "%s" already; give each step its own name', name)
+  end
+
+  -- A step that has failed may be tried again under its name, and each try has its own answer.
+  local tries = native.FAILURE_NOTES .. " " .. name
+  local failure_note = tries .. "\n" .. (run.passed[tries] or 0)
+  local stored = run.notes[failure_note] or run.notes[name]
+  if stored then
+    local results = payload.decode(stored)
+    runs.pass(run, run.notes[failure_note] and tries or name)
+    if results.raised then error(results[1], 0) end
+    return table.unpack(results, 1, results.n)
+  end
+
+  local number = runs.next_number(job, run, "steps")
+  local scope = { job = job, run = run, name = name, failure_note = failure_note }
+  runs.pass(run, tries)
+  local results = call(scope, fn)
+  results.number = number
+  if mistake.is_failure(results[1], results[2]) then
+    note_failure(scope, results)
+    return table.unpack(results, 1, results.n)
+  end
+  results.time, results.inner = native.now(), run.scope and true
+  stored = payload.encode(results)
+  if not run.scope then runs.store_permits(job, run) end
+  native.set_note(job, name, stored)
+  wait.sleep(0)
+  run.passed[name] = 1
+  if has_passes then run.notes[name] = stored end
+  return table.unpack(results, 1, results.n)
+end
