@@ -426,8 +426,8 @@ void database_close(struct database *database) {
   if (database == NULL) return;
   assert(database->waiting.length == 0 && database->ended.length == 0);
   int64_t until_us = clock_steady_us() + LAST_CANCEL_US;
-  while (database->connections->len > 0) {
-    struct pooled *connection = database->connections->pdata[0];
+  for (guint i = database->connections->len; i-- > 0;) {
+    struct pooled *connection = database->connections->pdata[i];
     assert(connection->state != POOLED_LENT);
     if (connection->state == POOLED_CANCELLING) background_await(connection->background, until_us);
     close_connection(connection);

@@ -70,11 +70,18 @@ static char *read_address(const char *url, struct error *err) {
   return name;
 }
 
-/* In the middle of a request the library would wait for the rest of it, so the socket is shut. */
+static int call_step(struct client *client);
+
+/* In the middle of a request the library would wait for the rest of it, so the socket is shut. A
+ * call that is suspended then fails at once, and only by failing does it free what it holds. */
 static void close_client(void *context) {
   struct client *client = context;
   if (client->handle != NULL) {
     if (client->step != STEP_END) shutdown(libmariadb.get_socket(client->handle), SHUT_RDWR);
+    while (client->awaited != 0) {
+      client->awaited = call_step(client);
+      if (client->awaited == 0 && client->step == STEP_CLOSE) client->statement = NULL;
+    }
     libmariadb.free_result(client->skipped);
     libmariadb.close(client->handle);
   }
@@ -164,8 +171,8 @@ static int call_step(struct client *client) {
     case STEP_CLOSE:
       return ready ? libmariadb.stmt_close_cont(&client->flag, statement, ready)
                    : libmariadb.stmt_close_start(&client->flag, statement);
-    case STEP_SCRIPT:
-      return call_query(client, client->request->sql);
+    case STEP_SCRIPT: /* A call that is continued by close_client has outlasted its request. */
+      return call_query(client, ready ? NULL : client->request->sql);
     case STEP_SKIP_ROW:
       return ready ? libmariadb.fetch_row_cont(&client->row, client->skipped, ready)
                    : libmariadb.fetch_row_start(&client->row, client->skipped);

@@ -51,8 +51,8 @@ local function reach_outside(self, method)
   local job = native.job()
   if self.streams[job] then self.streams[job]:set_aside() end
   local transaction = self.transactions[job]
-  if transaction and native.is_closed(transaction.checkout) then transaction = nil end
-  return job, transaction
+  if transaction and not native.is_closed(transaction.checkout) then return job, transaction end
+  return job
 end
 
 ---@param self jobs.Database

@@ -9,13 +9,13 @@ local wait = require "jobs.native.wait"
 local stream = {}
 
 ---@class jobs.Stream
----@field checkout userdata
+---@field checkout any
 ---@field owns_checkout boolean If not, the checkout is a transaction's.
 ---@field rows jobs.Row[] The current batch.
 ---@field position integer
 ---@field has_more boolean Whether the server has yet to send some.
 ---@field is_closed? boolean
----@field spill? userdata The batches that were set aside.
+---@field spill? any The batches that were set aside.
 ---@field failure? any What ended the statement after those.
 local Stream = {}
 Stream.__index = Stream
