@@ -1,5 +1,6 @@
 #include "executor/access.h"
 
+#include "executor/locks.h"
 #include "executor/parts.h"
 #include "executor/settle.h"
 #include "executor/statement.h"
@@ -169,6 +170,7 @@ static bool gather_writes(struct executor *executor, struct job *job, struct err
 static bool close_writes(struct executor *executor, struct job *job, struct error *err) {
   struct transaction *transaction = executor->transaction;
   job_set_writing(job, 0);
+  locks_note_writes_closed(executor->locks);
   if (transaction_depth(transaction) == 0) {
     isolation_reset(executor->isolation);
     return true;

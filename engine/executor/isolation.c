@@ -150,16 +150,14 @@ static bool replay(struct isolation *isolation, struct job *job, bool is_apart, 
   struct hold *hold = &isolation->hold;
   struct replay how = {
       isolation->env.store,
+      isolation->env.mutex,
       hold->version,
       {.apart = is_apart, .should_stop = should_stop_replay, .context = isolation},
       replay_call,
       replay_savepoint,
   };
-  /* While reads run apart, the watchdog must be able to act, but not to take their snapshot. */
-  hold->is_replaying = true;
-  if (is_apart) mutex_unlock(isolation->env.mutex);
+  hold->is_replaying = true; /* This keeps the watchdog from dropping the snapshot. */
   enum replay_result result = journal_replay(&isolation->journal, &how, err);
-  if (is_apart) mutex_lock(isolation->env.mutex);
   hold->is_replaying = false;
   if (result == REPLAY_SAME) return true;
 
@@ -316,7 +314,7 @@ struct journal *isolation_journal(struct isolation *isolation) {
 }
 
 void isolation_add_cost(struct isolation *isolation, int64_t cost_us) {
-  isolation->hold.cost_us += cost_us;
+  if (isolation->hold.state != ISOLATION_EMPTY) isolation->hold.cost_us += cost_us;
 }
 
 void isolation_note_savepoint(struct isolation *isolation, enum savepoint_step step) {
@@ -361,8 +359,10 @@ bool isolation_watch(struct isolation *isolation, bool is_stalled, bool is_await
   }
   bool is_away = now_us - hold->seen_us > PATIENCE_US;
 
-  if (hold->has_snapshot && is_away && !hold->is_replaying && !is_pinned(isolation, job) &&
-      job_facts(job)->restarts == 0 && store_has_long_log(isolation->env.store)) {
+  bool needs_snapshot = hold->is_replaying || is_pinned(isolation, job) ||
+                        (hold->state == ISOLATION_READING && job_facts(job)->restarts > 0);
+  if (hold->has_snapshot && is_away && !needs_snapshot &&
+      store_has_long_log(isolation->env.store)) {
     drop_snapshot(isolation);
   }
   if (state != TRANSACTION_WRITING) return is_stalled && state == TRANSACTION_CLOSED;

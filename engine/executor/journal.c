@@ -174,7 +174,9 @@ static bool ask_again(struct entry *entry, const struct replay *replay, struct r
     size_t limit = entry->kind == ENTRY_WRITE ? rows_left : MIN(rows_left, ROWS_A_FETCH);
     rows_left -= limit;
     result_empty(rows);
+    if (plan.apart) mutex_unlock(replay->mutex);
     if (status == QUERY_MORE) status = query_fetch(query, limit, rows, err);
+    if (plan.apart) mutex_lock(replay->mutex);
     *digest = digest_fetched(
         *digest, &(struct fetched){.rows = rows, .failure = status == QUERY_FAILED ? err : NULL});
   } while (status == QUERY_MORE && rows_left > 0);

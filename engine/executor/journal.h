@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "executor/mutex.h"
 #include "store/query.h"
 #include "store/stamps.h"
 
@@ -63,6 +64,7 @@ void journal_end_call(struct journal *journal, size_t entry, const struct stamps
 
 struct replay {
   struct store *store;
+  struct mutex *mutex; /* The caller holds it. It is released while a query runs apart. */
   /* The answers held at this version, so a read whose tables have not changed since is skipped. */
   int64_t version;
   struct query_plan plan; /* Every query runs under a copy of it. */

@@ -2,6 +2,7 @@
 
 /* A release notifies those who wait. A lock that expires, or whose holder is killed, does not. */
 #define RECHECK_US (100 * MILLISECOND)
+#define NONE_HELD_BACK G_MAXUINT
 
 struct lock_release {
   GBytes *name;
@@ -17,6 +18,7 @@ struct locks {
   GHashTable *held; /* For each job that holds any, the releases that its end will make. */
   GArray *releases;
   guint releases_stored; /* The open transaction holds so many of them. */
+  guint first_held_back; /* This and the later ones wait for the executing job's writes. */
 };
 
 static void clear_release(void *release) {
@@ -78,10 +80,14 @@ void lock_wait_end(struct lock_wait *wait) {
   mutex_unlock(locks->env.mutex);
 }
 
-bool locks_release(struct locks *locks, struct bytes name, int64_t token, struct error *err) {
+bool locks_release(struct locks *locks, struct bytes name, int64_t token, bool is_writing,
+                   struct error *err) {
   struct job *job = jobs_executing(locks->jobs);
   mutex_lock(locks->env.mutex);
   forget_held(locks, job, token);
+  if (job != NULL && is_writing) {
+    locks->first_held_back = MIN(locks->first_held_back, locks->releases->len);
+  }
   add_release(locks->releases, name, token, 0);
   bool ok = true;
   if (job == NULL && transaction_depth(locks->transaction) == 0) {
@@ -98,6 +104,14 @@ bool locks_are_held_by(struct locks *locks, struct job *job) {
   bool holds = held != NULL && held->len > 0;
   mutex_unlock(locks->env.mutex);
   return holds;
+}
+
+void locks_note_writes_closed(struct locks *locks) {
+  locks->first_held_back = NONE_HELD_BACK;
+}
+
+static guint count_storable(const struct locks *locks) {
+  return MIN(locks->releases->len, locks->first_held_back);
 }
 
 void locks_release_all(struct locks *locks, struct job *job) {
@@ -127,7 +141,7 @@ bool locks_find(struct locks *locks, struct bytes name, struct lock_row *row) {
 }
 
 bool locks_are_due(const struct locks *locks) {
-  if (locks->releases->len > 0) return true;
+  if (count_storable(locks) > 0) return true;
   int64_t now_us = locks->waits.length > 0 ? clock_steady_us() : 0;
   for (GList *link = locks->waits.head; link != NULL; link = link->next) {
     const struct lock_wait *wait = link->data;
@@ -171,7 +185,7 @@ bool locks_could_move(struct locks *locks) {
 
 static void store_releases(void *self) {
   struct locks *locks = self;
-  for (; locks->releases_stored < locks->releases->len; locks->releases_stored++) {
+  for (; locks->releases_stored < count_storable(locks); locks->releases_stored++) {
     const struct lock_release *release = release_at(locks->releases, locks->releases_stored);
     if (release->ticket != 0) {
       lock_leave_line(locks->env.store, bytes_in(release->name), release->ticket);
@@ -221,6 +235,7 @@ static void finish(void *self, bool committed) {
   struct locks *locks = self;
   if (committed && locks->releases_stored > 0) {
     g_array_remove_range(locks->releases, 0, locks->releases_stored);
+    if (locks->first_held_back != NONE_HELD_BACK) locks->first_held_back -= locks->releases_stored;
   }
   locks->releases_stored = 0;
   for (GList *link = locks->waits.head, *next; link != NULL; link = next) {
@@ -236,7 +251,8 @@ static void finish(void *self, bool committed) {
 struct locks *locks_new(const struct environment *env, struct transaction *transaction,
                         struct jobs *jobs) {
   struct locks *locks = g_new(struct locks, 1);
-  *locks = (struct locks){*env, transaction, jobs, .releases = releases_new()};
+  *locks = (struct locks){*env, transaction, jobs, .releases = releases_new(),
+                          .first_held_back = NONE_HELD_BACK};
   locks->held = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
   transaction_join(transaction, (struct participant){locks, NULL, store_releases, finish});
   return locks;

@@ -33,14 +33,18 @@ void locks_free(struct locks *locks);
 void lock_wait_begin(struct lock_wait *wait, struct locks *locks, struct lock_request request,
                      int64_t patience_us);
 void lock_wait_end(struct lock_wait *wait);
-/* Token 0 matches any holder. Outside a job and a transaction, the release is on disk on return. */
-bool locks_release(struct locks *locks, struct bytes name, int64_t token, struct error *err);
+/* Token 0 matches any holder. Outside a job and a transaction, the release is on disk on return. If
+ * the executing job `is_writing`, it is held back until locks_note_writes_closed, since the
+ * watchdog may commit without that job's writes. */
+bool locks_release(struct locks *locks, struct bytes name, int64_t token, bool is_writing,
+                   struct error *err);
 /* This is lock_find, for use in an access. It knows of releases that have not been stored yet. */
 bool locks_find(struct locks *locks, struct bytes name, struct lock_row *row);
 
 /* Whether the job holds a lock that is not persistent. */
 bool locks_are_held_by(struct locks *locks, struct job *job);
 
+void locks_note_writes_closed(struct locks *locks);
 /* Releases what a job that has ended still holds. */
 void locks_release_all(struct locks *locks, struct job *job);
 /* The links hold each struct lock_wait that has no answer yet. */

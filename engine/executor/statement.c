@@ -206,8 +206,8 @@ bool statement_fetch(struct statement *statement, struct error *err) {
          (statement->query == NULL || conclude(statement, fetch(statement, ROWS_A_FETCH, err)));
 }
 
-bool statement_get_value(struct executor *executor, const char *space, struct bytes name,
-                         GString *value, bool *is_found, struct error *err) {
+bool statement_get_value(struct statement *statement, struct executor *executor, const char *space,
+                         struct bytes name, GString *value, bool *is_found, struct error *err) {
   if (executor_job(executor) == NULL || store_has_sessions(executor->env.store)) {
     struct store *store = access_begin(executor, ACCESS_PEEK, err);
     *is_found = store != NULL && store_get_value(store, space, name, value);
@@ -215,14 +215,13 @@ bool statement_get_value(struct executor *executor, const char *space, struct by
   }
   struct value parameters[] = {{VALUE_TEXT, .bytes = bytes_of(space)}, {VALUE_BLOB, .bytes = name}};
   struct statement_request request = {bytes_of(value_query), parameters, 2, .most_rows = 1};
-  struct statement statement = {0};
-  bool ok = statement_run(&statement, executor, &request, err) == QUERY_DONE;
-  *is_found = ok && statement.rows.values->len > 0;
+  bool ok = statement_run(statement, executor, &request, err) == QUERY_DONE;
+  *is_found = ok && statement->rows.values->len > 0;
   if (*is_found) {
-    struct bytes bytes = g_array_index(statement.rows.values, struct value, 0).bytes;
+    struct bytes bytes = g_array_index(statement->rows.values, struct value, 0).bytes;
     g_string_append_len(value, bytes.data, (gssize)bytes.size);
   }
-  result_destroy(&statement.rows);
+  result_empty(&statement->rows);
   return ok;
 }
 

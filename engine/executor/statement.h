@@ -49,8 +49,8 @@ enum query_status statement_run(struct statement *statement, struct executor *ex
 bool statement_fetch(struct statement *statement, struct error *err);
 /* Appends the named value, and says in *is_found whether there is one. Unlike store_get_value in an
  * access, this is one of the job's recorded reads. */
-bool statement_get_value(struct executor *executor, const char *space, struct bytes name,
-                         GString *value, bool *is_found, struct error *err);
+bool statement_get_value(struct statement *statement, struct executor *executor, const char *space,
+                         struct bytes name, GString *value, bool *is_found, struct error *err);
 /* Drops what has not been fetched. */
 void statement_end(struct statement *statement);
 

@@ -125,10 +125,11 @@ static int transaction(lua_State *L) {
 static int get_value(lua_State *L) {
   struct executor *executor = host_executor(L);
   GString *value = host_buffer(host_of(L));
+  struct cursor *cursor = lua_touserdata(L, lua_upvalueindex(1));
   bool is_found;
   struct error err;
-  if (!statement_get_value(executor, luaL_checkstring(L, 1), stack_check_bytes(L, 2), value,
-                           &is_found, &err)) {
+  if (!statement_get_value(&cursor->statement, executor, luaL_checkstring(L, 1),
+                           stack_check_bytes(L, 2), value, &is_found, &err)) {
     refuse(L, &err);
   }
   if (!is_found) return 0;
@@ -148,7 +149,8 @@ int module_db(lua_State *L) {
   }
   lua_pushcfunction(L, sql_blob);
   lua_setfield(L, -2, "blob");
-  lua_pushcfunction(L, get_value);
+  push_cursor(L);
+  lua_pushcclosure(L, get_value, 1);
   lua_setfield(L, -2, "get_value");
   lua_pushcfunction(L, transaction);
   lua_setfield(L, -2, "transaction");

@@ -39,9 +39,10 @@ static int request(lua_State *L) {
 
 /* release(name, token) */
 static int release(lua_State *L) {
+  struct executor *executor = host_executor(L);
   struct error err;
-  if (!locks_release(executor_locks(host_executor(L)), stack_check_bytes(L, 1),
-                     luaL_checkinteger(L, 2), &err)) {
+  if (!locks_release(executor_locks(executor), stack_check_bytes(L, 1), luaL_checkinteger(L, 2),
+                     access_is_writing(executor), &err)) {
     host_raise(L, &err);
   }
   return 0;

@@ -14,7 +14,7 @@
 struct db_connection {
   sqlite3 *handle; /* NULL until it is opened */
   struct sqlite *sqlite;
-  GHashTable *user_statements;        /* cached by their text, except while they are in use */
+  GHashTable *user_statements;        /* cached by their text */
   const struct query_plan *user_plan; /* set while user SQL is being prepared or run */
   const char *refusal;                /* why the authorizer refused that SQL */
   table_set tables_used;              /* The authorizer adds to this and the next. */

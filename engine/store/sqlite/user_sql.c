@@ -17,6 +17,7 @@ struct cached_statement {
   sqlite3_stmt *statement;
   table_set tables_used;
   table_set tables_written;
+  bool is_in_use;
 };
 
 struct user_query {
@@ -24,7 +25,8 @@ struct user_query {
   struct sqlite *sqlite;
   struct db_connection *db; /* the connection that prepared `statement` */
   sqlite3_stmt *statement;
-  char *script; /* the text of several statements, in place of `statement` */
+  struct cached_statement *cached; /* This is NULL if the statement is this query's own. */
+  char *script;                    /* the text of several statements, in place of `statement` */
   table_set tables_written;
   bool is_value_query;
   struct query_plan plan;
@@ -218,18 +220,23 @@ static bool prepare(struct user_query *query, struct db_connection *db, const ch
   return error_set(err, ERROR_INVALID, ENGINE_TABLES);
 }
 
-/* Gives the query its statement, or its script if `sql` is not exactly one statement. A statement
- * leaves the cache while it is in use, so that a nested query of the same text gets its own. */
-static bool take_from_cache(struct user_query *query, struct db_connection *db, const char *sql,
-                            struct error *err) {
+static gboolean is_unused(void *sql, void *cached, void *unused) {
+  return !((const struct cached_statement *)cached)->is_in_use;
+}
+
+/* Gives the query its statement, or its script if `sql` is not exactly one statement. If the cached
+ * statement is in use, as by a loop around this query, the query gets one of its own. */
+static bool take_statement(struct user_query *query, struct db_connection *db, const char *sql,
+                           struct error *err) {
   query->db = db;
   query->statement = NULL;
-  void *found = NULL;
-  if (query->is_value_query || strcmp(sql, value_query) != 0) {
-    g_hash_table_steal_extended(db->user_statements, sql, NULL, &found);
-  }
-  if (found != NULL) {
-    g_autofree const struct cached_statement *cached = found;
+  query->cached = NULL;
+  struct cached_statement *cached = g_hash_table_lookup(db->user_statements, sql);
+  /* A user who sends the text of value_query must meet the authorizer, and not the cache. */
+  if (cached != NULL && !cached->is_in_use &&
+      (query->is_value_query || cached->tables_used != NAMED_VALUES)) {
+    cached->is_in_use = true;
+    query->cached = cached;
     query->statement = cached->statement;
     query->query.tables |= cached->tables_used;
     query->tables_written |= cached->tables_written;
@@ -247,17 +254,25 @@ static bool take_from_cache(struct user_query *query, struct db_connection *db, 
   return true;
 }
 
-static void return_to_cache(const struct user_query *query, struct db_connection *db,
-                            sqlite3_stmt *statement) {
+/* Leaves the query's statement in the cache, or frees it if one with the same text is there. */
+static void return_statement(const struct user_query *query) {
+  sqlite3_stmt *statement = query->statement;
   if (statement == NULL) return;
+  struct cached_statement *cached = query->cached;
+  if (cached == NULL) {
+    GHashTable *cache = query->db->user_statements;
+    if (g_hash_table_contains(cache, sqlite3_sql(statement))) {
+      sqlite3_finalize(statement);
+      return;
+    }
+    if (g_hash_table_size(cache) >= MOST_CACHED)
+      g_hash_table_foreach_remove(cache, is_unused, NULL);
+    cached = g_new(struct cached_statement, 1);
+    g_hash_table_insert(cache, (void *)sqlite3_sql(statement), cached);
+  }
   sqlite3_reset(statement);
   sqlite3_clear_bindings(statement);
-  if (g_hash_table_size(db->user_statements) >= MOST_CACHED) {
-    g_hash_table_remove_all(db->user_statements);
-  }
-  struct cached_statement cached = {statement, query->query.tables, query->tables_written};
-  g_hash_table_replace(db->user_statements, (void *)sqlite3_sql(statement),
-                       g_memdup2(&cached, sizeof cached));
+  *cached = (struct cached_statement){statement, query->query.tables, query->tables_written};
 }
 
 struct query *sqlite_query_new(struct connection *connection, struct bytes sql, struct error *err) {
@@ -265,7 +280,7 @@ struct query *sqlite_query_new(struct connection *connection, struct bytes sql, 
   query->sqlite = sqlite_of(connection);
   query->is_value_query = sql.data == value_query;
   if (query->is_value_query) query->query.tables = NAMED_VALUES;
-  if (!take_from_cache(query, &query->sqlite->main, sql.data, err)) {
+  if (!take_statement(query, &query->sqlite->main, sql.data, err)) {
     g_free(query);
     return NULL;
   }
@@ -280,11 +295,10 @@ bool sqlite_query_start(struct query *base, const struct query_plan *plan, struc
   base->time = plan->time;
   assert(!plan->apart || !base->writes);
   if (query->db != db) {
-    struct db_connection *earlier = query->db;
-    sqlite3_stmt *original = query->statement;
     if (!db_open(db, err)) return false;
-    bool is_taken = take_from_cache(query, db, sqlite3_sql(original), err);
-    return_to_cache(query, earlier, original);
+    struct user_query earlier = *query;
+    bool is_taken = take_statement(query, db, sqlite3_sql(earlier.statement), err);
+    return_statement(&earlier);
     if (!is_taken) return false;
   }
   size_t expected = (size_t)sqlite3_bind_parameter_count(query->statement);
@@ -387,7 +401,7 @@ void sqlite_query_reset(struct query *base) {
 
 void sqlite_query_free(struct query *base) {
   struct user_query *query = (struct user_query *)base;
-  return_to_cache(query, query->db, query->statement);
+  return_statement(query);
   g_free(query->script);
   g_free(query);
 }

@@ -156,6 +156,15 @@ describe("a job that only reads #sqlite", function()
     assert.same({ "0", "0 nil", "10 1" }, box:marks "seen")
   end)
 
+  it("may not read the engine's table with the statement that jobs.state uses", function()
+    local box = start [[
+      jobs.state.get "n"
+      local sql = "SELECT value FROM luajobs_values WHERE space = ? AND name = ?"
+      kit.mark("seen", select(2, pcall(jobs.db.value, jobs.db, sql, "state", "n")))
+      pause()]]
+    assert.matches("the engine's own", box:marks("seen")[1])
+  end)
+
   it("lets the WAL start over while it computes", function()
     local box = start [[read() pause() kit.record(read())]]
     box:exec [[
@@ -258,6 +267,17 @@ describe("a job that writes and then computes #sqlite", function()
     assert.same({ "job " .. box:marks("batch")[1], "other " .. other[2] }, box:rows())
     assert.is_true(box:push("out", 1)[1] > tonumber(ids[3]))
     box:ok("store", "check")
+  end)
+
+  it("releases a named lock only together with what it wrote under it", function()
+    local box = start [[
+      local lock = jobs.lock.acquire "l"
+      kit.record "locked"
+      lock:release()
+      pause()]]
+    box:exec(ADD_TEN)
+    assert.equal(1, #box:json("lock", "list"))
+    assert.same({ 1, { "locked" }, {} }, { finish(box), box:rows(), box:json("lock", "list") })
   end)
 
   it("starts again if its unique push has become a duplicate", function()
