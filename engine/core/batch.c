@@ -17,6 +17,8 @@
 #include "core/push.h"
 
 #define BATCHES_A_PRUNE 100
+/* A batch's arguments are kept only for people to read. */
+#define LARGEST_KEPT_ARGUMENTS (1 << 20)
 
 static void move(struct store *store, struct batch_row *row, enum batch_state to) {
   assert(row->state == BATCH_RUNNING ? to != BATCH_RUNNING
@@ -262,6 +264,7 @@ bool batch_start(struct store *store, struct batch_row *row, struct bytes unique
   struct item plan = push_item_new(store, NULL, arguments);
   row->created_us = plan.created_us;
   store_add_batch(store, row, unique_key);
+  if (arguments.size <= LARGEST_KEPT_ARGUMENTS) store_add_arguments(store, row->id, arguments);
   plan.batch = row->id;
   plan.flags = FLAG_IS_VITAL;
   push_own_item(store, PLAN_QUEUE, row->name, plan);

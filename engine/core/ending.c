@@ -151,6 +151,7 @@ static void end_item(struct ender *ender, struct item *item, const struct ending
         die(ender, item, ending);
       } else {
         item_put_off(store, item, ending->delay_us);
+        if (item->state == ITEM_DELAYED) item->flags |= FLAG_AWAITS_RETRY;
       }
       item->flags = ending->has_overrun ? item->flags | FLAG_OVERRAN : item->flags & ~FLAG_OVERRAN;
       break;

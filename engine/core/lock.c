@@ -39,16 +39,9 @@ int64_t lock_grant(struct store *store, const struct lock_request *request, bool
   return row.token;
 }
 
-int64_t lock_count_line(struct store *store, struct bytes name) {
-  int64_t count = 0;
-  for (struct waiter_row waiter = {0}; store_next_waiter(store, name, &waiter);) {
-    count += store_is_alive(store, waiter.owner);
-  }
-  return count;
-}
-
 int64_t lock_join_line(struct store *store, const struct lock_request *request) {
-  struct waiter_row waiter = {store_new_token(store), request->owner, request->takes};
+  struct waiter_row waiter = {store_new_token(store), request->owner, request->takes,
+                              request->item};
   store_add_waiter(store, request->name, &waiter);
   return waiter.ticket;
 }

@@ -23,7 +23,6 @@ bool lock_can_grant(struct store *store, const struct lock_request *request);
 /* Takes the lock and returns its token. A holder that asks again keeps the token that it has. */
 int64_t lock_grant(struct store *store, const struct lock_request *request, bool *was_held);
 
-int64_t lock_count_line(struct store *store, struct bytes name);
 /* Returns the ticket. */
 int64_t lock_join_line(struct store *store, const struct lock_request *request);
 void lock_leave_line(struct store *store, struct bytes name, int64_t ticket);

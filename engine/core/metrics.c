@@ -1,6 +1,9 @@
 #include "core/metrics.h"
 
+#include <inttypes.h>
+
 #include "base/clock.h"
+#include "store/values.h"
 
 const int64_t bucket_bounds_us[BUCKETS] = {
     MILLISECOND,
@@ -44,7 +47,8 @@ void metrics_store(struct store *store, const char *queue, const struct metrics 
   }
   store_histogram(store, queue, "run", &metrics->run);
   store_histogram(store, queue, "wait", &metrics->wait);
-  store_add_minute(store, queue, &minute);
+  store_add_recent_jobs(store, &(struct recent_jobs){queue, minute.done, minute.failed});
+  sum->peak += store_add_minute(store, queue, &minute);
   sum->done += minute.done;
   sum->failed += minute.failed;
   sum->ended += minute.ended;
@@ -55,6 +59,12 @@ void metrics_count_event(struct store *store, const char *name) {
   store_add_total(store, &(struct total){EVERY_QUEUE, name, 0, 1});
 }
 
+void metrics_note_stop(struct store *store) {
+  char time[24];
+  g_snprintf(time, sizeof time, "%" PRId64, store_now_us(store) / SECOND);
+  store_set_value(store, "uptime", bytes_of("stopped"), bytes_of(time));
+}
+
 bool metrics_miss_a_backlog(struct store *store) {
   char queue[NAME_SIZE] = "";
   return store_next_moved_backlog(store, queue);
@@ -62,8 +72,9 @@ bool metrics_miss_a_backlog(struct store *store) {
 
 void metrics_note_backlogs(struct store *store) {
   char queue[NAME_SIZE] = "";
+  struct minute sum = {0};
   while (store_next_moved_backlog(store, queue)) {
-    store_add_minute(store, queue, &(struct minute){0});
+    sum.peak += store_add_minute(store, queue, &(struct minute){0});
   }
-  if (queue[0] != '\0') store_add_minute(store, EVERY_QUEUE, &(struct minute){0});
+  if (queue[0] != '\0') store_add_minute(store, EVERY_QUEUE, &sum);
 }

@@ -32,12 +32,15 @@ static inline void histogram_add(struct histogram *histogram, int64_t duration_u
   histogram->sum_us += (double)duration_us * (double)count;
 }
 
-/* Adds them to the queue's totals and its history, and to `sum`. That is for the history of
+/* Adds them to the queue's totals and its time series, and to `sum`. That is for the series of
  * EVERY_QUEUE, which costs a look at each queue. */
 void metrics_store(struct store *store, const char *queue, const struct metrics *metrics,
                    struct minute *sum);
 /* Counts something that happened to an engine, such as "crashes". */
 void metrics_count_event(struct store *store, const char *name);
+/* Notes when an engine's process ended in order. An idle engine writes nothing else, and the next
+ * one to start must know for how long none ran. */
+void metrics_note_stop(struct store *store);
 
 /* A backlog also changes while none of its jobs ends. The first of these only reads. */
 bool metrics_miss_a_backlog(struct store *store);

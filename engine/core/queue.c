@@ -31,14 +31,23 @@ bool queue_has_work(struct store *store, const char *queue, int64_t last_place) 
   return false;
 }
 
+static bool is_wanted(const struct sweep *sweep, const struct item *item) {
+  return (sweep->created_until_us == 0 || item->created_us <= sweep->created_until_us) &&
+         (sweep->changed_until_us == 0 || item->changed_us <= sweep->changed_until_us);
+}
+
 /* Selects the next step's items, and moves the sweep past them. */
 static bool select_step(struct store *store, const char *queue, struct sweep *sweep,
                         struct selection *found) {
   store_select_queue(store, queue, sweep->states, sweep->after_id, ITEMS_A_STEP, found);
-  guint count = found->items->len;
-  while (count > 0 && SELECTED(found, count - 1)->id > sweep->last_id) count--;
-  g_ptr_array_set_size(found->items, (int)count);
-  if (count > 0) sweep->after_id = SELECTED(found, count - 1)->id;
+  int count = 0;
+  for (guint i = 0; i < found->items->len; i++) {
+    struct item *item = SELECTED(found, i);
+    if (item->id > sweep->last_id || (sweep->most != 0 && count == sweep->most)) break;
+    sweep->after_id = item->id;
+    if (is_wanted(sweep, item)) found->items->pdata[count++] = item;
+  }
+  g_ptr_array_set_size(found->items, count);
   return count > 0;
 }
 

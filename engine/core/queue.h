@@ -18,6 +18,11 @@ struct sweep {
   unsigned states;
   int64_t last_id;  /* Later items are left alone, so that producers cannot keep it going. */
   int64_t after_id; /* How far it has got. A step that leaves this as it was has found the end. */
+  /* With these, it takes only what someone has counted. None of them limits anything while it is 0.
+   */
+  int64_t created_until_us;
+  int64_t changed_until_us;
+  int64_t most; /* For this step. */
 };
 /* Each takes one step, and returns how many items it changed. */
 int64_t queue_clear(struct store *store, const char *queue, struct sweep *sweep);

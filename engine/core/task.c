@@ -69,7 +69,7 @@ bool task_slot_is_missed(int64_t slot_us, int64_t now_us) {
 }
 
 /* Returns the cursor's new place. */
-static int64_t follow(struct store *store, const struct task *task, const struct task_row *row,
+static int64_t follow(struct store *store, const struct task *task, struct task_row *row,
                       int64_t now_us) {
   int64_t slot_us = schedule_next(task->schedule, row->cursor_us);
   if (slot_us > now_us) return row->cursor_us;
@@ -77,7 +77,8 @@ static int64_t follow(struct store *store, const struct task *task, const struct
     slot_us = schedule_latest(task->schedule, row->cursor_us, now_us);
   }
   bool is_missed = task_slot_is_missed(slot_us, now_us);
-  if (row->paused || (is_missed && task->catch_up == CATCH_UP_NONE)) return slot_us;
+  if (row->paused) return slot_us;
+  if (is_missed && task->catch_up == CATCH_UP_NONE) return row->missed_us = slot_us;
   return queue_slot(store, task, slot_us) ? slot_us : row->cursor_us;
 }
 

@@ -142,8 +142,12 @@ bool upkeep_recover(struct store *store, int64_t owner) {
   }
   /* A process that ends in order recovers itself, while it is still alive. */
   struct owner row;
-  if (store_get_owner(store, owner, &row) && row.engine != 0 && !store_is_alive(store, owner)) {
-    metrics_count_event(store, "crashes");
+  if (store_get_owner(store, owner, &row) && row.engine != 0) {
+    if (store_is_alive(store, owner)) {
+      metrics_note_stop(store);
+    } else {
+      metrics_count_event(store, "crashes");
+    }
   }
   store_remove_owner(store, owner);
   return true;

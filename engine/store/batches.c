@@ -130,6 +130,7 @@ bool store_remove_batch(struct store *store, int64_t id) {
               batch) != 0) {
     return false;
   }
+  sql_run(store, "DELETE FROM luajobs_arguments WHERE batch = :id", batch);
   sql_run(store, "DELETE FROM luajobs_contexts WHERE batch = :id", batch);
   sql_run(store, "DELETE FROM luajobs_batches WHERE id = :id", batch);
   return true;
@@ -237,6 +238,16 @@ void store_set_context(struct store *store, int64_t batch, int64_t stage, struct
           "   stage = excluded.stage, results = excluded.results, sandbox = excluded.sandbox",
           ARGUMENTS(INT(batch, batch), INT(stage, stage), BLOB(results, results),
                     BLOB(sandbox, sandbox)));
+}
+
+void store_add_arguments(struct store *store, int64_t batch, struct bytes arguments) {
+  sql_run(store, "INSERT INTO luajobs_arguments VALUES (:batch, :value)",
+          ARGUMENTS(INT(batch, batch), BLOB(value, arguments)));
+}
+
+bool store_get_arguments(struct store *store, int64_t batch, GString *arguments) {
+  return sql_bytes(store, "SELECT value FROM luajobs_arguments WHERE batch = :batch",
+                   ARGUMENTS(INT(batch, batch)), arguments);
 }
 
 bool store_get_results(struct store *store, int64_t batch, GString *results) {

@@ -86,7 +86,9 @@ void store_remove_stages(struct store *store, int64_t batch);
 /* A batch has one context: the results of all its operations, and the sandbox of the latest. */
 void store_set_context(struct store *store, int64_t batch, int64_t stage, struct bytes results,
                        struct bytes sandbox);
+void store_add_arguments(struct store *store, int64_t batch, struct bytes arguments);
 /* These append what is stored, and say if there is any. */
+bool store_get_arguments(struct store *store, int64_t batch, GString *arguments);
 bool store_get_results(struct store *store, int64_t batch, GString *results);
 bool store_get_sandbox(struct store *store, int64_t batch, int64_t stage, GString *sandbox);
 /* Without reading them. */

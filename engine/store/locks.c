@@ -56,9 +56,9 @@ void store_remove_expired_locks(struct store *store) {
 }
 
 void store_add_waiter(struct store *store, struct bytes name, const struct waiter_row *row) {
-  sql_run(store, "INSERT INTO luajobs_waiters VALUES (:name, :ticket, :owner, :takes)",
+  sql_run(store, "INSERT INTO luajobs_waiters VALUES (:name, :ticket, :owner, :takes, :item)",
           ARGUMENTS(BLOB(name, name), INT(ticket, row->ticket), INT(owner, row->owner),
-                    INT(takes, row->takes)));
+                    INT(takes, row->takes), INT(item, row->item)));
 }
 
 void store_remove_waiter(struct store *store, struct bytes name, int64_t ticket) {
@@ -68,10 +68,11 @@ void store_remove_waiter(struct store *store, struct bytes name, int64_t ticket)
 
 bool store_next_waiter(struct store *store, struct bytes name, struct waiter_row *row) {
   g_auto(Rows) rows = sql_select(store,
-                                 "SELECT ticket, owner, takes FROM luajobs_waiters"
+                                 "SELECT ticket, owner, takes, item FROM luajobs_waiters"
                                  " WHERE name = :name AND ticket > :ticket ORDER BY ticket LIMIT 1",
                                  ARGUMENTS(BLOB(name, name), INT(ticket, row->ticket)));
   if (!rows_next(&rows)) return false;
-  *row = (struct waiter_row){rows_int(&rows, 0), rows_int(&rows, 1), rows_int(&rows, 2) != 0};
+  *row = (struct waiter_row){rows_int(&rows, 0), rows_int(&rows, 1), rows_int(&rows, 2) != 0,
+                             rows_int(&rows, 3)};
   return true;
 }

@@ -29,7 +29,8 @@ void store_remove_expired_locks(struct store *store);
 struct waiter_row {
   int64_t ticket;
   int64_t owner;
-  bool takes; /* or it only wants to know when the lock is free */
+  bool takes;   /* or it only wants to know when the lock is free */
+  int64_t item; /* That of the job which waits, for people. */
 };
 
 void store_add_waiter(struct store *store, struct bytes name, const struct waiter_row *row);

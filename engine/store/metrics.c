@@ -37,39 +37,50 @@ int64_t store_count_ready(struct store *store, const char *queue) {
                  ARGUMENTS(TEXT(name, queue)));
 }
 
-void store_add_minute(struct store *store, const char *queue, const struct minute *increase) {
+int64_t store_add_minute(struct store *store, const char *queue, const struct minute *increase) {
   int64_t start_us = store_now_us(store) / MINUTE * MINUTE;
   int64_t backlog = store_count_ready(store, queue);
+  int64_t peak = backlog + increase->peak;
+  if (strcmp(queue, EVERY_QUEUE) != 0) {
+    const struct argument *name = ARGUMENTS(TEXT(name, queue));
+    peak = sql_int(store, "SELECT peak FROM luajobs_queues WHERE name = :name", name);
+    if (peak != backlog) {
+      sql_run(store, "UPDATE luajobs_queues SET peak = ready + blocked WHERE name = :name", name);
+    }
+  }
   sql_run(store,
           "INSERT INTO luajobs_minutes AS noted"
-          " VALUES (:queue, :start, :done, :failed, :ended, :waited, :backlog)"
+          " VALUES (:queue, :start, :done, :failed, :ended, :waited, :backlog, :peak)"
           " ON CONFLICT (queue, start) DO UPDATE SET"
           "   done = noted.done + excluded.done,"
           "   failed = noted.failed + excluded.failed,"
           "   ended = noted.ended + excluded.ended,"
           "   waited = noted.waited + excluded.waited,"
-          "   backlog = excluded.backlog",
+          "   backlog = excluded.backlog,"
+          "   peak = CASE WHEN excluded.peak > noted.peak THEN excluded.peak ELSE noted.peak END",
           ARGUMENTS(TEXT(queue, queue), INT(start, start_us), INT(done, increase->done),
                     INT(failed, increase->failed), INT(ended, increase->ended),
-                    REAL(waited, increase->waited_s), INT(backlog, backlog)));
+                    REAL(waited, increase->waited_s), INT(backlog, backlog), INT(peak, peak)));
   sql_run(store, "DELETE FROM luajobs_minutes WHERE queue = :queue AND start < " MINUTE_BEFORE,
           ARGUMENTS(TEXT(queue, queue), INT(first, start_us - DAY)));
   /* These were written under a clock that has been set back since. */
   sql_run(store, "DELETE FROM luajobs_minutes WHERE queue = :queue AND start > :last",
           ARGUMENTS(TEXT(queue, queue), INT(last, start_us + MINUTE)));
+  return peak - backlog;
 }
 
 void store_each_minute(struct store *store, const char *queue, int64_t from_us,
                        void (*visit)(void *context, const struct minute *), void *context) {
   g_auto(Rows) rows =
       sql_select(store,
-                 "SELECT start, done, failed, ended, waited, backlog"
+                 "SELECT start, done, failed, ended, waited, backlog, peak"
                  " FROM luajobs_minutes"
                  " WHERE queue = :queue AND start >= " MINUTE_BEFORE " ORDER BY start",
                  ARGUMENTS(TEXT(queue, queue), INT(first, from_us)));
   while (rows_next(&rows)) {
     visit(context, &(struct minute){rows_int(&rows, 0), rows_int(&rows, 1), rows_int(&rows, 2),
-                                    rows_int(&rows, 3), rows_real(&rows, 4), rows_int(&rows, 5)});
+                                    rows_int(&rows, 3), rows_real(&rows, 4), rows_int(&rows, 5),
+                                    rows_int(&rows, 6)});
   }
 }
 
@@ -77,13 +88,45 @@ bool store_next_moved_backlog(struct store *store, char name[NAME_SIZE]) {
   g_auto(Rows) rows =
       sql_select(store,
                  "SELECT name FROM luajobs_queues"
-                 " WHERE name > :name AND ready + blocked <> coalesce(("
+                 " WHERE name > :name AND (peak > ready + blocked OR ready + blocked <> coalesce(("
                  "   SELECT backlog FROM luajobs_minutes"
                  "   WHERE queue = luajobs_queues.name AND start <= :last"
-                 "   ORDER BY start DESC LIMIT 1), 0)"
+                 "   ORDER BY start DESC LIMIT 1), 0))"
                  " ORDER BY name LIMIT 1",
                  ARGUMENTS(TEXT(name, name), INT(last, store_now_us(store) + MINUTE)));
   if (!rows_next(&rows)) return false;
   rows_copy(&rows, 0, name, NAME_SIZE);
   return true;
+}
+
+void store_add_recent_jobs(struct store *store, const struct recent_jobs *increase) {
+  if (increase->done + increase->failed == 0) return;
+  int64_t second = store_now_us(store) / SECOND;
+  sql_run(store,
+          "INSERT INTO luajobs_seconds AS noted VALUES (:queue, :position, :start, :done, :failed)"
+          " ON CONFLICT (queue, position) DO UPDATE SET"
+          "   done = excluded.done + CASE noted.start WHEN :start THEN noted.done ELSE 0 END,"
+          "   failed = excluded.failed + CASE noted.start WHEN :start THEN noted.failed ELSE 0 END,"
+          "   start = excluded.start",
+          ARGUMENTS(TEXT(queue, increase->queue), INT(position, second % 60),
+                    INT(start, second * SECOND), INT(done, increase->done),
+                    INT(failed, increase->failed)));
+}
+
+void store_each_recent_jobs(struct store *store,
+                            void (*visit)(void *context, const struct recent_jobs *),
+                            void *context) {
+  int64_t now_us = store_now_us(store);
+  char queue[NAME_SIZE];
+  g_auto(Rows) rows =
+      sql_select(store,
+                 "SELECT queue, sum(done), sum(failed) FROM luajobs_seconds"
+                 " WHERE start > :first AND start <= :last"
+                 " GROUP BY queue ORDER BY queue",
+                 /* Another host's clock may be a little ahead. */
+                 ARGUMENTS(INT(first, now_us - MINUTE), INT(last, now_us + MINUTE)));
+  while (rows_next(&rows)) {
+    rows_copy(&rows, 0, queue, sizeof queue);
+    visit(context, &(struct recent_jobs){queue, rows_int(&rows, 1), rows_int(&rows, 2)});
+  }
 }

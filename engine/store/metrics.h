@@ -22,7 +22,7 @@ void store_add_total(struct store *store, const struct total *increase);
 void store_each_total(struct store *store, void (*visit)(void *context, const struct total *),
                       void *context);
 
-/* One minute of a queue's history. A minute in which nothing changed is not stored. */
+/* One minute of a queue's time series. A minute in which nothing changed is not stored. */
 struct minute {
   int64_t start_us;
   int64_t done;
@@ -30,14 +30,31 @@ struct minute {
   int64_t ended;   /* in any way */
   double waited_s; /* by those, in sum */
   int64_t backlog; /* the items that were ready, when it was last written */
+  int64_t peak;    /* The most items that were ready at once. */
 };
 
-/* Adds to the current minute, notes the backlog, and forgets what is over a day old. */
-void store_add_minute(struct store *store, const char *queue, const struct minute *increase);
+/* Adds to the current minute, notes the backlog, and forgets what is over a day old. It returns how
+ * far above that backlog the queue's has been since the last call. For EVERY_QUEUE, the caller
+ * gives the sum of those as `increase->peak`. */
+int64_t store_add_minute(struct store *store, const char *queue, const struct minute *increase);
 /* In order, from the last one that starts at or before `from_us`, whose backlog still held then.
  * `visit` must leave the store alone. */
 void store_each_minute(struct store *store, const char *queue, int64_t from_us,
                        void (*visit)(void *context, const struct minute *), void *context);
-/* The first name after `name` of a queue whose backlog is not what its history last noted, written
- * over it. */
+/* The first name after `name` of a queue whose backlog is not what its time series last noted,
+ * written over it. */
 bool store_next_moved_backlog(struct store *store, char name[NAME_SIZE]);
+
+/* The jobs of one queue that have ended lately. */
+struct recent_jobs {
+  const char *queue;
+  int64_t done;
+  int64_t failed;
+};
+
+/* Counts them in the current second. */
+void store_add_recent_jobs(struct store *store, const struct recent_jobs *increase);
+/* Visits each queue that has any in the last 60 seconds. `visit` must leave the store alone. */
+void store_each_recent_jobs(struct store *store,
+                            void (*visit)(void *context, const struct recent_jobs *),
+                            void *context);

@@ -6,12 +6,13 @@
 #define OWN_COLUMNS                                                                        \
   "SELECT name, ready, delayed, running, leased, dead, blocked, ready_packs, arrangement," \
   " arranged_up_to, declared, paused, starts"
-#define WHOLE_ROW                                                                \
-  OWN_COLUMNS                                                                    \
-  ", (SELECT sum(count) FROM luajobs_slots WHERE queue = name),"                 \
-  " (SELECT sum(items) FROM luajobs_slots WHERE queue = name),"                  \
-  " (SELECT ends FROM luajobs_suspensions WHERE queue = name AND key = ''),"     \
-  " (SELECT 1 FROM luajobs_suspensions WHERE queue = name AND key > '' LIMIT 1)" \
+#define WHOLE_ROW                                                                 \
+  OWN_COLUMNS                                                                     \
+  ", (SELECT sum(count) FROM luajobs_slots WHERE queue = name),"                  \
+  " (SELECT sum(items) FROM luajobs_slots WHERE queue = name),"                   \
+  " (SELECT ends FROM luajobs_suspensions WHERE queue = name AND key = ''),"      \
+  " (SELECT 1 FROM luajobs_suspensions WHERE queue = name AND key > '' LIMIT 1)," \
+  " retrying"                                                                     \
   " FROM luajobs_queues"
 
 static const struct queue_row unused_queue = {.arrangement.done_up_to = INT64_MAX};
@@ -39,7 +40,8 @@ static bool read_whole_row(Rows *rows, struct queue_row *row) {
   row->slots = rows_int(rows, column++);
   row->running = rows_int(rows, column++);
   row->is_suspended = rows_int(rows, column++) > store_now_us(rows->store);
-  row->has_suspended_keys = rows_int(rows, column) != 0;
+  row->has_suspended_keys = rows_int(rows, column++) != 0;
+  row->retrying = rows_int(rows, column);
   return true;
 }
 
@@ -149,6 +151,7 @@ void store_remove_queue(struct store *store, const char *queue) {
   sql_run(store, "DELETE FROM luajobs_queues WHERE name = :name", name);
   sql_run(store, "DELETE FROM luajobs_totals WHERE queue = :name", name);
   sql_run(store, "DELETE FROM luajobs_minutes WHERE queue = :name", name);
+  sql_run(store, "DELETE FROM luajobs_seconds WHERE queue = :name", name);
   sql_run(store, "DELETE FROM luajobs_starts WHERE queue = :name", name);
 }
 

@@ -12,6 +12,7 @@ struct queue_change {
   const char *queue;
   int64_t counts[ITEM_STATES];
   int64_t ready_packs;
+  int64_t retrying;
   bool moves_due;
 };
 
@@ -22,8 +23,7 @@ struct changes {
   struct error_group_changes groups;
 };
 
-static void count_pack(struct changes *changes, const char *queue, enum item_state state,
-                       int64_t count) {
+static struct queue_change *change_of(struct changes *changes, const char *queue) {
   if (changes->latest == NULL || strcmp(changes->latest->queue, queue) != 0) {
     changes->latest = g_hash_table_lookup(changes->by_queue, queue);
   }
@@ -31,9 +31,15 @@ static void count_pack(struct changes *changes, const char *queue, enum item_sta
     changes->latest = g_memdup2(&(struct queue_change){queue}, sizeof(struct queue_change));
     g_hash_table_insert(changes->by_queue, (void *)queue, changes->latest);
   }
-  changes->latest->counts[state] += count;
-  if (state == ITEM_READY) changes->latest->ready_packs += count > 0 ? 1 : -1;
-  changes->latest->moves_due |= pack_runs_out(state);
+  return changes->latest;
+}
+
+static void count_pack(struct changes *changes, const char *queue, enum item_state state,
+                       int64_t count) {
+  struct queue_change *change = change_of(changes, queue);
+  change->counts[state] += count;
+  if (state == ITEM_READY) change->ready_packs += count > 0 ? 1 : -1;
+  change->moves_due |= pack_runs_out(state);
 }
 
 static struct changes changes_begin(struct store *store) {
@@ -42,7 +48,7 @@ static struct changes changes_begin(struct store *store) {
 
 static void changes_write(struct changes *changes) {
   struct store *store = changes->store;
-  g_auto(Given) counts = given_new(8);
+  g_auto(Given) counts = given_new(9);
   g_auto(Given) dues = given_new(1);
   GHashTableIter each;
   g_hash_table_iter_init(&each, changes->by_queue);
@@ -52,14 +58,16 @@ static void changes_write(struct changes *changes) {
     GIVE(&counts, AS_TEXT(change->queue), AS_INT(of[ITEM_READY]),
          AS_INT(of[ITEM_DELAYED] + of[ITEM_PARKED]), AS_INT(of[ITEM_RUNNING]),
          AS_INT(of[ITEM_LEASED]), AS_INT(of[ITEM_DEAD]), AS_INT(of[ITEM_BLOCKED]),
-         AS_INT(change->ready_packs));
+         AS_INT(change->ready_packs), AS_INT(change->retrying));
     if (change->moves_due) GIVE(&dues, AS_TEXT(change->queue));
   }
   /* clang-format off */
+#define NEW_BACKLOG "queue.ready + queue.blocked + excluded.ready + excluded.blocked"
   sql_run_given(store,
           "INSERT OR FAIL INTO luajobs_queues AS queue"
-          "   (name, ready, delayed, running, leased, dead, blocked, ready_packs, used)"
-          " SELECT c0, c1, c2, c3, c4, c5, c6, c7, :now" FROM_GIVEN " WHERE true"
+          "   (name, ready, delayed, running, leased, dead, blocked, ready_packs, retrying, peak,"
+          "    used)"
+          " SELECT c0, c1, c2, c3, c4, c5, c6, c7, c8, c1 + c6, :now" FROM_GIVEN " WHERE true"
           " ON CONFLICT (name) DO UPDATE SET"
           "   ready = queue.ready + excluded.ready,"
           "   delayed = queue.delayed + excluded.delayed,"
@@ -68,6 +76,8 @@ static void changes_write(struct changes *changes) {
           "   dead = queue.dead + excluded.dead,"
           "   blocked = queue.blocked + excluded.blocked,"
           "   ready_packs = queue.ready_packs + excluded.ready_packs,"
+          "   retrying = queue.retrying + excluded.retrying,"
+          "   peak = CASE WHEN " NEW_BACKLOG " > queue.peak THEN " NEW_BACKLOG " ELSE queue.peak END,"
           "   used = excluded.used",
           ARGUMENTS(INT(now, store_now_us(store)), GIVEN(&counts)));
   /* The indexed columns are set apart, and only when they change, which saves writing a page. */
@@ -126,6 +136,7 @@ static void insert_packs(struct changes *changes, struct item *const *items, siz
 
   for (size_t i = 0; i < count; i++) {
     if (items[i]->state == ITEM_DEAD) error_groups_count(&changes->groups, items[i], 1);
+    if (item_is_retrying(items[i])) change_of(changes, items[i]->queue)->retrying++;
   }
 }
 
@@ -157,6 +168,7 @@ static GPtrArray *remove_changed_packs(struct changes *changes, struct selection
     ids_spend(store, pack->last_id);
     for (int64_t n = 0; n < pack->count; n++) {
       if (pack->state == ITEM_DEAD) error_groups_count(&changes->groups, &pack->items[n], -1);
+      if (pack->items[n].was_retrying) change_of(changes, pack->queue)->retrying--;
       g_ptr_array_add(items, &pack->items[n]);
     }
     pack->state = ITEM_GONE;

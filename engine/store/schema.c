@@ -20,7 +20,8 @@ const char store_schema[] =
     "  PRIMARY KEY (space, name)"
     ");"
 
-    /* save.c keeps the counts, has_ready and next_due. See queues.h for the rest. */
+    /* save.c keeps the counts, has_ready and next_due. It also raises peak, the highest backlog
+     * since the time series last noted one. See queues.h for the rest. */
     "CREATE TABLE luajobs_queues ("
     "  name TEXT PRIMARY KEY,"
     "  ready INTEGER NOT NULL DEFAULT 0,"
@@ -30,6 +31,8 @@ const char store_schema[] =
     "  dead INTEGER NOT NULL DEFAULT 0,"
     "  blocked INTEGER NOT NULL DEFAULT 0,"
     "  ready_packs INTEGER NOT NULL DEFAULT 0,"
+    "  retrying INTEGER NOT NULL DEFAULT 0,"
+    "  peak INTEGER NOT NULL DEFAULT 0,"
     "  has_ready INTEGER NOT NULL DEFAULT 0,"
     "  next_due INTEGER NOT NULL DEFAULT 0,"
     "  arrangement INTEGER NOT NULL DEFAULT 0,"
@@ -237,7 +240,17 @@ const char store_schema[] =
     "  ended INTEGER NOT NULL,"
     "  waited REAL NOT NULL,"
     "  backlog INTEGER NOT NULL,"
+    "  peak INTEGER NOT NULL DEFAULT 0,"
     "  PRIMARY KEY (queue, start)"
+    ") WITHOUT ROWID;"
+    /* Each queue has a ring of 60 rows, so none ever has to be removed. */
+    "CREATE TABLE luajobs_seconds ("
+    "  queue TEXT NOT NULL,"
+    "  position INTEGER NOT NULL,"
+    "  start INTEGER NOT NULL,"
+    "  done INTEGER NOT NULL,"
+    "  failed INTEGER NOT NULL,"
+    "  PRIMARY KEY (queue, position)"
     ") WITHOUT ROWID;"
 
     /* See queues.h. */
@@ -275,7 +288,8 @@ const char store_schema[] =
     "  name TEXT PRIMARY KEY,"
     "  schedule TEXT NOT NULL,"
     "  cursor INTEGER NOT NULL,"
-    "  paused INTEGER NOT NULL"
+    "  paused INTEGER NOT NULL,"
+    "  missed INTEGER NOT NULL DEFAULT 0"
     ") WITHOUT ROWID;"
     "CREATE TABLE luajobs_runs ("
     "  task TEXT NOT NULL,"
@@ -305,6 +319,7 @@ const char store_schema[] =
     "  ticket INTEGER NOT NULL,"
     "  owner INTEGER NOT NULL,"
     "  takes INTEGER NOT NULL,"
+    "  item INTEGER NOT NULL DEFAULT 0,"
     "  PRIMARY KEY (name, ticket)"
     ") WITHOUT ROWID;"
 
@@ -340,6 +355,10 @@ const char store_schema[] =
     "  stage INTEGER NOT NULL,"
     "  results BLOB NOT NULL,"
     "  sandbox BLOB NOT NULL"
+    ");"
+    "CREATE TABLE luajobs_arguments ("
+    "  batch INTEGER PRIMARY KEY,"
+    "  value BLOB NOT NULL"
     ");"
     "CREATE TABLE luajobs_stages ("
     "  batch INTEGER NOT NULL,"

@@ -4,22 +4,24 @@
 
 void store_get_task(struct store *store, const char *task, struct task_row *row) {
   *row = (struct task_row){0};
-  g_auto(Rows) rows =
-      sql_select(store, "SELECT schedule, cursor, paused FROM luajobs_tasks WHERE name = :name",
-                 ARGUMENTS(TEXT(name, task)));
+  g_auto(Rows) rows = sql_select(
+      store, "SELECT schedule, cursor, paused, missed FROM luajobs_tasks WHERE name = :name",
+      ARGUMENTS(TEXT(name, task)));
   if (!rows_next(&rows)) return;
   rows_copy(&rows, 0, row->schedule, sizeof row->schedule);
   row->cursor_us = rows_int(&rows, 1);
   row->paused = rows_int(&rows, 2) != 0;
+  row->missed_us = rows_int(&rows, 3);
 }
 
 void store_set_task(struct store *store, const char *task, const struct task_row *row) {
   sql_run(store,
-          "INSERT INTO luajobs_tasks VALUES (:name, :schedule, :cursor, :paused)"
+          "INSERT INTO luajobs_tasks VALUES (:name, :schedule, :cursor, :paused, :missed)"
           " ON CONFLICT (name) DO UPDATE SET"
-          "   schedule = excluded.schedule, cursor = excluded.cursor, paused = excluded.paused",
+          "   schedule = excluded.schedule, cursor = excluded.cursor, paused = excluded.paused,"
+          "   missed = excluded.missed",
           ARGUMENTS(TEXT(name, task), TEXT(schedule, row->schedule), INT(cursor, row->cursor_us),
-                    INT(paused, row->paused)));
+                    INT(paused, row->paused), INT(missed, row->missed_us)));
 }
 
 void store_add_run(struct store *store, const char *task, const struct task_run *run,

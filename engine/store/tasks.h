@@ -7,6 +7,7 @@ struct task_row {
   char schedule[NAME_SIZE]; /* the one that the cursor belongs to */
   int64_t cursor_us;        /* no slot up to here will be queued again */
   bool paused;
+  int64_t missed_us; /* The last slot that was left out because no engine saw it in time. */
 };
 
 /* A task that was never stored reads as all zeros. */

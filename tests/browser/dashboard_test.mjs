@@ -1,9 +1,8 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { after, afterEach, test } from "node:test";
-import { Engine, eventually, launch, newPage, signIn } from "./stage.mjs";
+import { Engine, eventually, launch, newPage, personAt, signIn } from "./stage.mjs";
 
 const MARKUP = `<script>window.ran=1</script>" onmouseover="window.ran=1"><img src=x onerror=window.ran=1>`;
 const SCRIPT = `
@@ -39,17 +38,7 @@ await signIn(page, engine.url, engine.token);
 afterEach(() => assert.deepEqual(page.faults, []));
 after(() => Promise.all([browser.close(), engine.remove()]));
 
-const sees = (text, on = page) => on.getByText(text).first().waitFor();
-const row = (text, on = page) => on.getByRole("row").filter({ hasText: text });
-const press = (name, within = page) => within.getByRole("button", { name, exact: true }).click();
-const answer = (name, on = page) => press(name, on.getByRole("dialog"));
-
-// It opens the view afresh, as following a link to it does.
-async function open(hash) {
-  await page.goto(`${engine.url}#/${hash}`);
-  await page.reload();
-  await page.getByRole("heading", { level: 1 }).waitFor();
-}
+const { answer, open, press, row, sees } = personAt(page, engine.url);
 
 function pushSlow(lock, message) {
   const { id } = engine.run(
@@ -121,7 +110,7 @@ test("the overview names a paused queue, resumes it, and charts the jobs as they
   await sees("Paused quick.");
   engine.exec(`jobs.queue("quick"):push_many({ 1, 2, 3, 4, 5 })`);
   await open("");
-  await sees("quick is paused, with 5 items waiting");
+  await sees('"quick" is paused, with 5 items waiting');
   await press("Resume", page.locator(".verdict"));
   await sees("Work is flowing");
   await page.getByRole("link", { name: "Last day" }).click();
@@ -221,8 +210,7 @@ test("a task is run at once, and paused", async () => {
 });
 
 test("it works under a prefix, behind nginx as the manual sets it up", async () => {
-  const manual = readFileSync(new URL("../../docs/operating.md", import.meta.url), "utf8");
-  const url = `${await engine.proxy(/```nginx\n(.*?)```/s.exec(manual)[1])}jobs/`;
+  const url = await engine.proxy();
   const id = await pushSlow("import/eu", "Halfway");
   const guest = await newPage(browser);
   await signIn(guest, `${url}#/locks`, engine.token);
@@ -267,7 +255,8 @@ test("markup stays text on every page, and no page is wider than a phone", async
     "queues/broken?state=dead",
     "queues/slow?state=claimed",
   );
-  views.push(`queues/${encodeURIComponent(MARKUP)}`);
+  engine.exec(`require("jobs.actions.queue").set_paused([==[${MARKUP}]==], true)`);
+  views.push(`queues/${encodeURIComponent(MARKUP)}`, "search?search=onmouseover");
   for (const hash of views) {
     await open(hash);
     const found = await page.evaluate(() => ({

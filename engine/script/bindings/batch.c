@@ -55,6 +55,7 @@ static int get(lua_State *L, struct store *store) {
   set_integer(L, "total", row.total);
   set_integer(L, "succeeded", row.succeeded);
   set_integer(L, "failed", row.failed);
+  set_integer(L, "failing", row.failing);
   set_integer(L, "skipped", row.skipped);
   set_number(L, "fraction", row.fraction);
   set_text(L, "message", row.message);
@@ -85,6 +86,14 @@ static int before(lua_State *L, struct store *store) {
 static int results(lua_State *L, struct store *store) {
   GString *value = host_buffer(host_of(L));
   if (!store_get_results(store, luaL_checkinteger(L, 1), value)) return 0;
+  payload_decode(L, (struct bytes){value->str, value->len});
+  return 1;
+}
+
+/* arguments(id) -> what it was started with, or nothing if that was not kept */
+static int arguments(lua_State *L, struct store *store) {
+  GString *value = host_buffer(host_of(L));
+  if (!store_get_arguments(store, luaL_checkinteger(L, 1), value)) return 0;
   payload_decode(L, (struct bytes){value->str, value->len});
   return 1;
 }
@@ -137,6 +146,7 @@ int module_batch(lua_State *L) {
       {"is_stopped", is_stopped, ACCESS_PEEK},
       {"before", before, ACCESS_READ},
       {"results", results, ACCESS_PEEK},
+      {"arguments", arguments, ACCESS_PEEK},
       {"next_returns", next_returns, ACCESS_READ},
       {"cancel", cancel, ACCESS_WRITE},
       {"retry", retry, ACCESS_WRITE},

@@ -63,6 +63,15 @@ static int token(lua_State *L, struct store *store) {
   return 1;
 }
 
+/* Says who holds or awaits a lock, in the table on top. */
+static void set_party(lua_State *L, struct store *store, int64_t process, int64_t item) {
+  if (item != 0) set_integer(L, "item", item);
+  struct owner owner;
+  if (!store_get_owner(store, process, &owner)) return;
+  set_text(L, "host", owner.host);
+  set_integer(L, "pid", owner.pid);
+}
+
 static void push_lock(lua_State *L, struct store *store, struct bytes name,
                       const struct lock_row *row) {
   lua_createtable(L, 0, 9);
@@ -71,13 +80,15 @@ static void push_lock(lua_State *L, struct store *store, struct bytes name,
   set_time(L, "since", row->taken_us);
   set_boolean(L, "persistent", row->expires_us != 0);
   set_time(L, "expire", row->expires_us);
-  if (row->item != 0) set_integer(L, "item", row->item);
-  struct owner owner;
-  if (store_get_owner(store, row->owner, &owner)) {
-    set_text(L, "host", owner.host);
-    set_integer(L, "pid", owner.pid);
+  set_party(L, store, row->owner, row->item);
+  list_push_new(L);
+  for (struct waiter_row waiter = {0}; store_next_waiter(store, name, &waiter);) {
+    if (!store_is_alive(store, waiter.owner)) continue;
+    lua_createtable(L, 0, 4);
+    set_party(L, store, waiter.owner, waiter.item);
+    list_append(L);
   }
-  set_integer(L, "waiting", lock_count_line(store, name));
+  lua_setfield(L, -2, "waiters");
 }
 
 /* list() -> the locks that are held */

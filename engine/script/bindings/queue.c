@@ -6,16 +6,22 @@
 #include "store/notes.h"
 
 #define MOST_ERRORS 100
+/* The first ready item may be a retry that has only just fallen due, so several are looked at. */
+#define OLDEST_ITEMS 100
 
 static const char *const state_options[] = {"ready", "delayed", "claimed", "dead",
-                                            "done",  "any",     NULL};
+                                            "done",  "any",     "every",   NULL};
 
 /* The stored states, as bits, that the user's name for one stands for. */
 static unsigned check_states(lua_State *L, int index) {
   enum { READY = STATE(READY) | STATE(BLOCKED), CLAIMED = STATE(RUNNING) | STATE(LEASED) };
-  static const unsigned states[] = {READY,       STATE(DELAYED) | STATE(PARKED),
-                                    CLAIMED,     STATE(DEAD),
-                                    STATE(KEPT), LIVE_STATES | STATE(DEAD)};
+  static const unsigned states[] = {READY,
+                                    STATE(DELAYED) | STATE(PARKED),
+                                    CLAIMED,
+                                    STATE(DEAD),
+                                    STATE(KEPT),
+                                    LIVE_STATES | STATE(DEAD),
+                                    STORED_STATES & ~STATE(HIDDEN)};
   return states[luaL_checkoption(L, index, "any", state_options)];
 }
 
@@ -36,8 +42,8 @@ static int counts(lua_State *L, struct store *store) {
   return 1;
 }
 
-/* describe(queue, per) -> its counts, with paused, slots, oldest, its first rest, and the starts
- * of the last `per` seconds */
+/* describe(queue, per) -> its counts, with paused, slots, retrying, oldest, waiting_since, its
+ * first suspension, and the starts of the last `per` seconds */
 static int describe(lua_State *L, struct store *store) {
   const char *queue = luaL_checkstring(L, 1);
   struct selection *oldest = items_push_selection(L);
@@ -47,12 +53,18 @@ static int describe(lua_State *L, struct store *store) {
   set_counts(L, &row);
   set_boolean(L, "paused", row.paused);
   set_integer(L, "slots", row.slots);
+  set_integer(L, "retrying", row.retrying);
   if (lua_isnumber(L, 2)) {
     int64_t since_us = store_now_us(store) - stack_duration(L, 2, 0);
     set_integer(L, "starts", row.starts - store_sum_starts(store, queue, INT64_MIN, since_us - 1));
   }
-  if (store_select_queue(store, queue, STATE(READY) | STATE(BLOCKED), 0, 1, oldest)) {
+  if (store_select_queue(store, queue, STATE(READY) | STATE(BLOCKED), 0, OLDEST_ITEMS, oldest)) {
     set_time(L, "oldest", SELECTED(oldest, 0)->created_us);
+    int64_t since_us = INT64_MAX;
+    for (guint i = 0; i < oldest->items->len; i++) {
+      since_us = MIN(since_us, SELECTED(oldest, i)->changed_us);
+    }
+    set_time(L, "waiting_since", since_us);
   }
   struct suspension suspension;
   if (store_first_suspension(store, queue, &suspension)) {
@@ -60,7 +72,7 @@ static int describe(lua_State *L, struct store *store) {
     set_text(L, "key", suspension.key);
     set_text(L, "reason", suspension.reason);
     set_time(L, "ends", suspension.ends_us);
-    lua_setfield(L, -2, "rest");
+    lua_setfield(L, -2, "suspension");
   }
   return 1;
 }
@@ -126,11 +138,16 @@ static int has_work(lua_State *L, struct store *store) {
   return 1;
 }
 
-/* Each sweep takes (queue, after, last_id), and returns how many items it changed and the id to go
- * on after. Repeat it until that id stays the same. */
+/* Each sweep takes (queue, after, { last, created, changed, most }), and returns how many items it
+ * changed and the id to go on after. Repeat it until that id stays the same. */
 static int sweep_on(lua_State *L, struct store *store, unsigned states,
                     int64_t (*change)(struct store *, const char *, struct sweep *)) {
-  struct sweep sweep = {states, luaL_checkinteger(L, 3), luaL_checkinteger(L, 2)};
+  struct sweep sweep = {states,
+                        field_integer(L, 3, "last"),
+                        luaL_checkinteger(L, 2),
+                        field_integer(L, 3, "created"),
+                        field_integer(L, 3, "changed"),
+                        field_integer(L, 3, "most")};
   lua_pushinteger(L, change(store, luaL_checkstring(L, 1), &sweep));
   lua_pushinteger(L, sweep.after_id);
   return 2;

@@ -153,7 +153,14 @@ static void append_failure(lua_State *L, struct store *store, struct selection *
   lua_createtable(L, 0, 6);
   set_integer(L, "id", item->id);
   set_text(L, "queue", item->queue);
-  set_text(L, "state", item->state == ITEM_DEAD ? "dead" : "cancelled");
+  set_text(L, "state",
+           item->state == ITEM_DEAD      ? "dead"
+           : item->state == ITEM_DELAYED ? "delayed"
+                                         : "cancelled");
+  if (item_is_retrying(item)) {
+    set_boolean(L, "retrying", true);
+    set_time(L, "due", item->due_us);
+  }
   if (item->stage > PLAN_STAGE) set_integer(L, "stage", item->stage);
   store_each_error(store, item->id, 1, set_error, L);
   if (item->stage > PLAN_STAGE && !(item->flags & FLAG_IS_VITAL) &&
@@ -173,6 +180,22 @@ static int failures(lua_State *L, struct store *store) {
   store_select_part(store, part, limit, failed);
   for (guint i = 0; i < failed->items->len && i < limit; i++) {
     append_failure(L, store, failed, SELECTED(failed, i));
+  }
+  return 1;
+}
+
+/* retries(batch, limit) -> among its first delayed items, those that await another attempt */
+static int retries(lua_State *L, struct store *store) {
+  struct batch_part part = {luaL_checkinteger(L, BATCH), STATE(DELAYED), CALLBACK_STAGE,
+                            LAST_STAGE};
+  int64_t left = luaL_checkinteger(L, 2);
+  struct selection *delayed = items_push_selection(L);
+  list_push_new(L);
+  store_select_part(store, part, ITEMS_A_STEP, delayed);
+  for (guint i = 0; i < delayed->items->len && left > 0; i++) {
+    if (!item_is_retrying(SELECTED(delayed, i))) continue;
+    append_failure(L, store, delayed, SELECTED(delayed, i));
+    left--;
   }
   return 1;
 }
@@ -219,6 +242,7 @@ int module_stage(lua_State *L) {
   static const struct store_call store_calls[] = {
       {"list", list, ACCESS_READ},
       {"failures", failures, ACCESS_READ},
+      {"retries", retries, ACCESS_READ},
       {"leftovers", leftovers, ACCESS_READ},
       {"leftover_payloads", leftover_payloads, ACCESS_READ},
       {NULL}};

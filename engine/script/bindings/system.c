@@ -101,6 +101,21 @@ static int traceback(lua_State *L) {
   return 1;
 }
 
+/* fold(text) -> a form that is the same for every case and every encoding of its accents */
+static int fold(lua_State *L) {
+  struct bytes text = stack_check_bytes(L, 1);
+  GString *result = scratch_begin(L, lua_upvalueindex(1));
+  char *valid = g_utf8_make_valid(text.data, (gssize)text.size);
+  char *folded = g_utf8_casefold(valid, -1);
+  char *normal = g_utf8_normalize(folded, -1, G_NORMALIZE_ALL_COMPOSE);
+  g_string_append(result, normal);
+  g_free(normal);
+  g_free(folded);
+  g_free(valid);
+  scratch_push_string(L, lua_upvalueindex(1));
+  return 1;
+}
+
 static int pid(lua_State *L) {
   lua_pushinteger(L, uv_os_getpid());
   return 1;
@@ -126,6 +141,7 @@ int module_system(lua_State *L) {
                                        {"raise", raise_message},
                                        {"place", place},
                                        {"traceback", traceback},
+                                       {"fold", fold},
                                        {"pid", pid},
                                        {"cores", cores},
                                        {NULL, NULL}};

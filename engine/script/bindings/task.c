@@ -62,7 +62,7 @@ static void append_run(void *context, const struct task_run *run) {
   list_append(L);
 }
 
-/* describe(name, most_runs) -> { paused, runs } */
+/* describe(name, most_runs) -> { paused, schedule, cursor, missed, runs } */
 static int describe(lua_State *L, struct store *store) {
   const char *name = luaL_checkstring(L, 1);
   int64_t most_runs = luaL_checkinteger(L, 2);
@@ -70,6 +70,9 @@ static int describe(lua_State *L, struct store *store) {
   store_get_task(store, name, &row);
   lua_createtable(L, 0, 2);
   set_boolean(L, "paused", row.paused);
+  set_text(L, "schedule", row.schedule);
+  set_time(L, "cursor", row.cursor_us);
+  set_time(L, "missed", row.missed_us);
   list_push_new(L);
   store_each_run(store, name, most_runs, append_run, L);
   lua_setfield(L, -2, "runs");

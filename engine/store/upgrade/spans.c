@@ -218,6 +218,7 @@ static bool convert_span(struct conversion *conversion, const Rows *row) {
   struct bytes own_payload = rows_bytes(row, column++);
   /* Whoever holds a lease may yet store steps. */
   if (rows_int(row, column) || span.owner != 0) span.flags |= FLAG_HAS_NOTES;
+  if (state == ITEM_DELAYED && span.attempts > 0) span.flags |= FLAG_AWAITS_RETRY;
   if (count < 1 || count > last_id || state < 0 || state > OLD_OFFERED || queue.size == 0 ||
       MAX(queue.size, key.size) >= NAME_SIZE) {
     return report_damage(conversion->store, last_id);

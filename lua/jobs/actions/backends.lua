@@ -2,12 +2,14 @@
 local actions = require "jobs.actions.common"
 local arguments = require "jobs.backends.arguments"
 local choice = require "jobs.backends.choice"
+local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.queue"
 local options = require "jobs.base.options"
 local page = require "jobs.backends.page"
 local payload = require "jobs.native.payload"
 local queue = require "jobs.queue"
+local tables = require "jobs.base.tables"
 
 local backends = { named = choice.named }
 
@@ -15,6 +17,8 @@ local PART_ITEMS = 1000
 local PART_BYTES = 1 << 20
 -- This is added to a backend's own ids, or `item cancel` on one would hit an item in the store.
 local OUTSIDE_IDS = 1000000000000000
+-- A browser's numbers are exact up to this.
+local LARGEST_ID = (1 << 53) - 1
 
 ---@return jobs.Adapter? backend The queue's backend, if it keeps its items outside the store.
 local function outside(name)
@@ -48,19 +52,54 @@ function backends.items(name, state, after, limit)
   local items, is_cut = native.items(name, state, after, limit, page.READ_BYTES)
   local backend = #items < limit and not is_cut and outside(name)
   if not backend then return items, is_cut end
+  if state == "every" then state = nil end
   local wanted = { state = state, after = math.max(after - OUTSIDE_IDS, 0), limit = limit - #items }
   for _, item in ipairs(require("jobs.backends.joined").items_outside(backend, wanted)) do
-    items[#items + 1], item.id = item, item.id + OUTSIDE_IDS
+    items[#items + 1], item.id, item.errors = item, item.id + OUTSIDE_IDS, json.array()
   end
   return items
 end
 
+---Returns an id that no item of the queue is beyond now.
+---@param name string
+---@return integer
+function backends.last_id(name) return outside(name) and LARGEST_ID or native.last_id() end
+
+---Finds an item that a backend outside still has, by the id under which it is listed.
+---@param id integer
+---@param name? string Its queue. Each backend has its own ids, so the id alone is not enough.
+---@return jobs.Item?
+function backends.find(id, name)
+  if id <= OUTSIDE_IDS then return nil end
+  if not name then
+    mistake.refuse("invalid", "item %d is in a backend outside the store, so name its queue", id)
+  end
+  local item = backends.items(name, nil, id - 1, 1)[1]
+  return item and item.id == id and item or nil
+end
+
+---Removes an item that a backend outside has listed.
+---@param item jobs.Item
+---@return boolean deleted
+function backends.delete(item)
+  local backend = assert(outside(item.queue))
+  return backend:delete(tables.merge(item, { id = item.id - OUTSIDE_IDS }))
+end
+
+---A backend can only be cleared whole, so that is refused if the queue has more than was counted.
 ---@param name string
 ---@param state? string All that a backend outside holds counts as ready.
+---@param most? integer How many items were counted, those in the store included.
 ---@return integer count
-function backends.clear(name, state)
+function backends.clear(name, state, most)
   local backend = (state or "ready") == "ready" and outside(name)
-  return backend and backend:clear() or 0
+  if not backend then return 0 end
+  local stored = native.counts(name)
+  local others = state and 0 or stored.delayed + stored.claimed + stored.dead
+  if most and backend:count() + stored.ready + others > most then
+    mistake.refuse("invalid", 'queue "%s" has grown since its items were counted', name)
+  end
+  return backend:clear()
 end
 
 ---@param name string

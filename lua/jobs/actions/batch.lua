@@ -29,6 +29,7 @@ end
 
 local function summary_of(row)
   local summary = batches.fields(row)
+  summary.failing = row.failing
   for _, name in ipairs { "message", "error", "finished_at" } do
     summary[name] = summary[name] or json.null
   end
@@ -124,13 +125,18 @@ function batch.why_blocked(id, runs_here)
   return kind == "worker" and ('queue "%s": %s'):format(name, found.blocked) or found.blocked
 end
 
-local SHOW_OPTIONS = { results = options.boolean, first_stage = options.integer(1, 1 << 62) }
+local SHOW_OPTIONS = {
+  results = options.boolean,
+  first_stage = options.integer(1, 1 << 62),
+  failures = options.default(options.integer(0, 1000), SHOWN_FAILURES),
+}
 
----Returns the summary with `blocked`, the first 20 `failures`, and up to 50 `stages` out of
----`stage_count`. Those start at `first_stage`, or else surround the running one. `results` is null
----when `results_size` is above 64 KiB, unless the option `results` is set.
+---Returns the summary with `args`, `blocked`, the first `failures` out of `failure_count`, the
+---first `retries`, and up to 50 `stages` out of `stage_count`. Those start at `first_stage`, or
+---else surround the running one. `results` is null when `results_size` is above 64 KiB, unless the
+---option `results` is set.
 ---@param id integer|string
----@param given? { results?: boolean, first_stage?: integer }
+---@param given? { results?: boolean, first_stage?: integer, failures?: integer }
 ---@return table
 function batch.show(id, given)
   local wanted = actions.options(given, SHOW_OPTIONS, "batch show")
@@ -144,8 +150,21 @@ function batch.show(id, given)
   if current and current.kind == "operation" and row.fraction > 0 then
     current.fraction = row.fraction
   end
-  shown.stage_count = row.stages
-  shown.failures = stages.failures(row.id, SHOWN_FAILURES)
+  for _, stage in ipairs(shown.stages) do
+    stage.progress = batches.progress {
+      state = stage.state,
+      succeeded = stage.processed,
+      fraction = stage.fraction or 0,
+      total = stage.total,
+    }
+  end
+  shown.stage_count, shown.args = row.stages, native.arguments(row.id)
+  shown.failures, shown.failure_count = stages.failures(row.id, wanted.failures), row.failing
+  for _, failure in ipairs(shown.failures) do
+    -- A callback that dies does not count as a failure of its batch, but is listed with those.
+    if failure.queue:find "^@callback:" then shown.failure_count = shown.failure_count + 1 end
+  end
+  shown.retries = stages.retries(row.id, SHOWN_FAILURES)
   shown.blocked = batch.why_blocked(row.id) or json.null
   shown.results = batches.results(row, wanted.results) or json.null
   shown.results_size = row.results_size

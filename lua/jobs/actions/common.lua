@@ -46,8 +46,9 @@ local function set_of(words)
   return set
 end
 
-local TIMES =
-  set_of "created slot since due expire time oldest started next last_run created_at finished_at"
+local TIMES = set_of [[
+  created slot since due expire time oldest started next missed last_run created_at finished_at
+]]
 local USERS_OWN = set_of "data result results args"
 
 ---The user's own values are encoded apart, so that one at the limits of a payload still fits.

@@ -113,18 +113,15 @@ end
 ---Refuses unless an engine on this host is healthy.
 ---@return { ok: true }
 function engine.health()
-  local troubles = {}
+  local reasons = {}
   for _, record in ipairs(find_engines()) do
     if record.host == system.host then
       local trouble = native.trouble_of(record.id)
       if not trouble then return { ok = true } end
-      troubles[#troubles + 1] = ("the engine with pid %d is not well: %s"):format(
-        record.pid,
-        trouble
-      )
+      reasons[#reasons + 1] = ("the engine with pid %d is not well: %s"):format(record.pid, trouble)
     end
   end
-  if #troubles > 0 then mistake.refuse("invalid", "%s", table.concat(troubles, "\n")) end
+  if #reasons > 0 then mistake.refuse("invalid", "%s", table.concat(reasons, "\n")) end
   return mistake.refuse("missing", "no engine on this host runs %s", startup.shown_location())
 end
 

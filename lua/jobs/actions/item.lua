@@ -1,5 +1,6 @@
 -- What an operator can do with one item.
 local actions = require "jobs.actions.common"
+local backends = require "jobs.actions.backends"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.queue"
 local store = require "jobs.native.store"
@@ -8,32 +9,44 @@ local work = require "jobs.native.work"
 local item = {}
 
 ---@param id integer|string
+---@param queue? string Each backend outside the store has its own ids, and this tells them apart.
 ---@return jobs.Item
-function item.show(id)
+function item.show(id, queue)
   id = actions.id(id, "an item's id")
   store.tidy()
   return require("jobs.workflow.inspect").find(id)
+    or backends.find(id, queue)
     or mistake.refuse("missing", "there is no item %d; it may be done, or was never pushed", id)
-end
-
-local function change(id, with, result)
-  local found = item.show(id)
-  local ok, why = with(found.id)
-  if not ok then mistake.refuse("invalid", "%s", why) end
-  return { id = found.id, queue = found.queue, [result] = true }
 end
 
 ---Makes a dead or delayed item ready; a dead one gets a fresh set of attempts.
 ---@param id integer|string
+---@param queue? string
 ---@return table
-function item.retry(id) return change(id, native.retry_item, "retried") end
+function item.retry(id, queue)
+  local found = item.show(id, queue)
+  if found.backend then
+    mistake.refuse("invalid", "item %d is still in its backend, and has not failed", found.id)
+  end
+  local ok, why = native.retry_item(found.id)
+  if not ok then mistake.refuse("invalid", "%s", why) end
+  return { id = found.id, queue = found.queue, retried = true }
+end
 
 ---Removes an item, and stops its job if that is running.
 ---@param id integer|string
+---@param queue? string
 ---@return table
-function item.cancel(id)
+function item.cancel(id, queue)
   local _ <close> = work.ask_to_stop(actions.id(id, "an item's id"))
-  return change(id, native.cancel_item, "cancelled")
+  local found = item.show(id, queue)
+  if not found.backend then
+    local ok, why = native.cancel_item(found.id)
+    if not ok then mistake.refuse("invalid", "%s", why) end
+  elseif not backends.delete(found) then
+    mistake.refuse("invalid", 'backend "%s" would not delete item %d', found.backend, found.id)
+  end
+  return { id = found.id, queue = found.queue, cancelled = true }
 end
 
 return item

@@ -5,7 +5,7 @@ local backends = require "jobs.actions.backends"
 local database = require "jobs.backends.database"
 local date = require "jobs.native.date"
 local engines = require "jobs.engine.records"
-local figures = require "jobs.native.figures"
+local filter = require "jobs.actions.filter"
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.queue"
@@ -23,13 +23,16 @@ local any_name = options.text(255)
 
 local function check(name) return actions.read(name, any_name, "a queue's name") end
 
+---@type fun(name: any): string
+queue.check_name = check
+
 ---@alias jobs.Hold "paused"|"suspended"|"key"|"rate"|"slots"|"manual"|"no_worker"|"backend"
 
 ---Says what would keep any engine from starting more of the queue's items.
 ---@return string? blocked
 ---@return jobs.Hold? hold
 local function find_hold(found, worker)
-  local suspension, limits = found.rest, found.ready > 0 and worker and worker.options
+  local suspension, limits = found.suspension, found.ready > 0 and worker and worker.options
   local suspended = suspension
     and ("suspended until %s: %s"):format(date.format(suspension.ends // 1), suspension.reason)
   if found.paused then
@@ -118,13 +121,12 @@ function queue.examine(name, running)
     oldest = found.oldest or json.null,
     blocked = blocked or json.null,
   }
-  local details = { hold = hold, suspension = found.rest, retrying = 0 }
-  for _, item in ipairs(native.items(name, "delayed", 0, 1000, page.READ_BYTES)) do
-    details.retrying = details.retrying + (item.attempts > 0 and 1 or 0)
-  end
-  for _, item in ipairs(native.items(name, "ready", 0, 100, page.READ_BYTES)) do
-    details.waiting_since = math.min(details.waiting_since or math.huge, item.since or item.created)
-  end
+  local details = {
+    hold = hold,
+    suspension = found.suspension,
+    retrying = found.retrying,
+    waiting_since = found.waiting_since,
+  }
   return described, details
 end
 
@@ -165,45 +167,42 @@ function queue.list()
   return list
 end
 
-local function mentions(item, text)
-  local encodes, data = pcall(json.encode, item.data)
-  local error_text = item.errors[1] and item.errors[1].message or ""
-  local all = table.concat({ item.id, encodes and data or "", item.key or "", error_text }, "\n")
-  return all:lower():find(text, 1, true) ~= nil
-end
-
-local function is_match(item, search, cause)
-  local last = cause and item.errors and item.errors[1]
-  return (not cause or last and figures.cause_of(last.message or "") == cause)
-    and (not search or mentions(item, search))
+---Reads a page of a queue's items by id, and then of those that its backend still has.
+---@param name string
+---@param states? string A state, or "every". By default, all that are live or dead.
+---@param request jobs.PageRequest
+---@return jobs.Item[] items
+---@return integer? next The `after` that goes on from here, unless this was the end.
+function queue.page(name, states, request)
+  local function read(after, count) return backends.items(name, states, after, count) end
+  local found = json.array()
+  check(name)
+  store.tidy()
+  return found, page.fill(read, request, found)
 end
 
 local SHOW_OPTIONS = {
   state = arguments.state,
   search = options.string,
-  cause = options.string,
   after = options.default(arguments.after, 0),
   limit = options.default(options.integer(1, 1000000), 50),
   seconds = options.duration,
 }
 
----Lists a page of items by id. `search` looks in the id, payload, key and last error, for at most
----`seconds`. `cause` is that of a group of dead items.
+---Lists a page of items by id. `search` looks in items of every state, for at most `seconds`. It
+---finds the item that has that id too.
 ---@param name string
 ---@param given? table
 ---@return jobs.Item[] items
 ---@return integer? next The `after` that goes on from here, unless this was the end.
 function queue.show(name, given)
   local wanted = actions.options(given, SHOW_OPTIONS, "queue show")
-  local search, cause = wanted.search and wanted.search:lower(), wanted.cause
-  if search or cause then
-    function wanted.accepts(item) return is_match(item, search, cause) end
+  local is_match = filter.compile(wanted)
+  if is_match then
+    local id = filter.id_in(wanted.search)
+    function wanted.accepts(item) return item.id == id or is_match(item) end
   end
-  check(name)
-  local function read(after, count) return backends.items(name, wanted.state, after, count) end
-  local found = json.array()
-  store.tidy()
-  return found, page.fill(read, wanted, found)
+  return queue.page(name, wanted.state or is_match and "every", wanted)
 end
 
 ---@param name string
@@ -228,8 +227,8 @@ function queue.push_many(name, list, given)
   return { ids = ids, pushed = pushed, duplicates = #list - pushed }
 end
 
----Sorts `{ queue, data, ...options }` entries by queue, and checks them. An item of a backend outside
----the store could not be taken back, so such a queue is refused.
+---Sorts `{ queue, data, ...options }` entries by queue, and checks them. An item of a backend
+---outside the store could not be taken back, so such a queue is refused.
 ---@param entries any[]
 ---@return { name: string, list: any[], each: table[], positions: integer[] }[]
 local function group_by_queue(entries)
@@ -306,22 +305,37 @@ function queue.set_paused(name, paused)
   return queue.describe(name)
 end
 
+---@class jobs.Scope
+---@field last? integer Items with later ids are left alone.
+---@field as_of? integer So are those that came, or entered the state, later: in Unix microseconds.
+---@field most? integer No more than so many are taken.
+
 ---Gives every dead item a fresh set of attempts.
 ---@param name string
+---@param scope? jobs.Scope
 ---@return { name: string, retried: integer }
-function queue.retry(name)
-  return { name = name, retried = database.sweep(check(name), native.retry, actions.yield) }
+function queue.retry(name, scope)
+  local bounds = scope and { last = scope.last, changed = scope.as_of, most = scope.most }
+  local count = database.sweep(check(name), native.retry, actions.yield, nil, bounds)
+  return { name = name, retried = count }
 end
 
 ---@param name string
----@param state? string
+---@param state? string By default all, and kept items too.
+---@param scope? jobs.Scope
 ---@return { name: string, cleared: integer }
-function queue.clear(name, state)
+function queue.clear(name, state, scope)
   name, state = check(name), state and actions.read(state, arguments.state, "the state")
+  scope = scope or {}
   local _ <close> = (state or "claimed") == "claimed" and work.ask_to_stop(name)
   store.tidy()
-  local outside = backends.clear(name, state)
-  return { name = name, cleared = outside + database.clear(name, state, actions.yield) }
+  local outside = backends.clear(name, state, scope.most)
+  local stored, kept = database.clear(name, state, actions.yield, {
+    last = scope.last,
+    [state and "changed" or "created"] = scope.as_of,
+    most = scope.most and math.max(scope.most - outside, 0),
+  })
+  return { name = name, cleared = outside + stored + kept }
 end
 
 return queue

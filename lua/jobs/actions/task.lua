@@ -16,6 +16,9 @@ local task = {}
 
 local RUNS = 20
 
+---A run counts as missed once it is so many seconds late.
+task.LATE = 60
+
 ---@param rule jobs.TaskRule
 ---@param time number
 ---@return number? slot The first one after that time.
@@ -50,6 +53,16 @@ local function find_next_run(name, rule, is_paused)
   return { status = found.claimed > 0 and "running" or status, next = next_time, blocked = blocked }
 end
 
+---Finds a slot since the last run that an engine has left out, or that none has queued in time.
+---@return number? slot
+local function find_missed_slot(rule, stored)
+  if stored.paused or stored.schedule ~= rule.description then return nil end
+  local last = stored.runs[1]
+  if stored.missed and not (last and last.started >= stored.missed) then return stored.missed end
+  local slot = stored.cursor and slot_after(rule, stored.cursor)
+  return slot and slot < store.now() - task.LATE and slot or nil
+end
+
 ---@param declaration jobs.Declaration
 ---@param most_runs integer
 local function describe(declaration, most_runs)
@@ -66,6 +79,7 @@ local function describe(declaration, most_runs)
     status = coming.status,
     blocked = coming.blocked or json.null,
     next = coming.next or json.null,
+    missed = coming.status == "scheduled" and find_missed_slot(rule, stored) or json.null,
     last_run = last.started or json.null,
     duration = last.duration or json.null,
     outcome = last.outcome or json.null,

@@ -5,7 +5,7 @@
 local engines = require "jobs.engine.records"
 local json = require "jobs.library.json"
 local batches = require "jobs.actions.batch"
-local metrics = require "jobs.actions.figures"
+local metrics = require "jobs.actions.metrics"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.queue"
 local operation = require "jobs.operation"
@@ -28,8 +28,6 @@ troubles.KINDS = {
 ---By default, an item has waited too long after so many seconds.
 troubles.WAITING = 15 * 60
 
--- A task's run is missed when it is so many seconds late.
-local LATE_RUN = 60
 -- A queue whose slots are all busy is flowing as long as no item has waited so many seconds.
 local SHORT_WAIT = 10
 local SHOWN_ERROR_GROUPS = 3
@@ -131,7 +129,7 @@ end
 
 local function list_error_groups(name)
   local lines = {}
-  for i, group in ipairs(metrics.causes { queue = name, limit = SHOWN_ERROR_GROUPS }) do
+  for i, group in ipairs(metrics.error_groups { queue = name, limit = SHOWN_ERROR_GROUPS }) do
     lines[i] = ("%s: %s"):format(count(group.count, "item"), group.cause)
   end
   return table.concat(lines, "\n")
@@ -140,7 +138,7 @@ end
 ---Returns the error of one of the items that await a retry, if the first few delayed ones have any.
 local function find_retry_error(name)
   for _, item in ipairs(native.items(name, "delayed", 0, 20, page.READ_BYTES)) do
-    if item.errors[1] then return item.errors[1].message end
+    if item.retrying then return item.errors[1].message end
   end
 end
 
@@ -190,8 +188,9 @@ local function judge_task(task, patience, found, held_up)
       task.error
     )
   end
-  local late = type(task.next) == "number" and store.now() - task.next or 0
-  if late > (task.running and patience or LATE_RUN) then
+  local slot = type(task.missed) == "number" and task.missed or task.next
+  local late = type(slot) == "number" and store.now() - slot or 0
+  if type(task.missed) == "number" or late > (task.running and patience or tasks.LATE) then
     local message = ('Task "%s" should have run %s ago.'):format(task.name, span(late))
     report(found, "task_missed", message, task.blocked)
   elseif task.status == "suspended" then

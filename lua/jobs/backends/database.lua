@@ -8,6 +8,7 @@ local page = require "jobs.backends.page"
 local push = require "jobs.native.push"
 local registry = require "jobs.engine.registry"
 local store = require "jobs.native.store"
+local tables = require "jobs.base.tables"
 
 local database = {}
 
@@ -23,6 +24,7 @@ local database = {}
 ---@field priority? integer
 ---@field key? string
 ---@field due? number
+---@field retrying? true It is delayed because its last attempt failed.
 ---@field errors? { attempt: integer, time: number, message: string, traceback?: string }[]
 ---@field progress? { fraction: number, message?: string }
 ---@field result? any
@@ -196,32 +198,43 @@ function Queue:process(item)
   return outcome
 end
 
+---@class jobs.Bounds
+---@field last? integer The last id to take.
+---@field created? integer Only items that were pushed by this time, in Unix microseconds.
+---@field changed? integer Only items that have been in their state since then.
+---@field most? integer
+
 ---Goes through the items that a queue holds now, a step at a time, so that other writers get their
 ---turns. It returns how many items the steps have changed.
 ---@param name string
----@param step fun(name: string, after: integer, last_id: integer, state?: string): integer, integer
+---@param step fun(name: string, after: integer, bounds: table, state?: string): integer, integer
 ---@param between? function It is called after each step.
 ---@param state? string
+---@param given? jobs.Bounds
 ---@return integer count
-function database.sweep(name, step, between, state)
-  local last_id, total, after = native.last_id(), 0, 0
-  repeat
-    local count, reached = step(name, after, last_id, state)
-    local is_over = reached == after
-    total, after = total + count, reached
+function database.sweep(name, step, between, state, given)
+  local bounds, total, after = tables.merge({ last = native.last_id() }, given or {}), 0, 0
+  while bounds.most ~= 0 do
+    local count, reached = step(name, after, bounds, state)
+    total, bounds.most = total + count, bounds.most and bounds.most - count
     if between then between() end
-  until is_over
+    if reached == after then break end
+    after = reached
+  end
   return total
 end
 
 ---@param name string
 ---@param state? string By default, all.
 ---@param between? function
----@return integer count Kept items are not counted, unless they are asked for.
-function database.clear(name, state, between)
-  local count = database.sweep(name, native.clear, between, state)
-  if not state then database.sweep(name, native.clear, between, "done") end
-  return count
+---@param given? jobs.Bounds
+---@return integer count
+---@return integer kept Without a state, the kept items are counted apart.
+function database.clear(name, state, between, given)
+  local count = database.sweep(name, native.clear, between, state, given)
+  if state then return count, 0 end
+  local rest = given and tables.merge(given, { most = given.most and given.most - count })
+  return count, database.sweep(name, native.clear, between, "done", rest)
 end
 
 ---Starts no more of the queue's jobs until it is resumed.
@@ -238,7 +251,7 @@ function Queue:resume() database.resume(name_of(self)) end
 
 ---Removes every item, in any state, and stops their jobs.
 ---@return integer count
-function Queue:clear() return database.clear(name_of(self)) end
+function Queue:clear() return (database.clear(name_of(self))) end
 
 ---@param name string
 ---@return jobs.Queue

@@ -21,7 +21,7 @@ local function pass(context, name)
   if not queues.has_work(name, sandbox.last_id) then return end
 
   -- Waiting in a job for a queue that is held back would keep `cron` and --until-idle going.
-  local is_held = queue.paused or (queue.rest and not queue.rest.key)
+  local is_held = queue.paused or (queue.suspension and not queue.suspension.key)
   if is_held or not work.help(name, sandbox.last_id) then context.job:delay(REST) end
   sandbox.left = math.min(sandbox.left, left) -- later pushes are in the count, but not in the work
   sandbox.look = math.min(2 * (sandbox.look or FIRST_LOOK), SLOWEST_LOOK)

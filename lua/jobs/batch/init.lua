@@ -78,7 +78,10 @@ local function percentage(done, total)
   return 100 - 1e-12
 end
 
-local function progress_of(row)
+---The progress of a batch or a stage, from 0 to 100.
+---@param row { state: string, succeeded: integer, fraction: number, total: integer }
+---@return number
+function batch.progress(row)
   if row.succeeded == row.total then
     return (row.total > 0 or row.state == "succeeded") and 100 or 0
   end
@@ -99,7 +102,7 @@ function batch.fields(row)
     processed = row.succeeded,
     failed = row.failed,
     skipped = row.skipped,
-    progress = progress_of(row),
+    progress = batch.progress(row),
     message = row.message,
     error = row.error,
     settled = row.settled,

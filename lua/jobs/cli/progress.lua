@@ -19,10 +19,10 @@ local UNWRAPPED = "\27[?7l%s\27[?7h\27[999C "
 ---@return string
 function progress.counts(batch)
   local text = ("%d of %d"):format(batch.processed, batch.total)
-  for _, name in ipairs { "failed", "skipped" } do
-    if batch[name] > 0 then text = ("%s, %d %s"):format(text, batch[name], name) end
-  end
-  return text
+  -- A failure that was retried is none any more, and a plan is not among what is counted.
+  local failed = math.min(batch.failing or batch.failed, batch.failed)
+  if failed > 0 then text = ("%s, %d failed"):format(text, failed) end
+  return batch.skipped > 0 and ("%s, %d skipped"):format(text, batch.skipped) or text
 end
 
 ---@param percent number

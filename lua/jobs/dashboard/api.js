@@ -1,41 +1,65 @@
 // The engine's /api. Addresses are relative, so that the pages work under any prefix.
-const READ_LIMIT_MS = 10_000;
+const READ_LIMIT_MS = 8000;
+const CHANGE_LIMIT_MS = 60_000;
 
 /** The engine answered, and said no. */
 export class Refusal extends Error {}
 
-/** A template that escapes its values: path`queues/${name}`. */
-export function path(parts, ...values) {
-  return String.raw(parts, ...values.map(encodeURIComponent));
-}
+/** The engine failed, or no answer came from it. */
+export class Outage extends Error {}
+
+let clockOffsetMs = 0;
+
+/** The time by the store's clock, which the browser's may be far from. */
+export const now = () => Date.now() + clockOffsetMs;
 
 export function withQuery(address, fields = {}) {
   const given = Object.entries(fields).filter(([, value]) => value != null && value !== "");
-  return given.length > 0 ? `${address}?${new URLSearchParams(given)}` : address;
+  const joint = address.includes("?") ? "&" : "?";
+  return given.length > 0 ? `${address}${joint}${new URLSearchParams(given)}` : address;
 }
 
-export async function send(method, address, { body, signal } = {}) {
+/**
+ * A template for the address of a call about one thing: about`queues/${name}/pause`. A browser
+ * resolves dots in a path, and a proxy may decode slashes, so such a name goes in the query.
+ */
+export function about(parts, name, ...rest) {
+  return /^(\.\.?|-)$|\//.test(name)
+    ? withQuery(String.raw(parts, "-", ...rest), { name })
+    : String.raw(parts, encodeURIComponent(name), ...rest);
+}
+
+export async function send(method, address, body) {
   // No other site can make a browser send this header, so the cookie counts only beside it.
-  const headers = { "X-Requested-With": "luajobs", "Content-Type": "application/json" };
-  const response = await fetch(address, { method, headers, body, signal, cache: "no-store" });
-  if (response.status === 401) location.reload();
-  const text = await response.text();
+  const headers = { "X-Requested-With": "luajobs" };
+  if (typeof body === "string") headers["Content-Type"] = "application/json";
+  const signal = AbortSignal.timeout(method === "GET" ? READ_LIMIT_MS : CHANGE_LIMIT_MS);
+  let response;
+  let text;
+  try {
+    response = await fetch(address, { method, headers, body, signal, cache: "no-store" });
+    text = await response.text();
+  } catch {
+    throw new Outage(signal.aborted ? "it took too long" : "no connection");
+  }
+  const time = response.headers.get("Store-Time");
+  if (time) clockOffsetMs = time * 1000 - Date.now();
   if (response.ok) return text;
-  if (response.status >= 500) throw new Error(`status ${response.status}`);
-  throw new Refusal(JSON.parse(text).error);
+  if (response.status === 401 && address.startsWith("api/")) location.reload();
+  // A proxy's own errors are not JSON.
+  const isFromEngine = response.headers.get("Content-Type") === "application/json";
+  if (isFromEngine && response.status < 500) throw new Refusal(JSON.parse(text).error);
+  throw Object.assign(new Outage(`status ${response.status}`), { isFromEngine });
 }
 
-function read(address, query) {
-  const signal = AbortSignal.timeout(READ_LIMIT_MS);
-  return send("GET", withQuery(`api/${address}`, query), { signal });
-}
+const read = (address, query) => send("GET", withQuery(`api/${address}`, query));
 
 export async function get(address, query) {
   return JSON.parse(await read(address, query));
 }
 
 export async function change(method, address, query, body) {
-  return JSON.parse(await send(method, withQuery(`api/${address}`, query), { body }));
+  return JSON.parse(await send(method, withQuery(`api/${address}`, query), body));
 }
 
 export const post = (address, query, body) => change("POST", address, query, body);
@@ -45,10 +69,8 @@ function keepDigits(_key, value, context) {
   return typeof value === "number" && context ? JSON.rawJSON(context.source) : value;
 }
 
-/** Like get, but the fields named become indented JSON, with their numbers as they were sent. */
-export async function getWithValues(address, fields) {
-  const text = await read(address);
-  const [found, exact] = [JSON.parse(text), JSON.parse(text, keepDigits)];
-  for (const field of fields) found[field] = JSON.stringify(exact[field], null, 2);
-  return found;
+/** Like get, with a second copy whose numbers JSON.stringify writes as they were sent. */
+export async function getWithDigits(address, query) {
+  const text = await read(address, query);
+  return [JSON.parse(text), JSON.parse(text, keepDigits)];
 }

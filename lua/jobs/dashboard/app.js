@@ -1,44 +1,14 @@
-// Finds the page for the address, and keeps it fresh. A page is an async function of its part of
-// the path and its query, which returns its elements.
+// The frame around every page: the menu, the search box, and signing out.
+import { tell } from "./actions.js";
+import { href, readAddress } from "./address.js";
 import { Refusal, send } from "./api.js";
-import { batchesPage, batchPage } from "./batches.js";
-import { deadPage } from "./dead.js";
-import { h, patch } from "./dom.js";
-import { itemPage } from "./item.js";
-import { locksPage } from "./locks.js";
-import { overviewPage } from "./overview.js";
+import { h } from "./dom.js";
+import { PAGES } from "./pages.js";
 import { card, empty, heading, link } from "./parts.js";
-import { queuePage } from "./queue.js";
-import { queuesPage } from "./queues.js";
-import { runningPage } from "./running.js";
-import { taskPage, tasksPage } from "./tasks.js";
+import { keepFresh } from "./refresh.js";
+import { searchBox, submitSearch } from "./search.js";
 
-const REFRESH_MS = 2000;
-const PAGES = new Map([
-  ["", overviewPage],
-  ["queues", queuesPage],
-  ["queues/*", queuePage],
-  ["items/*", itemPage],
-  ["running", runningPage],
-  ["dead", deadPage],
-  ["batches", batchesPage],
-  ["batches/*", batchPage],
-  ["tasks", tasksPage],
-  ["tasks/*", taskPage],
-  ["locks", locksPage],
-]);
-
-const [main, stale, live] = ["main", "#stale", "#live"].map((name) => document.querySelector(name));
-const isLive = () => live.getAttribute("aria-pressed") === "true";
-let shownHash;
-let latestLoad = 0;
-let timer;
-
-function readAddress() {
-  const [, section = "", name, search] =
-    /^#\/([^/?]*)(?:\/([^?]+))?\/?(?:\?(.*))?$/.exec(location.hash) ?? [];
-  return { section, name, query: Object.fromEntries(new URLSearchParams(search)) };
-}
+const menu = document.querySelector(".side nav");
 
 function notFound(why) {
   return [
@@ -47,8 +17,8 @@ function notFound(why) {
   ];
 }
 
-async function load({ section, name, query }) {
-  const page = PAGES.get(name ? `${section}/*` : section);
+async function render({ section, name, query }) {
+  const page = PAGES.find((each) => each.section === section)?.[name ? "one" : "list"];
   try {
     return page
       ? await page(query, name && decodeURIComponent(name))
@@ -59,54 +29,52 @@ async function load({ section, name, query }) {
   }
 }
 
-function show(elements, section) {
-  const isNewPage = shownHash?.split("?")[0] !== location.hash.split("?")[0];
-  if (isNewPage) main.replaceChildren();
-  patch(main, h("div", elements));
-  document.title = `${main.querySelector("h1").textContent} · luajobs`;
-  for (const entry of document.querySelectorAll(".side nav a")) {
-    entry.ariaCurrent =
-      entry.hash === `#/${section === "items" ? "queues" : section}` ? "page" : null;
-  }
-  if (isNewPage && shownHash !== undefined) {
-    main.focus({ preventScroll: true });
-    scrollTo(0, 0);
-  }
-  shownHash = location.hash;
+// A link signs in only once, so it is spent even by a browser that has a session already.
+function spendLink() {
+  const code = new URLSearchParams(location.hash.slice(1)).get("code");
+  if (!code) return;
+  history.replaceState(null, "", "#/");
+  send("POST", "sign-in", new URLSearchParams({ code })).catch((error) => {
+    if (!(error instanceof Refusal)) tell("The link could not be spent, and still works.", "bad");
+  });
 }
 
-function refreshSoon() {
-  clearTimeout(timer);
-  const isWanted = () => isLive() && !document.hidden && !main.querySelector("[data-still]");
-  timer = setTimeout(() => (isWanted() ? refresh() : refreshSoon()), REFRESH_MS);
+function followAddress() {
+  spendLink();
+  const { section, query } = readAddress();
+  const current = href(PAGES.find((page) => page.section === section)?.under ?? section);
+  for (const entry of menu.children) entry.ariaCurrent = entry.hash === current ? "page" : null;
+  searchBox.value = query.search ?? "";
 }
 
-async function refresh() {
-  clearTimeout(timer);
-  const [thisLoad, address] = [++latestLoad, readAddress()];
+async function signOut() {
   try {
-    const elements = await load(address);
-    if (thisLoad !== latestLoad) return;
-    show(elements, address.section);
-    stale.hidden = true;
+    await send("DELETE", "sign-in");
+    location.reload();
   } catch (error) {
-    if (thisLoad !== latestLoad) return;
-    stale.textContent = `The engine does not answer (${error.message}), so this page is out of date.`;
-    stale.hidden = false;
+    tell(
+      `You are still signed in: the engine could not end the session (${error.message}).`,
+      "bad",
+    );
   }
-  refreshSoon();
 }
 
-live.onclick = () => live.setAttribute("aria-pressed", !isLive());
-document.querySelector("#skip").onclick = () => main.focus();
-document.querySelector("#sign-out").onclick = () =>
-  send("DELETE", "sign-in").then(() => location.reload());
-addEventListener("keydown", (event) => {
-  const search = main.querySelector("input[type=search]");
-  if (event.key !== "/" || !search || event.target.matches("input, textarea")) return;
+menu.append(
+  ...PAGES.filter((page) => page.title).map((page) =>
+    h("a", { href: href(page.section) }, page.title),
+  ),
+);
+document.querySelector("#skip").onclick = () => document.querySelector("main").focus();
+document.querySelector("#sign-out").onclick = signOut;
+searchBox.form.onsubmit = (event) => {
   event.preventDefault();
-  search.focus();
+  submitSearch();
+};
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target.closest("input, dialog")) return;
+  event.preventDefault();
+  searchBox.focus();
 });
-addEventListener("hashchange", refresh);
-addEventListener("changed", refresh);
-refresh();
+addEventListener("hashchange", followAddress);
+followAddress();
+keepFresh(render);

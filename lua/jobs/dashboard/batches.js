@@ -1,21 +1,24 @@
 // Batches, and one batch with its stages and failures.
 import { action, destructive } from "./actions.js";
-import { get, getWithValues, path, post, withQuery } from "./api.js";
+import { href } from "./address.js";
+import { about, get, getWithDigits, post } from "./api.js";
 import { h } from "./dom.js";
-import { number } from "./format.js";
+import { number, plural } from "./format.js";
 import { itemButtons, valueCard } from "./item.js";
 import {
   badge,
   buttons,
   card,
+  dated,
   empty,
   facts,
   failure,
   heading,
   itemLink,
+  limitFooter,
   link,
   note,
-  nothing,
+  pageLink,
   pager,
   progress,
   queueLink,
@@ -26,6 +29,8 @@ import {
 
 const PAGE = 25;
 const STAGES_A_PAGE = 50;
+const FAILURES = 20;
+const MOST_FAILURES = 1000;
 const STATES = [
   ["", "All"],
   ["running", "Running"],
@@ -35,14 +40,17 @@ const STATES = [
 ];
 const TONES = { running: "busy", succeeded: "good", failed: "bad" };
 
-const batchHref = (id, query) => withQuery(path`#/batches/${id}`, query);
-const bar = (fraction, state, message) => progress(fraction, message, TONES[state] ?? "muted");
+const batchHref = (id) => href("batches", id);
+const bar = ({ progress: percent, state }, message) =>
+  progress(percent / 100, message, TONES[state] ?? "muted");
+// The engine's `pending` is all that has not succeeded, and so includes these two.
+const remaining = ({ pending, failing, skipped }) => Math.max(pending - failing - skipped, 0);
 const share = ({ processed, total }) => `${number(processed)} of ${number(total)}`;
 
 function startButton(plans) {
   async function start(form) {
     const batch = await post(
-      path`batches/${form.get("name")}/start`,
+      about`batches/${form.get("name")}/start`,
       { title: form.get("title") },
       form.get("args").trim(),
     );
@@ -69,15 +77,16 @@ function startButton(plans) {
   return action("Start a batch", start, { title: "Start a batch", body, yes: "Start" });
 }
 
-function batchButtons({ id, state }) {
+function batchButtons(batch) {
+  const { id, state } = batch;
   const change = (endpoint, result) => () =>
-    post(path`batches/${id}/${endpoint}`).then(() => `${result} batch ${id}.`);
+    post(`batches/${id}/${endpoint}`).then(() => `${result} batch ${id}.`);
   return [
     (state === "failed" || state === "cancelled") && action("Retry", change("retry", "Retried")),
     state === "running" &&
       destructive("Cancel", change("cancel", "Cancelled"), {
         title: `Cancel batch ${id}?`,
-        body: "What has not started is skipped, until you retry the batch.",
+        body: `It has ${plural(remaining(batch), "item")} left. Those that have not started are skipped, until you retry the batch. What is done stays done.`,
         yes: "Cancel the batch",
       }),
   ];
@@ -89,7 +98,6 @@ export async function batchesPage({ state = "", before }) {
     get("plans"),
   ]);
   const batches = found.slice(0, PAGE);
-  const hrefOf = (query) => withQuery("#/batches", { state, ...query });
   const columns = [
     [
       "Batch",
@@ -99,14 +107,15 @@ export async function batchesPage({ state = "", before }) {
     ["State", (batch) => badge(batch.state)],
     [
       "Progress",
-      (batch) => bar(batch.progress / 100, batch.state, batch.error ?? batch.message),
+      (batch) =>
+        bar(batch, batch.state === "succeeded" ? batch.message : (batch.error ?? batch.message)),
       "wide",
     ],
     [
       "Done",
       (batch) => [
         share(batch),
-        batch.failed > 0 && h("div.note.bad", `${number(batch.failed)} failed`),
+        batch.failing > 0 && h("div.note.bad", `${number(batch.failing)} failed`),
       ],
       "number",
     ],
@@ -122,25 +131,20 @@ export async function batchesPage({ state = "", before }) {
     card(null, [
       h(
         "header",
-        tabs("State", STATES, state, (chosen) => hrefOf({ state: chosen })),
+        tabs("State", STATES, state, (chosen) => href("batches", null, { state: chosen })),
       ),
       table(batches, (batch) => batch.id, columns, empty(`No ${state} batches`, advice)),
       (before || found.length > PAGE) &&
         pager(
           "",
-          before && h("a.button", { href: hrefOf() }, "Newest"),
-          found.length > PAGE &&
-            h("a.button", { href: hrefOf({ before: batches.at(-1).id }) }, "Older"),
+          before && pageLink({ before: null }, "Newest"),
+          found.length > PAGE && pageLink({ before: batches.at(-1).id }, "Older"),
         ),
     ]),
   ];
 }
 
-function fractionOf({ state, processed, total, fraction }) {
-  return state === "succeeded" ? 1 : (fraction ?? processed / Math.max(total, 1));
-}
-
-function stagesCard({ id, stages, stage_count: count }) {
+function stagesCard({ stages, stage_count: count }) {
   const columns = [
     [
       "Stage",
@@ -152,12 +156,11 @@ function stagesCard({ id, stages, stage_count: count }) {
       "name",
     ],
     ["State", (stage) => badge(stage.state)],
-    ["Progress", (stage) => bar(fractionOf(stage), stage.state), "wide"],
+    ["Progress", (stage) => bar(stage), "wide"],
     ["Done", share, "number"],
   ];
   const [first, last] = [stages[0]?.number, stages.at(-1)?.number];
-  const go = (stage, label) =>
-    h("a.button", { href: batchHref(id, { first_stage: stage }) }, label);
+  const go = (stage, label) => pageLink({ first_stage: stage }, label);
   return card("Stages", [
     table(
       stages,
@@ -174,35 +177,79 @@ function stagesCard({ id, stages, stage_count: count }) {
   ]);
 }
 
-function failuresCard({ failures }) {
+/** Lists items of the batch with their errors. `exact` is the same list from getWithDigits. */
+function errorsTable(items, exact) {
+  const payloadOf = (item) => JSON.stringify(exact[items.indexOf(item)].data);
+  const errorCell = (item) => [
+    failure(item.error ?? item.state, item.traceback),
+    "data" in item && h("code.preview", payloadOf(item)),
+    item.due && note(["The next attempt is ", when(item.due)]),
+  ];
+  const partOf = ({ stage, queue }) => stage ?? (queue.startsWith("@plan:") ? "plan" : "callback");
   const columns = [
-    ["Item", (item) => itemLink(item.id), "name"],
-    ["Stage", (item) => item.stage ?? nothing()],
-    ["Error", (item) => failure(item.error ?? item.state, item.traceback), "wide"],
+    ["Item", itemLink, "name"],
+    ["Stage", partOf],
+    ["Error and payload", errorCell, "wide"],
     ["", (item) => buttons(itemButtons(item)[0]), "actions"],
   ];
+  return table(items, (item) => item.id, columns);
+}
+
+function failuresCard({ failures, failure_count: count }, exact, query) {
+  const extent = `The first ${number(failures.length)} of ${number(count)}.`;
   return (
     failures.length > 0 &&
-    card(
-      "Failures",
-      table(failures, (item) => item.id, columns),
-    )
+    card("Failures", [
+      errorsTable(failures, exact.failures),
+      failures.length < count && limitFooter(extent, query, "all"),
+    ])
   );
 }
 
-export async function batchPage({ first_stage }, id) {
-  const batch = await getWithValues(withQuery(path`batches/${id}`, { first_stage }), ["results"]);
-  const about = facts([
-    ["Progress", bar(batch.progress / 100, batch.state, batch.message)],
+function retriesCard({ retries }, exact) {
+  const extent =
+    retries.length === FAILURES && pager(`The first ${FAILURES}. Their queue lists all.`);
+  return (
+    retries.length > 0 && card("Awaiting a retry", [errorsTable(retries, exact.retries), extent])
+  );
+}
+
+const isEmpty = (value) => ["null", "{}", "[]"].includes(JSON.stringify(value));
+
+function argumentsCard({ args }, query) {
+  if (args === undefined)
+    return card("Arguments", pager("They were not kept. Those of over 1 MiB are not."));
+  return !isEmpty(args) && valueCard("Arguments", args, query);
+}
+
+// The engine sends large results only when it is asked to.
+function resultsCard({ results }, size, query) {
+  if (results === null && size > 0) {
+    return card("Results", limitFooter(`They take ${number(size)} bytes.`, query, "large"));
+  }
+  return !isEmpty(results) && valueCard("Results", results, query);
+}
+
+export async function batchPage(query, id) {
+  const [batch, exact] = await getWithDigits(`batches/${encodeURIComponent(id)}`, {
+    first_stage: query.first_stage,
+    results: query.large && true,
+    failures: query.all ? MOST_FAILURES : FAILURES,
+  });
+  const retried = batch.failed - batch.failing;
+  const summary = facts([
+    ["Progress", bar(batch, batch.message)],
     ["Done", share(batch)],
-    ["Pending", number(batch.pending)],
-    ["Failed", number(batch.failed)],
+    ["Pending", number(remaining(batch))],
+    [
+      "Failed",
+      [number(batch.failure_count), retried > 0 && note(`and ${number(retried)} before a retry`)],
+    ],
     ["Skipped", number(batch.skipped)],
-    ["Started", when(batch.created_at)],
-    ["Finished", when(batch.finished_at)],
+    ["Started", dated(batch.created_at)],
+    ["Finished", dated(batch.finished_at)],
     ["Held up", batch.blocked],
   ]);
-  const hasResults = !["null", "{}", "[]"].includes(batch.results);
   return [
     heading({
       title: batch.title,
@@ -211,9 +258,11 @@ export async function batchPage({ first_stage }, id) {
       about: `#${batch.id} · ${batch.name}`,
       actions: batchButtons(batch),
     }),
-    card(null, about),
-    failuresCard(batch),
+    card(null, summary),
+    failuresCard(batch, exact, query),
+    retriesCard(batch, exact),
     stagesCard(batch),
-    hasResults && valueCard("Results", batch.results),
+    argumentsCard(exact, query),
+    resultsCard(exact, batch.results_size, query),
   ];
 }

@@ -1,7 +1,9 @@
-// The history, as three charts. Each is drawn in a box of one unit a step, and stretched to fit.
+// The time series, as three charts. Each is drawn in a box of one unit a step, and stretched to fit.
+import { hrefWith } from "./address.js";
+import { get } from "./api.js";
 import { h, svg } from "./dom.js";
 import { clock, compact, duration, number } from "./format.js";
-import { tabs } from "./parts.js";
+import { card, link, nothing, table, tabs } from "./parts.js";
 
 const HEIGHT = 100;
 const PERIODS = [
@@ -9,7 +11,11 @@ const PERIODS = [
   ["day", "Last day"],
 ];
 
-export const periodOf = (query) => (query.period === "day" ? "day" : "hour");
+const periodOf = (query) => (query.period === "day" ? "day" : "hour");
+const isGap = (point) => point.backlog === null;
+
+/** Reads the time series of one queue, or of all. */
+export const loadCharts = (query, queue) => get("history", { queue, period: periodOf(query) });
 
 /** A round number at or above the value, whose half is round too. */
 function roundUp(value) {
@@ -35,12 +41,17 @@ function bars(points, series, top) {
   });
 }
 
+/** Each step is drawn flat, and none where no engine is known to have run. */
 function area(points, [{ field, tone }], top) {
-  const corners = points.map((point, x) => `${x + 0.5},${HEIGHT * (1 - point[field] / top)}`);
-  const line = `M${corners.join("L")}`;
+  const steps = points.map((point, x) => {
+    if (isGap(point)) return { line: "", fill: "" };
+    const y = HEIGHT * (1 - point[field] / top);
+    const start = x > 0 && !isGap(points[x - 1]) ? "L" : "M";
+    return { line: `${start}${x},${y}h1`, fill: `M${x},${y}h1V${HEIGHT}h-1z` };
+  });
   return [
-    svg("path", { class: `area ${tone}`, d: `${line}V${HEIGHT}H0.5z` }),
-    svg("path", { class: `line ${tone}`, d: line }),
+    svg("path", { class: `area ${tone}`, d: steps.map((step) => step.fill).join("") }),
+    svg("path", { class: `line ${tone}`, d: steps.map((step) => step.line).join("") }),
   ];
 }
 
@@ -52,12 +63,20 @@ function chart(points, { title, about, series, draw, isTime }) {
     ? [roundUpDuration(Math.max(highest, 0.01)), duration, duration]
     : [roundUp(Math.max(highest, 2)), compact, number];
   const readout = (point) =>
-    [
-      clock(point.time),
-      ...series.map(({ field }) => `${field} ${point[field] == null ? "–" : exact(point[field])}`),
-    ].join(" · ");
+    isGap(point)
+      ? `${clock(point.time)} · no data`
+      : [
+          clock(point.time),
+          ...series.map(
+            ({ field }) => `${field} ${point[field] == null ? "–" : exact(point[field])}`,
+          ),
+        ].join(" · ");
   const column = (point, x) =>
-    svg("rect", { x, width: 1, height: HEIGHT }, svg("title", {}, readout(point)));
+    svg(
+      "rect",
+      { class: isGap(point) && "gap", x, width: 1, height: HEIGHT },
+      svg("title", {}, readout(point)),
+    );
   const plot = svg(
     "svg",
     {
@@ -91,7 +110,22 @@ function chart(points, { title, about, series, draw, isTime }) {
   );
 }
 
-export function charts({ step, points }, period, hrefOf) {
+function valuesTable(points) {
+  const column = (title, field, write) => [
+    title,
+    (point) => (point[field] === null ? nothing() : write(point[field])),
+    "number",
+  ];
+  return table([...points].reverse(), (point) => point.time, [
+    ["From", (point) => [clock(point.time), isGap(point) && h("span.muted", " no data")], "name"],
+    column("Done", "done", number),
+    column("Failed", "failed", number),
+    column("Highest backlog", "backlog", number),
+    column("Mean wait", "wait", duration),
+  ]);
+}
+
+export function charts({ step, points }, query) {
   const outcomes = [
     { field: "done", tone: "good" },
     { field: "failed", tone: "bad" },
@@ -105,7 +139,7 @@ export function charts({ step, points }, period, hrefOf) {
     },
     {
       title: "Backlog",
-      about: "items ready",
+      about: "most ready at once",
       series: [{ field: "backlog", tone: "busy" }],
       draw: area,
     },
@@ -117,12 +151,23 @@ export function charts({ step, points }, period, hrefOf) {
       isTime: true,
     },
   ];
+  const controls = h(
+    "div.buttons",
+    points.some(isGap) && h("span.key.gap", "no data"),
+    link(
+      hrefWith({ values: query.values ? null : 1 }),
+      query.values ? "Hide the values" : "Show the values",
+    ),
+    tabs("Period", PERIODS, periodOf(query), (period) => hrefWith({ period })),
+  );
   return h(
-    "section.history",
-    h("header", h("h2", "History"), tabs("Period", PERIODS, period, hrefOf)),
+    "section.series",
+    { "data-key": "series" },
+    h("header", h("h2", "Over time"), controls),
     h(
       "div.charts",
       specs.map((spec) => chart(points, spec)),
     ),
+    query.values && card(null, valuesTable(points)),
   );
 }

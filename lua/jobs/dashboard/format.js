@@ -1,4 +1,6 @@
 // Numbers and times as people read them.
+import { now } from "./api.js";
+
 const WHOLE = new Intl.NumberFormat("en");
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const UNITS = [
@@ -23,7 +25,7 @@ export function duration(seconds) {
   return `${amount < 10 ? +amount.toFixed(1) : Math.floor(amount)} ${unit}`;
 }
 
-export const secondsSince = (time) => Math.round((Date.now() - Date.parse(time)) / 1000);
+export const secondsSince = (time) => Math.round((now() - Date.parse(time)) / 1000);
 
 export function relative(time) {
   const seconds = secondsSince(time);
@@ -31,12 +33,19 @@ export function relative(time) {
   return seconds > 0 ? `${duration(seconds)} ago` : `in ${duration(-seconds)}`;
 }
 
-export function clock(time) {
-  return new Date(time).toLocaleTimeString([], {
-    hour: "2-digit",
-    minute: "2-digit",
-    hourCycle: "h23",
-  });
+export function clock(time, withSeconds = false) {
+  const timeStyle = withSeconds ? "medium" : "short";
+  return new Date(time).toLocaleTimeString("en", { timeStyle, hourCycle: "h23" });
+}
+
+/** The date, the time and the zone, which is the browser's unless one is given. */
+export function fullTime(time, timeZone) {
+  const how = { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" };
+  try {
+    return new Date(time).toLocaleString("en-GB", { ...how, timeZone: timeZone ?? undefined });
+  } catch {
+    return new Date(time).toLocaleString("en-GB", how); // The browser does not know that zone.
+  }
 }
 
 export const sum = (list, field) => list.reduce((total, each) => total + each[field], 0);

@@ -1,16 +1,21 @@
 // One item: its payload, its progress, and what went wrong with each attempt.
 import { action, destructive } from "./actions.js";
-import { getWithValues, path, post } from "./api.js";
+import { goBack, href } from "./address.js";
+import { getWithDigits, post } from "./api.js";
 import { h } from "./dom.js";
 import { number } from "./format.js";
+import { STOPPED_JOBS } from "./matches.js";
 import {
   badge,
   card,
   code,
+  dated,
   empty,
   facts,
   failure,
   heading,
+  itemHref,
+  limitFooter,
   link,
   progress,
   queueHref,
@@ -20,28 +25,40 @@ import {
 
 const LONGEST_SHOWN = 200_000;
 
-export function itemButtons({ id, queue, state }) {
+export function itemButtons(item) {
+  const { id, queue, state, backend } = item;
   const change = (endpoint, result) => async () => {
-    await post(path`items/${id}/${endpoint}`);
-    if (location.hash === `#/items/${id}`) location.hash = queueHref(queue); // it may be gone
+    await post(`items/${id}/${endpoint}`, { queue: backend && queue });
+    if (location.hash === itemHref(item)) goBack(queueHref(queue)); // The item may be gone.
     return `${result} item ${id}.`;
   };
   return [
-    ["dead", "delayed", "cancelled"].includes(state) && action("Retry", change("retry", "Retried")),
+    ["dead", "delayed", "cancelled"].includes(state) &&
+      !backend &&
+      !item.waiting_for &&
+      action(
+        state === "delayed" && !item.retrying ? "Run now" : "Retry",
+        change("retry", "Retried"),
+      ),
     !["done", "cancelled"].includes(state) &&
       destructive("Cancel", change("cancel", "Cancelled"), {
         title: `Cancel item ${id}?`,
-        body: "It is removed for good, and if its job is running, that is stopped.",
+        body: `It is removed for good. ${STOPPED_JOBS}`,
         yes: "Cancel the item",
       }),
   ];
 }
 
-export function valueCard(title, json) {
-  if (json === undefined) return null;
-  const warning =
-    json.length > LONGEST_SHOWN && h("span.muted", `The first ${number(LONGEST_SHOWN)} characters`);
-  return card(title, h("div.padded", code(json.slice(0, LONGEST_SHOWN))), warning);
+/** Shows a value from getWithDigits as JSON. A very long one is whole only once `query.whole` asks. */
+export function valueCard(title, value, query) {
+  if (value === undefined) return null;
+  const json = JSON.stringify(value, null, 2);
+  const isCut = json.length > LONGEST_SHOWN && !query.whole;
+  const extent = `The first ${number(LONGEST_SHOWN)} of ${number(json.length)} characters.`;
+  return card(title, [
+    h("div.padded", code(isCut ? json.slice(0, LONGEST_SHOWN) : json)),
+    isCut && limitFooter(extent, query, "whole"),
+  ]);
 }
 
 function attempts(errors) {
@@ -56,18 +73,21 @@ function attempts(errors) {
   return h("ol.attempts", [...errors].reverse().map(entry));
 }
 
-export async function itemPage(_query, id) {
-  const item = await getWithValues(path`items/${id}`, ["data", "result"]);
+export async function itemPage(query, id) {
+  const [item, exact] = await getWithDigits(`items/${encodeURIComponent(id)}`, {
+    queue: query.queue,
+  });
   const about = facts([
     ["Queue", queueLink(item.queue)],
+    ["Backend", item.backend],
     ["Attempt", item.attempt],
     ["Priority", item.priority],
-    ["Pushed", when(item.created)],
-    ["Due", item.due && when(item.due)],
-    [item.state === "done" ? "Kept until" : "Claim ends", item.expire && when(item.expire)],
+    ["Pushed", dated(item.created)],
+    ["Due", item.due && dated(item.due)],
+    [item.state === "done" ? "Kept until" : "Claim ends", item.expire && dated(item.expire)],
     ["Key", item.key],
     ["Crashes", item.crashes],
-    ["Batch", item.batch && link(path`#/batches/${item.batch}`, `#${item.batch}`)],
+    ["Batch", item.batch && link(href("batches", item.batch), `#${item.batch}`)],
     ["Progress", item.progress && progress(item.progress.fraction, item.progress.message)],
   ]);
   return [
@@ -78,8 +98,8 @@ export async function itemPage(_query, id) {
       actions: itemButtons(item),
     }),
     card(null, about),
-    valueCard("Payload", item.data ?? item.unreadable),
-    valueCard("Result", item.result),
+    valueCard("Payload", item.unreadable ?? exact.data, query),
+    valueCard("Result", exact.result, query),
     card("Errors", attempts(item.errors)),
   ];
 }

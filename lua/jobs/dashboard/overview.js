@@ -1,8 +1,9 @@
-// Whether work is flowing, and if not, why not and what mends it.
-import { get, path, withQuery } from "./api.js";
-import { charts, periodOf } from "./chart.js";
+// Whether work is flowing, and if not, why not and what mends it. The engine judges that.
+import { href } from "./address.js";
+import { get } from "./api.js";
+import { charts, loadCharts } from "./chart.js";
 import { h } from "./dom.js";
-import { compact, number, plural, sum } from "./format.js";
+import { duration, number, plural, sum } from "./format.js";
 import {
   age,
   badge,
@@ -10,99 +11,85 @@ import {
   card,
   code,
   heading,
+  limitFooter,
   link,
   note,
   nothing,
   queueHref,
-  queueLink,
   table,
   tile,
   when,
 } from "./parts.js";
-import { allQueuesLink, loadQueues, pauseButton, queuesTable } from "./queues.js";
+import { queuesTable, resumeButton } from "./queues.js";
 
 const MOST_QUEUES = 8;
-const MOST_PROBLEMS = 8;
+const MOST_FINDINGS = 8;
+const GRAVE = ["reload_refused", "failing", "no_worker", "waiting"];
 
-const review = (href) => h("a.button", { href }, "Review");
-
-function problem(tone, key, text, mend) {
-  return h(`li.${tone}`, { "data-key": key }, h("div", text), buttons(mend));
+function reviewHref({ kind, queue, task, batch }, found) {
+  if (task) return href("tasks", task);
+  if (batch) return href("batches", batch);
+  const failedState = found?.retrying > 0 ? "delayed" : "dead";
+  const states = { dead: "dead", retrying: "delayed", failing: failedState };
+  return queue && queueHref(queue, { state: states[kind] });
 }
 
-function queueProblem(queue) {
-  const { name, status, blocked } = queue;
-  const say = (tone, text, mend) => problem(tone, `queue ${name}`, [queueLink(name), text], mend);
-  const waiting = `${plural(queue.ready, "item")} waiting`;
-  if (status === "failing") {
-    const href = queueHref(name, { state: queue.delayed > 0 ? "delayed" : "dead" });
-    const text = ` is failing: ${plural(queue.failed, "job")} in the last minute`;
-    return say("bad", text, review(href));
-  } else if (status === "blocked") {
-    return say("warn", ` has ${waiting}: ${blocked}`, review(queueHref(name)));
-  } else if (status === "paused" || status === "suspended") {
-    const text = [` is ${status}, with ${waiting}`, !queue.paused && note(blocked)];
-    return say("warn", text, pauseButton(queue));
+function findingRow(finding, tone, queues) {
+  const { kind, subject, message, details } = finding;
+  const queue = queues.find((each) => each.name === finding.queue);
+  const target = reviewHref(finding, queue);
+  const canResume = ["paused", "suspended", "held up", "waiting"].includes(kind) && queue;
+  return h(
+    `li.${tone}`,
+    { "data-key": `${kind} ${finding.task ? "task" : ""} ${subject}` },
+    h("div", message, kind === "reload_refused" ? code(details) : note(details)),
+    buttons(canResume && resumeButton(queue), target && h("a.button", { href: target }, "Review")),
+  );
+}
+
+function headline({ troubles, held_up: heldUp, running }, done) {
+  const flow = (done > 0 && "Work is flowing") || (running.length > 0 && "Jobs are running");
+  if (troubles.length > 0) {
+    const things = plural(troubles.length, "thing needs", "things need");
+    const isGrave = troubles.some(({ kind }) => GRAVE.includes(kind));
+    return h(
+      isGrave ? "h2.bad" : "h2.warn",
+      `${things} attention${heldUp.length > 0 ? ", and some work is held up" : ""}`,
+    );
   }
+  if (heldUp.length > 0) return h("h2.warn", "Some work is held up");
+  return h("h2.good", flow || "All is quiet, and nothing is held up");
 }
 
-function taskProblem({ name, error }) {
-  const href = path`#/tasks/${name}`;
-  const text = ["The last run of ", link(href, name), " failed", note(error)];
-  return error && problem("warn", `task ${name}`, text, review(href));
-}
-
-const isBad = (element) => element.classList.contains("bad");
-
-// A batch's plan and operations die on queues that are not listed.
-function countDead(queues, causes) {
-  const unlisted = causes.filter((group) => !queues.some((queue) => queue.name === group.queue));
-  return sum(queues, "dead") + sum(unlisted, "count");
-}
-
-function findProblems({ reload_error: refusal }, queues, tasks, dead) {
-  const refused = "The last reload was refused, so the old scripts still run";
-  const died = `${plural(dead, "item is", "items are")} dead`;
-  const all = [
-    refusal && problem("bad", "reload", [refused, code(refusal)]),
-    ...queues.map(queueProblem),
-    ...tasks.map(taskProblem),
-    dead > 0 && problem("warn", "dead", died, review("#/dead")),
+function verdict(status, queues, done, query) {
+  const rows = [
+    ...status.troubles.map((each) =>
+      findingRow(each, GRAVE.includes(each.kind) ? "bad" : "warn", queues),
+    ),
+    ...status.held_up.map((each) => findingRow(each, "muted", queues)),
   ];
-  return all.filter(Boolean).sort((a, b) => isBad(b) - isBad(a));
-}
-
-function headline(problems, done, running) {
-  const flow = (done > 0 && "Work is flowing") || (running > 0 && "Jobs are running");
-  if (problems.length === 0) return h("h2.good", flow || "All is quiet, and nothing is held up");
-  const start = flow ? `${flow}, but` : "No job was done in the last minute, and";
-  const things = plural(problems.length, "thing needs", "things need");
-  return h(isBad(problems[0]) ? "h2.bad" : "h2.warn", `${start} ${things} attention`);
-}
-
-function verdict(problems, done, running) {
-  const more = problems.length - MOST_PROBLEMS;
-  const rest = more > 0 && h("li", link("#/queues", `and ${more} more`));
-  const list = problems.length > 0 && h("ul", problems.slice(0, MOST_PROBLEMS), rest);
-  return h("section.card.verdict", headline(problems, done, running), list);
+  const shown = query.all ? rows : rows.slice(0, MOST_FINDINGS);
+  return h(
+    "section.card.verdict",
+    headline(status, done),
+    rows.length > 0 && h("ul", shown),
+    shown.length < rows.length &&
+      limitFooter(`${shown.length} of ${number(rows.length)}.`, query, "all"),
+  );
 }
 
 function tiles(queues, rates, running) {
-  const [oldest] = queues
-    .filter((queue) => queue.oldest)
-    .sort((a, b) => Date.parse(a.oldest) - Date.parse(b.oldest));
+  const [longest] = queues.filter((queue) => queue.waited > 0).sort((a, b) => b.waited - a.waited);
   const failed = sum(rates, "failed");
   return h(
     "div.tiles",
-    tile("Done", compact(sum(rates, "done")), "in the last minute"),
-    tile("Failed", compact(failed), "in the last minute", failed > 0 ? "bad" : "plain"),
-    tile("Running", number(running), "right now"),
-    tile(
-      "Backlog",
-      compact(sum(queues, "ready")),
-      `and ${compact(sum(queues, "delayed"))} delayed`,
-    ),
-    tile("Oldest item", age(oldest?.oldest), oldest ? `in ${oldest.name}` : "none is waiting"),
+    tile("Done", number(sum(rates, "done")), "in the last minute"),
+    tile("Failed", number(failed), "in the last minute", failed > 0 ? "bad" : "plain"),
+    tile("Running", number(running), "jobs right now"),
+    tile("Backlog", number(sum(queues, "ready")), `and ${number(sum(queues, "delayed"))} delayed`),
+    longest
+      ? tile("Longest wait", duration(Math.ceil(longest.waited)), `in ${longest.name}`)
+      : tile("Longest wait", nothing(), "no item is ready"),
   );
 }
 
@@ -125,29 +112,23 @@ function enginesTable(engines) {
 }
 
 export async function overviewPage(query) {
-  const period = periodOf(query);
-  const [status, { queues, rates }, tasks, causes, history] = await Promise.all([
+  const [status, queues, rates, series] = await Promise.all([
     get("status"),
-    loadQueues(),
-    get("tasks"),
-    get("causes"),
-    get("history", { period }),
+    get("activity"),
+    get("rates"),
+    loadCharts(query),
   ]);
   const load = (queue) => queue.ready + queue.claimed + queue.done + queue.failed;
   const busiest = new Set([...queues].sort((a, b) => load(b) - load(a)).slice(0, MOST_QUEUES));
   return [
     heading({ title: "Overview" }),
-    verdict(
-      findProblems(status, queues, tasks, countDead(queues, causes)),
-      sum(rates, "done"),
-      status.running.length,
-    ),
+    verdict(status, queues, sum(rates, "done"), query),
     tiles(queues, rates, status.running.length),
-    charts(history, period, (chosen) => withQuery("#/", { period: chosen })),
+    charts(series, query),
     card(
       "Busiest queues",
       queuesTable(queues.filter((queue) => busiest.has(queue))),
-      allQueuesLink(),
+      link("#/queues", "All queues"),
     ),
     card("Engines", enginesTable(status.engines), h("code.muted", status.store)),
   ];

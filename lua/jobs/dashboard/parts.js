@@ -1,19 +1,21 @@
 // What the pages are put together from.
-import { path, withQuery } from "./api.js";
+import { href, hrefWith } from "./address.js";
 import { h } from "./dom.js";
-import { duration, number, relative, secondsSince } from "./format.js";
+import { duration, fullTime, number, relative, secondsSince } from "./format.js";
 
 const TONES = {
   good: ["done", "succeeded", "flowing"],
   busy: ["claimed", "running"],
-  warn: ["delayed", "paused", "retry", "suspended", "blocked"],
-  bad: ["dead", "failed", "failing", "crashed", "refused"],
+  warn: ["delayed", "paused", "retry", "retrying", "suspended", "held up", "due"],
+  bad: ["dead", "failed", "failing", "crashed", "refused", "no worker"],
 };
 
-export const link = (href, ...text) => h("a", { href }, ...text);
-export const queueHref = (name, query) => withQuery(path`#/queues/${name}`, query);
+export const link = (target, ...text) => h("a", { href: target }, ...text);
+export const queueHref = (name, query) => href("queues", name, query);
 export const queueLink = (name) => link(queueHref(name), name);
-export const itemLink = (id) => link(path`#/items/${id}`, `#${id}`);
+// Each backend outside the store has its own ids, so its items go by their queue too.
+export const itemHref = ({ id, queue, backend }) => href("items", id, { queue: backend && queue });
+export const itemLink = (item) => link(itemHref(item), `#${item.id}`);
 export const nothing = () => h("span.muted.nothing", "–");
 export const note = (text) => text && h("div.note", text);
 export const buttons = (...list) => h("div.buttons", list);
@@ -25,12 +27,11 @@ export function badge(state) {
 }
 
 function timeElement(time, say) {
-  return time
-    ? h("time", { datetime: time, title: new Date(time).toString() }, say(time))
-    : nothing();
+  return time ? h("time", { datetime: time, title: fullTime(time) }, say(time)) : nothing();
 }
 
 export const when = (time) => timeElement(time, relative);
+export const dated = (time, zone) => [when(time), time && note(fullTime(time, zone))];
 export const age = (time) => timeElement(time, () => duration(Math.max(secondsSince(time), 0)));
 
 export function progress(fraction, message, tone = "busy") {
@@ -105,4 +106,17 @@ export function failure(message, traceback, isOpen = false) {
 
 export function pager(text, ...links) {
   return h("footer.pager", h("span.muted", text), buttons(links));
+}
+
+/** A link to another page of a list, which is then shown from its top. */
+export function pageLink(changes, label) {
+  return h("a.button", { href: hrefWith(changes), "data-turns-page": true }, label);
+}
+
+/** Says that a list is cut short, and offers the longer one that the query's `field` asks for. */
+export function limitFooter(text, query, field) {
+  return pager(
+    text,
+    !query[field] && h("a.button", { href: hrefWith({ [field]: 1 }) }, "Show more"),
+  );
 }

@@ -1,6 +1,6 @@
 // The list of queues, and what other pages say about a queue.
 import { action } from "./actions.js";
-import { get, path, post } from "./api.js";
+import { about, get, post } from "./api.js";
 import { h } from "./dom.js";
 import { number } from "./format.js";
 import {
@@ -10,7 +10,6 @@ import {
   card,
   empty,
   heading,
-  link,
   note,
   nothing,
   queueHref,
@@ -18,43 +17,26 @@ import {
   table,
 } from "./parts.js";
 
-const isSuspended = (queue) => /^(key ".*" is )?suspended until /s.test(queue.blocked ?? "");
-// A worker at its own limit is doing all that it was asked to.
-const isThrottled = (queue) => /^(at its|its waiting keys)/.test(queue.blocked ?? "");
-
-function statusOf(queue) {
-  if (queue.paused) return "paused";
-  if (isSuspended(queue)) return "suspended";
-  if (queue.blocked && !isThrottled(queue)) return "blocked";
-  if (queue.failed > queue.done) return "failing";
-  return queue.ready + queue.claimed + queue.done > 0 ? "flowing" : "idle";
-}
-
-/** Adds what was `done` and `failed` in the last minute, and a `status`. */
-export function withRate(queue, rates) {
-  const rated = {
-    done: 0,
-    failed: 0,
-    ...rates.find((rate) => rate.queue === queue.name),
-    ...queue,
-  };
-  return { ...rated, status: statusOf(rated) };
-}
-
-export async function loadQueues() {
-  const [queues, rates] = await Promise.all([get("queues"), get("rates")]);
-  return { rates, queues: queues.map((queue) => withRate(queue, rates)) };
-}
-
-export function pauseButton(queue) {
-  const [label, endpoint, result] =
-    queue.paused || isSuspended(queue)
-      ? ["Resume", "resume", "Resumed"]
-      : ["Pause", "pause", "Paused"];
+function setPaused(name, label, endpoint, result) {
   return action(label, async () => {
-    await post(path`queues/${queue.name}/${endpoint}`);
-    return `${result} ${queue.name}.`;
+    await post(about`queues/${name}/${endpoint}`);
+    return `${result} ${name}.`;
   });
+}
+
+/** It ends the queue's pause or suspension, or those of its keys. There is none if nothing has one. */
+export function resumeButton({ name, paused, suspended }) {
+  if (paused || suspended === "queue") return setPaused(name, "Resume", "resume", "Resumed");
+  return suspended && setPaused(name, "Resume keys", "resume", "Resumed the keys of");
+}
+
+export function pauseButtons(queue) {
+  return [resumeButton(queue), !queue.paused && setPaused(queue.name, "Pause", "pause", "Paused")];
+}
+
+function statusCell({ status, paused, blocked, retrying }) {
+  const retries = retrying > 0 && `${number(retrying)} awaiting a retry`;
+  return [badge(status), note([!paused && blocked, retries].filter(Boolean).join(" · "))];
 }
 
 function countColumn(title) {
@@ -73,7 +55,7 @@ function countColumn(title) {
 function rateCell({ done, failed }) {
   return done + failed === 0
     ? nothing()
-    : [number(done), failed > 0 && h("div.note.bad", `${number(failed)} failed`)];
+    : [`${number(done)} done`, failed > 0 && h("div.note.bad", `${number(failed)} failed`)];
 }
 
 export function queuesTable(queues) {
@@ -83,11 +65,11 @@ export function queuesTable(queues) {
       (queue) => [queueLink(queue.name), queue.title !== queue.name && note(queue.title)],
       "name",
     ],
-    ["Status", (queue) => [badge(queue.status), !queue.paused && note(queue.blocked)], "wide"],
+    ["Status", statusCell, "wide"],
     ...["Ready", "Delayed", "Claimed", "Dead"].map(countColumn),
-    ["Done/min", rateCell, "number"],
+    ["Last minute", rateCell, "number"],
     ["Oldest", (queue) => age(queue.oldest), "number"],
-    ["", (queue) => buttons(pauseButton(queue)), "actions"],
+    ["", (queue) => buttons(pauseButtons(queue)), "actions"],
   ];
   const none = empty(
     "No queues yet",
@@ -98,9 +80,7 @@ export function queuesTable(queues) {
   return table(queues, (queue) => queue.name, columns, none);
 }
 
-export const allQueuesLink = () => link("#/queues", "All queues");
-
 export async function queuesPage() {
-  const { queues } = await loadQueues();
+  const queues = await get("activity");
   return [heading({ title: "Queues" }), card(null, queuesTable(queues))];
 }

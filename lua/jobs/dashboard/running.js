@@ -1,6 +1,6 @@
 // The jobs that are running, longest first.
 import { get } from "./api.js";
-import { number } from "./format.js";
+import { number, plural } from "./format.js";
 import { itemButtons } from "./item.js";
 import {
   age,
@@ -9,22 +9,29 @@ import {
   empty,
   heading,
   itemLink,
+  limitFooter,
+  link,
   note,
   nothing,
-  pager,
   progress,
+  queueHref,
   queueLink,
   table,
 } from "./parts.js";
 
 const MOST_SHOWN = 200;
 
-export async function runningPage() {
+function itemsCell(job) {
+  const all = link(queueHref(job.queue, { state: "claimed" }), plural(job.items, "item"));
+  return [itemLink(job), job.items > 1 && note(["a chunk of ", all])];
+}
+
+export async function runningPage(query) {
   const { running } = await get("status");
   running.sort((a, b) => Date.parse(a.started) - Date.parse(b.started) || a.id - b.id);
   const columns = [
-    ["Item", (job) => itemLink(job.id), "name"],
-    ["Queue", (job) => queueLink(job.queue)],
+    ["Item", itemsCell, "name"],
+    ["Queue", (job) => queueLink(job.queue), "text"],
     [
       "Progress",
       (job) => (job.progress ? progress(job.progress.fraction, job.progress.message) : nothing()),
@@ -37,14 +44,15 @@ export async function runningPage() {
   ];
   const none = empty(
     "No job is running",
-    "Quick jobs may come and go between two looks; the overview counts those too.",
+    "Quick jobs may come and go between two refreshes; the overview counts those too.",
   );
+  const shown = query.all ? running : running.slice(0, MOST_SHOWN);
   return [
     heading({ title: "Running jobs" }),
     card(null, [
-      table(running.slice(0, MOST_SHOWN), (job) => job.id, columns, none),
-      running.length > MOST_SHOWN &&
-        pager(`The ${MOST_SHOWN} longest of ${number(running.length)}.`),
+      table(shown, (job) => job.id, columns, none),
+      shown.length < running.length &&
+        limitFooter(`The ${MOST_SHOWN} longest of ${number(running.length)}.`, query, "all"),
     ]),
   ];
 }

@@ -1,12 +1,14 @@
 // Tasks, and the recent runs of one.
 import { action } from "./actions.js";
-import { get, path, post } from "./api.js";
+import { href } from "./address.js";
+import { about, get, post } from "./api.js";
 import { h } from "./dom.js";
 import { duration } from "./format.js";
 import {
   badge,
   buttons,
   card,
+  dated,
   empty,
   facts,
   failure,
@@ -18,18 +20,20 @@ import {
   when,
 } from "./parts.js";
 
-function taskButtons({ name, paused }) {
-  const button = (label, endpoint, result) =>
-    action(label, () => post(path`tasks/${name}/${endpoint}`).then(() => result));
+function taskButtons({ name, paused, status }) {
+  const button = (label, endpoint, say) =>
+    action(label, () => post(about`tasks/${name}/${endpoint}`).then(say));
+  const sayQueued = ({ blocked }) =>
+    blocked ? `The run of ${name} cannot start yet: ${blocked}.` : `Queued a run of ${name}.`;
+  const isSuspended = status === "suspended";
   return [
-    button("Run now", "run", `Queued a run of ${name}.`),
-    paused
-      ? button("Resume", "resume", `Resumed ${name}.`)
-      : button("Pause", "pause", `Paused ${name}.`),
+    button("Run now", "run", sayQueued),
+    (paused || isSuspended) && button("Resume", "resume", () => `Resumed ${name}.`),
+    !paused && button("Pause", "pause", () => `Paused ${name}.`),
   ];
 }
 
-const status = (task) => badge(task.running ? "running" : task.paused ? "paused" : "scheduled");
+const nextRun = (task) => dated(task.next, task.timezone);
 const schedule = (task) => [h("code", task.schedule), note(task.timezone)];
 
 function lastRun(task) {
@@ -47,14 +51,14 @@ export async function tasksPage() {
     [
       "Task",
       (task) => [
-        link(path`#/tasks/${task.name}`, task.name),
+        link(href("tasks", task.name), task.name),
         task.title !== task.name && note(task.title),
       ],
       "name",
     ],
-    ["Status", status],
+    ["Status", (task) => [badge(task.status), note(task.blocked)], "text"],
     ["Schedule", schedule],
-    ["Next run", (task) => when(task.next)],
+    ["Next run", nextRun],
     ["Last run", lastRun, "wide"],
     ["", (task) => buttons(taskButtons(task)), "actions"],
   ];
@@ -74,27 +78,29 @@ export async function tasksPage() {
 }
 
 export async function taskPage(_query, name) {
-  const task = await get(path`tasks/${name}`);
+  const task = await get(about`tasks/${name}`);
   const columns = [
-    ["Started", (run) => when(run.started), "name"],
+    ["Started", (run) => dated(run.started, task.timezone), "name"],
     ["Outcome", (run) => badge(run.outcome)],
     ["Took", (run) => duration(run.duration), "number"],
     ["Error", (run) => (run.error ? failure(run.error, run.traceback) : nothing()), "wide"],
   ];
-  const about = facts([
+  const summary = facts([
     ["Schedule", schedule(task)],
-    ["Next run", when(task.next)],
-    ["Last run", when(task.last_run)],
+    ["Next run", nextRun(task)],
+    ["Last run", dated(task.last_run, task.timezone)],
+    ["Missed", task.missed && dated(task.missed, task.timezone)],
+    ["Held up", task.blocked],
   ]);
   return [
     heading({
       title: name,
       parent: link("#/tasks", "Tasks"),
-      status: status(task),
+      status: badge(task.status),
       about: task.title !== name && task.title,
       actions: taskButtons(task),
     }),
-    card(null, about),
+    card(null, summary),
     card(
       "Recent runs",
       table(task.runs, (run) => run.started, columns, empty("It has not run yet")),

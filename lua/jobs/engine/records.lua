@@ -1,6 +1,6 @@
 -- What running engines record about themselves, and how a reload is asked of them.
 -- engine/supervisor/supervisor.c explains the tickets and the outcomes of reloads.
-local figures = require "jobs.native.figures"
+local metrics = require "jobs.native.metrics"
 local store = require "jobs.native.store"
 local system = require "jobs.native.system"
 local tables = require "jobs.base.tables"
@@ -10,6 +10,7 @@ local values = require "jobs.engine.values"
 local records = {}
 
 local RECORDS, TICKETS = "engine", "reload"
+local UPTIME, MINUTE, DAY = "uptime", 60, 24 * 3600
 
 ---@class jobs.EngineRecord
 ---@field id integer
@@ -84,6 +85,24 @@ local function remove_dead_engines()
   end
 end
 
+---The stretches of the last day in which no engine is known to have run.
+---@return { from: number, to: number }[]
+function records.downtimes() return values.get(UPTIME, "downtimes") or {} end
+
+---An engine that was killed has not noted its stop, and is known to have run up to its last job.
+local function note_downtime()
+  local now, list = store.now(), {}
+  local last = metrics.minutes("", now - MINUTE)[1]
+  local worked = last and last.time <= now - MINUTE and last.time + MINUTE or 0
+  local from = math.max(worked, tonumber(store.get(UPTIME, "stopped")) or 0)
+  if now - from < MINUTE then return end
+  for _, downtime in ipairs(records.downtimes()) do
+    list[#list + 1] = downtime.to > now - DAY and downtime.from < from and downtime or nil
+  end
+  list[#list + 1] = { from = from, to = now }
+  values.set(UPTIME, "downtimes", list)
+end
+
 ---Every process of the engine may store the same outcome, in any order.
 ---@param process jobs.Process
 ---@param outcome { number: integer, ticket: integer, error?: string }
@@ -92,13 +111,14 @@ function records.note_reload(process, outcome)
   transaction(function()
     local record = values.get(RECORDS, name)
     if not record then
+      if #records.list() == 0 then note_downtime() end
       remove_dead_engines()
       record = { id = process.engine, host = system.host, pid = process.supervisor, reloads = -1 }
       record.dir, record.started, record.version = process.request.dir, store.now(), system.version
     elseif record.reload.number >= outcome.number then
       return
     else
-      figures.count_event(outcome.error and "refused_reloads" or "reloads")
+      metrics.count_event(outcome.error and "refused_reloads" or "reloads")
     end
     record.reload = tables.merge(outcome, { time = store.now() })
     record.reloads = math.max(record.reloads + (outcome.error and 0 or 1), 0)

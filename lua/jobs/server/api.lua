@@ -1,9 +1,11 @@
 -- The routes under /api, which adapt the operator's actions. openapi.json describes them.
 --
 -- Whatever runs code or names a file is left to the command line, so a token cannot give a shell.
+local actions = require "jobs.actions.common"
+local arguments = require "jobs.backends.arguments"
 local batch = require "jobs.actions.batch"
 local engine = require "jobs.actions.engine"
-local figures = require "jobs.actions.figures"
+local metrics = require "jobs.actions.metrics"
 local item = require "jobs.actions.item"
 local lock = require "jobs.actions.lock"
 local matches = require "jobs.actions.matches"
@@ -17,9 +19,11 @@ local replies = require "jobs.server.reply"
 local schedule = require "jobs.actions.schedule"
 local signal = require "jobs.actions.signal"
 local startup = require "jobs.engine.startup"
+local store = require "jobs.native.store"
 local system = require "jobs.native.system"
 local tables = require "jobs.base.tables"
 local task = require "jobs.actions.task"
+local troubles = require "jobs.actions.troubles"
 
 -- These convert a query's text to what an action takes. The action refuses text that does not fit.
 local function text(value) return value end
@@ -35,11 +39,15 @@ local function flag(value) return value == "true" or value ~= "false" and value 
 local function read_query(request, readers)
   local given = {}
   for name, value in pairs(request.query) do
-    if not readers[name] then
+    if name == "name" and request.params.name == "-" and type(value) == "string" then
+      -- Clients resolve ".." in a path even when it is escaped, so a name may be given here.
+      request.params.name = value
+    elseif readers[name] then
+      given[name] = readers[name](value)
+    else
       local hint = mistake.suggest(name, readers)
       replies.refuse(400, "there is no parameter %s here%s", mistake.show(name), hint)
     end
-    given[name] = readers[name](value)
   end
   return given
 end
@@ -56,6 +64,13 @@ local function calling(action, argument)
     local _, target = next(request.params)
     return (action(target, argument))
   end
+end
+
+---Returns the endpoint that calls an action with the path's parameter and one of the query's.
+---@return jobs.Endpoint
+local function passing(name, action, parameter, reader)
+  local function call(request, given) return calling(action, given[parameter])(request) end
+  return { name, call, query = { [parameter] = reader } }
 end
 
 -- A search that takes longer gives what it has, and a link to the rest.
@@ -109,9 +124,20 @@ local function next_times(_, given)
 end
 
 local function matching(name, action, own)
-  local query = { state = text, search = text, cause = text, after = number, [own] = number }
+  local query = tables.merge({ state = text, search = text, cause = text, after = number }, own)
   local function call(request, given) return action(request.params.name, given) end
   return { name, call, query = query }
+end
+
+local COUNT_QUERY = { failed = flag, last = number, as_of = number }
+local CHANGE_QUERY = { last = number, as_of = number, most = number }
+
+local function clear_queue(request, given)
+  local scope = {}
+  for name in pairs(CHANGE_QUERY) do
+    scope[name] = given[name] and actions.read(given[name], arguments.after, mistake.show(name))
+  end
+  return queue.clear(request.params.name, given.state, scope)
 end
 
 local function list_plans()
@@ -165,17 +191,17 @@ local function list_endpoints(process)
     },
     {
       "DELETE /api/queues/:name/items",
-      function(request, given) return queue.clear(request.params.name, given.state) end,
-      query = { state = text },
+      clear_queue,
+      query = tables.merge(CHANGE_QUERY, { state = text }),
     },
     { "POST /api/queues/:name/pause", calling(queue.set_paused, true) },
     { "POST /api/queues/:name/resume", calling(queue.set_paused, false) },
     { "POST /api/queues/:name/retry", calling(queue.retry) },
 
     { "POST /api/items", push.to_any, access = "push" },
-    { "GET /api/items/:id", calling(item.show) },
-    { "POST /api/items/:id/retry", calling(item.retry) },
-    { "POST /api/items/:id/cancel", calling(item.cancel) },
+    passing("GET /api/items/:id", item.show, "queue", text),
+    passing("POST /api/items/:id/retry", item.retry, "queue", text),
+    passing("POST /api/items/:id/cancel", item.cancel, "queue", text),
 
     {
       "GET /api/batches",
@@ -186,7 +212,7 @@ local function list_endpoints(process)
     {
       "GET /api/batches/:id",
       function(request, given) return batch.show(request.params.id, given) end,
-      query = { results = flag, first_stage = number },
+      query = { results = flag, first_stage = number, failures = number },
     },
     { "POST /api/batches/:id/cancel", calling(batch.cancel) },
     { "POST /api/batches/:id/retry", calling(batch.retry) },
@@ -227,21 +253,39 @@ local function list_endpoints(process)
     { "POST /api/signals/:name", send_signal, query = { keep = number } },
 
     { "GET /api/locks", calling(lock.list) },
-    { "POST /api/locks/:name/release", calling(lock.release) },
+    passing("POST /api/locks/:name/release", lock.release, "token", number),
 
-    matching("GET /api/queues/:name/matches", matches.list, "limit"),
-    matching("POST /api/queues/:name/matches/retry", matches.retry, "last"),
-    matching("POST /api/queues/:name/matches/cancel", matches.cancel, "last"),
+    matching("GET /api/queues/:name/matches", matches.list, { limit = number }),
+    matching("GET /api/queues/:name/matches/count", matches.count, COUNT_QUERY),
+    matching("POST /api/queues/:name/matches/retry", matches.retry, CHANGE_QUERY),
+    matching("POST /api/queues/:name/matches/cancel", matches.cancel, CHANGE_QUERY),
+    {
+      "GET /api/search",
+      function(_, given) return matches.search(given) end,
+      query = {
+        search = text,
+        queue = text,
+        after = number,
+        limit = number,
+        skip_queue = text,
+        skip_state = text,
+      },
+    },
+    {
+      "GET /api/activity",
+      function(_, given) return troubles.activity(given.queue) end,
+      query = { queue = text },
+    },
     { "GET /api/plans", list_plans },
-    { "GET /api/rates", figures.rates },
+    { "GET /api/rates", function() return metrics.rates() end },
     {
       "GET /api/history",
-      function(_, given) return figures.history(given) end,
+      function(_, given) return metrics.time_series(given) end,
       query = { queue = text, period = text },
     },
     {
       "GET /api/causes",
-      function(_, given) return figures.causes(given) end,
+      function(_, given) return metrics.error_groups(given) end,
       query = { queue = text, limit = number },
     },
   }
@@ -258,6 +302,10 @@ return function(process)
     local call, readers = endpoint[2], endpoint.query or {}
     local function handler(request)
       local result, status, headers = call(request, read_query(request, readers))
+      if request.method == "GET" then
+        -- The dashboard tells ages by this, since a browser's own clock may be wrong.
+        headers = tables.merge(headers or {}, { ["Store-Time"] = ("%.3f"):format(store.now()) })
+      end
       return replies.result(result), status, headers
     end
     routes[i] = {

@@ -37,8 +37,17 @@ end
 ---All ports of a host share their cookies, so the cookie's name depends on the engine's token.
 local function cookie_name(token) return "luajobs_" .. crypto.hmac(token, "cookie"):sub(1, 8) end
 
-local function session_of(request, token)
-  return (request.headers.cookie or ""):match(cookie_name(token) .. "=(%x+)")
+---A browser sends several when the engine is reached under two paths, one inside the other.
+---@return fun(): string?
+local function sessions_of(request, token)
+  return (request.headers.cookie or ""):gmatch(cookie_name(token) .. "=(%x+)")
+end
+
+local function is_signed_in(request, token)
+  for session in sessions_of(request, token) do
+    if credentials.is_valid("session", session, token) then return true end
+  end
+  return false
 end
 
 ---The cookie names no Path, so a browser takes the folder of /sign-in, whatever a proxy's prefix.
@@ -58,7 +67,7 @@ local function has_session(request, token)
   local folder = request.path:match "^/([^/]*)"
   local only_reads = folder == "" or folder == "dashboard" or folder == "metrics"
   return (only_reads or folder == "api" and is_from_own_page(request))
-    and credentials.is_valid("session", session_of(request, token), token)
+    and is_signed_in(request, token)
 end
 
 local function send_page(request)
@@ -91,6 +100,8 @@ local function sign_in(request)
   elseif not form.code and not crypto.equal(form.token, token) then
     replies.refuse(401, "the token is wrong")
   end
+  -- A second session would replace the first one's cookie, and that one would outlast signing out.
+  if is_signed_in(request, token) then return nil, 204 end
   return set_cookie(
     request,
     token,
@@ -100,8 +111,15 @@ local function sign_in(request)
 end
 
 local function sign_out(request)
-  local token = check_origin(request, function(token) return session_of(request, token) ~= nil end)
-  credentials.spend("session", session_of(request, token), token)
+  local token = check_origin(
+    request,
+    function(token) return sessions_of(request, token)() ~= nil end
+  )
+  for _, each in ipairs(access.sign_in_tokens()) do
+    for session in sessions_of(request, each) do
+      credentials.spend("session", session, each)
+    end
+  end
   return set_cookie(request, token, "", 0)
 end
 

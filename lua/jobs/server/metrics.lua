@@ -1,6 +1,6 @@
--- /metrics, in the text format of Prometheus. The figures are the store's, so all engines agree.
+-- /metrics, in the text format of Prometheus. The metrics are the store's, so all engines agree.
 local engines = require "jobs.engine.records"
-local figures = require "jobs.native.figures"
+local metrics = require "jobs.native.metrics"
 local queues = require "jobs.native.queue"
 local store = require "jobs.native.store"
 local tables = require "jobs.base.tables"
@@ -61,7 +61,7 @@ end
 local function add_outcomes(lines, list)
   local add = family(lines, "jobs_total", "counter", "Items whose job has ended, by outcome.")
   for _, queue in ipairs(list) do
-    for _, outcome in ipairs(figures.outcomes) do
+    for _, outcome in ipairs(metrics.outcomes) do
       add(total(queue.totals, outcome), ('%s,outcome="%s"'):format(queue.label, outcome))
     end
   end
@@ -69,12 +69,12 @@ end
 
 local function add_histogram(lines, list, name, help)
   local add, bounds = family(lines, ("job_%s_seconds"):format(name), "histogram", help), {}
-  for i, bound in ipairs(figures.bounds) do
+  for i, bound in ipairs(metrics.bounds) do
     bounds[i] = "," .. label("le", number(bound))
   end
   for _, queue in ipairs(list) do
     local buckets, count = queue.totals[name] or {}, 0
-    for i, bound in ipairs(figures.bounds) do
+    for i, bound in ipairs(metrics.bounds) do
       count = count + (buckets[bound] or 0)
       add(count, queue.label .. bounds[i], "_bucket")
     end
@@ -101,7 +101,7 @@ end
 
 local function render()
   store.tidy()
-  local lines, totals = {}, figures.totals()
+  local lines, totals = {}, metrics.totals()
   local list = read_queues(totals)
   add_gauges(lines, list)
   add_outcomes(lines, list)

@@ -3,12 +3,9 @@ local rig = require "bench.rig"
 local statistics = require "bench.statistics"
 
 local PAGES = [[{
-  overview = {
-    "/", "/api/status", "/api/queues", "/api/rates", "/api/tasks", "/api/history?period=day",
-    "/api/causes",
-  },
+  overview = { "/", "/api/status", "/api/activity", "/api/rates", "/api/history?period=day" },
   queue = {
-    "/api/queues/bench", "/api/rates", "/api/history?queue=bench",
+    "/api/activity?queue=bench", "/api/history?queue=bench",
     "/api/queues/bench/matches?state=ready",
   },
   item = { "/api/items/1" },

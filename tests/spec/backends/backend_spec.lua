@@ -176,8 +176,10 @@ describe("a backend with its own table", function()
     assert.equal("c", box:json("queue", "show", "notes", "--after", shown[1].id)[1].data)
     box:exec [[jobs.queue("bystander"):push_many { 1, 2, 3 }]]
     assert.equal(1, box:run("item", "cancel", shown[1].id).code)
+    assert.equal("b", box:json("item", "show", shown[1].id, "--queue", "notes").data)
+    box:ok("item", "cancel", shown[1].id, "--queue", "notes")
     assert.equal(0, box:json("queue", "clear", "notes", "--state", "dead").cleared)
-    assert.equal(3, box:json("queue", "clear", "notes").cleared)
+    assert.equal(2, box:json("queue", "clear", "notes").cleared)
     assert.equal(0, box:exec(ROWS))
   end)
 

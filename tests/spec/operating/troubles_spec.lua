@@ -99,6 +99,22 @@ describe("status", function()
     )
   end)
 
+  it("names a task whose slot no engine ran, until it runs again #sqlite", function()
+    local box = faults.box [[
+      jobs.cron("caught_up", { schedule = "0 13 * * *" }, function() end)
+      jobs.cron("skipped", { schedule = "0 13 * * *", catch_up = false }, function() end)
+    ]]
+    local set_clock = require("support.clock").fake(box, "2030-01-01T12:00:00Z")
+    assert.equal(0, box:run("cron").code)
+    assert.same({}, box:json("status").troubles)
+    set_clock "2030-01-01T13:05:00Z"
+    await(box, "troubles", { "task_missed caught_up", "task_missed skipped" })
+    box:engine("--processes", 1)
+    await(box, "troubles", { "task_missed skipped" })
+    run_now(box, "skipped")
+    await(box, "troubles", {})
+  end)
+
   it("counts the items of a chunk as one job", function()
     local box = faults.box(SCRIPT)
     box:push("chunked", 20)

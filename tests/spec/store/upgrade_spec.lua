@@ -53,7 +53,7 @@ describe("a store of 0.1.0", function()
     assert.equal(4, box:exec 'return jobs.start_batch("passes").id')
   end)
 
-  it("keeps its figures, its tasks and the groups of its errors, under an engine", function()
+  it("keeps its metrics, its tasks and the groups of its errors, under an engine", function()
     local box = format1.box()
     local metrics = client.start(box):call("GET /metrics").body
     assert.matches('luajobs_jobs_total{queue="doomed",outcome="dead"} 6\n', metrics, 1, true)

@@ -135,6 +135,7 @@ local FIELDS = {
   { "error", "error" },
   { "created", "created_at", output.time },
   { "finished", "finished_at", output.time },
+  { "arguments", "args", output.json },
   { "results", results_of },
 }
 
@@ -176,6 +177,13 @@ local show = {
     if #shown.failures > 0 then
       output.line ""
       output.table(shown.failures, FAILURES, "")
+    end
+    if #shown.failures < shown.failure_count then
+      output.line("These are the first %d of %d failures.", #shown.failures, shown.failure_count)
+    end
+    if #shown.retries > 0 then
+      output.line "\nAwaiting a retry:"
+      output.table(shown.retries, FAILURES, "")
     end
   end,
 }

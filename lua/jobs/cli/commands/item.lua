@@ -68,8 +68,13 @@ local function command(name, summary, show)
   return {
     name = name,
     summary = summary,
-    define = function(parser) parser:argument("id", "The item's.") end,
-    run = function(args) return item[name](args.id) end,
+    define = function(parser)
+      parser:argument("id", "The item's.")
+      parser
+        :option("--queue", "Its queue, if it is still in a backend outside the store.")
+        :argname "NAME"
+    end,
+    run = function(args) return item[name](args.id, args.queue) end,
     show = show,
   }
 end

@@ -8,6 +8,7 @@ local LOCKS = {
   { "EXPIRES", "expire", output.time },
   { "PID", "pid" },
   { "ITEM", "item" },
+  { "QUEUE", "queue" },
   { "WAITING", "waiting" },
 }
 

@@ -41,7 +41,7 @@ local show = {
     takes_name(parser)
     parser:option("--state", "Only those in this state."):choices(arguments.STATES)
     parser
-      :option("--search", "Only those with this in their payload, key or last error.")
+      :option("--search", "Only those with this id, or this in their payload, key or last error.")
       :argname "TEXT"
     parser:option("--after", "Start after this id."):argname("ID"):convert(tonumber)
     parser:option("--limit", "At most so many.", "50"):argname("N"):convert(tonumber)

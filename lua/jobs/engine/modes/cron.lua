@@ -105,8 +105,8 @@ end
 ---@param queue string
 ---@return number
 local function end_of_suspension(queue)
-  local rest = queues.describe(queue).rest
-  return rest and not rest.key and rest.ends or jobs.now()
+  local suspension = queues.describe(queue).suspension
+  return suspension and not suspension.key and suspension.ends or jobs.now()
 end
 
 ---@param process jobs.Process

@@ -29,6 +29,7 @@ local function open_consumers(process, wanted)
         tasks.follow(name, task.rule(consumer.declaration))
         work.open_consumer(consumer.queue)
       end
+      served[consumer.queue] = not wanted.until_idle or nil
     elseif consumer.role == "batch" or not wanted.queues or wanted.queues[name] then
       local only_members = consumer.role == "worker"
         and consumer.options.manual

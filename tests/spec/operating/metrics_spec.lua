@@ -79,21 +79,24 @@ describe("/metrics", function()
   end)
 end)
 
-describe("the history", function()
+describe("the time series", function()
   it("and the rates count what has just run", function()
     local box = faults.box(SCRIPT)
     box:push("mail", { 1, 2, 3, "full" })
     box:push("parked", 7)
     box:drain()
-    local done, failed, points = 0, 0, action(box, 'figures").history()').points
+    local done, failed, points = 0, 0, action(box, 'metrics").time_series()').points
     for _, point in ipairs(points) do
       done, failed = done + point.done, failed + point.failed
     end
-    assert.same({ 3, 2, 7 }, { done, failed, points[60].backlog })
-    assert.equal("mail", action(box, 'figures").rates()')[1].queue)
+    assert.same(
+      { 3, 2, 11 },
+      { done, failed, math.max(points[59].backlog or 0, points[60].backlog) }
+    )
+    assert.equal("mail", action(box, 'metrics").rates()')[1].queue)
   end)
 
-  it("has each minute's jobs and waiting time, and carries a backlog on #sqlite", function()
+  it("has each minute's jobs and waiting time, and its highest backlog #sqlite", function()
     local box = faults.box(SCRIPT)
     local set_clock = clock.fake(box, "2030-01-01T12:00:00Z")
     box:push("mail", 3)
@@ -104,8 +107,9 @@ describe("the history", function()
     set_clock "2030-01-01T12:11:00Z"
     box:drain()
     set_clock "2030-01-01T12:20:00Z"
+    box:drain()
 
-    local points = action(box, 'figures").history()').points
+    local points = action(box, 'metrics").time_series()').points
     assert.equal(60, #points)
     assert.same(
       { 0, 3, 0, 0 },
@@ -113,9 +117,26 @@ describe("the history", function()
     )
     assert.same({ 0, 2 }, { points[50].failed, points[51].failed })
     assert.near(600, points[50].wait, 60)
-    assert.same({ 0, 7, 7 }, { points[49].backlog, points[50].backlog, points[59].backlog })
-    local day = action(box, 'figures").history { period = "day", queue = "mail" }').points
-    assert.same({ 96, 3, 2, 0 }, { #day, day[95].done, day[95].failed, day[95].backlog })
+    assert.same({ 10, 8 }, { points[50].backlog, points[51].backlog })
+    assert.same({}, { points[49].backlog, points[59].backlog }, "no engine ran then")
+    local day = action(box, 'metrics").time_series { period = "day", queue = "mail" }').points
+    assert.same({ 96, 3, 2, 3 }, { #day, day[95].done, day[95].failed, day[95].backlog })
+  end)
+
+  it("carries a backlog on while an engine idles, and counts 60 seconds exactly #sqlite", function()
+    local box = faults.box(SCRIPT)
+    local set_clock = clock.fake(box, "2030-01-01T12:00:30Z")
+    box:push("mail", 500)
+    box:push("parked", 7)
+    box:drain()
+    local ended = box:exec "return os.time()"
+    set_clock(os.date("!%FT%TZ", ended + 45))
+    assert.same({ { queue = "mail", done = 500, failed = 0 } }, action(box, 'metrics").rates()'))
+    box:engine()
+    set_clock(os.date("!%FT%TZ", ended + 62))
+    assert.same({}, action(box, 'metrics").rates()'))
+    set_clock "2030-01-01T12:20:00Z"
+    assert.equal(7, action(box, 'metrics").time_series()').points[55].backlog)
   end)
 
   it("forgets what is over a day old, except the backlog that still held #sqlite", function()
@@ -127,9 +148,10 @@ describe("the history", function()
       box:push("mail", 1)
       box:drain()
     end
-    assert.equal(2, box:exec [[return #require("jobs.native.figures").minutes("", 0)]])
-    local day = action(box, 'figures").history { period = "day" }').points
-    assert.same({ 7, 0, 1 }, { day[1].backlog, day[1].done, day[96].done })
+    assert.equal(2, box:exec [[return #require("jobs.native.metrics").minutes("", 0)]])
+    local day = action(box, 'metrics").time_series { period = "day" }').points
+    assert.same({ 0, 1 }, { day[1].done, day[96].done })
+    assert.equal(7, box:exec [[return require("jobs.native.metrics").minutes("", 0)[1].backlog]])
   end)
 
   it("is not written while the engine is idle, even with a dashboard open #sqlite", function()
@@ -161,7 +183,7 @@ describe("dead items", function()
     box:drain()
     local function groups()
       local counts = {}
-      for i, group in ipairs(action(box, 'figures").causes()')) do
+      for i, group in ipairs(action(box, 'metrics").error_groups()')) do
         counts[i] = group.count .. " " .. group.cause
       end
       return counts
@@ -176,6 +198,41 @@ describe("dead items", function()
     assert.same({}, groups())
   end)
 
+  it("share a group when only a value differs, and not when the cause does", function()
+    local groups = {
+      ["https://api.example.com/users/ada answered 401"] = "https://api.example.com/# answered 401",
+      ["the server answered 410"] = true,
+      ["404 Not Found"] = true,
+      ["upstream: 502"] = true,
+      ["550 5.1.1 <ada.o'neil+x@mail.example.com> is unknown"] = "550 5.1.1 <#> is unknown",
+      ["no mailbox for émile@example.fr"] = "no mailbox for #",
+      ["order 404 has 1,250.5 items"] = "order # has # items",
+      ["failed with 500 ms left"] = "failed with # ms left",
+      ["exit code 137"] = true,
+      ["bad zip code 10115"] = "bad zip code #",
+      ["lost 123e4567-abcd-beef-face-426614174000 of cus_NffrFeUfNVHib"] = "lost # of #",
+      ['no user "Ada Lovelace" since Mon, 04 Jan 2027 10:00:00'] = "no user # since #, # # # #",
+      ["cannot open /tmp/upload/ada.csv: gone"] = "cannot open #: gone",
+      ["/srv/a.lua:3: attempt to index a nil value (field 'user')"] = true,
+      ['column "nmae" does not exist'] = true,
+      ["Key (name)=(ada) already exists"] = "Key (name)=(#) already exists",
+      ['{"error":"card_declined","amount":1200}'] = '{"error":"card_declined","amount":#}',
+      ["can't reach it, it's down"] = true,
+    }
+    local box = faults.box(SCRIPT)
+    box:file("groups.json", require("jobs.library.json").encode(groups))
+    local found = box:exec [[
+      local found = {}
+      for message in pairs(jobs.json.decode(io.open("groups.json"):read "a")) do
+        found[message] = require("jobs.native.metrics").error_group_of(message)
+      end
+      return found
+    ]]
+    for message, group in pairs(groups) do
+      assert.equal(group == true and message or group, found[message])
+    end
+  end)
+
   it("follow items that die in turns of several kinds, and again of another", function()
     local box = faults.box [[
       jobs.worker("w", function(n, job)
@@ -186,7 +243,7 @@ describe("dead items", function()
     local function commonest()
       box:drain()
       box:ok("store", "check")
-      local groups = action(box, 'figures").causes()')
+      local groups = action(box, 'metrics").error_groups()')
       return { #groups, groups[1].cause, groups[1].count }
     end
     assert.same({ 2, "odd #", 301 }, commonest())
@@ -224,6 +281,28 @@ describe("a change to all that match", function()
     local path = "POST /api/queues/mail/matches/"
     assert.matches('needs a "state"', web:call(path .. "cancel").json.error)
     assert.equal(400, web:call(path .. "retry?state=ready").status)
+  end)
+end)
+
+describe("queue show --search", function()
+  it("finds kept items, ids, quotes and any case of any letter", function()
+    local box = faults.box [[jobs.worker("kept", { keep = "1h" }, function() end)]]
+    local ids = box:push("kept", { "Émile", 'a "b" c:\\d', "E\u{301}mile", "STRASSE" })
+    box:drain()
+    for search, expected in pairs {
+      ["émile"] = { ids[1], ids[3] },
+      ['"b" c:\\d'] = { ids[2] },
+      ["straße"] = { ids[4] },
+      ["#" .. ids[2]] = { ids[2] },
+      [tostring(ids[3])] = { ids[3] },
+    } do
+      local found = {}
+      for i, item in ipairs(box:json("queue", "show", "kept", "--search", search)) do
+        found[i] = item.id
+      end
+      assert.same(expected, found, search)
+    end
+    assert.equal(4, box:json("queue", "clear", "kept").cleared)
   end)
 end)
 

@@ -1,4 +1,4 @@
-/* jobs.native.metrics: totals, history, and the causes of dead items. */
+/* jobs.native.metrics: totals, the time series, and the error groups of dead items. */
 #include "core/metrics.h"
 
 #include <math.h>
@@ -38,15 +38,32 @@ static void append_minute(void *context, const struct minute *minute) {
   set_integer(L, "ended", minute->ended);
   set_number(L, "waited", minute->waited_s);
   set_integer(L, "backlog", minute->backlog);
+  set_integer(L, "peak", minute->peak);
   list_append(L);
 }
 
-/* minutes(queue | "", from) -> { time, done, failed, ended, waited, backlog } for each */
+/* minutes(queue | "", from) -> { time, done, failed, ended, waited, backlog, peak } for each */
 static int minutes(lua_State *L, struct store *store) {
   const char *queue = luaL_checkstring(L, 1);
   int64_t from_us = stack_check_time(L, 2);
   list_push_new(L);
   store_each_minute(store, queue, from_us, append_minute, L);
+  return 1;
+}
+
+static void append_rate(void *context, const struct recent_jobs *recent) {
+  lua_State *L = context;
+  lua_createtable(L, 0, 3);
+  set_text(L, "queue", recent->queue);
+  set_integer(L, "done", recent->done);
+  set_integer(L, "failed", recent->failed);
+  list_append(L);
+}
+
+/* rates() -> { queue, done, failed } in the last 60 seconds, for each queue with any */
+static int rates(lua_State *L, struct store *store) {
+  list_push_new(L);
+  store_each_recent_jobs(store, append_rate, L);
   return 1;
 }
 
@@ -62,37 +79,40 @@ static int count_event(lua_State *L, struct store *store) {
   return 0;
 }
 
-static void append_cause(void *context, const char *cause, int64_t count) {
+static void append_group(void *context, const char *group, int64_t count) {
   lua_State *L = context;
   lua_createtable(L, 0, 3);
-  set_text(L, "cause", cause);
+  set_text(L, "cause", group);
   set_integer(L, "count", count);
   list_append(L);
 }
 
-/* causes(queue, limit) -> { cause, count } for each, commonest first */
-static int causes(lua_State *L, struct store *store) {
+/* error_groups(queue, limit) -> { cause, count } for each, commonest first */
+static int error_groups(lua_State *L, struct store *store) {
   const char *queue = luaL_checkstring(L, 1);
   int64_t limit = luaL_checkinteger(L, 2);
   list_push_new(L);
-  store_each_error_group(store, queue, limit, append_cause, L);
+  store_each_error_group(store, queue, limit, append_group, L);
   return 1;
 }
 
-/* cause_of(message) -> the cause that it is counted under */
-static int find_cause(lua_State *L) {
-  char cause[ERROR_GROUP_SIZE];
-  error_group_of(stack_check_bytes(L, 1), cause);
-  lua_pushstring(L, cause);
+/* error_group_of(message) -> the name of the group that it is counted under */
+static int find_group(lua_State *L) {
+  char group[ERROR_GROUP_SIZE];
+  error_group_of(stack_check_bytes(L, 1), group);
+  lua_pushstring(L, group);
   return 1;
 }
 
-int module_figures(lua_State *L) {
-  static const luaL_Reg functions[] = {{"cause_of", find_cause}, {NULL, NULL}};
-  static const struct store_call store_calls[] = {
-      {"totals", totals, ACCESS_PEEK}, {"minutes", minutes, ACCESS_PEEK},
-      {"ready", ready, ACCESS_READ},   {"count_event", count_event, ACCESS_APPEND},
-      {"causes", causes, ACCESS_READ}, {NULL}};
+int module_metrics(lua_State *L) {
+  static const luaL_Reg functions[] = {{"error_group_of", find_group}, {NULL, NULL}};
+  static const struct store_call store_calls[] = {{"totals", totals, ACCESS_PEEK},
+                                                  {"minutes", minutes, ACCESS_PEEK},
+                                                  {"ready", ready, ACCESS_READ},
+                                                  {"count_event", count_event, ACCESS_APPEND},
+                                                  {"rates", rates, ACCESS_PEEK},
+                                                  {"error_groups", error_groups, ACCESS_READ},
+                                                  {NULL}};
   luaL_newlib(L, functions);
   host_add_store_calls(L, store_calls);
   list_push_new(L);

@@ -1,0 +1,27 @@
+// Every page. To add one, write its module and give it a line here.
+//
+// `list` answers #/section, and `one` answers #/section/name. Each is an async function of the query
+// and the name, which returns elements, and is called again at every refresh. A section with a
+// `title` is in the menu; one with `under` lights up that entry instead.
+import { batchesPage, batchPage } from "./batches.js";
+import { deadPage } from "./dead.js";
+import { itemPage } from "./item.js";
+import { locksPage } from "./locks.js";
+import { overviewPage } from "./overview.js";
+import { queuePage } from "./queue.js";
+import { queuesPage } from "./queues.js";
+import { runningPage } from "./running.js";
+import { searchPage } from "./search.js";
+import { taskPage, tasksPage } from "./tasks.js";
+
+export const PAGES = [
+  { section: "", title: "Overview", list: overviewPage },
+  { section: "queues", title: "Queues", list: queuesPage, one: queuePage },
+  { section: "items", under: "queues", one: itemPage },
+  { section: "running", title: "Running", list: runningPage },
+  { section: "dead", title: "Dead", list: deadPage },
+  { section: "batches", title: "Batches", list: batchesPage, one: batchPage },
+  { section: "tasks", title: "Tasks", list: tasksPage, one: taskPage },
+  { section: "locks", title: "Locks", list: locksPage },
+  { section: "search", list: searchPage },
+];
