@@ -26,12 +26,12 @@ build_for_threads() {
     ln -sf ../build/jobs.so build-threads/jobs.so # the specs' own Lua is not what is watched
 }
 
-# The quick forms of the specs in which the keeper has most to do.
+# The quick forms of the specs in which the watchdog has most to do.
 soak_threads() {
   check "build-threads: compile" build_for_threads
   $check_passed || return 0
   LUAJOBS_SOAK='' run_tests build-threads build-threads \
-    tests/spec/guarantees/{chaos,control,several,shutdown}_spec.lua
+    tests/spec/guarantees/{chaos,control,several,shutdown}_spec.lua tests/spec/store/isolation_spec.lua
 }
 
 # soak [DURATION [PART...]]

@@ -56,10 +56,10 @@ struct fetched {
   guint first_value;           /* The rows before this one are from an earlier fetch. */
   const struct error *failure; /* or NULL */
 };
-/* Adds to the answer of a query. `entry` may be NO_ENTRY. */
-void journal_add_answer(struct journal *journal, size_t entry, const struct fetched *fetched);
-void *journal_call_record(struct journal *journal, size_t entry);
-void journal_end_call(struct journal *journal, size_t entry, const struct stamps *stamps,
+/* Adds to the answer of a query. `position` may be NO_ENTRY. */
+void journal_add_answer(struct journal *journal, size_t position, const struct fetched *fetched);
+void *journal_call_record(struct journal *journal, size_t position);
+void journal_end_call(struct journal *journal, size_t position, const struct stamps *stamps,
                       uint64_t digest);
 
 struct replay {

@@ -30,9 +30,6 @@ struct transaction {
   int64_t silent_until_us;
 };
 
-#define EACH_PARTICIPANT(each, transaction) \
-  for (const struct participant *each = (transaction)->participants; (each)->self != NULL; (each)++)
-
 static void move(struct transaction *transaction, enum transaction_state to) {
   static const bool is_allowed[4][4] = {
       [TRANSACTION_CLOSED] = {[TRANSACTION_READING] = true, [TRANSACTION_WRITING] = true},
@@ -124,7 +121,7 @@ static void fence(struct transaction *transaction, int64_t epoch) {
     transaction->former_owner = transaction->owner;
     transaction->owner = 0;
   }
-  EACH_PARTICIPANT(each, transaction) {
+  for (const struct participant *each = transaction->participants; each->self != NULL; each++) {
     if (each->fence != NULL) each->fence(each->self, has_lost_all);
   }
 }
@@ -174,7 +171,7 @@ bool transaction_is_adopted(const struct transaction *transaction) {
 
 static void finish(struct transaction *transaction, bool committed) {
   endings_finish(transaction->env.endings, committed, transaction->env.counters);
-  EACH_PARTICIPANT(each, transaction) {
+  for (const struct participant *each = transaction->participants; each->self != NULL; each++) {
     if (each->finish != NULL) each->finish(each->self, committed);
   }
   if (transaction->is_owner_new && committed) transaction->env.status->owner = transaction->owner;
@@ -185,7 +182,7 @@ static void finish(struct transaction *transaction, bool committed) {
 bool transaction_commit(struct transaction *transaction, struct error *err) {
   assert(transaction->state == TRANSACTION_WRITING);
   endings_store(transaction->env.endings, transaction->env.store);
-  EACH_PARTICIPANT(each, transaction) {
+  for (const struct participant *each = transaction->participants; each->self != NULL; each++) {
     if (each->prepare != NULL) each->prepare(each->self);
   }
   transaction_refence(transaction);

@@ -6,6 +6,7 @@ local native = require "jobs.native.queue"
 local options = require "jobs.base.options"
 local store = require "jobs.native.store"
 local system = require "jobs.native.system"
+local work = require "jobs.native.work"
 
 local queue = {}
 
@@ -104,7 +105,9 @@ end
 ---@return true? cancelled
 ---@return string? why_not
 function queue.cancel_item(id)
-  return native.cancel_item(options.argument(id, options.id, "an item's id"))
+  id = options.argument(id, options.id, "an item's id")
+  local _ <close> = work.ask_to_stop(id)
+  return native.cancel_item(id)
 end
 
 ---Gives a dead item a fresh set of attempts, or makes a delayed one ready.

@@ -14,4 +14,4 @@ bool replay_record(lua_State *L, struct host *host, const struct store_call *sto
 void replay_note_answer(lua_State *L, struct host *host, bool has_returned);
 
 /* This is the runner's `replay`. */
-uint64_t replay_call(void *host, struct store *store, const void *record);
+uint64_t replay_call(void *context, struct store *store, const void *recorded);

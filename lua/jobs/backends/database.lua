@@ -8,6 +8,7 @@ local page = require "jobs.backends.page"
 local push = require "jobs.native.push"
 local registry = require "jobs.engine.registry"
 local store = require "jobs.native.store"
+local work = require "jobs.native.work"
 local tables = require "jobs.base.tables"
 
 local database = {}
@@ -251,7 +252,11 @@ function Queue:resume() database.resume(name_of(self)) end
 
 ---Removes every item, in any state, and stops their jobs.
 ---@return integer count
-function Queue:clear() return (database.clear(name_of(self))) end
+function Queue:clear()
+  local name = name_of(self)
+  local _ <close> = work.ask_to_stop(name)
+  return (database.clear(name))
+end
 
 ---@param name string
 ---@return jobs.Queue

@@ -221,7 +221,8 @@ describe("a job that writes and then computes #sqlite", function()
 
   it("stores the time that its SQL saw", function()
     local box = start [[
-      kit.mark("seen", jobs.db:value "INSERT INTO done VALUES (strftime('%H:%M:%f')) RETURNING name")
+      local sql = "INSERT INTO done VALUES (strftime('%H:%M:%f')) RETURNING name"
+      kit.mark("seen", jobs.db:value(sql))
       pause()]]
     box:exec(ADD_TEN)
     assert.equal(1, finish(box))
@@ -292,7 +293,9 @@ describe("a job that writes and then computes #sqlite", function()
       local box = start [[
       jobs.db:exec "CREATE TABLE mine (n INT PRIMARY KEY); INSERT INTO mine VALUES (1)"
       assert(not pcall(jobs.db.exec, jobs.db, "INSERT INTO mine VALUES (2), (1)"))
-      pcall(jobs.transaction, function() kit.record "undone" jobs.queue("out"):push(1) error "no" end)
+      pcall(jobs.transaction, function()
+        kit.record "undone" jobs.queue("out"):push(1) error "no"
+      end)
       jobs.state.update("n", function(n) return (n or 0) + 1 end)
       pause()
       kit.record(jobs.db:value "SELECT sum(n) FROM mine" .. " " .. jobs.state.get "n")]]
@@ -306,7 +309,8 @@ describe("a job that writes and then computes #sqlite", function()
       kit.record "processing"
       for _ in jobs.db:each "SELECT name FROM done" do pause() end
       kit.mark "queries"
-      jobs.db:value "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT count(*) FROM n"]]
+      jobs.db:value "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) \z
+        SELECT count(*) FROM n"]]
     box:exec(ADD_TEN)
     box:open "go"
     box:await_marks "queries"
@@ -355,10 +359,17 @@ describe("a cancel #sqlite", function()
     end)
   end
 
-  it("of a whole queue breaks into jobs.transaction too", function()
-    local box = start([[jobs.transaction(pause, "never")]], "transaction_limit = '1h'")
-    assert.equal(1, box:json("queue", "clear", "w").cleared)
-  end)
+  for name, cancel in pairs {
+    ["queue clear"] = function(box) box:ok("queue", "clear", "w") end,
+    ["queue:clear"] = function(box) box:exec [[jobs.queue("w"):clear()]] end,
+    ["jobs.cancel_item"] = function(box, id) box:exec(("jobs.cancel_item(%d)"):format(id)) end,
+  } do
+    it("by " .. name .. " breaks into jobs.transaction too", function()
+      local box, id = start([[jobs.transaction(pause, "never")]], "transaction_limit = '1h'")
+      cancel(box, id)
+      assert.same(faults.EMPTY, box:counts "w")
+    end)
+  end
 end)
 
 describe("a route that meets a conflict #sqlite", function()
@@ -430,8 +441,12 @@ describe("many jobs on several processes #sqlite", function()
         CREATE TABLE accounts (id INTEGER PRIMARY KEY, balance BIGINT);
         INSERT INTO accounts VALUES (1, 100), (2, 100), (3, 100), (4, 100), (5, 100);
         CREATE TABLE log (position INTEGER PRIMARY KEY, n, payer, payee, amount, had, got)]=])
-      local function balance(id) return jobs.db:value("SELECT balance FROM accounts WHERE id = ?", id) end
-      local function set(id, to) jobs.db:exec("UPDATE accounts SET balance = ? WHERE id = ?", to, id) end
+      local function balance(id)
+        return jobs.db:value("SELECT balance FROM accounts WHERE id = ?", id)
+      end
+      local function set(id, to)
+        jobs.db:exec("UPDATE accounts SET balance = ? WHERE id = ?", to, id)
+      end
       local function dawdle()
         local stop = jobs.now() + (math.random(150) == 1 and 0.07 or math.random() / 2000)
         while jobs.now() < stop do end
@@ -447,7 +462,8 @@ describe("many jobs on several processes #sqlite", function()
         jobs.queue("audit"):push(n)
         dawdle()
         set(payee, got + amount)
-        jobs.db:exec("INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?)", n, payer, payee, amount, had, got)
+        jobs.db:exec("INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+          n, payer, payee, amount, had, got)
       end)
       jobs.worker("audit", function(n)
         local sum = 0
