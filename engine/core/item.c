@@ -47,7 +47,7 @@ void item_move(struct item *item, enum item_state to, int64_t due_us) {
   assert(to == ITEM_GONE || allowed_moves[item->state] & 1U << to);
   item->state = to;
   item->due_us = due_us;
-  item->flags &= ~(FLAG_WAS_SUSPENDED | FLAG_AWAITS_RETRY);
+  item->flags &= ~(FLAG_WAS_SUSPENDED | FLAG_AWAITS_RETRY | FLAG_AWAITS_PERMIT);
   item->is_changed = true;
 }
 

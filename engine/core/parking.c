@@ -132,7 +132,7 @@ void parking_begin(struct store *store, struct selection *selection, const GArra
     }
     parking_set(selection, item, &parking);
     item_move(item, ITEM_PARKED, parking.due_us != 0 ? parking.due_us : NEVER);
-    item->flags |= FLAG_HAS_PARKED;
+    item->flags |= FLAG_HAS_PARKED | (parking.kind == PARKED_FOR_PERMIT ? FLAG_AWAITS_PERMIT : 0);
     item->owner = 0; /* A claim by hand ends here too. */
   }
   store_join_lines(store, entries);

@@ -50,8 +50,9 @@ enum item_flag {
   FLAG_WAS_OFFERED = 4096, /* It got its id in an application's transaction, before its commit. */
   FLAG_HAS_PARKED = 8192,  /* It is parked, or has been. */
   FLAG_IS_AWAITED = 16384, /* It is a child whose parent has yet to hear how it ended. */
-  FLAG_AWAITS_RETRY = 1 << 15, /* It is delayed because its last attempt failed. */
-  FLAG_OVERRAN = 1 << 16,      /* Its last attempt failed at transaction_limit. */
+  FLAG_AWAITS_RETRY = 1 << 15,  /* It is delayed because its last attempt failed. */
+  FLAG_OVERRAN = 1 << 16,       /* Its last attempt failed at transaction_limit. */
+  FLAG_AWAITS_PERMIT = 1 << 17, /* It is parked because it has reached a shared limit. */
 };
 
 /* How a queue arranges its ready items within a priority. The default is oldest first. */
@@ -97,9 +98,9 @@ struct item {
   const char *queue;
   enum item_state state;
   enum item_state stored_state; /* ITEM_GONE for an item that is not stored yet. */
-  bool was_retrying;            /* What item_is_retrying said when it was loaded. */
-  bool is_changed;              /* Set it, or saving the selection may leave the item as it was. */
-  unsigned char pushed_order;   /* The queue_order that the pusher's scripts declare, or 0. */
+  int64_t stored_flags;
+  bool is_changed;            /* Set it, or saving the selection may leave the item as it was. */
+  unsigned char pushed_order; /* The queue_order that the pusher's scripts declare, or 0. */
 };
 
 static inline int64_t item_place(const struct item *item) {
@@ -108,10 +109,6 @@ static inline int64_t item_place(const struct item *item) {
 
 static inline bool item_is_in(const struct item *item, unsigned states) {
   return (states & 1U << item->state) != 0;
-}
-
-static inline bool item_is_retrying(const struct item *item) {
-  return item->state == ITEM_DELAYED && (item->flags & FLAG_AWAITS_RETRY);
 }
 
 static inline bool item_is_of(const struct item *item, const char *queue) {

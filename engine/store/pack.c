@@ -172,7 +172,7 @@ struct pack *pack_load(const Rows *rows, struct selection *selection) {
     *item = i > 0 ? item[-1]
                   : (struct item){.queue = name, .state = pack->state, .stored_state = pack->state};
     decode(&reader, item);
-    item->was_retrying = item_is_retrying(item);
+    item->stored_flags = item->flags;
     reader.is_damaged |= item->id < pack->id || item->id > pack->last_id;
   }
   if (reader.is_damaged || reader.at != reader.end) {

@@ -12,7 +12,7 @@
   " (SELECT sum(items) FROM luajobs_slots WHERE queue = name),"                   \
   " (SELECT ends FROM luajobs_suspensions WHERE queue = name AND key = ''),"      \
   " (SELECT 1 FROM luajobs_suspensions WHERE queue = name AND key > '' LIMIT 1)," \
-  " retrying"                                                                     \
+  " retrying, throttled"                                                          \
   " FROM luajobs_queues"
 
 static const struct queue_row unused_queue = {.arrangement.done_up_to = INT64_MAX};
@@ -41,7 +41,8 @@ static bool read_whole_row(Rows *rows, struct queue_row *row) {
   row->running = rows_int(rows, column++);
   row->is_suspended = rows_int(rows, column++) > store_now_us(rows->store);
   row->has_suspended_keys = rows_int(rows, column++) != 0;
-  row->retrying = rows_int(rows, column);
+  row->retrying = rows_int(rows, column++);
+  row->throttled = rows_int(rows, column);
   return true;
 }
 

@@ -19,9 +19,10 @@ struct queue_row {
   int64_t starts; /* The sum of its recent starts: see below. */
 
   /* store_get_arrangements leaves these at zero. */
-  int64_t slots;    /* How many all processes hold together. */
-  int64_t running;  /* The most items that those slots can be working on. */
-  int64_t retrying; /* How many of the delayed items await a retry. */
+  int64_t slots;     /* How many all processes hold together. */
+  int64_t running;   /* The most items that those slots can be working on. */
+  int64_t retrying;  /* How many of the delayed items await a retry. */
+  int64_t throttled; /* How many await a permit of a shared limit. */
   bool is_suspended;
   bool has_suspended_keys;
 };

@@ -13,6 +13,7 @@ struct queue_change {
   int64_t counts[ITEM_STATES];
   int64_t ready_packs;
   int64_t retrying;
+  int64_t throttled;
   bool moves_due;
 };
 
@@ -42,13 +43,19 @@ static void count_pack(struct changes *changes, const char *queue, enum item_sta
   change->moves_due |= pack_runs_out(state);
 }
 
+/* Keeps the counts of why delayed items wait. Every move of an item clears these flags. */
+static void count_delay(struct changes *changes, const char *queue, int64_t flags, int change) {
+  if (flags & FLAG_AWAITS_RETRY) change_of(changes, queue)->retrying += change;
+  if (flags & FLAG_AWAITS_PERMIT) change_of(changes, queue)->throttled += change;
+}
+
 static struct changes changes_begin(struct store *store) {
   return (struct changes){store, g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free)};
 }
 
 static void changes_write(struct changes *changes) {
   struct store *store = changes->store;
-  g_auto(Given) counts = given_new(9);
+  g_auto(Given) counts = given_new(10);
   g_auto(Given) dues = given_new(1);
   GHashTableIter each;
   g_hash_table_iter_init(&each, changes->by_queue);
@@ -58,16 +65,16 @@ static void changes_write(struct changes *changes) {
     GIVE(&counts, AS_TEXT(change->queue), AS_INT(of[ITEM_READY]),
          AS_INT(of[ITEM_DELAYED] + of[ITEM_PARKED]), AS_INT(of[ITEM_RUNNING]),
          AS_INT(of[ITEM_LEASED]), AS_INT(of[ITEM_DEAD]), AS_INT(of[ITEM_BLOCKED]),
-         AS_INT(change->ready_packs), AS_INT(change->retrying));
+         AS_INT(change->ready_packs), AS_INT(change->retrying), AS_INT(change->throttled));
     if (change->moves_due) GIVE(&dues, AS_TEXT(change->queue));
   }
   /* clang-format off */
 #define NEW_BACKLOG "queue.ready + queue.blocked + excluded.ready + excluded.blocked"
   sql_run_given(store,
           "INSERT OR FAIL INTO luajobs_queues AS queue"
-          "   (name, ready, delayed, running, leased, dead, blocked, ready_packs, retrying, peak,"
-          "    used)"
-          " SELECT c0, c1, c2, c3, c4, c5, c6, c7, c8, c1 + c6, :now" FROM_GIVEN " WHERE true"
+          "   (name, ready, delayed, running, leased, dead, blocked, ready_packs, retrying,"
+          "    throttled, peak, used)"
+          " SELECT c0, c1, c2, c3, c4, c5, c6, c7, c8, c9, c1 + c6, :now" FROM_GIVEN " WHERE true"
           " ON CONFLICT (name) DO UPDATE SET"
           "   ready = queue.ready + excluded.ready,"
           "   delayed = queue.delayed + excluded.delayed,"
@@ -77,6 +84,7 @@ static void changes_write(struct changes *changes) {
           "   blocked = queue.blocked + excluded.blocked,"
           "   ready_packs = queue.ready_packs + excluded.ready_packs,"
           "   retrying = queue.retrying + excluded.retrying,"
+          "   throttled = queue.throttled + excluded.throttled,"
           "   peak = CASE WHEN " NEW_BACKLOG " > queue.peak THEN " NEW_BACKLOG " ELSE queue.peak END,"
           "   used = excluded.used",
           ARGUMENTS(INT(now, store_now_us(store)), GIVEN(&counts)));
@@ -136,7 +144,7 @@ static void insert_packs(struct changes *changes, struct item *const *items, siz
 
   for (size_t i = 0; i < count; i++) {
     if (items[i]->state == ITEM_DEAD) error_groups_count(&changes->groups, items[i], 1);
-    if (item_is_retrying(items[i])) change_of(changes, items[i]->queue)->retrying++;
+    count_delay(changes, items[i]->queue, items[i]->flags, 1);
   }
 }
 
@@ -168,7 +176,7 @@ static GPtrArray *remove_changed_packs(struct changes *changes, struct selection
     ids_spend(store, pack->last_id);
     for (int64_t n = 0; n < pack->count; n++) {
       if (pack->state == ITEM_DEAD) error_groups_count(&changes->groups, &pack->items[n], -1);
-      if (pack->items[n].was_retrying) change_of(changes, pack->queue)->retrying--;
+      count_delay(changes, pack->queue, pack->items[n].stored_flags, -1);
       g_ptr_array_add(items, &pack->items[n]);
     }
     pack->state = ITEM_GONE;

@@ -32,6 +32,7 @@ const char store_schema[] =
     "  blocked INTEGER NOT NULL DEFAULT 0,"
     "  ready_packs INTEGER NOT NULL DEFAULT 0,"
     "  retrying INTEGER NOT NULL DEFAULT 0,"
+    "  throttled INTEGER NOT NULL DEFAULT 0,"
     "  peak INTEGER NOT NULL DEFAULT 0,"
     "  has_ready INTEGER NOT NULL DEFAULT 0,"
     "  next_due INTEGER NOT NULL DEFAULT 0,"

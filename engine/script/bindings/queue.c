@@ -42,8 +42,8 @@ static int counts(lua_State *L, struct store *store) {
   return 1;
 }
 
-/* describe(queue, per) -> its counts, with paused, slots, retrying, oldest, waiting_since, its
- * first suspension, and the starts of the last `per` seconds */
+/* describe(queue, per) -> its counts, with paused, slots, retrying, throttled, oldest,
+ * waiting_since, its first suspension, and the starts of the last `per` seconds */
 static int describe(lua_State *L, struct store *store) {
   const char *queue = luaL_checkstring(L, 1);
   struct selection *oldest = items_push_selection(L);
@@ -54,6 +54,7 @@ static int describe(lua_State *L, struct store *store) {
   set_boolean(L, "paused", row.paused);
   set_integer(L, "slots", row.slots);
   set_integer(L, "retrying", row.retrying);
+  set_integer(L, "throttled", row.throttled);
   if (lua_isnumber(L, 2)) {
     int64_t since_us = store_now_us(store) - stack_duration(L, 2, 0);
     set_integer(L, "starts", row.starts - store_sum_starts(store, queue, INT64_MIN, since_us - 1));

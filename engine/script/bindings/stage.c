@@ -157,7 +157,7 @@ static void append_failure(lua_State *L, struct store *store, struct selection *
            item->state == ITEM_DEAD      ? "dead"
            : item->state == ITEM_DELAYED ? "delayed"
                                          : "cancelled");
-  if (item_is_retrying(item)) {
+  if (item->flags & FLAG_AWAITS_RETRY) {
     set_boolean(L, "retrying", true);
     set_time(L, "due", item->due_us);
   }
@@ -193,7 +193,7 @@ static int retries(lua_State *L, struct store *store) {
   list_push_new(L);
   store_select_part(store, part, ITEMS_A_STEP, delayed);
   for (guint i = 0; i < delayed->items->len && left > 0; i++) {
-    if (!item_is_retrying(SELECTED(delayed, i))) continue;
+    if (!(SELECTED(delayed, i)->flags & FLAG_AWAITS_RETRY)) continue;
     append_failure(L, store, delayed, SELECTED(delayed, i));
     left--;
   }

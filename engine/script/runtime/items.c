@@ -98,7 +98,7 @@ static void push_bare(lua_State *L, const struct item *item) {
   if (item->state == ITEM_PARKED) set_waiting_for(L, item);
   if (item->parent != 0) set_integer(L, "parent", item->parent);
   set_time(L, "slot", item->slot_us);
-  if (item_is_retrying(item)) set_boolean(L, "retrying", true);
+  if (item->flags & FLAG_AWAITS_RETRY) set_boolean(L, "retrying", true);
   if (item_is_in(item, STATE(LEASED) | STATE(KEPT))) set_time(L, "expire", item->due_us);
   set_integer(L, "attempts", item->attempts);
   set_integer(L, "attempt", MAX(item->attempts + (item->state != ITEM_DEAD), 1));

@@ -28,7 +28,7 @@ local function text_of(item)
   local parts = encodes and { data } or collect_strings(item.data, {}, {})
   parts[#parts + 1] = item.key
   parts[#parts + 1] = item.errors[1] and item.errors[1].message
-  return fold(table.concat(parts, "\n"))
+  return table.concat(parts, "\n")
 end
 
 ---Returns the id that the text could be, written as 410 or as #410.
@@ -48,8 +48,10 @@ end
 ---A bare number is not taken for an id, or cancelling all that mention 410 would take item 410.
 local function mentions(search)
   local id, spellings = search:find "^#" and filter.id_in(search), spellings_of(search)
+  -- Folding all of Unicode is slow, and a search in ASCII does not need it.
+  local prepare = search:find "[\x80-\xFF]" and fold or string.lower
   return function(item)
-    local text = text_of(item)
+    local text = prepare(text_of(item))
     for spelling in pairs(spellings) do
       if text:find(spelling, 1, true) then return true end
     end

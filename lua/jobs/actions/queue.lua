@@ -92,6 +92,7 @@ function queue.hold(name) return (find_hold(look_up(name))) end
 ---@field hold? jobs.Hold What kind of thing `blocked` describes.
 ---@field suspension? { key?: string, reason: string, ends: number } The first one in force.
 ---@field retrying integer How many of the delayed items have failed, and await their next attempt.
+---@field throttled integer How many are parked until a shared limit lets them go on.
 ---@field waiting_since? number When the item that has waited longest became ready.
 
 ---Describes a queue, and also returns what else it takes to judge how the queue is doing.
@@ -125,6 +126,7 @@ function queue.examine(name, running)
     hold = hold,
     suspension = found.suspension,
     retrying = found.retrying,
+    throttled = found.throttled,
     waiting_since = found.waiting_since,
   }
   return described, details

@@ -79,7 +79,7 @@ local function find_delay(queue, details)
   if (hold and not is_brief) or details.suspension or queue.waited >= SHORT_WAIT then
     return "held up"
   end
-  return queue.retrying > 0 and "retrying" or nil
+  return queue.retrying > 0 and "retrying" or queue.throttled > 0 and "throttled" or nil
 end
 
 ---Describes a queue, with what was `done` and `failed` in the last minute, and its `status`.
@@ -89,6 +89,7 @@ local function assess(name, running, rates)
   local queue, details = queues.examine(name, running)
   local rate, now = rates[name] or { done = 0, failed = 0 }, store.now()
   queue.done, queue.failed, queue.retrying = rate.done, rate.failed, details.retrying
+  queue.throttled = details.throttled
   queue.waited = math.max(now - (details.waiting_since or now), 0)
   queue.suspended = details.suspension and (details.suspension.key and "key" or "queue") or false
 
@@ -160,6 +161,13 @@ local function judge_queue(queue, delay, patience, found, held_up)
     report(held_up, "retrying", message, find_retry_error(name))
   end
 
+  if queue.throttled > 0 then
+    report(
+      held_up,
+      "throttled",
+      say("has %s behind a shared limit", count(queue.throttled, "item"))
+    )
+  end
   if queue.dead > 0 and not is_of_batch then
     report(found, "dead", say("has %s", count(queue.dead, "dead item")), list_error_groups(name))
   end

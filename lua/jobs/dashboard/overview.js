@@ -30,7 +30,7 @@ function reviewHref({ kind, queue, task, batch }, found) {
   if (task) return href("tasks", task);
   if (batch) return href("batches", batch);
   const failedState = found?.retrying > 0 ? "delayed" : "dead";
-  const states = { dead: "dead", retrying: "delayed", failing: failedState };
+  const states = { dead: "dead", retrying: "delayed", throttled: "delayed", failing: failedState };
   return queue && queueHref(queue, { state: states[kind] });
 }
 

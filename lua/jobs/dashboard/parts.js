@@ -6,7 +6,7 @@ import { duration, fullTime, number, relative, secondsSince } from "./format.js"
 const TONES = {
   good: ["done", "succeeded", "flowing"],
   busy: ["claimed", "running"],
-  warn: ["delayed", "paused", "retry", "retrying", "suspended", "held up", "due"],
+  warn: ["delayed", "paused", "retry", "retrying", "throttled", "suspended", "held up", "due"],
   bad: ["dead", "failed", "failing", "crashed", "refused", "no worker"],
 };
 

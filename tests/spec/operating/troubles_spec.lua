@@ -8,6 +8,8 @@ local SCRIPT = [[
   jobs.worker("doomed", { attempts = 1 }, function() return nil, "no luck" end)
   jobs.worker("flaky", { backoff = "1h" }, function(n) if n == 1 then return nil, "later" end end)
   jobs.worker("rated", { rate = { limit = 2, per = "1h" } }, function() end)
+  jobs.limit("api", { limit = 1, per = "1h" })
+  jobs.worker("shared", function(_, job) job:throttle("api") end)
   jobs.worker("by_hand", { manual = true }, function() end)
   jobs.worker("hung", { concurrency = 1 }, function() jobs.sleep("1h") end)
   jobs.worker("chunked", { chunk = 20 }, function() jobs.sleep("1h") end)
@@ -79,6 +81,7 @@ describe("status", function()
     box:ok("queue", "pause", "fine")
     box:push("flaky", 3)
     box:push("rated", 5)
+    box:push("shared", 3)
     box:push("hung", 2)
     box:push("by_hand", 1)
     box:ok("queue", "push", "keyed", "1", "--key", "a")
@@ -90,6 +93,7 @@ describe("status", function()
       "held up hung",
       "held up keyed",
       "held up rated",
+      "throttled shared",
     })
     assert.same({}, status.troubles)
     assert.equal("at its rate of 2 in 3600 s", status.held_up[6].details)
@@ -97,6 +101,10 @@ describe("status", function()
       { "waiting by_hand", "waiting hung", "waiting rated" },
       names(box:exec [[return (require("jobs.actions.troubles").list { waiting = 0 })]])
     )
+    for _, queue in ipairs { "by_hand", "flaky", "hung", "rated", "shared" } do
+      box:ok("queue", "clear", queue)
+    end
+    await(box, "held_up", { "paused fine", "held up keyed" })
   end)
 
   it("names a task whose slot no engine ran, until it runs again #sqlite", function()
