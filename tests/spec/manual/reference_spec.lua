@@ -54,7 +54,28 @@ describe("the reference", function()
   end)
 end)
 
+describe("the table of settings", function()
+  it("gives each variable that is read, and no other", function()
+    local read, listed = {}, {}
+    local getenv = stub(os, "getenv", function(name) read[name] = true end)
+    require("jobs.engine.settings").overrides {}
+    getenv:revert()
+    for name, variable in pages["docs/commands.md"]:gmatch "\n| `([%l_]+)` | `([%u_]+)` |" do
+      assert.equal("LUAJOBS_" .. name:upper(), variable)
+      listed[variable] = true
+    end
+    assert.same(read, listed)
+  end)
+end)
+
 describe("each page", function()
+  it("is in the README's tables", function()
+    for path in pairs(pages) do
+      local row = "\n| %[[^\n]-%]%(" .. path:gsub("%p", "%%%0") .. "%)"
+      assert(path == "README.md" or pages["README.md"]:find(row), path .. " is not listed")
+    end
+  end)
+
   local function has_heading(page, anchor)
     for heading in ("\n" .. page):gmatch "\n#+ ([^\n]*)" do
       if heading:lower():gsub("[^%w_ -]", ""):gsub(" ", "-") == anchor then return true end
