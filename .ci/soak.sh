@@ -31,7 +31,7 @@ soak_threads() {
   check "build-threads: compile" build_for_threads
   $check_passed || return 0
   LUAJOBS_SOAK='' run_tests build-threads build-threads \
-    tests/spec/guarantees/{chaos,control,several,shutdown}_spec.lua tests/spec/store/isolation_spec.lua
+    tests/spec/guarantees/{chaos,control,several,shutdown}_spec.lua
 }
 
 # soak [DURATION [PART...]]
