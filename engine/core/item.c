@@ -22,9 +22,11 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "base/text.h"
 #include "core/batch.h"
 #include "core/children.h"
 #include "core/unique.h"
+#include "store/notes.h"
 
 #define ANY_ENDING \
   (STATE(READY) | STATE(DELAYED) | STATE(DEAD) | STATE(KEPT) | STATE(DISMISSED) | STATE(PARKED))
@@ -171,4 +173,19 @@ bool item_retry(struct store *store, int64_t id, struct error *err) {
   }
   items_save(store, found);
   return true;
+}
+
+void item_set_note(struct store *store, int64_t id, struct bytes name, struct bytes value) {
+  if (value.data == NULL) {
+    store_remove_note(store, id, name);
+  } else {
+    store_set_note(store, id, name, value);
+  }
+}
+
+void item_post_progress(struct store *store, int64_t id, int64_t created_us, double fraction,
+                        struct bytes message) {
+  struct progress progress = {id, created_us, fraction};
+  text_copy(progress.message, sizeof progress.message, message);
+  store_post_progress(store, &progress);
 }

@@ -40,3 +40,9 @@ struct item *item_find(struct store *store, int64_t id, struct selection *found)
 /* These fail if there is no such item, or if its state does not allow it. */
 bool item_cancel(struct store *store, int64_t id, struct error *err);
 bool item_retry(struct store *store, int64_t id, struct error *err);
+
+/* Keeps a value beside an item that has FLAG_HAS_NOTES. A value with NULL data removes it. */
+void item_set_note(struct store *store, int64_t id, struct bytes name, struct bytes value);
+/* Shows how far an item's job has got. This needs no transaction. */
+void item_post_progress(struct store *store, int64_t id, int64_t created_us, double fraction,
+                        struct bytes message);

@@ -330,6 +330,14 @@ enum order executor_order(const struct executor *executor) {
   return executor->env.status->order;
 }
 
+int64_t executor_now_us(const struct executor *executor) {
+  return store_now_us(executor->env.store);
+}
+
+bool executor_has_remote_store(const struct executor *executor) {
+  return store_is_remote(executor->env.store);
+}
+
 struct store *executor_store(const struct executor *executor) {
   return executor->env.store;
 }

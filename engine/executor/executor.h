@@ -101,5 +101,9 @@ int64_t executor_busy_us(const struct executor *executor);
 /* Whether the store has failed, and has not worked since. */
 bool executor_has_fault(struct executor *executor);
 enum order executor_order(const struct executor *executor);
+/* The time by the store's clock, which all hosts share. */
+int64_t executor_now_us(const struct executor *executor);
+/* Whether each read of the store costs a round trip. */
+bool executor_has_remote_store(const struct executor *executor);
 /* This is for the few calls that any thread may make at any time. For the rest, see access.h. */
 struct store *executor_store(const struct executor *executor);

@@ -316,9 +316,9 @@ int64_t job_end_slice(struct job *job) {
   bool waits = job->waiter != NULL;
   if (waits) { /* If memory runs out while it waits, it may be the culprit all the same. */
     job->heap_bytes += status->heap_bytes - jobs->slice_heap_bytes;
-    if (job->heap_bytes > status->hoarded_bytes || status->hoarder.serial == job->facts.serial) {
-      status->hoarder = (struct suspect){job->facts.serial, status->culprit};
-      status->hoarded_bytes = job->heap_bytes;
+    if (job->heap_bytes > status->largest_bytes || status->largest.serial == job->facts.serial) {
+      status->largest = (struct noted_job){job->facts.serial, status->culprit};
+      status->largest_bytes = job->heap_bytes;
     }
   }
   int64_t now_us = clock_steady_us();
@@ -351,7 +351,7 @@ static void end_run(struct job *job) {
   struct process_status *status = job->jobs->env.status;
   int64_t serial = job->facts.serial;
   if (status->launcher.serial == serial) status->launcher.serial = 0;
-  if (status->hoarder.serial == serial) status->hoarder.serial = status->hoarded_bytes = 0;
+  if (status->largest.serial == serial) status->largest.serial = status->largest_bytes = 0;
   if (job->flushed_commit != 0) g_ptr_array_remove_fast(job->jobs->flushing, job);
   ending_clear(&job->outcome.ending);
   g_clear_pointer(&job->facts.effect, g_free);
@@ -398,7 +398,7 @@ void job_retire(struct job *job) {
 
 void job_note_launch(struct job *job) {
   struct process_status *status = job->jobs->env.status;
-  status->launcher = (struct suspect){job->facts.serial, status->culprit};
+  status->launcher = (struct noted_job){job->facts.serial, status->culprit};
   status->launched_us = clock_steady_us();
 }
 

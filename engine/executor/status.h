@@ -30,7 +30,7 @@ struct culprit {
 };
 
 /* A job that can bring its process down while it waits. */
-struct suspect {
+struct noted_job {
   int64_t serial; /* 0 for none, and once it has ended */
   struct culprit culprit;
 };
@@ -50,10 +50,10 @@ struct process_status {
   atomic_int connections;        /* A server process has so many open. */
   atomic_int excess_connections; /* The supervisor wants so many of them moved to other servers. */
 
-  int64_t heap_bytes;     /* The runner keeps the size of Lua's heap here. */
-  struct suspect hoarder; /* This job has added the most to it. */
-  int64_t hoarded_bytes;
-  struct suspect launcher; /* This job last started a program, which may send a signal. */
+  int64_t heap_bytes;       /* The runner keeps the size of Lua's heap here. */
+  struct noted_job largest; /* This job has added the most to it, which is so many bytes. */
+  int64_t largest_bytes;
+  struct noted_job launcher; /* This job last started a program, which may send a signal. */
   int64_t launched_us;
 };
 

@@ -33,8 +33,8 @@ static struct culprit find_culprit(const struct process *process, int wait_statu
   const struct process_status *status = process->status;
   bool was_idle = status->culprit.count == 0;
   if (is_out_of_memory) {
-    bool holds_much = status->hoarded_bytes > memory_limit / (was_idle ? 16 : 2);
-    return holds_much ? status->hoarder.culprit : status->culprit;
+    bool holds_much = status->largest_bytes > memory_limit / (was_idle ? 16 : 2);
+    return holds_much ? status->largest.culprit : status->culprit;
   }
   bool has_just_launched =
       status->launcher.serial != 0 && clock_steady_us() - status->launched_us < LAUNCH_US;

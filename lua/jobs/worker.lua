@@ -66,6 +66,18 @@ function worker.policy(name)
   return policy_for(declaration and declaration.options or {})
 end
 
+---The options that limit a worker's jobs, as the engine reads them.
+---@param given jobs.WorkerOptions
+---@return table
+function worker.limits(given)
+  return {
+    concurrency = given.concurrency,
+    per_key = given.per_key,
+    rate_limit = given.rate and given.rate.limit,
+    rate_per = given.rate and given.rate.per,
+  }
+end
+
 ---The worker's own consumer, and one for its `on_dead`.
 ---@param declaration jobs.Declaration
 ---@return jobs.Consumer[]
@@ -75,10 +87,7 @@ function worker.consumers(declaration)
     queue = declaration.name,
     role = "worker",
     handler = declaration.body,
-    options = tables.merge(tables.merge(given, policy_for(given)), {
-      rate_limit = given.rate and given.rate.limit,
-      rate_per = given.rate and given.rate.per,
-    }),
+    options = tables.merge(tables.merge(given, policy_for(given)), worker.limits(given)),
   }
   local dead = given.on_dead
     and {

@@ -1,7 +1,6 @@
 /* jobs.native.batch: starting a batch, reading it, and acting on all of it. */
-#include "core/batch.h"
-
 #include "base/text.h"
+#include "core/view/batches.h"
 #include "script/codecs/payload.h"
 #include "script/runtime/host.h"
 
@@ -9,7 +8,7 @@ static const char *const state_names[] = {"running", "succeeded", "failed", "can
 
 enum { NAME = 1, ARGUMENTS, OPTIONS };
 
-static int store_batch(lua_State *L, struct store *store) {
+static int write_batch(lua_State *L, struct store *store) {
   static const struct {
     const char *option;
     enum batch_flag flag;
@@ -38,7 +37,7 @@ static int start(lua_State *L) {
   payload_encode_large(L, ARGUMENTS, host_buffer(host_of(L)), "a batch's arguments", "args");
   /* A duplicate of a batch whose last job has just ended is none. */
   enum access access = field_boolean(L, OPTIONS, "unique") ? ACCESS_WRITE : ACCESS_APPEND;
-  return host_call(L, &(struct store_call){.call = store_batch, access});
+  return host_call(L, &(struct store_call){.call = write_batch, access});
 }
 
 /* get(id) -> its row, or nothing */
@@ -63,29 +62,27 @@ static int get(lua_State *L, struct store *store) {
   set_time(L, "created_at", row.created_us);
   set_time(L, "finished_at", row.finished_us);
   set_boolean(L, "settled", batch_is_settled(store, &row));
-  set_integer(L, "results_size", store_results_size(store, row.id));
+  set_integer(L, "results_size", view_batch_results_size(store, row.id));
   return 1;
 }
 
 /* is_stopped(id) -> whether it was cancelled, or stopped by a failure */
 static int is_stopped(lua_State *L, struct store *store) {
-  struct batch_row row;
-  lua_pushboolean(L, !store_get_batch(store, luaL_checkinteger(L, 1), &row) ||
-                         (row.state != BATCH_SUCCEEDED && row.finished_us != 0));
+  lua_pushboolean(L, view_batch_is_stopped(store, luaL_checkinteger(L, 1)));
   return 1;
 }
 
 /* before(state, id) -> the nearest earlier batch in that state, or 0 */
 static int before(lua_State *L, struct store *store) {
   enum batch_state state = luaL_checkoption(L, 1, NULL, state_names);
-  lua_pushinteger(L, store_batch_before(store, state, luaL_checkinteger(L, 2)));
+  lua_pushinteger(L, view_batch_before(store, state, luaL_checkinteger(L, 2)));
   return 1;
 }
 
 /* results(id) -> what its operations have left there, or nothing */
 static int results(lua_State *L, struct store *store) {
   GString *value = host_buffer(host_of(L));
-  if (!store_get_results(store, luaL_checkinteger(L, 1), value)) return 0;
+  if (!view_batch_results(store, luaL_checkinteger(L, 1), value)) return 0;
   payload_decode(L, (struct bytes){value->str, value->len});
   return 1;
 }
@@ -93,7 +90,7 @@ static int results(lua_State *L, struct store *store) {
 /* arguments(id) -> what it was started with, or nothing if that was not kept */
 static int arguments(lua_State *L, struct store *store) {
   GString *value = host_buffer(host_of(L));
-  if (!store_get_arguments(store, luaL_checkinteger(L, 1), value)) return 0;
+  if (!view_batch_arguments(store, luaL_checkinteger(L, 1), value)) return 0;
   payload_decode(L, (struct bytes){value->str, value->len});
   return 1;
 }
@@ -111,7 +108,7 @@ static int next_returns(lua_State *L, struct store *store) {
   int64_t id = luaL_checkinteger(L, 1);
   int64_t after_item = luaL_checkinteger(L, 2);
   list_push_new(L);
-  store_next_returns(store, id, after_item, append_return, L);
+  view_batch_returns(store, id, after_item, append_return, L);
   return 1;
 }
 
@@ -134,7 +131,7 @@ static int retry(lua_State *L, struct store *store) {
 
 /* prune(age, all) -> how many; repeat it until that is 0 */
 static int prune(lua_State *L, struct store *store) {
-  int64_t before_us = store_now_us(store) - stack_duration(L, 1, 0);
+  int64_t before_us = executor_now_us(host_of(L)->executor) - stack_duration(L, 1, 0);
   lua_pushinteger(L, batch_prune(store, lua_toboolean(L, 2) ? PRUNE_ALL : PRUNE_DONE, before_us));
   return 1;
 }

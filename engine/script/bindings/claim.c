@@ -20,7 +20,7 @@ static struct prefetch *push_prefetch(lua_State *L) {
 
 /* claim(queue, count, lease, the consumer's options) -> items */
 static int claim(lua_State *L, struct store *store) {
-  int64_t expires_us = store_now_us(store) + stack_duration(L, 3, 0);
+  int64_t expires_us = host_time_after(L, 3);
   struct policy policy = host_read_policy(L, 4);
   struct prefetch *prefetch = push_prefetch(L);
   int64_t token = claim_by_hand(store, luaL_checkstring(L, 1), luaL_checkinteger(L, 2), expires_us,
@@ -79,7 +79,7 @@ static struct lease read_lease(lua_State *L) {
 
 /* extend(queue, item, lease) -> when the claim now runs out, or nil if it has passed on */
 static int extend(lua_State *L, struct store *store) {
-  int64_t expires_us = store_now_us(store) + stack_duration(L, 3, 0);
+  int64_t expires_us = host_time_after(L, 3);
   struct lease lease = read_lease(L);
   if (!lease_extend(store, &lease, expires_us)) return 0;
   stack_push_time(L, expires_us);

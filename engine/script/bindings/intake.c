@@ -21,7 +21,7 @@ static int vacancy(lua_State *L, struct store *store) {
 
 /* hold(id, lease) -> the token of a claim on that item, which was pushed in this transaction */
 static int hold(lua_State *L, struct store *store) {
-  int64_t expires_us = store_now_us(store) + stack_duration(L, 2, 0);
+  int64_t expires_us = host_time_after(L, 2);
   int64_t token = claim_one_by_hand(store, luaL_checkinteger(L, 1), expires_us);
   if (token == 0) return 0;
   lua_pushinteger(L, token);

@@ -1,7 +1,5 @@
 /* jobs.native.job: the `job` that a handler gets. */
-#include "base/text.h"
 #include "script/runtime/runner.h"
-#include "store/notes.h"
 
 static int get_field(lua_State *L) {
   const struct job_handle *handle = lua_touserdata(L, 1);
@@ -66,9 +64,9 @@ static int undo(lua_State *L) {
 /* progress(job, fraction, message) */
 static int progress(lua_State *L) {
   const struct claimed_item *item = &job_facts(runner_check_job(L))->item;
-  struct progress progress = {item->id, item->created_us, luaL_checknumber(L, 2)};
-  text_copy(progress.message, sizeof progress.message, stack_optional_bytes(L, 3));
-  if (item->id != 0) store_post_progress(executor_store(host_executor(L)), &progress);
+  if (item->id == 0) return 0;
+  item_post_progress(executor_store(host_executor(L)), item->id, item->created_us,
+                     luaL_checknumber(L, 2), stack_optional_bytes(L, 3));
   return 0;
 }
 

@@ -1,7 +1,7 @@
 /* jobs.native.lock: named locks. Lua has checked the names. */
+#include "core/view/processes.h"
 #include "executor/locks.h"
 #include "script/runtime/wait.h"
-#include "store/owners.h"
 
 #define LOCK_WAIT "jobs.LockWait"
 
@@ -67,7 +67,7 @@ static int token(lua_State *L, struct store *store) {
 static void set_party(lua_State *L, struct store *store, int64_t process, int64_t item) {
   if (item != 0) set_integer(L, "item", item);
   struct owner owner;
-  if (!store_get_owner(store, process, &owner)) return;
+  if (!view_process(store, process, &owner)) return;
   set_text(L, "host", owner.host);
   set_integer(L, "pid", owner.pid);
 }
@@ -82,8 +82,7 @@ static void push_lock(lua_State *L, struct store *store, struct bytes name,
   set_time(L, "expire", row->expires_us);
   set_party(L, store, row->owner, row->item);
   list_push_new(L);
-  for (struct waiter_row waiter = {0}; store_next_waiter(store, name, &waiter);) {
-    if (!store_is_alive(store, waiter.owner)) continue;
+  for (struct waiter_row waiter = {0}; view_next_waiter(store, name, &waiter);) {
     lua_createtable(L, 0, 4);
     set_party(L, store, waiter.owner, waiter.item);
     list_append(L);
@@ -95,7 +94,7 @@ static void push_lock(lua_State *L, struct store *store, struct bytes name,
 static int list(lua_State *L, struct store *store) {
   struct host *host = host_of(L);
   list_push_new(L);
-  for (GString *next = host_buffer(host); store_next_lock(store, next);) {
+  for (GString *next = host_buffer(host); view_next_lock(store, next);) {
     struct bytes name = {next->str, next->len};
     struct lock_row row;
     if (!locks_find(executor_locks(host->executor), name, &row)) continue;

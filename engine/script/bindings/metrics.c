@@ -1,12 +1,10 @@
 /* jobs.native.metrics: totals, the time series, and the error groups of dead items. */
-#include "core/metrics.h"
+#include "core/view/metrics.h"
 
 #include <math.h>
 
 #include "base/clock.h"
-#include "core/error_group.h"
 #include "script/runtime/host.h"
-#include "store/metrics.h"
 
 static void push_bound(lua_State *L, int64_t bound_us) {
   lua_pushnumber(L, bound_us == NEVER ? HUGE_VAL : (double)bound_us / SECOND);
@@ -25,7 +23,7 @@ static void set_total(void *context, const struct total *total) {
 /* totals() -> values by queue, then name, then a bucket's bound or 0 */
 static int totals(lua_State *L, struct store *store) {
   lua_newtable(L);
-  store_each_total(store, set_total, L);
+  view_totals(store, set_total, L);
   return 1;
 }
 
@@ -47,7 +45,7 @@ static int minutes(lua_State *L, struct store *store) {
   const char *queue = luaL_checkstring(L, 1);
   int64_t from_us = stack_check_time(L, 2);
   list_push_new(L);
-  store_each_minute(store, queue, from_us, append_minute, L);
+  view_minutes(store, queue, from_us, append_minute, L);
   return 1;
 }
 
@@ -63,13 +61,13 @@ static void append_rate(void *context, const struct recent_jobs *recent) {
 /* rates() -> { queue, done, failed } in the last 60 seconds, for each queue with any */
 static int rates(lua_State *L, struct store *store) {
   list_push_new(L);
-  store_each_recent_jobs(store, append_rate, L);
+  view_recent_jobs(store, append_rate, L);
   return 1;
 }
 
 /* ready(queue | "") -> how many items are */
 static int ready(lua_State *L, struct store *store) {
-  lua_pushinteger(L, store_count_ready(store, luaL_checkstring(L, 1)));
+  lua_pushinteger(L, view_ready_count(store, luaL_checkstring(L, 1)));
   return 1;
 }
 
@@ -92,7 +90,7 @@ static int error_groups(lua_State *L, struct store *store) {
   const char *queue = luaL_checkstring(L, 1);
   int64_t limit = luaL_checkinteger(L, 2);
   list_push_new(L);
-  store_each_error_group(store, queue, limit, append_group, L);
+  view_error_groups(store, queue, limit, append_group, L);
   return 1;
 }
 

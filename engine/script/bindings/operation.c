@@ -1,6 +1,6 @@
 /* jobs.native.operation: the context of the operation whose job is executing, from pass to pass. */
 #include "base/clock.h"
-#include "core/stage.h"
+#include "core/view/batches.h"
 #include "script/codecs/payload.h"
 #include "script/runtime/host.h"
 
@@ -16,7 +16,7 @@ static struct job *check_job(lua_State *L) {
 static int sandbox(lua_State *L, struct store *store) {
   const struct claimed_item *item = &job_facts(host_job(host_of(L)))->item;
   GString *value = host_buffer(host_of(L));
-  if (!store_get_sandbox(store, item->batch, item->stage, value)) return 0;
+  if (!view_batch_sandbox(store, item->batch, item->stage, value)) return 0;
   payload_decode(L, (struct bytes){value->str, value->len});
   return 1;
 }

@@ -22,7 +22,7 @@ static void set_payload(const struct host *host, size_t position, struct item *i
   if (canonical.data != NULL) item->unique = unique_encode(UNIQUE_BY_PAYLOAD, canonical, unique);
 }
 
-static int store_one(lua_State *L, struct store *store) {
+static int write_one(lua_State *L, struct store *store) {
   char unique[UNIQUE_SIZE];
   struct item item = plain_item(L, store);
   pushes_read_options(L, OPTIONS, &item, unique);
@@ -36,7 +36,7 @@ static int store_one(lua_State *L, struct store *store) {
 enum manner { ALL_ALIKE, EACH_ITS_OWN, HIDDEN };
 
 /* Pushes all that has been encoded, and returns their ids, with false for each duplicate. */
-static int store_list(lua_State *L, struct store *store, enum manner manner) {
+static int write_list(lua_State *L, struct store *store, enum manner manner) {
   const struct host *host = host_of(L);
   size_t count = pushes_count(host);
   size_t share = MIN(count, SHARE_ITEMS);
@@ -75,16 +75,16 @@ static int store_list(lua_State *L, struct store *store, enum manner manner) {
   return 1;
 }
 
-static int store_alike(lua_State *L, struct store *store) {
-  return store_list(L, store, ALL_ALIKE);
+static int write_alike(lua_State *L, struct store *store) {
+  return write_list(L, store, ALL_ALIKE);
 }
 
-static int store_each(lua_State *L, struct store *store) {
-  return store_list(L, store, EACH_ITS_OWN);
+static int write_each(lua_State *L, struct store *store) {
+  return write_list(L, store, EACH_ITS_OWN);
 }
 
-static int store_hidden(lua_State *L, struct store *store) {
-  return store_list(L, store, HIDDEN);
+static int write_hidden(lua_State *L, struct store *store) {
+  return write_list(L, store, HIDDEN);
 }
 
 /* A unique push must see this process's endings: an item whose job has just ended has no twin. */
@@ -93,7 +93,7 @@ static enum access access_for(lua_State *L) {
 }
 
 /* The data is in the host's buffer by now, so the job's journal needs no copy of its tables. */
-static int store_encoded(lua_State *L, int (*call)(lua_State *, struct store *),
+static int write_encoded(lua_State *L, int (*call)(lua_State *, struct store *),
                          enum access access) {
   lua_pushnil(L);
   lua_replace(L, DATA);
@@ -111,25 +111,25 @@ static void begin(lua_State *L) {
 static int one(lua_State *L) {
   begin(L);
   pushes_add(L, DATA, pushes_want_canonical(L, OPTIONS));
-  return store_encoded(L, store_one, access_for(L));
+  return write_encoded(L, write_one, access_for(L));
 }
 
 /* many(queue, list, options, order) -> ids */
 static int many(lua_State *L) {
   begin(L);
   pushes_add_all(L, DATA, OPTIONS, false);
-  return store_encoded(L, store_alike, access_for(L));
+  return write_encoded(L, write_alike, access_for(L));
 }
 
 /* each(queue, list, a list of options, order) -> ids */
 static int each(lua_State *L) {
   begin(L);
   pushes_add_all(L, DATA, OPTIONS, true);
-  return store_encoded(L, store_each, ACCESS_WRITE);
+  return write_encoded(L, write_each, ACCESS_WRITE);
 }
 
 static int hide_share(lua_State *L) {
-  return store_encoded(L, store_hidden, ACCESS_DRAFT);
+  return write_encoded(L, write_hidden, ACCESS_DRAFT);
 }
 
 static int encode_item(lua_State *L) {

@@ -1,13 +1,10 @@
 /* jobs.native.queue: looking at a queue, and acting on all of it or on one item. */
-#include "core/queue.h"
-
+#include "core/view/items.h"
+#include "core/view/queues.h"
 #include "script/runtime/host.h"
 #include "script/runtime/items.h"
-#include "store/notes.h"
 
 #define MOST_ERRORS 100
-/* The first ready item may be a retry that has only just fallen due, so several are looked at. */
-#define OLDEST_ITEMS 100
 
 static const char *const state_options[] = {"ready", "delayed", "claimed", "dead",
                                             "done",  "any",     "every",   NULL};
@@ -25,8 +22,7 @@ static unsigned check_states(lua_State *L, int index) {
   return states[luaL_checkoption(L, index, "any", state_options)];
 }
 
-static void set_counts(lua_State *L, const struct queue_row *row) {
-  struct queue_counts counts = queue_count(row);
+static void set_counts(lua_State *L, struct queue_counts counts) {
   set_integer(L, "ready", counts.ready);
   set_integer(L, "delayed", counts.delayed);
   set_integer(L, "claimed", counts.claimed);
@@ -35,44 +31,37 @@ static void set_counts(lua_State *L, const struct queue_row *row) {
 
 /* counts(queue) -> { ready, delayed, claimed, dead } */
 static int counts(lua_State *L, struct store *store) {
-  struct queue_row row;
-  store_get_queue(store, luaL_checkstring(L, 1), &row);
+  struct queue_counts found = view_counts(store, luaL_checkstring(L, 1));
   lua_createtable(L, 0, 4);
-  set_counts(L, &row);
+  set_counts(L, found);
   return 1;
 }
 
-/* describe(queue, per) -> its counts, with paused, slots, retrying, throttled, oldest,
- * waiting_since, its first suspension, and the starts of the last `per` seconds */
+/* describe(queue, its worker's limits or nil) -> its counts, with paused, block, slots, retrying,
+ * throttled, oldest, waiting_since and its first suspension */
 static int describe(lua_State *L, struct store *store) {
-  const char *queue = luaL_checkstring(L, 1);
-  struct selection *oldest = items_push_selection(L);
-  struct queue_row row;
-  store_get_queue(store, queue, &row);
-  lua_createtable(L, 0, 10);
-  set_counts(L, &row);
-  set_boolean(L, "paused", row.paused);
-  set_integer(L, "slots", row.slots);
-  set_integer(L, "retrying", row.retrying);
-  set_integer(L, "throttled", row.throttled);
-  if (lua_isnumber(L, 2)) {
-    int64_t since_us = store_now_us(store) - stack_duration(L, 2, 0);
-    set_integer(L, "starts", row.starts - store_sum_starts(store, queue, INT64_MIN, since_us - 1));
-  }
-  if (store_select_queue(store, queue, STATE(READY) | STATE(BLOCKED), 0, OLDEST_ITEMS, oldest)) {
-    set_time(L, "oldest", SELECTED(oldest, 0)->created_us);
-    int64_t since_us = INT64_MAX;
-    for (guint i = 0; i < oldest->items->len; i++) {
-      since_us = MIN(since_us, SELECTED(oldest, i)->changed_us);
-    }
-    set_time(L, "waiting_since", since_us);
-  }
-  struct suspension suspension;
-  if (store_first_suspension(store, queue, &suspension)) {
+  static const char *const blocks[] = {[BLOCKED_BY_NOTHING] = "",
+                                       [BLOCKED_BY_PAUSE] = "pause",
+                                       [BLOCKED_BY_SUSPENSION] = "suspension",
+                                       [BLOCKED_BY_CONCURRENCY] = "concurrency",
+                                       [BLOCKED_BY_RATE] = "rate"};
+  struct flow_limits limits = host_read_limits(L, 2);
+  struct queue_summary summary;
+  view_queue(store, luaL_checkstring(L, 1), lua_istable(L, 2) ? &limits : NULL, &summary);
+  lua_createtable(L, 0, 12);
+  set_counts(L, queue_count(&summary.row));
+  set_boolean(L, "paused", summary.row.paused);
+  set_text(L, "block", blocks[summary.block]);
+  set_integer(L, "slots", summary.row.slots);
+  set_integer(L, "retrying", summary.row.retrying);
+  set_integer(L, "throttled", summary.row.throttled);
+  set_time(L, "oldest", summary.oldest_created_us);
+  set_time(L, "waiting_since", summary.waiting_since_us);
+  if (summary.has_suspension) {
     lua_createtable(L, 0, 3);
-    set_text(L, "key", suspension.key);
-    set_text(L, "reason", suspension.reason);
-    set_time(L, "ends", suspension.ends_us);
+    set_text(L, "key", summary.suspension.key);
+    set_text(L, "reason", summary.suspension.reason);
+    set_time(L, "ends", summary.suspension.ends_us);
     lua_setfield(L, -2, "suspension");
   }
   return 1;
@@ -86,7 +75,7 @@ static void append_name(void *L, const char *name) {
 /* names() -> every queue that was ever used */
 static int names(lua_State *L, struct store *store) {
   list_push_new(L);
-  store_each_queue(store, append_name, L);
+  view_queue_names(store, append_name, L);
   return 1;
 }
 
@@ -101,7 +90,7 @@ static int items(lua_State *L, struct store *store) {
   struct selection *page = items_push_selection(L);
   list_push_new(L);
   for (bool has_more = true; has_more && left > 0 && room > 0; has_more = page->has_more) {
-    if (!store_select_queue(store, queue, states, after_id, MIN(left, ITEMS_A_STEP), page)) break;
+    if (!view_items(store, queue, states, after_id, left, page)) break;
     guint count = items_append(L, store, page, &room);
     after_id = SELECTED(page, count - 1)->id;
     left -= count;
@@ -121,7 +110,7 @@ static int find(lua_State *L, struct store *store) {
   }
   items_push(L, store, found, item, MOST_ERRORS);
   GString *result = host_buffer(host_of(L));
-  if (store_get_note(store, id, NOTE_RESULT, result)) {
+  if (view_result(store, item, result)) {
     items_set_payload(L, "result", (struct bytes){result->str, result->len});
   }
   return 1;
@@ -129,7 +118,7 @@ static int find(lua_State *L, struct store *store) {
 
 /* last_id() -> the id of the latest item of any queue */
 static int last_id(lua_State *L, struct store *store) {
-  lua_pushinteger(L, store_last_id(store));
+  lua_pushinteger(L, view_last_id(store));
   return 1;
 }
 

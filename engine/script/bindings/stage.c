@@ -1,11 +1,10 @@
 /* jobs.native.stage: adding work to a batch, and looking at its stages. */
-#include "core/stage.h"
-
+#include "core/view/batches.h"
+#include "core/view/items.h"
 #include "script/codecs/payload.h"
 #include "script/runtime/items.h"
 #include "script/runtime/pushes.h"
 #include "script/runtime/wait.h"
-#include "store/notes.h"
 
 /* A plan stores so many members in one transaction. */
 #define SHARE_ITEMS 20000
@@ -37,7 +36,7 @@ static struct adding read_adding(lua_State *L) {
 }
 
 /* (batch, how, is_operation, first, stop): stores those entries of the host's buffer. */
-static int store_share(lua_State *L, struct store *store) {
+static int write_share(lua_State *L, struct store *store) {
   struct adding adding = read_adding(L);
   adding.addition.is_operation = lua_toboolean(L, 3);
   size_t next = (size_t)lua_tointeger(L, 4);
@@ -61,8 +60,8 @@ static int store_share(lua_State *L, struct store *store) {
   return 0;
 }
 
-static int call_store_share(lua_State *L) {
-  return host_call(L, &(struct store_call){.call = store_share, ACCESS_APPEND});
+static int call_write_share(lua_State *L) {
+  return host_call(L, &(struct store_call){.call = write_share, ACCESS_APPEND});
 }
 
 /* Commits without running another job, which would need the buffer. */
@@ -74,13 +73,13 @@ static void commit(lua_State *L, struct executor *executor) {
 
 /* A plan's stages count only once it returns, so they can be committed as they come, unless that
  * would commit a write of its own with them. */
-static int store_all(lua_State *L, bool is_operation, size_t count) {
+static int write_all(lua_State *L, bool is_operation, size_t count) {
   struct executor *executor = host_executor(L);
   bool is_draft = read_adding(L).addition.is_planning && !access_is_writing(executor);
   for (size_t next = 0, stop; next < count; next = stop) {
     if (next > 0) commit(L, executor);
     stop = is_draft ? MIN(next + SHARE_ITEMS, count) : count;
-    lua_pushcfunction(L, call_store_share);
+    lua_pushcfunction(L, call_write_share);
     lua_pushvalue(L, BATCH);
     lua_pushvalue(L, HOW);
     lua_pushboolean(L, is_operation);
@@ -98,7 +97,7 @@ static int add_operation(lua_State *L) {
   lua_settop(L, DATA);
   host_executor(L);
   payload_encode_large(L, DATA, host_buffer(host_of(L)), "an operation's arguments", "args");
-  return store_all(L, true, 1);
+  return write_all(L, true, 1);
 }
 
 /* add_member(batch, how, data) */
@@ -107,7 +106,7 @@ static int add_member(lua_State *L) {
   host_executor(L);
   pushes_begin(L);
   pushes_add(L, DATA, false);
-  return store_all(L, false, 1);
+  return write_all(L, false, 1);
 }
 
 /* add_members(batch, how, list) */
@@ -116,28 +115,28 @@ static int add_members(lua_State *L) {
   host_executor(L);
   pushes_begin(L);
   pushes_add_all(L, DATA, DATA + 1, false);
-  return store_all(L, false, pushes_count(host_of(L)));
+  return write_all(L, false, pushes_count(host_of(L)));
+}
+
+static void append_stage(void *L, const struct stage_row *stage, enum stage_state state) {
+  static const char *const states[] = {"waiting", "running", "succeeded", "failed", "skipped"};
+  lua_createtable(L, 0, 6);
+  set_integer(L, "number", stage->number);
+  set_text(L, "kind", stage->kind);
+  set_text(L, "name", stage->name);
+  set_text(L, "state", states[state]);
+  set_integer(L, "total", stage->total);
+  set_integer(L, "processed", stage->succeeded);
+  list_append(L);
 }
 
 /* list(batch, first, last) -> those stages, each { number, kind, name, state, total, processed } */
 static int list(lua_State *L, struct store *store) {
-  static const char *const states[] = {"waiting", "running", "succeeded", "failed", "skipped"};
+  int64_t batch = luaL_checkinteger(L, BATCH);
   int64_t first = luaL_checkinteger(L, 2);
   int64_t last = luaL_checkinteger(L, 3);
-  struct batch_row row;
-  bool is_there = store_get_batch(store, luaL_checkinteger(L, BATCH), &row);
   list_push_new(L);
-  struct stage_row stage;
-  for (int64_t n = first; is_there && n <= last && store_get_stage(store, row.id, n, &stage); n++) {
-    lua_createtable(L, 0, 6);
-    set_integer(L, "number", stage.number);
-    set_text(L, "kind", stage.kind);
-    set_text(L, "name", stage.name);
-    set_text(L, "state", states[stage_state(store, &row, n)]);
-    set_integer(L, "total", stage.total);
-    set_integer(L, "processed", stage.succeeded);
-    list_append(L);
-  }
+  view_stages(store, batch, first, last, append_stage, L);
   return 1;
 }
 
@@ -145,9 +144,6 @@ static void set_error(void *L, const struct item_error *error) {
   set_bytes(L, "error", error->message);
 }
 
-#define LARGEST_LISTED_PAYLOAD (64 << 10)
-
-/* A large payload is left out, and so are the arguments of a plan or an operation. */
 static void append_failure(lua_State *L, struct store *store, struct selection *selection,
                            struct item *item) {
   lua_createtable(L, 0, 6);
@@ -162,42 +158,28 @@ static void append_failure(lua_State *L, struct store *store, struct selection *
     set_time(L, "due", item->due_us);
   }
   if (item->stage > PLAN_STAGE) set_integer(L, "stage", item->stage);
-  store_each_error(store, item->id, 1, set_error, L);
-  if (item->stage > PLAN_STAGE && !(item->flags & FLAG_IS_VITAL) &&
-      item->payload.size <= LARGEST_LISTED_PAYLOAD) {
-    items_set_payload(L, "data", store_payload(store, selection, item));
-  }
+  view_errors(store, item, 1, set_error, L);
+  if (view_lists_payload(item)) items_set_payload(L, "data", view_payload(store, selection, item));
   list_append(L);
+}
+
+static int list_failures(lua_State *L, struct store *store,
+                         void (*select)(struct store *, int64_t, int64_t, struct selection *)) {
+  struct selection *found = items_push_selection(L);
+  select(store, luaL_checkinteger(L, BATCH), luaL_checkinteger(L, 2), found);
+  list_push_new(L);
+  for (guint i = 0; i < found->items->len; i++) append_failure(L, store, found, SELECTED(found, i));
+  return 1;
 }
 
 /* failures(batch, limit) -> the first items that have failed and were not retried */
 static int failures(lua_State *L, struct store *store) {
-  struct batch_part part = {luaL_checkinteger(L, BATCH), STATE(DEAD) | STATE(DISMISSED),
-                            CALLBACK_STAGE, LAST_STAGE};
-  int64_t limit = luaL_checkinteger(L, 2);
-  struct selection *failed = items_push_selection(L);
-  list_push_new(L);
-  store_select_part(store, part, limit, failed);
-  for (guint i = 0; i < failed->items->len && i < limit; i++) {
-    append_failure(L, store, failed, SELECTED(failed, i));
-  }
-  return 1;
+  return list_failures(L, store, view_failures);
 }
 
 /* retries(batch, limit) -> among its first delayed items, those that await another attempt */
 static int retries(lua_State *L, struct store *store) {
-  struct batch_part part = {luaL_checkinteger(L, BATCH), STATE(DELAYED), CALLBACK_STAGE,
-                            LAST_STAGE};
-  int64_t left = luaL_checkinteger(L, 2);
-  struct selection *delayed = items_push_selection(L);
-  list_push_new(L);
-  store_select_part(store, part, ITEMS_A_STEP, delayed);
-  for (guint i = 0; i < delayed->items->len && left > 0; i++) {
-    if (!(SELECTED(delayed, i)->flags & FLAG_AWAITS_RETRY)) continue;
-    append_failure(L, store, delayed, SELECTED(delayed, i));
-    left--;
-  }
-  return 1;
+  return list_failures(L, store, view_retries);
 }
 
 static void append_leftover(void *context, int64_t stage, const char *queue, int64_t count) {
@@ -213,7 +195,7 @@ static void append_leftover(void *context, int64_t stage, const char *queue, int
 static int leftovers(lua_State *L, struct store *store) {
   int64_t batch = luaL_checkinteger(L, BATCH);
   list_push_new(L);
-  store_each_leftover(store, batch, append_leftover, L);
+  view_leftovers(store, batch, append_leftover, L);
   return 1;
 }
 
@@ -227,7 +209,7 @@ static int leftover_payloads(lua_State *L, struct store *store) {
   for (int64_t after_id = 0; stage_select_leftovers(store, batch, stage, &after_id, page);) {
     for (guint i = 0; i < page->items->len; i++) {
       if (!item_is_of(SELECTED(page, i), queue)) continue;
-      payload_decode(L, store_payload(store, page, SELECTED(page, i)));
+      payload_decode(L, view_payload(store, page, SELECTED(page, i)));
       list_append(L);
     }
   }

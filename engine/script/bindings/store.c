@@ -1,15 +1,15 @@
 /* jobs.native.store: opening the store, its named values, and its upkeep. */
 #include "base/clock.h"
 #include "core/error_group.h"
+#include "core/move.h"
 #include "core/order.h"
 #include "core/unique.h"
+#include "core/values.h"
+#include "core/view/processes.h"
 #include "executor/stopped_clock.h"
 #include "script/runtime/control.h"
 #include "script/runtime/items.h"
 #include "script/runtime/runner.h"
-#include "store/move.h"
-#include "store/owners.h"
-#include "store/values.h"
 
 static struct store_options read_store_options(lua_State *L, int index) {
   return (struct store_options){
@@ -34,14 +34,14 @@ static int move(lua_State *L) {
                       lua_toboolean(L, 3)};
   int64_t items;
   struct error err;
-  if (!store_move(&move, &items, &err)) return stack_push_failure(L, &err);
+  if (!move_store(&move, &items, &err)) return stack_push_failure(L, &err);
   lua_pushinteger(L, items);
   return 1;
 }
 
-/* open{ location, create, scratch, transaction_limit, host_timeout, connections, keep_batches, rest
- * }
- *   -> true | nil, message, whether it is just missing */
+/* open{ location, create, scratch, transaction_limit, host_timeout, connections, keep_batches,
+ *       history_age, history_size, suspension } -> true | nil, message, whether it is just missing
+ */
 static int open_store(lua_State *L) {
   struct host *host = host_of(L);
   luaL_argcheck(L, host->executor == NULL, 1, "a store is open already");
@@ -51,7 +51,7 @@ static int open_store(lua_State *L) {
       .transaction_limit_us = field_duration(L, 1, "transaction_limit", NEVER),
       .retention = {{field_duration(L, 1, "history_age", 0), field_integer(L, 1, "history_size")},
                     field_duration(L, 1, "keep_batches", NEVER)},
-      .default_suspension_us = field_duration(L, 1, "rest", 0),
+      .default_suspension_us = field_duration(L, 1, "suspension", 0),
   };
   if (host->supervisor != NULL) {
     options.engine = host->supervisor->setup.engine;
@@ -89,7 +89,7 @@ static int guard(lua_State *L) {
 
 static int now(lua_State *L) {
   const struct executor *executor = host_of(L)->executor;
-  int64_t now_us = executor != NULL ? store_now_us(executor_store(executor)) : clock_wall_us();
+  int64_t now_us = executor != NULL ? executor_now_us(executor) : clock_wall_us();
   lua_pushnumber(L, (double)now_us / SECOND);
   return 1;
 }
@@ -143,7 +143,7 @@ static int verify(lua_State *L) {
 /* get(space, name) -> bytes | nil */
 static int get(lua_State *L, struct store *store) {
   GString *value = host_buffer(host_of(L));
-  if (!store_get_value(store, luaL_checkstring(L, 1), stack_check_bytes(L, 2), value)) {
+  if (!value_get(store, luaL_checkstring(L, 1), stack_check_bytes(L, 2), value)) {
     luaL_pushfail(L);
     return 1;
   }
@@ -153,8 +153,7 @@ static int get(lua_State *L, struct store *store) {
 
 /* set(space, name, bytes | nil) */
 static int set(lua_State *L, struct store *store) {
-  store_set_value(store, luaL_checkstring(L, 1), stack_check_bytes(L, 2),
-                  stack_optional_bytes(L, 3));
+  value_set(store, luaL_checkstring(L, 1), stack_check_bytes(L, 2), stack_optional_bytes(L, 3));
   return 0;
 }
 
@@ -168,29 +167,14 @@ static void add_value(void *L, struct bytes name, struct bytes value) {
 static int all(lua_State *L, struct store *store) {
   const char *space = luaL_checkstring(L, 1);
   lua_newtable(L);
-  store_each_value(store, space, add_value, L);
+  values_each(store, space, add_value, L);
   return 1;
 }
 
-/* upset(): every engine gets news */
-static int upset(lua_State *L, struct store *store) {
-  store_raise_epoch(store);
+/* notify(): every engine looks at the store again */
+static int notify(lua_State *L, struct store *store) {
+  values_notify(store);
   return 0;
-}
-
-/* A process starts its items in order, so those beyond its slots are only claimed ahead. */
-static void append_running(lua_State *L, struct store *store, int64_t owner,
-                           struct selection *running) {
-  store_select_owned(store, owner, running);
-  char queue[NAME_SIZE] = "";
-  for (int64_t left; store_next_slots(store, owner, queue, &left);) {
-    for (guint i = 0; i < running->items->len && left > 0; i++) {
-      if (!item_is_of(SELECTED(running, i), queue)) continue;
-      items_push_summary(L, store, SELECTED(running, i));
-      list_append(L);
-      left--;
-    }
-  }
 }
 
 /* processes(with_jobs) -> the living ones: { engine, host, pid, started, jobs } */
@@ -198,15 +182,18 @@ static int processes(lua_State *L, struct store *store) {
   bool with_jobs = lua_toboolean(L, 1);
   struct selection *running = items_push_selection(L);
   list_push_new(L);
-  for (struct owner process = {0}; store_next_owner(store, process.id, &process);) {
-    if (!store_is_alive(store, process.id)) continue;
+  for (struct owner process = {0}; view_next_process(store, &process);) {
     lua_createtable(L, 0, 5);
     set_integer(L, "engine", process.engine);
     set_text(L, "host", process.host);
     set_integer(L, "pid", process.pid);
     set_time(L, "started", process.started_us);
     list_push_new(L);
-    if (with_jobs) append_running(L, store, process.id, running);
+    if (with_jobs) view_running(store, process.id, running);
+    for (guint i = 0; i < running->items->len; i++) {
+      items_push_summary(L, store, SELECTED(running, i));
+      list_append(L);
+    }
     lua_setfield(L, -2, "jobs");
     list_append(L);
   }
@@ -224,7 +211,7 @@ int module_store(lua_State *L) {
   static const struct store_call store_calls[] = {{"get", get, ACCESS_PEEK},
                                                   {"set", set, ACCESS_APPEND},
                                                   {"all", all, ACCESS_PEEK},
-                                                  {"upset", upset, ACCESS_APPEND},
+                                                  {"notify", notify, ACCESS_APPEND},
                                                   {"processes", processes, ACCESS_PEEK},
                                                   {NULL}};
   host_of(L);

@@ -2,6 +2,7 @@
 #include "core/stored_schedule.h"
 
 #include "core/task.h"
+#include "core/view/schedules.h"
 #include "script/runtime/host.h"
 #include "script/runtime/items.h"
 
@@ -84,7 +85,7 @@ static void push_schedule(lua_State *L, const struct schedule_row *row) {
 static int find(lua_State *L, struct store *store) {
   const char *name = luaL_checkstring(L, 1);
   struct found *found = push_found(L);
-  store_get_schedule(store, name, found->rows, found->memory);
+  view_schedule(store, name, found->rows, found->memory);
   luaL_pushfail(L);
   if (found->rows->len > 0) push_schedule(L, (struct schedule_row *)found->rows->data);
   return 1;
@@ -95,7 +96,7 @@ static int list(lua_State *L, struct store *store) {
   const char *after = luaL_checkstring(L, 1);
   int64_t limit = luaL_checkinteger(L, 2);
   struct found *found = push_found(L);
-  store_list_schedules(store, after, limit, found->rows, found->memory);
+  view_schedules(store, after, limit, found->rows, found->memory);
   list_push_new(L);
   for (guint i = 0; i < found->rows->len; i++) {
     push_schedule(L, &g_array_index(found->rows, struct schedule_row, i));

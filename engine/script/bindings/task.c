@@ -1,8 +1,8 @@
 /* jobs.native.task: schedules that this process follows, and what is stored about a task. */
 #include "core/task.h"
 
+#include "core/view/schedules.h"
 #include "script/runtime/host.h"
-#include "store/tasks.h"
 
 /* (name, { description, schedule, timezone, every, catch_up }). The caller frees the schedule. */
 static struct schedule *check_task(lua_State *L, struct task *task) {
@@ -67,14 +67,14 @@ static int describe(lua_State *L, struct store *store) {
   const char *name = luaL_checkstring(L, 1);
   int64_t most_runs = luaL_checkinteger(L, 2);
   struct task_row row;
-  store_get_task(store, name, &row);
+  view_task(store, name, &row);
   lua_createtable(L, 0, 2);
   set_boolean(L, "paused", row.paused);
   set_text(L, "schedule", row.schedule);
   set_time(L, "cursor", row.cursor_us);
   set_time(L, "missed", row.missed_us);
   list_push_new(L);
-  store_each_run(store, name, most_runs, append_run, L);
+  view_runs(store, name, most_runs, append_run, L);
   lua_setfield(L, -2, "runs");
   return 1;
 }

@@ -14,9 +14,7 @@ static int add_consumer(lua_State *L) {
   struct consumer_options options = {
       .policy = host_read_policy(L, 2),
       .is_ordered = field_boolean(L, 2, "ordered"),
-      .limits = {field_integer(L, 2, "concurrency"),
-                 field_integer(L, 2, "per_key"),
-                 {field_integer(L, 2, "rate_limit"), field_duration(L, 2, "rate_per", 0)}},
+      .limits = host_read_limits(L, 2),
       .timeout_us = field_duration(L, 2, "timeout", NEVER),
       .backoff_us = field_duration(L, 2, "backoff", -1),
       .chunk = field_integer(L, 2, "chunk"),

@@ -3,24 +3,24 @@
 #include "core/children.h"
 #include "core/signals.h"
 #include "core/throttle.h"
+#include "core/view/items.h"
 #include "executor/locks.h"
 #include "script/runtime/effects.h"
 #include "script/runtime/items.h"
 #include "script/runtime/pushes.h"
 #include "script/runtime/runner.h"
-#include "store/notes.h"
 
 static const char *const kinds[] = {"sleep", "signal", "children", "limit", NULL};
 
 /* now() */
 static int now(lua_State *L) {
-  lua_pushinteger(L, store_now_us(executor_store(host_executor(L))));
+  lua_pushinteger(L, executor_now_us(host_executor(L)));
   return 1;
 }
 
 /* is_remote() -> whether a read of the store costs a round trip */
 static int is_remote(lua_State *L) {
-  lua_pushboolean(L, store_is_remote(executor_store(host_executor(L))));
+  lua_pushboolean(L, executor_has_remote_store(host_executor(L)));
   return 1;
 }
 
@@ -161,18 +161,11 @@ static void set_note(void *L, const struct note *note) {
   lua_rawset(L, -3);
 }
 
-static int free_ids(lua_State *L) {
-  g_clear_pointer((GArray **)lua_touserdata(L, 1), g_array_unref);
-  return 0;
-}
-
 /* notes(id) -> each note's bytes by its name */
 static int notes(lua_State *L, struct store *store) {
   int64_t id = luaL_checkinteger(L, 1);
-  GArray **ids = stack_push_closable(L, "jobs.Ids", sizeof(void *), free_ids);
-  id_list_add(*ids = id_list_new(), id);
   lua_newtable(L);
-  store_each_note(store, *ids, INT64_MAX, INT64_MAX, set_note, L);
+  view_notes(store, id, set_note, L);
   return 1;
 }
 
@@ -186,11 +179,7 @@ static int call_for_item(lua_State *L, const struct store_call *store_call) {
 }
 
 static int write_note(lua_State *L, struct store *store) {
-  if (lua_isnoneornil(L, 3)) {
-    store_remove_note(store, lua_tointeger(L, 1), stack_check_bytes(L, 2));
-  } else {
-    store_set_note(store, lua_tointeger(L, 1), stack_check_bytes(L, 2), stack_check_bytes(L, 3));
-  }
+  item_set_note(store, lua_tointeger(L, 1), stack_check_bytes(L, 2), stack_optional_bytes(L, 3));
   return 0;
 }
 
@@ -246,13 +235,9 @@ static int find_blocker(lua_State *L, struct store *store) {
 static int children(lua_State *L, struct store *store) {
   int64_t id = luaL_checkinteger(L, 1);
   guint limit = (guint)luaL_checkinteger(L, 2);
-  struct selection *parent = items_push_selection(L);
   struct selection *found = items_push_selection(L);
-  const struct item *item = store_select_id(store, id, parent);
+  view_children(store, id, limit, found);
   list_push_new(L);
-  if (item == NULL || item->state != ITEM_PARKED) return 1;
-  struct parking parking = parking_of(item);
-  children_select(store, &parking, limit, found);
   items_append(L, store, found, &(int64_t){1 << 20});
   return 1;
 }

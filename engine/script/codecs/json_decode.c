@@ -150,7 +150,7 @@ static const char *replace_lone_surrogates(struct decoder *decoder) {
   return copy != NULL ? copy : text.data;
 }
 
-static void store_pending(lua_State *L, struct container *container) {
+static void flush_pending(lua_State *L, struct container *container) {
   int pending = container->pending;
   if (!container->is_made) {
     lua_createtable(L, container->is_object ? 0 : pending, container->is_object ? pending / 2 : 0);
@@ -184,7 +184,7 @@ static inline int add_value(struct decoder *decoder) {
     decoder->is_complete = true;
   } else {
     struct container *container = &decoder->containers[decoder->depth - 1];
-    if (++container->pending == MAX_PENDING) store_pending(decoder->L, container);
+    if (++container->pending == MAX_PENDING) flush_pending(decoder->L, container);
   }
   return true;
 }
@@ -263,7 +263,7 @@ static int on_array(void *decoder) {
 static int on_close(void *context) {
   struct decoder *decoder = context;
   assert(decoder->depth > 0);
-  store_pending(decoder->L, &decoder->containers[--decoder->depth]);
+  flush_pending(decoder->L, &decoder->containers[--decoder->depth]);
   return add_value(decoder);
 }
 

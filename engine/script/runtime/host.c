@@ -98,6 +98,17 @@ struct policy host_read_policy(lua_State *L, int index) {
       field_boolean(L, index, "has_history")};
 }
 
+struct flow_limits host_read_limits(lua_State *L, int index) {
+  return (struct flow_limits){
+      field_integer(L, index, "concurrency"),
+      field_integer(L, index, "per_key"),
+      {field_integer(L, index, "rate_limit"), field_duration(L, index, "rate_per", 0)}};
+}
+
+int64_t host_time_after(lua_State *L, int index) {
+  return executor_now_us(host_of(L)->executor) + stack_duration(L, index, 0);
+}
+
 enum catch_up host_read_catch_up(lua_State *L, int index) {
   if (field_bytes(L, index, "catch_up").data != NULL) return CATCH_UP_ALL;
   return field_boolean(L, index, "catch_up") ? CATCH_UP_LATEST : CATCH_UP_NONE;

@@ -34,6 +34,9 @@ struct executor *host_executor(lua_State *L);
 struct consumer *host_check_consumer(lua_State *L, const struct executor *executor, int index);
 /* Reads the options at `index`, which Lua has made for a consumer. */
 struct policy host_read_policy(lua_State *L, int index);
+struct flow_limits host_read_limits(lua_State *L, int index);
+/* The time, by the store's clock, that lies the duration at `index` ahead. */
+int64_t host_time_after(lua_State *L, int index);
 /* Reads `catch_up` from the options of a task or a schedule. */
 enum catch_up host_read_catch_up(lua_State *L, int index);
 /* The executing job, or NULL. */

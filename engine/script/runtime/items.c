@@ -1,8 +1,8 @@
 #include "script/runtime/items.h"
 
 #include "core/parking.h"
+#include "core/view/items.h"
 #include "script/codecs/payload.h"
-#include "store/notes.h"
 
 static const char *const state_names[ITEM_STATES] = {
     [ITEM_HIDDEN] = "hidden",   [ITEM_READY] = "ready",    [ITEM_DELAYED] = "delayed",
@@ -38,8 +38,8 @@ static void append_error(void *context, const struct item_error *error) {
 }
 
 static void set_progress(lua_State *L, struct store *store, const struct item *item) {
-  struct progress progress = {item->id, item->created_us};
-  if (!store_read_progress(store, &progress)) return;
+  struct progress progress;
+  if (!view_progress(store, item, &progress)) return;
   lua_createtable(L, 0, 2);
   set_number(L, "fraction", progress.fraction);
   set_text(L, "message", progress.message);
@@ -116,8 +116,8 @@ void items_push_summary(lua_State *L, struct store *store, const struct item *it
 void items_push(lua_State *L, struct store *store, struct selection *selection, struct item *item,
                 int64_t most_errors) {
   items_push_summary(L, store, item);
-  items_set_payload(L, "data", store_payload(store, selection, item));
-  store_each_error(store, item->id, most_errors, append_error, L);
+  items_set_payload(L, "data", view_payload(store, selection, item));
+  view_errors(store, item, most_errors, append_error, L);
 }
 
 /* The items at the end of the list on top, whose errors are still to be read. */
@@ -139,16 +139,15 @@ static void append_last_error(void *context, int64_t id, const struct item_error
 guint items_append(lua_State *L, struct store *store, struct selection *selection, int64_t *room) {
   struct page page = {L, selection, (lua_Integer)lua_rawlen(L, -1) + 1};
   guint count = 0;
-  for (; count<selection->items->len && * room> 0; count++) {
+  for (; *room > 0 && count != selection->items->len; count++) {
     struct item *item = SELECTED(selection, count);
     push_bare(L, item);
-    items_set_payload(L, "data", store_payload(store, selection, item));
+    items_set_payload(L, "data", view_payload(store, selection, item));
     *room -= (int64_t)item->payload.size;
     if (item_is_in(item, STATE(RUNNING) | STATE(LEASED))) set_progress(L, store, item);
     list_append(L);
   }
-  store_each_last_error(store, (struct item **)selection->items->pdata, count, append_last_error,
-                        &page);
+  view_last_errors(store, selection, count, append_last_error, &page);
   return count;
 }
 

@@ -16,6 +16,7 @@ local registry = require "jobs.engine.registry"
 local store = require "jobs.native.store"
 local tables = require "jobs.base.tables"
 local work = require "jobs.native.work"
+local workers = require "jobs.worker"
 
 local queue = {}
 
@@ -28,20 +29,20 @@ queue.check_name = check
 
 ---@alias jobs.Hold "paused"|"suspended"|"key"|"rate"|"slots"|"manual"|"no_worker"|"backend"
 
----Says what would keep any engine from starting more of the queue's items.
+---Puts into words what would keep any engine from starting more of the queue's items.
 ---@return string? blocked
 ---@return jobs.Hold? hold
 local function find_hold(found, worker)
   local suspension, limits = found.suspension, found.ready > 0 and worker and worker.options
   local suspended = suspension
     and ("suspended until %s: %s"):format(date.format(suspension.ends // 1), suspension.reason)
-  if found.paused then
+  if found.block == "pause" then
     return "paused", "paused"
-  elseif suspension and not suspension.key then
+  elseif found.block == "suspension" then
     return suspended, "suspended"
-  elseif limits and limits.rate and found.starts >= limits.rate.limit then
+  elseif found.block == "rate" then
     return ("at its rate of %d in %g s"):format(limits.rate.limit, limits.rate.per), "rate"
-  elseif limits and found.slots >= limits.concurrency then
+  elseif found.block == "concurrency" then
     return ("at its concurrency of %d"):format(limits.concurrency), "slots"
   elseif limits and limits.per_key and found.claimed > 0 then
     return ("its waiting keys are at per_key = %d"):format(limits.per_key), "slots"
@@ -80,7 +81,7 @@ end
 ---@return jobs.Declaration? worker
 local function look_up(name)
   local worker = registry.all("worker")[check(name)]
-  return native.describe(name, worker and worker.options.rate and worker.options.rate.per), worker
+  return native.describe(name, worker and workers.limits(worker.options)), worker
 end
 
 ---Describes the pause, suspension or limit that holds the queue back, if one does.

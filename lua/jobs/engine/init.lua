@@ -53,7 +53,7 @@ local function open_store(process, mode)
   local is_lasting = jobs.settings.store ~= nil or system.real(request.dir) == request.dir
   local ok, message, is_missing = startup.try_store(memo.store or location, {
     create = mode.is_service and not memo.store and is_lasting,
-    rest = (mode.is_service or mode.waits_out_suspensions) and startup.SUSPENSION or nil,
+    suspension = (mode.is_service or mode.waits_out_suspensions) and startup.SUSPENSION or nil,
   })
   if is_missing and mode.is_service and not memo.store then
     message = (

@@ -155,7 +155,7 @@ function records.ask_reload(record)
   return transaction(function()
     local ticket = math.max(records.ticket(record.id) or 0, record.reload.ticket) + 1
     values.set(TICKETS, tostring(record.id), ticket)
-    store.upset()
+    store.notify()
     return ticket
   end)
 end

@@ -55,7 +55,7 @@ end
 ---@class jobs.StoreOptions
 ---@field create? boolean
 ---@field scratch? boolean
----@field rest? number How long a suspend without a duration lasts.
+---@field suspension? number How long a suspend without a duration lasts.
 
 ---@param location string
 ---@param how? jobs.StoreOptions

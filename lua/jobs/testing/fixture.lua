@@ -155,7 +155,7 @@ local function close_store()
 end
 
 local function open_store(location)
-  startup.open_store(location, { create = true, scratch = true, rest = startup.SUSPENSION })
+  startup.open_store(location, { create = true, scratch = true, suspension = startup.SUSPENSION })
 end
 
 local function write_empty_store(path)
