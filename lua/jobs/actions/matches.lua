@@ -200,7 +200,7 @@ local function change_some(name, wanted, change, change_outside)
   local function transact(items, index)
     local item = wanted.state == "claimed" and items[index]
     if not item then return transaction(change_stored, items) end
-    local _ <close> = is_in_scope(item, wanted) and work.ask_to_stop(item.id)
+    local _ <close> = is_in_scope(item, wanted) and work.ask_to_stop(item.id) or nil
     transact(items, index + 1)
   end
   local after = scan(name, wanted, CHANGES_A_SLICE, function(items)

@@ -330,7 +330,7 @@ end
 function queue.clear(name, state, scope)
   name, state = check(name), state and actions.read(state, arguments.state, "the state")
   scope = scope or {}
-  local _ <close> = (state or "claimed") == "claimed" and work.ask_to_stop(name)
+  local _ <close> = (state or "claimed") == "claimed" and work.ask_to_stop(name) or nil
   store.tidy()
   local outside = backends.clear(name, state, scope.most)
   local stored, kept = database.clear(name, state, actions.yield, {
