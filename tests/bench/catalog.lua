@@ -26,6 +26,7 @@ local GROUPS = {
   "engine",
   "tasks",
   "batches",
+  "workflows",
   "io",
   "programs",
   "data",
