@@ -321,6 +321,14 @@ static Rows select_ready(struct store *store, const char *queue, struct reach re
 }
 /* clang-format on */
 
+static int64_t count_before(const struct selection *found, const struct item *bound) {
+  int64_t count = 0;
+  for (guint i = 0; i < found->items->len; i++) {
+    count += compare_for_claiming(&found->items->pdata[i], &bound) < 0;
+  }
+  return count;
+}
+
 bool store_select_ready(struct store *store, const char *queue, struct reach reach, int64_t limit,
                         int64_t pack_size, struct selection *found) {
   selection_empty(found);
@@ -329,12 +337,16 @@ bool store_select_ready(struct store *store, const char *queue, struct reach rea
   packs = MIN(packs, MAX(PACKS_A_STEP, limit / 8));
   g_auto(Rows) rows = select_ready(store, queue, reach, packs + 1);
   struct item next = {0};
-  while (!found->has_more && rows_next(&rows)) {
-    found->has_more = found->items->len >= limit || found->packs->len == packs;
-    struct pack *pack = found->has_more ? NULL : pack_load(&rows, found);
-    if (pack != NULL) find_all_of(pack, found);
+  for (int64_t goal = limit; !found->has_more && rows_next(&rows);) {
     next = (struct item){
         .priority = rows_int(&rows, 6), .round = rows_int(&rows, 7), .place = rows_int(&rows, 8)};
+    /* Items that became ready in no order are in packs that overlap, so it takes more of those. */
+    if (found->items->len >= goal && count_before(found, &next) < limit / 2) {
+      goal = MIN(2 * (int64_t)found->items->len, limit + PACK_WINDOW);
+    }
+    found->has_more = found->items->len >= goal || found->packs->len == packs;
+    struct pack *pack = found->has_more ? NULL : pack_load(&rows, found);
+    if (pack != NULL) find_all_of(pack, found);
   }
 
   sort_items(found, 0, compare_for_claiming);

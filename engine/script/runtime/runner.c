@@ -50,7 +50,7 @@ static void push_data(lua_State *L, const struct job_facts *facts) {
 }
 
 static void push_handle(lua_State *L, const struct job_facts *facts) {
-  struct job_handle *handle = lua_newuserdatauv(L, sizeof *handle, 1);
+  struct job_handle *handle = lua_newuserdatauv(L, sizeof *handle, 2);
   *handle = (struct job_handle){facts->serial, facts->consumer, facts->item, facts->attempt};
   luaL_setmetatable(L, JOB_HANDLE);
   if (facts->item.key_size == 0) return;

@@ -25,7 +25,8 @@ int runner_raise_with_traceback(lua_State *L);
  * read. */
 #define RUNNER_REPLAY "jobs.replay"
 
-/* The `job` that a handler gets. It outlives the job itself. */
+/* The `job` that a handler gets. It outlives the job itself. Its user values are its item's key,
+ * and what lua/jobs/workflow/run.lua knows of this run. */
 #define JOB_HANDLE "jobs.Job"
 struct job_handle {
   int64_t serial;

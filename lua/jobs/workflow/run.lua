@@ -40,16 +40,17 @@ runs.NUMBER, runs.SINCE, runs.DUE, runs.COUNT, runs.IS_OVER, runs.NAME, runs.DAT
 ---@field earlier_permits? table<string, true> See throttle.lua.
 ---@field answers? table<string, string[]> See children.lua.
 
----@type table<jobs.Job, jobs.Run>
-local known = setmetatable({}, { __mode = "k" })
+-- A job carries its run as a user value, which costs the collector less than a weak table would.
+local RUN = 2
+local getuservalue, setuservalue = debug.getuservalue, debug.setuservalue
 
 ---@param job jobs.Job
 ---@return jobs.Run
 function runs.of(job)
-  local run = known[job]
+  local run = getuservalue(job, RUN)
   if not run then
     run = { notes = {}, passed = {}, steps = 0, waits = 0 }
-    known[job] = run
+    setuservalue(job, run, RUN)
   end
   return run
 end
@@ -234,7 +235,7 @@ end
 ---@return any ...
 function runs.replay(handler, data, job, notes)
   local run = { notes = notes or native.notes(job.id), passed = {}, steps = 0, waits = 0 }
-  known[job] = run
+  setuservalue(job, run, RUN)
   for note in next, run.notes do
     local kind = runs.describe(note)
     if kind == "step" then

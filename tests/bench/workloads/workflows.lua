@@ -178,8 +178,7 @@ local function children(n)
   return n / seconds
 end
 
-local LATENCY_ROWS =
-  { { "median", unit = "ms", versus = "latency", at_most = true, required = 2 } }
+local LATENCY_ROWS = { { "median", unit = "ms", versus = "latency", at_most = true, required = 2 } }
 
 return {
   {
