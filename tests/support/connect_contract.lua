@@ -73,6 +73,24 @@ return function(kind, testing)
       assert.is_nil(db:value "SELECT n FROM t WHERE n = 3")
     end)
 
+    it("keeps a job from parking after exec or transaction, but not after a read", function()
+      local ids = {}
+      local calls = { exec = "DELETE FROM t", transaction = function() end, one = "SELECT 1" }
+      for method, argument in pairs(calls) do
+        jobs.worker(method, function(_, job)
+          db[method](db, argument)
+          job:sleep("rest", 1)
+        end)
+        ids[method] = jobs.queue(method):push {}
+      end
+      testing.drain()
+      assert.equal("sleep", jobs.find_item(ids.one).waiting_for.kind)
+      for _, method in ipairs { "exec", "transaction" } do
+        local message = jobs.find_item(ids[method]).errors[1].message
+        assert.matches(("used %s of jobs.connect"):format(method), message)
+      end
+    end)
+
     it("binds every type, and gives back what was stored", function()
       db:exec(([[DROP TABLE IF EXISTS v; CREATE TABLE v
         (i BIGINT, f DOUBLE PRECISION, s TEXT, b %s, flag BOOLEAN)]]):format(kind.blob))

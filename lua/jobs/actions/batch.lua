@@ -120,7 +120,8 @@ function batch.why_blocked(id, runs_here)
   elseif #running == 0 then
     return "no engine is running"
   elseif found.blocked == json.null then
-    return found.ready == 0 and found.delayed > 0 and "waiting for a retry or a delay" or nil
+    local only_delayed = found.ready == 0 and found.delayed > 0
+    return only_delayed and "waiting for a retry or a delay, or parked" or nil
   end
   return kind == "worker" and ('queue "%s": %s'):format(name, found.blocked) or found.blocked
 end

@@ -118,7 +118,7 @@ local function parked_idle(n)
   return { value = memory, empty = empty_memory, cpu = cpu, empty_cpu = empty_cpu }
 end
 
--- The schedules are first set to a far date, which shows how long it takes to set them again.
+-- The schedules are first set to a far date, which shows how long it will take to set them again.
 local function schedules_due(n)
   local bench = rig.new()
   bench:engine()

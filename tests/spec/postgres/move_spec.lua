@@ -75,6 +75,33 @@ describe("store move", function()
     assert.equal(501, #scene.play(box))
   end)
 
+  it("takes parked items, signals, limits and schedules along", function()
+    local box, file, url = two_stores()
+    box:write(
+      "flow.lua",
+      [[
+      jobs.limit("hourly", { limit = 1, per = "1h" })
+      jobs.worker("limited", function(_, job) job:throttle "hourly" end)
+      jobs.worker("child", function(_, job) return job:receive "late" end)
+      jobs.worker("flow", function(_, job)
+        print(job:call("c", "child"), job:receive "early", (job:receive "early"))
+      end)]]
+    )
+    box.env.LUAJOBS_STORE = file
+    box:exec [[
+      jobs.queue("flow"):push {}
+      jobs.queue("limited"):push_many { 1, 2 }
+      jobs.signal("early", 1)
+      jobs.schedule("leap", { queue = "mail", schedule = "0 0 29 2 *" })]]
+    box:drain()
+    local schedules = box:json("schedule", "list")
+    succeeds(move(box, file, url))
+    box.env.LUAJOBS_STORE = url
+    box:exec [[jobs.signal("early", 2) jobs.signal("late", 3) jobs.queue("limited"):push(3)]]
+    assert.matches("^3%s+1%s+2$", scene.play(box)[1])
+    assert.same({ schedules, 2 }, { box:json("schedule", "list"), box:counts("limited").delayed })
+  end)
+
   it("takes an application's pushes along, and refuses later ones from any snapshot", function()
     local box, _, url = two_stores()
     box:ok "init"

@@ -137,6 +137,23 @@ describe("a parked item", function()
   end)
 end)
 
+describe("items that wake in no order", function()
+  it("are still claimed many at a time", function()
+    local chunks, list = 0, {}
+    jobs.worker("w", { chunk = 50, concurrency = 1 }, function() chunks = chunks + 1 end)
+    for n = 1, 1000 do
+      list[n] = n
+    end
+    jobs.queue("w"):push_many(list, function(n) return { delay = n * 7 % 20 + 1 } end)
+    for _ = 1, 20 do
+      testing.clock:advance(1)
+      jobs.queue("w"):counts()
+    end
+    testing.drain()
+    assert(chunks <= 40, chunks)
+  end)
+end)
+
 describe("a job cannot park", function()
   local EFFECTS = {
     ["wrote to the store"] = {
@@ -151,6 +168,7 @@ describe("a job cannot park", function()
     ["ran a program"] = {
       function() jobs.spawn { "true" } end,
       function() os.execute "true" end,
+      function() io.popen("true"):close() end,
     },
   }
 
@@ -208,6 +226,24 @@ describe("a job cannot park", function()
       assert.same({ "done", nil, 1 }, { state(reads), jobs.state.get "x", jobs.state.get "y" })
     end
   )
+
+  it("after jobs.program or jobs.endpoint outside a step", function()
+    testing.http:stub("https://example.com/", { status = 204 })
+    local ids = {}
+    for what, handler in pairs {
+      ["made a POST request"] = jobs.endpoint "https://example.com/",
+      ["ran a program"] = jobs.program { "sh", "-c", [[read -r _ <&3; echo '{"result": 1}' >&3]] },
+    } do
+      ids[what] = start(what, function(data, job)
+        handler(data, job)
+        job:sleep("s", 1)
+      end)
+    end
+    testing.drain()
+    for what, id in pairs(ids) do
+      workflows.assert_died(id, what, "job:step")
+    end
+  end)
 
   it("in a transaction, under a lock, or in a step", function()
     jobs.limit("l", { limit = 100, per = 1 })
