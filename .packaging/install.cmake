@@ -36,6 +36,7 @@ install_generated(zsh _luajobs ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
 install(FILES ${packaging}/luajobs.service ${packaging}/luajobs.socket
         DESTINATION lib/systemd/system)
 install(FILES ${packaging}/sysusers.conf DESTINATION lib/sysusers.d RENAME luajobs.conf)
+install(FILES ${packaging}/prometheus-rules.yml DESTINATION ${CMAKE_INSTALL_DATADIR}/luajobs)
 install(DIRECTORY docs jobs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)

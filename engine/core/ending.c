@@ -5,11 +5,9 @@
 #include "core/error_group.h"
 #include "core/message.h"
 #include "core/push.h"
+#include "core/record.h"
 #include "core/task.h"
 #include "store/notes.h"
-
-/* A record in the history keeps a result only up to this size. */
-#define LONGEST_RECORDED_RESULT 4096
 
 const char *const outcome_names[] = {"done",      "retry",    "dead",    "requeued", "delayed",
                                      "suspended", "released", "crashed", NULL};
@@ -37,6 +35,7 @@ void ending_clear(struct ending *ending) {
   g_clear_pointer(&ending->message, g_bytes_unref);
   g_clear_pointer(&ending->traceback, g_bytes_unref);
   g_clear_pointer(&ending->park_request, park_request_unref);
+  g_clear_pointer(&ending->log, g_byte_array_unref);
   g_clear_pointer(&ending->results, g_array_unref);
 }
 
@@ -56,9 +55,10 @@ static void count_successes(struct ender *ender) {
   ender->successes = 0;
 }
 
-static void leave_record(struct item *item, const struct ending *ending, enum outcome outcome) {
+static void leave_record(struct item *item, const struct ending *ending,
+                         enum record_outcome outcome) {
   if (!ending->policy->has_history) return;
-  item->outcome = outcome + 1;
+  item->outcome = outcome;
   item->duration_us = ending->duration_us;
 }
 
@@ -70,7 +70,7 @@ static void succeed(struct ender *ender, struct item *item, const struct ending 
     if (keep_us > 0) store_set_note(store, item->id, NOTE_RESULT, result);
     if (keep_us > 0) item->flags |= FLAG_HAS_NOTES;
     if (batch_counts(item)) store_add_return(store, item->batch, item->id, result);
-    if (result.size <= LONGEST_RECORDED_RESULT) item->result = result;
+    item->result = result;
   }
   if (item->batch != 0) {
     const struct item *first = ender->succeeded;
@@ -80,7 +80,7 @@ static void succeed(struct ender *ender, struct item *item, const struct ending 
     if (ender->successes++ == 0) ender->succeeded = item;
   }
   item->answer = result.data != NULL ? result : MESSAGE_TRUE;
-  leave_record(item, ending, OUTCOME_DONE);
+  leave_record(item, ending, RECORD_DONE);
   item_move(item, keep_us > 0 ? ITEM_KEPT : ITEM_GONE,
             keep_us > 0 ? store_now_us(store) + keep_us : 0);
 }
@@ -96,7 +96,7 @@ static void die(struct ender *ender, struct item *item, const struct ending *end
   }
   item->error_group = ender->group;
   item->answer = error;
-  leave_record(item, ending, OUTCOME_DEAD);
+  leave_record(item, ending, RECORD_DEAD);
   if (task_owns(item)) { /* The task's runs have the error, and its next slot is the retry. */
     item_move(item, ITEM_GONE, 0);
     return;
@@ -133,6 +133,8 @@ static void end_item(struct ender *ender, struct item *item, const struct ending
                      struct bytes result) {
   struct store *store = ender->store;
   if (ending->has_notes) item->flags |= FLAG_HAS_NOTES;
+  if (ending->log != NULL)
+    record_add_log(ender->selection, item, ending->log, ending->ids.count > 1);
   if (ending->outcome != OUTCOME_RELEASED) {
     item->flags |= FLAG_HAS_STARTED;
     if (task_owns(item)) task_note_run(store, item, ending);
@@ -256,7 +258,8 @@ void ending_expire_lease(struct store *store, struct selection *selection, struc
   }
   static const char error[] = "its lease ran out on the last attempt";
   g_autoptr(GBytes) message = g_bytes_new_static(error, strlen(error));
-  struct policy policy = {.has_on_dead = item->flags & FLAG_HAS_ON_DEAD};
+  struct policy policy = {.has_on_dead = item->flags & FLAG_HAS_ON_DEAD,
+                          .has_history = store_keeps_history(store, item->queue)};
   item_change_hands(store, item, 0);
   end_item(&(struct ender){store, selection}, item,
            &(struct ending){.policy = &policy, .outcome = OUTCOME_DEAD, .message = message},

@@ -5,7 +5,6 @@
 #include "core/parking.h"
 #include "core/policy.h"
 
-/* The history stores each as its number plus one. */
 enum outcome {
   OUTCOME_DONE,
   OUTCOME_RETRY,     /* It failed, and is delayed, or dead after its last attempt. */
@@ -39,6 +38,7 @@ struct ending {
   bool suspends_key; /* The suspension is the key's, and not the whole queue's. */
   GBytes *message;   /* The error, or the reason. */
   GBytes *traceback;
+  GByteArray *log;                   /* What the job has logged, as record.h writes it, or NULL. */
   struct park_request *park_request; /* With OUTCOME_DELAYED, this parks its one item instead. */
   GArray *results;                   /* An array of item_result in the order of ids, or NULL. */
   int64_t duration_us;               /* How long the job ran. */

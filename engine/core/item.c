@@ -25,6 +25,7 @@
 #include "base/text.h"
 #include "core/batch.h"
 #include "core/children.h"
+#include "core/record.h"
 #include "core/unique.h"
 #include "store/notes.h"
 
@@ -68,6 +69,7 @@ void item_end_delay(struct item *item) {
 }
 
 void items_save(struct store *store, struct selection *selection) {
+  records_complete(store, selection);
   parking_save(store, selection);
   g_autoptr(GHashTable) advanced = NULL;
   for (guint i = 0; i < selection->items->len; i++) {
@@ -104,6 +106,8 @@ void item_change_hands(struct store *store, struct item *item, int64_t owner) {
 
 void item_dismiss(struct store *store, struct item *item, const char *reason) {
   item_change_hands(store, item, 0);
+  bool has_ended = item_is_in(item, STATE(DEAD) | STATE(KEPT) | STATE(DISMISSED));
+  if (!has_ended && store_keeps_history(store, item->queue)) item->outcome = RECORD_CANCELLED;
   if (!batch_counts(item) || item->state == ITEM_KEPT) {
     item_move(item, ITEM_GONE, 0);
     return;

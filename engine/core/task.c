@@ -4,8 +4,11 @@
 #include "core/message.h"
 #include "core/push.h"
 #include "store/tasks.h"
+#include "store/values.h"
 
 #define RUNS_KEPT 20
+/* The named values in which Lua reads when each task last succeeded. */
+#define SUCCESS_SPACE "task succeeded"
 /* A clock set back by less is waited for, so that no slot runs twice, as in cron(8). */
 #define FAR_FUTURE (3 * HOUR)
 /* A slot in the last moment of a minute is seen in the next, and is still not missed. */
@@ -127,4 +130,10 @@ void task_note_run(struct store *store, const struct item *item, const struct en
       .traceback = bytes_in(ending->traceback),
   };
   store_add_run(store, item->queue + strlen(TASK_QUEUE), &run, RUNS_KEPT);
+  if (ending->outcome != OUTCOME_DONE) return;
+  /* This outlasts the runs, which a task that keeps failing soon replaces. */
+  g_autoptr(GString) time = g_string_new(NULL);
+  message_add_number(time, (uint64_t)store_now_us(store));
+  store_set_value(store, SUCCESS_SPACE, bytes_of(item->queue + strlen(TASK_QUEUE)),
+                  (struct bytes){time->str, time->len});
 }

@@ -73,22 +73,22 @@ void upkeep_expire(struct store *store) {
 }
 
 bool upkeep_owes_sweep(const struct store *store) {
-  return store_should_sweep_uniques(store) || store_should_trim_history(store);
+  return store_should_sweep_uniques(store) || store_should_sweep_history(store);
 }
 
 bool upkeep_could_sweep(struct store *store, const struct retention *retention) {
   int64_t now_us = store_now_us(store);
   char queue[NAME_SIZE];
   return store_should_shrink(store) || store_has_spent_uniques(store) ||
-         store_history_exceeds(store, retention->history) || store_has_rounds(store) ||
+         store_could_sweep_history(store, retention->history) || store_has_rounds(store) ||
          batch_could_prune(store, now_us - retention->batches_us) ||
          store_find_unused_queue(store, now_us - UNUSED_QUEUE_US, queue);
 }
 
 bool upkeep_sweep(struct store *store, const struct retention *retention, bool is_thorough) {
   if (is_thorough || store_should_sweep_uniques(store)) store_sweep_uniques(store);
-  if (is_thorough || store_should_trim_history(store))
-    store_trim_history(store, retention->history);
+  if (is_thorough || store_should_sweep_history(store))
+    store_sweep_history(store, retention->history);
   if (!is_thorough) return upkeep_owes_sweep(store);
 
   int64_t now_us = store_now_us(store);
@@ -99,7 +99,7 @@ bool upkeep_sweep(struct store *store, const struct retention *retention, bool i
   for (int i = 0; i < PACKS_A_STEP / 10; i++) {
     if (!store_find_unused_queue(store, now_us - UNUSED_QUEUE_US, queue)) {
       return goes_on || store_has_spent_uniques(store) ||
-             store_history_exceeds(store, retention->history);
+             store_could_sweep_history(store, retention->history);
     }
     store_remove_queue(store, queue);
   }

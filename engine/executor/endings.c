@@ -2,13 +2,16 @@
 
 #include <assert.h>
 
+#include "base/clock.h"
+
 #define PENDING(endings, index) (&g_array_index((endings)->list, struct pending_ending, index))
 
 static bool is_same_text(GBytes *a, GBytes *b) {
   return a == b || bytes_equal(bytes_in(a), bytes_in(b));
 }
 
-/* Neighbours that end alike share one ending. Retries do so only under a backoff without jitter. */
+/* Neighbours that end alike share one ending. Retries do so only under a backoff without jitter.
+ * Their records share a duration, which is therefore right only to within a millisecond. */
 static bool can_join(const struct pending_ending *earlier, const struct pending_ending *later) {
   const struct ending *last = &earlier->ending;
   const struct ending *next = &later->ending;
@@ -17,7 +20,9 @@ static bool can_join(const struct pending_ending *earlier, const struct pending_
          last->has_notes == next->has_notes && last->has_overrun == next->has_overrun &&
          last->delay_us == next->delay_us && last->suspends_key == next->suspends_key &&
          earlier->counted == later->counted && is_same_text(last->message, next->message) &&
-         last->park_request == next->park_request && is_same_text(last->traceback, next->traceback);
+         last->park_request == next->park_request &&
+         is_same_text(last->traceback, next->traceback) && last->log == next->log &&
+         llabs(last->duration_us - next->duration_us) < MILLISECOND;
 }
 
 void endings_add(struct endings *endings, const struct pending_ending *pending, GBytes *result) {
@@ -31,6 +36,7 @@ void endings_add(struct endings *endings, const struct pending_ending *pending, 
     if (ending->message != NULL) g_bytes_ref(ending->message);
     if (ending->traceback != NULL) g_bytes_ref(ending->traceback);
     if (ending->park_request != NULL) g_atomic_rc_box_acquire(ending->park_request);
+    if (ending->log != NULL) g_byte_array_ref(ending->log);
     g_array_append_vals(endings->list, pending, 1);
     count++;
   }

@@ -1,6 +1,7 @@
 #include <assert.h>
 
 #include "core/batch.h"
+#include "core/record.h"
 #include "executor/jobs.h"
 
 /* The part of a slice beyond this has frozen the other jobs, and does not count toward their
@@ -565,6 +566,17 @@ bool job_wants_result(const struct job *job) {
 
 void job_set_result(struct job *job, struct bytes result) {
   job->outcome.result = g_bytes_new(result.data, result.size);
+}
+
+bool job_has_history(const struct job *job) {
+  return job->outcome.ending.policy->has_history && job->outcome.range_count > 0;
+}
+
+void job_log(struct job *job, enum log_level level, struct bytes message,
+             const struct log_field *fields, size_t count) {
+  struct log_line line = {
+      store_now_us(job->jobs->env.store), job->facts.attempt, level, message, fields, count};
+  record_add_line(&job->outcome.ending.log, &line);
 }
 
 void job_lose(struct job *job, enum loss loss) {

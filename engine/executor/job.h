@@ -53,6 +53,12 @@ void job_trace(struct job *job, struct bytes traceback);
 bool job_wants_result(const struct job *job);
 void job_set_result(struct job *job, struct bytes result);
 
+/* Whether its items leave records, which then get its log lines and its result if that can be
+ * encoded. */
+bool job_has_history(const struct job *job);
+void job_log(struct job *job, enum log_level level, struct bytes message,
+             const struct log_field *fields, size_t count);
+
 /* Whether it has an ending, of any kind. */
 bool job_is_ending(const struct job *job);
 /* Whether an ending is forced on it: it is past a deadline, or has lost its item or its writes. */

@@ -90,6 +90,7 @@ struct item {
   int64_t outcome;
   int64_t duration_us;
   struct bytes result;
+  struct bytes events; /* See core/record.h. A live item has those of its jobs so far. */
 
   /* This is not stored. It is what a child that ends tells its parent, or what a parked item that
    * wakes is told. */

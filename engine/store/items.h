@@ -93,6 +93,10 @@ void store_load_payloads(struct store *store, struct selection *selection,
                          struct item *const *items, size_t count);
 /* The same for one item. */
 struct bytes store_payload(struct store *store, struct selection *selection, struct item *item);
+/* Visits the first bytes of those items' large payloads. `visit` must leave the store alone. */
+void store_each_payload_start(struct store *store, const GArray *ids, int64_t longest,
+                              void (*visit)(void *context, int64_t id, struct bytes start),
+                              void *context);
 void store_replace_payload(struct store *store, struct selection *selection, struct item *item,
                            struct bytes payload);
 

@@ -52,6 +52,25 @@ void store_each_last_error(struct store *store, struct item *const *items, size_
   }
 }
 
+void store_each_error_start(struct store *store, const GArray *ids, int64_t limit, int64_t longest,
+                            void (*visit)(void *context, int64_t item, const struct item_error *),
+                            void *context) {
+  g_auto(Given) given = give_ids(ids);
+  /* clang-format off */
+#define LAST_ERROR HIGHEST("number", " FROM luajobs_errors WHERE item = found.item")
+  g_auto(Rows) rows = sql_select(store,
+      "SELECT attempt, time, " START_OF("message", ":longest") ","
+      "  CASE WHEN number = " LAST_ERROR " THEN " START_OF("traceback", ":longest") " END, item"
+      " FROM luajobs_errors AS found WHERE number > " LAST_ERROR " - :most AND item" IN_GIVEN
+      " ORDER BY item DESC, number DESC",
+      ARGUMENTS(INT(longest, longest), INT(most, limit), GIVEN(&given)));
+  /* clang-format on */
+  while (rows_next(&rows)) {
+    struct item_error error = read_error(&rows);
+    visit(context, rows_int(&rows, 4), &error);
+  }
+}
+
 void store_set_note(struct store *store, int64_t item, struct bytes name, struct bytes value) {
   sql_run(store,
           "INSERT INTO luajobs_notes VALUES (:item, :name, :value)"

@@ -21,6 +21,11 @@ void store_each_error(struct store *store, int64_t item, int64_t limit,
 void store_each_last_error(struct store *store, struct item *const *items, size_t count,
                            void (*visit)(void *context, int64_t item, const struct item_error *),
                            void *context);
+/* Visits the latest `limit` errors of each of those items, newest first, with only the first bytes
+ * of their texts. Only an item's newest error has its traceback. */
+void store_each_error_start(struct store *store, const GArray *ids, int64_t limit, int64_t longest,
+                            void (*visit)(void *context, int64_t item, const struct item_error *),
+                            void *context);
 
 /* Named values: what a step returned, and under NOTE_RESULT what a kept job did. */
 #define NOTE_RESULT ((struct bytes){"", 0})

@@ -35,8 +35,9 @@
   X(4, unique)       \
   X(15, error_group) \
   X(18, result)      \
-  X(19, parking)
-#define FIELDS 23
+  X(19, parking)     \
+  X(23, events)
+#define FIELDS 24
 
 static const struct item no_item;
 
@@ -63,7 +64,8 @@ static bool differ(struct bytes a, struct bytes b) {
 
 static size_t size_of_bytes(const struct item *item) {
   return item->key.size + item->unique.size + item->error_group.size + item->result.size +
-         item->parking.size + (item->flags & FLAG_IS_LARGE ? 0 : item->payload.size);
+         item->parking.size + item->events.size +
+         (item->flags & FLAG_IS_LARGE ? 0 : item->payload.size);
 }
 
 static void encode(GString *data, const struct item *item, const struct item *before) {
@@ -90,6 +92,10 @@ static void encode(GString *data, const struct item *item, const struct item *be
   at = item->flags & FLAG_IS_LARGE ? put_varint(at, item->payload.size)
                                    : put_bytes(at, item->payload);
   data->len = (size_t)(at - data->str);
+}
+
+void pack_append(GString *data, const struct item *item, const struct item *before) {
+  encode(data, item, before != NULL ? before : &no_item);
 }
 
 /* Once it has passed the end of a damaged pack, a reader gives zeros. */
@@ -183,6 +189,17 @@ struct pack *pack_load(const Rows *rows, struct selection *selection) {
   return pack;
 }
 
+void pack_each(struct store *store, int64_t id, int64_t count, struct bytes data,
+               void (*visit)(void *context, const struct item *), void *context) {
+  struct reader reader = {data.data, data.data + data.size};
+  struct item item = {0};
+  for (int64_t i = 0; i < count && !reader.is_damaged; i++) {
+    decode(&reader, &item);
+    if (!reader.is_damaged) visit(context, &item);
+  }
+  if (reader.is_damaged || reader.at != reader.end) report_damage(store, id);
+}
+
 int64_t pack_priority(const struct item *item) {
   if (item->state == ITEM_BLOCKED) return item->flags & FLAG_IS_ORDERED ? 0 : item->priority;
   return item->state == ITEM_READY ? item->priority : 0;
@@ -229,7 +246,12 @@ static void add(struct new_pack *pack, const struct item *item, enum packing pac
   pack->count++;
   pack->place = MIN(pack->place, item_place(item));
   pack->due_us = MIN(pack->due_us, item->due_us);
-  if (item->state != ITEM_RUNNING || item->key.size == 0 || packing == PACK_FOR_HISTORY) return;
+  if (packing == PACK_FOR_HISTORY) {
+    pack->outcomes |= 1 << item->outcome;
+    if (item->key.size > 0) pack->key_mask |= pack_key_bit(item->key);
+    return;
+  }
+  if (item->state != ITEM_RUNNING || item->key.size == 0) return;
   if (pack->keys == NULL) pack->keys = g_string_new(NULL);
   g_string_append_c(g_string_append_len(pack->keys, item->key.data, (gssize)item->key.size), '\0');
 }

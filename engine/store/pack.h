@@ -45,12 +45,31 @@ struct pack {
 /* Adds the current row to the selection's packs. It poisons the store and returns NULL if the row
  * is damaged. */
 struct pack *pack_load(const Rows *rows, struct selection *selection);
+/* Visits the items in a row's data without loading them all. They have no queue and no state. */
+void pack_each(struct store *store, int64_t id, int64_t count, struct bytes data,
+               void (*visit)(void *context, const struct item *), void *context);
+/* Appends an item to a row's data. `before` is the one appended last, or NULL. */
+void pack_append(GString *data, const struct item *item, const struct item *before);
 void selection_empty(struct selection *selection);
 
 /* A row's `mask` has this bit set for each of its items, which lets a search by id pass over most
  * packs whose range of ids merely includes the wanted one. */
 static inline int64_t pack_bit(int64_t id) {
   return INT64_C(1) << (uint64_t)id % 63;
+}
+
+/* This is FNV-1a. Bits that depend on it are stored, so it must not change. */
+static inline uint64_t pack_hash(struct bytes bytes) {
+  uint64_t hash = UINT64_C(0xcbf29ce484222325);
+  for (size_t i = 0; i < bytes.size; i++) {
+    hash = (hash ^ (unsigned char)bytes.data[i]) * UINT64_C(0x100000001b3);
+  }
+  return hash;
+}
+
+/* A row of the history has such a mask for its keys too. */
+static inline int64_t pack_key_bit(struct bytes key) {
+  return INT64_C(1) << pack_hash(key) % 63;
 }
 
 /* Whether an item in that state has a time at which something happens to it. */
@@ -69,6 +88,8 @@ struct new_pack {
   int64_t count;
   int64_t place; /* The lowest of its items' places, and the earliest of their times. */
   int64_t due_us;
+  int64_t key_mask; /* Only the history has this and the next, a bit for each outcome. */
+  int64_t outcomes;
   GString *data;
   GString *keys; /* Only a pack of running items has them, each ended by a zero. */
 };

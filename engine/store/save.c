@@ -214,6 +214,7 @@ void store_save_items(struct store *store, struct selection *selection) {
     struct item *item = items->pdata[i];
     if (item->state == ITEM_GONE) continue;
     items->pdata[staying++] = item;
+    if (item->outcome != 0) item->events = (struct bytes){0}; /* Its record has them now. */
     item->outcome = item->duration_us = 0;
     item->result = (struct bytes){0};
     if (item->state != ITEM_DEAD) item->error_group = (struct bytes){0};

@@ -142,6 +142,8 @@ const char store_schema[] =
     "  id INTEGER NOT NULL,"
     "  last_id INTEGER NOT NULL,"
     "  mask INTEGER NOT NULL,"
+    "  key_mask INTEGER NOT NULL,"
+    "  outcomes INTEGER NOT NULL,"
     "  count INTEGER NOT NULL,"
     "  size INTEGER NOT NULL,"
     "  data BLOB NOT NULL"
@@ -151,6 +153,22 @@ const char store_schema[] =
     "  queue TEXT PRIMARY KEY,"
     "  size INTEGER NOT NULL"
     ") WITHOUT ROWID;"
+
+    /* See history_index.h. A segment is named by its last row. */
+    "CREATE TABLE luajobs_history_segments ("
+    "  last INTEGER PRIMARY KEY,"
+    "  first INTEGER NOT NULL,"
+    "  first_ended INTEGER NOT NULL,"
+    "  last_ended INTEGER NOT NULL,"
+    "  size INTEGER NOT NULL,"
+    "  filter_size INTEGER NOT NULL"
+    ");"
+    "CREATE TABLE luajobs_history_filters ("
+    "  segment INTEGER NOT NULL,"
+    "  slice INTEGER NOT NULL,"
+    "  bits BLOB NOT NULL,"
+    "  PRIMARY KEY (slice, segment)"
+    ");"
 
     /* See notes.h. */
     "CREATE TABLE luajobs_errors ("

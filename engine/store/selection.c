@@ -83,6 +83,16 @@ struct bytes store_payload(struct store *store, struct selection *selection, str
   return item->payload;
 }
 
+void store_each_payload_start(struct store *store, const GArray *ids, int64_t longest,
+                              void (*visit)(void *context, int64_t id, struct bytes start),
+                              void *context) {
+  g_auto(Given) given = give_ids(ids);
+  g_auto(Rows) rows = sql_select(
+      store, "SELECT id, " START_OF("data", ":longest") " FROM luajobs_payloads WHERE id" IN_GIVEN,
+      ARGUMENTS(INT(longest, longest), GIVEN(&given)));
+  while (rows_next(&rows)) visit(context, rows_int(&rows, 0), rows_bytes(&rows, 1));
+}
+
 void payload_set(struct store *store, struct item *item, struct bytes payload) {
   if (item->flags & FLAG_IS_LARGE) {
     sql_run(store, "DELETE FROM luajobs_payloads WHERE id = :id", ARGUMENTS(INT(id, item->id)));

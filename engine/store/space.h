@@ -14,3 +14,9 @@ bool store_has_free_space(struct store *store);
 bool store_should_shrink(struct store *store);
 /* Once either has said so, this gives back one step's share, and returns whether there is more. */
 bool store_shrink(struct store *store);
+
+/* These two remove what the files still hold of deleted rows. Call the first until it returns
+ * false, each time in a write transaction of its own, and then the second. That one returns true
+ * for as long as other connections keep the write-ahead log in use. */
+bool store_drop_free_pages(struct store *store);
+bool store_empty_log(struct store *store);

@@ -29,12 +29,13 @@ struct store {
   bool repeats_stamps;
   int64_t unstamped_clock_us;
   struct write_buffer buffer;
+  char **unrecorded_queues; /* See store_exclude_from_history. */
   int64_t last_run; /* How many ids the last transaction that took any from a driver took. */
 
   /* These only pace the sweeps, so it does no harm that an undo leaves them as they are. */
   GHashTable *spent_uniques; /* How many keys this process has spent, by queue. */
   char queue_to_sweep[NAME_SIZE];
-  int64_t untrimmed_history;
+  int64_t unswept_history;
   struct rounds_cursor rounds_cursor;
 };
 
@@ -74,6 +75,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Given, given_clear)
  * the table was empty when it was last vacuumed, as a queue's often is. */
 #define LOWEST(column, from) "(SELECT " column from " ORDER BY " column " LIMIT 1)"
 #define HIGHEST(column, from) "(SELECT " column from " ORDER BY " column " DESC LIMIT 1)"
+
+/* The first bytes of a blob. PostgreSQL takes only a 32-bit length here. */
+#define START_OF(column, size) "substr(" column ", 1, CAST(" size " AS int))"
 
 /* Writes a statement that lasts as long as the process, and so can stand in for a literal. */
 G_GNUC_PRINTF(1, 2) const char *sql_lasting(const char *format, ...);

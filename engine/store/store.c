@@ -65,6 +65,7 @@ void store_close(struct store *store) {
   store_rollback(store);
   g_hash_table_unref(store->spent_uniques);
   buffer_destroy(&store->buffer);
+  g_strfreev(store->unrecorded_queues);
   store->connection->driver->close(store->connection);
   g_free(store);
 }
@@ -140,6 +141,10 @@ int64_t store_now_us(const struct store *store) {
   const struct driver *driver = store->connection->driver;
   if (store->stopped_clock_us != 0) return store->stopped_clock_us;
   return driver->now_us != NULL ? driver->now_us(store->connection) : clock_wall_us();
+}
+
+bool store_clock_is_stopped(const struct store *store) {
+  return store->stopped_clock_us != 0;
 }
 
 void store_set_clock(struct store *store, int64_t now_us) {

@@ -72,6 +72,7 @@ bool store_check(struct store *store, struct error *err);
 int64_t store_now_us(const struct store *store);
 /* For tests: stops that clock at the given time. */
 void store_set_clock(struct store *store, int64_t now_us);
+bool store_clock_is_stopped(const struct store *store);
 
 /* Wakes every listener when this transaction commits. */
 void store_notify(struct store *store);

@@ -6,6 +6,8 @@ return {
   find_item = { "jobs.queue", "find_item" },
   cancel_item = { "jobs.queue", "cancel_item" },
   retry_item = { "jobs.queue", "retry_item" },
+  history = { "jobs.history", "list" },
+  alert = { "jobs.alert", "declare" },
   cron = { "jobs.task", "declare" },
   schedule = { "jobs.schedule", "set" },
   unschedule = { "jobs.schedule", "remove" },

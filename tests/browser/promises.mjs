@@ -393,7 +393,7 @@ function testRecovery({ engine, page, postgres, push }, { answer, open, press, r
 
   test("a search stays live, says when the engine is gone, and recovers", async () => {
     await open("search?search=needle");
-    await sees("Nothing matches");
+    await sees("No item matches");
     await engine.stop();
     await sees("The engine does not answer", banner);
     await press("Sign out");

@@ -76,7 +76,8 @@ export class Engine {
   #ports = [];
   #nginx;
 
-  constructor(store) {
+  constructor(store, env) {
+    Object.assign(this.#env, env);
     if (store) this.#env.LUAJOBS_STORE = store;
   }
 

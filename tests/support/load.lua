@@ -104,7 +104,9 @@ function Load:await_crashers()
     for id in engine:errors():gmatch '"job":(%d+),"attempt":%d+,"outcome":"crashed"' do
       crashes[id] = (crashes[id] or 0) + 1
       if crashes[id] == 3 then
-        sandbox.eventually(function() return self.box:run("item", "show", id).code == 1 end)
+        sandbox.eventually(
+          function() return self.box:exec(("return jobs.find_item(%d) == nil"):format(id)) end
+        )
       end
     end
   end

@@ -8,9 +8,16 @@ static int configure(lua_State *L) {
   return 0;
 }
 
+/* The history gets a job's lines even from a quiet log, except for those of the level "debug". */
+static bool goes_to_history(const struct host *host, enum log_level level) {
+  const struct job *job = host_job(host);
+  return job != NULL && job_has_history(job) && level >= MIN(host->log.level, LOG_INFO);
+}
+
 /* wants(level) -> whether such records are written */
 static int wants(lua_State *L) {
-  lua_pushboolean(L, luaL_checkoption(L, 1, NULL, log_level_names) >= (int)host_of(L)->log.level);
+  enum log_level level = luaL_checkoption(L, 1, NULL, log_level_names);
+  lua_pushboolean(L, level >= host_of(L)->log.level || goes_to_history(host_of(L), level));
   return 1;
 }
 
@@ -24,8 +31,11 @@ static int write_record(lua_State *L) {
                                    field_boolean(L, -1, "is_json")};
     lua_pop(L, 1);
   }
-  log_write(&host_of(L)->log, luaL_checkoption(L, 1, NULL, log_level_names),
-            stack_check_bytes(L, 2), fields, count);
+  const struct host *host = host_of(L);
+  enum log_level level = luaL_checkoption(L, 1, NULL, log_level_names);
+  struct bytes message = stack_check_bytes(L, 2);
+  log_write(&host->log, level, message, fields, count);
+  if (goes_to_history(host, level)) job_log(host_job(host), level, message, fields, count);
   return 0;
 }
 

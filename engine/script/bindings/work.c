@@ -93,6 +93,13 @@ static int call(lua_State *L) {
   return ad_hoc_await(L, ad_hoc, return_ending);
 }
 
+/* send(consumer): the same without an argument, and without waiting */
+static int send_job(lua_State *L) {
+  struct ad_hoc_job ad_hoc = {.consumer = check_consumer(L), .argument = LUA_REFNIL};
+  executor_send(host_executor(L), &ad_hoc);
+  return 0;
+}
+
 /* counters() -> how many jobs have started, and how many items have had each outcome */
 static int counters(lua_State *L) {
   const struct job_counters *counters = executor_counters(host_executor(L));
@@ -153,6 +160,7 @@ int module_work(lua_State *L) {
                                        {"limit", limit},
                                        {"work", work},
                                        {"call", call},
+                                       {"send", send_job},
                                        {"ask_to_stop", ask_to_stop},
                                        {"suspension", suspension},
                                        {"counters", counters},

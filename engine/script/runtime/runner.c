@@ -99,6 +99,15 @@ void runner_push_message(lua_State *L, int index, GString *text) {
   }
 }
 
+/* (host, result) */
+static int store_result(lua_State *L) {
+  struct host *host = lua_touserdata(L, 1);
+  GString *result = host_buffer(host);
+  payload_encode(L, 2, result);
+  job_set_result(host_job(host), (struct bytes){result->str, result->len});
+  return 0;
+}
+
 /* The stack holds the host, and then the handler's two results. */
 static int take_results(lua_State *L, int status, lua_KContext unused) {
   struct host *host = lua_touserdata(L, 1);
@@ -111,9 +120,11 @@ static int take_results(lua_State *L, int status, lua_KContext unused) {
     runner_push_message(L, 3, host_buffer(host));
     job_fail(job, stack_check_bytes(L, -1), (struct bytes){0});
   } else if (job_wants_result(job)) {
-    GString *result = host_buffer(host);
-    payload_encode(L, 2, result);
-    job_set_result(job, (struct bytes){result->str, result->len});
+    store_result(L);
+  } else if (job_has_history(job)) { /* A record can do without a result such as a file. */
+    lua_pushcfunction(L, store_result);
+    lua_insert(L, 1);
+    lua_pcall(L, 3, 0, 0);
   }
   return 0;
 }

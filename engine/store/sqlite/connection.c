@@ -8,14 +8,14 @@
  * cache_spill: Before SQLite 3.50.2, rolling back to a savepoint after a spill can leave frames
  *   without checksums, and recovery then drops the commit.
  * cache_size: A thousand random keys touch more pages than the default holds.
- * secure_delete: Debian turns it on, which makes SQLite write every page that it frees. */
+ * secure_delete: Debian turns it on, which makes SQLite write every page that it frees. FAST only
+ *   blanks a deleted row in a page that is written anyway, which `history clear` relies on. */
 static const char settings[] =
     "PRAGMA synchronous = NORMAL;"
     "PRAGMA cache_spill = OFF;"
-    "PRAGMA wal_autocheckpoint = 0;"
-    "PRAGMA journal_size_limit = 25165824;"
+    "PRAGMA wal_autocheckpoint = 0;" LIMIT_THE_WAL
     "PRAGMA cache_size = -12000;"
-    "PRAGMA secure_delete = OFF;"
+    "PRAGMA secure_delete = FAST;"
     "PRAGMA temp_store = MEMORY;"
     "PRAGMA foreign_keys = ON;";
 

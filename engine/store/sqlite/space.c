@@ -53,13 +53,36 @@ bool store_should_shrink(struct store *store) {
   return (is_steady && free_pages > 2 * SPARE_PAGES) || awaits_checkpoint(store, pages);
 }
 
-bool store_shrink(struct store *store) {
+static void vacuum(struct store *store, int64_t spare_pages) {
   assert(store_is_writing(store) && !store_is_remote(store));
-  int64_t surplus = MIN(count_free_pages(store) - SPARE_PAGES, PAGES_A_STEP);
+  int64_t surplus = MIN(count_free_pages(store) - spare_pages, PAGES_A_STEP);
   for (int64_t stop_us = clock_steady_us() + STEP_US; surplus > 0 && clock_steady_us() < stop_us;
        surplus -= PAGES_A_STATEMENT) {
     sql_run(store, "PRAGMA incremental_vacuum(" G_STRINGIFY(PAGES_A_STATEMENT) ")", NO_ARGUMENTS);
   }
   sqlite_of(store->connection)->wants_checkpoint = true;
+}
+
+bool store_shrink(struct store *store) {
+  vacuum(store, SPARE_PAGES);
   return store_has_free_space(store);
+}
+
+bool store_drop_free_pages(struct store *store) {
+  if (store_is_remote(store)) return false;
+  vacuum(store, 0);
+  return count_free_pages(store) > 0;
+}
+
+/* The first commit after a whole checkpoint starts the log again, and cuts it to its size limit. */
+bool store_empty_log(struct store *store) {
+  if (store_is_remote(store)) return false;
+  struct sqlite *sqlite = sqlite_of(store->connection);
+  sqlite3_file *log = db_file(&sqlite->main, SQLITE_FCNTL_JOURNAL_POINTER);
+  sqlite3_int64 size = 0;
+  log->pMethods->xFileSize(log, &size);
+  if (size < 2 * sql_int(store, "PRAGMA page_size", NO_ARGUMENTS)) return false;
+  sql_count(store, "history", 1); /* A commit that changes nothing would leave the log alone. */
+  sqlite->wants_checkpoint = sqlite->wants_short_wal = true;
+  return true;
 }

@@ -9,6 +9,7 @@
 
 /* Pages that are written again and again between two checkpoints are copied only once. */
 #define CHECKPOINT_FRAMES 4000
+#define LIMIT_THE_WAL "PRAGMA journal_size_limit = 25165824;"
 
 /* One of a process's three connections to the database. */
 struct db_connection {
@@ -54,6 +55,7 @@ struct sqlite {
   int wal_frames;
   int frames_a_checkpoint;
   int checkpoint_at_frames;
+  bool wants_short_wal;  /* If the next commit starts the WAL again, it cuts off all the rest. */
   bool wants_checkpoint; /* The next commit makes one, however short the WAL is. */
   struct space_sample space_sample;
 

@@ -168,7 +168,12 @@ static bool repair_wal(struct sqlite *sqlite, struct error *err) {
 bool sqlite_commit(struct connection *connection, struct error *err) {
   struct sqlite *sqlite = sqlite_of(connection);
   if (sqlite->has_write_lock && !repair_wal(sqlite, err)) return false;
-  if (!sqlite_run(sqlite, "COMMIT", err)) return false;
+  struct error ignored;
+  if (sqlite->wants_short_wal) db_run(&sqlite->main, "PRAGMA journal_size_limit = 0", &ignored);
+  bool committed = sqlite_run(sqlite, "COMMIT", err);
+  if (sqlite->wants_short_wal) db_run(&sqlite->main, LIMIT_THE_WAL, &ignored);
+  sqlite->wants_short_wal = false;
+  if (!committed) return false;
   bool is_due = sqlite->wants_checkpoint || sqlite->wal_frames >= sqlite->checkpoint_at_frames;
   if (sqlite->has_write_lock && is_due) checkpoint(sqlite);
   release_write_lock(sqlite);

@@ -48,8 +48,9 @@ end
 
 local TIMES = set_of [[
   created slot since due expire time oldest started next missed last_run created_at finished_at
+  finished
 ]]
-local USERS_OWN = set_of "data result results args"
+local USERS_OWN = set_of "data result results args fields"
 
 ---The user's own values are encoded apart, so that one at the limits of a payload still fits.
 local function encode(value, name)

@@ -45,18 +45,26 @@ local function spellings_of(search)
   return spellings
 end
 
----A bare number is not taken for an id, or cancelling all that mention 410 would take item 410.
-local function mentions(search)
-  local id, spellings = search:find "^#" and filter.id_in(search), spellings_of(search)
+---Returns the test of whether a text has what is searched for.
+---@param search string
+---@return fun(text: string): boolean
+function filter.finder(search)
+  local spellings = spellings_of(search)
   -- Folding all of Unicode is slow, and a search in ASCII does not need it.
   local prepare = search:find "[\x80-\xFF]" and fold or string.lower
-  return function(item)
-    local text = prepare(text_of(item))
+  return function(text)
+    text = prepare(text)
     for spelling in pairs(spellings) do
       if text:find(spelling, 1, true) then return true end
     end
-    return item.id == id
+    return false
   end
+end
+
+---A bare number is not taken for an id, or cancelling all that mention 410 would take item 410.
+local function mentions(search)
+  local id, finds = search:find "^#" and filter.id_in(search), filter.finder(search)
+  return function(item) return finds(text_of(item)) or item.id == id end
 end
 
 ---@class jobs.Filter

@@ -8,15 +8,31 @@ local work = require "jobs.native.work"
 
 local item = {}
 
+local function refuse_missing(id)
+  return mistake.refuse("missing", "there is no item %d; it may be done, or was never pushed", id)
+end
+
 ---@param id integer|string
 ---@param queue? string Each backend outside the store has its own ids, and this tells them apart.
 ---@return jobs.Item
+function item.find(id, queue)
+  id = actions.id(id, "an item's id")
+  store.tidy()
+  return native.find(id) or backends.find(id, queue) or refuse_missing(id)
+end
+
+---Describes an item with all that has happened to it, or once it is gone, gives its last record.
+---@param id integer|string
+---@param queue? string
+---@return jobs.Item|jobs.Record
 function item.show(id, queue)
   id = actions.id(id, "an item's id")
   store.tidy()
-  return require("jobs.workflow.inspect").find(id)
+  local history, found = require "jobs.actions.history", require("jobs.workflow.inspect").find(id)
+  return found and history.describe_item(found)
     or backends.find(id, queue)
-    or mistake.refuse("missing", "there is no item %d; it may be done, or was never pushed", id)
+    or history.last_record(id)
+    or refuse_missing(id)
 end
 
 ---Makes a dead or delayed item ready; a dead one gets a fresh set of attempts.
@@ -24,7 +40,7 @@ end
 ---@param queue? string
 ---@return table
 function item.retry(id, queue)
-  local found = item.show(id, queue)
+  local found = item.find(id, queue)
   if found.backend then
     mistake.refuse("invalid", "item %d is still in its backend, and has not failed", found.id)
   end
@@ -39,7 +55,7 @@ end
 ---@return table
 function item.cancel(id, queue)
   local _ <close> = work.ask_to_stop(actions.id(id, "an item's id"))
-  local found = item.show(id, queue)
+  local found = item.find(id, queue)
   if not found.backend then
     local ok, why = native.cancel_item(found.id)
     if not ok then mistake.refuse("invalid", "%s", why) end

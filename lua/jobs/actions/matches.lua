@@ -120,6 +120,32 @@ function matches.search(given)
   return { items = found, next = json.null }
 end
 
+local RECORD_FIELDS =
+  { "id", "queue", "key", "outcome", "finished", "duration", "attempts", "preview", "error" }
+
+---Searches the history. If the text is an item's id, its records come first, and have `by_id`.
+---@param given table The options of `luajobs history`, and `cursor`.
+---@return { items: table[], next: { cursor: integer }? }
+function matches.records(given)
+  local records, found = require "jobs.actions.history", json.array()
+  local function add(list, by_id)
+    for _, record in ipairs(list) do
+      local summary = { by_id = by_id }
+      summarize(record)
+      for _, name in ipairs(RECORD_FIELDS) do
+        summary[name] = record[name]
+      end
+      found[#found + 1] = summary
+    end
+  end
+  actions.read(given.limit or LIMIT.default, LIMIT, "the limit")
+  local id = not given.cursor and filter.id_in(given.search or "")
+  if id and id > 0 then add(records.list(tables.merge(given, { id = id, search = "" })), true) end
+  local list, cursor = records.list(given, { seconds = CALL_SECONDS })
+  add(list)
+  return { items = found, next = cursor and { cursor = cursor } or json.null }
+end
+
 -- An empty search would match every item.
 local SCOPED = tables.merge(
   FILTER,

@@ -151,10 +151,12 @@ function queue.known()
   return known
 end
 
----The engine's own queues are listed only when a callback has died, or is stranded, on one.
+---The engine's own queues are listed only when a callback has died or is stranded on one, or when
+---an alert has failed.
 ---@param name string
 ---@return boolean
 function queue.is_listed(name)
+  if name:find "^@alert:" then return native.counts(name).dead + native.counts(name).delayed > 0 end
   if not (name:find "^@dead:" or name:find "^@callback:") then return not name:find "^@" end
   local counts = native.counts(name)
   return counts.dead > 0 or (is_orphan(name) and counts.ready + counts.delayed > 0)

@@ -233,8 +233,13 @@ local function judge_reloads(running, found)
   end
 end
 
+---@class jobs.TroubleOptions
+---@field waiting? number After how many seconds an item has waited too long.
+---@field served? table<string, boolean> Queues that are worked on, though no engine is running.
+---@field pause? function It is called between queues, to let other jobs run.
+
 ---Lists what is wrong now, gravest first. It changes nothing but what `store.tidy` does.
----@param given? { waiting?: number } After how many seconds an item has waited too long.
+---@param given? jobs.TroubleOptions
 ---@return jobs.Trouble[] troubles
 ---@return jobs.Trouble[] held_up
 function troubles.list(given)
@@ -242,10 +247,12 @@ function troubles.list(given)
   local patience = given and given.waiting or troubles.WAITING
   local found, held_up, running, rates = {}, json.array(), engines.list(), rates_by_queue()
   judge_reloads(running, found)
+  running[#running + 1] = given and given.served and { served = given.served } or nil
   for _, name in ipairs(tables.sorted_keys(queues.known())) do
     if not name:find "^@task:" then
       local queue, delay = assess(name, running, rates)
       judge_queue(queue, delay, patience, found, held_up)
+      if given and given.pause then given.pause() end
     end
   end
   for _, task in ipairs(tasks.list()) do

@@ -25,6 +25,7 @@ local COMMANDS = {
   "exec",
   "queue",
   "item",
+  "history",
   "batch",
   "task",
   "schedule",
@@ -46,7 +47,8 @@ local function add_command(parent, command)
   if command.define then command.define(parser) end
   if command.run then
     parser:epilog "Every command also takes -d DIR, --store STORE and --json."
-    parser:action(function(args) args.command = command end)
+    -- A subcommand's action runs before that of its group.
+    parser:action(function(args) args.command = args.command or command end)
   end
 end
 

@@ -15,6 +15,8 @@ const dialog = document.querySelector("dialog");
 const toast = document.querySelector("#toast");
 let toastTimer;
 let isBusy = false;
+// The engine marks the page so for a session of the read token, whose actions it would refuse.
+const isReadOnly = document.body.classList.contains("read-only");
 
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
@@ -81,6 +83,7 @@ function ask({ title, body, yes, isDestructive }, work) {
  * it returns a string instead, the user is told that, and nothing is done.
  */
 export function action(label, work, question, isDestructive = false) {
+  if (isReadOnly) return null;
   async function perform(fields, asked) {
     tell("Working…", "busy");
     return work(fields, asked);

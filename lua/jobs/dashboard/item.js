@@ -1,9 +1,10 @@
-// One item: its payload, its progress, and what went wrong with each attempt.
+// One item: its payload, its progress, and all that has happened to it. Once it is gone, the
+// page shows its record.
 import { action, destructive } from "./actions.js";
 import { goBack, href } from "./address.js";
 import { getWithDigits, post } from "./api.js";
 import { h } from "./dom.js";
-import { number } from "./format.js";
+import { clock, duration, fullTime, number } from "./format.js";
 import { STOPPED_JOBS } from "./matches.js";
 import {
   badge,
@@ -15,24 +16,31 @@ import {
   failure,
   heading,
   itemHref,
+  itemLink,
   limitFooter,
   link,
+  note,
+  pager,
   progress,
   queueHref,
   queueLink,
+  table,
   when,
 } from "./parts.js";
+import { describeWait, signalButton, workflowCards } from "./workflow.js";
 
 const LONGEST_SHOWN = 200_000;
 
 export function itemButtons(item) {
   const { id, queue, state, backend } = item;
+  if (item.is_record) return [];
   const change = (endpoint, result) => async () => {
     await post(`items/${id}/${endpoint}`, { queue: backend && queue });
     if (location.hash === itemHref(item)) goBack(queueHref(queue)); // The item may be gone.
     return `${result} item ${id}.`;
   };
   return [
+    item.waiting_for?.signals && signalButton(item.waiting_for.signals),
     ["dead", "delayed", "cancelled"].includes(state) &&
       !backend &&
       !item.waiting_for &&
@@ -73,6 +81,26 @@ function attempts(errors) {
   return h("ol.attempts", [...errors].reverse().map(entry));
 }
 
+function timelineCard({ timeline, omitted }) {
+  if (!timeline) return null;
+  const columns = [
+    [
+      "Time",
+      ({ time }) =>
+        h("time", { datetime: time, title: fullTime(time) }, clock(time, true), note(when(time))),
+    ],
+    ["Event", ({ event, level }) => badge(level ?? event)],
+    ["Attempt", ({ attempt }) => attempt, "number"],
+    ["Message", ({ message }) => h("code.preview", message), "wide"],
+  ];
+  return card("Timeline", [
+    table(timeline, ({ time, event }) => `${time} ${event}`, columns),
+    omitted && pager("Some errors, steps or log lines did not fit in the record."),
+  ]);
+}
+
+const titled = (title, size) => (size ? `${title}, abridged from ${number(size)} bytes` : title);
+
 export async function itemPage(query, id) {
   const [item, exact] = await getWithDigits(`items/${encodeURIComponent(id)}`, {
     queue: query.queue,
@@ -80,12 +108,16 @@ export async function itemPage(query, id) {
   const about = facts([
     ["Queue", queueLink(item.queue)],
     ["Backend", item.backend],
+    ["Waiting for", item.waiting_for && describeWait(item.waiting_for)],
+    ["Parent", item.parent && itemLink({ id: item.parent })],
     ["Attempt", item.attempt],
     ["Priority", item.priority],
     ["Pushed", dated(item.created)],
     ["Due", item.due && dated(item.due)],
     [item.state === "done" ? "Kept until" : "Claim ends", item.expire && dated(item.expire)],
-    ["Key", item.key],
+    ["Finished", item.finished && dated(item.finished)],
+    ["Took", item.duration && duration(item.duration)],
+    ["Key", item.key && link(href("history", null, { key: item.key }), item.key)],
     ["Crashes", item.crashes],
     ["Batch", item.batch && link(href("batches", item.batch), `#${item.batch}`)],
     ["Progress", item.progress && progress(item.progress.fraction, item.progress.message)],
@@ -95,11 +127,14 @@ export async function itemPage(query, id) {
       title: `Item ${item.id}`,
       parent: queueLink(item.queue),
       status: badge(item.state),
+      about: item.is_record && "The item is gone. This is its record in the history.",
       actions: itemButtons(item),
     }),
     card(null, about),
-    valueCard("Payload", item.unreadable ?? exact.data, query),
-    valueCard("Result", exact.result, query),
+    valueCard(titled("Payload", item.data_size), item.unreadable ?? exact.data, query),
+    valueCard(titled("Result", item.result_size), exact.result, query),
+    workflowCards(item, exact),
+    timelineCard(item),
     card("Errors", attempts(item.errors)),
   ];
 }

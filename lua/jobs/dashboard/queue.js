@@ -1,5 +1,5 @@
 // One queue: its items by state, and its charts.
-import { hrefWith } from "./address.js";
+import { href, hrefWith } from "./address.js";
 import { about, get } from "./api.js";
 import { charts, loadCharts } from "./chart.js";
 import { errorGroupsTable } from "./dead.js";
@@ -21,6 +21,7 @@ import {
 import { pauseButtons } from "./queues.js";
 import { scan } from "./scan.js";
 import {
+  historyCard,
   itemsTable,
   PAGE,
   searchBox,
@@ -87,12 +88,13 @@ export async function queuePage(query, name) {
   const { search, cause, after } = query;
   const [filter, isFiltered] = [{ state, search, cause }, Boolean(search || cause)];
   const wanted = isFiltered ? wantedBy(query, "shown") : PAGE;
-  const [[queue], series, found, groups, elsewhere] = await Promise.all([
+  const [[queue], series, found, groups, elsewhere, past] = await Promise.all([
     get("activity", { queue: name }),
     loadCharts(query, name),
     scan(about`queues/${name}/matches`, { ...filter, after }, wanted),
     state === "dead" && !isFiltered ? get("causes", { queue: name, limit: SHOWN_GROUPS }) : [],
     search && searchCard("In other states and queues", query, { queue: name, state }),
+    search && historyCard(query),
   ]);
   // The store does not count kept items, and `queue.done` is about the last minute.
   const counts = { ...queue, done: null };
@@ -124,8 +126,12 @@ export async function queuePage(query, name) {
       about: [queue.title !== name && queue.title, !queue.paused && queue.blocked, rate, retries]
         .filter(Boolean)
         .join(" · "),
-      actions: [pauseButtons(queue), clearButton(name)],
+      actions: [
+        h("a.button", { href: href("history", null, { queue: name }) }, "History"),
+        pauseButtons(queue),
+        clearButton(name),
+      ],
     }),
-    search ? [items, elsewhere] : [charts(series, query), items],
+    search ? [items, elsewhere, past] : [charts(series, query), items],
   ];
 }

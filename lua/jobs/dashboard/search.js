@@ -2,12 +2,13 @@
 import { href, hrefWith, readAddress } from "./address.js";
 import { now } from "./api.js";
 import { h } from "./dom.js";
-import { clock, plural } from "./format.js";
+import { clock, duration, plural } from "./format.js";
 import { itemButtons } from "./item.js";
 import {
   badge,
   buttons,
   card,
+  dated,
   empty,
   heading,
   itemLink,
@@ -28,13 +29,16 @@ const FRESH_MS = 5000;
 
 export const searchBox = document.querySelector("#search");
 
-/** Searches for what is in the box. On a queue's page, that queue's own matches come first. */
+/**
+ * Searches for what is in the box. On a queue's page, that queue's own matches come first. On the
+ * page of the history, it narrows that list.
+ */
 export function submitSearch() {
   const search = searchBox.value.trim();
   const { section, name } = readAddress();
   const target =
-    section === "queues" && name
-      ? hrefWith({ search, after: null, shown: null, others: null })
+    (section === "queues" && name) || section === "history"
+      ? hrefWith({ search, after: null, shown: null, others: null, records: null })
       : href("search", null, { search });
   forgetScans();
   if (target === location.hash) refresh();
@@ -77,6 +81,37 @@ export function searchFooter({ items, next, isSearching, began }, field) {
   return pager(`The first ${hits}${age}.`, more);
 }
 
+/** Lists the records of the history that match `filter`, or else shows `otherwise`. */
+export async function recordsList(filter, query, otherwise) {
+  const found = await scan("records/matches", filter, wantedBy(query, "records"));
+  const keyOf = (record) => `${record.id} ${record.finished}`;
+  const byId = new Set(found.items.filter((record) => record.by_id).map(keyOf));
+  const items = found.items.filter((record) => record.by_id || !byId.has(keyOf(record)));
+  const columns = [
+    ["Item", (record) => [itemLink(record), record.by_id && note("has this id")], "name"],
+    ["Payload", summaryCell, "wide"],
+    ["Queue", ({ queue }) => link(href("history", null, { queue }), queue), "text"],
+    [
+      "Outcome",
+      (record) => [
+        badge(record.outcome),
+        record.attempts > 1 && note(`${record.attempts} attempts`),
+      ],
+    ],
+    ["Took", (record) => record.duration && duration(record.duration), "number"],
+    ["Finished", (record) => dated(record.finished)],
+  ];
+  return [
+    table(items, keyOf, columns, !found.isSearching && otherwise),
+    (items.length > 0 || found.isSearching) && searchFooter({ ...found, items }, "records"),
+  ];
+}
+
+export async function historyCard(query) {
+  const none = empty("No record matches");
+  return card("In the history", await recordsList({ search: query.search }, query, none));
+}
+
 /**
  * Searches every queue and state. With `beside`, the queue and state whose own matches the page
  * lists already, it leaves those out.
@@ -96,7 +131,7 @@ export async function searchCard(title, query, beside) {
   const none =
     !found.isSearching &&
     empty(
-      beside ? "Nothing else matches" : "Nothing matches",
+      beside ? "Nothing else matches" : "No item matches",
       "A search looks in the payload, key and last error of every item, and for its id.",
     );
   return card(title, [
@@ -107,9 +142,9 @@ export async function searchCard(title, query, beside) {
 
 export async function searchPage(query) {
   return [
-    heading({ title: "Search", about: "Items of every queue and state." }),
+    heading({ title: "Search", about: "Items of every queue and state, and the history." }),
     query.search
-      ? await searchCard(null, query)
+      ? await Promise.all([searchCard(null, query), historyCard(query)])
       : card(
           null,
           empty("Type in the box above", "Give an id, or words from a payload or an error."),

@@ -11,7 +11,7 @@ local consumers = {}
 
 ---@class jobs.Consumer
 ---@field queue string
----@field role "worker"|"dead"|"task"|"batch"
+---@field role "worker"|"dead"|"task"|"batch"|"alert"
 ---@field declaration jobs.Declaration
 ---@field options table `attempts`, `backoff` and `timeout` as users give them, and the engine's.
 ---@field handler fun(data: any, job: jobs.Job): any
@@ -20,6 +20,7 @@ local consumers = {}
 local SOURCES = {
   worker = "jobs.worker",
   task = "jobs.task",
+  alert = "jobs.alert",
   operation = "jobs.operation",
   batch = "jobs.batch.running",
 }

@@ -107,6 +107,18 @@ function startup.locate(request)
   return system.absolute(request.dir .. "/../" .. location)
 end
 
+---Tells the open store which queues keep no history, by the settings and the workers as they are.
+function startup.exclude_from_history()
+  local excluded = {}
+  for name, worker in pairs(require("jobs.engine.registry").all "worker") do
+    if worker.options.history == false then
+      excluded[#excluded + 1] = name
+      excluded[#excluded + 1] = "@dead:" .. name
+    end
+  end
+  require("jobs.native.history").exclude(jobs.settings.history and excluded)
+end
+
 ---@param location string
 ---@param how? jobs.StoreOptions
 ---@return boolean? ok
@@ -115,6 +127,7 @@ end
 function startup.try_store(location, how)
   local ok, message, is_missing = store.open(startup.store_options(location, how))
   startup.location = ok and location or startup.location
+  if ok then startup.exclude_from_history() end
   return ok, message, is_missing
 end
 
@@ -167,6 +180,7 @@ local function fall_back(request, mistakes, warn)
   if last then
     last.dir = system.real(request.dir) or last.dir
     startup.find_mistakes(last, request)
+    startup.exclude_from_history()
   end
   if startup.locate(request) ~= startup.location then
     mistake.refuse("invalid", "%s\nso the store is unknown; name it with --store", mistakes[1])

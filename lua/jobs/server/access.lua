@@ -42,6 +42,12 @@ local proofs = {}
 ---@param proves fun(request: jobs.RouteRequest, token: string): boolean
 function access.allow(proves) proofs[#proofs + 1] = proves end
 
+---@param request jobs.RouteRequest
+---@return string?
+local function bearer_token(request)
+  return (request.headers.authorization or ""):match "^[Bb][Ee][Aa][Rr][Ee][Rr] +(%S+)%s*$"
+end
+
 ---@param shown? string The request's bearer token.
 ---@param request jobs.RouteRequest
 ---@param arrived? number
@@ -60,6 +66,11 @@ local function identify(shown, request, arrived)
   end
 end
 
+---Whether a request that was admitted may change anything.
+---@param request jobs.RouteRequest
+---@return boolean
+function access.may_change(request) return identify(bearer_token(request), request) == "full" end
+
 local REFUSALS = {
   push = "the push token may only push",
   read = "the read token may only read the dashboard, /api and /metrics",
@@ -74,7 +85,7 @@ local REFUSALS = {
 ---@return string? message
 function access.find_refusal(request, needed, arrived)
   if needed == "public" then return end
-  local shown = (request.headers.authorization or ""):match "^[Bb][Ee][Aa][Rr][Ee][Rr] +(%S+)%s*$"
+  local shown = bearer_token(request)
   local kind = identify(shown, request, arrived)
   if not kind and shown then
     return 401, "the token is wrong"

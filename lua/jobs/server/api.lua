@@ -15,6 +15,7 @@ local percent_encode = require("jobs.base.text").percent_encode
 local push = require "jobs.server.push"
 local queue = require "jobs.actions.queue"
 local registry = require "jobs.engine.registry"
+local records = require "jobs.actions.history"
 local replies = require "jobs.server.reply"
 local schedule = require "jobs.actions.schedule"
 local signal = require "jobs.actions.signal"
@@ -104,6 +105,12 @@ local function show_queue(request, given)
   given.seconds = SEARCH_SECONDS
   return queue.show(request.params.name, given)
 end
+
+local SELECTION =
+  { id = number, queue = text, key = text, outcome = text, since = number, before = number }
+local RECORDS_QUERY = tables.merge(SELECTION, { search = text, limit = number, cursor = number })
+
+local function list_records(_, given) return records.list(given, { seconds = SEARCH_SECONDS }) end
 
 local function start_batch(request, given)
   local args = request.body == "" and {} or request:json()
@@ -202,6 +209,23 @@ local function list_endpoints(process)
     passing("GET /api/items/:id", item.show, "queue", text),
     passing("POST /api/items/:id/retry", item.retry, "queue", text),
     passing("POST /api/items/:id/cancel", item.cancel, "queue", text),
+
+    { "GET /api/records", paging("cursor", list_records), query = RECORDS_QUERY },
+    {
+      "GET /api/records/matches",
+      function(_, given) return matches.records(given) end,
+      query = RECORDS_QUERY,
+    },
+    {
+      "GET /api/records/count",
+      function(_, given) return records.count(given) end,
+      query = tables.merge(SELECTION, { cursor = number }),
+    },
+    {
+      "DELETE /api/records",
+      function(_, given) return records.clear(given) end,
+      query = SELECTION,
+    },
 
     {
       "GET /api/batches",

@@ -71,7 +71,11 @@ local function has_session(request, token)
 end
 
 local function send_page(request)
-  if not access.find_refusal(request) then return send_file "index.html" end
+  if not access.find_refusal(request) then
+    local page, status, headers = send_file "index.html"
+    if access.may_change(request) then return page, status, headers end
+    return page:gsub('<body class="app">', '<body class="app read-only">'), status, headers
+  end
   local text, _, headers = send_file "sign-in.html"
   headers["WWW-Authenticate"] = "Bearer"
   return text, 401, headers

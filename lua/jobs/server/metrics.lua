@@ -83,6 +83,15 @@ local function add_histogram(lines, list, name, help)
   end
 end
 
+local function add_tasks(lines)
+  local help = "Unix time at which the task last succeeded, or 0 if it never has."
+  local add = family(lines, "task_last_success_seconds", "gauge", help)
+  local microseconds = require("jobs.engine.values").all "task succeeded"
+  for _, task in ipairs(require("jobs.engine.registry").list "task") do
+    add((microseconds[task.name] or 0) // 1000 / 1000, label("task", task.name))
+  end
+end
+
 local function add_engines(lines, events)
   local running, processes, refused = engines.list(), 0, 0
   for _, engine in ipairs(running) do
@@ -107,6 +116,7 @@ local function render()
   add_outcomes(lines, list)
   add_histogram(lines, list, "run", "Time from a job's start to its end.")
   add_histogram(lines, list, "wait", "Time from an item being ready to its job's start.")
+  add_tasks(lines)
   add_engines(lines, totals[EVERY_QUEUE] or {})
   return table.concat(lines), 200, { ["Content-Type"] = TYPE }
 end

@@ -16,6 +16,8 @@ local running = {}
 
 local DRAIN_SECONDS = 10 -- This goes by the real clock.
 local LEAST_STEP = 0.000001
+-- A long run_for looks for troubles less often than an engine, or it would be slow.
+local MOST_ALERT_CHECKS = 1000
 
 ---@type jobs.Consumer[]
 local installed = {}
@@ -43,6 +45,7 @@ function running.with_consumers(choose, fn)
   local before = work.counters()
   local _ <close> = guards.hold()
   installed = consumers.install_all() -- The test may have declared more by now.
+  require("jobs.engine.startup").exclude_from_history()
   local _ <close> = setmetatable({}, { __close = close_consumers })
   for _, consumer in ipairs(installed) do
     local reach = choose(consumer)
@@ -76,6 +79,18 @@ local function as_engine_does(consumer)
   return { only_members = consumer.role == "worker" and consumer.options.manual }
 end
 
+---Works until idle, and then runs the alerts that are due by then.
+local function work_and_alert()
+  work_until_idle()
+  if not next(registry.all "alert") then return end
+  local served = {}
+  for _, consumer in ipairs(installed) do
+    served[consumer.queue] = not as_engine_does(consumer).only_members
+  end
+  require("jobs.alert").check { served = served }
+  work_until_idle()
+end
+
 ---Runs all that can run now, as `luajobs run --until-idle` does; or only the queues that are named.
 ---@param ... string
 ---@return jobs.RunCounts
@@ -87,7 +102,8 @@ function running.drain(...)
   local function is_named(consumer)
     return consumer.role == "worker" and named[consumer.queue] and {}
   end
-  return running.with_consumers(next(named) and is_named or as_engine_does, work_until_idle)
+  if next(named) then return running.with_consumers(is_named, work_until_idle) end
+  return running.with_consumers(as_engine_does, work_and_alert)
 end
 
 ---Queues the slots that are due, and returns the time of the next.
@@ -104,14 +120,17 @@ end
 ---@return jobs.RunCounts
 function running.run_for(duration)
   local ends = store.now() + options.argument(duration, options.duration, "how long to run")
+  local between_checks = next(registry.all "alert")
+    and math.max(require("jobs.alert").EVERY, (ends - store.now()) / MOST_ALERT_CHECKS)
   return running.with_consumers(as_engine_does, function()
     while true do
       local slot = fire_tasks()
-      work_until_idle()
+      work_and_alert()
       local now, moment = store.now(), native.next_moment()
       if now >= ends - LEAST_STEP / 2 then return end
       -- A slot that has come is waiting for the run before it, which waits for a later moment.
       moment = slot > now and math.min(moment, slot) or moment
+      moment = math.min(moment, now + (between_checks or math.huge))
       store.set_clock(math.min(math.max(moment, now + LEAST_STEP), ends))
     end
   end)

@@ -30,16 +30,17 @@ end
 
 ---@param notes table<string, string>
 ---@param names? string[] One call's entry in the index.
+---@param decode? fun(bytes: string): any
 ---@return table<integer, any> results By position, with false for a failure.
 ---@return table<integer, string> failures
-function children.read_answers(notes, names)
+function children.read_answers(notes, names, decode)
   local results, failures = {}, {}
   for _, name in ipairs(names or {}) do
     local has_failed = name:find(native.FAILURE_NOTES, 1, true) == 1
     local list = payload.decode(notes[name])
     for i = 1, #list, 2 do
       local position, answer = list[i], list[i + 1]
-      results[position] = not has_failed and payload.decode(answer)
+      results[position] = not has_failed and (decode or payload.decode)(answer)
       failures[position] = has_failed and answer or nil
     end
   end

@@ -27,6 +27,13 @@ local function seconds(microseconds)
   return microseconds and microseconds > 0 and microseconds / 1e6 or nil
 end
 
+---In a record of the history, a long answer has lost its end.
+local function decode_answer(bytes)
+  local is_whole, value = pcall(payload.decode, bytes)
+  if is_whole then return value end
+  return "…"
+end
+
 ---@param step jobs.Step
 ---@param value table Its note.
 ---@param answers fun(): table, table
@@ -37,7 +44,7 @@ local function add_answer(step, value, answers)
   end
   step.time, step.due = seconds(value[runs.SINCE]), seconds(value[runs.DUE])
   if step.kind == "receive" and value[runs.NAME] then
-    step.name, step.result = value[runs.NAME], payload.decode(value[runs.DATA])
+    step.name, step.result = value[runs.NAME], decode_answer(value[runs.DATA])
   elseif step.kind == "receive" then
     step.timed_out = value[runs.IS_OVER] == 1
   elseif step.kind == "call" then
@@ -54,7 +61,7 @@ end
 ---@param notes table<string, string>
 ---@return jobs.Step[] latest
 ---@return integer count
-local function list_steps(notes)
+function inspect.list_steps(notes)
   local found = {}
   for note, bytes in next, notes do
     local failed_step = note:match("^" .. native.FAILURE_NOTES .. " (.*)\n")
@@ -71,7 +78,11 @@ local function list_steps(notes)
   for i = math.max(#found - MOST_STEPS, 0) + 1, #found do
     local _, note, kind, name, value, has_failed = table.unpack(found[i], 1, 6)
     local step = { kind = kind, name = runs.shown_name(kind, name) }
-    add_answer(step, value, function() return children.read_answers(notes, index[note]) end)
+    add_answer(
+      step,
+      value,
+      function() return children.read_answers(notes, index[note], decode_answer) end
+    )
     if has_failed then
       step.error = require("jobs.base.mistake").describe(value[value.raised and 1 or 2])
     elseif kind == "step" then
@@ -87,7 +98,7 @@ end
 function inspect.find(id)
   local item = queues.find(id)
   if not item then return nil end
-  item.steps, item.step_count = list_steps(native.notes(id))
+  item.steps, item.step_count = inspect.list_steps(native.notes(id))
   if item.waiting_for and item.waiting_for.kind == "children" then
     item.children = native.children(id, MOST_CHILDREN)
   end

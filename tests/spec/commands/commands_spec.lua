@@ -355,7 +355,9 @@ describe("item and status", function()
       scene.new([[jobs.worker("w", { attempts = 1 }, function() error "broken" end)]], PUSH_THREE)
     fails(box:run("item", "retry", 1), 1, "neither dead nor delayed")
     assert.equal("Item 2 is cancelled.\n", (box:ok("item", "cancel", 2)))
-    fails(box:run("item", "show", 2), 1, "there is no item 2")
+    fails(box:run("item", "cancel", 2), 1, "there is no item 2")
+    fails(box:run("item", "show", 9), 1, "there is no item 9")
+    assert.equal("cancelled", box:json("item", "show", 2).state)
     box:drain()
     assert.matches(
       "state +dead.*Attempt 1, at .*broken.*stack traceback",

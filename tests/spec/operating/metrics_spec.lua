@@ -29,6 +29,26 @@ local function await_sample(web, name, value)
 end
 
 describe("/metrics", function()
+  it("says when each task last succeeded, however often it has failed since", function()
+    local box = faults.box [[
+      jobs.cron("idle", { schedule = "0 0 29 2 *" }, function() end)
+      jobs.cron("report", { schedule = "0 0 29 2 *" }, function()
+        assert(not kit.is_open "broken")
+      end)
+    ]]
+    local before = os.time()
+    box:ok("task", "run", "report")
+    local after = os.time() + 1
+    box:open "broken"
+    for _ = 1, 21 do
+      box:run("task", "run", "report")
+    end
+    local found = samples(client.start(box))
+    local time = found['task_last_success_seconds{task="report"}']
+    assert.is_true(time >= before and time <= after)
+    assert.equal(0, found['task_last_success_seconds{task="idle"}'])
+  end)
+
   it("counts outcomes and times over restarts, in a form that promtool accepts", function()
     local box = faults.box(SCRIPT)
     box:push("mail", { 1, 2, "full" })

@@ -4,7 +4,7 @@ local output = require "jobs.cli.output"
 local registry = require "jobs.engine.registry"
 local startup = require "jobs.engine.startup"
 
-local KINDS = { "worker", "task", "operation", "batch", "route", "migration", "backend" }
+local KINDS = { "worker", "task", "operation", "batch", "route", "migration", "backend", "alert" }
 
 local function plural(kind) return kind == "batch" and "batches" or kind .. "s" end
 

@@ -56,6 +56,8 @@ local FIELDS = {
   { "slot", "slot", output.time },
   { "created", "created", output.time },
   { "due", "due", output.time },
+  { "finished", "finished", output.time },
+  { "took", "duration", output.duration },
   { "expires", "expire", output.time },
   { "progress", "progress", columns.progress },
   { "data", "data", output.json },
@@ -79,14 +81,59 @@ local function command(name, summary, show)
   }
 end
 
+---@param moment jobs.Moment
+local function print_moment(moment)
+  local what = moment.level or moment.event
+  local attempt = moment.event == "error" and ("attempt %d: "):format(moment.attempt) or ""
+  local line = ("%s  %-9s  %s%s"):format(
+    output.time(moment.time),
+    what,
+    attempt,
+    moment.message:match "[^\n]*"
+  )
+  output.line("%s", (line:gsub(" +$", "")))
+end
+
+local function show_timeline(found)
+  if #(found.timeline or {}) < 2 then return end
+  output.line ""
+  for _, moment in ipairs(found.timeline) do
+    print_moment(moment)
+  end
+  if found.omitted then output.line "Some errors, steps or log lines did not fit in the record." end
+  if found.data_size or found.result_size then
+    output.line "Values of more than 4 KiB are abridged in the record."
+  end
+end
+
+local function report_run(args, result)
+  output.result(args, result, function() output.line("Item %d: %s", result.id, result.outcome) end)
+  return result.outcome == "done" and 0 or result.error and output.fail(result.error) or 1
+end
+
+---@type jobs.Command
+local RUN = {
+  name = "run",
+  summary = "Run it here and now, with its log on the terminal.",
+  needs = "nothing",
+  define = function(parser) parser:argument("id", "The item's.") end,
+  run = function(args, request)
+    local mode = require "jobs.engine.modes.item"(
+      require("jobs.actions.common").id(args.id, "an item's id"),
+      function(result) return report_run(args, result) end
+    )
+    return nil, require("jobs.engine").run(request, mode)
+  end,
+}
+
 ---@type jobs.Command
 return {
   name = "item",
-  summary = "Inspect, retry or cancel one item.",
+  summary = "Inspect, run, retry or cancel one item.",
   commands = {
     command(
       "show",
-      "Show it, with its steps, its children and the error of each attempt.",
+      "Show it or its record, with its steps, its children and the error of each attempt.",
       function(found)
         output.record(found, FIELDS)
         for _, list in ipairs { { found.steps, STEPS }, { found.children, CHILDREN } } do
@@ -95,12 +142,14 @@ return {
             output.table(list[1], list[2], "")
           end
         end
+        show_timeline(found)
         for _, err in ipairs(found.errors) do
           output.line("\nAttempt %d, at %s:\n%s", err.attempt, output.time(err.time), err.message)
           if err.traceback then output.line("%s", err.traceback) end
         end
       end
     ),
+    RUN,
     command(
       "retry",
       "Make a dead or delayed item ready now.",

@@ -149,6 +149,18 @@ local function run_batches(process)
   return work_on(consumers, memo.batches_end - jobs.now(), true)
 end
 
+---No engine is running between two passes, so a queue counts as served if a pass works on it.
+---@param process jobs.Process
+local function run_alerts(process)
+  local consumers, served = with_role(process, "alert"), {}
+  if #consumers == 0 then return end
+  for _, consumer in ipairs(process.consumers) do
+    served[consumer.queue] = consumer.role ~= "worker" or consumer.options.cron ~= nil
+  end
+  require("jobs.alert").check { served = served }
+  work_on(consumers, BATCHES_BUDGET)
+end
+
 ---@param max_wait number The longest suspension of a queue that the pass waits for.
 ---@param report fun(summary: table)
 ---@return jobs.RunMode
@@ -160,8 +172,8 @@ return function(max_wait, report)
       local lock <close> = jobs.lock.acquire(LOCK)
       if not lock then
         jobs.log.warn "another `luajobs cron` is still running, so this one does nothing"
-      elseif run_tasks(process) and run_queues(process, max_wait) then
-        run_batches(process)
+      elseif run_tasks(process) and run_queues(process, max_wait) and run_batches(process) then
+        run_alerts(process)
       end
       helpers.await_last_jobs()
       local summary = work.counters()

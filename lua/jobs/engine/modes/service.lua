@@ -11,6 +11,9 @@ local task = require "jobs.task"
 local tasks = require "jobs.native.task"
 local work = require "jobs.native.work"
 
+-- These roles are served even by an engine that was given --queues.
+local SERVED_ALWAYS = { batch = true, alert = true }
+
 ---@class jobs.ServiceOptions
 ---@field queues? table<string, true> It works on only these.
 ---@field until_idle? boolean
@@ -30,7 +33,7 @@ local function open_consumers(process, wanted)
         work.open_consumer(consumer.queue)
       end
       served[consumer.queue] = not wanted.until_idle or nil
-    elseif consumer.role == "batch" or not wanted.queues or wanted.queues[name] then
+    elseif SERVED_ALWAYS[consumer.role] or not wanted.queues or wanted.queues[name] then
       local only_members = consumer.role == "worker"
         and consumer.options.manual
         and not wanted.queues
@@ -111,11 +114,18 @@ return function(wanted)
     local is_stored = follow()
     if process.is_first then announce(process) end
     if process.is_first and wanted.prints_link then print_link(process.address) end
+    local alert = next(registry.all "alert") and require "jobs.alert"
+    local watch = alert and alert.watch()
     local event
     repeat
-      event = work.work(not is_stored and 1 or nil, wanted.until_idle and not server)
+      local seconds = math.min(watch and watch() or math.huge, is_stored and math.huge or 1)
+      event = work.work(seconds, wanted.until_idle and not server)
       is_stored = event == "stopped" or follow()
     until event == "stopped" or event == "idle"
+    if alert and event == "idle" then
+      alert.check()
+      engine.drain()
+    end
     if server then server.drain() end
     return event == "idle" and engine.idle_status() or nil
   end
