@@ -100,8 +100,8 @@ function worker.consumers(declaration)
       },
       handler = function(message, job)
         local data, id = payload.decode(message[1]), message[3]
-        -- The item may have been removed before this job ran.
-        local item = require("jobs.queue").find_item(id)
+        -- The item may have been removed before this job ran, and a message of 0.1.0 has no id.
+        local item = id and require("jobs.queue").find_item(id)
           or { id = id, queue = declaration.name, state = "dead", data = data }
         return given.on_dead(data, message[2], item, job)
       end,
