@@ -1,8 +1,8 @@
 -- jobs.transaction, jobs.commit, jobs.sleep and jobs.now.
-local db = require "jobs.native.db"
+local db = require "jobs.base.bindings.db"
 local options = require "jobs.base.options"
-local store = require "jobs.native.store"
-local wait = require "jobs.native.wait"
+local store = require "jobs.base.bindings.store"
+local wait = require "jobs.base.bindings.wait"
 
 local basics = {}
 

@@ -1,5 +1,5 @@
 -- jobs.db: the user's own tables in the store. Parameters are written as `?`.
-local native = require "jobs.native.db"
+local native = require "jobs.base.bindings.db"
 
 ---@alias jobs.Row table<string, any>
 

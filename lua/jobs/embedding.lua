@@ -6,8 +6,8 @@ local options = require "jobs.base.options"
 local registry = require "jobs.engine.registry"
 local scripts = require "jobs.engine.scripts"
 local startup = require "jobs.engine.startup"
-local store = require "jobs.native.store"
-local system = require "jobs.native.system"
+local store = require "jobs.base.bindings.store"
+local system = require "jobs.base.bindings.system"
 
 local embedding = {}
 

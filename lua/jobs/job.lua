@@ -1,6 +1,6 @@
 -- The `job` that a worker's function gets.
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.job"
+local native = require "jobs.base.bindings.job"
 local options = require "jobs.base.options"
 
 ---@class jobs.Job
@@ -51,7 +51,7 @@ function Job:suspend(reason, duration, given)
   end
   local seconds = duration and options.argument(duration, options.duration, "job:suspend's time")
   local only_key = options.check(given, SUSPEND_OPTIONS, "job:suspend").key
-  if only_key and not (require("jobs.native.queue").find(self.id) or {}).key then
+  if only_key and not (require("jobs.base.bindings.queue").find(self.id) or {}).key then
     mistake.raise "job:suspend cannot rest this item's key, since it was pushed without one"
   end
   native.finish(self, "suspended", mistake.describe(reason or "suspended"), seconds, only_key)

@@ -1,9 +1,9 @@
 -- jobs.lock: named locks that hold over all processes.
-local current_job = require("jobs.native.job").current
+local current_job = require("jobs.base.bindings.job").current
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.lock"
+local native = require "jobs.base.bindings.lock"
 local options = require "jobs.base.options"
-local wait = require "jobs.native.wait"
+local wait = require "jobs.base.bindings.wait"
 
 local lock = {}
 

@@ -1,8 +1,8 @@
 -- jobs.log: records on standard error, as text on a terminal and as JSON lines elsewhere.
-local current_job = require("jobs.native.job").current
-local encode = require("jobs.native.json").encode
+local current_job = require("jobs.base.bindings.job").current
+local encode = require("jobs.base.bindings.json").encode
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.log"
+local native = require "jobs.base.bindings.log"
 local options = require "jobs.base.options"
 local tables = require "jobs.base.tables"
 

@@ -4,7 +4,7 @@ local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
 local registry = require "jobs.engine.registry"
 local tables = require "jobs.base.tables"
-local transaction = require("jobs.native.db").transaction
+local transaction = require("jobs.base.bindings.db").transaction
 local values = require "jobs.engine.values"
 
 local migration = {}

@@ -1,15 +1,15 @@
 -- jobs.operation: a function that a batch calls pass after pass, until it says that it is finished.
 -- One job runs many passes, so its arguments are decoded once and its context stays in memory.
-local batches = require "jobs.native.batch"
+local batches = require "jobs.base.bindings.batch"
 local jobs = require "jobs"
 local consumers = require "jobs.engine.consumers"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.operation"
 local options = require "jobs.base.options"
 local registry = require "jobs.engine.registry"
-local steady = require("jobs.native.system").steady
+local steady = require("jobs.base.bindings.system").steady
 local tables = require "jobs.base.tables"
-local wait = require "jobs.native.wait"
+local wait = require "jobs.base.bindings.wait"
 
 local operation = {}
 

@@ -2,11 +2,11 @@
 local choice = require "jobs.backends.choice"
 local database = require "jobs.backends.database"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.queue"
+local native = require "jobs.base.bindings.queue"
 local options = require "jobs.base.options"
-local store = require "jobs.native.store"
-local system = require "jobs.native.system"
-local work = require "jobs.native.work"
+local store = require "jobs.base.bindings.store"
+local system = require "jobs.base.bindings.system"
+local work = require "jobs.base.bindings.work"
 
 local queue = {}
 

@@ -1,10 +1,10 @@
 -- jobs.schedule: a schedule that is data, and pushes an item at each of its slots.
 local arguments = require "jobs.backends.arguments"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.stored_schedule"
+local native = require "jobs.base.bindings.stored_schedule"
 local options = require "jobs.base.options"
 local order_of = require("jobs.backends.database").order_of
-local payload = require "jobs.native.payload"
+local payload = require "jobs.base.bindings.payload"
 local tables = require "jobs.base.tables"
 local task = require "jobs.task"
 

@@ -1,7 +1,7 @@
 -- jobs.state: small stored values, written in the job's transaction like everything else.
-local db = require "jobs.native.db"
+local db = require "jobs.base.bindings.db"
 local options = require "jobs.base.options"
-local payload = require "jobs.native.payload"
+local payload = require "jobs.base.bindings.payload"
 local values = require "jobs.engine.values"
 
 local state = {}

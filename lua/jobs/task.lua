@@ -3,7 +3,7 @@ local jobs = require "jobs"
 local consumers = require "jobs.engine.consumers"
 local options = require "jobs.base.options"
 local registry = require "jobs.engine.registry"
-local schedules = require "jobs.native.schedule"
+local schedules = require "jobs.base.bindings.schedule"
 local tables = require "jobs.base.tables"
 
 local task = {}

@@ -1,7 +1,7 @@
 -- jobs.worker: the function that handles the queue of its own name.
 local consumers = require "jobs.engine.consumers"
 local options = require "jobs.base.options"
-local payload = require "jobs.native.payload"
+local payload = require "jobs.base.bindings.payload"
 local registry = require "jobs.engine.registry"
 local tables = require "jobs.base.tables"
 

@@ -59,10 +59,10 @@ static int limit(lua_State *L) {
   return 0;
 }
 
-/* work(seconds, until_idle) -> "time" | "idle" | "news" | "stopped", and the share of that time for
- * which jobs executed. Raises if the store fails. */
+/* work(seconds, until_idle) -> "time" | "idle" | "notified" | "stopped", and the share of that time
+ * for which jobs executed. Raises if the store fails. */
 static int work(lua_State *L) {
-  static const char *const events[] = {"time", "idle", "news", "stopped"};
+  static const char *const events[] = {"time", "idle", "notified", "stopped"};
   struct executor *executor = host_executor(L);
   if (executor_job(executor) != NULL || access_is_writing(executor)) {
     stack_refuse(L, "jobs cannot be run from inside a job or a transaction");

@@ -2,7 +2,7 @@
  *
  * Keep what it waits for, with a zeroed `struct waiter`, in a userdata that is on the stack, and
  * whose __close and __gc cancel it. Its callback calls waiter_wake. To wait again, zero the waiter
- * first. Before a call that reaches outside, Lua calls require("jobs.native.wait").flush(), which
+ * first. Before a call that reaches outside, Lua calls flush() of jobs.native.wait, which
  * returns once what the job has written is on disk. What lasts longer than one call, such as a pool
  * of connections, is freed through host_on_close. */
 #pragma once

@@ -6,13 +6,13 @@ local engines = require "jobs.engine.records"
 local jobs = require "jobs"
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.batch"
+local native = require "jobs.base.bindings.batch"
 local operation = require "jobs.operation"
 local options = require "jobs.base.options"
 local queues = require "jobs.actions.queue"
 local registry = require "jobs.engine.registry"
-local stages = require "jobs.native.stage"
-local store = require "jobs.native.store"
+local stages = require "jobs.base.bindings.stage"
+local store = require "jobs.base.bindings.store"
 
 local batch = {}
 

@@ -1,8 +1,8 @@
 -- Each action of an operator is written once in this folder. It returns plain data or raises a
 -- refusal, and the command line and the HTTP API only adapt it. This module checks the actions'
 -- input and writes their results as JSON.
-local date = require "jobs.native.date"
-local json = require "jobs.native.json"
+local date = require "jobs.base.bindings.date"
+local json = require "jobs.base.bindings.json"
 local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
 local tables = require "jobs.base.tables"
@@ -36,7 +36,7 @@ end
 function actions.id(id, what) return actions.read(tonumber(id) or id, options.id, what) end
 
 ---Call this between the transactions of a long change. In a job, it commits and lets others run.
-function actions.yield() require("jobs.native.wait").sleep(0) end
+function actions.yield() require("jobs.base.bindings.wait").sleep(0) end
 
 local function set_of(words)
   local set = {}

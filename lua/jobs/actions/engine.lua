@@ -2,13 +2,13 @@
 local engines = require "jobs.engine.records"
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.engine"
+local native = require "jobs.base.bindings.engine"
 local registry = require "jobs.engine.registry"
 local startup = require "jobs.engine.startup"
-local store = require "jobs.native.store"
-local system = require "jobs.native.system"
+local store = require "jobs.base.bindings.store"
+local system = require "jobs.base.bindings.system"
 local troubles = require "jobs.actions.troubles"
-local wait = require "jobs.native.wait"
+local wait = require "jobs.base.bindings.wait"
 
 local engine = {}
 

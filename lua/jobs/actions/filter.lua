@@ -1,7 +1,7 @@
 -- Decides whether an item matches what an operator has typed or chosen.
 local json = require "jobs.library.json"
-local metrics = require "jobs.native.metrics"
-local system = require "jobs.native.system"
+local metrics = require "jobs.base.bindings.metrics"
+local system = require "jobs.base.bindings.system"
 
 local filter = {}
 

@@ -2,9 +2,9 @@
 local actions = require "jobs.actions.common"
 local backends = require "jobs.actions.backends"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.queue"
-local store = require "jobs.native.store"
-local work = require "jobs.native.work"
+local native = require "jobs.base.bindings.queue"
+local store = require "jobs.base.bindings.store"
+local work = require "jobs.base.bindings.work"
 
 local item = {}
 

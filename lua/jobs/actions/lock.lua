@@ -1,8 +1,8 @@
 -- What an operator can do with locks.
 local actions = require "jobs.actions.common"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.lock"
-local store = require "jobs.native.store"
+local native = require "jobs.base.bindings.lock"
+local store = require "jobs.base.bindings.store"
 
 local lock = {}
 

@@ -9,14 +9,14 @@ local backends = require "jobs.actions.backends"
 local filter = require "jobs.actions.filter"
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.queue"
+local native = require "jobs.base.bindings.queue"
 local options = require "jobs.base.options"
 local queue = require "jobs.actions.queue"
-local steady = require("jobs.native.system").steady
-local store = require "jobs.native.store"
+local steady = require("jobs.base.bindings.system").steady
+local store = require "jobs.base.bindings.store"
 local tables = require "jobs.base.tables"
-local transaction = require("jobs.native.db").transaction
-local work = require "jobs.native.work"
+local transaction = require("jobs.base.bindings.db").transaction
+local work = require "jobs.base.bindings.work"
 
 local matches = {}
 

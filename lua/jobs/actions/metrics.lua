@@ -2,10 +2,10 @@
 local actions = require "jobs.actions.common"
 local engines = require "jobs.engine.records"
 local json = require "jobs.library.json"
-local native = require "jobs.native.metrics"
+local native = require "jobs.base.bindings.metrics"
 local options = require "jobs.base.options"
-local queues = require "jobs.native.queue"
-local store = require "jobs.native.store"
+local queues = require "jobs.base.bindings.queue"
+local store = require "jobs.base.bindings.store"
 
 local metrics = {}
 

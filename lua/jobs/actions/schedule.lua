@@ -1,7 +1,7 @@
 -- What an operator can do with the schedules that are data.
 local actions = require "jobs.actions.common"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.stored_schedule"
+local native = require "jobs.base.bindings.stored_schedule"
 local options = require "jobs.base.options"
 local schedules = require "jobs.schedule"
 

@@ -1,15 +1,15 @@
 -- What an operator can do with tasks.
 local actions = require "jobs.actions.common"
-local date = require "jobs.native.date"
+local date = require "jobs.base.bindings.date"
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.task"
+local native = require "jobs.base.bindings.task"
 local options = require "jobs.base.options"
 local queue_actions = require "jobs.actions.queue"
-local queues = require "jobs.native.queue"
+local queues = require "jobs.base.bindings.queue"
 local registry = require "jobs.engine.registry"
-local schedules = require "jobs.native.schedule"
-local store = require "jobs.native.store"
+local schedules = require "jobs.base.bindings.schedule"
+local store = require "jobs.base.bindings.store"
 local tasks = require "jobs.task"
 
 local task = {}

@@ -1,7 +1,7 @@
 -- The tokens that HTTP asks for.
 local crypto = require "jobs.library.crypto"
 local mistake = require "jobs.base.mistake"
-local transaction = require("jobs.native.db").transaction
+local transaction = require("jobs.base.bindings.db").transaction
 local values = require "jobs.engine.values"
 
 local token = {}

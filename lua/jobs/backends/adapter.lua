@@ -3,10 +3,10 @@
 local arguments = require "jobs.backends.arguments"
 local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
-local payload = require "jobs.native.payload"
-local store = require "jobs.native.store"
+local payload = require "jobs.base.bindings.payload"
+local store = require "jobs.base.bindings.store"
 local tables = require "jobs.base.tables"
-local wait = require "jobs.native.wait"
+local wait = require "jobs.base.bindings.wait"
 
 local adapter = {}
 
@@ -60,13 +60,13 @@ function Adapter:push(data, given) return push(self, data, push_options(self, gi
 ---Calls `fn`, so that all that it writes between two waits is one transaction, as in a job.
 ---@param fn function
 function adapter.as_job(fn)
-  if require("jobs.native.job").current() or store.is_writing() then return fn() end
+  if require("jobs.base.bindings.job").current() or store.is_writing() then return fn() end
   require("jobs.engine.consumers").install {
     queue = "@call",
     options = {},
     handler = function(given) given() end,
   }
-  local ok, message = require("jobs.native.work").call("@call", fn, true)
+  local ok, message = require("jobs.base.bindings.work").call("@call", fn, true)
   if not ok then error(message, 0) end
   wait.flush()
 end

@@ -1,7 +1,7 @@
 -- Decides which backend a queue is on, and checks that this is allowed.
 local jobs = require "jobs"
 local registry = require "jobs.engine.registry"
-local store = require "jobs.native.store"
+local store = require "jobs.base.bindings.store"
 local tables = require "jobs.base.tables"
 
 local choice = {}

@@ -1,9 +1,9 @@
 -- What every backend promises, as cases that can be run on any of them. They need an open store,
 -- and use and clear the queues "luajobs contract" and "luajobs contract 2".
 local jobs = require "jobs"
-local encode = require("jobs.native.json").encode
-local payload = require "jobs.native.payload"
-local system = require "jobs.native.system"
+local encode = require("jobs.base.bindings.json").encode
+local payload = require "jobs.base.bindings.payload"
+local system = require "jobs.base.bindings.system"
 
 local contract = {}
 

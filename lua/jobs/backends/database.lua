@@ -2,13 +2,13 @@
 local arguments = require "jobs.backends.arguments"
 local claims = require "jobs.native.claim"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.queue"
+local native = require "jobs.base.bindings.queue"
 local options = require "jobs.base.options"
 local page = require "jobs.backends.page"
-local push = require "jobs.native.push"
+local push = require "jobs.base.bindings.push"
 local registry = require "jobs.engine.registry"
-local store = require "jobs.native.store"
-local work = require "jobs.native.work"
+local store = require "jobs.base.bindings.store"
+local work = require "jobs.base.bindings.work"
 local tables = require "jobs.base.tables"
 
 local database = {}
@@ -195,7 +195,7 @@ function Queue:process(item)
   local _ <close> = require("jobs.engine.guards").hold()
   require("jobs.engine.consumers").install(require("jobs.worker").consumers(declaration)[1])
   local outcome = claims.process(self.name, options.argument(item, claimed, "an item"))
-  require("jobs.native.wait").flush()
+  require("jobs.base.bindings.wait").flush()
   return outcome
 end
 

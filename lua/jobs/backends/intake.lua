@@ -6,13 +6,13 @@
 -- item is stored twice only if its backend can no longer delete it by that receipt.
 local arguments = require "jobs.backends.arguments"
 local native = require "jobs.native.intake"
-local payload = require "jobs.native.payload"
-local push = require "jobs.native.push"
+local payload = require "jobs.base.bindings.payload"
+local push = require "jobs.base.bindings.push"
 local registry = require "jobs.engine.registry"
-local store = require "jobs.native.store"
+local store = require "jobs.base.bindings.store"
 local tables = require "jobs.base.tables"
 local values = require "jobs.engine.values"
-local wait = require "jobs.native.wait"
+local wait = require "jobs.base.bindings.wait"
 
 local intake = {}
 
@@ -110,11 +110,11 @@ end
 ---@param item jobs.Item
 ---@return jobs.Item? taken Claimed in the store; nil if its claim had passed to someone else.
 function intake.take_claimed(backend, item)
-  local transaction = require("jobs.native.db").transaction
+  local transaction = require("jobs.base.bindings.db").transaction
   local taken = transaction(store_claimed, backend.name, item.data, options_of(item))
   wait.flush()
   if backend:delete(item) then return taken end
-  require("jobs.native.queue").cancel_item(taken.id)
+  require("jobs.base.bindings.queue").cancel_item(taken.id)
 end
 
 return intake

@@ -1,7 +1,7 @@
 -- The backend `memory`: a queue that lives and dies with its process.
 local page = require "jobs.backends.page"
-local payload = require "jobs.native.payload"
-local store = require "jobs.native.store"
+local payload = require "jobs.base.bindings.payload"
+local store = require "jobs.base.bindings.store"
 local tables = require "jobs.base.tables"
 
 local memory = {}

@@ -1,6 +1,6 @@
 -- Pages of a queue's items. A page ends at a number of items or at a number of bytes, so that
 -- listing a queue of large items takes little more memory than the largest of them.
-local steady = require("jobs.native.system").steady
+local steady = require("jobs.base.bindings.system").steady
 
 local page = {}
 

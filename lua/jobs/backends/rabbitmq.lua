@@ -10,11 +10,11 @@ local jobs = require "jobs"
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.rabbitmq"
-local note_effect = require("jobs.native.workflow").note_effect
-local payload = require "jobs.native.payload"
-local store = require "jobs.native.store"
+local outside = require "jobs.base.outside"
+local payload = require "jobs.base.bindings.payload"
+local store = require "jobs.base.bindings.store"
 local tables = require "jobs.base.tables"
-local wait = require "jobs.native.wait"
+local wait = require "jobs.base.bindings.wait"
 
 local rabbitmq = {}
 
@@ -53,8 +53,7 @@ function Rabbit:push_many(list, given)
     messages[i] = to_message(data)
     ids[i] = messages[i].id
   end
-  note_effect "pushed to RabbitMQ"
-  wait.flush()
+  outside.prepare "pushed to RabbitMQ"
   for first = 1, #messages, MESSAGES_PER_REQUEST do
     local last = first + MESSAGES_PER_REQUEST - 1
     request(self.producer, "publish", table.move(messages, first, last, 1, {}))

@@ -1,5 +1,5 @@
 -- Messages that tell users what they got wrong, and where.
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 local tables = require "jobs.base.tables"
 
 local mistake = {}

@@ -1,6 +1,6 @@
 -- Checks options tables and arguments against kinds of value, with messages that name the fault.
 local mistake = require "jobs.base.mistake"
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 local tables = require "jobs.base.tables"
 
 local options = {}
@@ -109,14 +109,15 @@ options.positive_duration = options.kind(
 options.time = options.kind(
   'Unix seconds, or a time such as "2030-01-31T08:00:00Z"',
   function(value)
-    local seconds = type(value) == "string" and require("jobs.native.date").parse(value) or value
+    local seconds = type(value) == "string" and require("jobs.base.bindings.date").parse(value)
+      or value
     if type(seconds) == "number" and seconds >= 0 and seconds < 253402300800 then return seconds end
   end
 )
 
 options.timezone = options.kind('a time zone, such as "Europe/Berlin"', function(value, what)
   if type(value) ~= "string" or value:find "\0" then return nil end
-  local ok, why, is_systems_fault = require("jobs.native.schedule").check_zone(value)
+  local ok, why, is_systems_fault = require("jobs.base.bindings.schedule").check_zone(value)
   if ok then return value end
   return nil, is_systems_fault and ("%s: %s"):format(what, why) or nil
 end)

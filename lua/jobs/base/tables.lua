@@ -29,6 +29,6 @@ end
 
 ---Tells whether the value is a table whose keys are exactly 1 to n.
 ---@type fun(value: any): boolean
-tables.is_list = require("jobs.native.system").is_list
+tables.is_list = require("jobs.base.bindings.system").is_list
 
 return tables

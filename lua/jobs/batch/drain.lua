@@ -1,9 +1,9 @@
 -- The operation behind batch:drain. It runs no item itself: it has this process claim the queue's
 -- items up to a mark, so that the worker's own limits and endings apply, and waits for them.
-local queues = require "jobs.native.queue"
+local queues = require "jobs.base.bindings.queue"
 local registry = require "jobs.engine.registry"
-local wait = require "jobs.native.wait"
-local work = require "jobs.native.work"
+local wait = require "jobs.base.bindings.wait"
+local work = require "jobs.base.bindings.work"
 
 local FIRST_LOOK, SLOWEST_LOOK = 0.001, 0.1
 local REST = 1

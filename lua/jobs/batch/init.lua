@@ -2,12 +2,12 @@
 local drain = require "jobs.batch.drain"
 local consumers = require "jobs.engine.consumers"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.batch"
+local native = require "jobs.base.bindings.batch"
 local operation = require "jobs.operation"
 local options = require "jobs.base.options"
-local payload = require "jobs.native.payload"
+local payload = require "jobs.base.bindings.payload"
 local registry = require "jobs.engine.registry"
-local stages = require "jobs.native.stage"
+local stages = require "jobs.base.bindings.stage"
 local tables = require "jobs.base.tables"
 
 local batch = {}
@@ -178,7 +178,7 @@ batch.start_options = {
 
 local function unique_key(key, args)
   local text = key == true and "a" .. payload.canonical(args) or "k" .. key
-  return require("jobs.native.crypto").sha256(text)
+  return require("jobs.library.crypto").sha256(text, "raw")
 end
 
 ---Stores a batch and queues its plan. While one with the same name and `unique` is running,

@@ -3,7 +3,7 @@ local drain = require "jobs.batch.drain"
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
 local operation = require "jobs.operation"
-local stages = require "jobs.native.stage"
+local stages = require "jobs.base.bindings.stage"
 local tables = require "jobs.base.tables"
 
 local running = {}

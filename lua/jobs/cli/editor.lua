@@ -1,7 +1,7 @@
 -- Writes what the Lua language server needs in order to complete `jobs.*`.
 local json = require "jobs.library.json"
 local parts = require "jobs.parts"
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 local tables = require "jobs.base.tables"
 
 local editor = {}

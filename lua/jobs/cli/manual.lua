@@ -1,6 +1,6 @@
 -- The man page, written from the parser, so that it says what --help says. argparse has no public
 -- way to list what it was given; these fields are those of its version 0.7.
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 
 local function roff(text)
   return (

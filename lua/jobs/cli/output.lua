@@ -1,9 +1,9 @@
 -- Prints for the commands. Control characters are escaped, so users' text cannot steer a terminal.
-local date = require "jobs.native.date"
-local json = require "jobs.native.json"
-local log = require "jobs.native.log"
+local date = require "jobs.base.bindings.date"
+local json = require "jobs.base.bindings.json"
+local log = require "jobs.base.bindings.log"
 local mistake = require "jobs.base.mistake"
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 
 local output = {}
 
@@ -79,7 +79,7 @@ end
 ---@param time number
 ---@return string
 function output.age(time)
-  return output.duration(math.max(require("jobs.native.store").now() - time, 0))
+  return output.duration(math.max(require("jobs.base.bindings.store").now() - time, 0))
 end
 
 ---@type fun(value: any): string

@@ -2,7 +2,7 @@
 local argparse = require "jobs.cli.argparse"
 local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 
 ---@class jobs.Command
 ---@field name string

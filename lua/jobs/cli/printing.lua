@@ -5,7 +5,7 @@ local printing = {}
 printing.to_output = false
 
 function printing.install()
-  local plain_print, current_job = print, require("jobs.native.job").current
+  local plain_print, current_job = print, require("jobs.base.bindings.job").current
   rawset(_G, "print", function(...)
     if printing.to_output and not current_job() then return plain_print(...) end
     local words = table.pack(...)

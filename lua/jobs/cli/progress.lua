@@ -1,6 +1,6 @@
 -- Shows a batch as it runs: one line that is redrawn on a terminal, and plain lines elsewhere.
 local output = require "jobs.cli.output"
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 
 local progress = {}
 

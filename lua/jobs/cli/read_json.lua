@@ -1,5 +1,5 @@
 -- Reads JSON that was typed on the command line.
-local json = require "jobs.native.json"
+local json = require "jobs.base.bindings.json"
 local mistake = require "jobs.base.mistake"
 
 ---@param text string

@@ -3,7 +3,7 @@
 local options = require "jobs.base.options"
 local registry = require "jobs.engine.registry"
 local tables = require "jobs.base.tables"
-local work = require "jobs.native.work"
+local work = require "jobs.base.bindings.work"
 
 require "jobs.job"
 

@@ -1,6 +1,6 @@
 -- Jobs need a few of Lua's functions replaced, so that pcall cannot swallow an ending and
 -- os.execute waits. The program keeps the replacements. Any other host gets its own back.
-local store = require "jobs.native.store"
+local store = require "jobs.base.bindings.store"
 
 local guards = {}
 

@@ -4,13 +4,13 @@ local jobs = require "jobs"
 local consumers = require "jobs.engine.consumers"
 local migration = require "jobs.migration"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.engine"
-local payload = require "jobs.native.payload"
+local native = require "jobs.base.bindings.engine"
+local payload = require "jobs.base.bindings.payload"
 local records = require "jobs.engine.records"
 local startup = require "jobs.engine.startup"
 local stopping = require "jobs.engine.stopping"
-local system = require "jobs.native.system"
-local work = require "jobs.native.work"
+local system = require "jobs.base.bindings.system"
+local work = require "jobs.base.bindings.work"
 
 local engine = {}
 

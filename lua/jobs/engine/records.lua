@@ -1,10 +1,10 @@
 -- What running engines record about themselves, and how a reload is asked of them.
 -- engine/supervisor/supervisor.c explains the tickets and the outcomes of reloads.
-local metrics = require "jobs.native.metrics"
-local store = require "jobs.native.store"
-local system = require "jobs.native.system"
+local metrics = require "jobs.base.bindings.metrics"
+local store = require "jobs.base.bindings.store"
+local system = require "jobs.base.bindings.system"
 local tables = require "jobs.base.tables"
-local transaction = require("jobs.native.db").transaction
+local transaction = require("jobs.base.bindings.db").transaction
 local values = require "jobs.engine.values"
 
 local records = {}

@@ -1,7 +1,7 @@
 -- What the scripts have declared. Every declaration is jobs.KIND(name, [options], function).
 local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 local tables = require "jobs.base.tables"
 
 local registry = {}
@@ -124,7 +124,7 @@ local function check(kind, declaration)
   if not name then return why end
   local what = ('%s "%s"'):format(kind.kind, name)
   local earlier = registry.all(kind.kind)[name]
-  if require("jobs.native.job").current() then
+  if require("jobs.base.bindings.job").current() then
     return what .. " must be declared while the scripts load, not inside a job"
   elseif late_kinds and not late_kinds[kind.kind] then
     return what .. " would have no effect here; declare it in a script of the jobs directory"

@@ -1,11 +1,11 @@
 -- Loads a snapshot of the jobs directory: first its settings, then its declarations.
 local jobs = require "jobs"
-local native = require "jobs.native.store"
+local native = require "jobs.base.bindings.store"
 local queue = require "jobs.queue"
 local registry = require "jobs.engine.registry"
 local secrets = require "jobs.engine.secrets"
 local settings = require "jobs.engine.settings"
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 local tables = require "jobs.base.tables"
 
 local scripts = { is_loading = false }
@@ -140,7 +140,7 @@ function scripts.load_settings(snapshot, overrides)
   jobs.settings = resolved
     or settings.resolve({ store = file and file.store }, overrides)
     or assert(settings.resolve(nil, overrides))
-  require("jobs.native.log").configure(
+  require("jobs.base.bindings.log").configure(
     jobs.settings.log.level,
     (jobs.settings.log.format or (system.columns(2) and "text")) ~= "text"
   )

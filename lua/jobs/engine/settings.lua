@@ -1,7 +1,7 @@
 -- The settings: a flag beats the environment, which beats settings.lua.
 local cgroup = require "jobs.engine.cgroup"
 local options = require "jobs.base.options"
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 local tables = require "jobs.base.tables"
 
 local settings = {}

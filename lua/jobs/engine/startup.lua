@@ -1,12 +1,12 @@
 -- Finds a jobs directory and its store, loads the one and opens the other.
-local engine = require "jobs.native.engine"
+local engine = require "jobs.base.bindings.engine"
 local jobs = require "jobs"
 local mistake = require "jobs.base.mistake"
-local payload = require "jobs.native.payload"
+local payload = require "jobs.base.bindings.payload"
 local scripts = require "jobs.engine.scripts"
 local settings = require "jobs.engine.settings"
-local store = require "jobs.native.store"
-local system = require "jobs.native.system"
+local store = require "jobs.base.bindings.store"
+local system = require "jobs.base.bindings.system"
 local tables = require "jobs.base.tables"
 local values = require "jobs.engine.values"
 

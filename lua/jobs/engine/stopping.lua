@@ -2,8 +2,8 @@
 --
 -- A platform may stop a service by signalling each of its processes, in any order. So a worker
 -- process, or a job's program, can get its signal shortly before the supervisor does.
-local native = require "jobs.native.engine"
-local wait = require "jobs.native.wait"
+local native = require "jobs.base.bindings.engine"
+local wait = require "jobs.base.bindings.wait"
 
 local stopping = {}
 

@@ -1,6 +1,6 @@
 -- Lua values kept in the store by name, in separate spaces.
-local payload = require "jobs.native.payload"
-local store = require "jobs.native.store"
+local payload = require "jobs.base.bindings.payload"
+local store = require "jobs.base.bindings.store"
 
 local values = {}
 

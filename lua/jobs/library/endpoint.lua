@@ -6,7 +6,7 @@ local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
 local now = require("jobs.basics").now
 local options = require "jobs.base.options"
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 local tables = require "jobs.base.tables"
 local time = require "jobs.library.time"
 

@@ -1,5 +1,5 @@
 -- The request that tells a program or an endpoint about a job.
-local encode = require("jobs.native.json").encode
+local encode = require("jobs.base.bindings.json").encode
 local mistake = require "jobs.base.mistake"
 
 local job_request = {}

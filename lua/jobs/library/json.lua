@@ -1,6 +1,6 @@
 -- jobs.json: Lua values as JSON text, and back.
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.json"
+local native = require "jobs.base.bindings.json"
 local options = require "jobs.base.options"
 
 local json = {}

@@ -1,16 +1,15 @@
 -- jobs.program: a worker's function whose work is done by a long-lived program in any language.
 -- engine/library/program.h keeps the pool and moves the lines, and this module gives them meaning.
-local finish_job = require("jobs.native.job").finish
+local finish_job = require("jobs.base.bindings.job").finish
 local job_request = require "jobs.library.job_request"
 local json = require "jobs.library.json"
 local log = require "jobs.log"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.program"
-local note_effect = require("jobs.native.workflow").note_effect
 local options = require "jobs.base.options"
+local outside = require "jobs.base.outside"
 local spawn = require "jobs.library.spawn"
 local stop = require "jobs.library.spawn.stop"
-local wait = require "jobs.native.wait"
 
 local program = {}
 
@@ -170,8 +169,7 @@ function program.new(arguments, given)
 
   return function(data, job)
     local request = job_request.encode(data, job, "jobs.program") .. "\n"
-    note_effect "ran a program"
-    wait.flush()
+    outside.prepare "ran a program"
     while true do
       local answer = ask(launch, request, job)
       if answer then return obey(answer, job) end

@@ -1,9 +1,9 @@
 -- jobs.time: reads and writes times in any time zone, and finds a cron expression's next slot.
-local date = require "jobs.native.date"
+local date = require "jobs.base.bindings.date"
 local jobs = require "jobs"
 local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
-local schedules = require "jobs.native.schedule"
+local schedules = require "jobs.base.bindings.schedule"
 
 local time = {}
 

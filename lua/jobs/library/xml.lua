@@ -1,5 +1,5 @@
 -- Reads XML into a tree of elements.
-local native = require "jobs.native.xml"
+local native = require "jobs.base.bindings.xml"
 local options = require "jobs.base.options"
 
 local xml = {}

@@ -1,7 +1,7 @@
 -- Decides who may call a route.
 local crypto = require "jobs.library.crypto"
 local route = require "jobs.route"
-local steady = require("jobs.native.system").steady
+local steady = require("jobs.base.bindings.system").steady
 local tokens = require "jobs.actions.token"
 
 local access = {}

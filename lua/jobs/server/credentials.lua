@@ -1,8 +1,8 @@
 -- Temporary credentials replace the token for a while: a link's one-time code, and a browser's
 -- session. The store has only their signatures, which a new token makes invalid.
 local crypto = require "jobs.library.crypto"
-local store = require "jobs.native.store"
-local transaction = require("jobs.native.db").transaction
+local store = require "jobs.base.bindings.store"
+local transaction = require("jobs.base.bindings.db").transaction
 local values = require "jobs.engine.values"
 
 local credentials = {}

@@ -7,7 +7,7 @@ local access = require "jobs.server.access"
 local credentials = require "jobs.server.credentials"
 local crypto = require "jobs.library.crypto"
 local replies = require "jobs.server.reply"
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 
 local TYPES = {
   html = "text/html; charset=utf-8",

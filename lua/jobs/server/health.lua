@@ -1,6 +1,6 @@
 -- /health needs no token. It asks the supervisor about the worker processes, and reads the store.
-local engine = require "jobs.native.engine"
-local store = require "jobs.native.store"
+local engine = require "jobs.base.bindings.engine"
+local store = require "jobs.base.bindings.store"
 
 local function check()
   local trouble = engine.trouble()

@@ -3,17 +3,17 @@
 --   find the route --> check the caller --> call the handler --> sync its writes --> reply
 local access = require "jobs.server.access"
 local consumers = require "jobs.engine.consumers"
-local engine = require "jobs.native.engine"
+local engine = require "jobs.base.bindings.engine"
 local log = require "jobs.log"
-local native = require "jobs.native.server"
+local native = require "jobs.base.bindings.server"
 local registry = require "jobs.engine.registry"
 local replies = require "jobs.server.reply"
 local requests = require "jobs.server.request"
 local route = require "jobs.route"
 local router = require "jobs.server.router"
-local system = require "jobs.native.system"
-local undo = require("jobs.native.job").undo
-local wait = require "jobs.native.wait"
+local system = require "jobs.base.bindings.system"
+local undo = require("jobs.base.bindings.job").undo
+local wait = require "jobs.base.bindings.wait"
 
 local server = {}
 

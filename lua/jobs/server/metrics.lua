@@ -1,8 +1,8 @@
 -- /metrics, in the text format of Prometheus. The metrics are the store's, so all engines agree.
 local engines = require "jobs.engine.records"
-local metrics = require "jobs.native.metrics"
-local queues = require "jobs.native.queue"
-local store = require "jobs.native.store"
+local metrics = require "jobs.base.bindings.metrics"
+local queues = require "jobs.base.bindings.queue"
+local store = require "jobs.base.bindings.store"
 local tables = require "jobs.base.tables"
 
 local TYPE = "text/plain; version=0.0.4; charset=utf-8"

@@ -1,6 +1,6 @@
 -- Handles the API's two ways to push: to one queue, and to any queues with options for each item.
-local json = require "jobs.native.json"
-local payload = require "jobs.native.payload"
+local json = require "jobs.base.bindings.json"
+local payload = require "jobs.base.bindings.payload"
 local queue = require "jobs.actions.queue"
 local replies = require "jobs.server.reply"
 local requests = require "jobs.server.request"

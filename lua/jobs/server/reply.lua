@@ -1,9 +1,9 @@
 -- Turns what a route returns or raises into the status, headers and body that are sent. Headers are
 -- a flat list in which each name is followed by its value.
 local actions = require "jobs.actions.common"
-local json = require "jobs.native.json"
+local json = require "jobs.base.bindings.json"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.server"
+local native = require "jobs.base.bindings.server"
 local options = require "jobs.base.options"
 local tables = require "jobs.base.tables"
 

@@ -1,5 +1,5 @@
 -- The `request` that a route's function gets.
-local json = require "jobs.native.json"
+local json = require "jobs.base.bindings.json"
 local mistake = require "jobs.base.mistake"
 local percent_decode = require("jobs.base.text").percent_decode
 local replies = require "jobs.server.reply"

@@ -1,10 +1,10 @@
 -- testing.clock: time that passes only when the test says so.
 local jobs = require "jobs"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.testing"
+local native = require "jobs.base.bindings.testing"
 local options = require "jobs.base.options"
-local store = require "jobs.native.store"
-local wait = require "jobs.native.wait"
+local store = require "jobs.base.bindings.store"
+local wait = require "jobs.base.bindings.wait"
 
 local clock = {}
 

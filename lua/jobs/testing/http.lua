@@ -2,7 +2,7 @@
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
-local wait = require "jobs.native.wait"
+local wait = require "jobs.base.bindings.wait"
 
 local http = {}
 

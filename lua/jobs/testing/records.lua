@@ -2,9 +2,9 @@
 local log = require "jobs.log"
 local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
-local payload = require "jobs.native.payload"
+local payload = require "jobs.base.bindings.payload"
 local tables = require "jobs.base.tables"
-local wait = require "jobs.native.wait"
+local wait = require "jobs.base.bindings.wait"
 
 local records = {}
 

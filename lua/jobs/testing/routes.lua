@@ -8,7 +8,7 @@ local responses = require "jobs.library.http.response"
 local running = require "jobs.testing.running"
 local server = require "jobs.server"
 local tokens = require "jobs.actions.token"
-local work = require "jobs.native.work"
+local work = require "jobs.base.bindings.work"
 
 local routes = {}
 

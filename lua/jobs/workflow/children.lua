@@ -1,11 +1,11 @@
 -- job:call and job:call_many. engine/core/children.h has the rules.
 local arguments = require "jobs.backends.arguments"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.workflow"
+local native = require "jobs.base.bindings.workflow"
 local options = require "jobs.base.options"
 local order_of = require("jobs.backends.database").order_of
-local payload = require "jobs.native.payload"
-local push = require "jobs.native.push"
+local payload = require "jobs.base.bindings.payload"
+local push = require "jobs.base.bindings.push"
 local runs = require "jobs.workflow.run"
 
 local children = {}

@@ -1,9 +1,9 @@
 -- An item as jobs.find_item and `item show` give it, with its steps and its children.
 local children = require "jobs.workflow.children"
 local json = require "jobs.library.json"
-local native = require "jobs.native.workflow"
-local payload = require "jobs.native.payload"
-local queues = require "jobs.native.queue"
+local native = require "jobs.base.bindings.workflow"
+local payload = require "jobs.base.bindings.payload"
+local queues = require "jobs.base.bindings.queue"
 local runs = require "jobs.workflow.run"
 
 local inspect = {}

@@ -5,8 +5,8 @@
 -- is the list that engine/core/parking.h describes. Both have a number that says which came first.
 local log = require "jobs.log"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.workflow"
-local payload = require "jobs.native.payload"
+local native = require "jobs.base.bindings.workflow"
+local payload = require "jobs.base.bindings.payload"
 local tables = require "jobs.base.tables"
 
 local runs = {}

@@ -1,10 +1,10 @@
 -- jobs.signal and job:receive. engine/core/signals.h has the rules.
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.workflow"
+local native = require "jobs.base.bindings.workflow"
 local options = require "jobs.base.options"
-local payload = require "jobs.native.payload"
+local payload = require "jobs.base.bindings.payload"
 local runs = require "jobs.workflow.run"
-local steady = require("jobs.native.system").steady
+local steady = require("jobs.base.bindings.system").steady
 local tables = require "jobs.base.tables"
 
 local signal = {}

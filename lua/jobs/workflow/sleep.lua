@@ -1,6 +1,6 @@
 -- job:sleep: parks the job until a time.
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.workflow"
+local native = require "jobs.base.bindings.workflow"
 local options = require "jobs.base.options"
 local runs = require "jobs.workflow.run"
 

@@ -1,11 +1,11 @@
 -- job:step: a part of a job whose results are remembered.
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.workflow"
+local native = require "jobs.base.bindings.workflow"
 local options = require "jobs.base.options"
-local payload = require "jobs.native.payload"
+local payload = require "jobs.base.bindings.payload"
 local registry = require "jobs.engine.registry"
 local runs = require "jobs.workflow.run"
-local wait = require "jobs.native.wait"
+local wait = require "jobs.base.bindings.wait"
 
 ---A step whose function is running.
 ---@class jobs.StepScope

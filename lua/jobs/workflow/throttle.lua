@@ -3,9 +3,9 @@
 -- A permit is remembered only once an answer behind it is stored, so a retry takes a new one unless
 -- it is on its way to such an answer.
 local arguments = require "jobs.backends.arguments"
-local native = require "jobs.native.workflow"
+local native = require "jobs.base.bindings.workflow"
 local options = require "jobs.base.options"
-local payload = require "jobs.native.payload"
+local payload = require "jobs.base.bindings.payload"
 local registry = require "jobs.engine.registry"
 local runs = require "jobs.workflow.run"
 

@@ -1,10 +1,10 @@
 local batch = require "jobs.actions.batch"
-local json = require "jobs.native.json"
+local json = require "jobs.base.bindings.json"
 local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
 local progress = require "jobs.cli.progress"
 local registry = require "jobs.engine.registry"
-local wait = require "jobs.native.wait"
+local wait = require "jobs.base.bindings.wait"
 
 local WATCH_EVERY = 0.1
 

@@ -4,7 +4,7 @@ local engine = require "jobs.engine"
 local mode = require "jobs.engine.modes.cron"
 local options = require "jobs.base.options"
 local output = require "jobs.cli.output"
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 
 -- A crontab mails whatever is printed, so a pass that went well prints only on a terminal.
 local function show(summary)

@@ -2,7 +2,7 @@ local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
 local printing = require "jobs.cli.printing"
 local registry = require "jobs.engine.registry"
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 
 local function explain(err) return mistake.describe(err) .. "\n" .. system.traceback() end
 

@@ -2,7 +2,7 @@ local migration = require "jobs.migration"
 local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
 local startup = require "jobs.engine.startup"
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 
 ---Writes a file, unless it exists already.
 ---@param written string[] The path is added to this list if the file is written.

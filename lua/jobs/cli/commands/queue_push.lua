@@ -1,5 +1,5 @@
 local actions = require "jobs.actions.common"
-local json = require "jobs.native.json"
+local json = require "jobs.base.bindings.json"
 local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
 local queue = require "jobs.actions.queue"

@@ -2,8 +2,8 @@ local migration = require "jobs.migration"
 local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
 local startup = require "jobs.engine.startup"
-local store = require "jobs.native.store"
-local system = require "jobs.native.system"
+local store = require "jobs.base.bindings.store"
+local system = require "jobs.base.bindings.system"
 
 ---A move records its target's name, which must be the same before and after the file exists. So the
 ---links in its folder's path are resolved.

@@ -108,7 +108,7 @@ return {
         parser:option("--count", "How many.", "5"):argname("N"):convert(tonumber)
       end,
       run = function(args, request)
-        local snapshot = require("jobs.native.engine").snapshot(request.dir)
+        local snapshot = require("jobs.base.bindings.engine").snapshot(request.dir)
         require("jobs.engine.scripts").load_settings(
           snapshot or { dir = request.dir, files = {} },
           request.overrides

@@ -3,7 +3,7 @@
 local engine = require "jobs.engine"
 local helpers = require "jobs.engine.modes.helpers"
 local actions = require "jobs.actions.batch"
-local work = require "jobs.native.work"
+local work = require "jobs.base.bindings.work"
 
 local POLL_EVERY = 0.1
 local POLL_WHILE_IDLE = 0.02

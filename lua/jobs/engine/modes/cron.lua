@@ -2,11 +2,11 @@
 local engine = require "jobs.engine"
 local helpers = require "jobs.engine.modes.helpers"
 local jobs = require "jobs"
-local queues = require "jobs.native.queue"
+local queues = require "jobs.base.bindings.queue"
 local registry = require "jobs.engine.registry"
 local task = require "jobs.task"
-local tasks = require "jobs.native.task"
-local work = require "jobs.native.work"
+local tasks = require "jobs.base.bindings.task"
+local work = require "jobs.base.bindings.work"
 
 local LOCK = "luajobs cron"
 local BATCHES_BUDGET = 15

@@ -2,8 +2,8 @@
 -- processes that work on the same consumers, and end once nothing is left to do there.
 local engine = require "jobs.engine"
 local jobs = require "jobs"
-local native = require "jobs.native.engine"
-local work = require "jobs.native.work"
+local native = require "jobs.base.bindings.engine"
+local work = require "jobs.base.bindings.work"
 
 local helpers = {}
 

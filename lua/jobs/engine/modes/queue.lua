@@ -2,7 +2,7 @@
 local engine = require "jobs.engine"
 local jobs = require "jobs"
 local registry = require "jobs.engine.registry"
-local work = require "jobs.native.work"
+local work = require "jobs.base.bindings.work"
 
 ---@param name string
 ---@param limits { seconds?: number, items?: integer }

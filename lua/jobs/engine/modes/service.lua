@@ -4,12 +4,12 @@ local engine = require "jobs.engine"
 local engines = require "jobs.engine.records"
 local jobs = require "jobs"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.engine"
+local native = require "jobs.base.bindings.engine"
 local registry = require "jobs.engine.registry"
 local startup = require "jobs.engine.startup"
 local task = require "jobs.task"
-local tasks = require "jobs.native.task"
-local work = require "jobs.native.work"
+local tasks = require "jobs.base.bindings.task"
+local work = require "jobs.base.bindings.work"
 
 -- These roles are served even by an engine that was given --queues.
 local SERVED_ALWAYS = { batch = true, alert = true }
@@ -92,7 +92,7 @@ return function(wanted)
     -- The canary becomes the server, so the other processes need not spend memory on these.
     if jobs.settings.listen and process.is_canary then
       require("jobs.actions.token").from_environment()
-      local can_serve, why = require("jobs.native.server").load_library()
+      local can_serve, why = require("jobs.base.bindings.server").load_library()
       if not can_serve then mistake.refuse("invalid", "%s", why) end
     end
     if wanted.prints_link and not jobs.settings.listen then

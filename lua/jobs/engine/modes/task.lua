@@ -1,10 +1,10 @@
 -- The run mode of `luajobs task run`: one run of one task, now. A running engine may take it first.
 local engine = require "jobs.engine"
-local queues = require "jobs.native.queue"
+local queues = require "jobs.base.bindings.queue"
 local registry = require "jobs.engine.registry"
 local task = require "jobs.task"
-local tasks = require "jobs.native.task"
-local work = require "jobs.native.work"
+local tasks = require "jobs.base.bindings.task"
+local work = require "jobs.base.bindings.work"
 
 local POLL_EVERY = 0.01
 

@@ -1,10 +1,9 @@
 -- jobs.connect: an application's own PostgreSQL or MySQL, with the methods of jobs.db.
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.connect"
-local note_effect = require("jobs.native.workflow").note_effect
+local native = require "jobs.base.bindings.connect"
 local options = require "jobs.base.options"
+local outside = require "jobs.base.outside"
 local stream = require "jobs.library.connect.stream"
-local wait = require "jobs.native.wait"
 
 local connect = {}
 
@@ -44,10 +43,8 @@ local function reach_outside(self, method)
   if getmetatable(self) ~= Database then
     mistake.raise("call a database's methods with a colon, as in db:%s(...)", method)
   end
-  if method == "exec" or method == "transaction" then
-    note_effect(("used %s of jobs.connect"):format(method))
-  end
-  wait.flush()
+  local may_write = method == "exec" or method == "transaction"
+  outside.prepare(may_write and ("used %s of jobs.connect"):format(method) or nil)
   local job = native.job()
   if self.streams[job] then self.streams[job]:set_aside() end
   local transaction = self.transactions[job]

@@ -3,8 +3,8 @@
 -- A job has at most one connection to a database, so jobs never wait for each other in a circle.
 -- When it makes another call inside the loop, the rest of the rows are set aside in a temporary
 -- file, which frees the connection and keeps memory flat.
-local native = require "jobs.native.connect"
-local wait = require "jobs.native.wait"
+local native = require "jobs.base.bindings.connect"
+local wait = require "jobs.base.bindings.wait"
 
 local stream = {}
 

@@ -1,6 +1,6 @@
 -- Turns a feed's bytes into UTF-8 as a browser would, so that a bad byte costs one character.
 local markup = require "jobs.library.feed.markup"
-local native = require "jobs.native.xml"
+local native = require "jobs.base.bindings.xml"
 
 local encoding = {}
 

@@ -1,10 +1,10 @@
 -- Reads RSS (0.9 to 2.0), Atom (0.3 and 1.0) and JSON Feed into one shape.
-local date = require "jobs.native.date"
+local date = require "jobs.base.bindings.date"
 local encoding = require "jobs.library.feed.encoding"
 local html = require "jobs.library.html"
 local json = require "jobs.library.json"
 local markup = require "jobs.library.feed.markup"
-local native = require "jobs.native.xml"
+local native = require "jobs.base.bindings.xml"
 local options = require "jobs.base.options"
 local trim = require("jobs.base.text").trim
 local xml = require "jobs.library.xml"

@@ -5,7 +5,7 @@
 -- are left for the reader to refuse: the feed may have been cut short, and a repair would hide the
 -- loss. Line breaks are kept, so that the reader's messages name the right line.
 local codes = require "jobs.library.feed.entities"
-local native = require "jobs.native.xml"
+local native = require "jobs.base.bindings.xml"
 
 local markup = {}
 

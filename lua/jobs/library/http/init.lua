@@ -3,10 +3,9 @@ local fields = require "jobs.library.http.fields"
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.native.http"
-local note_effect = require("jobs.native.workflow").note_effect
 local options = require "jobs.base.options"
+local outside = require "jobs.base.outside"
 local responses = require "jobs.library.http.response"
-local wait = require "jobs.native.wait"
 
 local http = {}
 
@@ -181,10 +180,8 @@ http.transport = native.fetch
 ---@return jobs.HttpResponse?
 ---@return string?
 local function send(request)
-  if request.method ~= "GET" and request.method ~= "HEAD" then
-    note_effect(("made a %s request"):format(request.method))
-  end
-  wait.flush()
+  local only_reads = request.method == "GET" or request.method == "HEAD"
+  outside.prepare(not only_reads and ("made a %s request"):format(request.method) or nil)
   local response, message = http.transport(request)
   if not response then return nil, message end
   return (responses.new(response))

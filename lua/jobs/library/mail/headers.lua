@@ -1,7 +1,7 @@
 -- Writes a mail's headers so that any text in them stays text (RFC 5322, 2047 and 2231).
 -- Each function takes UTF-8.
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.smtp"
+local native = require "jobs.base.bindings.smtp"
 local percent_encode = require("jobs.base.text").percent_encode
 
 local headers = {}

@@ -3,11 +3,10 @@ local attachment = require "jobs.library.attachment"
 local crypto = require "jobs.library.crypto"
 local headers = require "jobs.library.mail.headers"
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.smtp"
-local note_effect = require("jobs.native.workflow").note_effect
+local native = require "jobs.base.bindings.smtp"
 local options = require "jobs.base.options"
+local outside = require "jobs.base.outside"
 local tables = require "jobs.base.tables"
-local wait = require "jobs.native.wait"
 
 local mail = {}
 
@@ -174,8 +173,7 @@ function mail.send(message)
   local from = message.from or (require("jobs").settings.smtp or {}).from
   if not from then mistake.raise('a mail needs a "from", in the message or the setting "smtp"') end
   local composed = compose(message, read_mailboxes(from, "from")[1])
-  note_effect "sent mail"
-  wait.flush()
+  outside.prepare "sent mail"
   return mail.transport(composed, message)
 end
 

@@ -1,13 +1,12 @@
 -- jobs.spawn, and the os.execute and io.popen that wait in the same way.
 local mistake = require "jobs.base.mistake"
-local native = require "jobs.native.child"
-local note_effect = require("jobs.native.workflow").note_effect
+local native = require "jobs.base.bindings.child"
 local options = require "jobs.base.options"
+local outside = require "jobs.base.outside"
 local pipe = require "jobs.library.spawn.pipe"
 local secrets = require "jobs.engine.secrets"
 local stop = require "jobs.library.spawn.stop"
 local tables = require "jobs.base.tables"
-local wait = require "jobs.native.wait"
 
 local spawn = {}
 
@@ -66,8 +65,7 @@ function spawn.read_environment(env)
 end
 
 local function start(request)
-  note_effect "ran a program"
-  wait.flush()
+  outside.prepare "ran a program"
   return native.start(request)
 end
 

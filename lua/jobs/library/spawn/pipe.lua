@@ -1,6 +1,6 @@
 -- What io.popen returns: it has the methods of a Lua file, but waits where a file would block.
 local stop = require "jobs.library.spawn.stop"
-local wait = require "jobs.native.wait"
+local wait = require "jobs.base.bindings.wait"
 
 local pipe = {}
 

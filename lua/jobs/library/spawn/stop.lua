@@ -1,8 +1,8 @@
 -- A platform that stops the engine may signal a job's program too. That is not the job's failure,
 -- so the job never sees the result: its item is handed back with no attempt spent.
-local native = require "jobs.native.child"
+local native = require "jobs.base.bindings.child"
 local stopping = require "jobs.engine.stopping"
-local wait = require "jobs.native.wait"
+local wait = require "jobs.base.bindings.wait"
 
 local stop = {}
 
