@@ -6,7 +6,12 @@ const CHANGE_LIMIT_MS = 60_000;
 export class Refusal extends Error {}
 
 /** The engine failed, or no answer came from it. */
-export class Outage extends Error {}
+export class Outage extends Error {
+  constructor(message, { isFromEngine = false, isTimeout = false }) {
+    super(message);
+    Object.assign(this, { isFromEngine, isTimeout });
+  }
+}
 
 let clockOffsetMs = 0;
 
@@ -40,7 +45,9 @@ export async function send(method, address, body) {
     response = await fetch(address, { method, headers, body, signal, cache: "no-store" });
     text = await response.text();
   } catch {
-    throw new Outage(signal.aborted ? "it took too long" : "no connection");
+    throw new Outage(signal.aborted ? "it took too long" : "no connection", {
+      isTimeout: signal.aborted,
+    });
   }
   const time = response.headers.get("Store-Time");
   if (time) clockOffsetMs = time * 1000 - Date.now();
@@ -49,7 +56,10 @@ export async function send(method, address, body) {
   // A proxy's own errors are not JSON.
   const isFromEngine = response.headers.get("Content-Type") === "application/json";
   if (isFromEngine && response.status < 500) throw new Refusal(JSON.parse(text).error);
-  throw Object.assign(new Outage(`status ${response.status}`), { isFromEngine });
+  throw new Outage(`status ${response.status}`, {
+    isFromEngine,
+    isTimeout: response.status === 504,
+  });
 }
 
 const read = (address, query) => send("GET", withQuery(`api/${address}`, query));

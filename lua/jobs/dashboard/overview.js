@@ -88,7 +88,7 @@ function tiles(queues, rates, running) {
     tile("Running", number(running), "jobs right now"),
     tile("Backlog", number(sum(queues, "ready")), `and ${number(sum(queues, "delayed"))} delayed`),
     longest
-      ? tile("Longest wait", duration(Math.ceil(longest.waited)), `in ${longest.name}`)
+      ? tile("Longest wait", duration(Math.round(longest.waited)), `in ${longest.name}`)
       : tile("Longest wait", nothing(), "no item is ready"),
   );
 }

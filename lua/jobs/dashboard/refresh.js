@@ -36,7 +36,7 @@ function warn(text, tone) {
 function explain(error) {
   if (!(error instanceof Outage)) return `This page has failed (${error.message}).`;
   return error.isFromEngine
-    ? "The engine runs, but cannot use its store; its log says why."
+    ? "The engine runs, but cannot use its store or a backend; its log says why."
     : `The engine does not answer (${error.message}).`;
 }
 
@@ -83,7 +83,7 @@ export async function refresh() {
     show(elements, address.path);
     warn(!isLive() && "Live is off.", isLive() ? "" : "muted");
   } catch (error) {
-    if (error instanceof Outage && !error.isFromEngine) error.isFromEngine = await isEngineUp();
+    if (error.isTimeout) error.isFromEngine = await isEngineUp();
     if (thisLoad !== latestLoad) return;
     giveNotice(`${explain(error)} Trying again.`, "bad");
     hasFailed = true;
