@@ -74,7 +74,7 @@ function backends.find(id, name)
   if not name then
     mistake.refuse("invalid", "item %d is in a backend outside the store, so name its queue", id)
   end
-  local item = backends.items(name, nil, id - 1, 1)[1]
+  local item = backends.items(name --[[@as string]], nil, id - 1, 1)[1]
   return item and item.id == id and item or nil
 end
 

@@ -108,6 +108,7 @@ function matches.search(given)
 
   for _, name in ipairs(tables.sorted_keys(queue.known())) do
     if name >= (wanted.queue or "") then
+      ---@type integer?
       local after = name == wanted.queue and wanted.after or 0
       if #found < wanted.limit and steady() < deadline then
         local request = { search = wanted.search, after = after, limit = wanted.limit }
