@@ -5,15 +5,15 @@
 -- transaction, so each is told once, whichever host looks and whatever restarts in between.
 local consumers = require "jobs.engine.consumers"
 local options = require "jobs.base.options"
-local payload = require "jobs.native.payload"
-local push = require "jobs.native.push"
+local payload = require "jobs.base.bindings.payload"
+local push = require "jobs.base.bindings.push"
 local registry = require "jobs.engine.registry"
-local store = require "jobs.native.store"
+local store = require "jobs.base.bindings.store"
 local tables = require "jobs.base.tables"
-local transaction = require("jobs.native.db").transaction
+local transaction = require("jobs.base.bindings.db").transaction
 local troubles = require "jobs.actions.troubles"
 local values = require "jobs.engine.values"
-local work = require "jobs.native.work"
+local work = require "jobs.base.bindings.work"
 
 local alert = {}
 
@@ -193,7 +193,7 @@ end
 ---troubles as a job when one is due, and returns in how many seconds to call it again.
 ---@return fun(): number
 function alert.watch()
-  local steady, is_looking = require("jobs.native.system").steady, false
+  local steady, is_looking = require("jobs.base.bindings.system").steady, false
   consumers.install {
     queue = CHECKER,
     options = { timeout = 10 * TIMEOUT },

@@ -1,9 +1,9 @@
 /* jobs.native.history: the records of finished items. */
+#include "core/history.h"
 #include "base/clock.h"
-#include "core/record.h"
+#include "core/view/history.h"
 #include "script/runtime/host.h"
 #include "script/runtime/items.h"
-#include "store/space.h"
 
 static const char *const record_outcomes[] = {"any", "done", "dead", "cancelled", NULL};
 
@@ -16,7 +16,7 @@ static int exclude(lua_State *L) {
     lua_rawgeti(L, 1, (lua_Integer)i + 1);
     queues[i] = g_strdup(lua_tostring(L, -1));
   }
-  store_exclude_from_history(store, queues);
+  history_exclude(store, queues);
   return 0;
 }
 
@@ -71,7 +71,7 @@ static int search(lua_State *L, struct store *store) {
   int64_t cursor = luaL_optinteger(L, 2, HISTORY_START);
   int64_t limit = luaL_checkinteger(L, 3);
   struct selection *found = items_push_selection(L);
-  cursor = store_search_history(store, &query, cursor, limit, copy_record, found);
+  cursor = view_records(store, &query, cursor, limit, copy_record, found);
   list_push_new(L);
   for (guint i = 0; i < found->items->len; i++) {
     const struct copy *copy = found->items->pdata[i];
@@ -109,7 +109,7 @@ static int events(lua_State *L, struct store *store) {
 static int erase(lua_State *L, struct store *store) {
   struct history_query query = check_query(L);
   int64_t count = 0;
-  int64_t cursor = store_erase_history(store, &query, luaL_optinteger(L, 2, HISTORY_START), &count);
+  int64_t cursor = history_erase(store, &query, luaL_optinteger(L, 2, HISTORY_START), &count);
   lua_pushinteger(L, count);
   return 1 + push_cursor(L, cursor);
 }
@@ -118,19 +118,19 @@ static int erase(lua_State *L, struct store *store) {
 static int count_records(lua_State *L, struct store *store) {
   struct history_query query = check_query(L);
   int64_t count = 0;
-  int64_t cursor = store_count_history(store, &query, luaL_optinteger(L, 2, HISTORY_START), &count);
+  int64_t cursor = view_count_records(store, &query, luaL_optinteger(L, 2, HISTORY_START), &count);
   lua_pushinteger(L, count);
   return 1 + push_cursor(L, cursor);
 }
 
-/* drop_free_pages(), empty_log() -> whether to call it again: see store/space.h */
+/* drop_free_pages(), empty_log() -> whether to call it again: see core/history.h */
 static int drop_free_pages(lua_State *L, struct store *store) {
-  lua_pushboolean(L, store_drop_free_pages(store));
+  lua_pushboolean(L, history_drop_free_pages(store));
   return 1;
 }
 
 static int empty_log(lua_State *L, struct store *store) {
-  lua_pushboolean(L, store_empty_log(store));
+  lua_pushboolean(L, history_empty_log(store));
   return 1;
 }
 

@@ -100,7 +100,7 @@ void runner_push_message(lua_State *L, int index, GString *text) {
 }
 
 /* (host, result) */
-static int store_result(lua_State *L) {
+static int keep_result(lua_State *L) {
   struct host *host = lua_touserdata(L, 1);
   GString *result = host_buffer(host);
   payload_encode(L, 2, result);
@@ -120,9 +120,9 @@ static int take_results(lua_State *L, int status, lua_KContext unused) {
     runner_push_message(L, 3, host_buffer(host));
     job_fail(job, stack_check_bytes(L, -1), (struct bytes){0});
   } else if (job_wants_result(job)) {
-    store_result(L);
+    keep_result(L);
   } else if (job_has_history(job)) { /* A record can do without a result such as a file. */
-    lua_pushcfunction(L, store_result);
+    lua_pushcfunction(L, keep_result);
     lua_insert(L, 1);
     lua_pcall(L, 3, 0, 0);
   }

@@ -2,13 +2,13 @@
 local actions = require "jobs.actions.common"
 local history = require "jobs.history"
 local json = require "jobs.library.json"
-local native = require "jobs.native.history"
+local native = require "jobs.base.bindings.history"
 local options = require "jobs.base.options"
 local record = require "jobs.history.record"
-local steady = require("jobs.native.system").steady
-local store = require "jobs.native.store"
+local steady = require("jobs.base.bindings.system").steady
+local store = require "jobs.base.bindings.store"
 local tables = require "jobs.base.tables"
-local wait = require "jobs.native.wait"
+local wait = require "jobs.base.bindings.wait"
 
 local records = {}
 

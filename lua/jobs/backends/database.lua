@@ -1,6 +1,6 @@
 -- A queue whose items are in the store.
 local arguments = require "jobs.backends.arguments"
-local claims = require "jobs.native.claim"
+local claims = require "jobs.base.bindings.claim"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.base.bindings.queue"
 local options = require "jobs.base.options"

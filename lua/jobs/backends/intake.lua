@@ -5,7 +5,7 @@
 -- One process at a time does so for a queue, and it first finishes any receipt that it finds. So an
 -- item is stored twice only if its backend can no longer delete it by that receipt.
 local arguments = require "jobs.backends.arguments"
-local native = require "jobs.native.intake"
+local native = require "jobs.base.bindings.intake"
 local payload = require "jobs.base.bindings.payload"
 local push = require "jobs.base.bindings.push"
 local registry = require "jobs.engine.registry"

@@ -116,7 +116,7 @@ function startup.exclude_from_history()
       excluded[#excluded + 1] = "@dead:" .. name
     end
   end
-  require("jobs.native.history").exclude(jobs.settings.history and excluded)
+  require("jobs.base.bindings.history").exclude(jobs.settings.history and excluded)
 end
 
 ---@param location string

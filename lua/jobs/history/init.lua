@@ -2,10 +2,10 @@
 local arguments = require "jobs.backends.arguments"
 local filter = require "jobs.actions.filter"
 local json = require "jobs.library.json"
-local native = require "jobs.native.history"
+local native = require "jobs.base.bindings.history"
 local options = require "jobs.base.options"
 local record = require "jobs.history.record"
-local store = require "jobs.native.store"
+local store = require "jobs.base.bindings.store"
 local tables = require "jobs.base.tables"
 
 local history = {}

@@ -1,6 +1,6 @@
 -- A record as users see it. engine/core/record.h describes the events that it is made from.
 local json = require "jobs.library.json"
-local payload = require "jobs.native.payload"
+local payload = require "jobs.base.bindings.payload"
 
 local record = {}
 

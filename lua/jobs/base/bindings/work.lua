@@ -14,6 +14,8 @@
 ---@field work fun(seconds?: number, until_idle?: boolean): string, number
 ---Runs the consumer's handler as an ad hoc job, and waits for it.
 ---@field call fun(consumer: string, argument: any, is_quiet?: boolean): true?, string?
+---Does the same without an argument, and without waiting.
+---@field send fun(consumer: string)
 ---Until the result is closed, that item's job or that queue's gives up the write lock, so that a
 ---write which takes the items away need not wait.
 ---@field ask_to_stop fun(id_or_queue: integer|string): any

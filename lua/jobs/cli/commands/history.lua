@@ -1,7 +1,7 @@
 local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
 local records = require "jobs.actions.history"
-local system = require "jobs.native.system"
+local system = require "jobs.base.bindings.system"
 
 local function number(text) return tonumber(text) or text end
 

@@ -1,10 +1,10 @@
 -- The run mode of `luajobs item run`: one attempt at one item, in this process.
-local claim = require "jobs.native.claim"
+local claim = require "jobs.base.bindings.claim"
 local engine = require "jobs.engine"
-local intake = require "jobs.native.intake"
+local intake = require "jobs.base.bindings.intake"
 local jobs = require "jobs"
 local mistake = require "jobs.base.mistake"
-local queues = require "jobs.native.queue"
+local queues = require "jobs.base.bindings.queue"
 
 -- The claim outlasts the job's timeout by so many seconds. A job without one gets the second.
 local LEASE_MARGIN, LONGEST_LEASE = 60, 24 * 3600
