@@ -29,7 +29,7 @@ describe("a newcomer's mistake", function()
   it(
     "of a name that is near no other gets the list",
     function()
-      fails(scene.new():run("exec", "-e", "jobs.weather()"), 1, "; it has backend, batch, ")
+      fails(scene.new():run("exec", "-e", "jobs.weather()"), 1, "; it has alert, backend, batch, ")
     end
   )
 
