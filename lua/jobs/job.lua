@@ -71,6 +71,8 @@ function Job:progress(fraction, message)
   native.progress(self, fraction, message ~= nil and tostring(message) or nil)
 end
 
+local step -- It is loaded at first use.
+
 ---Runs `fn`, and commits what it wrote and returned. A later attempt gets those results without
 ---running it. Returning nil or false with a message is a failure, and is not remembered.
 ---@param name string
@@ -78,7 +80,8 @@ end
 ---@return any ...
 function Job:step(name, fn)
   check_self(self)
-  return require "jobs.workflow.step"(self, name, fn)
+  step = step or require "jobs.workflow.step"
+  return step(self, name, fn)
 end
 
 ---Parks the job for that long, or until that time. Like the next four, it holds nothing meanwhile,

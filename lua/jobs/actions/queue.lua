@@ -40,9 +40,9 @@ local function find_hold(found, worker)
     return "paused", "paused"
   elseif found.block == "suspension" then
     return suspended, "suspended"
-  elseif found.block == "rate" then
+  elseif limits and found.block == "rate" then
     return ("at its rate of %d in %g s"):format(limits.rate.limit, limits.rate.per), "rate"
-  elseif found.block == "concurrency" then
+  elseif limits and found.block == "concurrency" then
     return ("at its concurrency of %d"):format(limits.concurrency), "slots"
   elseif limits and limits.per_key and found.claimed > 0 then
     return ("its waiting keys are at per_key = %d"):format(limits.per_key), "slots"

@@ -49,7 +49,7 @@ local getuservalue, setuservalue = debug.getuservalue, debug.setuservalue
 function runs.of(job)
   local run = getuservalue(job, RUN)
   if not run then
-    run = { notes = {}, passed = {}, steps = 0, waits = 0 }
+    run = { notes = {}, passed = {}, steps = 0, waits = 0, scope = nil }
     setuservalue(job, run, RUN)
   end
   return run

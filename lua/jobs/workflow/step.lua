@@ -33,16 +33,45 @@ function Scope:__close(err)
   if err ~= nil then note_failure(self, { err, n = 1, raised = true }) end
 end
 
----@param scope jobs.StepScope
+-- Steps run by the million, so the tables below are made at their full size, which a field that is
+-- nil counts towards, and what follows from a name alone is worked out once.
+
+local function pack_results(number, ...)
+  return { n = select("#", ...), number = number, time = nil, inner = nil, ... }
+end
+
+---@param job jobs.Job
+---@param run jobs.Run
+---@param name string
+---@param failure_note string
+---@param number integer
 ---@param fn function
 ---@return table results
-local function call(scope, fn)
-  local run = scope.run
-  scope.outer, scope.outer_permits = run.scope, run.permits
-  scope.outer_effect = native.swap_effect(scope.job, nil)
+---@return jobs.StepScope
+local function call(job, run, name, failure_note, number, fn)
+  local scope <close> = setmetatable({
+    job = job,
+    run = run,
+    name = name,
+    failure_note = failure_note,
+    outer = run.scope,
+    outer_permits = run.permits,
+    outer_effect = native.swap_effect(job, nil),
+  }, Scope)
   run.scope, run.permits = scope, nil
-  local _ <close> = setmetatable(scope, Scope)
-  return table.pack(fn())
+  return pack_results(number, fn()), scope
+end
+
+---For each valid name in recent use: what its tries are counted under, and its first failure's note.
+---@type table<any, { tries: string, first_failure: string }>
+local known_names = setmetatable({}, { __mode = "v" })
+
+local function learn_name(name)
+  options.argument(name, options.name, "a step's name")
+  local tries = native.FAILURE_NOTES .. " " .. name
+  local known = { tries = tries, first_failure = tries .. "\n0" }
+  known_names[name] = known
+  return known
 end
 
 ---@param job jobs.Job
@@ -50,8 +79,8 @@ end
 ---@param fn function
 ---@return any ...
 return function(job, name, fn)
-  options.argument(name, options.name, "a step's name")
-  options.argument(fn, options.func, "what job:step runs")
+  local known = known_names[name] or learn_name(name)
+  if type(fn) ~= "function" then options.argument(fn, options.func, "what job:step runs") end
   local run, queue = runs.of(job), job.queue
   local worker = registry.all("worker")[queue]
   -- A job that used a name twice, as in a loop, would skip the second step without a word. Only an
@@ -64,8 +93,9 @@ return function(job, name, fn)
   end
 
   -- A step that has failed may be tried again under its name, and each try has its own answer.
-  local tries = native.FAILURE_NOTES .. " " .. name
-  local failure_note = tries .. "\n" .. (run.passed[tries] or 0)
+  local tries = known.tries
+  local failure_note = run.passed[tries] and tries .. "\n" .. run.passed[tries]
+    or known.first_failure
   local stored = run.notes[failure_note] or run.notes[name]
   if stored then
     local results = payload.decode(stored)
@@ -75,10 +105,8 @@ return function(job, name, fn)
   end
 
   local number = runs.next_number(job, run, "steps")
-  local scope = { job = job, run = run, name = name, failure_note = failure_note }
   runs.pass(run, tries)
-  local results = call(scope, fn)
-  results.number = number
+  local results, scope = call(job, run, name, failure_note, number, fn)
   if mistake.is_failure(results[1], results[2]) then
     note_failure(scope, results)
     return table.unpack(results, 1, results.n)
