@@ -249,9 +249,9 @@ bool batch_note_retry(struct store *store, const struct item *item) {
   if (item->flags & FLAG_IS_VITAL) row.flags &= ~BATCH_LOST_VITAL;
   /* It may overtake what was skipped, but not run beside another stage. */
   struct batch_part earlier = {row.id, STATE(HELD), PLAN_STAGE, item->stage - 1};
-  bool is_next = item->stage != row.stage &&
+  bool is_next = !is_reopened_before && item->stage != row.stage &&
                  !stages_are_live(store, row.id, PLAN_STAGE, LAST_STAGE) &&
-                 !store_first_stage(store, earlier, NULL) && !is_reopened_before;
+                 !store_first_stage(store, earlier, NULL);
   if (is_next) row.stage = item->stage;
   store_update_batch(store, &row);
   return item->stage == row.stage;

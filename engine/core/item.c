@@ -122,13 +122,16 @@ int64_t items_revive(struct store *store, struct selection *selection, struct er
   g_autoptr(Selection) holders = selection_new();
   g_autofree struct item **twins = unique_find_twins(store, items, count, holders);
   g_autoptr(GPtrArray) revived = g_ptr_array_new();
+  int64_t open_batch = 0; /* The last one that was found to have no running twin. */
   for (size_t i = 0; i < count; i++) {
     struct item *item = items[i];
     if (twins[i] != NULL) {
       error_set(err, ERROR_INVALID,
                 "item %" PRId64 " is unique, and item %" PRId64 " has its key now", item->id,
                 twins[i]->id);
-    } else if (!batch_counts(item) || batch_may_reopen(store, item->batch, err)) {
+    } else if (!batch_counts(item) || item->batch == open_batch ||
+               batch_may_reopen(store, item->batch, err)) {
+      if (batch_counts(item)) open_batch = item->batch;
       item->attempts = item->crashes = item->owner = 0;
       bool may_run = !batch_counts(item) || batch_note_retry(store, item);
       item_move(item, may_run ? ITEM_READY : ITEM_HELD, 0);

@@ -18,15 +18,15 @@ struct lock_request {
 
 /* Reads the lock, if it is held. */
 bool lock_find(struct store *store, struct bytes name, struct lock_row *row);
-/* Whether lock_grant may be called. It only reads. */
-bool lock_can_grant(struct store *store, const struct lock_request *request);
-/* Takes the lock and returns its token. A holder that asks again keeps the token that it has. */
-int64_t lock_grant(struct store *store, const struct lock_request *request, bool *was_held);
+/* Whether lock_grant may be called. It only reads. If the one who asks holds the lock already, it
+ * sets *own to that, and otherwise to zeros. */
+bool lock_can_grant(struct store *store, const struct lock_request *request, struct lock_row *own);
+/* Takes the lock and returns its token. A holder that asks again keeps the token of `own`. */
+int64_t lock_grant(struct store *store, const struct lock_request *request, struct lock_row own,
+                   int64_t new_token);
+/* Notifies those who wait for locks that were released, or whose lines someone has left. Each name
+ * is a struct bytes. */
+void lock_wake_lines(struct store *store, const GArray *names);
 
-/* Returns the ticket. */
-int64_t lock_join_line(struct store *store, const struct lock_request *request);
-void lock_leave_line(struct store *store, struct bytes name, int64_t ticket);
-
-/* These say whether the lock was still held under that token. To release, 0 matches any. */
+/* Says whether the lock was still held under that token. */
 bool lock_extend(struct store *store, struct bytes name, int64_t token, int64_t ttl_us);
-bool lock_release(struct store *store, struct bytes name, int64_t token);

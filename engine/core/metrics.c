@@ -33,8 +33,8 @@ static void store_histogram(struct store *store, const char *queue, const char *
   }
 }
 
-void metrics_store(struct store *store, const char *queue, const struct metrics *metrics,
-                   struct minute *sum) {
+static struct minute store_totals(struct store *store, const char *queue,
+                                  const struct metrics *metrics) {
   const int64_t *outcomes = metrics->outcomes;
   struct minute minute = {
       .done = outcomes[OUTCOME_DONE],
@@ -48,11 +48,14 @@ void metrics_store(struct store *store, const char *queue, const struct metrics 
   store_histogram(store, queue, "run", &metrics->run);
   store_histogram(store, queue, "wait", &metrics->wait);
   store_add_recent_jobs(store, &(struct recent_jobs){queue, minute.done, minute.failed});
-  sum->peak += store_add_minute(store, queue, &minute);
-  sum->done += minute.done;
-  sum->failed += minute.failed;
-  sum->ended += minute.ended;
-  sum->waited_s += minute.waited_s;
+  return minute;
+}
+
+void metrics_store(struct store *store, const char *const *queues,
+                   const struct metrics *const *metrics, size_t count) {
+  g_autofree struct minute *minutes = g_new(struct minute, count);
+  for (size_t i = 0; i < count; i++) minutes[i] = store_totals(store, queues[i], metrics[i]);
+  store_add_minutes(store, queues, minutes, count);
 }
 
 void metrics_count_event(struct store *store, const char *name) {
@@ -66,15 +69,12 @@ void metrics_note_stop(struct store *store) {
 }
 
 bool metrics_miss_a_backlog(struct store *store) {
-  char queue[NAME_SIZE] = "";
-  return store_next_moved_backlog(store, queue);
+  g_autoptr(GPtrArray) moved = store_moved_backlogs(store, 1);
+  return moved->len > 0;
 }
 
 void metrics_note_backlogs(struct store *store) {
-  char queue[NAME_SIZE] = "";
-  struct minute sum = {0};
-  while (store_next_moved_backlog(store, queue)) {
-    sum.peak += store_add_minute(store, queue, &(struct minute){0});
-  }
-  if (queue[0] != '\0') store_add_minute(store, EVERY_QUEUE, &sum);
+  g_autoptr(GPtrArray) moved = store_moved_backlogs(store, INT64_MAX);
+  g_autofree struct minute *nothing = g_new0(struct minute, moved->len);
+  store_add_minutes(store, (const char **)moved->pdata, nothing, moved->len);
 }

@@ -32,10 +32,9 @@ static inline void histogram_add(struct histogram *histogram, int64_t duration_u
   histogram->sum_us += (double)duration_us * (double)count;
 }
 
-/* Adds them to the queue's totals and its time series, and to `sum`. That is for the series of
- * EVERY_QUEUE, which costs a look at each queue. */
-void metrics_store(struct store *store, const char *queue, const struct metrics *metrics,
-                   struct minute *sum);
+/* Adds the metrics of so many queues to the store's. */
+void metrics_store(struct store *store, const char *const *queues,
+                   const struct metrics *const *metrics, size_t count);
 /* Counts something that happened to an engine, such as "crashes". */
 void metrics_count_event(struct store *store, const char *name);
 /* Notes when an engine's process ended in order. An idle engine writes nothing else, and the next

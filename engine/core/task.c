@@ -51,11 +51,19 @@ int64_t task_queue_now(struct store *store, const char *name) {
   return waiting->id;
 }
 
+/* What is read about each task before any is fired. */
+struct firing {
+  const struct task *task;
+  struct task_row row;
+  bool has_waiting;
+};
+
 /* A later slot takes the place of one that has not started, unless every slot is to run. Behind a
  * run that is yet to be finished, it stays in the schedule until that has started again. */
-static bool queue_slot(struct store *store, const struct task *task, int64_t slot_us) {
+static bool queue_slot(struct store *store, const struct firing *firing, int64_t slot_us) {
+  const struct task *task = firing->task;
   g_autoptr(Selection) found = selection_new();
-  struct item *waiting = find_waiting(store, task->name, found);
+  struct item *waiting = firing->has_waiting ? find_waiting(store, task->name, found) : NULL;
   if (waiting == NULL) {
     push_slot(store, task->name, slot_us);
     return true;
@@ -72,8 +80,9 @@ bool task_slot_is_missed(int64_t slot_us, int64_t now_us) {
 }
 
 /* Returns the cursor's new place. */
-static int64_t follow(struct store *store, const struct task *task, struct task_row *row,
-                      int64_t now_us) {
+static int64_t follow(struct store *store, struct firing *firing, int64_t now_us) {
+  const struct task *task = firing->task;
+  struct task_row *row = &firing->row;
   int64_t slot_us = schedule_next(task->schedule, row->cursor_us);
   if (slot_us > now_us) return row->cursor_us;
   if (task->catch_up != CATCH_UP_ALL || row->paused) {
@@ -82,23 +91,39 @@ static int64_t follow(struct store *store, const struct task *task, struct task_
   bool is_missed = task_slot_is_missed(slot_us, now_us);
   if (row->paused) return slot_us;
   if (is_missed && task->catch_up == CATCH_UP_NONE) return row->missed_us = slot_us;
-  return queue_slot(store, task, slot_us) ? slot_us : row->cursor_us;
+  return queue_slot(store, firing, slot_us) ? slot_us : row->cursor_us;
 }
 
-int64_t task_fire(struct store *store, const struct task *task) {
+static int64_t fire(struct store *store, struct firing *firing) {
   int64_t now_us = store_now_us(store);
-  struct task_row row;
-  store_get_task(store, task->name, &row);
-  int64_t stored_us = row.cursor_us;
-  bool is_new = strncmp(row.schedule, task->description, sizeof row.schedule - 1) != 0;
+  const struct task *task = firing->task;
+  struct task_row *row = &firing->row;
+  int64_t stored_us = row->cursor_us;
+  bool is_new = strncmp(row->schedule, task->description, sizeof row->schedule - 1) != 0;
   if (is_new) {
-    g_strlcpy(row.schedule, task->description, sizeof row.schedule);
-    row.cursor_us = MAX(row.cursor_us, now_us - now_us % MINUTE - 1);
+    g_strlcpy(row->schedule, task->description, sizeof row->schedule);
+    row->cursor_us = MAX(row->cursor_us, now_us - now_us % MINUTE - 1);
   }
-  if (row.cursor_us > now_us + FAR_FUTURE) row.cursor_us = now_us;
-  row.cursor_us = follow(store, task, &row, now_us);
-  if (is_new || row.cursor_us != stored_us) store_set_task(store, task->name, &row);
-  return schedule_next(task->schedule, row.cursor_us);
+  if (row->cursor_us > now_us + FAR_FUTURE) row->cursor_us = now_us;
+  row->cursor_us = follow(store, firing, now_us);
+  if (is_new || row->cursor_us != stored_us) store_set_task(store, task->name, row);
+  return schedule_next(task->schedule, row->cursor_us);
+}
+
+static void read_firings(struct store *store, void *firings) {
+  g_autoptr(Selection) found = selection_new();
+  for (struct firing *firing = firings; firing->task != NULL; firing++) {
+    store_get_task(store, firing->task->name, &firing->row);
+    firing->has_waiting = find_waiting(store, firing->task->name, found) != NULL;
+  }
+}
+
+void tasks_fire(struct store *store, const struct task *const *tasks, size_t count,
+                int64_t *next_us) {
+  g_autofree struct firing *firings = g_new0(struct firing, count + 1);
+  for (size_t i = 0; i < count; i++) firings[i].task = tasks[i];
+  store_gather(store, read_firings, firings);
+  for (size_t i = 0; i < count; i++) next_us[i] = fire(store, &firings[i]);
 }
 
 void task_set_paused(struct store *store, const char *name, bool paused) {

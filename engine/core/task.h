@@ -14,9 +14,10 @@ struct task {
   enum catch_up catch_up;
 };
 
-/* Queues the slot that is due, if there is one, and returns the time of the next. That is in the
- * past while a slot is held up by the run before it: ask again when that has started. */
-int64_t task_fire(struct store *store, const struct task *task);
+/* Queues each task's slot that is due, if there is one, and sets the time of its next. That is in
+ * the past while a slot is held up by the run before it: ask again when that has started. */
+void tasks_fire(struct store *store, const struct task *const *tasks, size_t count,
+                int64_t *next_us);
 /* Queues a run for now, or makes the one that waits already ready. Returns its id. */
 int64_t task_queue_now(struct store *store, const char *name);
 /* Slots that fall in a pause never run, nor does the one that waits as it begins. */

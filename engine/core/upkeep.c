@@ -20,6 +20,7 @@
 
 #define QUEUES_A_STEP 16
 #define BATCHES_A_STEP 2
+#define REMOVALS_A_STEP 50
 /* A queue that has been empty for this long is forgotten. */
 #define UNUSED_QUEUE_US (7 * DAY)
 
@@ -78,11 +79,10 @@ bool upkeep_owes_sweep(const struct store *store) {
 
 bool upkeep_could_sweep(struct store *store, const struct retention *retention) {
   int64_t now_us = store_now_us(store);
-  char queue[NAME_SIZE];
+  g_autoptr(GPtrArray) unused = store_unused_queues(store, now_us - UNUSED_QUEUE_US, 1);
   return store_should_shrink(store) || store_has_spent_uniques(store) ||
          store_could_sweep_history(store, retention->history) || store_has_rounds(store) ||
-         batch_could_prune(store, now_us - retention->batches_us) ||
-         store_find_unused_queue(store, now_us - UNUSED_QUEUE_US, queue);
+         batch_could_prune(store, now_us - retention->batches_us) || unused->len > 0;
 }
 
 bool upkeep_sweep(struct store *store, const struct retention *retention, bool is_thorough) {
@@ -95,29 +95,27 @@ bool upkeep_sweep(struct store *store, const struct retention *retention, bool i
   bool goes_on = store_sweep_rounds(store);
   if (store_should_shrink(store)) goes_on |= store_shrink(store);
   goes_on |= batch_prune(store, PRUNE_DONE, now_us - retention->batches_us) > 0;
-  char queue[NAME_SIZE];
-  for (int i = 0; i < PACKS_A_STEP / 10; i++) {
-    if (!store_find_unused_queue(store, now_us - UNUSED_QUEUE_US, queue)) {
-      return goes_on || store_has_spent_uniques(store) ||
-             store_could_sweep_history(store, retention->history);
-    }
-    store_remove_queue(store, queue);
-  }
-  return true;
+  g_autoptr(GPtrArray) unused =
+      store_unused_queues(store, now_us - UNUSED_QUEUE_US, REMOVALS_A_STEP);
+  for (guint i = 0; i < unused->len; i++) store_remove_queue(store, unused->pdata[i]);
+  return goes_on || unused->len == REMOVALS_A_STEP || store_has_spent_uniques(store) ||
+         store_could_sweep_history(store, retention->history);
 }
 
-static bool has_living_process(struct store *store, int64_t engine) {
-  for (struct owner owner = {0}; store_next_owner(store, owner.id, &owner);) {
-    if (owner.engine == engine && store_is_alive(store, owner.id)) return true;
+static bool has_living_process(const GArray *owners, int64_t engine) {
+  for (guint i = 0; i < owners->len; i++) {
+    if (OWNER_AT(owners, i)->engine == engine && OWNER_AT(owners, i)->is_alive) return true;
   }
   return false;
 }
 
 int64_t upkeep_find_dead(struct store *store, int64_t engine) {
-  for (struct owner owner = {0}; store_next_owner(store, owner.id, &owner);) {
-    bool is_sibling = engine != 0 && owner.engine == engine;
-    if (is_sibling || store_is_alive(store, owner.id)) continue;
-    if (owner.engine == 0 || !has_living_process(store, owner.engine)) return owner.id;
+  g_autoptr(GArray) owners = store_list_owners(store);
+  for (guint i = 0; i < owners->len; i++) {
+    const struct owner *owner = OWNER_AT(owners, i);
+    bool is_sibling = engine != 0 && owner->engine == engine;
+    if (is_sibling || owner->is_alive) continue;
+    if (owner->engine == 0 || !has_living_process(owners, owner->engine)) return owner->id;
   }
   return 0;
 }
@@ -136,9 +134,10 @@ bool upkeep_recover(struct store *store, int64_t owner) {
   store_remove_locks_of(store, owner);
   store_raise_epoch(store); /* It may only have seemed dead. */
 
-  char queue[NAME_SIZE] = "";
-  for (int64_t items; store_next_slots(store, owner, queue, &items);) {
-    if (push_recover_hidden(store, queue, owner)) return false;
+  g_autoptr(GArray) slots = store_list_slots(store, owner);
+  for (guint i = 0; i < slots->len; i++) {
+    if (push_recover_hidden(store, g_array_index(slots, struct slots, i).queue, owner))
+      return false;
   }
   /* A process that ends in order recovers itself, while it is still alive. */
   struct owner row;

@@ -7,6 +7,7 @@
 
 #define LARGEST_CLAIM 16384
 #define GROWTH 8
+#define LONGEST_PAGE 512
 #define UNMEASURED_JOB_US 500
 #define HELP_US SECOND
 #define ROUND_TRIPS_A_CLAIM 100
@@ -247,15 +248,19 @@ static bool may_claim(const struct consumer *consumer, int64_t now_us) {
          consumer->running < consumer->options.limits.concurrency;
 }
 
+static void wake_when_freed(const struct environment *env, struct flow_room room) {
+  if (room.frees_us < wakeups_get(env->wakeups, WAKEUP_RATE)) {
+    wakeups_set(env->wakeups, WAKEUP_RATE, room.frees_us);
+  }
+}
+
 /* How many more of its jobs may run at once. `row` is its queue's. */
 static struct flow_room room_of(struct consumer *consumer, const struct queue_row *row) {
   const struct environment *env = &consumer->all->env;
   const struct flow_limits *limits = &consumer->options.limits;
   struct flow_room room =
       flow_room(env->store, consumer->queue, limits, row, consumer->slots - consumer->running);
-  if (room.frees_us < wakeups_get(env->wakeups, WAKEUP_RATE)) {
-    wakeups_set(env->wakeups, WAKEUP_RATE, room.frees_us);
-  }
+  wake_when_freed(env, room);
   return room;
 }
 
@@ -288,25 +293,65 @@ static guint position_from(const struct consumers *consumers, const char *name) 
 
 typedef bool ready_visitor(struct consumer *consumer, struct queue_row *row, void *context);
 
+/* A page of the queues that have ready items. */
+struct ready_page {
+  size_t count;
+  struct ready_queue *queues;
+  struct consumer **consumers; /* It is NULL for a queue that is not to be visited. */
+  struct flow_room *rooms;
+};
+
+static void read_rooms(struct store *store, void *context) {
+  struct ready_page *page = context;
+  for (size_t i = 0; i < page->count; i++) {
+    const struct consumer *consumer = page->consumers[i];
+    if (consumer == NULL) continue;
+    page->rooms[i] = flow_room(store, consumer->queue, &consumer->options.limits,
+                               &page->queues[i].row, consumer->slots - consumer->running);
+  }
+}
+
+/* It takes reads to find that a queue is at its rate, so those of many queues go together. */
+static void pass_over_limited(struct consumers *consumers, struct ready_page *page) {
+  g_autofree struct flow_room *rooms = page->rooms = g_new(struct flow_room, page->count);
+  store_gather(consumers->env.store, read_rooms, page);
+  for (size_t i = 0; i < page->count; i++) {
+    if (page->consumers[i] == NULL || rooms[i].jobs > 0) continue;
+    wake_when_freed(&consumers->env, rooms[i]);
+    page->consumers[i] = NULL;
+  }
+}
+
 /* Visits the consumers in a run of positions whose queues have ready items, until `visit` returns
  * true. The list of consumers and the store's list of such queues each skip ahead to the other, so
- * neither idle consumers nor the queues of other scripts add to the cost. */
+ * neither idle consumers nor the queues of other scripts add to the cost. A server is asked for
+ * ever longer pages of its list. */
 static struct consumer *find_ready(struct consumers *consumers, guint position, guint stop,
                                    ready_visitor *visit, void *context) {
+  struct store *store = consumers->env.store;
   int64_t now_us = clock_steady_us();
-  while (position < stop) {
-    struct consumer *consumer = consumers->by_name->pdata[position++];
-    if (!may_claim(consumer, now_us)) continue;
-    char name[NAME_SIZE];
-    struct queue_row row;
-    memcpy(name, consumer->queue, sizeof name);
-    if (!store_next_ready_queue(consumers->env.store, name, &row)) return NULL;
-    position = position_from(consumers, name);
-    if (position >= stop) return NULL;
-    consumer = consumers->by_name->pdata[position];
-    if (strcmp(consumer->queue, name) != 0) continue;
-    if (may_claim(consumer, now_us) && visit(consumer, &row, context)) return consumer;
-    position++;
+  for (size_t limit = 1; position < stop;) {
+    const struct consumer *first = consumers->by_name->pdata[position++];
+    if (!may_claim(first, now_us)) continue;
+    if (store_is_remote(store) && position < stop) limit = MIN(limit * GROWTH, LONGEST_PAGE);
+    g_autofree struct ready_queue *queues = g_new(struct ready_queue, limit);
+    g_autofree struct consumer **wanted = g_new(struct consumer *, limit);
+    struct ready_page page = {store_ready_queues(store, first->queue, limit, queues), queues,
+                              wanted};
+    size_t rated = 0;
+    for (size_t i = 0; i < page.count; i++) {
+      position = position_from(consumers, queues[i].name);
+      struct consumer *consumer = position < stop ? consumers->by_name->pdata[position] : NULL;
+      bool is_known = consumer != NULL && strcmp(consumer->queue, queues[i].name) == 0;
+      position += is_known;
+      wanted[i] = is_known && may_claim(consumer, now_us) ? consumer : NULL;
+      rated += wanted[i] != NULL && consumer->options.limits.rate.limit > 0;
+    }
+    if (rated > 1) pass_over_limited(consumers, &page);
+    for (size_t i = 0; i < page.count; i++) {
+      if (wanted[i] != NULL && visit(wanted[i], &queues[i].row, context)) return wanted[i];
+    }
+    if (page.count < limit) return NULL;
   }
   return NULL;
 }
@@ -457,6 +502,18 @@ void consumers_claim(struct consumers *consumers) {
   consumers->last = each_ready(consumers, claim_for, &claimed_us);
 }
 
+/* Others may want the slots that this process gives up. */
+static void offer_freed_slots(struct store *store, void *context) {
+  const struct consumers *consumers = context;
+  for (guint i = 0; i < consumers->active->len; i++) {
+    const struct consumer *consumer = consumers->active->pdata[i];
+    if (consumer->next_slots >= consumer->slots) continue;
+    struct queue_row row;
+    store_get_queue(store, consumer->queue, &row);
+    if (queue_count(&row).ready > 0) store_notify(store);
+  }
+}
+
 void consumers_store_slots(struct consumers *consumers) {
   struct store *store = consumers->env.store;
   int64_t owner = transaction_owner(consumers->transaction);
@@ -471,11 +528,8 @@ void consumers_store_slots(struct consumers *consumers) {
     } else {
       store_remove_slots(store, consumer->queue, owner);
     }
-    if (consumer->next_slots > consumer->slots) continue;
-    struct queue_row row;
-    store_get_queue(store, consumer->queue, &row);
-    if (queue_count(&row).ready > 0) store_notify(store); /* Others may want the freed slots. */
   }
+  store_gather(store, offer_freed_slots, consumers);
 }
 
 bool consumers_hold_spare_slots(const struct consumers *consumers) {

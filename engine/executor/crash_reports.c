@@ -63,9 +63,7 @@ static void charge(struct executor *executor, const struct crash_report *report,
   executor->env.counters->outcomes[counted] += count;
   struct metrics metrics = {0};
   metrics.outcomes[counted] = count;
-  struct minute sum = {0};
-  metrics_store(store, item->queue, &metrics, &sum);
-  store_add_minute(store, EVERY_QUEUE, &sum);
+  metrics_store(store, &item->queue, (const struct metrics *[]){&metrics}, 1);
   ending_clear(&ending);
 }
 
@@ -78,9 +76,11 @@ void crash_reports_store(struct executor *executor) {
     for (int j = 0; !is_blameless && j < report->culprit.count; j++) {
       charge(executor, report, report->culprit.ids[j]);
     }
-    for (struct owner owner = {0}; store_next_owner(store, owner.id, &owner);) {
-      if (owner.engine == executor->env.engine && owner.pid == report->pid) {
-        upkeep_recover(store, owner.id);
+    g_autoptr(GArray) owners = store_list_owners(store);
+    for (guint j = 0; j < owners->len; j++) {
+      const struct owner *owner = OWNER_AT(owners, j);
+      if (owner->engine == executor->env.engine && owner->pid == report->pid) {
+        upkeep_recover(store, owner->id);
       }
     }
   }

@@ -158,63 +158,97 @@ int64_t locks_next_us(const struct locks *locks) {
   return next_us;
 }
 
-/* Of those in line for one lock, only the first can be next, so a long line costs one read. */
-static bool can_grant(struct locks *locks, struct lock_wait *wait, GHashTable *asked) {
-  struct lock_request *request = &wait->request;
-  request->owner = transaction_owner(locks->transaction);
-  if (request->takes &&
-      !g_hash_table_add(asked, g_bytes_new_static(request->name.data, request->name.size)) &&
-      request->ticket != 0) {
-    return false;
-  }
-  return lock_can_grant(locks->env.store, request);
-}
-
 static GHashTable *names_new(void) {
   return g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
 }
 
+static GBytes *name_of(const struct lock_request *request) {
+  return g_bytes_new_static(request->name.data, request->name.size);
+}
+
+/* Finds which waits can be granted. Of those in line for one lock, only the first can be next, so a
+ * long line costs one read. */
+static void read_locks(struct store *store, void *self) {
+  struct locks *locks = self;
+  g_autoptr(GHashTable) asked = names_new();
+  g_autoptr(GHashTable) taken = names_new();
+  for (GList *link = locks->waits.head; link != NULL; link = link->next) {
+    struct lock_wait *wait = link->data;
+    struct lock_request *request = &wait->request;
+    request->owner = transaction_owner(locks->transaction);
+    g_autoptr(GBytes) name = name_of(request);
+    bool is_behind =
+        request->takes && !g_hash_table_add(asked, g_bytes_ref(name)) && request->ticket != 0;
+    wait->can_grant = !is_behind && !g_hash_table_contains(taken, name) &&
+                      lock_can_grant(store, request, &wait->own);
+    if (wait->can_grant && request->takes) g_hash_table_add(taken, g_bytes_ref(name));
+  }
+}
+
 bool locks_could_move(struct locks *locks) {
   if (locks->waits.length == 0) return false;
-  g_autoptr(GHashTable) asked = names_new();
+  store_gather(locks->env.store, read_locks, locks);
   for (GList *link = locks->waits.head; link != NULL; link = link->next) {
-    if (can_grant(locks, link->data, asked)) return true;
+    if (((const struct lock_wait *)link->data)->can_grant) return true;
   }
   return false;
 }
 
 static void store_releases(void *self) {
   struct locks *locks = self;
+  if (locks->releases_stored >= count_storable(locks)) return;
+  g_autoptr(GArray) freed = g_array_new(false, false, sizeof(struct bytes));
   for (; locks->releases_stored < count_storable(locks); locks->releases_stored++) {
     const struct lock_release *release = release_at(locks->releases, locks->releases_stored);
+    struct bytes name = bytes_in(release->name);
     if (release->ticket != 0) {
-      lock_leave_line(locks->env.store, bytes_in(release->name), release->ticket);
+      store_remove_waiter(locks->env.store, name, release->ticket);
     } else {
-      lock_release(locks->env.store, bytes_in(release->name), release->token);
+      store_remove_lock(locks->env.store, name, release->token);
     }
+    g_array_append_val(freed, name);
   }
+  lock_wake_lines(locks->env.store, freed);
 }
 
 void locks_store(struct locks *locks) {
+  struct store *store = locks->env.store;
   store_releases(locks);
   if (locks->waits.length == 0) return;
-  g_autoptr(GHashTable) asked = names_new();
+  store_gather(store, read_locks, locks);
+
+  /* Those who take a lock or join a line each need a number, and all are drawn at once. */
   int64_t now_us = clock_steady_us();
+  int64_t numbers = 0;
+  for (GList *link = locks->waits.head; link != NULL; link = link->next) {
+    struct lock_wait *wait = link->data;
+    wait->is_granted = wait->can_grant;
+    wait->is_answered = wait->is_granted || now_us >= wait->gives_up_us;
+    wait->was_held = wait->is_granted && wait->own.token != 0;
+    numbers += wait->is_granted ? wait->request.takes && !wait->was_held
+                                : !wait->is_answered && wait->request.ticket == 0;
+  }
+  int64_t number = numbers > 0 ? store_new_tokens(store, numbers) : 0;
+
+  g_autoptr(GArray) left = g_array_new(false, false, sizeof(struct bytes));
   for (GList *link = locks->waits.head; link != NULL; link = link->next) {
     struct lock_wait *wait = link->data;
     struct lock_request *request = &wait->request;
-    wait->is_granted = can_grant(locks, wait, asked);
-    wait->is_answered = wait->is_granted || now_us >= wait->gives_up_us;
     if (wait->is_granted && request->takes) {
-      wait->token = lock_grant(locks->env.store, request, &wait->was_held);
+      wait->token = lock_grant(store, request, wait->own, wait->was_held ? 0 : number++);
     }
     if (wait->is_answered && request->ticket != 0) {
-      lock_leave_line(locks->env.store, request->name, request->ticket);
+      store_remove_waiter(store, request->name, request->ticket);
+      g_array_append_val(left, request->name);
     } else if (!wait->is_answered && request->ticket == 0) {
-      request->ticket = lock_join_line(locks->env.store, request);
+      request->ticket = number++;
+      store_add_waiter(
+          store, request->name,
+          &(struct waiter_row){request->ticket, request->owner, request->takes, request->item});
       wait->has_joined = true;
     }
   }
+  lock_wake_lines(store, left);
 }
 
 static void hand_over(struct locks *locks, struct lock_wait *wait) {

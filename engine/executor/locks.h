@@ -19,6 +19,8 @@ struct lock_wait {
   struct lock_request request;
   int64_t gives_up_us;
   GList link;
+  bool can_grant; /* This and the next are what the latest read found. */
+  struct lock_row own;
   bool is_answered; /* This and the next say what the open transaction has done. */
   bool has_joined;
 };

@@ -65,12 +65,15 @@ bool metrics_buffer_is_due(const struct metrics_buffer *buffer) {
 }
 
 void metrics_buffer_store(struct metrics_buffer *buffer) {
-  struct minute sum = {0};
+  g_autoptr(GPtrArray) queues = g_ptr_array_new();
+  g_autoptr(GPtrArray) all = g_ptr_array_new();
   GHashTableIter entries;
   g_hash_table_iter_init(&entries, buffer->by_consumer);
   for (void *consumer, *metrics; g_hash_table_iter_next(&entries, &consumer, &metrics);) {
-    metrics_store(buffer->store, consumer_queue(consumer), metrics, &sum);
+    g_ptr_array_add(queues, (void *)consumer_queue(consumer));
+    g_ptr_array_add(all, metrics);
   }
-  store_add_minute(buffer->store, EVERY_QUEUE, &sum);
+  metrics_store(buffer->store, (const char **)queues->pdata, (const struct metrics **)all->pdata,
+                all->len);
   buffer->is_stored = true;
 }

@@ -23,6 +23,7 @@ struct executor {
 
   GArray *crash_reports;          /* See crash_reports.h. */
   struct job_transaction outside; /* This is for the code outside jobs. */
+  bool was_woken_for_work;        /* A claim got items after the last notification. */
   bool is_notified;               /* executor_work is to return EXECUTOR_NOTIFIED. */
 
   /* `env` points to these. The last two are used only without a supervisor. */

@@ -68,10 +68,17 @@ void scheduler_store(struct scheduler *scheduler) {
   scheduler->next_us = NEVER;
   scheduler->has_blocked = false;
   scheduler->has_fired = true;
+  g_autoptr(GPtrArray) due = g_ptr_array_new();
   for (guint i = 0; i < scheduler->entries->len; i++) {
     struct entry *entry = &g_array_index(scheduler->entries, struct entry, i);
-    if (entry->next_us <= now_us || entry->is_blocked) {
-      int64_t next_us = task_fire(scheduler->store, &entry->task);
+    if (entry->next_us <= now_us || entry->is_blocked) g_ptr_array_add(due, &entry->task);
+  }
+  g_autofree int64_t *slots_us = g_new(int64_t, due->len);
+  tasks_fire(scheduler->store, (const struct task **)due->pdata, due->len, slots_us);
+  for (guint i = 0, fired = 0; i < scheduler->entries->len; i++) {
+    struct entry *entry = &g_array_index(scheduler->entries, struct entry, i);
+    if (fired < due->len && due->pdata[fired] == &entry->task) {
+      int64_t next_us = slots_us[fired++];
       entry->is_blocked = next_us <= now_us;
       entry->next_us = entry->is_blocked ? now_us + SECOND : next_us;
     }

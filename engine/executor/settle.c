@@ -79,6 +79,7 @@ struct agenda {
   bool checks;
   bool prunes;
   bool reports_idle;
+  bool expects_work; /* It takes the write lock without a poll first. */
 };
 
 /* Whether a duty that recurs is due, in which case its next time is set. */
@@ -116,11 +117,22 @@ static bool is_idle(struct executor *executor, struct agenda agenda) {
          consumers_are_idle_everywhere(executor->consumers) && !intakes_owe_poll(executor->intakes);
 }
 
+/* Settles that are alike in all this make the same reads. */
+static void name_routine(struct executor *executor, struct agenda agenda,
+                         enum store_access access) {
+  bool traits[] = {agenda.claims,       agenda.checks,         agenda.prunes,
+                   agenda.reports_idle, access == STORE_WRITE, executor->endings.list->len > 0};
+  unsigned routine = 1;
+  for (size_t i = 0; i < G_N_ELEMENTS(traits); i++) routine = routine * 2 + traits[i];
+  store_name_routine(executor->env.store, routine);
+}
+
 static void store_all(struct executor *executor, struct agenda agenda) {
   const struct environment *env = &executor->env;
   struct transaction *transaction = executor->transaction;
+  wakeups_begin_poll(env->wakeups, agenda.claims); /* The first reads go along with the lock. */
+  name_routine(executor, agenda, STORE_WRITE);
   transaction_begin_write(transaction);
-  wakeups_begin_poll(env->wakeups, agenda.claims);
   if (agenda.claims || locks_waits(executor->locks) != NULL) transaction_register(transaction);
   endings_store(env->endings, env->store);
   crash_reports_store(executor);
@@ -144,12 +156,13 @@ static void store_all(struct executor *executor, struct agenda agenda) {
 static enum settle_result follow(struct executor *executor, struct agenda agenda) {
   struct transaction *transaction = executor->transaction;
   struct error err;
-  if (!has_something_to_store(executor, agenda)) {
+  if (!agenda.expects_work && !has_something_to_store(executor, agenda)) {
     if (!agenda.checks && !agenda.prunes && locks_waits(executor->locks) == NULL &&
         !wakeups_want_poll(executor->env.wakeups, agenda.claims)) {
       return SETTLE_DONE;
     }
     wakeups_begin_poll(executor->env.wakeups, agenda.claims);
+    name_routine(executor, agenda, STORE_READ);
     transaction_begin_read(transaction);
     bool has_work = poll_finds_work(executor, agenda);
     bool was_idle = !has_work && is_idle(executor, agenda);
@@ -192,9 +205,16 @@ enum settle_result settle(struct executor *executor, enum settle_mode mode) {
     agenda.checks = take_if_due(executor->env.wakeups, WAKEUP_CHECK, now_us, CHECK_US);
     agenda.prunes = take_if_due(executor->env.wakeups, WAKEUP_PRUNE, now_us, PRUNE_US);
   }
+  /* A notification wakes every process. The one that got work after the last skips the poll, which
+   * on a server is a round trip. If all did, they would queue for the write lock in vain. */
+  bool has_heard = agenda.claims && wakeups_take_notification(executor->env.wakeups);
+  agenda.expects_work = has_heard && executor->was_woken_for_work;
   executor->env.status->settle_edges++;
   consumers_hand_back(executor->consumers);
   enum settle_result result = follow(executor, agenda);
+  if (has_heard && store_is_remote(executor->env.store)) {
+    executor->was_woken_for_work = consumers_have_prefetched(executor->consumers);
+  }
   if (result == SETTLE_IDLE) result = shrink_before_idle(executor);
   executor->env.status->settle_edges++;
   return result;

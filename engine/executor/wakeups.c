@@ -14,6 +14,7 @@ struct wakeups {
   struct timer alarm;
   bool is_listening;
   atomic_bool should_poll;
+  atomic_bool has_notification;
   bool owes_claim; /* The last poll was not allowed to claim. */
   int64_t due_us[WAKEUP_SOURCES];
 };
@@ -76,6 +77,7 @@ int64_t wakeups_next_due_us(const struct wakeups *wakeups) {
 }
 
 static void hear_commit(void *wakeups) {
+  ((struct wakeups *)wakeups)->has_notification = true;
   wakeups_request_poll(wakeups);
   wakeups_interrupt(wakeups);
 }
@@ -83,6 +85,10 @@ static void hear_commit(void *wakeups) {
 void wakeups_listen(struct wakeups *wakeups) {
   if (!wakeups->is_listening) store_listen(wakeups->store, hear_commit, wakeups);
   wakeups->is_listening = true;
+}
+
+bool wakeups_take_notification(struct wakeups *wakeups) {
+  return atomic_exchange(&wakeups->has_notification, false);
 }
 
 void wakeups_request_poll(struct wakeups *wakeups) {

@@ -35,6 +35,8 @@ int64_t wakeups_next_due_us(const struct wakeups *wakeups);
 
 /* From now on, each commit that notifies, in any process, asks for a poll and ends the sleep. */
 void wakeups_listen(struct wakeups *wakeups);
+/* Whether such a commit has come since this was last asked. */
+bool wakeups_take_notification(struct wakeups *wakeups);
 void wakeups_request_poll(struct wakeups *wakeups);
 /* Whether a poll has been asked for, or a deadline on the store's clock calls for one. */
 bool wakeups_want_poll(const struct wakeups *wakeups, bool may_claim);

@@ -24,6 +24,11 @@ struct argument {
   struct value value;
 };
 
+struct engine_statement {
+  const char *sql;
+  const struct argument *arguments;
+};
+
 enum step { STEP_ROW, STEP_DONE, STEP_FAILED };
 
 /* concurrency.h describes these, and query.h the first. */
@@ -79,8 +84,13 @@ struct driver {
 
   /* Like start, for a statement whose rows nobody reads. Its failure may be reported later. */
   bool (*run)(struct connection *, const char *sql, const struct argument *, struct error *);
-  const char *announcement; /* a statement to run before the commit, in place of `wake` after it */
-  const char *shut_out;     /* one that keeps out even those who write without a turn */
+  /* Starts several SELECTs in one round trip. If it fails, it leaves `cursors` as they are. */
+  bool (*start_all)(struct connection *, const struct engine_statement *, size_t count,
+                    struct cursor **cursors, struct error *);
+  void (*rewind)(struct cursor *);
+  const char *owner_is_held; /* is_held as a test of the column `id`, to ask about many at once */
+  const char *announcement;  /* a statement to run before the commit, in place of `wake` after it */
+  const char *shut_out;      /* one that keeps out even those who write without a turn */
   /* Item ids, in place of the counter. take_ids gives at least one. */
   struct range (*take_ids)(struct store *, int64_t wanted);
   int64_t (*last_id)(struct store *);

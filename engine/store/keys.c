@@ -50,7 +50,8 @@ bool store_has_rounds(struct store *store) {
  * all the rounds that are compared with it. */
 bool store_sweep_rounds(struct store *store) {
   struct rounds_cursor *at = &store->rounds_cursor;
-  for (int64_t left = ROUNDS_A_SWEEP; left > 0; left -= ROUNDS_A_SWEEP / 100) {
+  int64_t most_lines = store_is_remote(store) ? 5 : 100; /* Each takes two round trips. */
+  for (int64_t left = ROUNDS_A_SWEEP; left > 0; left -= ROUNDS_A_SWEEP / most_lines) {
     struct rounds_cursor from = *at;
     struct bytes from_key = {from.key, from.key_size};
     Rows next = sql_select(

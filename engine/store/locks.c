@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "store/sql.h"
 
-int64_t store_new_token(struct store *store) {
-  return sql_count(store, "token", 1);
+int64_t store_new_tokens(struct store *store, int64_t count) {
+  return sql_count(store, "token", count) - count + 1;
 }
 
 bool store_get_lock(struct store *store, struct bytes name, struct lock_row *row) {
@@ -30,18 +30,25 @@ void store_set_lock(struct store *store, struct bytes name, const struct lock_ro
                     INT(expires, row->expires_us)));
 }
 
-void store_remove_lock(struct store *store, struct bytes name) {
-  sql_run(store, "DELETE FROM luajobs_locks WHERE name = :name", ARGUMENTS(BLOB(name, name)));
+void store_remove_lock(struct store *store, struct bytes name, int64_t token) {
+  sql_run(store, "DELETE FROM luajobs_locks WHERE name = :name AND :token IN (0, token)",
+          ARGUMENTS(BLOB(name, name), INT(token, token)));
 }
 
-bool store_next_lock(struct store *store, GString *name) {
-  struct bytes after = {name->str, name->len};
-  if (!sql_bytes(store, "SELECT name FROM luajobs_locks WHERE name > :name ORDER BY name LIMIT 1",
-                 ARGUMENTS(BLOB(name, after)), name)) {
-    return false;
+static void clear_name(void *name) {
+  g_bytes_unref(*(GBytes **)name);
+}
+
+GArray *store_list_locks(struct store *store) {
+  GArray *names = g_array_new(false, false, sizeof(GBytes *));
+  g_array_set_clear_func(names, clear_name);
+  g_auto(Rows) rows =
+      sql_select(store, "SELECT name FROM luajobs_locks ORDER BY name", NO_ARGUMENTS);
+  while (rows_next(&rows)) {
+    GBytes *name = g_bytes_new(rows_bytes(&rows, 0).data, rows_bytes(&rows, 0).size);
+    g_array_append_val(names, name);
   }
-  g_string_erase(name, 0, (gssize)after.size);
-  return true;
+  return names;
 }
 
 void store_remove_locks_of(struct store *store, int64_t owner) {
@@ -66,13 +73,38 @@ void store_remove_waiter(struct store *store, struct bytes name, int64_t ticket)
           ARGUMENTS(BLOB(name, name), INT(ticket, ticket)));
 }
 
-bool store_next_waiter(struct store *store, struct bytes name, struct waiter_row *row) {
-  g_auto(Rows) rows = sql_select(store,
-                                 "SELECT ticket, owner, takes, item FROM luajobs_waiters"
-                                 " WHERE name = :name AND ticket > :ticket ORDER BY ticket LIMIT 1",
-                                 ARGUMENTS(BLOB(name, name), INT(ticket, row->ticket)));
+#define SELECT_WAITERS "SELECT ticket, owner, takes, item FROM luajobs_waiters WHERE name = :name"
+
+static struct waiter_row read_waiter(const Rows *rows) {
+  return (struct waiter_row){rows_int(rows, 0), rows_int(rows, 1), rows_int(rows, 2) != 0,
+                             rows_int(rows, 3)};
+}
+
+bool store_next_taker(struct store *store, struct bytes name, struct waiter_row *row) {
+  g_auto(Rows) rows = sql_select(
+      store, SELECT_WAITERS " AND ticket > :ticket AND takes = 1 ORDER BY ticket LIMIT 1",
+      ARGUMENTS(BLOB(name, name), INT(ticket, row->ticket)));
   if (!rows_next(&rows)) return false;
-  *row = (struct waiter_row){rows_int(&rows, 0), rows_int(&rows, 1), rows_int(&rows, 2) != 0,
-                             rows_int(&rows, 3)};
+  *row = read_waiter(&rows);
   return true;
+}
+
+bool store_has_waiters(struct store *store, const GArray *names) {
+  g_auto(Given) given = given_new(1);
+  for (guint i = 0; i < names->len; i++)
+    GIVE(&given, AS_BLOB(g_array_index(names, struct bytes, i)));
+  return given.rows > 0 &&
+         sql_int(store, "SELECT 1 FROM luajobs_waiters WHERE name" IN_GIVEN " LIMIT 1",
+                 ARGUMENTS(GIVEN(&given))) != 0;
+}
+
+GArray *store_list_waiters(struct store *store, struct bytes name) {
+  g_auto(Rows) rows =
+      sql_select(store, SELECT_WAITERS " ORDER BY ticket", ARGUMENTS(BLOB(name, name)));
+  GArray *waiters = g_array_new(false, false, sizeof(struct waiter_row));
+  while (rows_next(&rows)) {
+    struct waiter_row waiter = read_waiter(&rows);
+    g_array_append_val(waiters, waiter);
+  }
+  return waiters;
 }

@@ -14,14 +14,15 @@ struct lock_row {
   int64_t expires_us; /* 0 unless it is persistent */
 };
 
-/* A number higher than all before it, for a lock's token or a place in line. */
-int64_t store_new_token(struct store *store);
+/* The first of so many numbers that are higher than all before, for tokens and places in line. */
+int64_t store_new_tokens(struct store *store, int64_t count);
 
 bool store_get_lock(struct store *store, struct bytes name, struct lock_row *row);
 void store_set_lock(struct store *store, struct bytes name, const struct lock_row *row);
-void store_remove_lock(struct store *store, struct bytes name);
-/* The first name after `name`, written over it. */
-bool store_next_lock(struct store *store, GString *name);
+/* It leaves a lock that has another token, unless `token` is 0. */
+void store_remove_lock(struct store *store, struct bytes name, int64_t token);
+/* Every lock's name, as a GBytes, in order. */
+GArray *store_list_locks(struct store *store);
 /* Removes what the owner holds, except persistent locks, and all its places in line. */
 void store_remove_locks_of(struct store *store, int64_t owner);
 void store_remove_expired_locks(struct store *store);
@@ -35,5 +36,9 @@ struct waiter_row {
 
 void store_add_waiter(struct store *store, struct bytes name, const struct waiter_row *row);
 void store_remove_waiter(struct store *store, struct bytes name, int64_t ticket);
-/* The first one whose ticket is after row->ticket, written over it. */
-bool store_next_waiter(struct store *store, struct bytes name, struct waiter_row *row);
+/* The first one that takes, and whose ticket is after row->ticket, written over it. */
+bool store_next_taker(struct store *store, struct bytes name, struct waiter_row *row);
+/* Whether anyone waits for one of the locks. Each name is a struct bytes. */
+bool store_has_waiters(struct store *store, const GArray *names);
+/* Each is a struct waiter_row, in the order of their tickets. */
+GArray *store_list_waiters(struct store *store, struct bytes name);

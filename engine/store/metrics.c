@@ -37,36 +37,56 @@ int64_t store_count_ready(struct store *store, const char *queue) {
                  ARGUMENTS(TEXT(name, queue)));
 }
 
-int64_t store_add_minute(struct store *store, const char *queue, const struct minute *increase) {
-  int64_t start_us = store_now_us(store) / MINUTE * MINUTE;
-  int64_t backlog = store_count_ready(store, queue);
-  int64_t peak = backlog + increase->peak;
-  if (strcmp(queue, EVERY_QUEUE) != 0) {
-    const struct argument *name = ARGUMENTS(TEXT(name, queue));
-    peak = sql_int(store, "SELECT peak FROM luajobs_queues WHERE name = :name", name);
-    if (peak != backlog) {
-      sql_run(store, "UPDATE luajobs_queues SET peak = ready + blocked WHERE name = :name", name);
-    }
-  }
-  sql_run(store,
-          "INSERT INTO luajobs_minutes AS noted"
-          " VALUES (:queue, :start, :done, :failed, :ended, :waited, :backlog, :peak)"
-          " ON CONFLICT (queue, start) DO UPDATE SET"
-          "   done = noted.done + excluded.done,"
-          "   failed = noted.failed + excluded.failed,"
-          "   ended = noted.ended + excluded.ended,"
-          "   waited = noted.waited + excluded.waited,"
-          "   backlog = excluded.backlog,"
-          "   peak = CASE WHEN excluded.peak > noted.peak THEN excluded.peak ELSE noted.peak END",
-          ARGUMENTS(TEXT(queue, queue), INT(start, start_us), INT(done, increase->done),
-                    INT(failed, increase->failed), INT(ended, increase->ended),
-                    REAL(waited, increase->waited_s), INT(backlog, backlog), INT(peak, peak)));
+/* clang-format off */
+#define ADD_MINUTE(backlog, peak)                                                            \
+  "INSERT INTO luajobs_minutes AS noted VALUES (:queue, :start, :done, :failed, :ended,"     \
+  "   :waited, coalesce(" backlog ", 0), coalesce(" peak ", 0))"                             \
+  " ON CONFLICT (queue, start) DO UPDATE SET"                                                \
+  "   done = noted.done + excluded.done,"                                                    \
+  "   failed = noted.failed + excluded.failed,"                                              \
+  "   ended = noted.ended + excluded.ended,"                                                 \
+  "   waited = noted.waited + excluded.waited,"                                              \
+  "   backlog = excluded.backlog,"                                                           \
+  "   peak = CASE WHEN excluded.peak > noted.peak THEN excluded.peak ELSE noted.peak END"
+#define OF_QUEUE(column) "(SELECT " column " FROM luajobs_queues WHERE name = :queue)"
+#define WHOLE_BACKLOG "(SELECT sum(ready + blocked) FROM luajobs_queues)"
+#define RISES "coalesce((SELECT sum(peak - ready - blocked) FROM luajobs_queues WHERE name" IN_GIVEN "), 0)"
+#define MINUTE_ARGUMENTS(name, increase)                                                     \
+  TEXT(queue, name), INT(start, start_us), INT(done, (increase).done),                       \
+  INT(failed, (increase).failed), INT(ended, (increase).ended), REAL(waited, (increase).waited_s)
+/* clang-format on */
+
+static void forget_minutes(struct store *store, const char *queue, int64_t start_us) {
   sql_run(store, "DELETE FROM luajobs_minutes WHERE queue = :queue AND start < " MINUTE_BEFORE,
           ARGUMENTS(TEXT(queue, queue), INT(first, start_us - DAY)));
   /* These were written under a clock that has been set back since. */
   sql_run(store, "DELETE FROM luajobs_minutes WHERE queue = :queue AND start > :last",
           ARGUMENTS(TEXT(queue, queue), INT(last, start_us + MINUTE)));
-  return peak - backlog;
+}
+
+void store_add_minutes(struct store *store, const char *const *queues,
+                       const struct minute *increases, size_t count) {
+  if (count == 0) return;
+  int64_t start_us = store_now_us(store) / MINUTE * MINUTE;
+  g_auto(Given) names = given_new(1);
+  struct minute sum = {0};
+  for (size_t i = 0; i < count; i++) {
+    sql_run(store, ADD_MINUTE(OF_QUEUE("ready + blocked"), OF_QUEUE("peak")),
+            ARGUMENTS(MINUTE_ARGUMENTS(queues[i], increases[i])));
+    forget_minutes(store, queues[i], start_us);
+    GIVE(&names, AS_TEXT(queues[i]));
+    sum.done += increases[i].done;
+    sum.failed += increases[i].failed;
+    sum.ended += increases[i].ended;
+    sum.waited_s += increases[i].waited_s;
+  }
+  sql_run(store, ADD_MINUTE(WHOLE_BACKLOG, WHOLE_BACKLOG " + " RISES),
+          ARGUMENTS(MINUTE_ARGUMENTS(EVERY_QUEUE, sum), GIVEN(&names)));
+  forget_minutes(store, EVERY_QUEUE, start_us);
+  sql_run(store,
+          "UPDATE luajobs_queues SET peak = ready + blocked"
+          " WHERE name" IN_GIVEN " AND peak <> ready + blocked",
+          ARGUMENTS(GIVEN(&names)));
 }
 
 void store_each_minute(struct store *store, const char *queue, int64_t from_us,
@@ -84,19 +104,17 @@ void store_each_minute(struct store *store, const char *queue, int64_t from_us,
   }
 }
 
-bool store_next_moved_backlog(struct store *store, char name[NAME_SIZE]) {
+GPtrArray *store_moved_backlogs(struct store *store, int64_t limit) {
   g_auto(Rows) rows =
       sql_select(store,
                  "SELECT name FROM luajobs_queues"
-                 " WHERE name > :name AND (peak > ready + blocked OR ready + blocked <> coalesce(("
+                 " WHERE (peak > ready + blocked OR ready + blocked <> coalesce(("
                  "   SELECT backlog FROM luajobs_minutes"
                  "   WHERE queue = luajobs_queues.name AND start <= :last"
                  "   ORDER BY start DESC LIMIT 1), 0))"
-                 " ORDER BY name LIMIT 1",
-                 ARGUMENTS(TEXT(name, name), INT(last, store_now_us(store) + MINUTE)));
-  if (!rows_next(&rows)) return false;
-  rows_copy(&rows, 0, name, NAME_SIZE);
-  return true;
+                 " LIMIT :most",
+                 ARGUMENTS(INT(most, limit), INT(last, store_now_us(store) + MINUTE)));
+  return rows_names(&rows);
 }
 
 void store_add_recent_jobs(struct store *store, const struct recent_jobs *increase) {

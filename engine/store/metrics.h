@@ -33,17 +33,16 @@ struct minute {
   int64_t peak;    /* The most items that were ready at once. */
 };
 
-/* Adds to the current minute, notes the backlog, and forgets what is over a day old. It returns how
- * far above that backlog the queue's has been since the last call. For EVERY_QUEUE, the caller
- * gives the sum of those as `increase->peak`. */
-int64_t store_add_minute(struct store *store, const char *queue, const struct minute *increase);
+/* Adds to the current minute of each queue, and of EVERY_QUEUE. It notes their backlogs and their
+ * peaks since the last call, and forgets what is over a day old. */
+void store_add_minutes(struct store *store, const char *const *queues,
+                       const struct minute *increases, size_t count);
 /* In order, from the last one that starts at or before `from_us`, whose backlog still held then.
  * `visit` must leave the store alone. */
 void store_each_minute(struct store *store, const char *queue, int64_t from_us,
                        void (*visit)(void *context, const struct minute *), void *context);
-/* The first name after `name` of a queue whose backlog is not what its time series last noted,
- * written over it. */
-bool store_next_moved_backlog(struct store *store, char name[NAME_SIZE]);
+/* The names of some queues whose backlogs are not what their time series last noted. */
+GPtrArray *store_moved_backlogs(struct store *store, int64_t limit);
 
 /* The jobs of one queue that have ended lately. */
 struct recent_jobs {

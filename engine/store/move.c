@@ -157,11 +157,13 @@ static bool commit_and_sync(struct store *store, struct error *err) {
 
 /* What dead processes held is copied as it is, and recovered in the target. */
 static bool is_unused(struct store *store, const char *name, struct error *err) {
-  for (struct owner owner = {0}; store_next_owner(store, owner.id, &owner);) {
-    if (!store_is_alive(store, owner.id)) continue;
+  g_autoptr(GArray) owners = store_list_owners(store);
+  for (guint i = 0; i < owners->len; i++) {
+    const struct owner *owner = OWNER_AT(owners, i);
+    if (!owner->is_alive) continue;
     return error_set(err, ERROR_INVALID,
-                     "process %" PRId64 " on %s is using %s; stop every engine first", owner.pid,
-                     owner.host, name);
+                     "process %" PRId64 " on %s is using %s; stop every engine first", owner->pid,
+                     owner->host, name);
   }
   return true;
 }

@@ -22,22 +22,36 @@ void store_remove_owner(struct store *store, int64_t owner) {
   sql_run(store, "DELETE FROM luajobs_owners WHERE id = :id", ARGUMENTS(INT(id, owner)));
 }
 
-bool store_next_owner(struct store *store, int64_t after, struct owner *owner) {
-  g_auto(Rows) rows = sql_select(store,
-                                 "SELECT id, engine, host, pid, started FROM luajobs_owners"
-                                 " WHERE id > :after ORDER BY id LIMIT 1",
-                                 ARGUMENTS(INT(after, after)));
-  if (!rows_next(&rows)) return false;
-  owner->id = rows_int(&rows, 0);
-  owner->engine = rows_int(&rows, 1);
-  rows_copy(&rows, 2, owner->host, sizeof owner->host);
-  owner->pid = rows_int(&rows, 3);
-  owner->started_us = rows_int(&rows, 4);
-  return true;
+#define SELECT_OWNERS "SELECT id, engine, host, pid, started"
+
+static struct owner read_owner(const Rows *rows) {
+  struct owner owner = {rows_int(rows, 0), rows_int(rows, 1), .pid = rows_int(rows, 3),
+                        .started_us = rows_int(rows, 4)};
+  rows_copy(rows, 2, owner.host, sizeof owner.host);
+  return owner;
 }
 
 bool store_get_owner(struct store *store, int64_t id, struct owner *owner) {
-  return store_next_owner(store, id - 1, owner) && owner->id == id;
+  g_auto(Rows) rows = sql_select(store, SELECT_OWNERS " FROM luajobs_owners WHERE id = :id",
+                                 ARGUMENTS(INT(id, id)));
+  if (!rows_next(&rows)) return false;
+  *owner = read_owner(&rows);
+  return true;
+}
+
+GArray *store_list_owners(struct store *store) {
+  const char *test = store->connection->driver->owner_is_held;
+  g_auto(Rows) rows = sql_select(
+      store,
+      sql_lasting(SELECT_OWNERS ", %s FROM luajobs_owners ORDER BY id", test != NULL ? test : "0"),
+      NO_ARGUMENTS);
+  GArray *owners = g_array_new(false, false, sizeof(struct owner));
+  while (rows_next(&rows)) {
+    struct owner owner = read_owner(&rows);
+    owner.is_alive = test != NULL ? rows_int(&rows, 5) != 0 : store_is_alive(store, owner.id);
+    g_array_append_val(owners, owner);
+  }
+  return owners;
 }
 
 bool store_is_alive(struct store *store, int64_t owner) {
@@ -58,15 +72,17 @@ void store_remove_slots(struct store *store, const char *queue, int64_t owner) {
           ARGUMENTS(TEXT(queue, queue), INT(owner, owner)));
 }
 
-bool store_next_slots(struct store *store, int64_t owner, char queue[NAME_SIZE], int64_t *items) {
-  g_auto(Rows) rows = sql_select(store,
-                                 "SELECT queue, items FROM luajobs_slots"
-                                 " WHERE queue > :queue AND owner = :owner ORDER BY queue LIMIT 1",
-                                 ARGUMENTS(TEXT(queue, queue), INT(owner, owner)));
-  if (!rows_next(&rows)) return false;
-  *items = rows_int(&rows, 1);
-  rows_copy(&rows, 0, queue, NAME_SIZE);
-  return true;
+GArray *store_list_slots(struct store *store, int64_t owner) {
+  g_auto(Rows) rows = sql_select(
+      store, "SELECT queue, items FROM luajobs_slots WHERE owner = :owner ORDER BY queue",
+      ARGUMENTS(INT(owner, owner)));
+  GArray *list = g_array_new(false, false, sizeof(struct slots));
+  while (rows_next(&rows)) {
+    struct slots slots = {.items = rows_int(&rows, 1)};
+    rows_copy(&rows, 0, slots.queue, sizeof slots.queue);
+    g_array_append_val(list, slots);
+  }
+  return list;
 }
 
 int64_t store_slots_of_engine(struct store *store, int64_t engine) {

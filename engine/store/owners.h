@@ -10,7 +10,9 @@ struct owner {
   char host[NAME_SIZE];
   int64_t pid;
   int64_t started_us;
+  bool is_alive; /* Only store_list_owners sets it. */
 };
+#define OWNER_AT(owners, index) (&g_array_index(owners, struct owner, index))
 
 /* A number that no owner or claim has had. */
 int64_t store_new_owner_id(struct store *store);
@@ -18,8 +20,8 @@ int64_t store_new_owner_id(struct store *store);
 int64_t store_add_owner(struct store *store, int64_t engine);
 void store_remove_owner(struct store *store, int64_t owner);
 bool store_get_owner(struct store *store, int64_t id, struct owner *owner);
-/* The first owner whose id is greater than `after`. */
-bool store_next_owner(struct store *store, int64_t after, struct owner *owner);
+/* Every struct owner, in the order of ids. One statement reads them all. */
+GArray *store_list_owners(struct store *store);
 bool store_is_alive(struct store *store, int64_t owner);
 
 /* Slots share out a queue's concurrency. An owner has a row, if only with a count of 0, for each
@@ -27,7 +29,10 @@ bool store_is_alive(struct store *store, int64_t owner);
 void store_set_slots(struct store *store, const char *queue, int64_t owner, int64_t count,
                      int64_t chunk);
 void store_remove_slots(struct store *store, const char *queue, int64_t owner);
-/* The first queue after `queue` in which the owner has a row, written over it, and the most items
- * that its slots there can be working on. */
-bool store_next_slots(struct store *store, int64_t owner, char queue[NAME_SIZE], int64_t *items);
+struct slots {
+  char queue[NAME_SIZE];
+  int64_t items; /* The most that the slots can be working on. */
+};
+/* A struct slots for each queue in which the owner has a row. */
+GArray *store_list_slots(struct store *store, int64_t owner);
 int64_t store_slots_of_engine(struct store *store, int64_t engine);

@@ -74,16 +74,19 @@ void store_get_arrangements(struct store *store, const char *const *queues, size
   }
 }
 
-bool store_next_ready_queue(struct store *store, char name[NAME_SIZE], struct queue_row *row) {
+size_t store_ready_queues(struct store *store, const char *from, size_t limit,
+                          struct ready_queue *found) {
   g_auto(Rows) rows = sql_select(store,
                                  WHOLE_ROW
                                  " INDEXED BY luajobs_queues_ready"
                                  " WHERE has_ready = 1 AND paused = 0 AND name >= :name"
-                                 " ORDER BY name LIMIT 1",
-                                 ARGUMENTS(TEXT(name, name)));
-  if (!read_whole_row(&rows, row)) return false;
-  rows_copy(&rows, 0, name, NAME_SIZE);
-  return true;
+                                 " ORDER BY name LIMIT :most",
+                                 ARGUMENTS(TEXT(name, from), INT(most, (int64_t)limit)));
+  size_t count = 0;
+  for (; count < limit && read_whole_row(&rows, &found[count].row); count++) {
+    rows_copy(&rows, 0, found[count].name, NAME_SIZE);
+  }
+  return count;
 }
 
 void store_each_queue(struct store *store, void (*visit)(void *context, const char *name),
@@ -131,7 +134,7 @@ void store_postpone_queue(struct store *store, const char *queue) {
           ARGUMENTS(INT(now, store_now_us(store)), TEXT(name, queue)));
 }
 
-bool store_find_unused_queue(struct store *store, int64_t since_us, char name[NAME_SIZE]) {
+GPtrArray *store_unused_queues(struct store *store, int64_t since_us, int64_t limit) {
   g_auto(Rows) rows = sql_select(
       store,
       "SELECT name FROM luajobs_queues WHERE used < :since AND paused = 0"
@@ -139,12 +142,10 @@ bool store_find_unused_queue(struct store *store, int64_t since_us, char name[NA
       "   AND NOT EXISTS (SELECT 1 FROM luajobs_items WHERE queue <> '' AND queue = name)"
       "   AND NOT EXISTS (SELECT 1 FROM luajobs_suspensions WHERE queue = name)"
       "   AND NOT EXISTS (SELECT 1 FROM luajobs_starts WHERE queue = name AND time > :starts)"
-      " LIMIT 1",
+      " LIMIT :most",
       /* The longest window of a rate that anyone uses is a year. */
-      ARGUMENTS(INT(since, since_us), INT(starts, since_us - 366 * DAY)));
-  if (!rows_next(&rows)) return false;
-  rows_copy(&rows, 0, name, NAME_SIZE);
-  return true;
+      ARGUMENTS(INT(since, since_us), INT(starts, since_us - 366 * DAY), INT(most, limit)));
+  return rows_names(&rows);
 }
 
 void store_remove_queue(struct store *store, const char *queue) {

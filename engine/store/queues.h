@@ -32,9 +32,14 @@ void store_get_queue(struct store *store, const char *queue, struct queue_row *r
 /* The same for several queues at once. */
 void store_get_arrangements(struct store *store, const char *const *queues, size_t count,
                             struct queue_row *rows);
-/* Finds the first queue, from that name on, that has ready items and is not paused. It writes the
- * queue's name over the one given. */
-bool store_next_ready_queue(struct store *store, char name[NAME_SIZE], struct queue_row *row);
+struct ready_queue {
+  char name[NAME_SIZE];
+  struct queue_row row;
+};
+/* Finds the first queues, from that name on, that have ready items and are not paused. It returns
+ * how many. */
+size_t store_ready_queues(struct store *store, const char *from, size_t limit,
+                          struct ready_queue *found);
 /* Visits every queue that has a row, in order. `visit` must leave the store alone. */
 void store_each_queue(struct store *store, void (*visit)(void *context, const char *name),
                       void *context);
@@ -46,8 +51,8 @@ void store_due_queues(struct store *store, int64_t limit, GPtrArray *names);
 /* Puts the queue behind the others that are due. */
 void store_postpone_queue(struct store *store, const char *queue);
 
-/* Finds a queue that has had no items since that time, and is not paused. */
-bool store_find_unused_queue(struct store *store, int64_t since_us, char name[NAME_SIZE]);
+/* The names of some queues that have had no items since that time, and are not paused. */
+GPtrArray *store_unused_queues(struct store *store, int64_t since_us, int64_t limit);
 /* Removes its row and its metrics. */
 void store_remove_queue(struct store *store, const char *queue);
 

@@ -101,6 +101,27 @@ static size_t drop_found(int64_t *ids, size_t count, struct selection *found) {
 
 #define MAY_HOLD_WANTED " id <= :last AND last_id >= :first AND mask & :mask <> 0"
 
+struct stored_search {
+  struct wanted wanted;
+  struct selection *found;
+  guint earlier_items, earlier_packs; /* So many were in the selection before. */
+};
+
+static void find_stored(struct store *store, void *context) {
+  const struct stored_search *search = context;
+  const int64_t *ids = search->wanted.ids;
+  g_ptr_array_set_size(search->found->items, (int)search->earlier_items);
+  g_ptr_array_set_size(search->found->packs, (int)search->earlier_packs);
+  for (size_t first = 0, stop = 1; first < search->wanted.count; first = stop++) {
+    while (stop < search->wanted.count && ids[stop] - ids[stop - 1] <= WIDEST_GAP) stop++;
+    /* An item that is alone in its pack is the first to be read. */
+    find_wanted(store,
+                FROM_ITEMS " WHERE id > :first - " WINDOW " AND" MAY_HOLD_WANTED
+                           " AND :owner = 0 ORDER BY id DESC",
+                (struct wanted){ids + first, stop - first}, 0, search->found);
+  }
+}
+
 bool store_select_ids(struct store *store, GArray *ids, int64_t likely_owner,
                       struct selection *found) {
   selection_empty(found);
@@ -113,13 +134,11 @@ bool store_select_ids(struct store *store, GArray *ids, int64_t likely_owner,
                 (struct wanted){list, count}, likely_owner, found);
   }
   count = drop_found(list, count, found);
-  for (size_t first = 0, stop = 1; first < count; first = stop++) {
-    while (stop < count && list[stop] - list[stop - 1] <= WIDEST_GAP) stop++;
-    /* An item that is alone in its pack is the first to be read. */
-    find_wanted(store,
-                FROM_ITEMS " WHERE id > :first - " WINDOW " AND" MAY_HOLD_WANTED
-                           " AND :owner = 0 ORDER BY id DESC",
-                (struct wanted){list + first, stop - first}, 0, found);
+  struct stored_search search = {{list, count}, found, found->items->len, found->packs->len};
+  if (count > 0 && list[count - 1] - list[0] > WIDEST_GAP) {
+    store_gather(store, find_stored, &search);
+  } else {
+    find_stored(store, &search);
   }
   count = count > 0 ? drop_found(list, count, found) : 0;
   if (count > 0) {

@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "store/read_ahead.h"
+
 void store_poison(struct store *store, const struct error *cause) {
   if (!store->is_poisoned) store->poison = *cause;
   store->is_poisoned = true;
@@ -33,6 +35,11 @@ Rows sql_select(struct store *store, const char *sql, const struct argument *arg
   buffer_prepare_for(store, sql);
   Rows rows = {.store = store};
   if (store->is_poisoned) return rows;
+  if (store->read_ahead != NULL) {
+    if (g_str_has_prefix(sql, "SELECT"))
+      return read_ahead_select(store->read_ahead, sql, arguments);
+    read_ahead_note_write(store->read_ahead);
+  }
   rows.cursor = store->connection->driver->start(store->connection, sql, arguments, &store->poison);
   store->is_poisoned = rows.cursor == NULL;
   return rows;
@@ -48,7 +55,8 @@ bool rows_next(Rows *rows) {
 }
 
 void rows_end(Rows *rows) {
-  if (rows->cursor != NULL) rows->store->connection->driver->finish(rows->cursor);
+  if (rows->cursor != NULL && !rows->is_borrowed)
+    rows->store->connection->driver->finish(rows->cursor);
   rows->cursor = NULL;
 }
 
@@ -78,6 +86,15 @@ void rows_copy(const Rows *rows, int column, char *text, size_t capacity) {
   text[size] = '\0';
 }
 
+GPtrArray *rows_names(Rows *rows) {
+  GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
+  for (char name[NAME_SIZE]; rows_next(rows);) {
+    rows_copy(rows, 0, name, sizeof name);
+    g_ptr_array_add(names, g_strdup(name));
+  }
+  return names;
+}
+
 struct bytes rows_keep(const Rows *rows, int column, GStringChunk *memory) {
   struct bytes bytes = rows_bytes(rows, column);
   return bytes_keep(memory, bytes_or_none(bytes.data, bytes.size));
@@ -86,6 +103,9 @@ struct bytes rows_keep(const Rows *rows, int column, GStringChunk *memory) {
 void sql_run(struct store *store, const char *sql, const struct argument *arguments) {
   const struct driver *driver = store->connection->driver;
   buffer_prepare_for(store, sql);
+  if (store->read_ahead != NULL && !g_str_has_prefix(sql, "SAVEPOINT")) {
+    read_ahead_note_write(store->read_ahead);
+  }
   if (driver->run != NULL && !store->is_poisoned) {
     store->is_poisoned = !driver->run(store->connection, sql, arguments, &store->poison);
     return;

@@ -30,6 +30,7 @@ struct store {
   int64_t unstamped_clock_us;
   struct write_buffer buffer;
   char **unrecorded_queues; /* See store_exclude_from_history. */
+  struct read_ahead *read_ahead; /* Only a store on a server has one. */
   int64_t last_run; /* How many ids the last transaction that took any from a driver took. */
 
   /* These only pace the sweeps, so it does no harm that an undo leaves them as they are. */
@@ -110,6 +111,7 @@ Given give_name_counts(const GArray *wanted);
 typedef struct {
   struct store *store;
   struct cursor *cursor;
+  bool is_borrowed; /* store_gather keeps the cursor. */
 } Rows;
 
 Rows sql_select(struct store *store, const char *sql, const struct argument *arguments);
@@ -122,6 +124,8 @@ int64_t rows_int(const Rows *rows, int column);
 double rows_real(const Rows *rows, int column);
 struct bytes rows_bytes(const Rows *rows, int column);
 void rows_copy(const Rows *rows, int column, char *text, size_t capacity);
+/* Reads the first column of all rows that are left, as a list of names. */
+GPtrArray *rows_names(Rows *rows);
 /* A copy of the bytes in `memory`, or none if they are empty. */
 struct bytes rows_keep(const Rows *rows, int column, GStringChunk *memory);
 

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "base/clock.h"
+#include "store/read_ahead.h"
 #include "store/sql.h"
 #include "store/upgrade/upgrade.h"
 #include "store/values.h"
@@ -32,7 +33,10 @@ struct store *store_connect(const struct store_options *options, struct error *e
   store->arrange = options->arrange;
   buffer_init(&store->buffer);
   store->spent_uniques = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-  if (connection->format == STORE_FORMAT) return store;
+  if (connection->format == STORE_FORMAT) {
+    if (store_is_remote(store)) store->read_ahead = read_ahead_new(store);
+    return store;
+  }
   bool is_upgraded = store_upgrade(store, options, err);
   store_close(store);
   return is_upgraded ? store_connect(options, err) : NULL;
@@ -64,6 +68,7 @@ void store_close(struct store *store) {
   if (store == NULL) return;
   store_rollback(store);
   g_hash_table_unref(store->spent_uniques);
+  g_clear_pointer(&store->read_ahead, read_ahead_free);
   buffer_destroy(&store->buffer);
   g_strfreev(store->unrecorded_queues);
   store->connection->driver->close(store->connection);
@@ -89,6 +94,7 @@ void store_adopt(struct store *store, struct session *session) {
 
 static void end_transaction(struct store *store) {
   buffer_reset(&store->buffer);
+  if (store->read_ahead != NULL) read_ahead_note_end(store->read_ahead);
   store->is_open = store->is_poisoned = store->notifies = false;
 }
 

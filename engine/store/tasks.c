@@ -26,17 +26,17 @@ void store_set_task(struct store *store, const char *task, const struct task_row
 
 void store_add_run(struct store *store, const char *task, const struct task_run *run,
                    int64_t keep) {
-  int64_t number = 1 + sql_int(store, "SELECT max(number) FROM luajobs_runs WHERE task = :task",
-                               ARGUMENTS(TEXT(task, task)));
+#define LAST_RUN "coalesce(" HIGHEST("number", " FROM luajobs_runs WHERE task = :task") ", 0)"
   sql_run(store,
           "INSERT INTO luajobs_runs VALUES ("
-          "  :task, :number, :item, :slot, :started, :duration, :outcome, :error, :traceback)",
-          ARGUMENTS(TEXT(task, task), INT(number, number), INT(item, run->item),
-                    INT(slot, run->slot_us), INT(started, run->started_us),
-                    INT(duration, run->duration_us), TEXT(outcome, run->outcome),
-                    BLOB(error, run->error), BLOB(traceback, run->traceback)));
-  sql_run(store, "DELETE FROM luajobs_runs WHERE task = :task AND number <= :number",
-          ARGUMENTS(TEXT(task, task), INT(number, number - keep)));
+          "  :task, " LAST_RUN
+          " + 1, :item, :slot, :started, :duration, :outcome, :error, :traceback)",
+          ARGUMENTS(TEXT(task, task), INT(item, run->item), INT(slot, run->slot_us),
+                    INT(started, run->started_us), INT(duration, run->duration_us),
+                    TEXT(outcome, run->outcome), BLOB(error, run->error),
+                    BLOB(traceback, run->traceback)));
+  sql_run(store, "DELETE FROM luajobs_runs WHERE task = :task AND number <= " LAST_RUN " - :keep",
+          ARGUMENTS(TEXT(task, task), INT(keep, keep)));
 }
 
 void store_each_run(struct store *store, const char *task, int64_t limit,

@@ -119,6 +119,12 @@ void buffer_prepare_for(struct store *store, const char *sql) {
   }
 }
 
+void buffer_prepare_for_all(struct store *store) {
+  buffer_send_savepoints(store);
+  write_items(store);
+  batches_write(store);
+}
+
 void buffer_write_all(struct store *store) {
   write_items(store);
   batches_write(store);

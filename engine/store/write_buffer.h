@@ -46,6 +46,8 @@ void buffer_destroy(struct write_buffer *buffer);
 void buffer_reset(struct write_buffer *buffer);
 /* Does what must come before that statement. */
 void buffer_prepare_for(struct store *store, const char *sql);
+/* The same for any reads that may follow. */
+void buffer_prepare_for_all(struct store *store);
 /* Tells the database of the open savepoints. */
 void buffer_send_savepoints(struct store *store);
 void buffer_write_all(struct store *store);

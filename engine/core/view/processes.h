@@ -4,14 +4,14 @@
 #include "core/lock.h"
 #include "store/owners.h"
 
-/* Reads the living process that follows `process->id` over it. Start with zeros. */
-bool view_next_process(struct store *store, struct owner *process);
+/* A struct owner for each living process. */
+GArray *view_processes(struct store *store);
 /* Reads a process, living or not. It returns false for an id that is no process's. */
 bool view_process(struct store *store, int64_t id, struct owner *process);
 /* Selects the items whose jobs a process is running, queue by queue. */
 void view_running(struct store *store, int64_t process, struct selection *running);
 
-/* Writes the next name of a stored lock over `name`. The lock may no longer be held. */
-bool view_next_lock(struct store *store, GString *name);
-/* Reads the living waiter that follows `waiter->ticket` over it. Start with zeros. */
-bool view_next_waiter(struct store *store, struct bytes name, struct waiter_row *waiter);
+/* The name of each stored lock, as a GBytes. The lock may no longer be held. */
+GArray *view_locks(struct store *store);
+/* A struct waiter_row for each living waiter, in order. */
+GArray *view_waiters(struct store *store, struct bytes name);

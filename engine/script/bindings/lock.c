@@ -73,7 +73,7 @@ static void set_party(lua_State *L, struct store *store, int64_t process, int64_
 }
 
 static void push_lock(lua_State *L, struct store *store, struct bytes name,
-                      const struct lock_row *row) {
+                      const struct lock_row *row, const GArray *waiters) {
   lua_createtable(L, 0, 9);
   set_bytes(L, "name", name);
   set_integer(L, "token", row->token);
@@ -82,7 +82,8 @@ static void push_lock(lua_State *L, struct store *store, struct bytes name,
   set_time(L, "expire", row->expires_us);
   set_party(L, store, row->owner, row->item);
   list_push_new(L);
-  for (struct waiter_row waiter = {0}; view_next_waiter(store, name, &waiter);) {
+  for (guint i = 0; i < waiters->len; i++) {
+    struct waiter_row waiter = g_array_index(waiters, struct waiter_row, i);
     lua_createtable(L, 0, 4);
     set_party(L, store, waiter.owner, waiter.item);
     list_append(L);
@@ -93,12 +94,17 @@ static void push_lock(lua_State *L, struct store *store, struct bytes name,
 /* list() -> the locks that are held */
 static int list(lua_State *L, struct store *store) {
   struct host *host = host_of(L);
+  GArray **waiters = stack_push_array(L);
+  GArray **names = stack_push_array(L);
+  *names = view_locks(store);
   list_push_new(L);
-  for (GString *next = host_buffer(host); view_next_lock(store, next);) {
-    struct bytes name = {next->str, next->len};
+  for (guint i = 0; i < (*names)->len; i++) {
+    struct bytes name = bytes_in(g_array_index(*names, GBytes *, i));
     struct lock_row row;
     if (!locks_find(executor_locks(host->executor), name, &row)) continue;
-    push_lock(L, store, name, &row);
+    g_clear_pointer(waiters, g_array_unref);
+    *waiters = view_waiters(store, name);
+    push_lock(L, store, name, &row, *waiters);
     list_append(L);
   }
   return 1;

@@ -181,8 +181,11 @@ static int notify(lua_State *L, struct store *store) {
 static int processes(lua_State *L, struct store *store) {
   bool with_jobs = lua_toboolean(L, 1);
   struct selection *running = items_push_selection(L);
+  GArray **living = stack_push_array(L);
+  *living = view_processes(store);
   list_push_new(L);
-  for (struct owner process = {0}; view_next_process(store, &process);) {
+  for (guint n = 0; n < (*living)->len; n++) {
+    struct owner process = *OWNER_AT(*living, n);
     lua_createtable(L, 0, 5);
     set_integer(L, "engine", process.engine);
     set_text(L, "host", process.host);
@@ -211,6 +214,7 @@ int module_store(lua_State *L) {
   static const struct store_call store_calls[] = {{"get", get, ACCESS_PEEK},
                                                   {"set", set, ACCESS_APPEND},
                                                   {"all", all, ACCESS_PEEK},
+                                                  {"gather", host_gather, ACCESS_READ},
                                                   {"notify", notify, ACCESS_APPEND},
                                                   {"processes", processes, ACCESS_PEEK},
                                                   {NULL}};

@@ -31,7 +31,8 @@ static int follow(lua_State *L) {
 static int fire(lua_State *L, struct store *store) {
   struct task task;
   struct schedule *schedule = check_task(L, &task);
-  int64_t next_us = task_fire(store, &task);
+  int64_t next_us;
+  tasks_fire(store, (const struct task *[]){&task}, 1, &next_us);
   schedule_free(schedule);
   stack_push_time(L, next_us);
   return 1;

@@ -1,5 +1,6 @@
 #include "script/runtime/host.h"
 
+#include "core/view/gather.h"
 #include "script/runtime/effects.h"
 #include "script/runtime/replay.h"
 
@@ -172,6 +173,47 @@ int host_call(lua_State *L, const struct store_call *store_call) {
 
 static int call_listed(lua_State *L) {
   return call_store(L, lua_touserdata(L, lua_upvalueindex(1)), false);
+}
+
+/* The stack holds a list of calls, each a listed function and its arguments. */
+static int make_calls(lua_State *L) {
+  struct store *store = lua_touserdata(L, 2);
+  lua_newtable(L);
+  for (lua_Integer i = 1; lua_rawgeti(L, 1, i) == LUA_TTABLE; i++) {
+    int count = (int)lua_rawlen(L, 4);
+    luaL_checkstack(L, count + 2, NULL);
+    lua_rawgeti(L, 4, 1);
+    luaL_argcheck(L, lua_tocfunction(L, -1) == call_listed, 1, "not a call of the store");
+    lua_getupvalue(L, -1, 1);
+    const struct store_call *store_call = lua_touserdata(L, -1);
+    luaL_argcheck(L, store_call->access < ACCESS_APPEND, 1, "a call writes");
+    struct calling calling = {host_of(L), store_call, .store = store};
+    lua_pushcfunction(L, call_protected);
+    for (int argument = 2; argument <= count; argument++) lua_rawgeti(L, 4, argument);
+    lua_pushlightuserdata(L, &calling);
+    lua_call(L, count, 1);
+    lua_rawseti(L, 3, i);
+    lua_settop(L, 3);
+  }
+  lua_pop(L, 1);
+  return 1;
+}
+
+/* Leaves on the stack the list of calls, their results or an error, and whether they returned. */
+static void try_calls(struct store *store, void *L) {
+  lua_settop(L, 1);
+  lua_pushcfunction(L, make_calls);
+  lua_pushvalue(L, 1);
+  lua_pushlightuserdata(L, store);
+  lua_pushboolean(L, lua_pcall(L, 2, 1, 0) == LUA_OK);
+}
+
+int host_gather(lua_State *L, struct store *store) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  view_gather(store, try_calls, L);
+  bool returned = lua_toboolean(L, -1);
+  lua_pop(L, 1);
+  return returned ? 1 : lua_error(L);
 }
 
 void host_add_store_calls(lua_State *L, const struct store_call *store_calls) {

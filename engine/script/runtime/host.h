@@ -66,6 +66,9 @@ struct store_call {
 };
 /* Adds them to the table on top. The list ends with a NULL name, and must be static. */
 void host_add_store_calls(lua_State *L, const struct store_call *store_calls);
+/* A store call that makes others, which only read, under view_gather. It takes a list of
+ * { function, argument... }, and returns a list of their first results. */
+int host_gather(lua_State *L, struct store *store);
 /* Calls one with the whole stack as its arguments. Unlike a listed one, it may use what the caller
  * has put in the host's buffer. Tables on the stack are copied, so remove any that it ignores. */
 int host_call(lua_State *L, const struct store_call *store_call);

@@ -67,6 +67,15 @@ void *stack_push_closable(lua_State *L, const char *name, size_t size, lua_CFunc
   return value;
 }
 
+static int free_array(lua_State *L) {
+  g_clear_pointer((GArray **)lua_touserdata(L, 1), g_array_unref);
+  return 0;
+}
+
+GArray **stack_push_array(lua_State *L) {
+  return stack_push_closable(L, "jobs.Array", sizeof(void *), free_array);
+}
+
 static void push_field(lua_State *L, int index, const char *name) {
   if (lua_istable(L, index)) {
     lua_getfield(L, index, name);

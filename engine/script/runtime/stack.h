@@ -28,6 +28,8 @@ void stack_push_metatable(lua_State *L, const char *name, lua_CFunction close);
 /* Pushes a zeroed userdata with that metatable, to be closed when the function returns or raises.
  */
 void *stack_push_closable(lua_State *L, const char *name, size_t size, lua_CFunction close);
+/* The same for a place that owns the array which the caller puts there. */
+GArray **stack_push_array(lua_State *L);
 
 /* Fields of the table at `index`, which Lua has checked. A missing one reads as 0, false or NULL,
  * and so do all of a nil table's. Text lasts as long as the table holds it. */

@@ -136,6 +136,8 @@ static void read_answers(struct pgconn *conn) {
         place = &conn->failure;
         conn->failed = conn->answered + 1;
       }
+    } else if (conn->kept != NULL && conn->answered + 1 >= conn->wanted) {
+      if (status == PGRES_TUPLES_OK) g_ptr_array_add(conn->kept, g_steal_pointer(&result));
     } else if (conn->answered + 1 == conn->wanted) {
       place = &conn->result;
     } else if (status == PGRES_TUPLES_OK) {

@@ -63,6 +63,7 @@ struct pgconn {
   bool needs_flush;
   PGresult *result;  /* The result of the command `wanted`. */
   PGresult *last;    /* The latest other result with rows. */
+  GPtrArray *kept;   /* Unless NULL, it gets the results with rows from the command `wanted` on. */
   PGresult *failure; /* The result of the command `failed`. */
   /* Unless it is NULL, this gets each row of the command `wanted` as it arrives. */
   void (*on_row)(void *context, const PGresult *row);

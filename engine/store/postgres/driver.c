@@ -1,4 +1,6 @@
 /* driver.c: the PostgreSQL driver's table, and the engine's own statements. */
+#include <assert.h>
+
 #include "base/clock.h"
 #include "store/postgres/postgres.h"
 #include "store/postgres/types.h"
@@ -21,16 +23,49 @@ static bool run(struct connection *base, const char *sql, const struct argument 
   return conn->sent - conn->answered < MOST_UNANSWERED || transaction_await(conn->postgres, err);
 }
 
+static bool await_reads(struct connection *base, struct error *err) {
+  int64_t sent_us = clock_steady_us();
+  if (!transaction_await(postgres_of(base), err)) return false;
+  int64_t took_us = clock_steady_us() - sent_us;
+  if (base->round_trip_us == 0 || took_us < base->round_trip_us) base->round_trip_us = took_us;
+  return true;
+}
+
+static struct cursor *cursor_new(PGresult *result) {
+  return g_memdup2(&(struct cursor){result, -1}, sizeof(struct cursor));
+}
+
 static struct cursor *start(struct connection *base, const char *sql,
                             const struct argument *arguments, struct error *err) {
   struct pgconn *conn = postgres_of(base)->transaction.conn;
   pgconn_send(conn, sql, arguments);
   pgconn_want(conn);
-  int64_t sent_us = clock_steady_us();
-  if (!transaction_await(conn->postgres, err)) return NULL;
-  int64_t took_us = clock_steady_us() - sent_us;
-  if (base->round_trip_us == 0 || took_us < base->round_trip_us) base->round_trip_us = took_us;
-  return g_memdup2(&(struct cursor){g_steal_pointer(&conn->result), -1}, sizeof(struct cursor));
+  return await_reads(base, err) ? cursor_new(g_steal_pointer(&conn->result)) : NULL;
+}
+
+static bool start_all(struct connection *base, const struct engine_statement *statements,
+                      size_t count, struct cursor **cursors, struct error *err) {
+  struct pgconn *conn = postgres_of(base)->transaction.conn;
+  for (size_t i = 0; i < count; i++) {
+    pgconn_send(conn, statements[i].sql, statements[i].arguments);
+    if (i == 0) pgconn_want(conn);
+  }
+  g_autoptr(GPtrArray) results = conn->kept = g_ptr_array_new();
+  bool ok = await_reads(base, err);
+  conn->kept = NULL;
+  assert(!ok || results->len == count);
+  for (guint i = 0; i < results->len; i++) {
+    if (ok) {
+      cursors[i] = cursor_new(results->pdata[i]);
+    } else {
+      libpq.clear(results->pdata[i]);
+    }
+  }
+  return ok;
+}
+
+static void rewind_cursor(struct cursor *cursor) {
+  cursor->row = -1;
 }
 
 static enum step step(struct cursor *cursor, struct error *err) {
@@ -144,6 +179,8 @@ static const struct driver driver = {
     .sync = postgres_sync,
     .run = run,
     .start = start,
+    .start_all = start_all,
+    .rewind = rewind_cursor,
     .step = step,
     .column = column,
     .finish = finish,
@@ -155,6 +192,7 @@ static const struct driver driver = {
     .listen = postgres_listen,
     .hold = postgres_hold,
     .is_held = postgres_is_held,
+    .owner_is_held = OWNER_KEY("id") " IN (SELECT objid::int" FROM_OWNER_LOCKS ")",
     .post_progress = post_progress,
     .read_progress = read_progress,
     .backup = backup,

@@ -27,8 +27,6 @@
 #define BEATS_A_TIMEOUT 6
 #define TICK_US (500 * MILLISECOND)
 #define UNLOCK_ALL "SELECT pg_advisory_unlock_all()"
-/* A lock's second key has 32 bits. Two living owners are never that far apart. */
-#define OWNER_KEY "(:owner % 2147483647)::int"
 
 /* What the store asks of the thread. */
 struct requests {
@@ -88,7 +86,7 @@ static bool hold_owner(struct heartbeat *heartbeat, const struct requests *reque
     heartbeat->shown_writer_pid = 0;
     if (requests->owner == 0) return pgconn_ask(heartbeat->conn, UNLOCK_ALL, NO_ARGUMENTS, &err);
     ok = pgconn_ask(heartbeat->conn,
-                    UNLOCK_ALL ", pg_advisory_lock_shared(" OWNER_LOCK ", " OWNER_KEY ")",
+                    UNLOCK_ALL ", pg_advisory_lock_shared(" OWNER_LOCK ", " OWNER_KEY(":owner") ")",
                     ARGUMENTS(INT(owner, requests->owner)), &err) != NULL;
   }
   if (requests->owner == 0) return ok;
@@ -259,13 +257,10 @@ bool postgres_is_held(struct connection *base, int64_t owner) {
     pid = heartbeat->owner == owner ? heartbeat->server_pid : -1;
     g_mutex_unlock(&heartbeat->mutex);
   }
-  return sql_int(
-             base->store,
-             "SELECT count(*) FROM pg_locks"
-             " WHERE locktype = 'advisory' AND classid = " OWNER_LOCK " AND objid = " OWNER_KEY
-             "   AND objsubid = 2 AND :pid IN (0, pid)"
-             "   AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
-             ARGUMENTS(INT(owner, owner), INT(pid, pid))) > 0;
+  return sql_int(base->store,
+                 "SELECT count(*)" FROM_OWNER_LOCKS
+                 " AND objid = " OWNER_KEY(":owner") " AND :pid IN (0, pid)",
+                 ARGUMENTS(INT(owner, owner), INT(pid, pid))) > 0;
 }
 
 /* The thread is not woken, since nearly every write is over before its next tick. */

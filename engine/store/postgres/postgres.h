@@ -23,6 +23,13 @@
 #define OWNER_LOCK "1279938371"
 #define LIVE_WRITER_LOCK "1279938372"
 
+/* A lock's second key has 32 bits. Two living owners are never that far apart. */
+#define OWNER_KEY(id) "(" id " % 2147483647)::int"
+#define FROM_OWNER_LOCKS                                                 \
+  " FROM pg_locks WHERE locktype = 'advisory' AND classid = " OWNER_LOCK \
+  " AND objsubid = 2"                                                    \
+  " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+
 #define TAKE_WRITE_LOCK "SELECT pg_advisory_xact_lock(" WRITE_LOCK ", 0)"
 /* At this level a writer sees what the last holder of the write lock did. */
 #define BEGIN_WRITE "BEGIN ISOLATION LEVEL READ COMMITTED"

@@ -5,9 +5,12 @@ local date = require "jobs.base.bindings.date"
 local json = require "jobs.base.bindings.json"
 local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
+local store = require "jobs.base.bindings.store"
 local tables = require "jobs.base.tables"
 
 local actions = {}
+
+local READS_AT_ONCE = 500 -- This bounds the memory that their answers take.
 
 ---Checks one value, and returns the one to use.
 ---@param value any
@@ -76,5 +79,26 @@ end
 ---@param result any
 ---@return string
 function actions.to_json(result) return encode(result) end
+
+---Reads something about each of many subjects, without a round trip to the store for each.
+---@generic T
+---@param subjects T[]
+---@param call_of fun(subject: T): table Returns a function of the store's, and its arguments.
+---@param pause? function It is called after each few hundred.
+---@return table<T, any> results
+function actions.read_each(subjects, call_of, pause)
+  local results = {}
+  for first = 1, #subjects, READS_AT_ONCE do
+    local calls = {}
+    for i = first, math.min(first + READS_AT_ONCE - 1, #subjects) do
+      calls[#calls + 1] = call_of(subjects[i])
+    end
+    for i, result in pairs(store.gather(calls)) do
+      results[subjects[first + i - 1]] = result
+    end
+    if pause then pause() end
+  end
+  return results
+end
 
 return actions

@@ -10,8 +10,9 @@ local lock = {}
 ---running job has its `item` and `queue`.
 ---@return table[]
 function lock.list()
-  local list, queue_of = native.list(), {}
-  for _, process in ipairs(#list > 0 and store.processes(true) or {}) do
+  local list, queue_of = store.gather({ { native.list } })[1], {}
+  local processes = #list > 0 and store.gather({ { store.processes, true } })[1] or {}
+  for _, process in ipairs(processes) do
     for _, item in ipairs(process.jobs) do
       queue_of[item.id] = item.queue
     end

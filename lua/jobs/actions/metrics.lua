@@ -81,8 +81,10 @@ end
 ---@return { queue: string, cause: string, count: integer }[]
 function metrics.error_groups(given)
   local wanted, all = actions.options(given, GROUPS_OPTIONS, "the error groups"), {}
-  for _, name in ipairs(wanted.queue and { wanted.queue } or queues.names()) do
-    for _, group in ipairs(native.error_groups(name, wanted.limit)) do
+  local function call_of(name) return { native.error_groups, name, wanted.limit } end
+  local names = wanted.queue and { wanted.queue } or queues.names()
+  for name, groups in pairs(actions.read_each(names, call_of)) do
+    for _, group in ipairs(groups) do
       group.queue, all[#all + 1] = name, group
     end
   end

@@ -77,11 +77,23 @@ local function find_absence(name, worker, running)
     "no_worker"
 end
 
+---Reads what the store has about each of the queues, for `queue.examine`.
+---@param names string[]
+---@param pause? function
+---@return table<string, table>
+function queue.read(names, pause)
+  local declared = registry.all "worker"
+  return actions.read_each(names, function(name)
+    local worker = declared[name]
+    return { native.describe, name, worker and workers.limits(worker.options) or false }
+  end, pause)
+end
+
+---@param found? table
 ---@return table found
 ---@return jobs.Declaration? worker
-local function look_up(name)
-  local worker = registry.all("worker")[check(name)]
-  return native.describe(name, worker and workers.limits(worker.options)), worker
+local function look_up(name, found)
+  return found or queue.read({ check(name) })[name], registry.all("worker")[name]
 end
 
 ---Describes the pause, suspension or limit that holds the queue back, if one does.
@@ -99,10 +111,11 @@ function queue.hold(name) return (find_hold(look_up(name))) end
 ---Describes a queue, and also returns what else it takes to judge how the queue is doing.
 ---@param name string
 ---@param running? jobs.EngineRecord[]
+---@param read? table Its part of what `queue.read` returned.
 ---@return table described
 ---@return jobs.QueueDetails details
-function queue.examine(name, running)
-  local found, worker = look_up(name)
+function queue.examine(name, running, read)
+  local found, worker = look_up(name, read)
   local backend, waiting, failure = backends.describe(name)
   found.ready = found.ready + waiting
   local blocked, hold = find_hold(found, worker)
@@ -154,11 +167,11 @@ end
 ---The engine's own queues are listed only when a callback has died or is stranded on one, or when
 ---an alert has failed.
 ---@param name string
+---@param counts table Its part of what `queue.read` returned.
 ---@return boolean
-function queue.is_listed(name)
-  if name:find "^@alert:" then return native.counts(name).dead + native.counts(name).delayed > 0 end
+function queue.is_listed(name, counts)
+  if name:find "^@alert:" then return counts.dead + counts.delayed > 0 end
   if not (name:find "^@dead:" or name:find "^@callback:") then return not name:find "^@" end
-  local counts = native.counts(name)
   return counts.dead > 0 or (is_orphan(name) and counts.ready + counts.delayed > 0)
 end
 
@@ -166,8 +179,11 @@ end
 function queue.list()
   store.tidy()
   local list, running = json.array(), engines.list()
-  for _, name in ipairs(tables.sorted_keys(queue.known())) do
-    list[#list + 1] = queue.is_listed(name) and queue.describe(name, running) or nil
+  local names = tables.sorted_keys(queue.known())
+  local read = queue.read(names)
+  for _, name in ipairs(names) do
+    local found = read[name]
+    list[#list + 1] = queue.is_listed(name, found) and queue.examine(name, running, found) or nil
   end
   return list
 end

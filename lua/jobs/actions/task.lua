@@ -1,6 +1,7 @@
 -- What an operator can do with tasks.
 local actions = require "jobs.actions.common"
 local date = require "jobs.base.bindings.date"
+local engines = require "jobs.engine.records"
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.base.bindings.task"
@@ -31,10 +32,9 @@ end
 ---a suspension holds back both.
 ---@param rule jobs.TaskRule
 ---@return { status: string, next?: number, blocked?: string }
-local function find_next_run(name, rule, is_paused)
-  local queue = tasks.queue_of(name)
-  local found, details = queue_actions.examine(queue)
-  local waiting = queues.items(queue, "ready", 0, 1)[1] or queues.items(queue, "delayed", 0, 1)[1]
+local function find_next_run(name, rule, read, running)
+  local found, details = queue_actions.examine(tasks.queue_of(name), running, read.queue)
+  local waiting, is_paused = read.waiting, read.stored.paused
   local next_time = waiting and (waiting.due or waiting.since or waiting.created)
     or not is_paused and slot_after(rule, store.now())
     or nil
@@ -63,12 +63,36 @@ local function find_missed_slot(rule, stored)
   return slot and slot < store.now() - task.LATE and slot or nil
 end
 
----@param declaration jobs.Declaration
+---Reads what the store has about each of the tasks.
+---@param declarations jobs.Declaration[]
 ---@param most_runs integer
-local function describe(declaration, most_runs)
-  local name, rule = declaration.name, tasks.rule(declaration)
-  local stored = native.describe(name, most_runs)
-  local last, coming = stored.runs[1] or {}, find_next_run(name, rule, stored.paused)
+---@return { stored: table, queue: table, waiting?: jobs.Item }[]
+local function read_tasks(declarations, most_runs)
+  local names, list = {}, {}
+  for i, declaration in ipairs(declarations) do
+    names[i] = tasks.queue_of(declaration.name)
+  end
+  local function read_first(state)
+    return actions.read_each(names, function(name) return { queues.items, name, state, 0, 1 } end)
+  end
+  local found, ready, delayed = queue_actions.read(names), read_first "ready", read_first "delayed"
+  local stored = actions.read_each(
+    declarations,
+    function(declaration) return { native.describe, declaration.name, most_runs } end
+  )
+  for i, name in ipairs(names) do
+    local waiting = ready[name][1] or delayed[name][1]
+    list[i] = { stored = stored[declarations[i]], queue = found[name], waiting = waiting }
+  end
+  return list
+end
+
+---@param declaration jobs.Declaration
+---@param read table Its part of what `read_tasks` returned.
+---@param running? jobs.EngineRecord[]
+local function summarize(declaration, read, running)
+  local name, rule, stored = declaration.name, tasks.rule(declaration), read.stored
+  local last, coming = stored.runs[1] or {}, find_next_run(name, rule, read, running)
   return {
     name = name,
     title = declaration.options.title or name,
@@ -88,12 +112,19 @@ local function describe(declaration, most_runs)
     stored.runs
 end
 
+---@param declaration jobs.Declaration
+---@param most_runs integer
+local function describe(declaration, most_runs)
+  return summarize(declaration, read_tasks({ declaration }, most_runs)[1])
+end
+
 ---@return table[]
 function task.list()
   store.tidy()
-  local list = json.array()
-  for i, declaration in ipairs(registry.list "task") do
-    list[i] = describe(declaration, 1)
+  local list, declarations = json.array(), registry.list "task"
+  local running = #declarations > 0 and engines.list() or nil
+  for i, read in ipairs(read_tasks(declarations, 1)) do
+    list[i] = summarize(declarations[i], read, running)
   end
   return list
 end

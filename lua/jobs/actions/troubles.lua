@@ -4,12 +4,13 @@
 -- wants, so it is listed apart. It becomes a trouble once it has waited too long.
 local engines = require "jobs.engine.records"
 local json = require "jobs.library.json"
+local actions = require "jobs.actions.common"
 local batches = require "jobs.actions.batch"
 local metrics = require "jobs.actions.metrics"
 local mistake = require "jobs.base.mistake"
 local native = require "jobs.base.bindings.queue"
+local native_metrics = require "jobs.base.bindings.metrics"
 local operation = require "jobs.operation"
-local page = require "jobs.backends.page"
 local queues = require "jobs.actions.queue"
 local stages = require "jobs.base.bindings.stage"
 local store = require "jobs.base.bindings.store"
@@ -31,6 +32,7 @@ troubles.WAITING = 15 * 60
 -- A queue whose slots are all busy is flowing as long as no item has waited so many seconds.
 local SHORT_WAIT = 10
 local SHOWN_ERROR_GROUPS = 3
+local SAMPLE_BYTES = 1 << 16 -- No more of a queue's payloads are read in the search for an error.
 local JUDGED_BATCHES = 100
 
 ---While a trouble lasts, its kind and subject stay the same, and no other trouble has both.
@@ -85,8 +87,8 @@ end
 ---Describes a queue, with what was `done` and `failed` in the last minute, and its `status`.
 ---@return table queue
 ---@return string? delay
-local function assess(name, running, rates)
-  local queue, details = queues.examine(name, running)
+local function assess(name, running, rates, read)
+  local queue, details = queues.examine(name, running, read)
   local rate, now = rates[name] or { done = 0, failed = 0 }, store.now()
   queue.done, queue.failed, queue.retrying = rate.done, rate.failed, details.retrying
   queue.throttled = details.throttled
@@ -122,28 +124,46 @@ function troubles.activity(name)
     local hint = mistake.suggest(name, known)
     mistake.refuse("missing", "there is no queue %s%s", mistake.show(name), hint)
   end
-  for _, each in ipairs(name and { name } or tables.sorted_keys(known)) do
-    list[#list + 1] = (name or queues.is_listed(each)) and assess(each, running, rates) or nil
+  local names = name and { name } or tables.sorted_keys(known)
+  local read = queues.read(names)
+  for _, each in ipairs(names) do
+    local is_listed = name or queues.is_listed(each, read[each])
+    list[#list + 1] = is_listed and assess(each, running, rates, read[each]) or nil
   end
   return list
 end
 
-local function list_error_groups(name)
-  local lines = {}
-  for i, group in ipairs(metrics.error_groups { queue = name, limit = SHOWN_ERROR_GROUPS }) do
-    lines[i] = ("%s: %s"):format(count(group.count, "item"), group.cause)
+---Reads each queue's commonest errors of dead items, as lines. It also finds the error of an item
+---that awaits a retry, if the first few delayed ones have any.
+---@return table<string, { dead: string, retry?: string }>
+local function read_errors(names, read)
+  local with_dead, with_delayed, errors = {}, {}, {}
+  for _, name in ipairs(names) do
+    with_dead[#with_dead + 1] = read[name].dead > 0 and name or nil
+    with_delayed[#with_delayed + 1] = read[name].retrying > 0 and name or nil
   end
-  return table.concat(lines, "\n")
+  local groups = actions.read_each(
+    with_dead,
+    function(name) return { native_metrics.error_groups, name, SHOWN_ERROR_GROUPS } end
+  )
+  local delayed = actions.read_each(
+    with_delayed,
+    function(name) return { native.items, name, "delayed", 0, 20, SAMPLE_BYTES } end
+  )
+  for _, name in ipairs(names) do
+    local lines, retry = {}, nil
+    for i, group in ipairs(groups[name] or {}) do
+      lines[i] = ("%s: %s"):format(count(group.count, "item"), group.cause)
+    end
+    for _, item in ipairs(delayed[name] or {}) do
+      retry = retry or item.errors[1] and item.errors[1].message
+    end
+    errors[name] = { dead = table.concat(lines, "\n"), retry = retry }
+  end
+  return errors
 end
 
----Returns the error of one of the items that await a retry, if the first few delayed ones have any.
-local function find_retry_error(name)
-  for _, item in ipairs(native.items(name, "delayed", 0, 20, page.READ_BYTES)) do
-    if item.retrying then return item.errors[1].message end
-  end
-end
-
-local function judge_queue(queue, delay, patience, found, held_up)
+local function judge_queue(queue, delay, errors, patience, found, held_up)
   local name = queue.name
   local report = reporter { subject = name, queue = name }
   local function say(format, ...) return ('Queue "%s" ' .. format .. "."):format(name, ...) end
@@ -155,10 +175,10 @@ local function judge_queue(queue, delay, patience, found, held_up)
     local failed = count(queue.failed, "job")
     local message =
       say("is failing: %s failed and %d succeeded in the last minute", failed, queue.done)
-    report(found, "failing", message, find_retry_error(name) or list_error_groups(name))
+    report(found, "failing", message, errors.retry or errors.dead)
   elseif queue.retrying > 0 then
     local message = say("has %s awaiting a retry", count(queue.retrying, "failed item"))
-    report(held_up, "retrying", message, find_retry_error(name))
+    report(held_up, "retrying", message, errors.retry)
   end
 
   if queue.throttled > 0 then
@@ -169,7 +189,7 @@ local function judge_queue(queue, delay, patience, found, held_up)
     )
   end
   if queue.dead > 0 and not is_of_batch then
-    report(found, "dead", say("has %s", count(queue.dead, "dead item")), list_error_groups(name))
+    report(found, "dead", say("has %s", count(queue.dead, "dead item")), errors.dead)
   end
 
   if delay == "no worker" then
@@ -248,10 +268,13 @@ function troubles.list(given)
   local found, held_up, running, rates = {}, json.array(), engines.list(), rates_by_queue()
   judge_reloads(running, found)
   running[#running + 1] = given and given.served and { served = given.served } or nil
-  for _, name in ipairs(tables.sorted_keys(queues.known())) do
+  local names = tables.sorted_keys(queues.known())
+  local read = queues.read(names, given and given.pause)
+  local errors = read_errors(names, read)
+  for _, name in ipairs(names) do
     if not name:find "^@task:" then
-      local queue, delay = assess(name, running, rates)
-      judge_queue(queue, delay, patience, found, held_up)
+      local queue, delay = assess(name, running, rates, read[name])
+      judge_queue(queue, delay, errors[name], patience, found, held_up)
       if given and given.pause then given.pause() end
     end
   end

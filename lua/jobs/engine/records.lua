@@ -33,7 +33,9 @@ local UPTIME, MINUTE, DAY = "uptime", 60, 24 * 3600
 ---@return jobs.EngineRecord[] engines
 ---@return table[] processes
 function records.list(with_jobs)
-  local stored, list, processes = values.all(RECORDS), {}, store.processes(with_jobs)
+  local stored, list = values.all(RECORDS), {}
+  local processes = with_jobs and store.gather({ { store.processes, true } })[1]
+    or store.processes()
   for _, process in ipairs(processes) do
     local record = stored[tostring(process.engine)]
     if record and not record.processes then

@@ -1,7 +1,7 @@
 -- /metrics, in the text format of Prometheus. The metrics are the store's, so all engines agree.
 local engines = require "jobs.engine.records"
 local metrics = require "jobs.base.bindings.metrics"
-local queues = require "jobs.base.bindings.queue"
+local queues = require "jobs.actions.queue"
 local store = require "jobs.base.bindings.store"
 local tables = require "jobs.base.tables"
 
@@ -32,9 +32,10 @@ local function total(totals, name) return totals[name] and totals[name][NO_BOUND
 
 ---Reads every queue that has a worker or was used, so that a counter exists before it first rises.
 local function read_queues(totals)
-  local list = {}
-  for i, name in ipairs(tables.sorted_keys(require("jobs.actions.queue").known())) do
-    list[i] = queues.describe(name)
+  local names = tables.sorted_keys(queues.known())
+  local list, read = {}, queues.read(names)
+  for i, name in ipairs(names) do
+    list[i] = read[name]
     list[i].label, list[i].totals = label("queue", name), totals[name] or {}
   end
   return list

@@ -68,7 +68,9 @@ describe("an engine's connections", function()
 
   it("go to the one process whose jobs need them", function()
     local box = faults.box(
-      [[jobs.worker("slow", { concurrency = 50 }, function() jobs.db:exec "SELECT pg_sleep(60)" end)]],
+      [[jobs.worker("slow", { concurrency = 50 }, function()
+        jobs.db:exec "SELECT pg_sleep(60)"
+      end)]],
       "processes = 1"
     )
     box:engine()

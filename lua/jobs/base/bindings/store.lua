@@ -28,6 +28,9 @@
 ---@field get fun(space: string, name: string): string?
 ---@field set fun(space: string, name: string, bytes?: string)
 ---@field all fun(space: string): table<string, any>
+---Makes calls that only read, each as { function, argument... }, in a few round trips for all.
+---It returns a list of their first results.
+---@field gather fun(calls: table[]): any[]
 ---Makes every engine poll the store.
 ---@field notify fun()
 ---Lists the living processes, as { engine, host, pid, started, jobs }.
