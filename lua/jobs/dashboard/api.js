@@ -14,6 +14,7 @@ export class Outage extends Error {
 }
 
 let clockOffsetMs = 0;
+let isLeaving = false;
 
 /** The time by the store's clock, which the browser's may be far from. */
 export const now = () => Date.now() + clockOffsetMs;
@@ -52,7 +53,11 @@ export async function send(method, address, body) {
   const time = response.headers.get("Store-Time");
   if (time) clockOffsetMs = time * 1000 - Date.now();
   if (response.ok) return text;
-  if (response.status === 401 && address.startsWith("api/")) location.reload();
+  if (response.status === 401 && address.startsWith("api/")) {
+    // The session is over. Each further reload would abort the one that brings the sign-in page.
+    if (!isLeaving) location.reload();
+    isLeaving = true;
+  }
   // A proxy's own errors are not JSON.
   const isFromEngine = response.headers.get("Content-Type") === "application/json";
   if (isFromEngine && response.status < 500) throw new Refusal(JSON.parse(text).error);
