@@ -62,7 +62,7 @@ local function call(job, run, name, failure_note, number, fn)
   return pack_results(number, fn()), scope
 end
 
----For each valid name in recent use: what its tries are counted under, and its first failure's note.
+---For each valid name in use: what its tries are counted under, and its first failure's note.
 ---@type table<any, { tries: string, first_failure: string }>
 local known_names = setmetatable({}, { __mode = "v" })
 
