@@ -14,7 +14,10 @@ local function payments()
 end
 
 describe("an order", function()
-  local function place(email) return jobs.queue("order"):push { id = 7, email = email, cents = 42 } end
+  local function place(email)
+    local order = { id = 7, email = email, cents = 42 }
+    return jobs.queue("order"):push(order)
+  end
 
   before_each(function()
     testing.http:stub("POST " .. PAYMENTS .. "/charges", { json = { receipt = 1 } })

@@ -171,7 +171,10 @@ local function children(n)
   ]])
   bench:engine()
   local seconds = bench:produce(
-    [[return probe.seconds(function() jobs.queue("parent"):push(n) probe.await_count(0, "parent") end)]],
+    [[return probe.seconds(function()
+      jobs.queue("parent"):push(n)
+      probe.await_count(0, "parent")
+    end)]],
     n
   )
   bench:verify(n)

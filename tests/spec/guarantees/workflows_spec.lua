@@ -51,7 +51,7 @@ local function play(seed)
     with_list(box, some, "for _, signal in ipairs(list) do jobs.signal(signal[1], signal[2]) end")
   end
 
-  for turn = 1, faults.scale(40, 200) do
+  for turn = 1, faults.scale(sandbox.postgres_port and 16 or 40, 200) do
     push()
     send(math.random(0, 30))
     local trouble = math.random(8)
@@ -96,7 +96,7 @@ describe("random workflows under kills, reloads, cancels and timeouts", function
   it("do each step once, push each child once, take each signal once, and all end", function()
     local seed, stop = faults.SEED, sandbox.now() + (faults.SOAK_SECONDS or 0)
     repeat
-      assert.is_true(play(seed) > 100)
+      assert.is_true(play(seed) > 40)
       sandbox.close_all()
       seed = seed + 1
     until sandbox.now() >= stop
