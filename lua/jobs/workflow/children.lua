@@ -108,7 +108,7 @@ local function call_all(job, method, name, queue, list, count, given)
   end
 
   local has_each = type(given) == "function" and method == "job:call_many"
-  local checked = has_each and arguments.options_of_each(payloads, given)
+  local checked = has_each and arguments.options_of_each(payloads, given --[[@as function]])
     or arguments.push_options(given)
   check_children(job, queue, has_each and checked or { checked })
   runs.park(job, run, "children", call, payloads, positions, checked, has_each, order_of(queue))

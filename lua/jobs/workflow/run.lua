@@ -19,7 +19,7 @@ runs.NUMBER, runs.SINCE, runs.DUE, runs.COUNT, runs.IS_OVER, runs.NAME, runs.DAT
   1, 2, 3, 4, 5, 6, 7
 
 ---A wait as the engine takes it. Its times are in microseconds.
----@class jobs.Call
+---@class jobs.Wait
 ---@field note string
 ---@field number integer
 ---@field since integer
@@ -42,6 +42,7 @@ runs.NUMBER, runs.SINCE, runs.DUE, runs.COUNT, runs.IS_OVER, runs.NAME, runs.DAT
 
 -- A job carries its run as a user value, which costs the collector less than a weak table would.
 local RUN = 2
+---@type function, function
 local getuservalue, setuservalue = debug.getuservalue, debug.setuservalue
 
 ---@param job jobs.Job
@@ -143,7 +144,7 @@ end
 ---@param run jobs.Run
 ---@param note string
 ---@return table? answer
----@return jobs.Call call
+---@return jobs.Wait call
 function runs.recall(job, run, note)
   run.passed[note] = 1
   local stored = run.notes[note]
@@ -163,7 +164,7 @@ end
 ---Stores that a wait is over, with nothing for an answer, though the job has not had to park.
 ---@param job jobs.Job
 ---@param run jobs.Run
----@param call jobs.Call
+---@param call jobs.Wait
 function runs.end_wait(job, run, call)
   runs.store_permits(job, run)
   native.set_note(job, call.note, payload.encode { call.number, call.since, call.due or 0, 0, 1 })
@@ -174,7 +175,7 @@ end
 ---@param job jobs.Job
 ---@param run jobs.Run
 ---@param kind "sleep"|"signal"|"children"|"limit"
----@param call jobs.Call
+---@param call jobs.Wait
 ---@param ... any
 function runs.park(job, run, kind, call, ...)
   if kind ~= "limit" then runs.store_permits(job, run) end
@@ -203,7 +204,10 @@ local function log_unpassed(job, run, ...)
     end
     if kind and kind ~= "throttle" and not (kind == "step" and payload.decode(value).inner) then
       unpassed = unpassed or {}
-      unpassed[('%s "%s"'):format(kind, runs.shown_name(kind, name))] = true
+      unpassed[
+        ('%s "%s"'):format(kind, runs.shown_name(kind, name --[[@as string]]))
+      ] =
+        true
     end
   end
   if unpassed then
