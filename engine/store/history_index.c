@@ -95,10 +95,11 @@ static void add_record(void *context, const struct item *item) {
 }
 
 static Rows select_rows(struct store *store, struct row_run run) {
-  return sql_select(store,
-                    "SELECT number, queue, ended, outcomes, size, id, count, data"
-                    " FROM luajobs_history WHERE number BETWEEN :first AND :last ORDER BY number",
-                    ARGUMENTS(INT(first, run.first), INT(last, run.last)));
+  return sql_select(
+      store,
+      "SELECT number, queue, ended, outcomes, size, id, last_id, count, key_mask, data"
+      " FROM luajobs_history WHERE number BETWEEN :first AND :last ORDER BY number",
+      ARGUMENTS(INT(first, run.first), INT(last, run.last)));
 }
 
 static void add_row(struct segment *segment, const Rows *rows) {
@@ -112,9 +113,15 @@ static void add_row(struct segment *segment, const Rows *rows) {
     add_hash(segment, hash_queue(rows_bytes(rows, 1), outcome));
     add_hash(segment, hash_queue((struct bytes){0}, outcome));
   }
+  int64_t first_id = rows_int(rows, 5), last_id = rows_int(rows, 6), count = rows_int(rows, 7);
+  if (rows_int(rows, 8) == 0 && last_id - first_id + 1 == count) {
+    /* The columns say all about a burst of consecutive items without keys. */
+    for (int64_t id = first_id; id < last_id; id += IDS_A_VALUE) add_hash(segment, hash_id(id));
+    add_hash(segment, hash_id(last_id));
+    return;
+  }
   segment->last_key = (struct bytes){0};
-  pack_each(rows->store, rows_int(rows, 5), rows_int(rows, 6), rows_bytes(rows, 7), add_record,
-            segment);
+  pack_each(rows->store, first_id, count, rows_bytes(rows, 9), add_record, segment);
 }
 
 /* Removes the repeats from a list of hashes, with a table of those that it has seen. */

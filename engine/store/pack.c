@@ -39,6 +39,9 @@
   X(23, events)
 #define FIELDS 24
 
+/* Every item is encoded and decoded several times, so those loops make no call for each. */
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+
 static const struct item no_item;
 
 static char *put_varint(char *at, uint64_t value) {
@@ -68,7 +71,8 @@ static size_t size_of_bytes(const struct item *item) {
          (item->flags & FLAG_IS_LARGE ? 0 : item->payload.size);
 }
 
-static void encode(GString *data, const struct item *item, const struct item *before) {
+static ALWAYS_INLINE void encode(GString *data, const struct item *item,
+                                 const struct item *before) {
   size_t start = data->len;
   size_t most = (size_t)(FIELDS + 2) * LONGEST_VARINT + size_of_bytes(item);
   if (start + most >= data->allocated_len) g_string_set_size(data, start + most);
@@ -132,7 +136,7 @@ static struct bytes get_bytes(struct reader *reader) {
 }
 
 /* The item starts as a copy of the one before it. */
-static void decode(struct reader *reader, struct item *item) {
+static ALWAYS_INLINE void decode(struct reader *reader, struct item *item) {
 #define GET_NUMBER(bit, name) \
   if (mask & 1U << (bit)) item->name = add_difference(reader, item->name);
 #define GET_TEXT(bit, name) \

@@ -57,6 +57,7 @@ describe("the history", function()
     local box = faults.box(SCRIPT)
     local first = box:push("quiet", 1)[1]
     fill(box, 20000)
+    box:drain()
     assert.same({ first }, ids(box:json("history", "--queue", "quiet")))
     assert.equal(4, #box:json("history", "--outcome", "dead"))
     assert.equal(4, #box:json("history", "--search", "unlucky"))
@@ -75,6 +76,21 @@ describe("the history", function()
       ]]):format(first))
     )
     assert.equal(20000, count_records(box, "bulk"))
+  end)
+
+  it("finds by id the records of a burst without keys", function()
+    local box = faults.box(SCRIPT)
+    local first = box:exec [[
+      local list = {}
+      for n = 1, 5000 do list[n] = ("x"):rep(100) end
+      return jobs.queue("quiet"):push_many(list)[1] ]]
+    box:drain()
+    box:drain() -- Its first sweep indexes what the last run has left.
+    local count = [[
+      local found = 0
+      for id = %d, %d do found = found + #jobs.history { id = id } end
+      return found]]
+    assert.equal(1500, box:exec(count:format(first, first + 1499)))
   end)
 
   it("stays within its size, and a busy queue does not push out a quiet one's", function()
