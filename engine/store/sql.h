@@ -29,7 +29,7 @@ struct store {
   bool repeats_stamps;
   int64_t unstamped_clock_us;
   struct write_buffer buffer;
-  char **unrecorded_queues; /* See store_exclude_from_history. */
+  char **unrecorded_queues;      /* See store_exclude_from_history. */
   struct read_ahead *read_ahead; /* Only a store on a server has one. */
   int64_t last_run; /* How many ids the last transaction that took any from a driver took. */
 

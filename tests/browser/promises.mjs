@@ -284,26 +284,28 @@ function testFinding(stage, { answer, follow, open, press, row, sees }) {
   }
 
   test("one box finds an item in any queue and state, however its text is written", async () => {
+    // The records of the kept and the dead item are listed too, without buttons.
+    const itemRow = (text) => row(text).filter({ has: page.locator("td.actions") });
     const [kept] = push("kept", `{ name = "Émile" }`);
     const [dead] = push("hook", String.raw`{ error = "no", name = "ÉMILE", says = 'a "b" c:\\d' }`);
     const [waiting] = push("by_hand", `"other"`);
     await awaitDead("hook", 1);
     await open("");
     await search("émile");
-    await row(`#${kept}`).getByText("done").waitFor();
-    await row(`#${dead}`).getByText("dead").waitFor();
+    await itemRow(`#${kept}`).getByText("done").waitFor();
+    await itemRow(`#${dead}`).getByText("dead").waitFor();
     await search(`#${waiting}`);
-    await row("other").getByText("has this id").waitFor();
+    await itemRow("other").getByText("has this id").waitFor();
     await search(String.raw`"b" c:\d`);
-    await row(`#${dead}`).waitFor();
+    await itemRow(`#${dead}`).waitFor();
 
     await open("queues/by_hand");
     await search("émile");
-    await row(`#${dead}`).waitFor();
-    await follow(`#${dead}`);
+    await itemRow(`#${dead}`).waitFor();
+    await follow(`#${dead}`, itemRow(`#${dead}`));
     await page.getByRole("heading", { name: `Item ${dead}` }).waitFor();
     await press("Retry");
-    await row(`#${kept}`).waitFor();
+    await itemRow(`#${kept}`).waitFor();
     assert.equal(await page.getByRole("searchbox").inputValue(), "émile");
     clear("kept", "hook", "by_hand");
   });
