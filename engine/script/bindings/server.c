@@ -1,5 +1,5 @@
 /* jobs.native.server: HTTP on the supervisor's socket. Lua picks a consumer for each request, which
- * then runs there as an ad_hoc, and so has all that a job has. */
+ * then runs there as an ad hoc job, and so has all that a job has. */
 #include "io/server.h"
 
 #include <unistd.h>
@@ -90,7 +90,7 @@ static void admit(void *service, struct server_request *request) {
   }
 }
 
-/* An ad_hoc that was stopped has not answered. */
+/* A job that was stopped has not answered its request. */
 static void end_exchange(void *context, enum outcome outcome, struct bytes message) {
   struct exchange *exchange = context;
   if (exchange->request != NULL && outcome == OUTCOME_RELEASED) {
@@ -164,13 +164,27 @@ static int check(lua_State *L) {
   return 0;
 }
 
+/* join_headers(headers) -> a reply's headers by name, as a client reads them */
+static int join_headers(lua_State *L) {
+  lua_Integer count = (lua_Integer)lua_rawlen(L, 1);
+  lua_settop(L, 1);
+  lua_newtable(L);
+  for (lua_Integer i = 1; i < count; i += 2, lua_settop(L, 2)) {
+    lua_rawgeti(L, 1, i);
+    lua_rawgeti(L, 1, i + 1);
+    lua_pushvalue(L, 2);
+    headers_add_to_table(L, &(struct header){check_header_text(L, 3), check_header_text(L, 4)});
+  }
+  return 1;
+}
+
 static struct job *check_job(lua_State *L) {
   struct job *job = host_job(host_of(L));
   if (job == NULL || job_ad_hoc(job)->ended != end_exchange) luaL_error(L, "not in a request");
   return job;
 }
 
-/* send(status, headers, body): answers the executing ad_hoc's request */
+/* send(status, headers, body): answers the executing job's request */
 static int send_reply(lua_State *L) {
   struct exchange *exchange = job_ad_hoc(check_job(L))->context;
   if (exchange->request == NULL) return luaL_error(L, "the request has been answered");
@@ -184,7 +198,7 @@ static int send_reply(lua_State *L) {
 
 /* The server's life */
 
-/* The loop also runs under a job that waits where it cannot yield, and no ad_hoc starts then. */
+/* The loop also runs under a job that waits where it cannot yield, and no other starts then. */
 static bool may_accept(void *context) {
   const struct host *host = ((struct service *)context)->host;
   return executor_order(host->executor) == ORDER_WORK && host_job(host) == NULL;
@@ -275,7 +289,7 @@ static int drain(lua_State *L) {
 int module_server(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"load_library", load_library}, {"open", open_server}, {"drain", drain}, {"check", check},
-      {"send", send_reply},           {NULL, NULL}};
+      {"join_headers", join_headers}, {"send", send_reply},  {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

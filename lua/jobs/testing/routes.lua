@@ -1,6 +1,7 @@
 -- testing.request: calls a route as the server does, without a socket.
 local access = require "jobs.server.access"
 local http = require "jobs.library.http"
+local join_headers = require("jobs.base.bindings.server").join_headers
 local json = require "jobs.library.json"
 local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
@@ -31,12 +32,7 @@ local OPTIONS = {
 }
 
 local function new_response(status, list, body)
-  local headers = {}
-  for i = 1, #list, 2 do
-    local name = list[i]:lower()
-    headers[name] = (headers[name] and headers[name] .. ", " or "") .. list[i + 1]
-  end
-  return responses.new { status = status, headers = headers, body = body }
+  return responses.new { status = status, headers = join_headers(list), body = body }
 end
 
 ---Calls one of the scripts' routes. A handler that fails gives a 500, and its error is logged.

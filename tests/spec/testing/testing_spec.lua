@@ -296,6 +296,14 @@ describe("request", function()
     assert.same({ "a b" }, testing.pushed "import")
   end)
 
+  it("joins a repeated header as jobs.http does", function()
+    jobs.route("GET /twice", function()
+      return "", 200, { ["Set-Cookie"] = { "a=1", "b=2" }, Vary = { "Accept", "Origin" } }
+    end)
+    local headers = testing.request("GET /twice").headers
+    assert.same({ "a=1\nb=2", "Accept, Origin" }, { headers["set-cookie"], headers.vary })
+  end)
+
   it("refuses what the server would, and undoes its writes", function()
     assert.equal(401, testing.request("POST /feeds/a", { token = false }).status)
     assert.equal(400, testing.request("POST /feeds/a", { body = "{" }).status)

@@ -12,6 +12,8 @@
 ---@field check fun(status: integer, headers: string[], body: string)
 ---Answers the executing job's request.
 ---@field send fun(status: any, headers: any, body: any)
+---Returns a reply's headers by their names in lower case, as jobs.http would give them.
+---@field join_headers fun(headers: string[]): table<string, string>
 local native = require "jobs.native.server"
 
 return native
