@@ -6,11 +6,11 @@
 #include <stdbool.h>
 
 enum error_kind {
-  ERROR_INVALID,  /* the caller's input is at fault */
-  ERROR_MISSING,  /* what was named does not exist */
-  ERROR_OUTSIDE,  /* the system or a peer failed */
-  ERROR_STORE,    /* the store failed through no fault of the caller; trying again may work */
-  ERROR_CONFLICT, /* a transaction lost out to another; trying again at once may work */
+  ERROR_INVALID,  /* The caller's input is at fault. */
+  ERROR_MISSING,  /* What was named does not exist. */
+  ERROR_OUTSIDE,  /* The system or a peer failed. */
+  ERROR_STORE,    /* The store failed through no fault of the caller. A retry may work. */
+  ERROR_CONFLICT, /* A transaction lost out to another. A retry at once may work. */
 };
 
 struct error {

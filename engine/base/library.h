@@ -21,10 +21,10 @@
 
 struct library {
   const char *soname;
-  const char *package; /* the Debian package, or "" on other systems */
+  const char *package; /* This is the Debian package, or "" on other systems. */
   const char *purpose;
-  const char *const *names; /* ends with NULL */
-  void *table;              /* a pointer for each name */
+  const char *const *names; /* The list ends with NULL. */
+  void *table;              /* It gets a function pointer for each name. */
   atomic_bool is_loaded;
 };
 

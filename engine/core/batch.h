@@ -1,8 +1,9 @@
 /* batch.h: stages that run in order, and the callbacks that report on them.
  *
  * All of a batch is items: the plan in stage 0, an operation or a set of members in each later
- * stage, and the callbacks in a stage of their own. Each is HELD until its turn. The batch_note_*
- * functions keep the counts as items end; batch_advance alone decides what happens next.
+ * stage, and the callbacks in a stage of their own. Each is HELD until its stage runs. The
+ * batch_note_* functions keep the counts as items end; batch_advance alone decides what happens
+ * next.
  *
  * A stage can have millions of items, so each change to all of them is made a step at a time. Until
  * it is complete the batch is "moving", and the upkeep calls batch_advance again. */
@@ -22,11 +23,11 @@ bool batch_may_reopen(struct store *store, int64_t id, struct error *err);
 bool batch_cancel(struct store *store, int64_t id);
 bool batch_retry(struct store *store, int64_t id);
 
-/* Whether its round is over and its callbacks have run. */
+/* Whether it has ended and its callbacks have run. */
 bool batch_is_settled(struct store *store, const struct batch_row *row);
 
 enum batch_pruning {
-  PRUNE_DONE, /* those in which nothing can be retried, not even a callback */
+  PRUNE_DONE, /* This prunes only batches in which nothing can be retried, not even a callback. */
   PRUNE_ALL,
 };
 /* Begins to remove one step's share of the settled batches that ended before the given time, and
@@ -44,7 +45,7 @@ bool batch_counts(const struct item *item);
 /* So many items of this item's stage are done. */
 void batch_note_success(struct store *store, const struct item *item, int64_t count);
 void batch_note_failure(struct store *store, struct item *item, struct bytes error);
-/* Reopens the batch. Returns false if the item must wait for its stage's turn. */
+/* Reopens the batch. Returns false if the item must wait until its stage runs. */
 bool batch_note_retry(struct store *store, const struct item *item);
 /* Call it after any change to a batch's items. It ignores 0. */
 void batch_advance(struct store *store, int64_t id);

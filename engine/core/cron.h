@@ -19,8 +19,8 @@ struct cron {
   uint64_t weekdays[5], last_weekdays;
   bool last_day;
   /* As in Debian's cron, a field is a wildcard if it starts with a star. */
-  bool either_day; /* neither day field is a wildcard, so one match is enough */
-  bool fixed_time; /* neither the minute nor the hour is a wildcard */
+  bool either_day; /* Neither day field is a wildcard, so one match is enough. */
+  bool fixed_time; /* Neither the minute nor the hour is a wildcard. */
 };
 
 /* On failure, the message names the field at fault. */

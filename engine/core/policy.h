@@ -7,7 +7,7 @@
 /* The options of a worker that bear on its endings. */
 struct policy {
   int64_t attempts;
-  int64_t member_attempts; /* for members of a batch */
+  int64_t member_attempts; /* This replaces `attempts` for the members of a batch. */
   int64_t keep_us;         /* 0 to remove what is done */
   bool has_on_dead;
   bool has_history; /* An item that is done or dead leaves a record. */

@@ -26,16 +26,18 @@ enum stage_state stage_state(struct store *store, const struct batch_row *row, i
 
 /* Where work goes, other than into a stage with a number. */
 enum {
-  NEW_STAGE = -2,     /* at the end */
-  CURRENT_STAGE = -3, /* the running one; for a plan, its last if that has members, or a new one */
+  NEW_STAGE = -2, /* The work goes into a new last stage. */
+  /* The work joins the running stage. A plan's work joins its last stage if that has members, and
+   * otherwise a new one. */
+  CURRENT_STAGE = -3,
 };
 
 struct addition {
   int64_t batch;
-  int64_t stage;    /* its number is written here */
-  bool is_planning; /* it comes from the batch's plan */
+  int64_t stage;    /* stage_add replaces this with the number of the stage that it chose. */
+  bool is_planning; /* The batch's plan is adding the work. */
   bool is_operation;
-  const char *kind; /* these two describe a new stage */
+  const char *kind; /* These two describe a new stage. */
   const char *name;
 };
 
@@ -50,8 +52,8 @@ struct pass {
   int64_t stage;
   struct bytes results;
   struct bytes sandbox;
-  struct bytes message; /* none keeps the last */
-  double fraction;      /* negative keeps the last */
+  struct bytes message; /* With NULL data, the last message stays. */
+  double fraction;      /* If this is negative, the last fraction stays. */
 };
 
 /* Saves it, and says whether the batch still runs. */

@@ -12,6 +12,5 @@ void value_set(struct store *store, const char *space, struct bytes name, struct
 void values_each(struct store *store, const char *space,
                  void (*visit)(void *context, struct bytes name, struct bytes value),
                  void *context);
-/* Makes every engine look at the store again, as it must after a change to a value that it obeys.
- */
+/* Makes every engine poll the store, as it must after a change to a value that it obeys. */
 void values_notify(struct store *store);

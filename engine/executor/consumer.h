@@ -22,8 +22,8 @@ struct consumer_options {
   struct policy policy;
   struct flow_limits limits;
   bool is_ordered;
-  int64_t timeout_us; /* or NEVER */
-  int64_t backoff_us; /* negative to ask the runner */
+  int64_t timeout_us; /* This may be NEVER. */
+  int64_t backoff_us; /* If this is negative, the runner is asked for each delay. */
   int64_t chunk;      /* 0 for one item to a job */
   int handler;        /* This and the next belong to the runner. */
   bool handler_takes_job;

@@ -18,8 +18,9 @@ GArray *crash_reports_new(void) {
   return g_array_new(false, false, sizeof(struct entry));
 }
 
-void executor_judge(struct executor *executor, const struct crash_report *crash_report,
-                    int64_t number, void (*stored)(void *context, int64_t number), void *context) {
+void executor_report_crash(struct executor *executor, const struct crash_report *crash_report,
+                           int64_t number, void (*stored)(void *context, int64_t number),
+                           void *context) {
   struct entry entry = {*crash_report, number, stored, context};
   g_array_append_val(executor->crash_reports, entry);
 }

@@ -5,7 +5,8 @@
  * supervisor opens no store, so it sends the report to its other processes until one confirms it.
  * That one charges the culprit's items a crash, or an attempt if a deadline was missed, and hands
  * back all else that the dead process held, at no cost. An ending affects only items that the dead
- * process still holds, so storing a report twice does no harm. executor_judge adds a report. */
+ * process still holds, so storing a report twice does no harm.
+ * executor_report_crash adds a report. */
 #pragma once
 
 #include "executor/executor.h"

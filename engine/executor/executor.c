@@ -18,7 +18,7 @@
 #define RESUMES_A_TICK 100
 
 static void notify_of_fence(void *executor, bool has_lost_all) {
-  executor_tell(executor);
+  executor_notify(executor);
 }
 
 struct executor *executor_open(const struct executor_options *options, struct error *err) {
@@ -99,7 +99,7 @@ static int64_t run_job(struct executor *executor, struct job *job, int64_t now_u
 
   /* These two may block or run user code, so they still count as the job's time. */
   access_prepare_ending(executor, job);
-  outcome_judge(executor, job);
+  outcome_prepare(executor, job);
   now_us = job_end_slice(job);
 
   access_close_ended(executor, job);
@@ -290,7 +290,7 @@ void executor_ask_to_stop(struct executor *executor, const char *queue, int64_t 
   store_ask_to_stop(executor->env.store, queue, id, asks);
 }
 
-void executor_tell(struct executor *executor) {
+void executor_notify(struct executor *executor) {
   executor->is_notified = true;
 }
 

@@ -65,7 +65,7 @@ struct job *executor_send(struct executor *executor, const struct ad_hoc_job *ad
 enum executor_event {
   EXECUTOR_TIME,     /* The given time has come. */
   EXECUTOR_IDLE,     /* No job of this engine runs, and none can be claimed. */
-  EXECUTOR_NOTIFIED, /* The fencing epoch has changed, or executor_tell was called. */
+  EXECUTOR_NOTIFIED, /* The fencing epoch has changed, or executor_notify was called. */
   EXECUTOR_STOPPED,  /* It was ordered to stop, and its last job has ended. */
   EXECUTOR_FAILED,   /* The store failed. Only those who ask for EXECUTOR_IDLE are told. */
 };
@@ -73,14 +73,15 @@ enum executor_event {
 /* Ticks until one of those happens. `until_us` is a steady time. */
 enum executor_event executor_work(struct executor *executor, int64_t until_us, bool until_idle,
                                   struct error *err);
-void executor_tell(struct executor *executor);
+void executor_notify(struct executor *executor);
 /* Waits without yielding. In a job, no other job runs meanwhile. Outside a job they do, and it
  * fails if the store does. executor_prepare_wait comes first. */
 bool executor_block(struct executor *executor, struct waiter *waiter, struct error *err);
 
 /* Stores the report in the next tick, and then calls `stored`. Storing one twice does no harm. */
-void executor_judge(struct executor *executor, const struct crash_report *crash_report,
-                    int64_t number, void (*stored)(void *context, int64_t number), void *context);
+void executor_report_crash(struct executor *executor, const struct crash_report *crash_report,
+                           int64_t number, void (*stored)(void *context, int64_t number),
+                           void *context);
 /* This is store_ask_to_stop, in store/concurrency.h. */
 void executor_ask_to_stop(struct executor *executor, const char *queue, int64_t id, bool asks);
 /* Does the upkeep that is due, for a caller who is about to read. In a transaction it does not. */

@@ -10,8 +10,8 @@ struct job;
 struct ad_hoc_job {
   struct consumer *consumer;
   const struct prefetch *prefetch; /* It holds one item until the job starts, or is NULL. */
-  int64_t token;                   /* of that item's claim */
-  int argument;                    /* becomes script_ref */
+  int64_t token;                   /* This is the token of that item's lease. */
+  int argument;                    /* The runner finds this as the job's script_ref. */
   /* Unless it is NULL, this is called in the tick that commits the job's ending. */
   void (*ended)(void *context, enum outcome outcome, struct bytes message);
   void *context;

@@ -15,7 +15,7 @@ struct mutex {
   bool is_held_by_watchdog;
   int64_t frozen_us; /* All the time for which jobs could not go on. No timeout counts it. */
   /* A tick is longer by the time that it has waited for other writers. Otherwise a process would
-   * hand back its claim just as its turn to write came, and two that take turns would get little
+   * hand back its claim just as it got the write lock, and two that take turns would get little
    * done. */
   _Atomic int64_t blocked_in_tick_us;
 };

@@ -42,7 +42,7 @@ static enum outcome counted_outcome(struct job *job, const struct ending *ending
 static const struct item_range no_items = {.attempt = 1};
 
 /* The items of a chunk that have failed alike so far share one backoff and one log record. */
-void outcome_judge(struct executor *executor, struct job *job) {
+void outcome_prepare(struct executor *executor, struct job *job) {
   struct job_outcome *outcome = job_outcome(job);
   const struct ending *ending = &outcome->ending;
   if (ending->outcome == OUTCOME_DONE && ending->message == NULL) return;

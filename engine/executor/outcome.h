@@ -5,7 +5,7 @@
 
 /* Gives each item of a failed job its backoff, and logs the ending. It may run user code, so it is
  * called without the mutex. */
-void outcome_judge(struct executor *executor, struct job *job);
+void outcome_prepare(struct executor *executor, struct job *job);
 /* Adds the endings of a job whose writes have been closed. */
 void outcome_hand_in(struct executor *executor, struct job *job, int64_t now_us);
 

@@ -77,7 +77,7 @@ struct crash_report {
   struct culprit culprit;
   bool missed_deadline; /* Otherwise it crashed. */
   int64_t duration_us;
-  char cause[120]; /* of the crash */
+  char cause[120]; /* This says how the process died. */
 };
 
 /* An engine's jobs so far, over all the processes that it has had. */

@@ -52,11 +52,11 @@ static void read_messages(void *context, int fd, int events) {
       link->listener = passed_fd;
       g_strlcpy(link->address, message.text, sizeof link->address);
     } else if (message.kind == MESSAGE_CRASH_REPORT) {
-      executor_judge(link->executor, &message.crash_report, message.number, confirm_crash_report,
-                     link);
+      executor_report_crash(link->executor, &message.crash_report, message.number,
+                            confirm_crash_report, link);
     } else if (message.kind == MESSAGE_RELOADED) {
       g_queue_push_tail(&link->reloads, g_memdup2(&message, sizeof message));
-      executor_tell(link->executor);
+      executor_notify(link->executor);
     }
   }
 }

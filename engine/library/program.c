@@ -65,7 +65,7 @@ struct program {
   GString *request; /* It is empty once all of it has been sent. */
   size_t sent;
   size_t searched; /* So many of the channel's bytes are known to hold no line break. */
-  bool has_news;
+  bool can_receive;
   bool is_unread;  /* The channel was closed before the whole request had been read. */
   bool is_overdue; /* The channel was closed, and the grace is over. */
   bool is_accepted;
@@ -196,7 +196,7 @@ static char *describe_exit(const struct child *child) {
 /* Events */
 
 static void tell_listener(struct program *program) {
-  program->has_news = true;
+  program->can_receive = true;
   program->listener.wake(program->listener.context);
 }
 
@@ -221,7 +221,7 @@ static void on_ready(void *context, int fd, int events) {
     if (events & UV_WRITABLE) write_request(program);
     if (!(events & UV_READABLE)) return;
     /* The loop would spin if the listener's job cannot run yet. program_receive watches again. */
-    if (program->has_news) poller_want(stream->poller, 0);
+    if (program->can_receive) poller_want(stream->poller, 0);
     tell_listener(program);
   } else if (is_channel) {
     read_stream(program, stream);
@@ -291,7 +291,7 @@ struct program *program_take(struct program_pool *pool, const char *kind,
     if (strcmp(program->kind, kind) != 0) continue;
     move(program, BUSY);
     program->listener = listener;
-    program->has_news = program->is_unread = program->is_accepted = false;
+    program->can_receive = program->is_unread = program->is_accepted = false;
     return program;
   }
   return NULL;
@@ -357,8 +357,8 @@ bool program_await_briefly(struct program *program) {
   return brief_wait_for_input(&program->brief_wait, program->channel.fd);
 }
 
-bool program_has_news(const struct program *program) {
-  return program->has_news;
+bool program_can_receive(const struct program *program) {
+  return program->can_receive;
 }
 
 static struct bytes find_line(struct program *program) {
@@ -388,20 +388,20 @@ static bool explain_silence(const struct program *program, struct error *err) {
       has_sent_part ? "before it ended its answer with a line break" : "before it answered");
 }
 
-bool program_receive(struct program *program, struct program_news *news, struct error *err) {
+bool program_receive(struct program *program, struct program_data *received, struct error *err) {
   assert(program->state == BUSY && !program->is_accepted);
   struct stream *channel = &program->channel;
   drop_delivered(channel);
-  news->line = find_line(program);
-  size_t count = news->line.data == NULL ? read_stream(program, channel) : 0;
-  if (count > 0) news->line = find_line(program);
-  bool has_line = news->line.data != NULL;
+  received->line = find_line(program);
+  size_t count = received->line.data == NULL ? read_stream(program, channel) : 0;
+  if (count > 0) received->line = find_line(program);
+  bool has_line = received->line.data != NULL;
   bool is_gone = child_has_ended(program->child) || program->is_overdue;
   bool is_silent = is_gone && !has_line && count == 0;
 
   /* The output is read second, so that it has all that the program wrote before that line. */
-  news->output = read_output(program, has_line || is_silent);
-  program->has_news = has_line || is_gone;
+  received->output = read_output(program, has_line || is_silent);
+  program->can_receive = has_line || is_gone;
   watch_streams(program);
 
   if (program->output_size > LIMIT) {

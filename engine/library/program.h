@@ -48,17 +48,17 @@ void program_send(struct program *program, struct bytes request);
 bool program_await_briefly(struct program *program);
 
 /* The bytes last until the next call on the program. Their data is NULL if there are none. */
-struct program_news {
+struct program_data {
   struct bytes output; /* It was written before `line` was. */
   struct bytes line;   /* It comes from the channel, without its line break. */
 };
 
 /* Whether to call program_receive without waiting for the listener. */
-bool program_has_news(const struct program *program);
+bool program_can_receive(const struct program *program);
 /* Reads a bounded amount, which may be nothing. Fails if the program will never answer, and can
  * give output even then. The kind is ERROR_CONFLICT if a program that had served other requests
  * went away without reading this one, which another can therefore take. */
-bool program_receive(struct program *program, struct program_news *news, struct error *err);
+bool program_receive(struct program *program, struct program_data *received, struct error *err);
 /* Notes that the last line was the answer. */
 void program_accept(struct program *program);
 const struct child *program_child(const struct program *program);

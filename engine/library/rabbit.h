@@ -43,7 +43,7 @@ enum rabbit_action {
 
 struct rabbit_request {
   enum rabbit_action action;
-  GArray *messages; /* of rabbit_message */
+  GArray *messages; /* This is an array of rabbit_message. */
   int64_t count;
 };
 

@@ -11,7 +11,7 @@ struct embedded_file {
   const char *start;
   const char *end;
 };
-extern const struct embedded_file embedded_files[]; /* ends with a NULL path */
+extern const struct embedded_file embedded_files[]; /* The last has a NULL path. */
 
 /* Each engine/script/bindings/NAME.c defines `int module_NAME(lua_State *)`, which Lua reaches as
  * require "jobs.native.NAME". */

@@ -7,17 +7,17 @@
 enum batch_state { BATCH_RUNNING, BATCH_SUCCEEDED, BATCH_FAILED, BATCH_CANCELLED, BATCH_PRUNED };
 
 enum batch_flag {
-  BATCH_ON_PROGRESS = 1, /* the callbacks that it has */
+  BATCH_ON_PROGRESS = 1, /* These four say which callbacks it has. */
   BATCH_ON_FAILURE = 2,
   BATCH_ON_SUCCESS = 4,
   BATCH_ON_FINISHED = 8,
   BATCH_ANY_CALLBACK = 15,
   BATCH_ALLOWS_FAILURES = 16,
   BATCH_IS_PLANNED = 32,
-  BATCH_HAS_FAILED = 64,       /* ever */
-  BATCH_IS_OVER = 128,         /* nothing of this round is left to run but callbacks */
-  BATCH_LOST_VITAL = 256,      /* its plan or an operation failed, and was not retried since */
-  BATCH_ENDS_IN_MEMBERS = 512, /* its last stage is not an operation */
+  BATCH_HAS_FAILED = 64,       /* An item has failed, even if it was retried since. */
+  BATCH_IS_OVER = 128,         /* Nothing is left to run but callbacks, unless it is retried. */
+  BATCH_LOST_VITAL = 256,      /* Its plan or an operation failed, and was not retried since. */
+  BATCH_ENDS_IN_MEMBERS = 512, /* Its last stage is not an operation. */
   BATCH_IS_RELEASING = 1024,   /* Some held items of its current stage have yet to be made ready. */
   BATCH_IS_REVIVING = 2048,    /* It is being retried, and some items are still failed. */
 };
@@ -28,20 +28,20 @@ struct batch_row {
   enum batch_state state;
   int64_t flags;
   bool is_moving; /* It has more items to change than one step could, so the upkeep goes on. */
-  int64_t stage;  /* the one that runs */
-  int64_t stages; /* the number of the last */
+  int64_t stage;  /* This is the number of the stage that runs. */
+  int64_t stages; /* This is the number of the last stage. */
   int64_t total;
   int64_t succeeded;
-  int64_t failed;  /* ever */
-  int64_t failing; /* and not retried since */
+  int64_t failed;  /* This counts the items that have ever failed. */
+  int64_t failing; /* This counts those that were not retried since. */
   int64_t skipped;
   int64_t finished_us;
-  int64_t reported_us; /* by on_progress */
-  double fraction;     /* of the running operation */
+  int64_t reported_us; /* This is when on_progress was last queued. */
+  double fraction;     /* This is how far the running operation has got. */
   char name[NAME_SIZE];
   char title[NAME_SIZE];
   char message[512];
-  char error[512]; /* the first of this round */
+  char error[512]; /* This is the first error since it was started or retried. */
 };
 
 /* Sets row->id. */
@@ -72,7 +72,7 @@ struct stage_row {
   int64_t number;
   int64_t total;
   int64_t succeeded;
-  char kind[16]; /* the method that added it */
+  char kind[16]; /* This names the method that added it. */
   char name[NAME_SIZE];
 };
 
@@ -91,7 +91,7 @@ void store_add_arguments(struct store *store, int64_t batch, struct bytes argume
 bool store_get_arguments(struct store *store, int64_t batch, GString *arguments);
 bool store_get_results(struct store *store, int64_t batch, GString *results);
 bool store_get_sandbox(struct store *store, int64_t batch, int64_t stage, GString *sandbox);
-/* Without reading them. */
+/* Gives the size of the results without reading them. */
 int64_t store_results_size(struct store *store, int64_t batch);
 
 void store_add_return(struct store *store, int64_t batch, int64_t item, struct bytes value);

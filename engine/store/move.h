@@ -13,9 +13,11 @@
 struct move {
   struct store_options from;
   struct store_options to;
-  const char *from_name; /* for the marks, so without passwords */
+  const char *from_name; /* The marks store these two names, so they must hold no password. */
   const char *to_name;
-  bool leaves_user_rows; /* or it refuses to, naming their tables */
+  /* If this is false, a source with rows in the user's own tables is refused, and the error names
+   * those tables. */
+  bool leaves_user_rows;
 };
 
 /* Sets *items to how many the target holds. */

@@ -50,13 +50,13 @@ void store_each_note(struct store *store, const GArray *ids, int64_t limit, int6
 
 struct progress {
   int64_t item;
-  int64_t created_us; /* the item's, to tell it from one that had its id before a restore */
+  int64_t created_us; /* The item's time tells it from one that had its id before a restore. */
   double fraction;
   char message[232];
 };
 
 /* Progress is outside every transaction, so it shows while its job holds a write open. It is a
- * hint that nothing depends on, and is not synced. These two need no turn at the store. */
+ * hint that nothing depends on, and is not synced. These two need no write lock. */
 void store_post_progress(struct store *store, const struct progress *progress);
 /* Fills in the rest, given `item` and `created_us`. */
 bool store_read_progress(struct store *store, struct progress *progress);

@@ -4,8 +4,8 @@
 #include "store/items.h"
 
 struct task_row {
-  char schedule[NAME_SIZE]; /* the one that the cursor belongs to */
-  int64_t cursor_us;        /* no slot up to here will be queued again */
+  char schedule[NAME_SIZE]; /* The cursor belongs to the schedule with this description. */
+  int64_t cursor_us;        /* No slot up to this time will be queued again. */
   bool paused;
   int64_t missed_us; /* The last slot that was left out because no engine saw it in time. */
 };

@@ -41,7 +41,7 @@ end
 
 local SUSPEND_OPTIONS = { key = options.boolean }
 
----Leaves the item in its place, and rests the whole queue, or with `key = true` only its key.
+---Leaves the item in its place, and suspends the whole queue, or with `key = true` only its key.
 ---@param reason any
 ---@param duration? number|string
 ---@param given? { key: boolean }

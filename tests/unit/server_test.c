@@ -31,10 +31,10 @@ struct rig {
 #define RUN_UNTIL(rig, condition)                                              \
   for (int64_t deadline_us = clock_steady_us() + 30 * SECOND; !(condition);) { \
     assert_true(clock_steady_us() < deadline_us);                              \
-    turn(rig);                                                                 \
+    tick(rig);                                                                 \
   }
 
-static void turn(struct rig *rig) {
+static void tick(struct rig *rig) {
   uv_run(&rig->loop, UV_RUN_NOWAIT);
   if (uv_backend_timeout(&rig->loop) != 0) {
     poll(&(struct pollfd){uv_backend_fd(&rig->loop), POLLIN}, 1, 1);
@@ -89,7 +89,7 @@ static int tear_down(void **state) {
 }
 
 static void say(struct rig *rig, int client, const char *text) {
-  for (size_t left = strlen(text); left > 0; turn(rig)) {
+  for (size_t left = strlen(text); left > 0; tick(rig)) {
     ssize_t count = send(client, text, left, MSG_DONTWAIT | MSG_NOSIGNAL);
     assert_true(count > 0 || errno == EAGAIN);
     text += MAX(count, 0);
@@ -323,9 +323,9 @@ static void a_client_is_not_slow_because_the_loop_was_held_up(void **state) {
   limits.slow_us = 100 * MILLISECOND;
   struct rig *rig = serve(state, limits);
   int client = dial(rig, POST);
-  turn(rig);
+  tick(rig);
   g_usleep(200 * MILLISECOND);
-  turn(rig);
+  tick(rig);
   say(rig, client, "\r\n");
   answer(next_request(rig), "served");
   expect(rig, client, "served");
@@ -335,7 +335,7 @@ static void leaves_new_connections_waiting_while_paused(void **state) {
   struct rig *rig = serve(state, SERVER_LIMITS);
   rig->paused = true;
   dial(rig, GET);
-  for (int i = 0; i < 10; i++) turn(rig);
+  for (int i = 0; i < 10; i++) tick(rig);
   assert_true(g_queue_is_empty(&rig->requests));
   rig->paused = false;
   answer(next_request(rig), "");

@@ -29,10 +29,10 @@ typedef struct given {
 struct value {
   enum value_type type;
   union {
-    int64_t integer; /* a boolean too */
+    int64_t integer; /* This holds a boolean too. */
     double real;
     const struct given *given;
-    struct bytes bytes; /* borrowed; NULL data is bound as NULL */
+    struct bytes bytes; /* They are borrowed. NULL data is bound as NULL. */
   };
 };
 

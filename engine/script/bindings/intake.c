@@ -5,7 +5,7 @@
 #include "core/ending.h"
 #include "script/runtime/host.h"
 
-/* feed(queue, the consumer of its looks) */
+/* feed(queue, the consumer that polls its backend) */
 static int feed(lua_State *L) {
   const struct executor *executor = host_executor(L);
   intakes_add(executor_intakes(executor), host_check_consumer(L, executor, 1),

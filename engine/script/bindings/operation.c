@@ -53,7 +53,7 @@ static int64_t save_context(lua_State *L, struct job *job, bool is_whole, bool *
 }
 
 /* end_pass(what, results, sandbox, message, fraction) -> "go" | "wait" | "stop", the seconds that
- * saving took. After "wait", the job must let a turn go by; after "stop", return. */
+ * saving took. After "wait", the job must wait for the next tick; after "stop", return. */
 static int end_pass(lua_State *L) {
   struct job *job = check_job(L);
   bool goes_on;

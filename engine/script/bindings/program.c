@@ -30,11 +30,11 @@ static void push_optional_bytes(lua_State *L, struct bytes bytes) {
 }
 
 static int go_on_receiving(lua_State *L, int status, lua_KContext unused) {
-  struct program_news news;
+  struct program_data received;
   struct error err;
-  bool ok = program_receive(check_program(L), &news, &err);
-  push_optional_bytes(L, news.output);
-  push_optional_bytes(L, news.line);
+  bool ok = program_receive(check_program(L), &received, &err);
+  push_optional_bytes(L, received.output);
+  push_optional_bytes(L, received.line);
   if (ok) return 2;
   lua_pushstring(L, err.message);
   lua_pushboolean(L, err.kind == ERROR_CONFLICT);
@@ -48,7 +48,7 @@ static int receive(lua_State *L) {
   struct program *program = check_program(L);
   if (lua_toboolean(L, 2) && program_await_briefly(program)) return go_on_receiving(L, LUA_OK, 0);
   struct activity *activity = lua_touserdata(L, 1);
-  activity->waiter = (struct waiter){.is_done = program_has_news(program)};
+  activity->waiter = (struct waiter){.is_done = program_can_receive(program)};
   return wait_for(L, &activity->waiter, go_on_receiving);
 }
 

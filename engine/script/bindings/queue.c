@@ -1,4 +1,4 @@
-/* jobs.native.queue: looking at a queue, and acting on all of it or on one item. */
+/* jobs.native.queue: reading a queue, and acting on all of it or on one item. */
 #include "core/view/items.h"
 #include "core/view/queues.h"
 #include "script/runtime/host.h"

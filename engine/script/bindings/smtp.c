@@ -43,7 +43,7 @@ static void read_attachments(lua_State *L, int index, struct smtp_message *messa
   message->attachment_count = count;
 }
 
-static int push_crash_report(lua_State *L, int status, lua_KContext unused) {
+static int push_result(lua_State *L, int status, lua_KContext unused) {
   const struct activity *activity = lua_touserdata(L, -1);
   struct error err;
   if (!smtp_result(activity->handle, &err)) return activity_fail(L, &err);
@@ -66,7 +66,7 @@ static int send_message(lua_State *L) {
   activity->handle =
       smtp_start(executor_loop(host_executor(L)), &server, &message, activity_wake, activity, &err);
   if (activity->handle == NULL) return activity_fail(L, &err);
-  return wait_for(L, &activity->waiter, push_crash_report);
+  return wait_for(L, &activity->waiter, push_result);
 }
 
 /* ascii_domain(name) returns the name as DNS spells it, or nil if it is not a valid name. */

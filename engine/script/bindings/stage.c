@@ -1,4 +1,4 @@
-/* jobs.native.stage: adding work to a batch, and looking at its stages. */
+/* jobs.native.stage: adding work to a batch, and reading its stages. */
 #include "core/view/batches.h"
 #include "core/view/items.h"
 #include "script/codecs/payload.h"

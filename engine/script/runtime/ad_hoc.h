@@ -5,7 +5,7 @@
 
 struct ad_hoc_ending {
   enum outcome outcome;
-  struct error err; /* why, unless it is done */
+  struct error err; /* This gives the reason for any outcome but OUTCOME_DONE. */
 };
 
 /* Use it as `return ad_hoc_await(...)`. It sets the job's `ended`, and calls `resume` with a

@@ -15,9 +15,9 @@
 struct db_connection {
   sqlite3 *handle; /* NULL until it is opened */
   struct sqlite *sqlite;
-  GHashTable *user_statements;        /* cached by their text */
-  const struct query_plan *user_plan; /* set while user SQL is being prepared or run */
-  const char *refusal;                /* why the authorizer refused that SQL */
+  GHashTable *user_statements;        /* They are cached by their text. */
+  const struct query_plan *user_plan; /* This is set while user SQL is prepared or run. */
+  const char *refusal;                /* This says why the authorizer refused that SQL. */
   table_set tables_used;              /* The authorizer adds to this and the next. */
   table_set tables_written;
   int64_t busy_since_us;
@@ -29,7 +29,7 @@ extern const char *const sqlite_file_endings[SQLITE_FILES];
 
 struct file_guard {
   bool is_started;
-  int fd; /* the main connection's descriptor, which SQLite owns */
+  int fd; /* This is the main connection's descriptor, which SQLite owns. */
   char *paths[SQLITE_FILES];
   uint64_t inodes[SQLITE_FILES];
 };
@@ -48,8 +48,8 @@ struct sqlite {
   struct store_options options;
   struct lock_file *lock_file;
 
-  struct db_connection main; /* runs every transaction */
-  GHashTable *statements;    /* the engine's own, cached by the address of their text */
+  struct db_connection main; /* This runs every transaction. */
+  GHashTable *statements;    /* The engine's own are cached by the address of their text. */
   bool has_write_lock;
   bool has_checkpoint_lock;
   int wal_frames;
@@ -59,15 +59,16 @@ struct sqlite {
   bool wants_checkpoint; /* The next commit makes one, however short the WAL is. */
   struct space_sample space_sample;
 
-  struct db_connection reader; /* runs user SQL that reads only what is committed */
-  int64_t user_rowid;          /* what last_insert_rowid() gives in user SQL */
+  struct db_connection reader; /* This runs user SQL that reads only what is committed. */
+  int64_t user_rowid;          /* In user SQL, last_insert_rowid() gives this. */
   sqlite3_stmt *snapshot;      /* This holds the reader's snapshot while it is not reset. */
 
   sqlite3_vfs vfs; /* This is the default one, except that user SQL sees `user_time` as now. */
   sqlite3_vfs *default_vfs;
   int64_t *user_time;
 
-  struct db_connection checkpointer; /* syncs and checkpoints, on any thread that has its mutex */
+  /* This syncs and checkpoints, on any thread that has its mutex. */
+  struct db_connection checkpointer;
   atomic_bool has_checkpointer;
   GMutex checkpointer_mutex;
 };

@@ -5,8 +5,8 @@ local registry = require "jobs.engine.registry"
 local wait = require "jobs.base.bindings.wait"
 local work = require "jobs.base.bindings.work"
 
-local FIRST_LOOK, SLOWEST_LOOK = 0.001, 0.1
-local REST = 1
+local FIRST_PAUSE, LONGEST_PAUSE = 0.001, 0.1
+local HELD_BACK_DELAY = 1
 
 ---@param context jobs.Context
 ---@param name string
@@ -22,12 +22,12 @@ local function pass(context, name)
 
   -- Waiting in a job for a queue that is held back would keep `cron` and --until-idle going.
   local is_held = queue.paused or (queue.suspension and not queue.suspension.key)
-  if is_held or not work.help(name, sandbox.last_id) then context.job:delay(REST) end
+  if is_held or not work.help(name, sandbox.last_id) then context.job:delay(HELD_BACK_DELAY) end
   sandbox.left = math.min(sandbox.left, left) -- later pushes are in the count, but not in the work
-  sandbox.look = math.min(2 * (sandbox.look or FIRST_LOOK), SLOWEST_LOOK)
+  sandbox.pause = math.min(2 * (sandbox.pause or FIRST_PAUSE), LONGEST_PAUSE)
   context.finished = 1 - math.max(sandbox.left, 1) / math.max(sandbox.total, 1)
   context.message = "Draining " .. name
-  wait.sleep(sandbox.look)
+  wait.sleep(sandbox.pause)
 end
 
 ---@type jobs.Declaration

@@ -6,7 +6,7 @@ import { refresh } from "./refresh.js";
 import { forgetScans } from "./scan.js";
 
 const TOAST_MS = 6000;
-// After an action, another button may stand where its own was. Buttons rest for this long, so
+// After an action, another button may stand where its own was. Buttons are idle this long, so
 // that a repeated click or key press does not reach it.
 const REST_MS = 400;
 const LONGEST_REFRESH_MS = 2000;

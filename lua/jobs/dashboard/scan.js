@@ -4,7 +4,7 @@ import { get, now, withQuery } from "./api.js";
 import { refreshAgain } from "./refresh.js";
 
 const STEP_MS = 500;
-// A finished scan is repeated once it has rested this many times as long as it took.
+// A finished scan is repeated after a pause this many times as long as it took.
 const REST_FACTOR = 5;
 const MOST_REMEMBERED = 8;
 

@@ -44,18 +44,18 @@ local function read_names(names)
 end
 
 -- Parking finds a signal that came early too, and does so for many jobs in one statement. A job
--- looks for itself only to save a run. Where that costs a round trip, a look that finds nothing
--- makes this process's jobs go without for a moment.
-local LOOK_PAUSE = 0.05
-local next_look = 0
+-- polls for itself only to save a run. Where that costs a round trip, this process's jobs skip the
+-- poll for a moment after one that found nothing.
+local POLL_PAUSE = 0.05
+local next_poll = 0
 
 ---@param subject string
 ---@return boolean
 local function may_have_come(subject)
   local is_remote = native.is_remote()
-  if is_remote and steady() < next_look then return false end
+  if is_remote and steady() < next_poll then return false end
   if native.has_signal(subject) then return true end
-  if is_remote then next_look = steady() + LOOK_PAUSE end
+  if is_remote then next_poll = steady() + POLL_PAUSE end
   return false
 end
 

@@ -76,7 +76,7 @@ describe("a job that takes its process down", function()
     box:await_marks "busy"
     local id = box:push("crasher", 1)[1]
     local pid = tonumber(box:await_marks("runs")[1])
-    uv.kill(engine.pid, "sigstop") -- so that the verdict is late
+    uv.kill(engine.pid, "sigstop") -- so that the crash report is late
     uv.kill(pid, "sigkill")
     process.await_end(pid)
     assert.equal("claimed", box:item(id).state)

@@ -36,13 +36,13 @@ describe("jobs.cron", function()
       end)
     ]]
     local one, two = box:engine("--processes", 2), box:engine("--processes", 2)
-    for _, upset in ipairs {
+    for _, disturb in ipairs {
       function() box:ok "reload" end,
       function() one:kill() end,
       function() two:stop() end,
     } do
       trail.await(box, #trail.read(box) + 5)
-      upset()
+      disturb()
     end
     assert.matches("^1+$", table.concat(trail.read(box)))
     local wrong = "SELECT slot FROM ticks GROUP BY slot HAVING count(*) > 1 OR slot % 50 <> 0"
