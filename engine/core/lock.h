@@ -12,7 +12,7 @@ struct lock_request {
   int64_t holder;
   int64_t item;
   int64_t ttl_us; /* 0 unless it is to be persistent */
-  bool takes;     /* or it only wants to know that the lock is free */
+  bool takes;     /* If false, the caller only wants to know that the lock is free. */
   int64_t ticket; /* 0 until it stands in line */
 };
 

@@ -16,7 +16,7 @@ struct histogram {
 
 /* All of it counts items, so a job with a chunk counts once for each. */
 struct metrics {
-  int64_t outcomes[OUTCOMES]; /* a failure that was the last counts as OUTCOME_DEAD */
+  int64_t outcomes[OUTCOMES]; /* An item's last failure counts as OUTCOME_DEAD. */
   struct histogram run;
   struct histogram wait;
 };

@@ -9,7 +9,8 @@ enum catch_up { CATCH_UP_NONE, CATCH_UP_LATEST, CATCH_UP_ALL };
 
 struct task {
   const char *name;
-  const char *description; /* of the schedule: when it changes, the task starts afresh */
+  /* This describes the schedule. When it changes, the task starts afresh. */
+  const char *description;
   const struct schedule *schedule;
   enum catch_up catch_up;
 };

@@ -14,7 +14,7 @@ enum wakeup_source {
   WAKEUP_UPKEEP, /* A delay, a lease or a suspension runs out. */
   WAKEUP_RATE,   /* A consumer that a rate held back, or that gave way, may claim again. */
   /* These two are steady times, and are due at first. */
-  WAKEUP_CHECK, /* Dead processes are looked for. */
+  WAKEUP_CHECK, /* It is time to check for dead processes. */
   WAKEUP_PRUNE, /* What is no longer needed is removed. This one ends no sleep, and waits for a
                    check. */
   WAKEUP_SOURCES,

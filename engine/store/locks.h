@@ -6,9 +6,9 @@
 #include "store/store.h"
 
 struct lock_row {
-  int64_t owner;  /* the process that took it */
-  int64_t holder; /* the job within that process, or 0 for the process itself */
-  int64_t item;   /* that job's, for people */
+  int64_t owner;  /* This is the process that took it. */
+  int64_t holder; /* This is the job within that process, or 0 for the process itself. */
+  int64_t item;   /* This is that job's item, which is shown to operators. */
   int64_t token;
   int64_t taken_us;
   int64_t expires_us; /* 0 unless it is persistent */
@@ -30,8 +30,8 @@ void store_remove_expired_locks(struct store *store);
 struct waiter_row {
   int64_t ticket;
   int64_t owner;
-  bool takes;   /* or it only wants to know when the lock is free */
-  int64_t item; /* That of the job which waits, for people. */
+  bool takes;   /* If false, the waiter only wants to know when the lock is free. */
+  int64_t item; /* This is the waiting job's item, which is shown to operators. */
 };
 
 void store_add_waiter(struct store *store, struct bytes name, const struct waiter_row *row);

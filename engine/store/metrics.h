@@ -10,11 +10,11 @@
 struct total {
   const char *queue;
   const char *name;
-  int64_t bound_us; /* of a histogram's bucket, or 0 */
+  int64_t bound_us; /* This is the upper bound of a histogram's bucket, or 0. */
   double value;
 };
 
-/* Of one queue, or of EVERY_QUEUE. */
+/* Counts the ready items of one queue, or of EVERY_QUEUE. */
 int64_t store_count_ready(struct store *store, const char *queue);
 
 void store_add_total(struct store *store, const struct total *increase);
@@ -27,9 +27,9 @@ struct minute {
   int64_t start_us;
   int64_t done;
   int64_t failed;
-  int64_t ended;   /* in any way */
-  double waited_s; /* by those, in sum */
-  int64_t backlog; /* the items that were ready, when it was last written */
+  int64_t ended;   /* This counts the jobs that ended, whatever their outcome. */
+  double waited_s; /* This is how long their items had waited, in all. */
+  int64_t backlog; /* So many items were ready when the minute was last written. */
   int64_t peak;    /* The most items that were ready at once. */
 };
 

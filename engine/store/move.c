@@ -225,7 +225,7 @@ static bool finish(struct store *to, const struct move *move, int64_t *items, st
   return commit_and_sync(to, err);
 }
 
-/* Opening the same store twice would wait for ever for the second turn to write. */
+/* With the same store opened twice, the second would wait for ever for the write lock. */
 static bool are_distinct(struct store *from, struct store *to, struct error *err) {
   g_autofree char *probe = g_uuid_string_random();
   store_begin(from, STORE_WRITE);

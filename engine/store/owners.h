@@ -6,7 +6,7 @@
 
 struct owner {
   int64_t id;
-  int64_t engine; /* the same for the processes of one supervisor; 0 for a command */
+  int64_t engine; /* The processes of one supervisor share this. It is 0 for a command. */
   char host[NAME_SIZE];
   int64_t pid;
   int64_t started_us;

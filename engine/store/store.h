@@ -1,9 +1,9 @@
 /* store.h: the only state that processes share, and its transactions.
  *
- * The other headers of this layer hold the verbs. A verb takes no error argument: the first one
- * that fails poisons the store, and from then on verbs change nothing and find nothing, until
- * store_commit, store_check or store_rollback. Rules therefore read as straight-line code, and
- * half of one is never committed.
+ * The other headers of this layer hold the functions that read and write. They take no error
+ * argument. The first one that fails poisons the store, and from then on they change nothing and
+ * find nothing, until store_commit, store_check or store_rollback. Rules therefore read as
+ * straight-line code, and half of one is never committed.
  *
  * One thread at a time may use a store, except where a function says otherwise. */
 #pragma once
@@ -29,13 +29,15 @@ struct store_options {
   void (*group_error)(struct bytes message, char *group);
   struct bytes (*encode_unique)(char kind, struct bytes key, char *buffer);
   bool create;
-  bool scratch;        /* for tests: nothing is synced */
-  int64_t patience_us; /* a writer that has waited this long logs who holds it up, and waits on */
-  int64_t absence_us;  /* a host that a server has not heard from for this long loses its leases */
+  bool scratch; /* Nothing is synced. This is for tests. */
+  /* A writer that has waited this long logs who holds it up, and goes on waiting. */
+  int64_t patience_us;
+  /* A host that a server has not heard from for this long loses what it holds. */
+  int64_t absence_us;
   /* The budget of connections to a server. Under a supervisor, only the share counts. */
   int64_t most_connections;
   struct connection_share *share;
-  const struct log *log; /* must outlive the store */
+  const struct log *log; /* It must outlive the store. */
 };
 
 /* `location` is a file, or a postgres:// address. Refuses a foreign one or a newer format without
@@ -46,7 +48,7 @@ void store_close(struct store *store);
 
 enum store_access { STORE_READ, STORE_WRITE };
 
-/* A read sees one snapshot. A write waits for its turn, however long that takes. */
+/* A read sees one snapshot. A write waits for the write lock, however long that takes. */
 void store_begin(struct store *store, enum store_access access);
 /* Ends the transaction either way. Others see a commit at once; it is on disk after store_sync. */
 bool store_commit(struct store *store, struct error *err);
@@ -84,14 +86,15 @@ bool store_clock_is_stopped(const struct store *store);
 
 /* Wakes every listener when this transaction commits. */
 void store_notify(struct store *store);
-/* Calls on_wake, on a thread of its own, after each commit that announced itself. */
+/* Calls on_wake, on a thread of its own, after each commit for which store_notify was called. */
 void store_listen(struct store *store, void (*on_wake)(void *), void *context);
 
 /* Says that claims or locks were taken from their owners, or that what they claimed ahead should
  * not start. An owner that sees store_epoch change checks what it holds. */
 void store_raise_epoch(struct store *store);
 int64_t store_epoch(struct store *store);
-/* Poisons a store that has been moved away. A move upsets it. */
+/* Poisons a store that has been moved away. A move raises the epoch, so running processes call this
+ * when they see that change. */
 void store_check_marks(struct store *store);
 /* Whether store_raise_epoch was called on this store since the last time it was asked. */
 bool store_raised_epoch_here(struct store *store);

@@ -62,8 +62,8 @@ local function refuse_finished(declaration, value)
   error(text:format(declaration.place, declaration.name, mistake.show(value)), 0)
 end
 
----Lets a turn go by, and returns how much of that was likely spent on committing the context. The
----rest was other jobs' time, and must not lengthen the next pass.
+---Waits for the next tick, and returns how much of that was likely spent on committing the context.
+---The rest was other jobs' time, and must not lengthen the next pass.
 ---@param save_seconds number
 ---@return number
 local function commit(save_seconds)

@@ -171,7 +171,7 @@ static int all(lua_State *L, struct store *store) {
   return 1;
 }
 
-/* notify(): every engine looks at the store again */
+/* notify(): makes every engine poll the store */
 static int notify(lua_State *L, struct store *store) {
   values_notify(store);
   return 0;

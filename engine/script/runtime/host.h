@@ -7,23 +7,24 @@
 #include "script/runtime/stack.h"
 
 struct host {
-  lua_State *L; /* the main thread */
+  lua_State *L; /* This is Lua's main thread. */
   struct executor *executor;
   struct supervisor_link *supervisor; /* NULL without a supervisor */
   struct log log;
   bool is_loading;
-  bool is_busy;        /* inside the store, where a finalizer must not follow */
-  bool is_called_back; /* by the loop, which a finalizer must not enter again */
+  bool is_busy;        /* A call is inside the store, which a finalizer must not enter again. */
+  bool is_called_back; /* The loop has called Lua, so a finalizer must not run the loop. */
   GArray *closers;
-  GString *buffer; /* see host_buffer */
+  GString *buffer; /* See host_buffer. */
   GArray *offsets;
   lua_State *recorded; /* Its stack holds the arguments of the calls that replay.h has recorded. */
 
   /* For runner.c, control.c and wait.c. */
-  lua_State *volatile running; /* the innermost coroutine of the executing job */
-  bool can_yield;              /* all the way from there to the engine */
-  bool is_yielding;            /* a wait is on its way up */
-  int spared_interrupts;       /* since the executing job was resumed */
+  lua_State *volatile running; /* This is the executing job's innermost coroutine. */
+  bool can_yield;              /* A yield from there would reach the engine. */
+  bool is_yielding;            /* A wait is yielding through the job's coroutines. */
+  /* So many interrupts have left a job that is ending to unwind, since its last resume. */
+  int spared_interrupts;
   GPtrArray *spare_threads;
 };
 
