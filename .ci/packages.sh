@@ -95,16 +95,25 @@ need_webhooks() {
   export LUAJOBS_WEBHOOKS=$webhooks
 }
 
+# Prints the name of a client for conda-forge, or fails.
+conda_client() {
+  local client
+  for client in micromamba mamba conda; do
+    if has_command "$client"; then echo "$client" && return; fi
+  done
+  return 1
+}
+
+# install_from_conda PREFIX PACKAGE
+install_from_conda() {
+  local client
+  client=$(conda_client) || { echo "Installing $2 takes micromamba, mamba or conda." >&2; return 1; }
+  echo "Installing $2 from conda-forge into $1" >&2
+  "$client" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "$2" >&2
+}
+
 # Leaves $language_server missing where there is no client for conda-forge.
 need_language_server() {
-  local client
-  [[ -x $language_server ]] && return
-  for client in micromamba mamba conda; do
-    has_command "$client" || continue
-    echo "Installing lua-language-server $language_server_version from conda-forge into" \
-      "$language_server_prefix" >&2
-    "$client" create --yes --quiet --prefix "$language_server_prefix" --override-channels \
-      --channel conda-forge "lua-language-server=$language_server_version" >&2
-    return
-  done
+  if [[ -x $language_server ]] || ! conda_client >/dev/null; then return; fi
+  install_from_conda "$language_server_prefix" "lua-language-server=$language_server_version"
 }

@@ -2,6 +2,7 @@
 # The long forms of the tests: ./dev soak and ./dev fuzz.
 
 soak_parts=(power chaos features features-postgres workflows workflows-postgres patience threads endurance)
+soak_parts+=(chaos-postgres failover newest-postgres)
 
 # seconds_in DURATION: such as 90, 90s, 30m or 2h.
 seconds_in() {
@@ -34,6 +35,22 @@ soak_threads() {
     tests/spec/guarantees/{chaos,control,several,shutdown}_spec.lua
 }
 
+# The quick forms of the specs that are most about the server, on conda-forge's newest. It goes in a
+# temporary folder, since under root the server runs as a user who cannot enter the home folder.
+soak_newest_postgres() {
+  local prefix label
+  prefix=$(mktemp -d)
+  chmod 755 "$prefix"
+  check "the newest PostgreSQL: install" install_from_conda "$prefix/postgresql" postgresql
+  if $check_passed; then
+    label=$("$prefix/postgresql/bin/postgres" --version)
+    local -x LUAJOBS_TEST_POSTGRES_BIN=$prefix/postgresql/bin LUAJOBS_SOAK=''
+    run_tests build "$label" tests/spec/postgres/*_spec.lua tests/soak/failover_spec.lua
+    run_on_postgres build tests/spec/guarantees/{chaos,features,workflows}_spec.lua
+  fi
+  rm -rf "$prefix"
+}
+
 # soak [DURATION [PART...]]
 soak() {
   local part parts=("${@:2}")
@@ -49,6 +66,7 @@ soak() {
   for part in "${parts[@]}"; do
     case $part in
       threads) soak_threads ;;
+      newest-postgres) soak_newest_postgres ;;
       power | chaos) run_tests build soak "tests/spec/guarantees/${part}_spec.lua" ;;
       # Each of these plays rounds for a quarter of the duration.
       features | workflows)

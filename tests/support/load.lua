@@ -96,6 +96,15 @@ function Load:start()
   self:start_producer()
 end
 
+-- These do not listen, and last until `finish`.
+function Load:add_engines(count)
+  for _ = 1, count do
+    local engine = self.box:engine("--processes", 1)
+    table.insert(self.others, engine)
+    table.insert(self.engines, engine)
+  end
+end
+
 -- Five crashes would rightly make an item dead. Each is logged before the item runs again, so one
 -- with three is safe if it ends before the next kill.
 function Load:await_crashers()
@@ -115,7 +124,7 @@ end
 function Load:kill_any_process()
   self:await_crashers()
   local pids = sandbox.eventually(function()
-    local children = self.engine:children()
+    local children = (self.others[math.random(0, #self.others)] or self.engine):children()
     return children[1] and children
   end)
   uv.kill(pids[math.random(#pids)], "sigkill")
@@ -132,7 +141,9 @@ function Load:finish()
     end
     return #box:json("batch", "list", "--state", "running") == 0
   end)
-  assert(self.engine:stop().code == 0, self.engine:errors())
+  for _, engine in ipairs { self.engine, table.unpack(self.others) } do
+    assert(engine:stop().code == 0, engine:errors())
+  end
   box:drain()
   box:ok("store", "check")
 end
@@ -171,13 +182,17 @@ function Load:audit()
 end
 
 -- `connection` is the producer's header of that name. With "close", no request is sent twice, as
--- libcurl does when a connection that it has used before breaks.
-function load.start(connection, settings)
+-- libcurl does when a connection that it has used before breaks. `reach` turns the address of a
+-- store on PostgreSQL into the one to use.
+function load.start(connection, settings, reach)
   local box = faults.box(load.SCRIPT, settings)
+  box.env.LUAJOBS_STORE = reach and reach(box.env.LUAJOBS_STORE) or box.env.LUAJOBS_STORE
   box.env.LUAJOBS_TOKEN = "a-token-for-this-spec"
   box:file("producer.lua", PRODUCER)
-  local self =
-    setmetatable({ box = box, engines = {}, producers = 0, connection = connection }, Load)
+  local self = setmetatable(
+    { box = box, engines = {}, others = {}, producers = 0, connection = connection },
+    Load
+  )
   self:start()
   box:await_marks("confirmed", 20)
   return self

@@ -66,7 +66,7 @@ Server.__index = Server
 
 function Server:resume()
   local words = { here .. "/postgres-server", self.folder, self.port, table.unpack(self.options) }
-  self.process = process.start(words, { files = self.folder .. "/server" })
+  self.process = process.start(words, { files = self.folder .. "/server", env = self.env })
   process.eventually(
     function() return not self.process:is_running() or postgres.try(self.url, "SELECT 1") end,
     60
@@ -87,15 +87,46 @@ end
 
 function Server:create_database() return (postgres.lend_database(self.port)) end
 
+local function new_server(options)
+  local folder = assert(uv.fs_mkdtemp((os.getenv "TMPDIR" or "/tmp") .. "/luajobs-postgres-XXXXXX"))
+  local server =
+    setmetatable({ folder = folder, port = ports.reserve(), options = options }, Server)
+  server.url = postgres.url(server.port, "postgres")
+  return server
+end
+
 -- Returns a server with `port`, and `url` for its first database. The options are the server's own,
 -- such as "--fsync=off".
 function postgres.start(...)
-  local folder = assert(uv.fs_mkdtemp((os.getenv "TMPDIR" or "/tmp") .. "/luajobs-postgres-XXXXXX"))
-  local server =
-    setmetatable({ folder = folder, port = ports.reserve(), options = { ... } }, Server)
-  server.url = postgres.url(server.port, "postgres")
+  local server = new_server { ... }
   server:resume()
   return server
+end
+
+-- The same with TLS, under a certificate of support.servers.
+function postgres.start_with_tls(certificate)
+  local server = new_server { "--fsync=off", "--ssl=on" }
+  -- The server takes only a key that is its own, and it is given all that is in its folder.
+  assert(os.execute(("cp %s %q"):format(certificate.files, server.folder)))
+  table.insert(server.options, "--ssl_cert_file=" .. server.folder .. "/server.pem")
+  table.insert(server.options, "--ssl_key_file=" .. server.folder .. "/key.pem")
+  server:resume()
+  return server
+end
+
+-- Returns a standby, without which this server confirms no commit from now on. The standby reaches
+-- it through that port.
+function Server:start_standby(through_port)
+  local standby = new_server(self.options)
+  standby.env = { PRIMARY_PORT = through_port }
+  standby:resume()
+  postgres.sql(
+    self.url,
+    "ALTER SYSTEM SET synchronous_standby_names = '*'; SELECT pg_reload_conf()"
+  )
+  local state = "SELECT sync_state FROM pg_stat_replication"
+  process.eventually(function() return postgres.sql(self.url, state) == "sync" end)
+  return standby
 end
 
 return postgres

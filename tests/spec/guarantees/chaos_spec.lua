@@ -1,14 +1,26 @@
 local faults = require "support.faults"
 local load = require "support.load"
+local proxy = require "support.proxy"
 local sandbox = require "support.sandbox"
 
+-- On PostgreSQL there are three engines, each 1 ms from the server.
+local network = sandbox.postgres_port and proxy.start(sandbox.postgres_port, { round_trip_ms = 1 })
+teardown(function() return network and network:close() end)
 after_each(sandbox.close_all)
+
+local function start_load(connection)
+  if not network then return load.start(connection) end
+  local function reach(url) return (url:gsub(":%d+/", ":" .. network.port .. "/")) end
+  local running = load.start(connection, nil, reach)
+  running:add_engines(2)
+  return running
+end
 
 describe("under a mixed load, nothing is lost or doubled by", function()
   before_each(function() math.randomseed(faults.SEED) end)
 
   it("killing any process at any moment", function()
-    local running = load.start "close"
+    local running = start_load "close"
     for _ = 1, faults.scale(40, 1000) do
       sandbox.sleep(math.random() * 0.15)
       local victim = math.random(10)
@@ -29,7 +41,7 @@ describe("under a mixed load, nothing is lost or doubled by", function()
   end)
 
   it("reloads of good and broken scripts, and no request fails", function()
-    local running = load.start()
+    local running = start_load()
     local box, engine = running.box, running.engine
     for n = 1, faults.scale(30, 1000) do
       local is_broken = math.random(4) == 1
