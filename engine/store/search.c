@@ -99,6 +99,9 @@ static size_t drop_found(int64_t *ids, size_t count, struct selection *found) {
   return left;
 }
 
+/* A running pack may be of any width, but nearly all are narrower than this. Looking there first
+ * spares a server the dead rows of all earlier packs, which it may be unable to vacuum. */
+#define IS_NEAR " id > :first - 65536"
 #define MAY_HOLD_WANTED " id <= :last AND last_id >= :first AND mask & :mask <> 0"
 
 struct stored_search {
@@ -130,7 +133,9 @@ bool store_select_ids(struct store *store, GArray *ids, int64_t likely_owner,
   sort(list, ids->len, sizeof *list, compare_ids);
   size_t count = ids->len;
   if (likely_owner != 0) {
-    find_wanted(store, SELECT_RUNNING " WHERE" MAY_HOLD_WANTED " AND owner = :owner ORDER BY id",
+    find_wanted(store,
+                SELECT_RUNNING " WHERE" IS_NEAR " AND" MAY_HOLD_WANTED
+                               " AND owner = :owner ORDER BY id",
                 (struct wanted){list, count}, likely_owner, found);
   }
   count = drop_found(list, count, found);
@@ -143,7 +148,7 @@ bool store_select_ids(struct store *store, GArray *ids, int64_t likely_owner,
   count = count > 0 ? drop_found(list, count, found) : 0;
   if (count > 0) {
     find_wanted(store, SELECT_RUNNING " WHERE" MAY_HOLD_WANTED " AND owner <> :owner",
-                (struct wanted){list, count}, likely_owner, found);
+                (struct wanted){list, count}, 0, found);
     sort_items(found, 0, compare_by_id);
   }
   return found->items->len > 0;

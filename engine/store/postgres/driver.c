@@ -20,6 +20,7 @@ static bool run(struct connection *base, const char *sql, const struct argument 
                 struct error *err) {
   struct pgconn *conn = postgres_of(base)->transaction.conn;
   pgconn_send(conn, sql, arguments);
+  vacuum_count_write(&conn->postgres->vacuum, arguments);
   return conn->sent - conn->answered < MOST_UNANSWERED || transaction_await(conn->postgres, err);
 }
 

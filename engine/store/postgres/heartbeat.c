@@ -26,6 +26,7 @@
 
 #define BEATS_A_TIMEOUT 6
 #define TICK_US (500 * MILLISECOND)
+#define VACUUM_TICK_US (20 * MILLISECOND)
 #define UNLOCK_ALL "SELECT pg_advisory_unlock_all()"
 
 /* What the store asks of the thread. */
@@ -55,6 +56,7 @@ struct heartbeat {
   /* Only the thread uses these. */
   struct pgconn *listener;
   int64_t next_beat_us;
+  bool is_vacuuming;
 
   /* The mutex guards the rest. */
   GMutex mutex;
@@ -165,6 +167,7 @@ static void await_event(const struct heartbeat *heartbeat, int socket) {
                              {socket, POLLIN},
                              {listener != NULL ? libpq.socket(listener->handle) : -1, POLLIN}};
   int64_t wait_us = socket >= 0 ? clock_left_us(heartbeat->next_beat_us) : TICK_US;
+  if (heartbeat->is_vacuuming) wait_us = MIN(wait_us, VACUUM_TICK_US);
   poll(sockets, G_N_ELEMENTS(sockets), (int)(MIN(wait_us, TICK_US) / MILLISECOND) + 1);
   eventfd_t count;
   if (sockets[0].revents != 0) eventfd_read(heartbeat->wake_fd, &count);
@@ -198,7 +201,9 @@ static void *run(void *context) {
     if (requests.on_wake != NULL && (is_lent || socket >= 0)) {
       read_notifications(heartbeat, &requests);
     }
+    heartbeat->is_vacuuming = vacuum_advance(heartbeat->postgres);
   }
+  pgconn_close(heartbeat->postgres->vacuum.conn);
   /* Closing alone would free the owner's lock only a moment after this process has gone. */
   struct error ignored;
   if (heartbeat->conn != NULL) pgconn_ask(heartbeat->conn, UNLOCK_ALL, NO_ARGUMENTS, &ignored);

@@ -5,6 +5,7 @@
  *   connection.c   one pipelined connection; pool.c lends them out
  *   transaction.c  the engine's transactions, and the write lock that orders them
  *   sync.c         putting commits on disk, and noticing that a crash has lost some
+ *   vacuum.c       removing dead rows sooner than autovacuum would
  *   heartbeat.c    showing that this process is alive, and listening for notifications
  *   user_sql.c     the user's statements, and the job transactions in which they run
  *   types.c        the engine's own values, in the server's binary form
@@ -61,6 +62,14 @@ struct pool {
   int64_t wanted_us;                 /* When it last wanted as many as its share says. */
 };
 
+/* Only the heartbeat's thread uses this, but any may add to `written_bytes`. */
+struct vacuum {
+  _Atomic int64_t written_bytes; /* So much has this process written since its last vacuum. */
+  struct pgconn *conn;           /* It is NULL unless one is running. */
+  int64_t started_us, next_us;
+  int64_t horizon; /* The oldest transaction id that was in use at the last one. */
+};
+
 struct postgres {
   struct connection base;
   char *url;
@@ -71,6 +80,7 @@ struct postgres {
 
   struct engine_transaction transaction;
   struct pool pool;
+  struct vacuum vacuum;
 
   _Atomic int64_t unsynced_server_start; /* That of the oldest commit not yet synced, or 0. */
 
@@ -129,6 +139,11 @@ bool postgres_sync(struct connection *base, struct error *err);
 /* The first goes just before a COMMIT under the write lock, and the second after it succeeded. */
 void sync_before_commit(struct pgconn *conn);
 void sync_after_commit(struct pgconn *conn);
+
+/* vacuum.c */
+void vacuum_count_write(struct vacuum *vacuum, const struct argument *arguments);
+/* Starts a vacuum if one is due, or notices its end. It says whether to be called again soon. */
+bool vacuum_advance(struct postgres *postgres);
 
 /* heartbeat.c */
 void postgres_listen(struct connection *base, void (*on_wake)(void *), void *context);
