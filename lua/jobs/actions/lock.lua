@@ -38,7 +38,7 @@ function lock.release(name, token)
   elseif token and token ~= held then
     mistake.refuse("invalid", "the lock %s has passed to another holder", mistake.show(name))
   end
-  native.release(name, held)
+  native.release(name, held --[[@as integer]])
   return { name = name, released = true }
 end
 
