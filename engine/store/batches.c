@@ -164,10 +164,13 @@ int64_t store_batch_after(struct store *store, enum batch_state state, int64_t i
                  ARGUMENTS(INT(state, state), INT(id, id)));
 }
 
-int64_t store_batch_before(struct store *store, enum batch_state state, int64_t id) {
-  return sql_int(store,
-                 "SELECT " HIGHEST("id", " FROM luajobs_batches WHERE state = :state AND id < :id"),
-                 ARGUMENTS(INT(state, state), INT(id, id)));
+void store_batches_before(struct store *store, enum batch_state state, int64_t id, int64_t limit,
+                          GArray *ids) {
+  g_auto(Rows) rows = sql_select(store,
+                                 "SELECT id FROM luajobs_batches WHERE state = :state AND id < :id "
+                                 "ORDER BY id DESC LIMIT :most",
+                                 ARGUMENTS(INT(state, state), INT(id, id), INT(most, limit)));
+  while (rows_next(&rows)) id_list_add(ids, rows_int(&rows, 0));
 }
 
 void store_each_leftover(struct store *store, int64_t batch,

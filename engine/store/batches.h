@@ -57,9 +57,11 @@ int64_t store_next_moving_batch(struct store *store, int64_t after_id);
 int64_t store_running_batch(struct store *store, const char *name, struct bytes unique_key);
 /* The id of another batch that is running with this one's name and key, or 0. */
 int64_t store_running_twin(struct store *store, int64_t id);
-/* The nearest id in that state after, or before, the one given; 0 if there is none. */
+/* The nearest id in that state after the one given; 0 if there is none. */
 int64_t store_batch_after(struct store *store, enum batch_state state, int64_t id);
-int64_t store_batch_before(struct store *store, enum batch_state state, int64_t id);
+/* Appends the nearest ids in that state before the one given, the highest first. */
+void store_batches_before(struct store *store, enum batch_state state, int64_t id, int64_t limit,
+                          GArray *ids);
 
 /* Visits what has not succeeded, once for each stage and queue, in order. */
 void store_each_leftover(struct store *store, int64_t batch,

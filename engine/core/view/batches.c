@@ -8,8 +8,11 @@ bool view_batch_is_stopped(struct store *store, int64_t id) {
          (row.state != BATCH_SUCCEEDED && row.finished_us != 0);
 }
 
-int64_t view_batch_before(struct store *store, enum batch_state state, int64_t id) {
-  return store_batch_before(store, state, id);
+GArray *view_batches_before(struct store *store, enum batch_state state, int64_t id,
+                            int64_t limit) {
+  GArray *ids = id_list_new();
+  store_batches_before(store, state, id, limit, ids);
+  return ids;
 }
 
 bool view_batch_arguments(struct store *store, int64_t id, GString *arguments) {

@@ -5,8 +5,8 @@
 
 /* Whether it was cancelled, stopped by a failure, or is gone. */
 bool view_batch_is_stopped(struct store *store, int64_t id);
-/* The nearest earlier batch in that state, or 0. */
-int64_t view_batch_before(struct store *store, enum batch_state state, int64_t id);
+/* The ids of the nearest earlier batches in that state, the highest first. */
+GArray *view_batches_before(struct store *store, enum batch_state state, int64_t id, int64_t limit);
 
 /* These append the encoded value, and say whether there is any. */
 bool view_batch_arguments(struct store *store, int64_t id, GString *arguments);

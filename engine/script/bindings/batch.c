@@ -72,10 +72,17 @@ static int is_stopped(lua_State *L, struct store *store) {
   return 1;
 }
 
-/* before(state, id) -> the nearest earlier batch in that state, or 0 */
+/* before(state, id, limit) -> the ids of the nearest earlier batches in that state */
 static int before(lua_State *L, struct store *store) {
   enum batch_state state = luaL_checkoption(L, 1, NULL, state_names);
-  lua_pushinteger(L, view_batch_before(store, state, luaL_checkinteger(L, 2)));
+  int64_t id = luaL_checkinteger(L, 2), limit = luaL_checkinteger(L, 3);
+  GArray **ids = stack_push_array(L);
+  *ids = view_batches_before(store, state, id, limit);
+  list_push_new(L);
+  for (guint i = 0; i < (*ids)->len; i++) {
+    lua_pushinteger(L, g_array_index(*ids, int64_t, i));
+    list_append(L);
+  }
   return 1;
 }
 

@@ -60,12 +60,14 @@ local LIST_OPTIONS = {
   limit = options.default(options.integer(1, 1000000), 50),
 }
 
-local function newest_before(states, before)
-  local newest = 0
-  for _, state in ipairs(states) do
-    newest = math.max(newest, native.before(state, before))
+local function newest_before(states, before, count)
+  local function call_of(state) return { native.before, state, before, count } end
+  local ids = {}
+  for _, some in pairs(actions.read_each(states, call_of)) do
+    table.move(some, 1, #some, #ids + 1, ids)
   end
-  return newest > 0 and newest or nil
+  table.sort(ids, function(a, b) return a > b end)
+  return table.move(ids, 1, count, 1, {})
 end
 
 ---Lists batches, newest first.
@@ -76,10 +78,12 @@ function batch.list(given)
   local wanted = actions.options(given, LIST_OPTIONS, "batch list")
   local list = json.array()
   store.tidy()
-  for id in newest_before, wanted.state and { wanted.state } or batch.STATES, wanted.before do
-    if #list == wanted.limit then return list, list[#list].id end
-    local row = native.get(id)
-    list[#list + 1] = row and summary_of(row)
+  local states = wanted.state and { wanted.state } or batch.STATES
+  local ids = newest_before(states, wanted.before, wanted.limit + 1)
+  local rows = actions.read_each(ids, function(id) return { native.get, id } end)
+  for i, id in ipairs(ids) do
+    if i > wanted.limit then return list, ids[i - 1] end
+    list[#list + 1] = rows[id] and summary_of(rows[id])
   end
   return list
 end

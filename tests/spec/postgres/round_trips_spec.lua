@@ -105,33 +105,35 @@ describe("a command's round trips do not grow with", function()
       end)
       jobs.cron("task " .. n, { schedule = "0 0 1 1 *" }, function() end)
     end
+    jobs.batch("b", function(batch) batch:parallel("q1", {}) end)
     jobs.worker("waits", { concurrency = 100 }, function(n)
       local lock <close> = jobs.lock.acquire("lock " .. n % 50, { wait = "1h" })
       kit.mark "holds"
       kit.wait "gate"
     end)]]
 
-  it("the queues, tasks, jobs and locks that it lists", function()
+  it("the queues, tasks, jobs, locks and batches that it lists", function()
     local box = faults.box(SCRIPT)
     box:exec [[jobs.transaction(function()
       for n = 1, 100 do jobs.queue("q" .. n):push_many { "dies", "fails" } end
+      for _ = 1, 30 do jobs.start_batch "b" end
     end)]]
     box:drain()
     box:push("waits", 100)
     box:engine("--processes", 3)
     box:await_marks("holds", 50)
     local most = {
-      ["queue list"] = 30,
-      ["queue show q1"] = 30,
-      ["task list"] = 35,
-      ["lock list"] = 30,
-      ["status"] = 70,
-      ["queue push q1 1"] = 20,
-      ["queue pause q1"] = 30,
-      ["queue resume q1"] = 30,
-      ["queue retry q1"] = 35,
+      ["queue list"] = 22,
+      ["queue show q1"] = 26,
+      ["task list"] = 25,
+      ["lock list"] = 22,
+      ["status"] = 45,
+      ["queue push q1 1"] = 22,
+      ["queue pause q1"] = 26,
+      ["queue resume q1"] = 26,
+      ["queue retry q1"] = 30,
       ["item show 4"] = 25,
-      ["item cancel 3"] = 25,
+      ["item cancel 3"] = 28,
       ["batch list"] = 25,
     }
     for _, command in ipairs(require("jobs.base.tables").sorted_keys(most)) do
@@ -141,6 +143,17 @@ describe("a command's round trips do not grow with", function()
       end
       assert_at_most(most[command], command_trips(box, table.unpack(words)), command)
     end
+  end)
+
+  it("the queues that /metrics reports", function()
+    local box = faults.box(SCRIPT)
+    box.env.LUAJOBS_TOKEN = "a-token-for-this-spec"
+    local engine = box:engine("--processes", 1, "--store", far(box), "--listen", "127.0.0.1:0")
+    local scrape = ([[
+      local headers = { Authorization = "Bearer a-token-for-this-spec" }
+      for _ = 1, 20 do assert(jobs.http.get(%q, { headers = headers }).status == 200) end
+    ]]):format(faults.url(engine) .. "/metrics")
+    assert_at_most(25, count(function() box:exec(scrape) end) / 20, "/metrics")
   end)
 
   it("the unique items or batch members that it retries", function()

@@ -297,9 +297,12 @@ describe("request", function()
   end)
 
   it("joins a repeated header as jobs.http does", function()
-    jobs.route("GET /twice", function()
-      return "", 200, { ["Set-Cookie"] = { "a=1", "b=2" }, Vary = { "Accept", "Origin" } }
-    end)
+    jobs.route(
+      "GET /twice",
+      function()
+        return "", 200, { ["Set-Cookie"] = { "a=1", "b=2" }, Vary = { "Accept", "Origin" } }
+      end
+    )
     local headers = testing.request("GET /twice").headers
     assert.same({ "a=1\nb=2", "Accept, Origin" }, { headers["set-cookie"], headers.vary })
   end)

@@ -7,8 +7,8 @@
 ---@field get fun(id: integer): table?
 ---Tells whether the batch was cancelled, or stopped by a failure.
 ---@field is_stopped fun(id: integer): boolean
----Returns the id of the nearest earlier batch in that state, or 0.
----@field before fun(state: string, id: integer): integer
+---Returns the ids of the nearest earlier batches in that state, the highest first.
+---@field before fun(state: string, id: integer, limit: integer): integer[]
 ---@field results fun(id: integer): any
 ---@field arguments fun(id: integer): any
 ---Lists some of the next members. Each item's id is followed by what it returned, still encoded.
