@@ -56,6 +56,7 @@ test("the history is narrowed, and erasing takes what was counted", async () => 
   await fail();
   await open("history");
   await row("ada").waitFor();
+  assert.doesNotMatch(await row("ada").textContent(), /mailbox full/);
   await follow("Dead", page.getByRole("navigation", { name: "Outcome" }));
   await row("ada").waitFor({ state: "detached" });
   await press("Erase");

@@ -133,6 +133,7 @@ function matches.records(given)
     for _, record in ipairs(list) do
       local summary = { by_id = by_id }
       summarize(record)
+      if record.outcome == "done" then record.error = nil end -- A later attempt has succeeded.
       for _, name in ipairs(RECORD_FIELDS) do
         summary[name] = record[name]
       end

@@ -95,7 +95,7 @@ export async function recordsList(filter, query, otherwise) {
       "Outcome",
       (record) => [
         badge(record.outcome),
-        record.attempts > 1 && note(`${record.attempts} attempts`),
+        record.attempts > 1 && note(`${record.attempts}\u00a0attempts`),
       ],
     ],
     ["Took", (record) => record.duration && duration(record.duration), "number"],
