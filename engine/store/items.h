@@ -82,7 +82,7 @@ struct reach {
 bool store_select_ready(struct store *store, const char *queue, struct reach reach, int64_t limit,
                         int64_t pack_size, struct selection *found);
 /* The order of claiming: by priority, then round, then place. It compares pointers to pointers. */
-int compare_for_claiming(const void *a, const void *b);
+int compare_for_claiming(const void *first, const void *second);
 /* The first pack of each key's list of blocked items. `keys` is an array of struct bytes. The items
  * of one key are together, and in their order. */
 bool store_select_blocked(struct store *store, const char *queue, const GArray *keys,

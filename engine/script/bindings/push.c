@@ -52,7 +52,7 @@ static int write_list(lua_State *L, struct store *store, enum manner manner) {
     for (size_t i = 0; i < share; i++) {
       items[i] = model;
       if (manner == EACH_ITS_OWN) {
-        lua_rawgeti(L, OPTIONS, (lua_Integer)(first + i + 1));
+        lua_rawgeti(L, OPTIONS, (lua_Integer)first + (lua_Integer)i + 1);
         pushes_read_options(L, lua_gettop(L), &items[i], uniques[i]);
         lua_pop(L, 1);
       }
@@ -69,7 +69,7 @@ static int write_list(lua_State *L, struct store *store, enum manner manner) {
       } else {
         lua_pushboolean(L, false);
       }
-      lua_rawseti(L, -2, (lua_Integer)(first + i + 1));
+      lua_rawseti(L, -2, (lua_Integer)first + (lua_Integer)i + 1);
     }
   }
   return 1;

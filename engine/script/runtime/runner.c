@@ -1,5 +1,7 @@
 #include "script/runtime/runner.h"
 
+#include <assert.h>
+
 #include "core/message.h"
 #include "script/codecs/json.h"
 #include "script/codecs/payload.h"
@@ -73,6 +75,7 @@ static void push_notes(lua_State *L, const struct job_facts *facts) {
     return;
   }
   lua_newtable(L);
+  assert(facts->prefetch != NULL); /* Only a claimed item has notes. */
   struct bytes rest = {facts->prefetch->payloads->str + facts->item.notes_offset,
                        facts->item.notes_size};
   while (rest.size > 0) {
