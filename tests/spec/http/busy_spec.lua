@@ -48,6 +48,7 @@ describe("a job that is stuck", function()
       kit.mark "runs"
       if not kit.is_open "go" then kit.block "pipe" end
     end)]]
+    box.env.LUAJOBS_CONNECTIONS = "60" -- On PostgreSQL, the usual budget would be reached first.
     box:pipe "pipe"
     local web = client.start(box, "--processes", 1)
     local connection <close> = web:connect()
