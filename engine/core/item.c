@@ -25,6 +25,7 @@
 #include "base/text.h"
 #include "core/batch.h"
 #include "core/children.h"
+#include "core/receipt.h"
 #include "core/record.h"
 #include "core/unique.h"
 #include "store/notes.h"
@@ -150,6 +151,7 @@ struct item *item_find(struct store *store, int64_t id, struct selection *found)
 }
 
 bool item_cancel(struct store *store, int64_t id, struct error *err) {
+  receipts_apply_all(store);
   g_autoptr(Selection) found = selection_new();
   struct item *item = item_find(store, id, found);
   if (item == NULL) return error_set(err, ERROR_MISSING, "there is no item %" PRId64, id);

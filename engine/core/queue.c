@@ -1,6 +1,7 @@
 #include "core/queue.h"
 
 #include "core/claim.h"
+#include "core/receipt.h"
 #include "store/keys.h"
 
 struct queue_counts queue_count(const struct queue_row *row) {
@@ -52,6 +53,7 @@ static bool select_step(struct store *store, const char *queue, struct sweep *sw
 }
 
 int64_t queue_clear(struct store *store, const char *queue, struct sweep *sweep) {
+  if (sweep->states & (STATE(RUNNING) | STATE(LEASED))) receipts_apply_all(store);
   g_autoptr(Selection) found = selection_new();
   if (!select_step(store, queue, sweep, found)) return 0;
   for (guint i = 0; i < found->items->len; i++) {

@@ -6,6 +6,7 @@
 #include "core/ending.h"
 #include "core/metrics.h"
 #include "core/push.h"
+#include "core/receipt.h"
 #include "core/signals.h"
 #include "core/stored_schedule.h"
 #include "core/throttle.h"
@@ -121,6 +122,7 @@ int64_t upkeep_find_dead(struct store *store, int64_t engine) {
 }
 
 bool upkeep_recover(struct store *store, int64_t owner) {
+  receipts_apply_all(store);
   g_autoptr(Selection) running = selection_new();
   if (store_select_owned(store, owner, running)) {
     for (guint i = 0; i < running->items->len; i++) {

@@ -2,15 +2,14 @@
 
 #include "executor/locks.h"
 #include "executor/parts.h"
+#include "executor/session.h"
 #include "executor/settle.h"
-#include "executor/statement.h"
 
 bool access_is_writing(struct executor *executor) {
   mutex_lock(&executor->mutex);
-  bool is_writing =
-      transaction_depth(executor->transaction) > 0 ||
-      isolation_state(executor->isolation) == ISOLATION_DETACHED ||
-      (executor_job(executor) != NULL && current_transaction(executor)->session != NULL);
+  bool is_writing = transaction_depth(executor->transaction) > 0 ||
+                    isolation_state(executor->isolation) == ISOLATION_DETACHED ||
+                    session_is_writing(current_transaction(executor));
   mutex_unlock(&executor->mutex);
   return is_writing;
 }
@@ -36,10 +35,8 @@ static bool begin_write(struct executor *executor, struct error *err) {
   struct transaction *transaction = executor->transaction;
   struct job *job = executor_job(executor);
   struct job_transaction *own = job != NULL ? job_transaction(job) : &executor->outside;
-  if (job != NULL && !job_keeps_writes(job)) session_drop(executor, own);
-  if (session_has_written(own->session)) {
-    transaction_adopt(transaction, g_steal_pointer(&own->session), job != NULL);
-  } else if (transaction_depth(transaction) == 0 && store_has_job_state(executor->env.store)) {
+  session_let_go(executor);
+  if (transaction_depth(transaction) == 0 && store_has_job_state(executor->env.store)) {
     struct error ignored; /* A failure stops the jobs that it concerns. */
     transaction_commit(transaction, &ignored);
   }
@@ -51,6 +48,7 @@ static bool begin_write(struct executor *executor, struct error *err) {
     return error_set(err, ERROR_INVALID, "the job has been stopped");
   }
   job_depend_on_transaction(job);
+  session_hand_over(executor);
   if (isolation_lock(executor->isolation, job, err)) return true;
   check_store(executor, err);
   return false;
@@ -77,22 +75,30 @@ bool access_join(struct executor *executor, struct error *err) {
 }
 
 /* What an access reads is of the moment, and is not recorded. But it shows the job's own writes. */
-static bool begin_read(struct executor *executor, struct error *err) {
+static bool begin_read(struct executor *executor, enum access access, struct error *err) {
   if (!access_join(executor, err)) return false;
-  if (!isolation_lacks_calls(executor->isolation) || !job_keeps_writes(executor_job(executor))) {
-    return true;
-  }
+  bool lacks_writes =
+      isolation_lacks_calls(executor->isolation) ||
+      (access == ACCESS_READ && session_has_additions(current_transaction(executor)));
+  if (!lacks_writes || !job_keeps_writes(executor_job(executor))) return true;
   mutex_unlock(&executor->mutex);
   return access_lock(executor, err);
 }
 
 struct store *access_begin(struct executor *executor, enum access access, struct error *err) {
   struct transaction *transaction = executor->transaction;
+  if (access == ACCESS_ADD && session_takes_additions(executor)) {
+    mutex_lock(&executor->mutex);
+    session_begin_additions(executor);
+    current_transaction(executor)->is_adding = true;
+    return executor->env.store;
+  }
   bool writes = access >= ACCESS_APPEND;
-  if (!(writes ? access_lock(executor, err) : begin_read(executor, err))) return NULL;
+  if (!(writes ? access_lock(executor, err) : begin_read(executor, access, err))) return NULL;
   if (writes) isolation_pin(executor->isolation);
   if (access == ACCESS_DRAFT) current_transaction(executor)->is_draft = true;
-  if ((access == ACCESS_READ || access == ACCESS_WRITE) && executor->endings.list->len > 0) {
+  if (((access == ACCESS_READ || access == ACCESS_WRITE) && executor->endings.list->len > 0) ||
+      endings_have_receipts(&executor->endings)) {
     transaction_begin_write(transaction);
     endings_store(&executor->endings, executor->env.store);
   }
@@ -112,6 +118,8 @@ static bool confirm(struct executor *executor, bool keep, bool is_draft, struct 
 
 bool access_end(struct executor *executor, bool ok, struct error *err) {
   struct transaction *transaction = executor->transaction;
+  if (current_transaction(executor)->is_adding) session_end_additions(executor);
+  current_transaction(executor)->is_adding = false;
   if (!check_store(executor, err)) {
     ok = false;
   } else if (transaction_state(transaction) == TRANSACTION_READING) {
@@ -124,6 +132,12 @@ bool access_end(struct executor *executor, bool ok, struct error *err) {
 }
 
 bool access_begin_transaction(struct executor *executor, struct error *err) {
+  struct job *job = executor_job(executor);
+  if (job != NULL && job_keeps_writes(job) && session_applies(executor)) {
+    job_transaction(job)->user_depth++;
+    session_note_savepoint(executor, SAVEPOINT_OPEN);
+    return true;
+  }
   if (!access_lock(executor, err)) return false;
   isolation_note_savepoint(executor->isolation, SAVEPOINT_OPEN);
   transaction_open_savepoint(executor->transaction);
@@ -136,9 +150,16 @@ bool access_begin_transaction(struct executor *executor, struct error *err) {
 
 bool access_end_transaction(struct executor *executor, bool keep, struct error *err) {
   statements_buffer(executor);
+  if (current_transaction(executor)->own != NULL) {
+    current_transaction(executor)->user_depth--;
+    session_note_savepoint(executor, keep ? SAVEPOINT_KEEP : SAVEPOINT_UNDO);
+    return true;
+  }
   mutex_lock(&executor->mutex);
   current_transaction(executor)->user_depth--;
-  if (isolation_state(executor->isolation) == ISOLATION_DETACHED) { /* A cancel broke into it. */
+  /* Its savepoint is gone if a cancel broke into it, or if a job that has failed left its session.
+   */
+  if (executor_job(executor) != NULL && transaction_depth(executor->transaction) <= 1) {
     mutex_unlock(&executor->mutex);
     job_must_stop(executor_job(executor));
     return error_set(err, ERROR_INVALID, "the job has been stopped");
@@ -154,14 +175,12 @@ bool access_end_transaction(struct executor *executor, bool keep, struct error *
   return ok;
 }
 
-/* Brings all the writes that the job is to keep into the shared transaction, be they in its session
- * or in its journal. If that fails, the job has been stopped. */
+/* Brings all the writes that the job is to keep from its journal into the shared transaction. If
+ * that fails, the job has been stopped. */
 static bool gather_writes(struct executor *executor, struct job *job, struct error *err) {
   struct job_transaction *own = job_transaction(job);
-  bool has_writes =
-      own->session != NULL || isolation_state(executor->isolation) == ISOLATION_DETACHED;
-  bool ok =
-      !has_writes || !job_keeps_writes(job) || own->statement != NULL || begin_write(executor, err);
+  bool has_writes = own->own != NULL || isolation_state(executor->isolation) == ISOLATION_DETACHED;
+  bool ok = !has_writes || !job_keeps_writes(job) || begin_write(executor, err);
   session_drop(executor, own);
   return ok;
 }
@@ -170,7 +189,7 @@ static bool gather_writes(struct executor *executor, struct job *job, struct err
 static bool close_writes(struct executor *executor, struct job *job, struct error *err) {
   struct transaction *transaction = executor->transaction;
   job_set_writing(job, 0);
-  locks_note_writes_closed(executor->locks);
+  locks_note_writes_closed(executor->locks, job);
   if (transaction_depth(transaction) == 0) {
     isolation_reset(executor->isolation);
     return true;
@@ -178,16 +197,26 @@ static bool close_writes(struct executor *executor, struct job *job, struct erro
   bool keep = job_keeps_writes(job) && job_loss(job) != LOST_WRITES;
   bool holds = !keep || transaction_state(transaction) == TRANSACTION_BROKEN ||
                store_check_constraints(executor->env.store, err);
-  /* Undoing an adopted session aborts the transaction, which must not restart this job. */
-  if (!(keep && holds) && transaction_is_adopted(transaction)) {
-    job_outcome(job)->is_uncommitted = false;
-  }
   while (transaction_depth(transaction) > 0) {
     transaction_close_savepoint(transaction, keep && holds);
   }
   isolation_reset(executor->isolation);
   transaction_refence(transaction);
   return check_store(executor, err) && holds;
+}
+
+bool executor_has_session(struct executor *executor) {
+  const struct job_transaction *own = current_transaction(executor);
+  return own->own != NULL && own->user_depth == 0;
+}
+
+enum query_status executor_end_session(struct executor *executor, struct error *err) {
+  enum query_status status = session_end(executor, false, true, err);
+  if (status != QUERY_MORE) return status;
+  mutex_lock(&executor->mutex);
+  bool is_gathered = gather_writes(executor, executor_job(executor), err);
+  mutex_unlock(&executor->mutex);
+  return is_gathered ? QUERY_DONE : QUERY_FAILED;
 }
 
 bool executor_prepare_wait(struct executor *executor, struct error *err) {
@@ -199,6 +228,8 @@ bool executor_prepare_wait(struct executor *executor, struct error *err) {
   statements_buffer(executor);
   struct job *job = executor_job(executor);
   if (job == NULL) return true;
+  enum query_status status = session_end(executor, false, false, err);
+  if (status != QUERY_DONE && status != QUERY_MORE) return false;
   mutex_lock(&executor->mutex);
   bool is_gathered = gather_writes(executor, job, err);
   bool is_closed = close_writes(executor, job, err);
@@ -215,7 +246,14 @@ void access_prepare_ending(struct executor *executor, struct job *job) {
   struct job_transaction *own = job_transaction(job);
   if (!own->has_used_store) return;
   statements_drop(own);
+  own->has_returned = true;
   struct error err;
+  enum query_status status = session_end(executor, true, true, &err);
+  if (status == QUERY_WAITING) {
+    job_wait(job, session_waiter(executor));
+    return;
+  }
+  if (status == QUERY_FAILED) job_fail(job, bytes_of(err.message), (struct bytes){0});
   mutex_lock(&executor->mutex);
   gather_writes(executor, job, &err);
   isolation_pin(executor->isolation); /* There will be no later chance to replay. */

@@ -6,11 +6,13 @@
 #pragma once
 
 #include "executor/executor.h"
+#include "store/query.h"
 
 enum access {
   ACCESS_PEEK,   /* Reads what does not depend on items. */
   ACCESS_READ,   /* Reads, and sees the endings of this executor's earlier jobs. */
   ACCESS_APPEND, /* Writes what does not depend on items. */
+  ACCESS_ADD,    /* Appends only notes, or items that are not unique. A session can do that. */
   ACCESS_WRITE,  /* Writes, and sees those endings too. */
   ACCESS_DRAFT,  /* Appends what nobody relies on yet, so it is not synced. */
 };
@@ -30,6 +32,10 @@ bool access_is_writing(struct executor *executor);
 /* Closes the job's writes, for the tick to commit. It comes before any wait, also outside a job.
  * It fails inside jobs.transaction, or if the writes break a deferred constraint. */
 bool executor_prepare_wait(struct executor *executor, struct error *err);
+/* On a store with sessions, that may block for a commit. A job that can yield avoids this: while
+ * the first of these holds, it calls the second, which answers as statement_run does. */
+bool executor_has_session(struct executor *executor);
+enum query_status executor_end_session(struct executor *executor, struct error *err);
 /* Outside a job, puts what this executor has committed on disk. */
 bool executor_sync(struct executor *executor, struct error *err);
 /* These are store_backup and store_verify, which must be outside any transaction. */
@@ -42,6 +48,7 @@ bool access_lock(struct executor *executor, struct error *err);
 bool access_join(struct executor *executor, struct error *err);
 
 /* The executor calls these when a job has ended. The first comes without the mutex, and fails the
- * job if its writes cannot be kept. The second comes with it, and keeps or undoes them. */
+ * job if its writes cannot be kept. It may leave the job waiting, and is then called again. The
+ * second comes with it, and keeps or undoes them. */
 void access_prepare_ending(struct executor *executor, struct job *job);
 void access_close_ended(struct executor *executor, struct job *job);

@@ -2,6 +2,7 @@
 
 #include "core/batch.h"
 #include "core/metrics.h"
+#include "core/receipt.h"
 #include "core/upkeep.h"
 #include "executor/outcome.h"
 #include "executor/parts.h"
@@ -73,6 +74,7 @@ void crash_reports_store(struct executor *executor) {
   for (guint i = 0; crash_reports_are_due(executor) && i < executor->crash_reports->len; i++) {
     const struct crash_report *report =
         &g_array_index(executor->crash_reports, struct entry, i).report;
+    receipts_apply_all(store);
     bool is_blameless = report->missed_deadline && report->culprit.deadline_kind == DEADLINE_STOP;
     for (int j = 0; !is_blameless && j < report->culprit.count; j++) {
       charge(executor, report, report->culprit.ids[j]);

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "base/clock.h"
+#include "core/receipt.h"
 
 #define PENDING(endings, index) (&g_array_index((endings)->list, struct pending_ending, index))
 
@@ -45,12 +46,47 @@ void endings_add(struct endings *endings, const struct pending_ending *pending, 
   }
 }
 
+void endings_add_receipt(struct endings *endings, int64_t owner, int64_t number) {
+  struct pending_ending pending = {.ending.owner = owner, .receipt = number};
+  g_array_append_val(endings->list, pending);
+  endings->receipts_end = endings->list->len;
+}
+
+void endings_add_doubt(struct endings *endings) {
+  endings_add_receipt(endings, 0, 0);
+}
+
+bool endings_have_receipts(const struct endings *endings) {
+  return endings->receipts_end > endings->stored;
+}
+
+/* Receipts come first, since they hold what a job committed before it came to its ending. */
+static void apply_receipts(const struct endings *endings, struct store *store) {
+  int64_t owner = -1;
+  int64_t first_number = INT64_MAX;
+  for (guint i = endings->stored; i < endings->receipts_end; i++) {
+    const struct pending_ending *pending = PENDING(endings, i);
+    if (pending->ending.ids.count > 0) continue;
+    owner = owner == -1 || owner == pending->ending.owner ? pending->ending.owner : 0;
+    first_number = MIN(first_number, pending->receipt);
+  }
+  if (owner > 0) receipts_apply(store, owner, first_number);
+  if (owner != 0) return;
+  receipts_apply_all(store);
+  store_raise_epoch(store);
+}
+
 void endings_store(struct endings *endings, struct store *store) {
-  guint count = endings->list->len - endings->stored;
-  if (count == 0) return;
-  g_autofree struct ending **unstored = g_new(struct ending *, count);
-  for (guint i = 0; i < count; i++) unstored[i] = &PENDING(endings, endings->stored++)->ending;
-  item_end_all(store, unstored, count);
+  if (endings->stored == endings->list->len) return;
+  apply_receipts(endings, store);
+  g_autofree struct ending **unstored =
+      g_new(struct ending *, endings->list->len - endings->stored);
+  size_t count = 0;
+  for (; endings->stored < endings->list->len; endings->stored++) {
+    struct ending *ending = &PENDING(endings, endings->stored)->ending;
+    if (ending->ids.count > 0) unstored[count++] = ending;
+  }
+  if (count > 0) item_end_all(store, unstored, count);
 }
 
 void endings_finish(struct endings *endings, bool committed, struct job_counters *counters) {
@@ -63,5 +99,6 @@ void endings_finish(struct endings *endings, bool committed, struct job_counters
     pending->ending.delay_us = 0;
   }
   if (committed) g_array_set_size(endings->list, 0);
+  if (committed) endings->receipts_end = 0;
   endings->stored = 0;
 }

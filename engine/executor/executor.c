@@ -8,6 +8,7 @@
 #include "executor/outcome.h"
 #include "executor/parts.h"
 #include "executor/scheduler.h"
+#include "executor/session.h"
 #include "executor/settle.h"
 #include "executor/statement.h"
 #include "executor/stopped_clock.h"
@@ -48,6 +49,7 @@ struct executor *executor_open(const struct executor_options *options, struct er
   executor->consumers = consumers_new(env, transaction, options->default_suspension_us);
   executor->jobs = jobs_new(env, transaction, options->transaction_limit_us);
   executor->isolation = isolation_new(env, transaction, executor->jobs, &executor->options.runner);
+  executor->sessions = sessions_new(env, transaction);
   executor->scheduler = scheduler_new(store, transaction);
   executor->locks = locks_new(env, transaction, executor->jobs);
   executor->metrics = metrics_buffer_new(store, transaction);
@@ -79,6 +81,7 @@ void executor_close(struct executor *executor) {
   metrics_buffer_free(executor->metrics);
   locks_free(executor->locks);
   scheduler_free(executor->scheduler);
+  sessions_free(executor->sessions);
   isolation_free(executor->isolation);
   jobs_free(executor->jobs);
   consumers_free(executor->consumers);
@@ -94,11 +97,11 @@ void executor_close(struct executor *executor) {
 static int64_t run_job(struct executor *executor, struct job *job, int64_t now_us) {
   const struct runner *runner = &executor->options.runner;
   job_begin_slice(job, now_us);
-  runner->resume(runner->context, job);
+  if (!job_transaction(job)->has_returned) runner->resume(runner->context, job);
+  /* This and outcome_prepare may block or run user code, so they still count as the job's time. */
+  if (!job_is_waiting(job)) access_prepare_ending(executor, job);
   if (job_is_waiting(job)) return job_end_slice(job);
 
-  /* These two may block or run user code, so they still count as the job's time. */
-  access_prepare_ending(executor, job);
   outcome_prepare(executor, job);
   now_us = job_end_slice(job);
 
@@ -164,8 +167,9 @@ static int64_t next_settle_us(struct executor *executor, bool may_claim) {
 static void sleep_until(struct executor *executor, int64_t until_us, bool runs_jobs) {
   wake_synced_jobs(executor);
   if (jobs_await_sync(executor->jobs)) watchdog_request_sync(executor->watchdog);
-  bool has_work = runs_jobs && (consumers_can_deliver(executor->consumers) ||
-                                jobs_count_woken(executor->jobs) > 0);
+  bool has_work =
+      runs_jobs && (consumers_can_deliver(executor->consumers) ||
+                    jobs_count_woken(executor->jobs) > 0 || sessions_can_send(executor->sessions));
   wakeups_sleep(executor->env.wakeups, has_work ? 0 : until_us);
   wake_synced_jobs(executor);
 }
@@ -179,6 +183,7 @@ static enum executor_event tick(struct executor *executor, int64_t until_us, boo
   const GQueue *jobs = jobs_all(executor->jobs);
   for (;;) {
     run_jobs(executor);
+    sessions_send(executor->sessions);
 
     int64_t settle_us = settle_put_off(executor);
     if (settle_us == 0) {
@@ -227,6 +232,7 @@ bool executor_block(struct executor *executor, struct waiter *waiter, struct err
   for (;;) {
     if (job == NULL) {
       run_jobs(executor);
+      sessions_send(executor->sessions);
       ok = settle(executor, SETTLE_STORE) != SETTLE_FAILED;
     } else {
       settle_unless_backing_off(executor, SETTLE_STORE);

@@ -29,6 +29,7 @@ struct hold {
   int64_t snapshot_version;
   bool is_on_snapshot; /* All its answers hold on the snapshot, whatever the versions say. */
   bool is_replaying;
+  bool is_taken_over; /* Its session could not make the write that it needs. */
 
   int64_t locked_us;
   int64_t locked_version;
@@ -75,7 +76,8 @@ void isolation_free(struct isolation *isolation) {
 
 static void move(struct isolation *isolation, enum isolation_state to) {
   static const bool is_allowed[4][4] = {
-      [ISOLATION_EMPTY] = {[ISOLATION_READING] = true, [ISOLATION_LOCKED] = true},
+      [ISOLATION_EMPTY] =
+          {[ISOLATION_READING] = true, [ISOLATION_LOCKED] = true, [ISOLATION_DETACHED] = true},
       [ISOLATION_READING] = {[ISOLATION_LOCKED] = true},
       [ISOLATION_LOCKED] = {[ISOLATION_DETACHED] = true},
       [ISOLATION_DETACHED] = {[ISOLATION_LOCKED] = true},
@@ -120,6 +122,22 @@ static bool locks_at_first_read(const struct isolation *isolation, struct job *j
           g_hash_table_contains(isolation->contended, job_facts(job)->consumer));
 }
 
+bool isolation_allows_session(const struct isolation *isolation, struct job *job) {
+  return isolation->hold.state == ISOLATION_EMPTY &&
+         job_facts(job)->restarts < RESTARTS_BEFORE_PINNING &&
+         !g_hash_table_contains(isolation->contended, job_facts(job)->consumer);
+}
+
+void isolation_take_over(struct isolation *isolation, struct journal *journal,
+                         bool has_conflicted) {
+  move(isolation, ISOLATION_DETACHED);
+  isolation->hold.is_taken_over = !has_conflicted;
+  isolation->hold.written = ALL_TABLES;
+  struct journal empty = isolation->journal;
+  isolation->journal = *journal;
+  *journal = empty;
+}
+
 static bool is_pinned(const struct isolation *isolation, struct job *job) {
   return isolation->hold.pins > 0 || isolation->journal.is_full ||
          job_transaction(job)->user_depth > 0 || job_transaction(job)->streams.length > 0;
@@ -152,7 +170,10 @@ static bool replay(struct isolation *isolation, struct job *job, bool is_apart, 
       isolation->env.store,
       isolation->env.mutex,
       hold->version,
-      {.apart = is_apart, .should_stop = should_stop_replay, .context = isolation},
+      {.apart = is_apart,
+       .should_stop = should_stop_replay,
+       .context = isolation,
+       .has_lock_limit = true},
       replay_call,
       replay_savepoint,
   };
@@ -164,11 +185,15 @@ static bool replay(struct isolation *isolation, struct job *job, bool is_apart, 
   if (result == REPLAY_DIFFERENT) {
     /* A job that has only read needs no lock. On its next run it keeps its snapshot instead. */
     bool writes = hold->state == ISOLATION_LOCKED;
+    /* With sessions, a mere conflict is no reason to keep a worker under the write lock. It goes
+     * there for good only if its jobs would be replayed there anyway, on their first run. */
+    if (!isolation->has_versions) writes = hold->is_taken_over;
     if (writes) g_hash_table_add(isolation->contended, job_facts(job)->consumer);
     job_conflict(job);
     error_set(err, ERROR_INVALID, "the job has been stopped");
   } else if (!store_has_failed(isolation->env.store) && !job_must_stop(job)) {
-    job_force(job, OUTCOME_RELEASED, NULL);
+    err->kind == ERROR_CONFLICT ? job_conflict_over_lock(job)
+                                : job_force(job, OUTCOME_RELEASED, NULL);
   }
   return false;
 }
@@ -179,6 +204,7 @@ static void detach(struct isolation *isolation, struct job *job) {
   while (transaction_depth(isolation->transaction) > 0) {
     transaction_close_savepoint(isolation->transaction, false);
   }
+  hold->is_taken_over = false;
   store_reserve_ids(store, isolation->journal.last_ids);
   hold->written = store_changed_tables(store, ALL_TABLES, hold->locked_version);
   hold->version = store_version(store);
@@ -215,14 +241,11 @@ bool isolation_lock(struct isolation *isolation, struct job *job, struct error *
   }
   assert(job_transaction(job)->streams.length == 0);
   bool was_empty = hold->state == ISOLATION_EMPTY;
-  if (transaction_depth(isolation->transaction) == 0) { /* An adopted session is one already. */
-    transaction_open_savepoint(isolation->transaction);
-  }
+  transaction_open_savepoint(isolation->transaction);
   move(isolation, ISOLATION_LOCKED);
   hold->locked_us = clock_steady_us();
   hold->cost_us = 0;
   job_set_writing(job, hold->locked_us);
-  if (!isolation->has_versions) return true;
 
   drop_snapshot(isolation);
   hold->locked_version = store_version(isolation->env.store);
@@ -236,7 +259,8 @@ bool isolation_lock(struct isolation *isolation, struct job *job, struct error *
 }
 
 bool isolation_lacks_calls(const struct isolation *isolation) {
-  return isolation->hold.state == ISOLATION_DETACHED && isolation->journal.calls > 0;
+  return isolation->hold.state == ISOLATION_DETACHED &&
+         isolation->journal.calls + isolation->journal.additions > 0;
 }
 
 bool isolation_lacks_schema(const struct isolation *isolation) {
@@ -301,7 +325,8 @@ void isolation_give_way(struct isolation *isolation, void (*settle)(void *), voi
   settle(context);
   /* Taken at once, a snapshot will nearly always be of the version that the job has been seeing. */
   struct error ignored; /* Its next read would try again. */
-  if (was_writing && hold->state != ISOLATION_EMPTY && !hold->has_snapshot) {
+  if (was_writing && isolation->has_versions && hold->state != ISOLATION_EMPTY &&
+      !hold->has_snapshot) {
     take_snapshot(isolation, &ignored);
   }
 }
@@ -309,8 +334,7 @@ void isolation_give_way(struct isolation *isolation, void (*settle)(void *), voi
 /* Recording. */
 
 struct journal *isolation_journal(struct isolation *isolation) {
-  bool records = isolation->has_versions && isolation->hold.state != ISOLATION_EMPTY;
-  return records ? &isolation->journal : NULL;
+  return isolation->hold.state != ISOLATION_EMPTY ? &isolation->journal : NULL;
 }
 
 void isolation_add_cost(struct isolation *isolation, int64_t cost_us) {
@@ -348,7 +372,7 @@ bool isolation_watch(struct isolation *isolation, bool is_stalled, bool is_await
   struct hold *hold = &isolation->hold;
   struct job *job = jobs_executing(isolation->jobs);
   enum transaction_state state = transaction_state(isolation->transaction);
-  if (!isolation->has_versions || hold->state == ISOLATION_EMPTY) {
+  if (hold->state == ISOLATION_EMPTY) {
     return transaction_depth(isolation->transaction) == 0 &&
            (is_stalled || state == TRANSACTION_WRITING);
   }

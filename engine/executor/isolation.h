@@ -19,8 +19,10 @@
  * nothing can conflict with it. A job is also pinned inside jobs.transaction, and once it has made
  * a write that the journal does not hold. Only transaction_limit or a cancel ends that early.
  *
- * On a store without versions (store/concurrency.h), every write pins, and no read is recorded.
- * These functions are about the executing job, and need the mutex unless they say otherwise. */
+ * On a store with sessions, most jobs never come here: see session.h. One that does starts as
+ * LOCKED or DETACHED. That store has no versions (store/concurrency.h), so its reads need the lock
+ * too. These functions are about the executing job, and need the mutex unless they say otherwise.
+ */
 #pragma once
 
 #include "executor/jobs.h"
@@ -39,6 +41,10 @@ enum isolation_state isolation_state(const struct isolation *isolation);
 /* Makes the job LOCKED, in the open write transaction. Its streams must have ended. This fails if
  * the store does, or if the job must stop, as it must after a conflict. */
 bool isolation_lock(struct isolation *isolation, struct job *job, struct error *err);
+/* Whether an EMPTY job may run in a session, or should take the write lock from the start. */
+bool isolation_allows_session(const struct isolation *isolation, struct job *job);
+/* Makes an EMPTY job DETACHED, with the journal of its session. It leaves an empty one there. */
+void isolation_take_over(struct isolation *isolation, struct journal *journal, bool has_conflicted);
 /* Makes it EMPTY, once its savepoint has been closed and its streams have ended. */
 void isolation_reset(struct isolation *isolation);
 /* Whether it is DETACHED from writes to the engine's tables, or to the schema. */

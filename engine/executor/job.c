@@ -142,6 +142,10 @@ bool job_is_member(const struct job *job) {
   return job->facts.item.batch != 0 && job->facts.item.stage != CALLBACK_STAGE;
 }
 
+bool job_is_leased(const struct job *job) {
+  return job->outcome.ending.keeps_claim && job->outcome.range_count > 0;
+}
+
 /* Deadlines. */
 
 int64_t job_deadline_us(const struct job *job) {
@@ -430,6 +434,11 @@ void job_wait(struct job *job, struct waiter *waiter) {
   if (is_next && job->ad_hoc.is_request && waiter == &job->flush) jobs->answering = job;
 }
 
+void job_forget_waiter(struct job *job) {
+  job->waiter = NULL;
+  timer_stop(&job->timer);
+}
+
 bool job_is_waiting(const struct job *job) {
   return job->waiter != NULL;
 }
@@ -535,12 +544,20 @@ void job_force(struct job *job, enum outcome outcome, const char *message) {
 }
 
 /* A request that has waited may have had effects, so its client decides whether to repeat it. */
-void job_conflict(struct job *job) {
+static void restart(struct job *job, const char *restarting, const char *refusing) {
   bool restarts = !job->ad_hoc.is_request || !job->transaction.has_waited;
-  job_force(job, OUTCOME_RELEASED,
-            restarts ? "another job changed what this one had read, so it starts again"
-                     : "another job changed what this request had read; try again");
+  job_force(job, OUTCOME_RELEASED, restarts ? restarting : refusing);
   job->must_restart = restarts;
+}
+
+void job_conflict(struct job *job) {
+  restart(job, "another job changed what this one had read, so it starts again",
+          "another job changed what this request had read; try again");
+}
+
+void job_conflict_over_lock(struct job *job) {
+  restart(job, "another transaction holds a row or a lock that this job needs, so it starts again",
+          "another transaction holds a row or a lock that this request needs; try again");
 }
 
 void job_trace(struct job *job, struct bytes traceback) {

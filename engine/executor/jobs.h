@@ -23,6 +23,7 @@ struct job_outcome {
   size_t range_count;
   int64_t started_us;
   bool is_uncommitted; /* The job has written, or read, what the open transaction holds. */
+  bool is_received;    /* The ending has been committed, in a receipt. */
 };
 
 /* What a job has open in the store between two waits. access.h and statement.h keep it. */
@@ -30,10 +31,11 @@ struct job_transaction {
   int user_depth;      /* So many calls of jobs.transaction are in progress. */
   bool has_used_store; /* The job has written, or has run a statement. */
   bool has_waited;
+  bool has_returned;           /* Its function is over, and it waits only for its commit. */
   bool is_draft;               /* The access in progress is an ACCESS_DRAFT. */
+  bool is_adding;              /* It is an ACCESS_ADD, in a session. */
   GQueue streams;              /* These statements have rows left to fetch. */
-  struct session *session;     /* See session.c. */
-  struct statement *statement; /* The job has yielded for it. */
+  struct own_transaction *own; /* See session.h. */
 };
 
 /* Why a job must stop. The watchdog may be the one to find out. */
@@ -87,7 +89,11 @@ struct job_outcome *job_outcome(struct job *job);
 struct job_transaction *job_transaction(struct job *job);
 /* Whether its item is one of a batch's members, and not a callback. */
 bool job_is_member(const struct job *job);
+/* Whether its item was claimed by hand. */
+bool job_is_leased(const struct job *job);
 
+/* Says that what a job is waiting for has gone. Only a closing executor may have to. */
+void job_forget_waiter(struct job *job);
 void job_wake(struct job *job);
 void job_lose(struct job *job, enum loss loss);
 enum loss job_loss(const struct job *job);
@@ -96,6 +102,8 @@ void job_force(struct job *job, enum outcome outcome, const char *message);
 bool job_is_forced(const struct job *job);
 /* Stops it, because another job has changed what it had read. */
 void job_conflict(struct job *job);
+/* The same, because it could not go on waiting for a row or a lock. */
+void job_conflict_over_lock(struct job *job);
 
 /* From now on the job runs again if the open transaction is lost, and job_flush waits for it. */
 void job_depend_on_transaction(struct job *job);

@@ -7,7 +7,7 @@
 #define KEPT_BYTES (256 << 10)
 #define ROWS_A_FETCH 256
 
-enum entry_kind { ENTRY_READ, ENTRY_WRITE, ENTRY_CALL, ENTRY_SAVEPOINT };
+enum entry_kind { ENTRY_READ, ENTRY_WRITE, ENTRY_CALL, ENTRY_SAVEPOINT, ENTRY_ADDITIONS };
 
 /* Entries lie one after the other in one block, so that most jobs allocate nothing. A call is
  * followed by its record. A query is followed by its parameters, their bytes, and its SQL. */
@@ -21,10 +21,11 @@ struct entry {
       size_t most_rows; /* So many have been asked for. */
       int64_t time;
       size_t count;
-      bool is_value_query;
+      const char *engine_sql; /* Those of store/query.h are known by their addresses. */
     } query;
     struct stamps stamps;
     enum savepoint_step step;
+    size_t additions_size; /* So many bytes follow the entry. */
   };
 };
 
@@ -59,7 +60,7 @@ static bool has_bytes(struct value value) {
 }
 
 /* The result does not depend on how the rows were divided among fetches. */
-static uint64_t digest_fetched(uint64_t digest, const struct fetched *fetched) {
+uint64_t digest_fetched(uint64_t digest, const struct fetched *fetched) {
   const struct result *rows = fetched->rows;
   for (guint i = fetched->first_value; i < rows->values->len; i++) {
     struct value value = g_array_index(rows->values, struct value, i);
@@ -78,7 +79,7 @@ static size_t add_entry(struct journal *journal, enum entry_kind kind, size_t ex
   size_t size = (sizeof(struct entry) + extra_bytes + 7) & ~(size_t)7;
   size_t position = journal->size;
   journal->is_full |= position + size + journal->outside_bytes > JOURNAL_LIMIT_BYTES;
-  if (journal->is_full) return NO_ENTRY;
+  if (journal->is_full && kind != ENTRY_SAVEPOINT && kind != ENTRY_ADDITIONS) return NO_ENTRY;
   journal->size += size;
   if (journal->size > journal->capacity) {
     journal->capacity = MAX(journal->size, 2 * journal->capacity);
@@ -98,7 +99,7 @@ size_t journal_add_query(struct journal *journal, struct bytes sql, const struct
 
   struct entry *entry = entry_at(journal, position);
   entry->query.count = count;
-  entry->query.is_value_query = sql.data == value_query;
+  entry->query.engine_sql = query_is_engines(sql) ? sql.data : NULL;
   struct value *copies = (struct value *)(entry + 1);
   char *bytes = (char *)(copies + count);
   for (size_t i = 0; i < count; i++) {
@@ -110,7 +111,7 @@ size_t journal_add_query(struct journal *journal, struct bytes sql, const struct
 }
 
 void journal_add_answer(struct journal *journal, size_t position, const struct fetched *fetched) {
-  table_set tables = query_tables(fetched->query);
+  table_set tables = fetched->query != NULL ? query_tables(fetched->query) : ALL_TABLES;
   journal->tables |= tables;
   if (position == NO_ENTRY) {
     journal->missing_tables |= tables;
@@ -119,7 +120,7 @@ void journal_add_answer(struct journal *journal, size_t position, const struct f
   struct entry *entry = entry_at(journal, position);
   entry->digest = digest_fetched(entry->digest, fetched);
   entry->query.tables = tables;
-  entry->query.time = query_time(fetched->query);
+  entry->query.time = fetched->query != NULL ? query_time(fetched->query) : 0;
   entry->query.most_rows += MIN(fetched->limit, SIZE_MAX - entry->query.most_rows);
 }
 
@@ -144,15 +145,48 @@ void journal_end_call(struct journal *journal, size_t position, const struct sta
   }
 }
 
-size_t journal_add_savepoint(struct journal *journal, enum savepoint_step step) {
+void journal_add_savepoint(struct journal *journal, enum savepoint_step step) {
   size_t position = add_entry(journal, ENTRY_SAVEPOINT, 0);
-  if (position != NO_ENTRY) entry_at(journal, position)->step = step;
-  return position;
+  entry_at(journal, position)->step = step;
 }
 
-/* Gives the digest of its answer. A mistake in the SQL is an answer like any other. */
-static bool ask_again(struct entry *entry, const struct replay *replay, struct result *rows,
-                      uint64_t *digest, struct error *err) {
+void journal_add_additions(struct journal *journal, struct bytes additions) {
+  size_t position = add_entry(journal, ENTRY_ADDITIONS, additions.size);
+  struct entry *entry = entry_at(journal, position);
+  entry->additions_size = additions.size;
+  memcpy(entry + 1, additions.data, additions.size);
+  journal->additions++;
+}
+
+static struct bytes additions_of(const struct entry *entry) {
+  return (struct bytes){(const char *)(entry + 1), entry->additions_size};
+}
+
+void journal_collect_additions(const struct journal *journal, GString *additions) {
+  if (journal->additions == 0) return;
+  g_autoptr(GArray) sizes = g_array_new(false, false, sizeof(gsize)); /* at each open savepoint */
+  for (size_t position = 0; position < journal->size;) {
+    const struct entry *entry = entry_at(journal, position);
+    position += entry->size;
+    if (entry->kind == ENTRY_ADDITIONS) {
+      g_string_append_len(additions, additions_of(entry).data, (gssize)entry->additions_size);
+    } else if (entry->kind == ENTRY_SAVEPOINT && entry->step == SAVEPOINT_OPEN) {
+      g_array_append_val(sizes, additions->len);
+    } else if (entry->kind == ENTRY_SAVEPOINT) {
+      gsize size = g_array_index(sizes, gsize, sizes->len - 1);
+      g_array_set_size(sizes, sizes->len - 1);
+      if (entry->step == SAVEPOINT_UNDO) g_string_truncate(additions, size);
+    }
+  }
+}
+
+void journal_note_gap(struct journal *journal) {
+  journal->is_full = true;
+  journal->missing_tables = ALL_TABLES;
+}
+
+/* Points a query's parameters at their bytes, wherever the entry is by now, and returns its SQL. */
+static struct bytes locate_query(struct entry *entry) {
   struct value *parameters = (struct value *)(entry + 1);
   const char *bytes = (const char *)(parameters + entry->query.count);
   for (size_t i = 0; i < entry->query.count; i++) {
@@ -160,13 +194,30 @@ static bool ask_again(struct entry *entry, const struct replay *replay, struct r
     parameters[i].bytes.data = bytes;
     bytes += parameters[i].bytes.size;
   }
+  return bytes_of(entry->query.engine_sql != NULL ? entry->query.engine_sql : bytes);
+}
+
+struct journal_step journal_read(const struct journal *journal, size_t position) {
+  struct entry *entry = entry_at(journal, position);
+  struct journal_step step = {position + entry->size, entry->kind == ENTRY_SAVEPOINT};
+  if (step.is_savepoint) step.savepoint = entry->step;
+  if (entry->kind != ENTRY_READ && entry->kind != ENTRY_WRITE) return step;
+  step.sql = locate_query(entry);
+  step.parameters = (const struct value *)(entry + 1);
+  step.count = entry->query.count;
+  step.most_rows = entry->query.most_rows;
+  step.digest = entry->digest;
+  return step;
+}
+
+/* Gives the digest of its answer. A mistake in the SQL is an answer like any other. */
+static bool ask_again(struct entry *entry, const struct replay *replay, struct result *rows,
+                      uint64_t *digest, struct error *err) {
+  struct query *query = query_new(replay->store, locate_query(entry), err);
   struct query_plan plan = replay->plan;
-  plan.parameters = parameters;
+  plan.parameters = (const struct value *)(entry + 1);
   plan.count = entry->query.count;
   plan.time = entry->query.time;
-
-  struct query *query =
-      query_new(replay->store, bytes_of(entry->query.is_value_query ? value_query : bytes), err);
   enum query_status status =
       query != NULL && query_start(query, &plan, err) ? QUERY_MORE : QUERY_FAILED;
   size_t rows_left = entry->query.most_rows;
@@ -199,6 +250,8 @@ enum replay_result journal_replay(const struct journal *journal, const struct re
     bool is_answered = true;
     if (entry->kind == ENTRY_SAVEPOINT) {
       replay->savepoint(replay->plan.context, entry->step);
+    } else if (entry->kind == ENTRY_ADDITIONS) {
+      store_apply_additions(store, additions_of(entry));
     } else if (entry->kind == ENTRY_CALL) {
       struct stamps stamps = entry->stamps;
       store_begin_stamps(store, &stamps, true);

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "executor/mutex.h"
-#include "store/query.h"
+#include "store/session.h"
 #include "store/stamps.h"
 
 /* A journal takes no more entries once they would hold this much memory. */
@@ -21,6 +21,7 @@ struct journal {
   size_t outside_bytes; /* The runner keeps so much for the calls. */
   bool is_full;
   size_t calls;
+  size_t additions;
   table_set tables;         /* All that its queries have used. */
   table_set missing_tables; /* The reads that did not fit have used these. */
   int64_t last_ids[ID_KINDS];
@@ -36,31 +37,50 @@ static inline uint64_t digest_word(uint64_t digest, uint64_t word) {
 }
 uint64_t digest_bytes(uint64_t digest, struct bytes bytes);
 
-/* Each of the next three returns the position of a new entry, or NO_ENTRY if the journal is full.
- */
+/* Each of the next two returns the position of a new entry, or NO_ENTRY if the journal is full. */
 
 size_t journal_add_query(struct journal *journal, struct bytes sql, const struct value *parameters,
                          size_t count, bool writes);
 /* A call is a write that the runner can make again. It fills `size` bytes at journal_call_record
  * with what it needs for that, and keeps `outside_bytes` more elsewhere. */
 size_t journal_add_call(struct journal *journal, size_t size, size_t outside_bytes);
-/* These record where a jobs.transaction began and how it ended. */
-enum savepoint_step { SAVEPOINT_OPEN, SAVEPOINT_KEEP, SAVEPOINT_UNDO };
-size_t journal_add_savepoint(struct journal *journal, enum savepoint_step step);
+/* Even a full journal takes the next two. The first records where a jobs.transaction began and how
+ * it ended. The second records additions, as store/receipts.h describes them. */
+void journal_add_savepoint(struct journal *journal, enum savepoint_step step);
+void journal_add_additions(struct journal *journal, struct bytes additions);
+/* Appends all the additions that no savepoint has undone. */
+void journal_collect_additions(const struct journal *journal, GString *additions);
+/* Says that an answer is missing from the journal, which can therefore not be replayed. */
+void journal_note_gap(struct journal *journal);
 
 /* What one query_fetch gave. */
 struct fetched {
-  const struct query *query;
+  const struct query *query; /* It is NULL in a session, where any table may have been used. */
   size_t limit;
   const struct result *rows;
   guint first_value;           /* The rows before this one are from an earlier fetch. */
   const struct error *failure; /* or NULL */
 };
+uint64_t digest_fetched(uint64_t digest, const struct fetched *fetched);
 /* Adds to the answer of a query. `position` may be NO_ENTRY. */
 void journal_add_answer(struct journal *journal, size_t position, const struct fetched *fetched);
 void *journal_call_record(struct journal *journal, size_t position);
 void journal_end_call(struct journal *journal, size_t position, const struct stamps *stamps,
                       uint64_t digest);
+
+/* One entry, for a caller that replays step by step. The first is at position 0. */
+struct journal_step {
+  size_t next; /* This is the position of the next one. */
+  bool is_savepoint;
+  enum savepoint_step savepoint;
+  struct bytes sql; /* It has no data unless the entry is a query. */
+  const struct value *parameters;
+  size_t count;
+  size_t most_rows;
+  uint64_t digest;
+};
+/* What the step points to lasts until the journal next changes. */
+struct journal_step journal_read(const struct journal *journal, size_t position);
 
 struct replay {
   struct store *store;

@@ -2,7 +2,6 @@
 
 /* A release notifies those who wait. A lock that expires, or whose holder is killed, does not. */
 #define RECHECK_US (100 * MILLISECOND)
-#define NONE_HELD_BACK G_MAXUINT
 
 struct lock_release {
   GBytes *name;
@@ -18,7 +17,7 @@ struct locks {
   GHashTable *held; /* For each job that holds any, the releases that its end will make. */
   GArray *releases;
   guint releases_stored; /* The open transaction holds so many of them. */
-  guint first_held_back; /* This and the later ones wait for the executing job's writes. */
+  GHashTable *held_back; /* For each job that has any, the releases that wait for its writes. */
 };
 
 static void clear_release(void *release) {
@@ -38,6 +37,12 @@ static struct lock_release *release_at(GArray *releases, guint index) {
 static void add_release(GArray *releases, struct bytes name, int64_t token, int64_t ticket) {
   struct lock_release release = {g_bytes_new(name.data, name.size), token, ticket};
   g_array_append_val(releases, release);
+}
+
+static GArray *releases_of(GHashTable *by_job, struct job *job) {
+  GArray *releases = g_hash_table_lookup(by_job, job);
+  if (releases == NULL) g_hash_table_insert(by_job, job, releases = releases_new());
+  return releases;
 }
 
 static void forget_held(struct locks *locks, struct job *job, int64_t token) {
@@ -85,10 +90,8 @@ bool locks_release(struct locks *locks, struct bytes name, int64_t token, bool i
   struct job *job = jobs_executing(locks->jobs);
   mutex_lock(locks->env.mutex);
   forget_held(locks, job, token);
-  if (job != NULL && is_writing) {
-    locks->first_held_back = MIN(locks->first_held_back, locks->releases->len);
-  }
-  add_release(locks->releases, name, token, 0);
+  add_release(job != NULL && is_writing ? releases_of(locks->held_back, job) : locks->releases,
+              name, token, 0);
   bool ok = true;
   if (job == NULL && transaction_depth(locks->transaction) == 0) {
     transaction_begin_write(locks->transaction);
@@ -106,42 +109,48 @@ bool locks_are_held_by(struct locks *locks, struct job *job) {
   return holds;
 }
 
-void locks_note_writes_closed(struct locks *locks) {
-  locks->first_held_back = NONE_HELD_BACK;
+static void queue_releases(struct locks *locks, GHashTable *by_job, struct job *job) {
+  GArray *releases = g_hash_table_size(by_job) > 0 ? g_hash_table_lookup(by_job, job) : NULL;
+  if (releases == NULL) return;
+  for (guint i = 0; i < releases->len; i++) {
+    const struct lock_release *release = release_at(releases, i);
+    add_release(locks->releases, bytes_in(release->name), release->token, 0);
+  }
+  g_hash_table_remove(by_job, job);
 }
 
-static guint count_storable(const struct locks *locks) {
-  return MIN(locks->releases->len, locks->first_held_back);
+void locks_note_writes_closed(struct locks *locks, struct job *job) {
+  queue_releases(locks, locks->held_back, job);
 }
 
 void locks_release_all(struct locks *locks, struct job *job) {
-  GArray *held = g_hash_table_size(locks->held) > 0 ? g_hash_table_lookup(locks->held, job) : NULL;
-  if (held == NULL) return;
-  for (guint i = 0; i < held->len; i++) {
-    add_release(locks->releases, bytes_in(release_at(held, i)->name), release_at(held, i)->token,
-                0);
-  }
-  g_hash_table_remove(locks->held, job);
+  queue_releases(locks, locks->held, job);
 }
 
 GList *locks_waits(const struct locks *locks) {
   return locks->waits.head;
 }
 
-bool locks_find(struct locks *locks, struct bytes name, struct lock_row *row) {
-  if (!lock_find(locks->env.store, name, row)) return false;
-  for (guint i = 0; i < locks->releases->len; i++) {
-    const struct lock_release *release = release_at(locks->releases, i);
-    if (release->ticket == 0 && (release->token == 0 || release->token == row->token) &&
+static bool is_released(GArray *releases, struct bytes name, int64_t token) {
+  for (guint i = 0; releases != NULL && i < releases->len; i++) {
+    const struct lock_release *release = release_at(releases, i);
+    if (release->ticket == 0 && (release->token == 0 || release->token == token) &&
         bytes_equal(bytes_in(release->name), name)) {
-      return false;
+      return true;
     }
   }
-  return true;
+  return false;
+}
+
+bool locks_find(struct locks *locks, struct bytes name, struct lock_row *row) {
+  GArray *held_back = g_hash_table_lookup(locks->held_back, jobs_executing(locks->jobs));
+  return lock_find(locks->env.store, name, row) &&
+         !is_released(locks->releases, name, row->token) &&
+         !is_released(held_back, name, row->token);
 }
 
 bool locks_are_due(const struct locks *locks) {
-  if (count_storable(locks) > 0) return true;
+  if (locks->releases->len > 0) return true;
   int64_t now_us = locks->waits.length > 0 ? clock_steady_us() : 0;
   for (GList *link = locks->waits.head; link != NULL; link = link->next) {
     const struct lock_wait *wait = link->data;
@@ -196,9 +205,9 @@ bool locks_could_move(struct locks *locks) {
 
 static void store_releases(void *self) {
   struct locks *locks = self;
-  if (locks->releases_stored >= count_storable(locks)) return;
+  if (locks->releases_stored >= locks->releases->len) return;
   g_autoptr(GArray) freed = g_array_new(false, false, sizeof(struct bytes));
-  for (; locks->releases_stored < count_storable(locks); locks->releases_stored++) {
+  for (; locks->releases_stored < locks->releases->len; locks->releases_stored++) {
     const struct lock_release *release = release_at(locks->releases, locks->releases_stored);
     struct bytes name = bytes_in(release->name);
     if (release->ticket != 0) {
@@ -257,8 +266,7 @@ static void hand_over(struct locks *locks, struct lock_wait *wait) {
     /* A token must not be given twice, even after a power cut. */
     job_depend_on_last_commit(job);
     forget_held(locks, job, wait->token);
-    GArray *held = g_hash_table_lookup(locks->held, job);
-    if (held == NULL) g_hash_table_insert(locks->held, job, held = releases_new());
+    GArray *held = releases_of(locks->held, job);
     if (wait->request.ttl_us == 0) add_release(held, wait->request.name, wait->token, 0);
   }
   unlist(wait);
@@ -269,7 +277,6 @@ static void finish(void *self, bool committed) {
   struct locks *locks = self;
   if (committed && locks->releases_stored > 0) {
     g_array_remove_range(locks->releases, 0, locks->releases_stored);
-    if (locks->first_held_back != NONE_HELD_BACK) locks->first_held_back -= locks->releases_stored;
   }
   locks->releases_stored = 0;
   for (GList *link = locks->waits.head, *next; link != NULL; link = next) {
@@ -285,8 +292,8 @@ static void finish(void *self, bool committed) {
 struct locks *locks_new(const struct environment *env, struct transaction *transaction,
                         struct jobs *jobs) {
   struct locks *locks = g_new(struct locks, 1);
-  *locks = (struct locks){*env, transaction, jobs, .releases = releases_new(),
-                          .first_held_back = NONE_HELD_BACK};
+  *locks = (struct locks){*env, transaction, jobs, .releases = releases_new()};
+  locks->held_back = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
   locks->held = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
   transaction_join(transaction, (struct participant){locks, NULL, store_releases, finish});
   return locks;
@@ -294,6 +301,7 @@ struct locks *locks_new(const struct environment *env, struct transaction *trans
 
 void locks_free(struct locks *locks) {
   while (locks->waits.head != NULL) unlist(locks->waits.head->data);
+  g_hash_table_unref(locks->held_back);
   g_hash_table_unref(locks->held);
   g_array_unref(locks->releases);
   g_free(locks);

@@ -46,7 +46,7 @@ bool locks_find(struct locks *locks, struct bytes name, struct lock_row *row);
 /* Whether the job holds a lock that is not persistent. */
 bool locks_are_held_by(struct locks *locks, struct job *job);
 
-void locks_note_writes_closed(struct locks *locks);
+void locks_note_writes_closed(struct locks *locks, struct job *job);
 /* Releases what a job that has ended still holds. */
 void locks_release_all(struct locks *locks, struct job *job);
 /* The links hold each struct lock_wait that has no answer yet. */

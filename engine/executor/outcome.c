@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "core/receipt.h"
 #include "executor/metrics_buffer.h"
 #include "executor/parts.h"
 #include "executor/watchdog.h"
@@ -75,13 +76,31 @@ void outcome_prepare(struct executor *executor, struct job *job) {
   }
 }
 
+static void complete_ending(struct job *job, int64_t now_us) {
+  const struct job_facts *facts = job_facts(job);
+  struct ending *ending = &job_outcome(job)->ending;
+  if (ending->outcome == OUTCOME_SUSPENDED) consumer_suspend(facts->consumer, ending);
+  ending->duration_us = now_us - job_outcome(job)->started_us;
+  ending->has_notes = facts->item.flags & FLAG_HAS_NOTES;
+}
+
+void outcome_add_to_receipt(struct executor *executor, struct job *job, GString *endings) {
+  const struct job_outcome *outcome = job_outcome(job);
+  mutex_lock(&executor->mutex);
+  complete_ending(job, clock_steady_us());
+  mutex_unlock(&executor->mutex);
+  struct ending ending = outcome->ending;
+  for (size_t i = 0; i < outcome->range_count; i++) {
+    ending.ids = outcome->ranges[i].ids;
+    receipt_add_ending(endings, &ending, ending.outcome == OUTCOME_DONE ? outcome->result : NULL);
+  }
+}
+
 void outcome_hand_in(struct executor *executor, struct job *job, int64_t now_us) {
   const struct job_facts *facts = job_facts(job);
   struct job_outcome *outcome = job_outcome(job);
   struct ending *ending = &outcome->ending;
-  if (ending->outcome == OUTCOME_SUSPENDED) consumer_suspend(facts->consumer, ending);
-  ending->duration_us = now_us - outcome->started_us;
-  ending->has_notes = facts->item.flags & FLAG_HAS_NOTES;
+  complete_ending(job, now_us);
 
   for (size_t i = 0; i < outcome->range_count; i++) {
     const struct item_range *range = &outcome->ranges[i];
@@ -89,7 +108,11 @@ void outcome_hand_in(struct executor *executor, struct job *job, int64_t now_us)
     struct pending_ending pending = {*ending, counted, outcome->is_uncommitted};
     pending.ending.ids = range->ids;
     if (ending->outcome == OUTCOME_RETRY) pending.ending.delay_us = range->backoff_us;
-    endings_add(&executor->endings, &pending, counted == OUTCOME_DONE ? outcome->result : NULL);
+    if (outcome->is_received) {
+      executor->env.counters->outcomes[counted] += range->ids.count;
+    } else {
+      endings_add(&executor->endings, &pending, counted == OUTCOME_DONE ? outcome->result : NULL);
+    }
     metrics_buffer_add(executor->metrics, facts, counted, range->ids.count, outcome->started_us,
                        now_us);
     /* A member's death stops its batch, whose other members may be prefetched. */

@@ -6,6 +6,8 @@
 /* Gives each item of a failed job its backoff, and logs the ending. It may run user code, so it is
  * called without the mutex. */
 void outcome_prepare(struct executor *executor, struct job *job);
+/* Appends the endings of a job that keeps its writes to those of its session's receipt. */
+void outcome_add_to_receipt(struct executor *executor, struct job *job, GString *endings);
 /* Adds the endings of a job whose writes have been closed. */
 void outcome_hand_in(struct executor *executor, struct job *job, int64_t now_us);
 

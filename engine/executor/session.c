@@ -1,117 +1,564 @@
-/* session.c: the user's SQL on a database where several transactions can write at once.
- *
- * A job's statements run in a session of its own, which holds up nobody, and the job yields while
- * one is slow. When it first needs the engine's tables, which at the latest is to wait or to end,
- * the session becomes the shared transaction. From there on all is as on SQLite. */
+#include "executor/session.h"
+
 #include <assert.h>
 
 #include "executor/access.h"
+#include "executor/group.h"
+#include "executor/outcome.h"
 #include "executor/parts.h"
-#include "executor/statement.h"
-#include "io/poller.h"
 
-#define LOOK_FOR_SESSION_US (5 * MILLISECOND)
+#define LOOK_FOR_SESSION_US (20 * MILLISECOND)
+#define LOOK_FOR_BLOCKER_US SECOND
+#define CONFLICTS_BEFORE_LOCKING 4
+/* A worker's sessions wait for each other for this long after a conflict. */
+#define CONTENTION_US (10 * SECOND)
+/* Its jobs share no group for this long after one has been scattered. */
+#define UNSHARED_US SECOND
+/* A statement is fit for sharing if a job made no other, and was ready to commit this soon. */
+#define PROMPT_US (5 * MILLISECOND)
+#define MOST_SHARED_STATEMENTS 16
 
-/* Earlier jobs' writes must be visible to it, and must not hold rows that it waits for. */
-static bool commit_shared(struct executor *executor, struct error *err) {
-  return transaction_state(executor->transaction) != TRANSACTION_WRITING ||
-         transaction_commit(executor->transaction, err);
+/* What the jobs of a worker that uses SQL have been seen to do. */
+struct habit {
+  GHashTable *shared_sql;
+  int64_t shares_from_us;
+  int32_t contended_table;
+  int64_t contended_until_us;
+};
+
+struct sessions {
+  struct groups *groups;
+  GHashTable *habits; /* by consumer */
+  GString *additions;
+};
+
+/* It lasts from a job's first use of the store until it waits or ends. */
+struct own_transaction {
+  struct executor *executor;
+  struct job *job;
+  struct habit *habit;
+  struct member member;
+  struct timer timer;
+
+  struct journal journal;
+  size_t replayed; /* The group's session has seen the journal up to this position. */
+  int statements;
+  bool has_written;
+  bool is_exclusive; /* It began with jobs.transaction, or is a request that cannot start again. */
+  char *plain_sql;   /* This is its first statement, if that was plain. */
+  int64_t answered_us;
+
+  struct query *query; /* It has been sent, at `asked_us`. */
+  int64_t asked_us;
+  bool awaits_group; /* A shared group has its statement instead. */
+  bool has_logged_wait;
+  bool is_committing;
+  bool has_ending; /* The commit includes the job's ending. */
+
+  bool is_alone;
+  bool has_locks;
+  bool waits_freely; /* A lock did not come in time, so it now waits where it holds up nobody. */
+  int conflicts;
+  bool has_lost_connection;
+};
+
+static void free_habit(void *habit) {
+  g_hash_table_unref(((struct habit *)habit)->shared_sql);
+  g_free(habit);
 }
 
-void session_drop(struct executor *executor, struct job_transaction *own) {
-  if (own->statement != NULL) statement_end(own->statement);
-  if (own->session != NULL) session_close(executor->env.store, g_steal_pointer(&own->session));
+struct sessions *sessions_new(const struct environment *env, struct transaction *transaction) {
+  struct sessions *sessions = g_new(struct sessions, 1);
+  *sessions =
+      (struct sessions){groups_new(env, transaction),
+                        g_hash_table_new_full(NULL, NULL, NULL, free_habit), g_string_new(NULL)};
+  return sessions;
 }
 
-static void wake(void *statement) {
-  waiter_wake(&((struct statement *)statement)->waiter);
+void sessions_free(struct sessions *sessions) {
+  g_string_free(sessions->additions, true);
+  g_hash_table_unref(sessions->habits);
+  groups_free(sessions->groups);
+  g_free(sessions);
 }
 
-static void hear(void *statement, int fd, int events) {
-  poller_want(((struct statement *)statement)->poller, 0);
-  wake(statement);
+void sessions_send(struct sessions *sessions) {
+  groups_send(sessions->groups);
 }
 
-void session_stop_waiting(struct statement *statement) {
-  if (statement->owner == NULL || statement->owner->statement != statement) return;
-  g_clear_pointer(&statement->poller, poller_free);
-  timer_stop(&statement->timer);
-  statement->owner->statement = NULL;
-  statement->owner = NULL;
+bool sessions_can_send(const struct sessions *sessions) {
+  return groups_can_send(sessions->groups);
 }
 
-/* Waits for the query if there is one, and at most until the time given unless that is 0. */
-static enum query_status begin_waiting(struct statement *statement, int64_t until_us) {
-  struct executor *executor = statement->executor;
-  assert(executor_job(executor) != NULL); /* Nothing else can yield. */
-  statement->owner = current_transaction(executor);
-  statement->owner->statement = statement;
-  statement->waiter = (struct waiter){0};
-  statement->timer = (struct timer){wake, statement};
-  if (until_us != 0) timer_set(executor_timers(executor), &statement->timer, until_us);
-  if (statement->query == NULL) return QUERY_WAITING;
-  statement->poller =
-      poller_new(executor_loop(executor), query_descriptor(statement->query), hear, statement);
-  poller_want(statement->poller, UV_READABLE);
+static struct habit *find_habit(const struct executor *executor) {
+  return g_hash_table_lookup(executor->sessions->habits,
+                             job_facts(executor_job(executor))->consumer);
+}
+
+void session_expect_sql(struct executor *executor) {
+  if (find_habit(executor) != NULL) return;
+  struct habit *habit = g_new0(struct habit, 1);
+  habit->shared_sql = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  g_hash_table_insert(executor->sessions->habits, job_facts(executor_job(executor))->consumer,
+                      habit);
+}
+
+bool session_applies(struct executor *executor) {
+  if (!store_has_sessions(executor->env.store)) return false;
+  struct job *job = executor_job(executor);
+  if (job != NULL && job_transaction(job)->own != NULL) return true;
+  mutex_lock(&executor->mutex);
+  bool applies = job != NULL ? isolation_allows_session(executor->isolation, job)
+                             : transaction_depth(executor->transaction) == 0;
+  mutex_unlock(&executor->mutex);
+  return applies;
+}
+
+/* A job without SQL is better off in the tick's shared transaction. So is a request that has none
+ * yet, since its client may look for the item at once. */
+bool session_takes_additions(struct executor *executor) {
+  struct job *job = executor_job(executor);
+  if (job == NULL || !store_has_sessions(executor->env.store)) return false;
+  if (job_transaction(job)->own != NULL) return true;
+  return !job_ad_hoc(job)->is_request && find_habit(executor) != NULL && session_applies(executor);
+}
+
+bool session_has_additions(const struct job_transaction *transaction) {
+  return transaction->own != NULL && transaction->own->journal.additions > 0;
+}
+
+bool session_is_writing(const struct job_transaction *transaction) {
+  const struct own_transaction *own = transaction->own;
+  return own != NULL &&
+         (own->has_written || own->journal.additions > 0 || transaction->user_depth > 0);
+}
+
+static void wake(void *own) {
+  waiter_wake(&((struct own_transaction *)own)->member.waiter);
+}
+
+static struct own_transaction *begin(struct executor *executor) {
+  struct job *job = executor_job(executor);
+  struct job_transaction *transaction = job_transaction(job);
+  if (transaction->own != NULL) return transaction->own;
+  session_expect_sql(executor);
+  struct own_transaction *own = transaction->own = g_new0(struct own_transaction, 1);
+  own->executor = executor;
+  own->job = own->member.job = job;
+  own->habit = find_habit(executor);
+  own->timer = (struct timer){wake, own};
+  own->is_exclusive = job_ad_hoc(job)->is_request && transaction->has_waited;
+  own->is_alone = job_is_leased(job);
+  transaction->has_used_store = true;
+  return own;
+}
+
+static void leave(struct own_transaction *own) {
+  struct member *member = &own->member;
+  timer_stop(&own->timer);
+  if (own->query != NULL) group_watch(member, false);
+  g_clear_pointer(&own->query, query_free);
+  group_leave(own->executor->sessions->groups, member);
+  if (member->fate == FATE_SCATTERED) member->fate = FATE_NONE;
+  own->replayed = 0;
+  own->awaits_group = own->is_committing = false;
+}
+
+void session_drop(struct executor *executor, struct job_transaction *transaction) {
+  struct own_transaction *own = g_steal_pointer(&transaction->own);
+  if (own == NULL) return;
+  leave(own);
+  if (own->member.waiter.job != NULL) job_forget_waiter(own->job);
+  journal_destroy(&own->journal);
+  if (own->member.additions != NULL) g_string_free(own->member.additions, true);
+  if (own->member.endings != NULL) g_string_free(own->member.endings, true);
+  g_free(own->plain_sql);
+  g_free(own);
+}
+
+static void stop_sharing(struct own_transaction *own) {
+  own->habit->shares_from_us = clock_steady_us() + UNSHARED_US;
+  g_hash_table_remove_all(own->habit->shared_sql);
+  own->is_alone = true;
+}
+
+void session_let_go(struct executor *executor) {
+  struct own_transaction *own = current_transaction(executor)->own;
+  if (own == NULL) return;
+  if (group_is_shared(&own->member)) stop_sharing(own);
+  leave(own);
+}
+
+void session_hand_over(struct executor *executor) {
+  struct job_transaction *transaction = current_transaction(executor);
+  if (transaction->own == NULL) return;
+  job_set_writing(transaction->own->job, 0);
+  isolation_take_over(executor->isolation, &transaction->own->journal,
+                      transaction->own->conflicts > 0);
+  session_drop(executor, transaction);
+}
+
+/* What cannot be replayed keeps its rows, so transaction_limit applies to it. */
+static void update_pin(struct own_transaction *own) {
+  struct session *session = own->member.group != NULL ? group_session(&own->member) : NULL;
+  bool is_pinned = job_transaction(own->job)->user_depth > 0 ||
+                   (own->journal.is_full && own->has_written) ||
+                   (session != NULL && session->has_job_state);
+  if (session != NULL && !group_is_shared(&own->member)) session->is_pinned = is_pinned;
+  job_set_writing(own->job, is_pinned ? clock_steady_us() : 0);
+}
+
+void session_note_savepoint(struct executor *executor, enum savepoint_step step) {
+  struct own_transaction *own = begin(executor);
+  if (group_is_shared(&own->member)) session_let_go(executor);
+  own->is_exclusive |= own->statements == 0;
+  own->is_alone = true;
+  journal_add_savepoint(&own->journal, step);
+  update_pin(own);
+}
+
+void session_begin_additions(struct executor *executor) {
+  begin(executor);
+  store_begin_additions(executor->env.store, executor->sessions->additions);
+}
+
+void session_end_additions(struct executor *executor) {
+  GString *additions = g_steal_pointer(&executor->sessions->additions);
+  store_end_additions(executor->env.store);
+  journal_add_additions(&begin(executor)->journal, (struct bytes){additions->str, additions->len});
+  g_string_free(additions, true);
+  executor->sessions->additions = g_string_new(NULL);
+}
+
+struct waiter *session_waiter(struct executor *executor) {
+  return &current_transaction(executor)->own->member.waiter;
+}
+
+/* Waits for news, and unless `most_us` is 0 for at most that long. */
+static enum query_status begin_waiting(struct own_transaction *own, int64_t most_us) {
+  own->member.waiter = (struct waiter){0};
+  if (most_us == 0) return QUERY_WAITING;
+  int64_t until_us = clock_steady_us() + most_us;
+  int64_t limit_us = job_write_deadline_us(own->job);
+  timer_set(executor_timers(own->executor), &own->timer,
+            limit_us != 0 ? MIN(limit_us, until_us) : until_us);
   return QUERY_WAITING;
 }
 
-static enum query_status start(struct statement *statement, const struct statement_request *request,
-                               struct error *err) {
-  struct executor *executor = statement->executor;
-  struct session **session = &current_transaction(executor)->session;
-  mutex_lock(&executor->mutex);
-  bool is_clear = commit_shared(executor, err);
-  mutex_unlock(&executor->mutex);
-  if (!is_clear) return QUERY_FAILED;
-  if (executor_job(executor) != NULL && job_must_stop(executor_job(executor))) {
-    error_set(err, ERROR_INVALID, "the job has been stopped");
-    return QUERY_STOPPED;
-  }
-  bool is_for_job = executor_job(executor) != NULL;
-  if (*session == NULL && (*session = session_open(executor->env.store, is_for_job, err)) == NULL) {
-    bool waits = err->kind == ERROR_CONFLICT && request->may_yield;
-    return waits ? begin_waiting(statement, clock_steady_us() + LOOK_FOR_SESSION_US) : QUERY_FAILED;
-  }
-  struct query_plan plan = statement_plan(statement, request);
-  plan.session = *session;
-  plan.may_yield = request->may_yield;
-  statement->query = query_new(executor->env.store, request->sql, err);
-  return statement->query != NULL && query_start(statement->query, &plan, err) ? QUERY_MORE
-                                                                               : QUERY_FAILED;
+static enum query_status stop(struct error *err) {
+  error_set(err, ERROR_INVALID, "the job has been stopped");
+  return QUERY_STOPPED;
 }
 
-/* What is not the statement's own fault has taken the session's writes with it. */
-static void give_up(struct executor *executor, const struct error *cause) {
-  session_drop(executor, current_transaction(executor));
+static bool should_stop(void *executor) {
+  return isolation_should_stop(((struct executor *)executor)->isolation);
+}
+
+/* Earlier jobs' writes must be visible to a session, and must not hold rows that it waits for. */
+static bool commit_shared(struct executor *executor, struct error *err) {
+  mutex_lock(&executor->mutex);
+  bool ok = transaction_commit_if_open(executor->transaction, err);
+  mutex_unlock(&executor->mutex);
+  return ok;
+}
+
+static enum query_status join(struct own_transaction *own, bool shares, bool may_yield,
+                              struct error *err) {
+  struct session_locks locks = {0};
+  if (!own->waits_freely) {
+    locks.is_exclusive = own->is_exclusive;
+    if (clock_steady_us() < own->habit->contended_until_us)
+      locks.table = own->habit->contended_table;
+  }
+  own->has_locks = locks.is_exclusive || locks.table != 0;
+  if (!commit_shared(own->executor, err)) return QUERY_FAILED;
+  if (group_join(own->executor->sessions->groups, &own->member, locks, shares, err)) {
+    return QUERY_DONE;
+  }
+  if (err->kind != ERROR_CONFLICT) return QUERY_FAILED;
+  return may_yield ? begin_waiting(own, LOOK_FOR_SESSION_US) : QUERY_MORE;
+}
+
+static void log_if_blocked(struct own_transaction *own) {
+  const struct environment *env = &own->executor->env;
+  int64_t now_us = clock_steady_us();
+  if (own->has_logged_wait || now_us - own->asked_us < LOOK_FOR_BLOCKER_US) return;
+  own->asked_us = now_us;
+  own->has_logged_wait = session_is_blocked(env->store, group_session(&own->member));
+  if (!own->has_logged_wait) return;
+  log_format(env->log, LOG_WARN,
+             "a job of \"%s\" is waiting for a row or a lock that another transaction holds; "
+             "the wait counts toward its timeout",
+             consumer_queue(job_facts(own->job)->consumer));
+}
+
+/* Runs a query in a group of one, or goes on with the one that is running. Whoever holds up others
+ * as it waits, by the locks of its session or by not yielding, waits only briefly for a row. */
+static enum query_status ask(struct own_transaction *own, const struct statement_request *request,
+                             struct spill *spill, struct result *rows, struct error *err) {
+  struct session *session = group_session(&own->member);
+  enum query_status status = QUERY_MORE;
+  if (own->query == NULL) {
+    struct query_plan plan = {request->parameters,
+                              request->count,
+                              .should_stop = should_stop,
+                              .context = own->executor,
+                              .session = session,
+                              .may_yield = request->may_yield,
+                              .spill = spill,
+                              .has_lock_limit = own->has_locks || !request->may_yield};
+    if (!commit_shared(own->executor, err)) return QUERY_FAILED;
+    own->query = query_new(own->executor->env.store, request->sql, err);
+    own->asked_us = clock_steady_us();
+    if (own->query == NULL || !query_start(own->query, &plan, err)) status = QUERY_FAILED;
+  }
+  group_watch(&own->member, false);
+  if (status == QUERY_MORE) status = query_fetch(own->query, request->most_rows, rows, err);
+  if (status == QUERY_WAITING) {
+    log_if_blocked(own);
+    group_watch(&own->member, true);
+    return begin_waiting(own, LOOK_FOR_BLOCKER_US);
+  }
+  if (status == QUERY_DONE && own->statements == 0 && query_is_plain(own->query)) {
+    g_free(own->plain_sql);
+    own->plain_sql = g_strdup(request->sql.data);
+  }
+  g_clear_pointer(&own->query, query_free);
+  own->has_written |= session->has_written;
+  own->member.has_timed_out = session->has_timed_out;
+  own->member.last_table = session->last_table;
+  return status;
+}
+
+/* A mistake in the SQL is an answer like any other. */
+static bool is_answer(enum query_status status, const struct error *err) {
+  return status == QUERY_DONE || (status == QUERY_FAILED && err->kind == ERROR_INVALID);
+}
+
+/* Replays what the session has not seen of the journal. */
+static enum query_status catch_up(struct own_transaction *own, bool may_yield, struct error *err) {
+  while (own->replayed < own->journal.size) {
+    struct journal_step step = journal_read(&own->journal, own->replayed);
+    if (step.is_savepoint) {
+      session_savepoint(own->executor->env.store, group_session(&own->member), step.savepoint);
+    } else if (step.sql.data != NULL) {
+      struct statement_request request = {step.sql, step.parameters, step.count, step.most_rows,
+                                          .may_yield = may_yield};
+      struct result rows;
+      result_init(&rows);
+      enum query_status status = ask(own, &request, NULL, &rows, err);
+      struct fetched fetched = {.rows = &rows, .failure = status == QUERY_FAILED ? err : NULL};
+      bool is_same = is_answer(status, err) && digest_fetched(0, &fetched) == step.digest;
+      result_destroy(&rows);
+      if (!is_answer(status, err)) return status;
+      if (!is_same) {
+        job_conflict(own->job);
+        return stop(err);
+      }
+    }
+    own->replayed = step.next;
+  }
+  return QUERY_DONE;
+}
+
+/* The job cannot go on, through no fault of its own. */
+static enum query_status give_up(struct own_transaction *own, const struct error *cause) {
+  struct executor *executor = own->executor;
   mutex_lock(&executor->mutex);
   if (cause->kind == ERROR_STORE) transaction_begin_outage(executor->transaction, cause);
   consumers_invalidate(executor->consumers);
   mutex_unlock(&executor->mutex);
-  if (executor_job(executor) != NULL) job_force(executor_job(executor), OUTCOME_RELEASED, NULL);
+  job_force(own->job, OUTCOME_RELEASED, NULL);
+  return QUERY_STOPPED;
+}
+
+/* Decides how to go on after the session has failed with `err`. QUERY_DONE means in a new one. */
+static enum query_status recover(struct own_transaction *own, bool may_yield, struct error *err) {
+  bool has_timed_out = own->member.has_timed_out;
+  int32_t table = own->member.last_table;
+  leave(own);
+  own->member.fate = FATE_NONE;
+  if (err->kind != ERROR_CONFLICT) {
+    /* The server ends a session that has lain idle for long, as under a job that computes. */
+    if (own->has_lost_connection || own->statements == 0) return give_up(own, err);
+    own->has_lost_connection = true;
+  } else if (has_timed_out && !may_yield) {
+    job_conflict_over_lock(own->job);
+    return stop(err);
+  } else if (has_timed_out) {
+    own->waits_freely = own->is_alone = true;
+  } else {
+    own->waits_freely = false;
+    if (table != 0) own->habit->contended_table = table;
+    own->habit->contended_until_us = clock_steady_us() + CONTENTION_US;
+    if (++own->conflicts >= CONFLICTS_BEFORE_LOCKING) return QUERY_MORE;
+  }
+  if (!own->journal.is_full) return QUERY_DONE;
+  job_conflict(own->job);
+  return stop(err);
+}
+
+/* Deals with whatever has become of the job's group while it waited. */
+static enum query_status take_news(struct own_transaction *own, bool may_yield, struct error *err) {
+  struct member *member = &own->member;
+  timer_stop(&own->timer);
+  if (member->fate == FATE_IN_DOUBT && !job_must_stop(own->job)) {
+    *err = member->failure;
+    return give_up(own, err);
+  }
+  if (job_must_stop(own->job)) return stop(err);
+  if (member->fate == FATE_SCATTERED) {
+    stop_sharing(own);
+    leave(own);
+  }
+  if (member->fate != FATE_FAILED) return QUERY_DONE;
+  *err = member->failure;
+  return err->kind == ERROR_INVALID ? QUERY_FAILED : recover(own, may_yield, err);
+}
+
+static enum query_status try_statement(struct own_transaction *own, struct statement *statement,
+                                       const struct statement_request *request, struct error *err) {
+  struct member *member = &own->member;
+  if (member->group == NULL && own->statements == 0 && !own->is_alone && !own->is_exclusive &&
+      request->may_yield && g_hash_table_contains(own->habit->shared_sql, request->sql.data)) {
+    enum query_status status = join(own, true, true, err);
+    if (status != QUERY_DONE) return status;
+    own->awaits_group =
+        group_add(member, request->sql, &(struct query_plan){request->parameters, request->count});
+    own->is_alone = !own->awaits_group;
+    if (own->is_alone) leave(own);
+  }
+  if (own->awaits_group) {
+    if (!group_has_answer(member, &statement->rows.changes)) return begin_waiting(own, 0);
+    own->awaits_group = false;
+    own->has_written = statement->rows.has_written = true;
+    return QUERY_DONE;
+  }
+  if (group_is_shared(member)) session_let_go(own->executor);
+  enum query_status status =
+      member->group != NULL ? QUERY_DONE : join(own, false, request->may_yield, err);
+  if (status == QUERY_DONE) update_pin(own);
+  if (status == QUERY_DONE) status = catch_up(own, request->may_yield, err);
+  if (status != QUERY_DONE) return status;
+  return ask(own, request, request->streams ? &statement->spill : NULL, &statement->rows, err);
+}
+
+/* Outside a job, a write is committed at once. */
+static enum query_status run_outside(struct statement *statement,
+                                     const struct statement_request *request, struct error *err) {
+  struct executor *executor = statement->executor;
+  struct store *store = executor->env.store;
+  struct query_plan plan = statement_plan(statement, request);
+  if (!commit_shared(executor, err)) return QUERY_FAILED;
+  if ((plan.session = session_open(store, NULL, err)) == NULL) return QUERY_FAILED;
+  struct query *query = query_new(store, request->sql, err);
+  bool ok = query != NULL && query_start(query, &plan, err) &&
+            query_fetch(query, request->most_rows, &statement->rows, err) == QUERY_DONE;
+  query_free(query);
+  if (!ok || !plan.session->has_written) {
+    session_close(store, plan.session);
+    return ok ? QUERY_DONE : QUERY_FAILED;
+  }
+  mutex_lock(&executor->mutex);
+  transaction_adopt(executor->transaction, plan.session);
+  return access_end(executor, true, err) ? QUERY_DONE : QUERY_FAILED;
 }
 
 enum query_status session_run(struct statement *statement, const struct statement_request *request,
                               struct error *err) {
-  struct executor *executor = statement->executor;
+  if (executor_job(statement->executor) == NULL) return run_outside(statement, request, err);
+  struct own_transaction *own = begin(statement->executor);
+  enum query_status status = take_news(own, request->may_yield, err);
+  while (status == QUERY_DONE) {
+    status = try_statement(own, statement, request, err);
+    if (is_answer(status, err)) {
+      size_t entry =
+          journal_add_query(&own->journal, request->sql, request->parameters, request->count, true);
+      journal_add_answer(&own->journal, entry,
+                         &(struct fetched){.limit = request->most_rows,
+                                           .rows = &statement->rows,
+                                           .failure = status == QUERY_FAILED ? err : NULL});
+      if (statement->spill.file != NULL) journal_note_gap(&own->journal);
+      own->replayed = own->journal.size;
+      own->statements++;
+      own->answered_us = clock_steady_us();
+      update_pin(own);
+      return status;
+    }
+    if (status != QUERY_FAILED) break;
+    spill_clear(&statement->spill);
+    status = recover(own, request->may_yield, err);
+  }
+  if (status == QUERY_STOPPED) leave(own);
+  return status;
+}
+
+/* Gets a session that holds the whole journal, and says that the job is ready. */
+static enum query_status try_commit(struct own_transaction *own, bool may_yield,
+                                    struct error *err) {
+  struct member *member = &own->member;
+  if (!may_yield && group_is_shared(member)) session_let_go(own->executor);
+  enum query_status status = QUERY_DONE;
+  if (member->group == NULL) {
+    if (own->statements == 0) own->waits_freely = true; /* It needs no locks. */
+    status = join(own, own->statements == 0 && may_yield && !own->is_alone, may_yield, err);
+  }
+  if (status == QUERY_DONE && !group_is_shared(member)) status = catch_up(own, may_yield, err);
+  if (status != QUERY_DONE) return status;
+
+  if (member->additions == NULL) {
+    member->additions = g_string_new(NULL);
+    member->endings = g_string_new(NULL);
+    journal_collect_additions(&own->journal, member->additions);
+    if (own->has_ending) outcome_add_to_receipt(own->executor, own->job, member->endings);
+  }
+  own->is_committing = true;
+  job_set_writing(own->job, 0);
+  group_commit(member, !may_yield, should_stop, own->executor);
+  return QUERY_DONE;
+}
+
+static void learn(struct own_transaction *own) {
+  struct habit *habit = own->habit;
+  int64_t now_us = clock_steady_us();
+  if (own->plain_sql != NULL && own->statements == 1 && now_us >= habit->shares_from_us &&
+      now_us - own->answered_us < PROMPT_US &&
+      g_hash_table_size(habit->shared_sql) < MOST_SHARED_STATEMENTS) {
+    g_hash_table_add(habit->shared_sql, g_steal_pointer(&own->plain_sql));
+  }
+}
+
+enum query_status session_end(struct executor *executor, bool ends_job, bool may_yield,
+                              struct error *err) {
   struct job *job = executor_job(executor);
-  session_stop_waiting(statement);
-  enum query_status status = statement->query != NULL ? QUERY_MORE : start(statement, request, err);
-  if (status == QUERY_MORE) {
-    status = query_fetch(statement->query, request->most_rows, &statement->rows, err);
-    if (status == QUERY_WAITING) return begin_waiting(statement, job_write_deadline_us(job));
+  struct job_transaction *transaction = job_transaction(job);
+  struct own_transaction *own = transaction->own;
+  if (own == NULL) return QUERY_DONE;
+  if (own->member.additions == NULL) {
+    own->has_ending = ends_job;
+    learn(own);
   }
-  if (status == QUERY_WAITING) return status;
-  statement_end(statement);
-  if (status == QUERY_FAILED && err->kind != ERROR_INVALID) {
-    give_up(executor, err);
-  } else if (!session_has_written(current_transaction(executor)->session)) {
-    session_drop(executor, current_transaction(executor));
-  } else if (job != NULL) {
-    job_set_writing(job, clock_steady_us());
-  } else if (access_begin(executor, ACCESS_APPEND, err) == NULL ||
-             !access_end(executor, true, err)) {
-    return QUERY_FAILED; /* Outside a job, a write is committed at once. */
+  may_yield = may_yield && !job_is_leased(job);
+
+  enum query_status status = QUERY_DONE;
+  bool commits = own->has_written || own->journal.additions > 0;
+  bool parks = ends_job && job_keeps_writes(job) && job_outcome(job)->ending.park_request != NULL;
+  if (commits && parks) return QUERY_MORE; /* No receipt holds such an ending. */
+  while (commits && status == QUERY_DONE && own->member.fate != FATE_COMMITTED) {
+    if (!job_keeps_writes(job) && own->member.fate != FATE_IN_DOUBT) {
+      session_let_go(executor);
+      break;
+    }
+    status = take_news(own, may_yield, err);
+    if (status != QUERY_DONE) break;
+    if (own->is_committing) return begin_waiting(own, 0);
+    status = try_commit(own, may_yield, err);
+    if (status == QUERY_FAILED) status = recover(own, may_yield, err);
   }
+  if (status == QUERY_WAITING || status == QUERY_MORE) return status;
+  leave(own);
+  if (own->member.fate == FATE_COMMITTED) job_outcome(job)->is_received = own->has_ending;
+  job_set_writing(job, 0);
+  session_drop(executor, transaction);
   return status;
 }

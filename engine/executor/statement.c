@@ -2,6 +2,7 @@
 
 #include "executor/access.h"
 #include "executor/parts.h"
+#include "executor/session.h"
 #include "executor/settle.h"
 #include "store/values.h"
 
@@ -22,11 +23,10 @@ struct query_plan statement_plan(struct statement *statement,
                              .should_stop = should_stop,
                              .context = statement,
                              .spill = request->streams ? &statement->spill : NULL,
-                             .can_run_again = executor_job(statement->executor) != NULL};
+                             .has_lock_limit = executor_job(statement->executor) != NULL};
 }
 
 void statement_end(struct statement *statement) {
-  session_stop_waiting(statement);
   if (statement->query == NULL) return;
   struct executor *executor = statement->executor;
   mutex_lock(&executor->mutex);
@@ -45,6 +45,7 @@ static void record(struct statement *statement, const struct statement_request *
     statement->entry = journal_add_query(journal, request->sql, request->parameters, request->count,
                                          query_writes(statement->query));
   }
+  if (statement->spill.file != NULL) journal_note_gap(journal);
   fetched.query = statement->query;
   fetched.rows = &statement->rows;
   fetched.failure = status == QUERY_MORE || status == QUERY_DONE ? NULL : err;
@@ -70,7 +71,11 @@ static enum query_status run_write(struct statement *statement,
   record(statement, request, (struct fetched){.limit = request->most_rows}, status, err);
   isolation_add_cost(executor->isolation, clock_steady_us() - started_us);
   statement_end(statement);
-  return access_end(executor, status == QUERY_DONE, err) ? QUERY_DONE : QUERY_FAILED;
+  if (access_end(executor, status == QUERY_DONE, err)) return QUERY_DONE;
+  struct job *job = executor_job(executor);
+  if (err->kind == ERROR_CONFLICT && job != NULL && !job_must_stop(job))
+    job_conflict_over_lock(job);
+  return QUERY_FAILED;
 }
 
 /* Says where a read is to run, and takes the write lock if it needs that. */
@@ -182,7 +187,11 @@ static enum query_status run_shared(struct statement *statement,
 }
 
 bool statements_can_yield(const struct executor *executor) {
-  return store_has_sessions(executor->env.store) && transaction_depth(executor->transaction) == 0;
+  return store_has_sessions(executor->env.store) && executor_job(executor) != NULL;
+}
+
+struct waiter *statement_waiter(struct executor *executor) {
+  return session_waiter(executor);
 }
 
 enum query_status statement_run(struct statement *statement, struct executor *executor,
@@ -192,8 +201,16 @@ enum query_status statement_run(struct statement *statement, struct executor *ex
   statement->executor = executor;
   statement->gives_way_us = NEVER;
   current_transaction(executor)->has_used_store = true;
+  if (statements_can_yield(executor)) session_expect_sql(executor);
   enum query_status status =
-      (statements_can_yield(executor) ? session_run : run_shared)(statement, request, err);
+      session_applies(executor) ? session_run(statement, request, err) : QUERY_MORE;
+  bool has_left_session = status == QUERY_MORE && current_transaction(executor)->own != NULL;
+  if (has_left_session && !access_lock(executor, err)) {
+    status = QUERY_FAILED;
+  } else if (status == QUERY_MORE) {
+    if (has_left_session) mutex_unlock(&executor->mutex);
+    status = run_shared(statement, request, err);
+  }
   if (status == QUERY_WAITING) return status;
   return conclude(statement, status) ? QUERY_DONE : QUERY_FAILED;
 }
@@ -206,23 +223,38 @@ bool statement_fetch(struct statement *statement, struct error *err) {
          (statement->query == NULL || conclude(statement, fetch(statement, ROWS_A_FETCH, err)));
 }
 
-bool statement_get_value(struct statement *statement, struct executor *executor, const char *space,
-                         struct bytes name, GString *value, bool *is_found, struct error *err) {
-  if (executor_job(executor) == NULL || store_has_sessions(executor->env.store)) {
+enum query_status statement_get_value(struct statement *statement, struct executor *executor,
+                                      struct named_value named, GString *value, bool *is_found,
+                                      struct error *err) {
+  if (executor_job(executor) == NULL) {
     struct store *store = access_begin(executor, ACCESS_PEEK, err);
-    *is_found = store != NULL && store_get_value(store, space, name, value);
-    return store != NULL && access_end(executor, true, err);
+    *is_found = store != NULL && store_get_value(store, named.space, named.name, value);
+    return store != NULL && access_end(executor, true, err) ? QUERY_DONE : QUERY_FAILED;
   }
-  struct value parameters[] = {{VALUE_TEXT, .bytes = bytes_of(space)}, {VALUE_BLOB, .bytes = name}};
-  struct statement_request request = {bytes_of(value_query), parameters, 2, .most_rows = 1};
-  bool ok = statement_run(statement, executor, &request, err) == QUERY_DONE;
-  *is_found = ok && statement->rows.values->len > 0;
+  struct value parameters[] = {{VALUE_TEXT, .bytes = bytes_of(named.space)},
+                               {VALUE_BLOB, .bytes = named.name}};
+  struct statement_request request = {bytes_of(value_query), parameters, 2, .most_rows = 1,
+                                      .may_yield = named.may_yield};
+  enum query_status status = statement_run(statement, executor, &request, err);
+  *is_found = status == QUERY_DONE && statement->rows.values->len > 0;
   if (*is_found) {
     struct bytes bytes = g_array_index(statement->rows.values, struct value, 0).bytes;
     g_string_append_len(value, bytes.data, (gssize)bytes.size);
   }
   result_empty(&statement->rows);
-  return ok;
+  return status;
+}
+
+enum query_status statement_set_value(struct statement *statement, struct executor *executor,
+                                      struct named_value named, struct bytes value,
+                                      struct error *err) {
+  struct value parameters[] = {{VALUE_TEXT, .bytes = bytes_of(named.space)},
+                               {VALUE_BLOB, .bytes = named.name},
+                               {VALUE_BLOB, .bytes = value}};
+  bool removes = value.data == NULL;
+  struct statement_request request = {bytes_of(removes ? value_removal : value_update), parameters,
+                                      removes ? 2 : 3, .may_yield = named.may_yield};
+  return statement_run(statement, executor, &request, err);
 }
 
 void statements_buffer(struct executor *executor) {

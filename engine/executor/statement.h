@@ -12,7 +12,6 @@ struct statement {
   struct result rows;
   struct spill
       spill; /* It holds the later rows of a stream, on some stores. Clear it at the end. */
-  struct waiter waiter;
 
   /* The rest is private. */
   struct executor *executor;
@@ -23,9 +22,7 @@ struct statement {
   GList link;
   bool has_failed;
   struct error failure;
-  struct job_transaction *owner; /* It is one of that one's streams, or that one waits for it. */
-  struct poller *poller;
-  struct timer timer;
+  struct job_transaction *owner; /* It is one of that one's streams. */
 };
 
 struct statement_request {
@@ -41,16 +38,29 @@ struct statement_request {
 
 /* Whether one could ask its job to yield, so that each job needs a statement of its own. */
 bool statements_can_yield(const struct executor *executor);
-/* Gives QUERY_DONE, QUERY_FAILED or QUERY_WAITING. After that last, wait for its waiter with the
- * job's writes left open, and call this again with the same request. */
+/* Gives QUERY_DONE, QUERY_FAILED or QUERY_WAITING. After that last, wait for statement_waiter with
+ * the job's writes left open, and call this again with the same request. */
 enum query_status statement_run(struct statement *statement, struct executor *executor,
                                 const struct statement_request *request, struct error *err);
+struct waiter *statement_waiter(struct executor *executor);
 /* Replaces the rows with the next ones, or with none at the end. */
 bool statement_fetch(struct statement *statement, struct error *err);
-/* Appends the named value, and says in *is_found whether there is one. Unlike store_get_value in an
- * access, this is one of the job's recorded reads. */
-bool statement_get_value(struct statement *statement, struct executor *executor, const char *space,
-                         struct bytes name, GString *value, bool *is_found, struct error *err);
+
+struct named_value {
+  const char *space;
+  struct bytes name;
+  bool may_yield;
+};
+/* These two answer as statement_run does. The first appends the value, and says in *is_found
+ * whether there is one. Unlike store_get_value in an access, it is one of the job's recorded reads.
+ * The second is only for where statements_can_yield, and removes a value whose data is NULL. */
+enum query_status statement_get_value(struct statement *statement, struct executor *executor,
+                                      struct named_value named, GString *value, bool *is_found,
+                                      struct error *err);
+enum query_status statement_set_value(struct statement *statement, struct executor *executor,
+                                      struct named_value named, struct bytes value,
+                                      struct error *err);
+
 /* Drops what has not been fetched. */
 void statement_end(struct statement *statement);
 
@@ -63,9 +73,3 @@ void statements_drop(struct job_transaction *own);
 void statements_abandon(struct executor *executor, struct job_transaction *own);
 struct query_plan statement_plan(struct statement *statement,
                                  const struct statement_request *request);
-
-/* These three are in session.c. */
-enum query_status session_run(struct statement *statement, const struct statement_request *request,
-                              struct error *err);
-void session_stop_waiting(struct statement *statement);
-void session_drop(struct executor *executor, struct job_transaction *own);

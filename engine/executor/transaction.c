@@ -15,7 +15,6 @@ struct transaction {
   enum transaction_state state;
   struct participant participants[MOST_PARTICIPANTS + 1];
   GArray *savepoints; /* For each open one, how many endings were stored as it began. */
-  bool is_adopted;
 
   int64_t epoch;
   int64_t owner;
@@ -126,6 +125,10 @@ static void fence(struct transaction *transaction, int64_t epoch) {
   }
 }
 
+int64_t transaction_epoch(const struct transaction *transaction) {
+  return transaction->epoch;
+}
+
 bool transaction_epoch_has_changed(const struct transaction *transaction) {
   return store_epoch(transaction->env.store) != transaction->epoch;
 }
@@ -156,17 +159,8 @@ void transaction_begin_write(struct transaction *transaction) {
   if (transaction->state != TRANSACTION_WRITING) begin(transaction, NULL);
 }
 
-void transaction_adopt(struct transaction *transaction, struct session *session,
-                       bool as_savepoint) {
-  struct error ignored; /* The participants are told of a failure. */
-  if (transaction->state == TRANSACTION_WRITING) transaction_commit(transaction, &ignored);
+void transaction_adopt(struct transaction *transaction, struct session *session) {
   begin(transaction, session);
-  transaction->is_adopted = as_savepoint;
-  if (as_savepoint) g_array_append_val(transaction->savepoints, transaction->env.endings->stored);
-}
-
-bool transaction_is_adopted(const struct transaction *transaction) {
-  return transaction->is_adopted;
 }
 
 static void finish(struct transaction *transaction, bool committed) {
@@ -197,6 +191,10 @@ bool transaction_commit(struct transaction *transaction, struct error *err) {
   return true;
 }
 
+bool transaction_commit_if_open(struct transaction *transaction, struct error *err) {
+  return transaction->state != TRANSACTION_WRITING || transaction_commit(transaction, err);
+}
+
 void transaction_abort(struct transaction *transaction, const struct error *cause) {
   store_rollback(transaction->env.store);
   enum transaction_state next =
@@ -220,13 +218,9 @@ void transaction_close_savepoint(struct transaction *transaction, bool keep) {
   guint depth = transaction->savepoints->len - 1;
   guint endings_stored = g_array_index(transaction->savepoints, guint, depth);
   g_array_set_size(transaction->savepoints, depth);
-  bool is_session = transaction->is_adopted && depth == 0;
-  if (is_session) transaction->is_adopted = false;
 
   if (transaction->state == TRANSACTION_BROKEN) {
     if (depth == 0) move(transaction, TRANSACTION_CLOSED);
-  } else if (is_session) {
-    if (!keep) transaction_abort(transaction, &(struct error){ERROR_INVALID});
   } else if (keep) {
     store_keep(transaction->env.store);
   } else {
@@ -254,6 +248,10 @@ void transaction_register(struct transaction *transaction) {
 
 int64_t transaction_commits(const struct transaction *transaction) {
   return transaction->commits;
+}
+
+void transaction_count_commit(struct transaction *transaction) {
+  transaction->commits++;
 }
 
 bool transaction_sync(struct transaction *transaction, struct error *err) {

@@ -19,7 +19,7 @@
 #include "executor/endings.h"
 #include "executor/mutex.h"
 #include "executor/wakeups.h"
-#include "store/query.h"
+#include "store/session.h"
 
 /*    READING <--- begin_read ---- CLOSED ---- begin_write ----> WRITING
  *            ----- end_read ---->   ^    <--- commit, abort ---    |
@@ -71,12 +71,11 @@ void transaction_begin_read(struct transaction *transaction);
 bool transaction_end_read(struct transaction *transaction, struct error *err);
 /* Waits for the write lock and runs the fence, unless the write transaction is open already. */
 void transaction_begin_write(struct transaction *transaction);
-/* Commits what is open, and goes on in the session's transaction. With `as_savepoint`, that counts
- * as the outermost savepoint, and undoing it aborts the whole. */
-void transaction_adopt(struct transaction *transaction, struct session *session, bool as_savepoint);
-bool transaction_is_adopted(const struct transaction *transaction);
+/* The same, but the transaction is the session's. None may be open. */
+void transaction_adopt(struct transaction *transaction, struct session *session);
 /* Stores the endings and commits, or else aborts. No savepoint may be open. */
 bool transaction_commit(struct transaction *transaction, struct error *err);
+bool transaction_commit_if_open(struct transaction *transaction, struct error *err);
 void transaction_abort(struct transaction *transaction, const struct error *cause);
 
 /* Savepoints nest. Closing one either keeps or undoes what was written since it was opened. */
@@ -84,6 +83,8 @@ void transaction_open_savepoint(struct transaction *transaction);
 void transaction_close_savepoint(struct transaction *transaction, bool keep);
 int transaction_depth(const struct transaction *transaction);
 
+/* The epoch as of which the participants know what they hold. */
+int64_t transaction_epoch(const struct transaction *transaction);
 /* Whether the fence would find a new epoch. This only reads. */
 bool transaction_epoch_has_changed(const struct transaction *transaction);
 /* Runs the fence again if the open transaction has itself raised the epoch. */
@@ -94,6 +95,8 @@ void transaction_register(struct transaction *transaction);
 
 /* How many commits there have been, which numbers them. Any thread may ask. */
 int64_t transaction_commits(const struct transaction *transaction);
+/* Counts the commit of a session among them. */
+void transaction_count_commit(struct transaction *transaction);
 /* Puts them on disk, unless an earlier call has. Only the Lua thread calls it. */
 bool transaction_sync(struct transaction *transaction, struct error *err);
 

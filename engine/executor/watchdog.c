@@ -67,6 +67,7 @@ static void watch_executing_job(struct watchdog *watchdog) {
   } else if (is_awaited) {
     isolation_note_awaited(executor->isolation);
   }
+  if (is_stalled) sessions_give_way(env->store);
   if (status_overdue_us(env->status, clock_steady_us()) >= 0) {
     pthread_kill(watchdog->lua_thread, INTERRUPT_SIGNAL);
   }

@@ -11,10 +11,11 @@ bool store_has_versions(const struct store *store) {
 }
 
 int64_t store_version(struct store *store) {
-  return driver_of(store)->version(store->connection);
+  return store_has_versions(store) ? driver_of(store)->version(store->connection) : 0;
 }
 
 table_set store_changed_tables(struct store *store, table_set among, int64_t since_version) {
+  if (!store_has_versions(store)) return among;
   return driver_of(store)->changed_tables(store->connection, among, since_version);
 }
 

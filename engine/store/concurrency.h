@@ -1,7 +1,8 @@
 /* concurrency.h: what a job's transaction needs to know of the other processes' transactions.
  *
  * These serve a store whose jobs write under the one write lock, as on SQLite. Ask
- * store_has_versions first: only store_ask_to_stop may be called without them. */
+ * store_has_versions first. Without them every table counts as changed, and of the rest only
+ * store_version and store_ask_to_stop may be called. */
 #pragma once
 
 #include "store/items.h"

@@ -7,7 +7,7 @@
 
 #include "store/items.h"
 #include "store/notes.h"
-#include "store/query.h"
+#include "store/session.h"
 #include "store/store.h"
 
 struct connection {
@@ -43,6 +43,27 @@ struct concurrency_driver {
   bool (*is_awaited)(struct connection *);
   void (*ask_to_stop)(struct connection *, const char *queue, int64_t id, bool asks);
   bool (*is_asked_to_stop)(struct connection *, const char *queue, struct range ids);
+};
+
+/* session.h describes most of these. */
+struct session_driver {
+  struct session *(*open)(struct connection *, const struct session_locks *, struct error *);
+  void (*close)(struct connection *, struct session *);
+  bool (*adopt)(struct connection *, struct session *, struct error *);
+  void (*savepoint)(struct session *, enum savepoint_step);
+  bool (*add)(struct session *, struct bytes sql, const struct query_plan *);
+  void (*commit)(struct session *, int64_t epoch, const struct receipt *);
+  enum session_status (*await)(struct session *, int64_t wait_us, struct error *);
+  int64_t (*changes)(const struct session *, size_t position);
+  bool (*is_blocked)(const struct session *);
+  void (*give_way)(struct connection *);
+  bool (*has_job_state)(const struct connection *);
+  /* This is take_ids outside any transaction. It gives none if it fails. */
+  struct range (*draw_ids)(struct connection *, int64_t wanted, struct error *);
+  /* Says that the open write transaction is about to change what sessions may read. */
+  void (*note_locked_write)(struct connection *);
+  const char *seal;          /* See receipts.h. */
+  const char *publish_epoch; /* It shows the epoch to sessions at once, without a commit. */
 };
 
 struct driver {
@@ -98,24 +119,16 @@ struct driver {
   int64_t (*now_us)(const struct connection *);
   /* Rises whenever this process may have lost what it held, without the store saying so. */
   int64_t (*doubts)(const struct connection *);
-  struct session *(*session_open)(struct connection *, bool is_for_job, struct error *);
-  bool (*adopt)(struct connection *, struct session *, struct error *);
-  void (*session_close)(struct connection *, struct session *);
-  bool (*has_job_state)(const struct connection *);
+  const struct session_driver *sessions;
 };
 
 /* The start of each driver's query. */
 struct query {
   struct store *store;
   bool writes;
-  int descriptor;
+  bool is_plain;
   table_set tables;
   int64_t time;
-};
-
-/* Only PostgreSQL has them. */
-struct session {
-  bool has_written;
 };
 
 /* Fails unless the plan has as many parameters as the SQL. */

@@ -2,11 +2,14 @@
  * counter, so a push need not write the counter, and only a removal must. */
 #include <assert.h>
 
+#include "base/clock.h"
 #include "store/sql.h"
 
 #define MOST_IDS_A_TAKE 65536
 /* A transaction that has taken so many ids is taken for a long loop of pushes. */
 #define LONG_RUN 32
+/* Ids that were drawn for additions are dropped after this long, so that ids rise with time. */
+#define DRAWN_IDS_US (100 * MILLISECOND)
 
 static const char *const counters[ID_KINDS] = {"item", "batch", "owner"};
 
@@ -81,10 +84,32 @@ static int64_t take_from_driver(struct store *store) {
     int64_t wanted = ids_wanted(store);
     state->free_ids = store->connection->driver->take_ids(store, wanted);
   }
+  store->drawn_ids.count = 0;
   state->ids_expected--;
   state->ids_taken++;
   state->free_ids.count--;
   return state->free_ids.id++;
+}
+
+/* Each draw is a round trip, so draws grow for as long as they follow each other closely. */
+static int64_t draw_for_additions(struct store *store) {
+  int64_t now_us = clock_steady_us();
+  bool is_recent = now_us - store->drawn_us < DRAWN_IDS_US;
+  if (store->drawn_ids.count == 0 || !is_recent) {
+    int64_t ahead = is_recent ? MIN(store->drawn * 4, ITEMS_A_STEP) : 1;
+    store->drawn = CLAMP(MAX(store->buffer.now.ids_expected, ahead), 1, MOST_IDS_A_TAKE);
+    struct error err;
+    store->drawn_ids =
+        store->connection->driver->sessions->draw_ids(store->connection, store->drawn, &err);
+    store->drawn_us = now_us;
+    if (store->drawn_ids.count == 0) {
+      store_poison(store, &err);
+      return 1;
+    }
+  }
+  store->buffer.now.ids_expected--;
+  store->drawn_ids.count--;
+  return store->drawn_ids.id++;
 }
 
 int64_t store_last_id(struct store *store) {
@@ -100,6 +125,7 @@ int64_t store_last_id(struct store *store) {
 }
 
 int64_t store_new_id(struct store *store) {
+  if (store->additions != NULL) return draw_for_additions(store);
   assert(store_is_writing(store));
   int64_t id = repeat_id(store, ID_ITEM);
   if (id != 0) {
@@ -107,7 +133,9 @@ int64_t store_new_id(struct store *store) {
     ids_spend(store, id);
     return id;
   }
-  if (store->connection->driver->take_ids != NULL) return take_from_driver(store);
+  if (store->connection->driver->take_ids != NULL) {
+    return record_id(store, ID_ITEM, take_from_driver(store));
+  }
   return record_id(store, ID_ITEM, store->buffer.now.last_id = store_last_id(store) + 1);
 }
 

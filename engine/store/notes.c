@@ -72,6 +72,10 @@ void store_each_error_start(struct store *store, const GArray *ids, int64_t limi
 }
 
 void store_set_note(struct store *store, int64_t item, struct bytes name, struct bytes value) {
+  if (store->additions != NULL) {
+    additions_put_note(store->additions, item, name, value);
+    return;
+  }
   sql_run(store,
           "INSERT INTO luajobs_notes VALUES (:item, :name, :value)"
           " ON CONFLICT (item, name) DO UPDATE SET value = excluded.value",

@@ -9,34 +9,13 @@ struct query *query_new(struct store *store, struct bytes sql, struct error *err
   return query;
 }
 
-bool store_has_sessions(const struct store *store) {
-  return store->connection->driver->session_open != NULL;
-}
-
-struct session *session_open(struct store *store, bool is_for_job, struct error *err) {
-  return store->connection->driver->session_open(store->connection, is_for_job, err);
-}
-
-bool session_has_written(const struct session *session) {
-  return session != NULL && session->has_written;
-}
-
-void session_close(struct store *store, struct session *session) {
-  if (session != NULL) store->connection->driver->session_close(store->connection, session);
-}
-
-bool store_has_job_state(const struct store *store) {
-  const struct driver *driver = store->connection->driver;
-  return driver->has_job_state != NULL && driver->has_job_state(store->connection);
-}
-
 bool query_check_count(size_t expected, bool is_script, const struct query_plan *plan,
                        struct error *err) {
   return values_check_count(expected, plan->count, is_script, err);
 }
 
-int query_descriptor(const struct query *query) {
-  return query->descriptor;
+bool query_is_plain(const struct query *query) {
+  return query->is_plain;
 }
 
 bool query_writes(const struct query *query) {

@@ -20,23 +20,13 @@ typedef uint64_t table_set;
  * It gives the named value for its two parameters: a space as text, and a name as a blob. */
 extern const char value_query[];
 
-/* A transaction for the user's SQL alone, on a database where several can write at once. It holds
- * up no other writer until the store adopts it, which is how its writes come to be committed. */
-struct session;
+/* These two are for sessions alone. The first takes the value as a third parameter. */
+extern const char value_update[];
+extern const char value_removal[];
+/* Whether it is one of those three. */
+bool query_is_engines(struct bytes sql);
 
-bool store_has_sessions(const struct store *store);
-/* A job's fails with ERROR_CONFLICT while the budget of connections is spent. Any other uses the
- * engine's own connection, so it must be closed or adopted before the store's next transaction. */
-struct session *session_open(struct store *store, bool is_for_job, struct error *err);
-bool session_has_written(const struct session *session);
-/* Undoes its writes. */
-void session_close(struct store *store, struct session *session);
-/* Like store_begin for writing, but the transaction is the session's, and the session is closed. */
-void store_adopt(struct store *store, struct session *session);
-
-/* Whether a job's SQL may have left settings or the like in the open transaction. Commit it before
- * another job joins it. */
-bool store_has_job_state(const struct store *store);
+struct session; /* See session.h. */
 
 struct query_plan {
   const struct value *parameters; /* copied */
@@ -50,8 +40,9 @@ struct query_plan {
   bool may_yield;          /* in a session: a slow one answers QUERY_WAITING */
   /* Unless it is NULL, a database that sends all rows at once puts a large result here. */
   struct spill *spill;
-  bool can_run_again; /* its caller does so after ERROR_CONFLICT */
-  int64_t time;       /* Unless it is 0, the query sees this earlier query_time as now. */
+  /* It waits only briefly for a lock, and then fails with ERROR_CONFLICT. */
+  bool has_lock_limit;
+  int64_t time; /* Unless it is 0, the query sees this earlier query_time as now. */
 };
 
 enum query_status { QUERY_MORE, QUERY_DONE, QUERY_WAITING, QUERY_STOPPED, QUERY_FAILED };
@@ -71,8 +62,9 @@ enum query_status query_fetch(struct query *query, size_t limit, struct result *
                               struct error *err);
 /* Lets go of what a read that has more rows is holding, until it is started again. */
 void query_reset(struct query *query);
-/* After QUERY_WAITING, fetch again when this is readable. */
-int query_descriptor(const struct query *query);
+/* Whether it has turned out to be one INSERT, UPDATE or DELETE that gives no rows, and leaves
+ * nothing behind but rows. Only a session finds that out. */
+bool query_is_plain(const struct query *query);
 void query_free(struct query *query);
 
 /* Fails if the writes so far break a deferred constraint, which would fail the whole commit. */

@@ -7,6 +7,9 @@
 #include "store/stamps.h"
 #include "store/write_buffer.h"
 
+/* In store_epoch, the bits above these count the driver's doubts. */
+#define EPOCH_BITS 32
+
 /* How far the sweep of rounds has got. */
 struct rounds_cursor {
   char queue[NAME_SIZE];
@@ -31,6 +34,10 @@ struct store {
   struct write_buffer buffer;
   char **unrecorded_queues;      /* See store_exclude_from_history. */
   struct read_ahead *read_ahead; /* Only a store on a server has one. */
+  GString *additions; /* It is NULL except after store_begin_additions. */
+  struct range drawn_ids; /* These are left for additions. */
+  int64_t drawn; /* The last draw was of so many, at the steady time `drawn_us`. */
+  int64_t drawn_us;
   int64_t last_run; /* How many ids the last transaction that took any from a driver took. */
 
   /* These only pace the sweeps, so it does no harm that an undo leaves them as they are. */
@@ -139,6 +146,10 @@ int64_t sql_int(struct store *store, const char *sql, const struct argument *arg
 /* The same, appended to `out`. False when there is no row, or it holds NULL. */
 bool sql_bytes(struct store *store, const char *sql, const struct argument *arguments,
                GString *out);
+
+/* See store_begin_additions. */
+void additions_put_item(GString *additions, const struct item *item);
+void additions_put_note(GString *additions, int64_t item, struct bytes name, struct bytes value);
 
 /* A new id of a batch or an owner. */
 int64_t ids_take_counted(struct store *store, enum id_kind kind);

@@ -88,11 +88,12 @@ void store_adopt(struct store *store, struct session *session) {
   store->is_open = true;
   store->access = STORE_WRITE;
   store->is_poisoned =
-      !store->connection->driver->adopt(store->connection, session, &store->poison);
+      !store->connection->driver->sessions->adopt(store->connection, session, &store->poison);
   session_close(store, session);
 }
 
 static void end_transaction(struct store *store) {
+  if (store_is_writing(store)) store->drawn_ids.count = 0; /* Later pushes must have higher ids. */
   buffer_reset(&store->buffer);
   if (store->read_ahead != NULL) read_ahead_note_end(store->read_ahead);
   store->is_open = store->is_poisoned = store->notifies = false;
@@ -167,13 +168,14 @@ void store_listen(struct store *store, void (*on_wake)(void *), void *context) {
 
 void store_raise_epoch(struct store *store) {
   sql_count(store, "epoch", 1);
+  store_mend_fence(store);
   store->raised_epoch_here = store->notifies = true;
 }
 
 int64_t store_epoch(struct store *store) {
   const struct driver *driver = store->connection->driver;
   int64_t epoch = sql_counter(store, "epoch");
-  return driver->doubts != NULL ? epoch ^ driver->doubts(store->connection) << 32 : epoch;
+  return driver->doubts != NULL ? epoch ^ driver->doubts(store->connection) << EPOCH_BITS : epoch;
 }
 
 bool store_raised_epoch_here(struct store *store) {

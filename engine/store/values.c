@@ -3,6 +3,14 @@
 #include "store/sql.h"
 
 const char value_query[] = "SELECT value FROM luajobs_values WHERE space = ? AND name = ?";
+const char value_update[] =
+    "INSERT INTO luajobs_values VALUES (?, ?, ?)"
+    " ON CONFLICT (space, name) DO UPDATE SET value = excluded.value";
+const char value_removal[] = "DELETE FROM luajobs_values WHERE space = ? AND name = ?";
+
+bool query_is_engines(struct bytes sql) {
+  return sql.data == value_query || sql.data == value_update || sql.data == value_removal;
+}
 
 bool store_get_value(struct store *store, const char *space, struct bytes name, GString *value) {
   return sql_bytes(store, "SELECT value FROM luajobs_values WHERE space = :space AND name = :name",
@@ -14,6 +22,10 @@ void store_set_value(struct store *store, const char *space, struct bytes name,
   const struct concurrency_driver *concurrency = store->connection->driver->concurrency;
   if (concurrency != NULL && !store_has_failed(store)) {
     concurrency->note_write(store->connection, NAMED_VALUES);
+  }
+  const struct session_driver *sessions = store->connection->driver->sessions;
+  if (sessions != NULL && !store_has_failed(store) && strcmp(space, STATE_SPACE) == 0) {
+    sessions->note_locked_write(store->connection);
   }
   if (value.data == NULL) {
     sql_run(store, "DELETE FROM luajobs_values WHERE space = :space AND name = :name",

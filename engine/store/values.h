@@ -5,6 +5,9 @@
 
 #include "store/store.h"
 
+/* The space of jobs.state, which is the only one that jobs read in their sessions. */
+#define STATE_SPACE "state"
+
 /* Appends the value, if there is one. */
 bool store_get_value(struct store *store, const char *space, struct bytes name, GString *value);
 /* A value with NULL data removes it. */

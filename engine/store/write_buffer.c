@@ -79,6 +79,10 @@ static struct bytes keep_bytes(struct write_buffer *buffer, struct bytes bytes) 
 }
 
 void store_add_item(struct store *store, const struct item *item) {
+  if (store->additions != NULL) {
+    additions_put_item(store->additions, item);
+    return;
+  }
   assert(store_is_writing(store) && item->id != 0 && !(item->flags & FLAG_IS_LARGE));
   struct write_buffer *buffer = &store->buffer;
   struct item copy = *item;

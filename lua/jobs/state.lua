@@ -20,17 +20,22 @@ local function read(key)
   return bytes and payload.decode(bytes)
 end
 
+local function write(key, value)
+  if not db.has_sessions() then return values.set(SPACE, key, value) end
+  db.set_value(SPACE, key, value ~= nil and payload.encode(value) or nil)
+end
+
 ---@param key string
 ---@return any value nil if there is none.
 function state.get(key) return read(check(key)) end
 
 ---@param key string
 ---@param value any Whatever a payload can hold; nil removes it.
-function state.set(key, value) values.set(SPACE, check(key), value) end
+function state.set(key, value) write(check(key), value) end
 
 local function replace(key, fn)
   local value = fn(read(key))
-  values.set(SPACE, key, value)
+  write(key, value)
   return value
 end
 

@@ -81,7 +81,7 @@ static int run(lua_State *L, int unused_status, lua_KContext unused_context) {
       statement_run(&cursor->statement, host_of(L)->executor, &request, &err);
   if (status == QUERY_FAILED) refuse(L, &err);
   lua_settop(L, top);
-  if (status == QUERY_WAITING) return wait_aside(L, &cursor->statement.waiter, run);
+  if (status == QUERY_WAITING) return wait_aside(L, statement_waiter(host_of(L)->executor), run);
   if (cursor->statement.rows.has_written) effects_note(L, host_job(host_of(L)), STORE_EFFECT);
   cursor->next = 0;
   if (cursor->method->streams) return push_iterator(L);
@@ -107,33 +107,74 @@ static int call_method(lua_State *L) {
   return run(L, LUA_OK, 0);
 }
 
-/* transaction(fn, ...) -> what fn returns. It cannot yield, so nothing can leave one half done. */
+static int end_transaction(lua_State *L, int status, lua_KContext unused) {
+  struct executor *executor = host_of(L)->executor;
+  bool returned = status == LUA_OK || status == LUA_YIELD;
+  const struct job *job = executor_job(executor);
+  bool keeps = returned || (job != NULL && job_is_ending(job) && job_keeps_writes(job));
+  struct error err;
+  if (!access_end_transaction(executor, keeps, &err) && returned) host_raise(L, &err);
+  return returned ? lua_gettop(L) - 1 : lua_error(L);
+}
+
+/* transaction(fn, ...) -> what fn returns. Its statements may yield in a job's own coroutine, which
+ * any other yield would end. Elsewhere it cannot yield, so nothing can leave one half done. */
 static int transaction(lua_State *L) {
   struct executor *executor = host_executor(L);
   struct error err;
   lua_pushcfunction(L, runner_note_traceback);
   lua_insert(L, 1);
   if (!access_begin_transaction(executor, &err)) refuse(L, &err);
-  bool returned = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 1) == LUA_OK;
-  const struct job *job = executor_job(executor);
-  bool keeps = returned || (job != NULL && job_is_ending(job) && job_keeps_writes(job));
-  if (!access_end_transaction(executor, keeps, &err) && returned) host_raise(L, &err);
-  return returned ? lua_gettop(L) - 1 : lua_error(L);
+  bool yields = statements_can_yield(executor) && job_facts(executor_job(executor))->script == L;
+  int status = lua_pcallk(L, lua_gettop(L) - 2, LUA_MULTRET, 1, 0, yields ? end_transaction : NULL);
+  return end_transaction(L, status, 0);
 }
 
-/* get_value(space, name) -> bytes | nil: a named value, read as part of the job's transaction */
-static int get_value(lua_State *L) {
+static struct named_value check_named_value(lua_State *L) {
+  return (struct named_value){luaL_checkstring(L, 1), stack_check_bytes(L, 2), wait_can_yield(L)};
+}
+
+static int go_on_getting(lua_State *L, int unused_status, lua_KContext unused_context) {
   struct executor *executor = host_executor(L);
   GString *value = host_buffer(host_of(L));
   struct cursor *cursor = lua_touserdata(L, lua_upvalueindex(1));
   bool is_found;
   struct error err;
-  if (!statement_get_value(&cursor->statement, executor, luaL_checkstring(L, 1),
-                           stack_check_bytes(L, 2), value, &is_found, &err)) {
-    refuse(L, &err);
-  }
+  enum query_status status = statement_get_value(&cursor->statement, executor, check_named_value(L),
+                                                 value, &is_found, &err);
+  if (status == QUERY_FAILED) refuse(L, &err);
+  if (status == QUERY_WAITING) return wait_aside(L, statement_waiter(executor), go_on_getting);
   if (!is_found) return 0;
   lua_pushlstring(L, value->str, value->len);
+  return 1;
+}
+
+/* get_value(space, name) -> bytes | nil: a named value, read as part of the job's transaction */
+static int get_value(lua_State *L) {
+  return go_on_getting(L, LUA_OK, 0);
+}
+
+static int go_on_setting(lua_State *L, int unused_status, lua_KContext unused_context) {
+  struct executor *executor = host_executor(L);
+  struct error err;
+  struct cursor *cursor = lua_touserdata(L, lua_upvalueindex(1));
+  enum query_status status = statement_set_value(&cursor->statement, executor, check_named_value(L),
+                                                 stack_optional_bytes(L, 3), &err);
+  if (status == QUERY_FAILED) refuse(L, &err);
+  if (status == QUERY_WAITING) return wait_aside(L, statement_waiter(executor), go_on_setting);
+  effects_note(L, executor_job(executor), STORE_EFFECT);
+  return 0;
+}
+
+/* set_value(space, name, bytes | nil): writes one in the same way. Ask has_sessions first. */
+static int set_value(lua_State *L) {
+  return go_on_setting(L, LUA_OK, 0);
+}
+
+/* has_sessions() -> whether a job is executing, on a store where jobs have their own transactions
+ */
+static int has_sessions(lua_State *L) {
+  lua_pushboolean(L, statements_can_yield(host_executor(L)));
   return 1;
 }
 
@@ -152,6 +193,11 @@ int module_db(lua_State *L) {
   push_cursor(L);
   lua_pushcclosure(L, get_value, 1);
   lua_setfield(L, -2, "get_value");
+  push_cursor(L);
+  lua_pushcclosure(L, set_value, 1);
+  lua_setfield(L, -2, "set_value");
+  lua_pushcfunction(L, has_sessions);
+  lua_setfield(L, -2, "has_sessions");
   lua_pushcfunction(L, transaction);
   lua_setfield(L, -2, "transaction");
   return 1;

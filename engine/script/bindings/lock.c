@@ -20,6 +20,7 @@ static int return_answer(lua_State *L, int status, lua_KContext unused) {
 
 /* request(name, takes, patience, ttl) -> whether it was free, token, whether the caller held it */
 static int request(lua_State *L) {
+  if (wait_must_commit(L)) return wait_commit(L, request);
   struct executor *executor = host_executor(L);
   struct lock_request request = {.name = stack_check_bytes(L, 1),
                                  .takes = lua_toboolean(L, 2),

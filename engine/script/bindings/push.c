@@ -89,7 +89,7 @@ static int write_hidden(lua_State *L, struct store *store) {
 
 /* A unique push must see this process's endings: an item whose job has just ended has no twin. */
 static enum access access_for(lua_State *L) {
-  return field_boolean(L, OPTIONS, "unique") ? ACCESS_WRITE : ACCESS_APPEND;
+  return field_boolean(L, OPTIONS, "unique") ? ACCESS_WRITE : ACCESS_ADD;
 }
 
 /* The data is in the host's buffer by now, so the job's journal needs no copy of its tables. */

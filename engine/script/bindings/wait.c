@@ -39,6 +39,7 @@ static int flush(lua_State *L) {
   struct job *job = executor_job(executor);
   struct error err;
   wait_check_stop(L);
+  if (wait_must_commit(L)) return wait_commit(L, flush);
   if (!executor_prepare_wait(executor, &err) || (job == NULL && !executor_sync(executor, &err))) {
     host_raise(L, &err);
   }

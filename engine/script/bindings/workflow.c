@@ -185,8 +185,8 @@ static int write_note(lua_State *L, struct store *store) {
 
 /* set_note(job, name, bytes or nil) */
 static int change_note(lua_State *L) {
-  static const struct store_call call = {NULL, write_note, ACCESS_APPEND, true};
-  return call_for_item(L, &call);
+  enum access access = lua_isnoneornil(L, 3) ? ACCESS_APPEND : ACCESS_ADD;
+  return call_for_item(L, &(struct store_call){NULL, write_note, access, true});
 }
 
 static int take_early_signal(lua_State *L, struct store *store) {

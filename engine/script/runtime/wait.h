@@ -18,6 +18,11 @@ int wait_for(lua_State *L, struct waiter *waiter, lua_KFunction resume);
 /* The same where wait_can_yield, with the job's writes left open: for its own SQL alone. */
 int wait_aside(lua_State *L, struct waiter *waiter, lua_KFunction resume);
 
+/* A function that calls executor_prepare_wait itself first asks this. If so, it returns
+ * wait_commit with itself, and is called again once other jobs have run during the commit. */
+bool wait_must_commit(lua_State *L);
+int wait_commit(lua_State *L, lua_CFunction resume);
+
 /* Whether wait_for would yield here. */
 bool wait_can_yield(lua_State *L);
 /* Raises if the executing job has an ending forced on it. */

@@ -142,6 +142,9 @@ static void read_answers(struct pgconn *conn) {
       place = &conn->result;
     } else if (status == PGRES_TUPLES_OK) {
       place = &conn->last;
+    } else if (conn->changes != NULL && *libpq.cmdTuples(result) != '\0') {
+      int64_t changes = g_ascii_strtoll(libpq.cmdTuples(result), NULL, 10);
+      g_array_append_val(conn->changes, changes);
     }
     libpq.clear(place != NULL ? *place : result);
     if (place != NULL) *place = result;

@@ -68,6 +68,7 @@ struct pgconn {
   /* Unless it is NULL, this gets each row of the command `wanted` as it arrives. */
   void (*on_row)(void *context, const PGresult *row);
   void *row_context;
+  GArray *changes; /* Unless it is NULL, each write appends how many rows it has changed. */
 };
 
 /* Connects and configures. Refuses a server that is too old, and a pooler in transaction mode. */

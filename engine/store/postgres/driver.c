@@ -82,15 +82,8 @@ static void finish(struct cursor *cursor) {
   g_free(cursor);
 }
 
-/* Takes consecutive ids. It gets fewer if an application draws from the sequence meanwhile. */
 static struct range take_ids(struct store *store, int64_t wanted) {
-  g_auto(Rows) rows =
-      sql_select(store,
-                 "SELECT first, coalesce(("
-                 "  SELECT n FROM (SELECT generate_series(1, :wanted - 1) AS n) AS others"
-                 "  WHERE nextval('luajobs.luajobs_item_ids') <> first + n LIMIT 1), :wanted)"
-                 " FROM nextval('luajobs.luajobs_item_ids') AS first",
-                 ARGUMENTS(INT(wanted, wanted)));
+  g_auto(Rows) rows = sql_select(store, TAKE_IDS, ARGUMENTS(INT(wanted, wanted)));
   if (!rows_next(&rows)) return (struct range){1, 1};
   return (struct range){rows_int(&rows, 0), rows_int(&rows, 1)};
 }
@@ -118,10 +111,6 @@ static int64_t now_us(const struct connection *base) {
 static int64_t connection_generation(const struct connection *base) {
   const struct postgres *postgres = (const struct postgres *)base;
   return postgres->connections_opened + postgres->heartbeat_losses;
-}
-
-static bool has_job_state(const struct connection *base) {
-  return ((const struct postgres *)base)->transaction.has_job_state;
 }
 
 /* Progress is written outside any transaction, so that others see it while the job runs. */
@@ -167,6 +156,8 @@ static void close_all(struct connection *base) {
   struct postgres *postgres = postgres_of(base);
   heartbeat_stop(postgres);
   pool_destroy(&postgres->pool);
+  g_ptr_array_unref(postgres->sessions);
+  g_mutex_clear(&postgres->sessions_mutex);
   g_free(postgres->name);
   g_free(postgres->url);
   g_free(postgres);
@@ -204,7 +195,6 @@ static const struct driver driver = {
         "   AND has_table_privilege(format('%I.%I', schemaname, tablename), 'SELECT')",
     .upgrade = &postgres_upgrade,
     .announcement = "NOTIFY " CHANNEL,
-    .adopt = postgres_adopt,
     /* The update is for luajobs.push to notice. */
     .shut_out =
         "DO $$ BEGIN"
@@ -216,9 +206,7 @@ static const struct driver driver = {
     .skip_ids = skip_ids,
     .now_us = now_us,
     .doubts = connection_generation,
-    .has_job_state = has_job_state,
-    .session_open = postgres_session_open,
-    .session_close = postgres_session_close,
+    .sessions = &postgres_sessions,
 };
 
 struct connection *postgres_open(const struct store_options *options, struct error *err) {
@@ -228,6 +216,8 @@ struct connection *postgres_open(const struct store_options *options, struct err
   postgres->options = *options;
   postgres->options.location = postgres->url = g_strdup(options->location);
   pool_init(&postgres->pool, options);
+  g_mutex_init(&postgres->sessions_mutex);
+  postgres->sessions = g_ptr_array_new();
   if (postgres_read_address(postgres, err) && postgres_set_up(postgres, err)) {
     return &postgres->base;
   }

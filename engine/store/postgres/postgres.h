@@ -7,7 +7,8 @@
  *   sync.c         putting commits on disk, and noticing that a crash has lost some
  *   vacuum.c       removing dead rows sooner than autovacuum would
  *   heartbeat.c    showing that this process is alive, and listening for notifications
- *   user_sql.c     the user's statements, and the job transactions in which they run
+ *   session.c      the jobs' own transactions
+ *   user_sql.c     the user's statements
  *   types.c        the engine's own values, in the server's binary form
  *   dialect.c      rewriting SQL
  *
@@ -16,6 +17,7 @@
 
 #include <stdatomic.h>
 
+#include "base/postgres/statements.h"
 #include "store/postgres/connection.h"
 
 /* The first keys of the engine's advisory locks. The second key of the write lock is 0, that of an
@@ -23,6 +25,10 @@
 #define WRITE_LOCK "1279938370"
 #define OWNER_LOCK "1279938371"
 #define LIVE_WRITER_LOCK "1279938372"
+/* The second key of the seal (see store/receipts.h) is 0. Sessions share it as they commit. */
+#define SEAL_LOCK "1279938373"
+/* The second key is 0 for exclusive sessions, and otherwise stands for a table. */
+#define SESSION_LOCK "1279938374"
 
 /* A lock's second key has 32 bits. Two living owners are never that far apart. */
 #define OWNER_KEY(id) "(" id " % 2147483647)::int"
@@ -31,6 +37,15 @@
   " AND objsubid = 2"                                                    \
   " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
 
+#define TAKE_SEAL "SELECT pg_advisory_xact_lock(" SEAL_LOCK ", 0)"
+/* The SQLSTATE of a commit under an epoch that is out of date. */
+#define FENCED "LJ001"
+/* Takes consecutive ids. It gets fewer if another draws from the sequence meanwhile. */
+#define TAKE_IDS                                                                \
+  "SELECT first, coalesce(("                                                    \
+  "  SELECT n FROM (SELECT generate_series(1, :wanted - 1) AS n) AS others"     \
+  "  WHERE nextval('luajobs.luajobs_item_ids') <> first + n LIMIT 1), :wanted)" \
+  " FROM nextval('luajobs.luajobs_item_ids') AS first"
 #define TAKE_WRITE_LOCK "SELECT pg_advisory_xact_lock(" WRITE_LOCK ", 0)"
 /* At this level a writer sees what the last holder of the write lock did. */
 #define BEGIN_WRITE "BEGIN ISOLATION LEVEL READ COMMITTED"
@@ -42,14 +57,32 @@ struct engine_transaction {
   struct pgconn *conn;
   enum { WRITE_LOCK_NONE, WRITE_LOCK_REQUESTED, WRITE_LOCK_HELD } write_lock;
   bool has_unchecked_writes; /* User SQL has run since deferred constraints were last checked. */
+  bool has_locked_write;     /* See postgres_note_locked_write. */
   bool has_job_state;        /* User SQL may have changed settings, or the like. */
 };
 
-/* What query.h calls a session: a transaction that holds only one job's SQL. */
+/* What store/session.h calls a session. */
 struct job_transaction {
   struct session session;
+  struct postgres *postgres;
   struct pgconn *conn; /* It is NULL once the connection is lost, or the engine has adopted it. */
-  bool has_job_state;
+  int server_pid;
+  bool has_locks;
+  bool has_read;      /* What it does may depend on the rows that it has found. */
+  bool has_given_way; /* `sessions_mutex` guards this. */
+  bool is_awaited;    /* It has commands whose answers session_await has yet to take. */
+  bool is_committing;
+  bool was_lost; /* Its connection was gone before the commit could be sent. */
+  bool was_fenced;
+  bool has_committed;
+  int64_t last_user_command; /* The commit's later commands are the engine's. */
+
+  /* These are for session_add, and all but the first describe the last statement. */
+  GArray *changes;
+  char *added_sql;
+  char *added_statement;
+  size_t added_count;
+  Oid *added_types;
 };
 
 struct pool {
@@ -81,6 +114,10 @@ struct postgres {
   struct engine_transaction transaction;
   struct pool pool;
   struct vacuum vacuum;
+
+  GMutex sessions_mutex; /* This guards the next two. */
+  GPtrArray *sessions;   /* These are the jobs' open sessions that have not begun to commit. */
+  int64_t gave_way_us;
 
   _Atomic int64_t unsynced_server_start; /* That of the oldest commit not yet synced, or 0. */
 
@@ -130,6 +167,8 @@ bool postgres_begin(struct connection *base, enum store_access access, struct er
 bool postgres_adopt(struct connection *base, struct session *session, struct error *err);
 bool postgres_commit(struct connection *base, struct error *err);
 void postgres_rollback(struct connection *base);
+/* Seals the store, and has each session that has read before this transaction's commit fail. */
+void postgres_note_locked_write(struct connection *base);
 /* Waits for all answers in the engine's transaction, and so for the write lock if it was requested.
  */
 bool transaction_await(struct postgres *postgres, struct error *err);
@@ -158,9 +197,23 @@ struct pgconn *heartbeat_lend(struct postgres *postgres, struct error *err);
 void heartbeat_take_back(struct postgres *postgres);
 void heartbeat_stop(struct postgres *postgres);
 
+/* session.c */
+extern const struct session_driver postgres_sessions;
+/* This is sessions_give_way. With `is_waiting`, this process cannot go on with its sessions until
+ * it gets a lock, so even a pinned one must not hold others up for long. */
+void postgres_give_way(struct postgres *postgres, bool is_waiting);
+/* Turns the loss of a session that was made to give way into a conflict. */
+void session_explain_failure(struct job_transaction *job, struct error *err);
+
 /* user_sql.c */
-struct session *postgres_session_open(struct connection *base, bool is_for_job, struct error *err);
-void postgres_session_close(struct connection *base, struct session *session);
+/* Queues the command that applies the user's settings in place of the engine's. */
+void send_user_settings(struct pgconn *conn, bool has_lock_limit);
+/* Notes what a statement that is about to run means for the session. */
+void session_note_statement(struct job_transaction *job, const char *statement,
+                            enum sql_effect effect);
+/* This is pgconn_check_user_sql, for a session unless `job` is NULL. */
+bool session_check_user_sql(struct job_transaction *job, struct pgconn *conn, bool has_lock_limit,
+                            struct error *err);
 struct query *postgres_query_new(struct connection *base, struct bytes sql, struct error *err);
 bool postgres_query_start(struct query *base, const struct query_plan *plan, struct error *err);
 enum query_status postgres_query_fetch(struct query *base, size_t limit, struct result *result,

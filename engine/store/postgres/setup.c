@@ -35,6 +35,39 @@ static const char additions[] =
     "  message text NOT NULL"
     ");"
 
+    /* See store/receipts.h. */
+    "CREATE TABLE luajobs.luajobs_receipts ("
+    "  owner bigint,"
+    "  number bigint,"
+    "  additions bytea NOT NULL,"
+    "  endings bytea NOT NULL,"
+    "  PRIMARY KEY (owner, number)"
+    ");"
+    /* This is a copy of the fencing epoch. A sequence shows its latest value to any snapshot. */
+    "CREATE SEQUENCE luajobs.luajobs_fence MINVALUE 0;"
+    /* Its one row changes whenever the user's tables do under the write lock. */
+    "CREATE TABLE luajobs.luajobs_locked_writes (id bigint PRIMARY KEY, count bigint NOT NULL);"
+    "INSERT INTO luajobs.luajobs_locked_writes VALUES (0, 0);"
+    /* A session calls this just before it commits. The holder of the seal may be waiting for one of
+     * the session's rows, and then the session gives way. Locking a row that has changed since the
+     * snapshot is a serialization failure. */
+    "CREATE FUNCTION luajobs.luajobs_admit(epoch bigint, has_read boolean) RETURNS void"
+    " LANGUAGE plpgsql SET lock_timeout = '20ms' SET statement_timeout = 0 AS $$ BEGIN"
+    "  LOOP BEGIN"
+    "    PERFORM pg_advisory_xact_lock_shared(" SEAL_LOCK ", 0);"
+    "    EXIT;"
+    "  EXCEPTION WHEN lock_not_available THEN"
+    "    IF EXISTS (SELECT FROM pg_locks WHERE NOT granted AND locktype <> 'advisory'"
+    "        AND pg_backend_pid() = ANY (pg_blocking_pids(pid))) THEN"
+    "      RAISE serialization_failure;"
+    "    END IF;"
+    "  END; END LOOP;"
+    "  IF has_read THEN PERFORM FROM luajobs.luajobs_locked_writes WHERE id = 0 FOR SHARE; END IF;"
+    "  IF (SELECT last_value FROM luajobs.luajobs_fence) > epoch THEN"
+    "    RAISE SQLSTATE '" FENCED "';"
+    "  END IF;"
+    " END $$;"
+
     /* With these settings a pack of payloads fits in its row, uncompressed. */
     "ALTER TABLE luajobs.luajobs_items SET (toast_tuple_target = 8160), ALTER data SET STORAGE EXTERNAL;"
     "ALTER TABLE luajobs.luajobs_running SET (toast_tuple_target = 8160), ALTER data SET STORAGE EXTERNAL;"

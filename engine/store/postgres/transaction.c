@@ -45,9 +45,19 @@ bool postgres_adopt(struct connection *base, struct session *session, struct err
   if (job->conn == NULL) return error_set(err, ERROR_STORE, "the job's connection was lost");
   transaction->conn = g_steal_pointer(&job->conn);
   transaction->has_unchecked_writes = true;
-  transaction->has_job_state = job->has_job_state;
+  transaction->has_job_state = session->has_job_state;
   request_write_lock(transaction);
+  postgres_note_locked_write(base);
   return true;
+}
+
+void postgres_note_locked_write(struct connection *base) {
+  struct engine_transaction *transaction = &postgres_of(base)->transaction;
+  if (transaction->has_locked_write) return;
+  transaction->has_locked_write = true;
+  pgconn_send(transaction->conn, TAKE_SEAL, NO_ARGUMENTS);
+  pgconn_send(transaction->conn, "UPDATE luajobs_locked_writes SET count = count + 1 WHERE id = 0",
+              NO_ARGUMENTS);
 }
 
 /* Ends the connection that holds the write lock if its process is silent, and logs that. With
@@ -84,12 +94,19 @@ static void check_lock_holder(struct postgres *postgres, bool logs_wait) {
   pool_give(conn, NULL);
 }
 
+/* Whoever this process waits for may itself be waiting for one of this process's sessions. */
+static bool give_way(void *postgres) {
+  postgres_give_way(postgres, true);
+  return false;
+}
+
 bool transaction_await(struct postgres *postgres, struct error *err) {
   struct engine_transaction *transaction = &postgres->transaction;
   struct pgconn *conn = transaction->conn;
   bool awaits_lock = transaction->write_lock == WRITE_LOCK_REQUESTED;
   int64_t wait_us = awaits_lock ? postgres->options.patience_us : NEVER;
-  for (int waits = 0; !pgconn_await(conn, (struct wait_limit){clock_steady_us() + wait_us});) {
+  for (int waits = 0;
+       !pgconn_await(conn, (struct wait_limit){clock_steady_us() + wait_us, give_way, postgres});) {
     check_lock_holder(postgres, waits++ == 0);
     wait_us = SECOND;
   }

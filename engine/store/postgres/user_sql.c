@@ -1,11 +1,9 @@
-/* user_sql.c: the user's statements, in a job transaction or in the engine's open transaction.
+/* user_sql.c: the user's statements, in a session or in the engine's open transaction.
  *
- * A job's SQL starts in a job transaction, on a pooled connection that holds up nobody else. After
- * a mere read that transaction ends. After a write it stays open, until the engine adopts it to
- * commit it with the job's ending, or rolls it back. A write is whatever may have left something
- * behind: rows, but also locks, settings, notifications and changes on a foreign server. The server
- * gives the last four no transaction id, and cannot be asked about all of them. So a statement also
- * counts as a write if its verb says so, or if it names a volatile function.
+ * A write is whatever may have left something behind: rows, but also locks, settings, notifications
+ * and changes on a foreign server. The server gives the last four no transaction id, and cannot be
+ * asked about all of them. So a statement also counts as a write if its verb says so, or if it
+ * names a volatile function.
  *
  * One call goes out as one pipeline:
  *
@@ -16,21 +14,22 @@
  *   ask whether it wrote
  *   RELEASE
  *
- * A job transaction that has written nothing needs no savepoint, since it can simply begin again.
  * The user's settings are saved on the server, so a rollback restores them too. Where a parameter's
  * form depends on its type, the pipeline is cut before the user's statement to ask for the types.
  */
 #include <assert.h>
 
 #include "base/clock.h"
+#include "base/postgres/lexer.h"
 #include "store/postgres/dialect.h"
 #include "store/postgres/postgres.h"
 #include "store/postgres/types.h"
 #include "store/sql.h"
 
-/* A quick statement is simply waited for, so its job runs on, and holds its rows for no longer
- * than it must. */
+/* On a server that is near, a quick statement is simply waited for, so its job runs on, and holds
+ * its rows for no longer than it must. */
 #define QUICK_US (3 * MILLISECOND)
+#define NEAR_US 250
 /* A stream whose rows take more memory than this goes into a temporary file. A cursor would instead
  * keep a connection and a snapshot for as long as the loop takes, and so hold up vacuuming. */
 #define SPILL_BYTES ((size_t)1 << 20)
@@ -47,7 +46,7 @@ struct user_query {
   struct parameters parameters;
   struct job_transaction *job; /* It is NULL in the engine's transaction. */
   struct pgconn *conn;         /* It is NULL unless the query is running. */
-  bool has_savepoint;
+  bool is_engines; /* It is about the named values, and so runs with the engine's settings. */
   bool is_describing;
   int64_t yields_us;
 
@@ -56,28 +55,16 @@ struct user_query {
   struct error spill_failure;
 };
 
-struct session *postgres_session_open(struct connection *base, bool is_for_job, struct error *err) {
-  struct pgconn *conn = (is_for_job ? pool_take_spare : pool_take)(postgres_of(base), err);
-  if (conn == NULL) return NULL;
-  pgconn_send(conn, BEGIN_WRITE, NO_ARGUMENTS);
-  struct job_transaction *job = g_new0(struct job_transaction, 1);
-  job->conn = conn;
-  return &job->session;
-}
-
-/* A mere read is committed, since a view that it read may have sent a notification. */
-void postgres_session_close(struct connection *base, struct session *session) {
-  struct job_transaction *job = (struct job_transaction *)session;
-  if (job->conn != NULL) pool_give(job->conn, session->has_written ? "ROLLBACK" : "COMMIT");
-  g_free(job);
-}
-
 struct query *postgres_query_new(struct connection *base, struct bytes sql, struct error *err) {
   size_t parameter_count;
-  GPtrArray *statements = dialect_of_user(sql.data, &parameter_count, err);
+  bool is_engines = query_is_engines(sql);
+  g_autofree char *qualified = is_engines ? dialect_of_engine(sql.data, NO_ARGUMENTS) : NULL;
+  GPtrArray *statements = is_engines ? statements_split(qualified, &parameter_count, err)
+                                     : dialect_of_user(sql.data, &parameter_count, err);
   if (statements == NULL) return NULL;
   struct user_query *query = g_new(struct user_query, 1);
-  *query = (struct user_query){.base.writes = true,
+  *query = (struct user_query){.base = {.writes = true, .tables = ALL_TABLES},
+                               .is_engines = is_engines,
                                .postgres = postgres_of(base),
                                .statements = statements,
                                .parameter_count = parameter_count,
@@ -89,14 +76,52 @@ struct query *postgres_query_new(struct connection *base, struct bytes sql, stru
   return &query->base;
 }
 
-/* Whoever has the write lock holds up every writer, and among them may be the holder of the row
- * that it wants. A job that cannot yield holds up its process in the same way. So those wait only
- * briefly for a lock, and then run again. */
-static bool has_lock_limit(const struct user_query *query) {
-  return !query->plan.may_yield && query->plan.can_run_again;
+#define LOCK_LIMIT(has_limit) ARGUMENTS(TEXT(limit, (has_limit) ? "200ms" : ""))
+
+void send_user_settings(struct pgconn *conn, bool has_lock_limit) {
+  conn->has_run_user_sql = true;
+  pgconn_send(conn,
+              "SELECT set_config(name,"
+              "  CASE WHEN name = 'lock_timeout' AND :limit <> '' THEN :limit ELSE value END, true)"
+              " FROM unnest(" SWAPPED_SETTINGS ", current_setting(" SAVED_SETTINGS
+              ")::text[]) AS settings (name, value)",
+              LOCK_LIMIT(has_lock_limit));
 }
 
-#define LOCK_LIMIT(query) ARGUMENTS(TEXT(limit, has_lock_limit(query) ? "200ms" : ""))
+static void send_lock_timeout(struct pgconn *conn, bool has_lock_limit) {
+  pgconn_send(conn, "SELECT set_config('lock_timeout', coalesce(nullif(:limit, ''), '0'), true)",
+              LOCK_LIMIT(has_lock_limit));
+}
+
+/* The table is only a guess from the statement's words, and a wrong one costs only conflicts. An
+ * INSERT with neither a query nor ON CONFLICT counts as reading nothing. */
+void session_note_statement(struct job_transaction *job, const char *statement,
+                            enum sql_effect effect) {
+  static const char *const reading[] = {"SELECT", "TABLE", "CONFLICT", NULL};
+  static const char *const before_table[] = {"INTO", "UPDATE", "FROM", NULL};
+  struct token token = lexer_next_nonspace(&statement);
+  job->has_read |= !token_is(token, "INSERT");
+  bool needs_table = effect == SQL_CHANGES_ROWS;
+  for (struct token next; token.kind != TOKEN_END; token = next) {
+    next = lexer_next_nonspace(&statement);
+    job->has_read |= token_is_one_of(token, reading);
+    if (!needs_table || !token_is_one_of(token, before_table)) continue;
+    g_autofree char *name = g_ascii_strdown(next.text.data, (gssize)next.text.size);
+    job->session.last_table = (int32_t)(g_str_hash(name) >> 1 | 1);
+    needs_table = false;
+  }
+}
+
+bool session_check_user_sql(struct job_transaction *job, struct pgconn *conn, bool has_lock_limit,
+                            struct error *err) {
+  const char *state = libpq.resultErrorField(conn->failure, PG_DIAG_SQLSTATE);
+  bool has_timed_out = g_strcmp0(state, "55P03") == 0;
+  if (pgconn_check_user_sql(conn, has_lock_limit, err)) return true;
+  if (job == NULL) return false;
+  job->session.has_timed_out = has_timed_out && err->kind == ERROR_CONFLICT;
+  session_explain_failure(job, err);
+  return false;
+}
 
 static void spill_arrived(struct user_query *query) {
   query->has_spill_failed = query->has_spill_failed ||
@@ -124,6 +149,11 @@ static void send_statements(struct user_query *query) {
     conn->row_context = query;
     if (conn->answered + 1 == conn->wanted) libpq.setSingleRowMode(conn->handle);
   }
+  if (query->is_engines) {
+    send_lock_timeout(conn, false);
+    pgconn_send(conn, "RELEASE user_sql", NO_ARGUMENTS);
+    return;
+  }
   /* clang-format off */
   /* The engine could not write in a transaction that the user has made read-only. The server refuses
    * to change that back, which fails the user's statement instead. */
@@ -137,7 +167,7 @@ static void send_statements(struct user_query *query) {
       "      AND current_setting('transaction_read_only') = 'on' AND NOT pg_is_in_recovery()"
       "    THEN set_config('transaction_read_only', 'off', true) END,"
       ENGINE_SETTINGS("true"),
-      LOCK_LIMIT(query));
+      LOCK_LIMIT(query->plan.has_lock_limit));
   /* The built-in functions that are left out here are volatile, but change nothing. */
   pgconn_send(conn,
       "SELECT pg_current_xact_id_if_assigned() IS NOT NULL, EXISTS ("
@@ -147,20 +177,14 @@ static void send_statements(struct user_query *query) {
       "      '^(random|gen_random_uuid|uuidv|clock_timestamp|timeofday|pg_sleep)|_size$'))",
       ARGUMENTS(TEXT(calls, query->calls->str)));
   /* clang-format on */
-  if (query->has_savepoint) pgconn_send(conn, "RELEASE user_sql", NO_ARGUMENTS);
+  pgconn_send(conn, "RELEASE user_sql", NO_ARGUMENTS);
 }
 
 /* Queues the pipeline, either whole or as far as the question for the parameters' types. */
 static void send_query(struct user_query *query) {
   struct pgconn *conn = query->conn;
-  conn->has_run_user_sql = true;
-  if (query->has_savepoint) pgconn_send(conn, "SAVEPOINT user_sql", NO_ARGUMENTS);
-  pgconn_send(conn,
-              "SELECT set_config(name,"
-              "  CASE WHEN name = 'lock_timeout' AND :limit <> '' THEN :limit ELSE value END, true)"
-              " FROM unnest(" SWAPPED_SETTINGS ", current_setting(" SAVED_SETTINGS
-              ")::text[]) AS settings (name, value)",
-              LOCK_LIMIT(query));
+  pgconn_send(conn, "SAVEPOINT user_sql", NO_ARGUMENTS);
+  (query->is_engines ? send_lock_timeout : send_user_settings)(conn, query->plan.has_lock_limit);
   query->is_describing = query->parameters.needs_types;
   if (!query->is_describing) {
     send_statements(query);
@@ -180,6 +204,10 @@ bool postgres_query_start(struct query *base, const struct query_plan *plan, str
   }
   query->plan = *plan;
   query->job = (struct job_transaction *)plan->session;
+  for (guint i = 0; query->job != NULL && i < query->statements->len; i++) {
+    session_note_statement(query->job, query->statements->pdata[i], query->effect);
+  }
+  if (query->job == NULL) postgres_note_locked_write(&query->postgres->base);
   /* A failure that is still in the pipeline is the engine's, and not this statement's. */
   if (query->job == NULL && !transaction_await(query->postgres, err)) {
     store_poison(base->store, err);
@@ -187,12 +215,11 @@ bool postgres_query_start(struct query *base, const struct query_plan *plan, str
   }
   query->conn = query->job != NULL ? query->job->conn : query->postgres->transaction.conn;
   if (query->conn == NULL) return error_set(err, ERROR_STORE, "the job's connection was lost");
-  query->has_savepoint = query->job == NULL || query->job->session.has_written;
-  query->yields_us = plan->may_yield ? clock_steady_us() + QUICK_US : NEVER;
+  int64_t quick_us = query->postgres->base.round_trip_us < NEAR_US ? QUICK_US : 0;
+  query->yields_us = plan->may_yield ? clock_steady_us() + quick_us : NEVER;
   parameters_clear(&query->parameters);
   query->parameters = parameters_of(plan->parameters, plan->count);
   send_query(query);
-  base->descriptor = libpq.socket(query->conn->handle);
   return true;
 }
 
@@ -210,13 +237,15 @@ static void abort_query(struct user_query *query, const struct error *cause) {
   }
 }
 
-/* Undoes a call that failed with `err`, and says whether its transaction goes on. It does after the
- * user's own mistake, unless the undoing fails too; `err` then says that. */
+/* Undoes a call that failed with `err`, and says whether its connection goes on. It does unless the
+ * server is failing; `err` then says that. A session that has lost a conflict can only be closed.
+ */
 static bool undo_query(struct user_query *query, struct error *err) {
   struct pgconn *conn = query->conn;
-  if (err->kind == ERROR_INVALID) {
-    pgconn_send_once(conn, query->has_savepoint ? "ROLLBACK TO user_sql" : "ROLLBACK");
-    pgconn_send_once(conn, query->has_savepoint ? "RELEASE user_sql" : BEGIN_WRITE);
+  if (err->kind == ERROR_CONFLICT && query->job != NULL) return true;
+  if (err->kind != ERROR_STORE) {
+    pgconn_send_once(conn, "ROLLBACK TO user_sql");
+    pgconn_send_once(conn, "RELEASE user_sql");
     pgconn_await(conn, (struct wait_limit){NEVER});
     if (pgconn_check(conn, err)) return true;
     err->kind = ERROR_STORE;
@@ -230,6 +259,7 @@ static void finish_query(struct user_query *query, size_t limit, struct result *
   struct pgconn *conn = g_steal_pointer(&query->conn);
   PGresult *rows = query->statements->len > 0 ? conn->result : NULL;
   result_add_rows(result, rows, limit);
+  bool gives_count = libpq.resultStatus(rows) == PGRES_COMMAND_OK;
   if (query->arrived.names != NULL && query->plan.spill->file != NULL) {
     spill_arrived(query);
   } else if (query->arrived.names != NULL) {
@@ -239,13 +269,18 @@ static void finish_query(struct user_query *query, size_t limit, struct result *
   }
   pgconn_want(conn);
 
-  bool has_id = binary_value(conn->last, 0, 0).integer != 0;
-  bool leaves_state = query->effect == SQL_ANYTHING || binary_value(conn->last, 0, 1).integer != 0;
+  bool has_id = !query->is_engines && binary_value(conn->last, 0, 0).integer != 0;
+  bool leaves_state = !query->is_engines && (query->effect == SQL_ANYTHING ||
+                                             binary_value(conn->last, 0, 1).integer != 0);
   result->has_written = query->effect != SQL_READS ||
                         (has_id && query->job != NULL && !query->job->session.has_written);
+  query->base.is_plain = gives_count && query->statements->len == 1 && !query->is_engines &&
+                         query->effect == SQL_CHANGES_ROWS && !leaves_state &&
+                         !query->parameters.needs_types;
   if (query->job != NULL) {
     query->job->session.has_written |= has_id || leaves_state || query->effect == SQL_CHANGES_ROWS;
-    query->job->has_job_state |= leaves_state;
+    query->job->session.has_job_state |= leaves_state;
+    query->job->has_read |= leaves_state;
   } else {
     query->postgres->transaction.has_unchecked_writes = true;
     query->postgres->transaction.has_job_state |= leaves_state;
@@ -270,7 +305,7 @@ enum query_status postgres_query_fetch(struct query *base, size_t limit, struct 
       wait.until_us = clock_steady_us() + QUICK_US;
     }
     conn->on_row = NULL;
-    bool ok = pgconn_check_user_sql(conn, has_lock_limit(query), err);
+    bool ok = session_check_user_sql(query->job, conn, query->plan.has_lock_limit, err);
     if (ok && !query->is_describing) {
       finish_query(query, limit, result);
       if (query->has_spill_failed) *err = query->spill_failure;
@@ -281,7 +316,8 @@ enum query_status postgres_query_fetch(struct query *base, size_t limit, struct 
       send_statements(query);
     } else if (!undo_query(query, err)) {
       return QUERY_FAILED;
-    } else if (!ok && query->is_describing && parameters_type_floats(&query->parameters)) {
+    } else if (!ok && err->kind == ERROR_INVALID && query->is_describing &&
+               parameters_type_floats(&query->parameters)) {
       send_query(query); /* The server may only have lacked those floats' types. */
     } else {
       query->conn = NULL;

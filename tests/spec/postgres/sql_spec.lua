@@ -235,13 +235,13 @@ describe("jobs.db on PostgreSQL", function()
     local function add(id) jobs.db:exec("UPDATE accounts SET n = n + 1 WHERE id = ?", id) end
   ]]
 
-  it("runs the loser of a deadlock again, past any pcall and at no cost", function()
+  it("replays the loser of a deadlock, which neither sees an error nor starts again", function()
     local box = faults.box(ACCOUNTS .. [[
       jobs.worker("swap", { attempts = 1 }, function(id)
         kit.mark "runs"
         add(id)
         jobs.db:exec "SELECT pg_advisory_xact_lock_shared(1)"
-        pcall(add, 3 - id)
+        add(3 - id)
       end)]])
     local finish = application.begin(box, "BEGIN; SELECT pg_advisory_xact_lock(1)")
     box:push("swap", 2)
@@ -250,7 +250,7 @@ describe("jobs.db on PostgreSQL", function()
     finish "COMMIT"
     assert.equal(0, engine:wait().code)
     assert.equal("2\n2", sql(box, "SELECT n FROM accounts"))
-    assert.is_true(#box:marks "runs" > 2)
+    assert.equal(2, #box:marks "runs")
     assert.same(faults.EMPTY, box:counts "swap")
   end)
 

@@ -13,6 +13,12 @@ local COUNTER = [[
 ]]
 local ADD_TEN = [[jobs.db:exec "UPDATE counter SET n = n + 10"]]
 
+local TRIGGER = sandbox.postgres_port
+    and [[CREATE FUNCTION adds() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN UPDATE counter SET n = n + new.n; RETURN NULL; END';
+      CREATE TRIGGER adds AFTER INSERT ON additions FOR EACH ROW EXECUTE FUNCTION adds()]]
+  or "CREATE TRIGGER adds AFTER INSERT ON additions BEGIN UPDATE counter SET n = n + new.n; END"
+
 local function counter(box) return box:exec [[return jobs.db:value "SELECT n FROM counter"]] end
 
 -- Starts an engine on one item, whose job has one attempt. The body calls pause(), which computes
@@ -39,7 +45,7 @@ local function finish(box)
   return #box:marks "runs"
 end
 
-describe("a job that reads and then writes #sqlite", function()
+describe("a job that reads and then writes", function()
   it("starts again, with no attempt spent, if what it read has changed", function()
     local box, _, engine =
       start [[local n = read() pause() write(n + data) kit.record(job.attempt)]]
@@ -51,7 +57,7 @@ describe("a job that reads and then writes #sqlite", function()
 
   it("goes on if only other rows and tables have changed", function()
     local box = start [[
-      local n = jobs.db:value "SELECT n FROM counter WHERE rowid = 1"
+      local n = jobs.db:value "SELECT n FROM counter WHERE n < 5"
       pause()
       kit.record(n)]]
     box:exec [[jobs.db:exec "INSERT INTO counter VALUES (5)" jobs.queue("other"):push(1)]]
@@ -73,20 +79,19 @@ describe("a job that reads and then writes #sqlite", function()
   } do
     it("notices a change to " .. name, function()
       local box = start(([[
-        jobs.db:exec [=[CREATE VIEW IF NOT EXISTS shown AS SELECT n FROM counter;
-          CREATE TABLE IF NOT EXISTS additions (n INT);
-          CREATE TRIGGER IF NOT EXISTS adds AFTER INSERT ON additions
-            BEGIN UPDATE counter SET n = n + new.n; END]=]
-        jobs.commit()
+        job:step("schema", function()
+          jobs.db:exec [=[CREATE VIEW shown AS SELECT n FROM counter;
+            CREATE TABLE additions (n INT); %s]=]
+        end)
         local n = %s
         pause()
-        kit.record(n)]]):format(case[1]))
+        kit.record(n)]]):format(TRIGGER, case[1]))
       box:exec(case[2])
       assert.same({ 2, { "10" } }, { finish(box), box:rows() })
     end)
   end
 
-  it("notices a change that another program made", function()
+  it("notices a change that another program made #sqlite", function()
     local box = start [[local n = read() pause() kit.record(n)]]
     box:shell [[sqlite3 -cmd ".timeout 30000" jobs.db "UPDATE counter SET n = 10"]]
     assert.same({ 2, { "10" } }, { finish(box), box:rows() })
@@ -115,7 +120,8 @@ describe("a job that reads and then writes #sqlite", function()
       box:await_marks("pauses", run + 1)
     end
     box:write("settings.lua", "return { transaction_limit = 0.1 }")
-    local blocked = box:start("exec", "-e", 'local jobs = require "jobs" ' .. ADD_TEN)
+    local push = [[local jobs = require "jobs" jobs.queue("other"):push(1) ]]
+    local blocked = box:start("exec", "-e", push .. ADD_TEN)
     faults.await_log(blocked, "still waiting to write")
     box:open "go3"
     assert.equal(0, blocked:wait().code)
@@ -143,7 +149,7 @@ describe("a job that reads and then writes #sqlite", function()
   end)
 end)
 
-describe("a job that only reads #sqlite", function()
+describe("a job that only reads", function()
   it("sees one state of the store until it waits, and holds up no writer", function()
     local box = start [[
       kit.mark("seen", read())
@@ -165,7 +171,7 @@ describe("a job that only reads #sqlite", function()
     assert.matches("the engine's own", box:marks("seen")[1])
   end)
 
-  it("lets the WAL start over while it computes", function()
+  it("lets the WAL start over while it computes #sqlite", function()
     local box = start [[read() pause() kit.record(read())]]
     box:exec [[
       jobs.db:exec "CREATE TABLE large (b BLOB)"
@@ -180,7 +186,7 @@ describe("a job that only reads #sqlite", function()
   end)
 end)
 
-describe("a job that writes and then computes #sqlite", function()
+describe("a job that writes and then computes", function()
   it("holds up no writer, outlasts transaction_limit, and commits once at its end", function()
     local box = start(
       [[kit.record "processing"
@@ -209,7 +215,7 @@ describe("a job that writes and then computes #sqlite", function()
     assert.same({ 1, 20, { "job", "other" } }, { finish(box), counter(box), box:rows() })
   end)
 
-  it("starts again if the rowid that it saw has gone to another", function()
+  it("starts again if the rowid that it saw has gone to another #sqlite", function()
     local box = start [[
       kit.record "job"
       local rowid = jobs.db:value "SELECT last_insert_rowid()"
@@ -219,7 +225,7 @@ describe("a job that writes and then computes #sqlite", function()
     assert.same({ 2, 2 }, { finish(box), counter(box) })
   end)
 
-  it("stores the time that its SQL saw", function()
+  it("stores the time that its SQL saw #sqlite", function()
     local box = start [[
       local sql = "INSERT INTO done VALUES (strftime('%H:%M:%f')) RETURNING name"
       kit.mark("seen", jobs.db:value(sql))
@@ -336,7 +342,7 @@ describe("a job that reaches transaction_limit", function()
   end)
 end)
 
-describe("a cancel #sqlite", function()
+describe("a cancel", function()
   local ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) "
   local BODIES = {
     ["loops"] = [[pause "never"]],
@@ -372,7 +378,7 @@ describe("a cancel #sqlite", function()
   end
 end)
 
-describe("a route that meets a conflict #sqlite", function()
+describe("a route that meets a conflict", function()
   local function request(before)
     local box = faults.box(COUNTER .. ([[jobs.route("POST /add", { public = true }, function()
       kit.mark "runs"
@@ -402,7 +408,7 @@ describe("a route that meets a conflict #sqlite", function()
   end)
 end)
 
-describe("many jobs on several processes #sqlite", function()
+describe("many jobs on several processes", function()
   it("count exactly, and insert no doubles after looking", function()
     local box = faults.box(COUNTER .. [[jobs.worker("w", { attempts = 1 }, function(n)
       local before, kept = read(), jobs.state.get "n" or 0
@@ -440,7 +446,8 @@ describe("many jobs on several processes #sqlite", function()
       jobs.migration("bank", [=[
         CREATE TABLE accounts (id INTEGER PRIMARY KEY, balance BIGINT);
         INSERT INTO accounts VALUES (1, 100), (2, 100), (3, 100), (4, 100), (5, 100);
-        CREATE TABLE log (position INTEGER PRIMARY KEY, n, payer, payee, amount, had, got)]=])
+        CREATE TABLE log (position %s PRIMARY KEY,
+          n INT, payer INT, payee INT, amount INT, had INT, got INT)]=])
       local function balance(id)
         return jobs.db:value("SELECT balance FROM accounts WHERE id = ?", id)
       end
@@ -462,7 +469,8 @@ describe("many jobs on several processes #sqlite", function()
         jobs.queue("audit"):push(n)
         dawdle()
         set(payee, got + amount)
-        jobs.db:exec("INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+        jobs.db:exec("INSERT INTO log (n, payer, payee, amount, had, got) \z
+          VALUES (?, ?, ?, ?, ?, ?)",
           n, payer, payee, amount, had, got)
       end)
       jobs.worker("audit", function(n)
@@ -471,7 +479,7 @@ describe("many jobs on several processes #sqlite", function()
         if sum ~= 500 then kit.mark("wrong", sum) end
         jobs.commit()
         kit.record(n)
-      end)]]):format(faults.SEED))
+      end)]]):format(sandbox.postgres_port and "SERIAL" or "INTEGER", faults.SEED))
     local count = faults.scale(600, 20000)
     box:push("transfer", count)
     math.randomseed(faults.SEED)

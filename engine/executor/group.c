@@ -1,0 +1,350 @@
+#include "executor/group.h"
+
+#include <assert.h>
+
+#include "io/poller.h"
+
+/* With the same locks, one session works and one waits at the server. More would gain nothing. */
+#define MOST_WITH_SAME_LOCKS 2
+/* A shared group whose members take longer than this to get ready is scattered. */
+#define LONGEST_OPEN_US (250 * MILLISECOND)
+/* A member that must stop waits this long for the answer to a commit that has been sent. */
+#define LAST_WAIT_US (100 * MILLISECOND)
+
+enum group_state { GROUP_GATHERING, GROUP_ASKING, GROUP_OPEN, GROUP_COMMITTING };
+
+struct group {
+  struct groups *all;
+  enum group_state state;
+  bool is_shared;
+  struct session_locks locks;
+  struct session *session;
+  struct poller *poller;
+  GPtrArray *members;
+  size_t statements;
+  int64_t opened_us;
+  bool was_fenced;
+  struct receipt receipt; /* Only its key is kept, and only if it has contents. */
+};
+
+struct groups {
+  struct environment env;
+  struct transaction *transaction;
+  GPtrArray *list;
+  GQueue waiting; /* These members have yet to join. */
+  int64_t last_receipt;
+};
+
+#define MEMBER(group, index) ((struct member *)(group)->members->pdata[index])
+
+struct groups *groups_new(const struct environment *env, struct transaction *transaction) {
+  struct groups *groups = g_new(struct groups, 1);
+  *groups = (struct groups){*env, transaction, g_ptr_array_new()};
+  return groups;
+}
+
+void groups_free(struct groups *groups) {
+  assert(groups->list->len == 0 && groups->waiting.length == 0);
+  g_ptr_array_unref(groups->list);
+  g_free(groups);
+}
+
+static bool are_same(struct session_locks a, struct session_locks b) {
+  return a.is_exclusive == b.is_exclusive && a.table == b.table;
+}
+
+static bool has_room_for(const struct groups *groups, struct session_locks locks) {
+  if (are_same(locks, (struct session_locks){0})) return true;
+  int count = 0;
+  for (guint i = 0; i < groups->list->len; i++) {
+    count += are_same(((struct group *)groups->list->pdata[i])->locks, locks);
+  }
+  return count < MOST_WITH_SAME_LOCKS;
+}
+
+/* The first that can use the freed connection is woken, with those that can share it. */
+static void wake_waiting(struct groups *groups) {
+  const struct member *first = NULL;
+  for (GList *link = groups->waiting.head; link != NULL; link = link->next) {
+    struct member *member = link->data;
+    if (member->waiter.is_done) continue;
+    if (first == NULL && has_room_for(groups, member->locks)) first = member;
+    if (first == NULL) continue;
+    if (member == first || (member->shares && are_same(member->locks, first->locks))) {
+      waiter_wake(&member->waiter);
+    }
+    if (!first->shares) break;
+  }
+}
+
+static void dissolve(struct group *group, enum fate fate, const struct error *failure) {
+  struct groups *groups = group->all;
+  mutex_lock(groups->env.mutex);
+  if (fate == FATE_COMMITTED) transaction_count_commit(groups->transaction);
+  if (fate == FATE_IN_DOUBT) endings_add_doubt(groups->env.endings);
+  if (fate == FATE_COMMITTED && group->receipt.number != 0) {
+    endings_add_receipt(groups->env.endings, group->receipt.owner, group->receipt.number);
+  }
+  for (guint i = 0; i < group->members->len; i++) {
+    struct member *member = MEMBER(group, i);
+    if (fate == FATE_COMMITTED) job_depend_on_last_commit(member->job);
+    if (failure != NULL) member->failure = *failure;
+    member->fate = fate;
+    member->has_timed_out = group->session->has_timed_out;
+    member->last_table = group->session->last_table;
+    member->group = NULL;
+    member->is_ready = member->has_statement = false;
+    waiter_wake(&member->waiter);
+  }
+  mutex_unlock(groups->env.mutex);
+  g_clear_pointer(&group->poller, poller_free);
+  session_close(groups->env.store, group->session);
+  g_ptr_array_remove(groups->list, group);
+  g_ptr_array_unref(group->members);
+  g_free(group);
+  wake_waiting(groups);
+}
+
+static void watch(struct group *group);
+
+/* Takes in the answers to what has been sent. The group may be gone afterwards. */
+static void advance(struct group *group, int64_t wait_us) {
+  struct error err;
+  enum session_status status = session_await(group->all->env.store, group->session, wait_us, &err);
+  if (status == SESSION_WAITING) {
+    watch(group);
+  } else if (status == SESSION_IN_DOUBT) {
+    dissolve(group, FATE_IN_DOUBT, &err);
+  } else if (status == SESSION_FAILED) {
+    bool is_a_members = err.kind == ERROR_INVALID && group->is_shared;
+    dissolve(group, is_a_members ? FATE_SCATTERED : FATE_FAILED, &err);
+  } else if (status == SESSION_DONE && group->state == GROUP_COMMITTING) {
+    dissolve(group, FATE_COMMITTED, NULL);
+  } else {
+    if (group->poller != NULL) poller_want(group->poller, 0);
+    group->state = GROUP_OPEN;
+    group->opened_us = clock_steady_us();
+    group->was_fenced = status == SESSION_FENCED;
+    for (guint i = 0; i < group->members->len; i++) {
+      if (!MEMBER(group, i)->is_ready) waiter_wake(&MEMBER(group, i)->waiter);
+    }
+  }
+}
+
+static void hear(void *context, int fd, int events) {
+  struct group *group = context;
+  if (group->state != GROUP_OPEN) {
+    advance(group, 0);
+    return;
+  }
+  g_clear_pointer(&group->poller, poller_free); /* The member's query may close the connection. */
+  waiter_wake(&MEMBER(group, 0)->waiter);
+}
+
+static void watch(struct group *group) {
+  if (group->poller == NULL) {
+    uv_loop_t *loop = wakeups_loop(group->all->env.wakeups);
+    group->poller = poller_new(loop, group->session->descriptor, hear, group);
+  }
+  poller_want(group->poller, UV_READABLE);
+}
+
+void group_watch(struct member *member, bool watches) {
+  if (watches) {
+    watch(member->group);
+  } else {
+    g_clear_pointer(&member->group->poller, poller_free);
+  }
+}
+
+static void stop_waiting(struct groups *groups, struct member *member) {
+  if (member->link.data != NULL) g_queue_unlink(&groups->waiting, &member->link);
+  member->link.data = NULL;
+}
+
+static struct group *open_group(struct groups *groups, struct session_locks locks, bool is_shared,
+                                struct error *err) {
+  if (!has_room_for(groups, locks)) {
+    error_set(err, ERROR_CONFLICT, "other jobs of this process are waiting for the same rows");
+    return NULL;
+  }
+  struct session *session = session_open(groups->env.store, &locks, err);
+  if (session == NULL) return NULL;
+  struct group *group = g_new(struct group, 1);
+  *group = (struct group){groups,    is_shared ? GROUP_GATHERING : GROUP_OPEN,
+                          is_shared, locks,
+                          session,   .members = g_ptr_array_new()};
+  g_ptr_array_add(groups->list, group);
+  return group;
+}
+
+bool group_join(struct groups *groups, struct member *member, struct session_locks locks,
+                bool shares, struct error *err) {
+  assert(member->group == NULL);
+  struct group *group = NULL;
+  for (guint i = 0; shares && group == NULL && i < groups->list->len; i++) {
+    struct group *other = groups->list->pdata[i];
+    if (other->state == GROUP_GATHERING && are_same(other->locks, locks)) group = other;
+  }
+  if (group == NULL) group = open_group(groups, locks, shares, err);
+  if (group == NULL) {
+    member->locks = locks;
+    member->shares = shares;
+    if (member->link.data != NULL) return false;
+    member->link.data = member;
+    g_queue_push_tail_link(&groups->waiting, &member->link);
+    return false;
+  }
+  stop_waiting(groups, member);
+  g_ptr_array_add(group->members, member);
+  member->group = group;
+  return true;
+}
+
+void group_leave(struct groups *groups, struct member *member) {
+  stop_waiting(groups, member);
+  if (member->group != NULL && member->group->state == GROUP_COMMITTING) {
+    advance(member->group, LAST_WAIT_US);
+  }
+  struct group *group = member->group;
+  if (group == NULL) return;
+  if (group->state == GROUP_COMMITTING) {
+    dissolve(group, FATE_IN_DOUBT, &(struct error){ERROR_CONFLICT});
+  } else if (member->has_statement || group->members->len == 1) {
+    dissolve(group, FATE_SCATTERED, NULL);
+  } else {
+    g_ptr_array_remove(group->members, member);
+    member->group = NULL;
+    member->is_ready = false;
+  }
+}
+
+bool group_is_shared(const struct member *member) {
+  return member->group != NULL && member->group->is_shared;
+}
+
+struct session *group_session(const struct member *member) {
+  return member->group->session;
+}
+
+bool group_add(struct member *member, struct bytes sql, const struct query_plan *plan) {
+  struct group *group = member->group;
+  assert(group->state == GROUP_GATHERING && !member->has_statement);
+  member->has_statement = session_add(group->all->env.store, group->session, sql, plan);
+  member->position = group->statements;
+  group->statements += member->has_statement;
+  return member->has_statement;
+}
+
+bool group_has_answer(const struct member *member, int64_t *changes) {
+  const struct group *group = member->group;
+  if (group->state != GROUP_OPEN) return false;
+  *changes = session_changes(group->all->env.store, group->session, member->position);
+  return true;
+}
+
+/* Brings the executor up to date with the fencing epoch, which stops the jobs that lost items. */
+static bool run_fence(struct groups *groups, struct error *err) {
+  transaction_begin_write(groups->transaction);
+  transaction_register(groups->transaction);
+  store_mend_fence(groups->env.store);
+  return transaction_commit(groups->transaction, err);
+}
+
+/* Queues the commit, or says what has become of the group instead. It needs the mutex, so that the
+ * members hold their items as of the epoch that goes with the commit. */
+static enum fate queue_commit(struct group *group, struct error *err) {
+  struct groups *groups = group->all;
+  struct transaction *transaction = groups->transaction;
+  g_autoptr(GString) additions = g_string_new(NULL);
+  g_autoptr(GString) endings = g_string_new(NULL);
+  for (guint i = 0; i < group->members->len; i++) {
+    const struct member *member = MEMBER(group, i);
+    g_string_append_len(additions, member->additions->str, (gssize)member->additions->len);
+    g_string_append_len(endings, member->endings->str, (gssize)member->endings->len);
+  }
+  if (!transaction_commit_if_open(transaction, err)) return FATE_FAILED;
+  for (bool is_stale = group->was_fenced || transaction_owner(transaction) == 0;; is_stale = true) {
+    if (is_stale && !run_fence(groups, err)) return FATE_FAILED;
+    /* A lease passes on without a seal, so its job commits while nobody else can write. */
+    if (job_is_leased(MEMBER(group, 0)->job)) transaction_begin_write(transaction);
+    for (guint i = 0; i < group->members->len; i++) {
+      if (job_loss(MEMBER(group, i)->job) != LOST_NOTHING) return FATE_SCATTERED;
+    }
+    struct receipt receipt = {transaction_owner(transaction),
+                              ++groups->last_receipt,
+                              {additions->str, additions->len},
+                              {endings->str, endings->len}};
+    if (!session_commit(groups->env.store, group->session, transaction_epoch(transaction),
+                        &receipt)) {
+      continue;
+    }
+    if (additions->len + endings->len > 0) {
+      group->receipt = (struct receipt){receipt.owner, receipt.number};
+    }
+    return FATE_NONE;
+  }
+}
+
+static void send_commit(struct group *group) {
+  struct error err = {ERROR_STORE};
+  mutex_lock(group->all->env.mutex);
+  enum fate fate = queue_commit(group, &err);
+  mutex_unlock(group->all->env.mutex);
+  if (fate != FATE_NONE) {
+    dissolve(group, fate, &err);
+    return;
+  }
+  group->state = GROUP_COMMITTING;
+  advance(group, 0);
+}
+
+void group_commit(struct member *member, bool blocks, bool (*should_stop)(void *), void *context) {
+  member->is_ready = true;
+  if (member->group->is_shared) return;
+  struct groups *groups = member->group->all;
+  /* The watchdog must not commit the write transaction that a leased job holds open. */
+  bool is_leased = job_is_leased(member->job);
+  if (is_leased) mutex_lock(groups->env.mutex);
+  do {
+    if (member->group->state == GROUP_OPEN) {
+      send_commit(member->group);
+    } else if (should_stop(context)) {
+      group_leave(groups, member);
+    } else {
+      advance(member->group, blocks ? LAST_WAIT_US : 0);
+    }
+  } while (blocks && member->group != NULL);
+  if (is_leased) mutex_unlock(groups->env.mutex);
+}
+
+static bool is_ready(const struct group *group) {
+  for (guint i = 0; i < group->members->len; i++) {
+    if (!MEMBER(group, i)->is_ready) return false;
+  }
+  return true;
+}
+
+void groups_send(struct groups *groups) {
+  for (guint i = groups->list->len; i-- > 0;) {
+    struct group *group = groups->list->pdata[i];
+    if (group->state == GROUP_GATHERING && group->statements > 0) {
+      group->state = GROUP_ASKING;
+      advance(group, 0);
+    } else if (group->state == GROUP_ASKING || group->state == GROUP_COMMITTING) {
+      continue;
+    } else if (is_ready(group)) {
+      send_commit(group);
+    } else if (group->is_shared && clock_steady_us() - group->opened_us > LONGEST_OPEN_US) {
+      dissolve(group, FATE_SCATTERED, NULL);
+    }
+  }
+}
+
+bool groups_can_send(const struct groups *groups) {
+  for (guint i = 0; i < groups->list->len; i++) {
+    const struct group *group = groups->list->pdata[i];
+    if (group->state == GROUP_OPEN && is_ready(group)) return true;
+  }
+  return false;
+}
