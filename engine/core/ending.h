@@ -26,6 +26,7 @@ struct item_result {
   GBytes *value;
 };
 
+/* A field that is added here must be added to receipt.c too. */
 struct ending {
   struct range ids;
   int64_t owner;    /* Items that this process or token no longer holds are left alone. */

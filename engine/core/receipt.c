@@ -22,6 +22,9 @@ void receipt_add_ending(GString *endings, const struct ending *ending, GBytes *r
   for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++) receipt_put_number(endings, numbers[i]);
   receipt_put_bytes(endings, bytes_in(ending->message));
   receipt_put_bytes(endings, bytes_in(ending->traceback));
+  const GByteArray *log = ending->log;
+  receipt_put_bytes(
+      endings, log != NULL ? (struct bytes){(const char *)log->data, log->len} : (struct bytes){0});
   receipt_put_bytes(endings, bytes_in(result));
 }
 
@@ -51,6 +54,8 @@ static struct received *take_ending(struct bytes *rest) {
   policy->has_history = receipt_take_number(rest);
   ending->message = take_copy(rest);
   ending->traceback = take_copy(rest);
+  GBytes *log = take_copy(rest);
+  if (log != NULL) ending->log = g_bytes_unref_to_array(log);
   g_autoptr(GBytes) result = take_copy(rest);
   for (int64_t i = 0; result != NULL && i < ending->ids.count; i++) {
     ending_add_result(ending, ending->ids.id + i, result);

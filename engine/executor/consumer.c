@@ -31,10 +31,12 @@ struct consumer {
   GBytes *suspension;
 
   int64_t running;
-  int64_t stopping;   /* These jobs have lost their items or writes, and have yet to end. */
-  int64_t slots;      /* The store has so many for this process. */
-  int64_t next_slots; /* It will have so many once the open transaction commits. */
-  int64_t new_slots;  /* So many of those are for what the open transaction has claimed. */
+  int64_t stopping;     /* These jobs have lost their items or writes, and have yet to end. */
+  int64_t queued;       /* These jobs wait for a session. */
+  int64_t useful_slots; /* Unless it is 0, more have only made jobs queue since the last claim. */
+  int64_t slots;        /* The store has so many for this process. */
+  int64_t next_slots;   /* It will have so many once the open transaction commits. */
+  int64_t new_slots;    /* So many of those are for what the open transaction has claimed. */
   bool is_active;
   struct reservation reservation, next_reservation;
   int64_t rated_starts; /* So many jobs have started under `reservation`. */
@@ -241,10 +243,17 @@ static struct reach reach_of(const struct consumer *consumer) {
   return reach;
 }
 
+/* Half of its jobs wait for a session, so one more would only hold a slot that another process
+ * could use. */
+static bool is_crowded(const struct consumer *consumer) {
+  return consumer->queued > 0 && 2 * consumer->queued >= consumer->running;
+}
+
 static bool may_claim(const struct consumer *consumer, int64_t now_us) {
   /* A claim names a process and not a job. If this process got back an item that it has lost, the
    * old job's ending would release it under the new job. */
   return is_open(consumer, now_us) && consumer->stopping == 0 &&
+         (consumer->all->lasts_us > 0 || !is_crowded(consumer)) &&
          consumer->running < consumer->options.limits.concurrency;
 }
 
@@ -435,6 +444,9 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   if (gives_way(consumer, row)) return false;
   int64_t jobs = MIN(MIN(consumer->jobs_a_claim, room.starts), starts_left(consumers));
   int64_t slots = CLAMP((int64_t)ceil((double)jobs * consumer->wait_share), 1, room.jobs);
+  if (consumer->useful_slots > 0)
+    slots = CLAMP(consumer->useful_slots - consumer->running, 1, slots);
+  consumer->useful_slots = 0;
   if ((double)jobs * consumer->wait_share > (double)slots) {
     double in_turn = consumer->ends_a_us * (double)consumers->lasts_us;
     jobs = MIN(jobs,
@@ -558,7 +570,7 @@ static bool has_next(const struct remainder *remainder, int64_t now_us) {
 }
 
 static bool has_free_slot(const struct consumer *consumer) {
-  return consumer->running < consumer->slots;
+  return consumer->running < consumer->slots && !is_crowded(consumer);
 }
 
 bool consumers_can_deliver(const struct consumers *consumers) {
@@ -638,6 +650,17 @@ void consumers_hand_back(struct consumers *consumers) {
 void consumer_note_slice(struct consumer *consumer, int64_t busy_us, bool began_waiting) {
   consumer->busy_us += busy_us;
   consumer->waited += began_waiting;
+}
+
+void consumer_note_queuing(struct consumer *consumer, bool begins) {
+  bool was_crowded = is_crowded(consumer);
+  consumer->queued += begins ? 1 : -1;
+  if (is_crowded(consumer)) {
+    int64_t served = consumer->running - consumer->queued;
+    consumer->useful_slots = MAX(consumer->useful_slots, 2 * MAX(served, 1));
+  } else if (was_crowded) {
+    wakeups_request_poll(consumer->all->env.wakeups);
+  }
 }
 
 void consumer_note_stopping(struct consumer *consumer) {

@@ -157,9 +157,13 @@ void group_watch(struct member *member, bool watches) {
   }
 }
 
-static void stop_waiting(struct groups *groups, struct member *member) {
-  if (member->link.data != NULL) g_queue_unlink(&groups->waiting, &member->link);
-  member->link.data = NULL;
+static void set_waiting(struct groups *groups, struct member *member, bool waits) {
+  if (waits == (member->link.data != NULL)) return;
+  member->link.data = waits ? member : NULL;
+  (waits ? g_queue_push_tail_link : g_queue_unlink)(&groups->waiting, &member->link);
+  mutex_lock(groups->env.mutex);
+  consumer_note_queuing(job_facts(member->job)->consumer, waits);
+  mutex_unlock(groups->env.mutex);
 }
 
 static struct group *open_group(struct groups *groups, struct session_locks locks, bool is_shared,
@@ -187,22 +191,17 @@ bool group_join(struct groups *groups, struct member *member, struct session_loc
     if (other->state == GROUP_GATHERING && are_same(other->locks, locks)) group = other;
   }
   if (group == NULL) group = open_group(groups, locks, shares, err);
-  if (group == NULL) {
-    member->locks = locks;
-    member->shares = shares;
-    if (member->link.data != NULL) return false;
-    member->link.data = member;
-    g_queue_push_tail_link(&groups->waiting, &member->link);
-    return false;
-  }
-  stop_waiting(groups, member);
+  member->locks = locks;
+  member->shares = shares;
+  set_waiting(groups, member, group == NULL);
+  if (group == NULL) return false;
   g_ptr_array_add(group->members, member);
   member->group = group;
   return true;
 }
 
 void group_leave(struct groups *groups, struct member *member) {
-  stop_waiting(groups, member);
+  set_waiting(groups, member, false);
   if (member->group != NULL && member->group->state == GROUP_COMMITTING) {
     advance(member->group, LAST_WAIT_US);
   }

@@ -51,8 +51,8 @@ static void replace_tables(struct store *store) {
   g_autofree char *schema = postgres_schema();
   sql_run(store, sql_lasting("DO $do$ BEGIN EXECUTE $schema$%s$schema$; END $do$", schema),
           NO_ARGUMENTS);
-  /* Each table gets the grants of the old one of its name, or else those of the old items. The
-   * progress includes the row that sync.c reads. */
+  /* Each table gets the grants of the old one of its name, or else those of the old items. The new
+   * sequence gets those of the old one. The progress includes the row that sync.c reads. */
   sql_run(store,
       "DO $do$ DECLARE given record; BEGIN"
       "  FOR given IN SELECT new.relname, privilege_type, is_grantable,"
@@ -65,6 +65,13 @@ static void replace_tables(struct store *store) {
       "        'luajobs." OLD "items'::regclass) LOOP"
       "    EXECUTE format('GRANT %s ON luajobs.%I TO %s %s', given.privilege_type, given.relname,"
       "      given.grantee, CASE WHEN given.is_grantable THEN 'WITH GRANT OPTION' END);"
+      "  END LOOP;"
+      "  FOR given IN SELECT privilege_type,"
+      "      CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS grantee"
+      "    FROM pg_class, aclexplode(relacl)"
+      "    WHERE oid = 'luajobs.luajobs_item_ids'::regclass LOOP"
+      "    EXECUTE format('GRANT %s ON luajobs.luajobs_fence TO %s', given.privilege_type,"
+      "      given.grantee);"
       "  END LOOP;"
       "  INSERT INTO luajobs.luajobs_progress (slot, item, created, fraction, message)"
       "    SELECT * FROM luajobs." OLD "progress;"
