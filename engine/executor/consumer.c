@@ -79,6 +79,7 @@ struct consumers {
   int64_t lasts_us; /* How long a claim lasts, or 0 for one tick. */
   int64_t began_us; /* These two are the steady times of the latest claim, and of its end. */
   int64_t ends_us;
+  bool has_sessions; /* Jobs have yielded for their SQL, so they take several ticks. */
   bool is_invalid;
   bool is_uncommitted; /* The open transaction claimed what is prefetched. */
 };
@@ -507,6 +508,7 @@ void consumers_claim(struct consumers *consumers) {
   consumers->is_invalid = false;
   consumers->is_uncommitted = true;
   int64_t lasts_us = store_round_trip_us(consumers->env.store) * ROUND_TRIPS_A_CLAIM;
+  if (consumers->has_sessions) lasts_us = MAX(lasts_us, SHORTEST_LONG_CLAIM_US);
   consumers->lasts_us = lasts_us >= SHORTEST_LONG_CLAIM_US ? MIN(lasts_us, LONGEST_CLAIM_US) : 0;
   consumers->began_us = clock_steady_us();
   consumers->ends_us = 0;
@@ -623,6 +625,10 @@ bool consumers_deliver(struct consumers *consumers, int64_t now_us, struct deliv
   }
   consumers->next_remainder = 0; /* A later tick of a long claim may find free slots. */
   return false;
+}
+
+void consumers_note_session(struct consumers *consumers) {
+  consumers->has_sessions = true;
 }
 
 void consumers_invalidate(struct consumers *consumers) {

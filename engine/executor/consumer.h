@@ -90,6 +90,8 @@ bool consumers_can_deliver(const struct consumers *consumers);
 int64_t consumers_claim_ends_us(const struct consumers *consumers);
 /* Takes the items and the slot of the next job that may start. */
 bool consumers_deliver(struct consumers *consumers, int64_t now_us, struct delivery *delivery);
+/* Says that jobs use sessions. Claims are long from then on, however near the store is. */
+void consumers_note_session(struct consumers *consumers);
 /* Starts nothing more of what is prefetched, since something may have changed its right to run. */
 void consumers_invalidate(struct consumers *consumers);
 /* Empties the prefetch buffer, with an ending that releases each item that has not started. */

@@ -97,6 +97,9 @@ static struct habit *find_habit(const struct executor *executor) {
 
 void session_expect_sql(struct executor *executor) {
   if (find_habit(executor) != NULL) return;
+  mutex_lock(&executor->mutex);
+  consumers_note_session(executor->consumers);
+  mutex_unlock(&executor->mutex);
   struct habit *habit = g_new0(struct habit, 1);
   habit->shared_sql = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   g_hash_table_insert(executor->sessions->habits, job_facts(executor_job(executor))->consumer,

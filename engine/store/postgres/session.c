@@ -147,6 +147,7 @@ static void commit(struct session *session, int64_t epoch, const struct receipt 
   job->was_lost = has_given_way(job, true) || !pgconn_is_usable(conn);
   conn->is_lost |= job->was_lost;
   conn->changes = NULL;
+  if (job->was_lost) return; /* libpq would send what is queued as it closes the connection. */
   if (!job->was_fenced) {
     pgconn_send(conn, "SET CONSTRAINTS ALL IMMEDIATE", NO_ARGUMENTS);
     job->last_user_command = conn->sent;

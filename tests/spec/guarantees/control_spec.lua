@@ -139,7 +139,8 @@ describe("claiming ahead", function()
     end)
   end
 
-  it("leaves the rest to other processes meanwhile", function()
+  -- On PostgreSQL, jobs that are waiting for their SQL have started, and stay with their process.
+  it("leaves the rest to other processes meanwhile #sqlite", function()
     local box = stall 'kit.block "pipe"'
     box:await_rows(3999)
     box:unblock "pipe"
