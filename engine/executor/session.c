@@ -24,6 +24,7 @@ struct habit {
   int64_t shares_from_us;
   int32_t contended_table;
   int64_t contended_until_us;
+  bool is_exclusive; /* A job that used jobs.transaction has had to start again. */
 };
 
 struct sessions {
@@ -44,7 +45,8 @@ struct own_transaction {
   size_t replayed; /* The group's session has seen the journal up to this position. */
   int statements;
   bool has_written;
-  bool is_exclusive; /* It began with jobs.transaction, or is a request that cannot start again. */
+  bool has_savepoints;
+  bool is_exclusive; /* It uses jobs.transaction, or is a request that cannot start again. */
   char *plain_sql;   /* This is its first statement, if that was plain. */
   int64_t answered_us;
 
@@ -150,7 +152,8 @@ static struct own_transaction *begin(struct executor *executor) {
   own->job = own->member.job = job;
   own->habit = find_habit(executor);
   own->timer = (struct timer){wake, own};
-  own->is_exclusive = job_ad_hoc(job)->is_request && transaction->has_waited;
+  own->is_exclusive =
+      own->habit->is_exclusive || (job_ad_hoc(job)->is_request && transaction->has_waited);
   own->is_alone = job_is_leased(job);
   transaction->has_used_store = true;
   return own;
@@ -214,8 +217,13 @@ static void update_pin(struct own_transaction *own) {
 void session_note_savepoint(struct executor *executor, enum savepoint_step step) {
   struct own_transaction *own = begin(executor);
   if (group_is_shared(&own->member)) session_let_go(executor);
-  own->is_exclusive |= own->statements == 0;
-  own->is_alone = true;
+  /* Calls of jobs.transaction take turns, and a session can wait for its turn only as it begins. So
+   * one that has only read begins again. A write that was made again might draw another id. */
+  if (!own->is_exclusive && !own->has_written && !own->journal.is_full) {
+    own->is_exclusive = true;
+    leave(own);
+  }
+  own->is_alone = own->has_savepoints = true;
   journal_add_savepoint(&own->journal, step);
   update_pin(own);
 }
@@ -355,6 +363,7 @@ static enum query_status catch_up(struct own_transaction *own, bool may_yield, s
       result_destroy(&rows);
       if (!is_answer(status, err)) return status;
       if (!is_same) {
+        own->habit->is_exclusive |= own->has_savepoints;
         job_conflict(own->job);
         return stop(err);
       }
