@@ -87,10 +87,11 @@ static void find_wanted(struct store *store, const char *sql, struct wanted want
   }
 }
 
-/* Drops from the list the ids that have been found, and those that it has twice. */
-static size_t drop_found(int64_t *ids, size_t count, struct selection *found) {
+/* Drops from the list the ids that have been found, and those that it has twice. `earlier` is how
+ * many items had been found when it was last shortened. */
+static size_t drop_found(int64_t *ids, size_t count, guint earlier, struct selection *found) {
   sort_items(found, 0, compare_by_id);
-  if (found->items->len == count) return 0;
+  if (found->items->len - earlier == count) return 0;
   size_t left = 0;
   for (size_t i = 0; i < count; i++) {
     bool is_repeated = left > 0 && ids[left - 1] == ids[i];
@@ -138,14 +139,14 @@ bool store_select_ids(struct store *store, GArray *ids, int64_t likely_owner,
                                " AND owner = :owner ORDER BY id",
                 (struct wanted){list, count}, likely_owner, found);
   }
-  count = drop_found(list, count, found);
+  count = drop_found(list, count, 0, found);
   struct stored_search search = {{list, count}, found, found->items->len, found->packs->len};
   if (count > 0 && list[count - 1] - list[0] > WIDEST_GAP) {
     store_gather(store, find_stored, &search);
   } else {
     find_stored(store, &search);
   }
-  count = count > 0 ? drop_found(list, count, found) : 0;
+  count = count > 0 ? drop_found(list, count, search.earlier_items, found) : 0;
   if (count > 0) {
     find_wanted(store, SELECT_RUNNING " WHERE" MAY_HOLD_WANTED " AND owner <> :owner",
                 (struct wanted){list, count}, 0, found);

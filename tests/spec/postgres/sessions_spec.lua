@@ -165,6 +165,25 @@ describe("a job's commit", function()
   end)
 end)
 
+describe("the commits of several engines", function()
+  it("all count when a cancel of another item applies them", function()
+    local network <close> = proxy.start(server.port, { round_trip_ms = 4 })
+    local box = faults.box [[jobs.worker("w", { concurrency = 100 }, function(n)
+      jobs.db:exec("INSERT INTO done VALUES (?) RETURNING 1", tostring(n))
+    end)]]
+    for _ = 1, 2 do
+      box:engine("--store", behind(network, box), "--processes", 1)
+    end
+    box:push("w", 1500)
+    box:exec [[repeat
+      jobs.cancel_item(jobs.queue("other"):push(1))
+      jobs.sleep(0.1)
+    until jobs.queue("w"):counts().ready == 0]]
+    await_empty(box, "w")
+    assert.same({ 1500, 1500 }, box:tally())
+  end)
+end)
+
 describe("a migration", function()
   it("gets a table from a job whose process waits for the write lock", function()
     local box = faults.box(STOCK .. [[jobs.worker("w", function()
