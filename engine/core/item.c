@@ -8,7 +8,7 @@
  *                      | |  due     retry, delay |
  *                      | +--------------- DEAD <-+
  *                      |       retry       |
- *   its stage's turn   v                   v cleared, as a live member can be too
+ *   its stage starts   v                   v cleared, as a live member can be too
  *   or skipped       HELD <----------- DISMISSED
  *                          batch retry
  *

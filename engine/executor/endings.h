@@ -15,7 +15,7 @@ struct pending_ending {
 
 /* Start it as all zeros, except for `list`. */
 struct endings {
-  GArray *list;       /* of pending_ending */
+  GArray *list;       /* This is an array of pending_ending. */
   guint stored;       /* The open transaction holds so many. Undoing a savepoint sets this back. */
   guint receipts_end; /* No entry from this position on stands for a receipt. */
 };

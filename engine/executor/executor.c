@@ -174,7 +174,7 @@ static void sleep_until(struct executor *executor, int64_t until_us, bool runs_j
   wake_synced_jobs(executor);
 }
 
-/* A caller who is notified turns to the store, and a failure there would notify it again. */
+/* A caller who is notified goes on to use the store, and a failure there would notify it again. */
 static bool is_notified(const struct executor *executor) {
   return executor->is_notified && !transaction_is_backing_off(executor->transaction);
 }

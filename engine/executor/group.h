@@ -27,8 +27,8 @@ enum fate {
 /* Start it as all zeros, except for `job`. */
 struct member {
   struct job *job;
-  struct waiter waiter; /* It is woken whenever there is news for the member. */
-  struct group *group;  /* or NULL */
+  struct waiter waiter; /* It is woken whenever the member may be able to go on. */
+  struct group *group;  /* This may be NULL. */
   GString *additions;   /* Set these two before group_commit. */
   GString *endings;
 

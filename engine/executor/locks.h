@@ -51,7 +51,7 @@ void locks_note_writes_closed(struct locks *locks, struct job *job);
 void locks_release_all(struct locks *locks, struct job *job);
 /* The links hold each struct lock_wait that has no answer yet. */
 GList *locks_waits(const struct locks *locks);
-/* The steady time at which to look at the waits again. */
+/* The steady time at which to poll for the awaited locks again. */
 int64_t locks_next_us(const struct locks *locks);
 /* Whether locks_store has something to write. The second reads the store to find out. */
 bool locks_are_due(const struct locks *locks);

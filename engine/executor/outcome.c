@@ -39,7 +39,7 @@ static enum outcome counted_outcome(struct job *job, const struct ending *ending
   return is_last ? OUTCOME_DEAD : ending->outcome;
 }
 
-/* A job without items is judged as if it had this one. */
+/* A job without items is treated as if it had this one. */
 static const struct item_range no_items = {.attempt = 1};
 
 /* The items of a chunk that have failed alike so far share one backoff and one log record. */

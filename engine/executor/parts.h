@@ -9,7 +9,7 @@
 
 struct executor {
   struct executor_options options;
-  struct environment env; /* the store, the mutex, the wake-ups and the endings */
+  struct environment env; /* The parts share the store, mutex, wake-ups and endings through this. */
   struct transaction *transaction;
   struct consumers *consumers;
   struct jobs *jobs;

@@ -245,7 +245,7 @@ struct waiter *session_waiter(struct executor *executor) {
   return &current_transaction(executor)->own->member.waiter;
 }
 
-/* Waits for news, and unless `most_us` is 0 for at most that long. */
+/* Waits to be woken, and unless `most_us` is 0 for at most that long. */
 static enum query_status begin_waiting(struct own_transaction *own, int64_t most_us) {
   own->member.waiter = (struct waiter){0};
   if (most_us == 0) return QUERY_WAITING;

@@ -20,7 +20,7 @@ struct connection {
 struct cursor;
 
 struct argument {
-  const char *name; /* with its colon; NULL ends a list */
+  const char *name; /* It includes the colon. A NULL name ends a list. */
   struct value value;
 };
 
@@ -98,7 +98,7 @@ struct driver {
   bool (*read_progress)(struct connection *, struct progress *);
   bool (*backup)(struct connection *, const char *path, struct error *);
   bool (*verify)(struct connection *, struct error *);
-  const char *user_tables; /* selects their names, quoted */
+  const char *user_tables; /* This statement selects the quoted names of the user's tables. */
   const struct upgrade_driver *upgrade;
 
   /* What only a database on a server has. */
@@ -110,8 +110,9 @@ struct driver {
                     struct cursor **cursors, struct error *);
   void (*rewind)(struct cursor *);
   const char *owner_is_held; /* is_held as a test of the column `id`, to ask about many at once */
-  const char *announcement;  /* a statement to run before the commit, in place of `wake` after it */
-  const char *shut_out;      /* one that keeps out even those who write without a turn */
+  /* This statement notifies listeners. It runs before the commit, in place of `wake` after it. */
+  const char *announcement;
+  const char *shut_out; /* This statement keeps out even those who write without the write lock. */
   /* Item ids, in place of the counter. take_ids gives at least one. */
   struct range (*take_ids)(struct store *, int64_t wanted);
   int64_t (*last_id)(struct store *);

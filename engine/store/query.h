@@ -29,15 +29,15 @@ bool query_is_engines(struct bytes sql);
 struct session; /* See session.h. */
 
 struct query_plan {
-  const struct value *parameters; /* copied */
+  const struct value *parameters; /* The query copies them. */
   size_t count;
   /* Reads only what is committed, on a connection of its own. Such a query may be fetched and
    * freed while another thread uses the store. */
   bool apart;
-  bool (*should_stop)(void *context); /* asked now and then while it runs */
+  bool (*should_stop)(void *context); /* The query asks this now and then while it runs. */
   void *context;
-  struct session *session; /* to run in, if not NULL */
-  bool may_yield;          /* in a session: a slow one answers QUERY_WAITING */
+  struct session *session; /* Unless it is NULL, the query runs in this. */
+  bool may_yield;          /* In a session, a slow query may answer QUERY_WAITING. */
   /* Unless it is NULL, a database that sends all rows at once puts a large result here. */
   struct spill *spill;
   /* It waits only briefly for a lock, and then fails with ERROR_CONFLICT. */

@@ -162,7 +162,7 @@ int64_t sql_counter(struct store *store, const char *counter);
 #define MOVE_SPACE "move"
 #define MOVED_TO "to"
 #define ARRIVING_FROM "from"
-/* store_open, without a look at them. */
+/* Does what store_open does, but ignores those marks. */
 struct store *store_connect(const struct store_options *options, struct error *err);
 
 void store_poison(struct store *store, const struct error *cause);

@@ -17,7 +17,7 @@ load.SCRIPT = [[
     if job.attempt == 1 then error "once more" end
   end)
   jobs.worker("single", { concurrency = 1 }, kit.record)
-  jobs.worker("slow", function(name) -- long enough for the keeper to step in
+  jobs.worker("slow", function(name) -- long enough for the watchdog to step in
     local stop = jobs.now() + 0.06
     while jobs.now() < stop do end
     kit.record(name)
