@@ -1,5 +1,6 @@
 -- The settings: a flag beats the environment, which beats settings.lua.
 local cgroup = require "jobs.engine.cgroup"
+local mistake = require "jobs.base.mistake"
 local options = require "jobs.base.options"
 local system = require "jobs.base.bindings.system"
 local tables = require "jobs.base.tables"
@@ -50,6 +51,10 @@ local history_limits = options.record {
 -- The environment can only give text.
 local history = options.kind("false, or { age = ..., size = ... }", function(value, what)
   if value == false or value == "false" then return false end
+  if type(value) == "string" and value ~= "true" then
+    local message = "%s must be true or false, not %s; settings.lua can set its age and size"
+    return nil, message:format(what, mistake.show(value))
+  end
   return history_limits.read((value == true or value == "true") and {} or value, what)
 end)
 

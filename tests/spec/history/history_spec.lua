@@ -123,6 +123,8 @@ describe("the history", function()
     local box = faults.box(SCRIPT)
     box:ok("item", "cancel", box:push("secret", 2)[1])
     box:drain()
+    box.env.LUAJOBS_HISTORY = "7d"
+    assert.matches('LUAJOBS_HISTORY must be true or false, not "7d"', box:run("status").err)
     box.env.LUAJOBS_HISTORY = "false"
     box:ok("item", "cancel", box:push("quiet", 2)[1])
     box:drain()

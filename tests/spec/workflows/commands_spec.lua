@@ -21,6 +21,7 @@ describe("item show and signal", function()
     contains(shown, '1 of the 2 children of "labels", in the queue label')
     assert.matches('charge +step +%S+ +"receipt 1"\nsurvey +step +%S+ +failed: no answer', shown)
     assert.matches('%d+ +label +delayed +1 +the signal "a" or "b"', shown)
+    contains(box:ok("queue", "show", "label"), "delayed (signal)")
 
     scene.fails(box:run("signal", "b", "false"), 2, "cannot be false")
     scene.fails(box:run("signal", "b", "{by: 1}"), 1, "the data is")

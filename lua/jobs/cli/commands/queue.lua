@@ -24,9 +24,13 @@ end
 
 local function last_error(item) return item.errors[1] and item.errors[1].message end
 
+local function state_of(item)
+  return item.waiting_for and ("%s (%s)"):format(item.state, item.waiting_for.kind) or item.state
+end
+
 local ITEMS = {
   { "ID", "id" },
-  { "STATE", "state" },
+  { "STATE", state_of },
   { "ATTEMPT", "attempt" },
   { "AGE", "created", output.age },
   { "DATA", "data", output.json },
