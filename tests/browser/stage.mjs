@@ -185,6 +185,7 @@ export async function signIn(page, url, token) {
   await page.getByLabel("Token").fill(token);
   await page.keyboard.press("Enter");
   await page.getByRole("navigation", { name: "Pages" }).waitFor();
+  await page.locator("main h1").waitFor(); // The menu is there before the scripts have loaded.
 }
 
 /** What a person does and sees on that page. Most take another page, or a part of one, last. */
