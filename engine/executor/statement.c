@@ -64,6 +64,11 @@ static enum query_status start_and_fetch(struct statement *statement,
 static enum query_status run_write(struct statement *statement,
                                    const struct statement_request *request, struct error *err) {
   struct executor *executor = statement->executor;
+  const char *repeated = request->uses_names ? query_repeated_name(statement->query) : NULL;
+  if (repeated != NULL) {
+    error_set(err, ERROR_INVALID, REPEATED_COLUMN, repeated);
+    return QUERY_FAILED;
+  }
   if (!access_lock(executor, err)) return QUERY_FAILED;
   int64_t started_us = clock_steady_us();
   statement->is_apart = false;

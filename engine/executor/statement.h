@@ -34,6 +34,7 @@ struct statement_request {
    * since the snapshot that it reads would be stale by then. */
   bool streams;
   bool may_yield;
+  bool uses_names; /* The caller keys each row by the names of its columns. */
 };
 
 /* Whether one could ask its job to yield, so that each job needs a statement of its own. */

@@ -130,6 +130,7 @@ struct query {
   bool is_plain;
   table_set tables;
   int64_t time;
+  char *repeated_name;
 };
 
 /* Fails unless the plan has as many parameters as the SQL. */

@@ -22,6 +22,10 @@ bool query_writes(const struct query *query) {
   return query->writes;
 }
 
+const char *query_repeated_name(const struct query *query) {
+  return query->repeated_name;
+}
+
 table_set query_tables(const struct query *query) {
   return query->tables;
 }

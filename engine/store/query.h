@@ -51,6 +51,9 @@ enum query_status { QUERY_MORE, QUERY_DONE, QUERY_WAITING, QUERY_STOPPED, QUERY_
  */
 struct query *query_new(struct store *store, struct bytes sql, struct error *err);
 bool query_writes(const struct query *query);
+/* For a write, a name that two of its columns have. It is NULL if there is none, or if the database
+ * tells the names only as the statement runs. */
+const char *query_repeated_name(const struct query *query);
 /* The tables that it reads or writes. Running it may add some, if the schema has changed. */
 table_set query_tables(const struct query *query);
 /* The current time that it has seen, in the database's own unit, or 0 if it has not looked. */

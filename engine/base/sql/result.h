@@ -4,6 +4,9 @@
 #include "base/error.h"
 #include "base/sql/value.h"
 
+/* In a row keyed by name, the second would silently take the place of the first. */
+#define REPEATED_COLUMN "two columns are named \"%s\"; rename one with AS"
+
 /* Rows, one after the other, which own their bytes. */
 struct result {
   GPtrArray *names;

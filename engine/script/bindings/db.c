@@ -76,7 +76,8 @@ static int run(lua_State *L, int unused_status, lua_KContext unused_context) {
                                       count,
                                       cursor->method->most_rows,
                                       cursor->method->streams,
-                                      cursor->is_own && wait_can_yield(L)};
+                                      cursor->is_own && wait_can_yield(L),
+                                      .uses_names = cursor->method->uses_names};
   enum query_status status =
       statement_run(&cursor->statement, host_of(L)->executor, &request, &err);
   if (status == QUERY_FAILED) refuse(L, &err);

@@ -67,13 +67,11 @@ static void push_value(lua_State *L, struct value value) {
   }
 }
 
-/* In a row keyed by name, the second would silently take the place of the first. */
 static void check_names(lua_State *L, const GPtrArray *names, const char *database) {
   for (guint i = 1; i < names->len; i++) {
     for (guint j = 0; j < i; j++) {
       if (!g_str_equal(names->pdata[i], names->pdata[j])) continue;
-      stack_refuse(L, "%s: two columns are named \"%s\"; rename one with AS", database,
-                   (const char *)names->pdata[i]);
+      stack_refuse(L, "%s: " REPEATED_COLUMN, database, (const char *)names->pdata[i]);
     }
   }
 }
@@ -115,8 +113,9 @@ static void push_first_value(lua_State *L, const struct result *rows, const char
   push_value(L, values->len > 0 ? g_array_index(values, struct value, 0) : (struct value){0});
 }
 
-const struct sql_method sql_methods[] = {{"exec", 0, false, push_changes},
-                                         {"query", SIZE_MAX, false, push_all_rows},
-                                         {"one", 1, false, push_first_row},
-                                         {"value", 1, false, push_first_value},
-                                         {"each", SIZE_MAX, true, push_all_rows}};
+const struct sql_method sql_methods[] = {
+    {"exec", 0, false, push_changes},
+    {"query", SIZE_MAX, false, push_all_rows, .uses_names = true},
+    {"one", 1, false, push_first_row, .uses_names = true},
+    {"value", 1, false, push_first_value},
+    {"each", SIZE_MAX, true, push_all_rows, .uses_names = true}};

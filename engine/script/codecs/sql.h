@@ -14,6 +14,7 @@ struct sql_method {
   size_t most_rows;
   bool streams;
   void (*push_answer)(lua_State *L, const struct result *rows, const char *database);
+  bool uses_names; /* It keys each row by the names of its columns. */
 };
 extern const struct sql_method sql_methods[5];
 

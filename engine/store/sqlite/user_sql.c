@@ -275,6 +275,16 @@ static void return_statement(const struct user_query *query) {
   *cached = (struct cached_statement){statement, query->query.tables, query->tables_written};
 }
 
+static char *find_repeated_name(sqlite3_stmt *statement) {
+  for (int i = 1; i < sqlite3_column_count(statement); i++) {
+    const char *name = sqlite3_column_name(statement, i);
+    for (int j = 0; j < i; j++) {
+      if (g_strcmp0(name, sqlite3_column_name(statement, j)) == 0) return g_strdup(name);
+    }
+  }
+  return NULL;
+}
+
 struct query *sqlite_query_new(struct connection *connection, struct bytes sql, struct error *err) {
   struct user_query *query = g_new0(struct user_query, 1);
   query->sqlite = sqlite_of(connection);
@@ -285,6 +295,7 @@ struct query *sqlite_query_new(struct connection *connection, struct bytes sql, 
     return NULL;
   }
   query->query.writes = query->script != NULL || !sqlite3_stmt_readonly(query->statement);
+  if (query->query.writes) query->query.repeated_name = find_repeated_name(query->statement);
   return &query->query;
 }
 
@@ -402,6 +413,7 @@ void sqlite_query_reset(struct query *base) {
 void sqlite_query_free(struct query *base) {
   struct user_query *query = (struct user_query *)base;
   return_statement(query);
+  g_free(query->query.repeated_name);
   g_free(query->script);
   g_free(query);
 }

@@ -239,6 +239,16 @@ describe("jobs.db", function()
     end
   )
 
+  it("refuses a repeated column in RETURNING before it writes #sqlite", function()
+    local box = scene.new()
+    local sql = "INSERT INTO notes VALUES ('a') RETURNING text, text"
+    for _, method in ipairs { "query", "one", "each" } do
+      scene.refuses(box, { { ("jobs.db:%s %q"):format(method, sql), 'columns are named "text"' } })
+    end
+    assert.same({}, scene.notes(box))
+    assert.equal("a", box:exec(("return jobs.db:value %q"):format(sql)))
+  end)
+
   it("binds bytes that are not text as a blob, so that one it has read matches #sqlite", function()
     local seen = scene.new():exec [[
       local db, seen = jobs.db, {}
