@@ -15,6 +15,8 @@
 /* So many times, a job that has left the store alone for PATIENCE_US is detached all the same. */
 #define MOST_EAGER_DETACHES 8
 #define RESTARTS_BEFORE_PINNING 2
+/* A batch's cancel lets its running jobs finish, unless one keeps the write lock for this long. */
+#define BATCH_CANCEL_PATIENCE_US SECOND
 /* The engine's calls are too quick to be worth timing, so their cost is estimated. */
 #define CALL_BYTES_A_US 256
 
@@ -222,6 +224,11 @@ static void heed_requests(struct isolation *isolation, struct job *job) {
     if (store_is_asked_to_stop(isolation->env.store, queue, outcome->ranges[i].ids)) {
       job_lose(job, LOST_WRITES);
     }
+  }
+  int64_t batch = job_facts(job)->item.batch;
+  if (batch != 0 && clock_steady_us() - isolation->hold.locked_us > BATCH_CANCEL_PATIENCE_US &&
+      store_is_batch_asked_to_stop(isolation->env.store, batch)) {
+    job_lose(job, LOST_WRITES);
   }
 }
 

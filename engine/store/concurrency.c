@@ -1,5 +1,7 @@
 #include "store/concurrency.h"
 
+#include <inttypes.h>
+
 #include "store/sql.h"
 
 static const struct concurrency_driver *driver_of(const struct store *store) {
@@ -41,4 +43,10 @@ void store_ask_to_stop(struct store *store, const char *queue, int64_t id, bool 
 
 bool store_is_asked_to_stop(struct store *store, const char *queue, struct range ids) {
   return driver_of(store)->is_asked_to_stop(store->connection, queue, ids);
+}
+
+bool store_is_batch_asked_to_stop(struct store *store, int64_t batch) {
+  char name[NAME_SIZE];
+  g_snprintf(name, sizeof name, "@batch %" PRId64, batch);
+  return store_is_asked_to_stop(store, name, (struct range){0, 1}); /* No item has the id 0. */
 }

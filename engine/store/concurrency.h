@@ -31,3 +31,5 @@ bool store_is_awaited(struct store *store);
  * lock. Without `asks`, this withdraws the request. It needs no transaction. */
 void store_ask_to_stop(struct store *store, const char *queue, int64_t id, bool asks);
 bool store_is_asked_to_stop(struct store *store, const char *queue, struct range ids);
+/* A request to the jobs of a batch is made for the queue "@batch ID", which cannot exist. */
+bool store_is_batch_asked_to_stop(struct store *store, int64_t batch);

@@ -190,7 +190,7 @@ end
 function batch.cancel(id)
   return change(
     id,
-    native.cancel,
+    batches.cancel,
     "batch %d is not running, so it cannot be cancelled: it has the state %s"
   )
 end

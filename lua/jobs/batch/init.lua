@@ -9,6 +9,7 @@ local payload = require "jobs.base.bindings.payload"
 local registry = require "jobs.engine.registry"
 local stages = require "jobs.base.bindings.stage"
 local tables = require "jobs.base.tables"
+local work = require "jobs.base.bindings.work"
 
 local batch = {}
 
@@ -161,6 +162,15 @@ function batch.find(id)
   return row and setmetatable(fill({}, row), metatable)
 end
 
+---Cancels a batch, even while one of its jobs keeps the write lock. The name in the request is the
+---one that engine/store/concurrency.h gives.
+---@param id integer
+---@return boolean was_running
+function batch.cancel(id)
+  local _ <close> = work.ask_to_stop("@batch " .. id)
+  return native.cancel(id)
+end
+
 ---@class jobs.StartOptions
 ---@field title? string In place of the declaration's.
 ---@field unique? string|integer|boolean A key, or true for the arguments themselves.
@@ -278,7 +288,7 @@ end
 
 ---Skips what has not started. Returns false if the batch was not running.
 ---@return boolean
-function Batch:cancel() return refreshed(self, native.cancel(id_of(self))) end
+function Batch:cancel() return refreshed(self, batch.cancel(id_of(self))) end
 
 ---Reopens what failed or was skipped. Returns false if there is none, and with a message while
 ---another batch with its name and `unique` is running.

@@ -376,6 +376,25 @@ describe("a cancel", function()
       assert.same(faults.EMPTY, box:counts "w")
     end)
   end
+
+  it("of a batch breaks into its member's transaction, and skips that member", function()
+    local box = faults.box(COUNTER .. [[
+      jobs.worker("w", { attempts = 1 }, function()
+        jobs.transaction(function() write(1) kit.mark "pauses" kit.spin "never" end)
+      end)
+      jobs.batch("b", function(batch) batch:parallel("w", { 1 }) end)
+    ]], "transaction_limit = '1h'")
+    local id = box:exec [[return jobs.start_batch("b").id]]
+    box:engine("--processes", 1)
+    box:await_marks "pauses"
+    box:ok("batch", "cancel", id)
+    sandbox.eventually(function() return box:json("batch", "show", id).settled end)
+    local batch = box:json("batch", "show", id)
+    assert.same(
+      { "cancelled", 1, 0, 0 },
+      { batch.state, batch.skipped, batch.failed, counter(box) }
+    )
+  end)
 end)
 
 describe("a route that meets a conflict", function()
