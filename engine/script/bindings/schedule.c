@@ -7,7 +7,12 @@
 enum { MOST_SLOTS = 1000000 };
 
 static struct schedule *read_schedule(lua_State *L, struct error *err) {
-  return schedule_new(luaL_checkstring(L, 1), luaL_optstring(L, 2, NULL), err);
+  struct bytes expression = stack_check_bytes(L, 1);
+  if (strlen(expression.data) != expression.size) {
+    error_set(err, ERROR_INVALID, "text with a zero byte is not a cron expression");
+    return NULL;
+  }
+  return schedule_new(expression.data, luaL_optstring(L, 2, NULL), err);
 }
 
 /* check(expression, [zone]) -> true | nil, message */

@@ -12,6 +12,19 @@ function arguments.refuse_self()
   mistake.raise "call a queue's methods with a colon, as in queue:push(data)"
 end
 
+local ARGUMENT_HINTS = {
+  clear = "it removes the items of every state; for one state, use `luajobs queue clear --state`",
+  pause = "it lasts until queue:resume; for a time, use job:suspend",
+}
+
+---Raises if the method was given an argument. To ignore one would do more than the caller meant.
+---@param method "clear"|"pause"
+---@param given any
+function arguments.none(method, given)
+  if given == nil then return end
+  mistake.raise("queue:%s takes no argument: %s", method, ARGUMENT_HINTS[method])
+end
+
 ---@class jobs.PushOptions
 ---@field delay? number|string
 ---@field at? number|string

@@ -239,7 +239,10 @@ function database.clear(name, state, between, given)
 end
 
 ---Starts no more of the queue's jobs until it is resumed.
-function Queue:pause() native.pause(name_of(self)) end
+function Queue:pause(...)
+  arguments.none("pause", ...)
+  native.pause(name_of(self))
+end
 
 ---Ends a pause, and every suspension of the queue and its keys.
 ---@param name string
@@ -252,7 +255,8 @@ function Queue:resume() database.resume(name_of(self)) end
 
 ---Removes every item, in any state, and stops their jobs.
 ---@return integer count
-function Queue:clear()
+function Queue:clear(...)
+  arguments.none("clear", ...)
   local name = name_of(self)
   local _ <close> = work.ask_to_stop(name)
   return (database.clear(name))

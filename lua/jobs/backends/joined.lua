@@ -152,9 +152,9 @@ function Joined:delete_many(items) return act_on_all(self, "delete_many", items)
 
 function Joined:release_many(items) return act_on_all(self, "release_many", items) end
 
-function Joined:pause()
+function Joined:pause(...)
   parts_of(self)
-  self.stored:pause()
+  self.stored:pause(...)
 end
 
 function Joined:resume()
@@ -162,7 +162,8 @@ function Joined:resume()
   self.stored:resume()
 end
 
-function Joined:clear()
+function Joined:clear(...)
+  arguments.none("clear", ...)
   local backend, stored = parts_of(self)
   return backend:clear() + (stored and stored:clear() or 0)
 end

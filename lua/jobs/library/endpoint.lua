@@ -1,5 +1,6 @@
 -- jobs.endpoint: a worker's function that posts each job to a web application.
 local crypto = require "jobs.library.crypto"
+local fields = require "jobs.library.http.fields"
 local http = require "jobs.library.http"
 local job_request = require "jobs.library.job_request"
 local json = require "jobs.library.json"
@@ -97,8 +98,9 @@ function endpoint.new(url, given)
   local host = authority:match "[^@]*$"
   given = options.check(given, OPTIONS, "jobs.endpoint")
   local key = given.secret and read_secret(given.secret)
-  for name in pairs(given.headers or {}) do
-    if OWN_HEADERS[tostring(name):lower()] then
+  for name, value in pairs(given.headers or {}) do
+    fields.text(value, "header", name) -- A mistake shows as the script loads, and fails no job.
+    if OWN_HEADERS[name:lower()] then
       mistake.raise('jobs.endpoint sets the header "%s" itself', name)
     end
   end

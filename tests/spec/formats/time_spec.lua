@@ -129,6 +129,7 @@ describe("jobs.time.next", function()
 
   it("says why an expression has no slot", function()
     assert.matches("hour field", select(2, time.next "0 24 * * *"))
+    assert.matches("zero byte", select(2, time.next "* * * * *\0 5"))
     assert.matches(
       "never fires",
       select(2, time.next("* 2 * 3 0L", { timezone = "Europe/Berlin" }))

@@ -152,6 +152,8 @@ describe("an endpoint", function()
       ["must be Base64"] = { URL, { secret = "hunter2!" } },
       ["must be Base64, with"] = { URL, { secret = "" } },
       ['sets the header "Webhook%-Id" itself'] = { URL, { headers = { ["Webhook-Id"] = 1 } } },
+      ["a header needs a name"] = { URL, { headers = { "Authorization: hunter2" } } },
+      ['header "Accept" must be a string'] = { URL, { headers = { Accept = {} } } },
       ['did you mean "secret"'] = { URL, { secrets = "hunter2" } },
     } do
       local _, raised = pcall(jobs.endpoint, table.unpack(arguments))

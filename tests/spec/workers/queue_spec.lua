@@ -96,6 +96,16 @@ describe("a queue", function()
     assert.same({ { ready = 1, delayed = 1, claimed = 1, dead = 1 }, 4, counts {}, false, 1 }, seen)
   end)
 
+  it("refuses an argument to clear or pause, which would do more than was meant", function()
+    local box = scene.new("", [[jobs.queue("q"):push(1)]])
+    scene.refuses(box, {
+      { [[jobs.queue("q"):clear "dead"]], "queue:clear takes no argument" },
+      { [[jobs.queue("q"):pause "5m"]], "queue:pause takes no argument" },
+      { [[jobs.queue("m", { backend = "memory" }):clear "dead"]], "queue:clear takes no argument" },
+    })
+    assert.equal(1, box:counts("q").ready)
+  end)
+
   it(
     "explains a wrong call",
     function()
