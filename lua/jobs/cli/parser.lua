@@ -3,6 +3,7 @@ local argparse = require "jobs.cli.argparse"
 local mistake = require "jobs.base.mistake"
 local output = require "jobs.cli.output"
 local system = require "jobs.base.bindings.system"
+local tables = require "jobs.base.tables"
 
 ---@class jobs.Command
 ---@field name string
@@ -36,6 +37,21 @@ local COMMANDS = {
   "generate",
 }
 
+---argparse calls a value that it cannot convert "malformed", and names neither the option nor what
+---that takes. The fields are those of its version 0.7.
+---@param option table
+local function explain_conversion(option)
+  local convert = option._convert
+  if convert ~= tonumber and type(convert) ~= "table" then return end
+  local expects = convert == tonumber and "a number"
+    or "one of " .. table.concat(tables.sorted_keys(convert), ", ")
+  option:convert(function(text)
+    local value = tonumber(text)
+    if convert ~= tonumber then value = convert[text] end
+    return value, ("%s must be %s, not %s"):format(option._name, expects, mistake.show(text))
+  end)
+end
+
 ---@param parent table
 ---@param command jobs.Command
 local function add_command(parent, command)
@@ -45,6 +61,9 @@ local function add_command(parent, command)
     add_command(parser, subcommand)
   end
   if command.define then command.define(parser) end
+  for _, option in ipairs(parser._options) do
+    explain_conversion(option)
+  end
   if command.run then
     parser:epilog "Every command also takes -d DIR, --store STORE and --json."
     -- A subcommand's action runs before that of its group.

@@ -49,3 +49,12 @@ describe("a hint for an unknown name", function()
     scene.fails(box:run("queue", "list", "--jsno"), 2, "Did you mean '--json'?")
   end)
 end)
+
+describe("an option's bad value", function()
+  it("is answered with the option's name and what it takes", function()
+    local box = sandbox.new(nil, { init = false })
+    local function set(...) return box:run("schedule", "set", "s", "q", "--every", "1h", ...) end
+    scene.fails(set("--priority", "high"), 2, '--priority must be a number, not "high"')
+    scene.fails(set("--catch-up", "1"), 2, '--catch-up must be one of all, false, true, not "1"')
+  end)
+end)
