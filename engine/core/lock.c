@@ -8,7 +8,10 @@ bool lock_find(struct store *store, struct bytes name, struct lock_row *row) {
                               : store_is_alive(store, row->owner);
 }
 
+/* A workflow runs from the top when it wakes, and so asks again for the lock that it parked with.
+ */
 static bool is_own(const struct lock_row *row, const struct lock_request *request) {
+  if (request->has_parked && row->expires_us != 0 && row->item == request->item) return true;
   return row->owner == request->owner && row->holder == request->holder;
 }
 
@@ -34,8 +37,10 @@ int64_t lock_grant(struct store *store, const struct lock_request *request, stru
                    int64_t new_token) {
   int64_t now_us = store_now_us(store);
   if (row.token == 0) {
-    row = (struct lock_row){request->owner, request->holder, request->item, new_token, now_us};
+    row = (struct lock_row){.item = request->item, .token = new_token, .taken_us = now_us};
   }
+  row.owner = request->owner;
+  row.holder = request->holder;
   row.expires_us = request->ttl_us != 0 ? now_us + request->ttl_us : 0;
   store_set_lock(store, request->name, &row);
   return row.token;

@@ -11,9 +11,10 @@ struct lock_request {
   int64_t owner;
   int64_t holder;
   int64_t item;
-  int64_t ttl_us; /* 0 unless it is to be persistent */
-  bool takes;     /* If false, the caller only wants to know that the lock is free. */
-  int64_t ticket; /* 0 until it stands in line */
+  bool has_parked; /* The item has parked, so an earlier job of its may have taken the lock. */
+  int64_t ttl_us;  /* 0 unless it is to be persistent */
+  bool takes;      /* If false, the caller only wants to know that the lock is free. */
+  int64_t ticket;  /* 0 until it stands in line */
 };
 
 /* Reads the lock, if it is held. */

@@ -57,6 +57,7 @@ void lock_wait_begin(struct lock_wait *wait, struct locks *locks, struct lock_re
   struct job *job = jobs_executing(locks->jobs);
   request.holder = job != NULL ? job_facts(job)->serial : 0;
   request.item = job != NULL ? job_facts(job)->item.id : 0;
+  request.has_parked = job != NULL && (job_facts(job)->item.flags & FLAG_HAS_PARKED);
   *wait = (struct lock_wait){.locks = locks,
                              .job = job,
                              .request = request,

@@ -7,6 +7,27 @@ workflows.use_store(sandbox.postgres_port)
 
 local start, state, result = workflows.start, workflows.state, workflows.result
 
+describe("a persistent lock", function()
+  it("is still held by the workflow that parked with it, and by no other", function()
+    local tokens = {}
+    local id = start("w", function(_, job)
+      local lock = jobs.lock.acquire("stock", { persistent = true, ttl = "1d" })
+      if not lock then return "taken" end
+      table.insert(tokens, lock.token)
+      job:sleep("s", "1h")
+      return lock:release()
+    end)
+    local other = start("v", function(_, job)
+      job:sleep("s", "1m")
+      return jobs.lock.acquire("stock", { persistent = true }) == nil
+    end)
+    testing.run_for "2h"
+    assert.same({ true, true }, { result(id), result(other) })
+    assert.same({ tokens[1], tokens[1] }, tokens)
+    assert.is_true(jobs.lock.available "stock")
+  end)
+end)
+
 describe("job:sleep", function()
   it("parks with no attempt or timeout spent, and counts as delayed", function()
     local runs, steps = 0, 0
