@@ -131,6 +131,10 @@ bool access_end(struct executor *executor, bool ok, struct error *err) {
   return ok;
 }
 
+void access_expect_steps(struct executor *executor) {
+  if (statements_can_yield(executor)) session_expect(executor);
+}
+
 bool access_begin_transaction(struct executor *executor, struct error *err) {
   struct job *job = executor_job(executor);
   if (job != NULL && job_keeps_writes(job) && session_applies(executor)) {

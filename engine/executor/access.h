@@ -23,6 +23,10 @@ struct store *access_begin(struct executor *executor, enum access access, struct
  * either that or the store did. A failure of the store also ends the executing job. */
 bool access_end(struct executor *executor, bool ok, struct error *err);
 
+/* Says that the executing job's worker stores steps. Each is a commit, which in a session does not
+ * block the process, so on a store with sessions its additions go there from now on. */
+void access_expect_steps(struct executor *executor);
+
 /* These two are jobs.transaction, which nests. */
 bool access_begin_transaction(struct executor *executor, struct error *err);
 bool access_end_transaction(struct executor *executor, bool keep, struct error *err);

@@ -18,7 +18,7 @@
 #define PROMPT_US (5 * MILLISECOND)
 #define MOST_SHARED_STATEMENTS 16
 
-/* What the jobs of a worker that uses SQL have been seen to do. */
+/* What the jobs of a worker that uses sessions have been seen to do. */
 struct habit {
   GHashTable *shared_sql;
   int64_t shares_from_us;
@@ -97,7 +97,7 @@ static struct habit *find_habit(const struct executor *executor) {
                              job_facts(executor_job(executor))->consumer);
 }
 
-void session_expect_sql(struct executor *executor) {
+void session_expect(struct executor *executor) {
   if (find_habit(executor) != NULL) return;
   mutex_lock(&executor->mutex);
   consumers_note_session(executor->consumers);
@@ -119,8 +119,8 @@ bool session_applies(struct executor *executor) {
   return applies;
 }
 
-/* A job without SQL is better off in the tick's shared transaction. So is a request that has none
- * yet, since its client may look for the item at once. */
+/* A job that only pushes is better off in the tick's shared transaction. So is a request without
+ * SQL, since its client may look for the item at once. */
 bool session_takes_additions(struct executor *executor) {
   struct job *job = executor_job(executor);
   if (job == NULL || !store_has_sessions(executor->env.store)) return false;
@@ -146,7 +146,7 @@ static struct own_transaction *begin(struct executor *executor) {
   struct job *job = executor_job(executor);
   struct job_transaction *transaction = job_transaction(job);
   if (transaction->own != NULL) return transaction->own;
-  session_expect_sql(executor);
+  session_expect(executor);
   struct own_transaction *own = transaction->own = g_new0(struct own_transaction, 1);
   own->executor = executor;
   own->job = own->member.job = job;

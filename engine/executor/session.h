@@ -35,8 +35,9 @@ bool session_takes_additions(struct executor *executor);
 /* Whether it has made any since it last waited, and whether it has written anything at all. */
 bool session_has_additions(const struct job_transaction *transaction);
 bool session_is_writing(const struct job_transaction *transaction);
-/* Notes that the job's worker uses SQL, so that its later jobs put all their writes in sessions. */
-void session_expect_sql(struct executor *executor);
+/* Notes that the job's worker uses SQL or steps, so that its later jobs put all their writes in
+ * sessions. */
+void session_expect(struct executor *executor);
 
 /* After QUERY_WAITING from the next two, wait for session_waiter and call the same one again.
  * QUERY_MORE means that the job must go on under the write lock. */

@@ -206,7 +206,7 @@ enum query_status statement_run(struct statement *statement, struct executor *ex
   statement->executor = executor;
   statement->gives_way_us = NEVER;
   current_transaction(executor)->has_used_store = true;
-  if (statements_can_yield(executor)) session_expect_sql(executor);
+  if (statements_can_yield(executor)) session_expect(executor);
   enum query_status status =
       session_applies(executor) ? session_run(statement, request, err) : QUERY_MORE;
   bool has_left_session = status == QUERY_MORE && current_transaction(executor)->own != NULL;

@@ -185,6 +185,7 @@ static int write_note(lua_State *L, struct store *store) {
 
 /* set_note(job, name, bytes or nil) */
 static int change_note(lua_State *L) {
+  access_expect_steps(host_executor(L));
   enum access access = lua_isnoneornil(L, 3) ? ACCESS_APPEND : ACCESS_ADD;
   return call_for_item(L, &(struct store_call){NULL, write_note, access, true});
 }

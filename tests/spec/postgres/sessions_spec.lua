@@ -51,7 +51,7 @@ describe("the round trips of a job", function()
 
   it("are shared with others for its steps", function()
     local trips = count([[for i = 1, 3 do job:step("s" .. i, function() return i end) end]], 2000)
-    assert(trips < 1, trips .. " round trips")
+    assert(trips < 0.6, trips .. " round trips")
   end)
 end)
 
