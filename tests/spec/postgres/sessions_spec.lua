@@ -81,11 +81,8 @@ describe("a job that waits for a row of the application's", function()
     ["in jobs.transaction"] = "jobs.transaction(add, id)",
   } do
     it(name .. " is logged, holds up nobody, and goes on afterwards", function()
-      local box = faults.box(
-        STOCK
-          .. ([[jobs.worker("w", function(id) kit.mark "runs" %s kit.record(id) end)]]):format(body),
-        "transaction_limit = '1h'"
-      )
+      local worker = [[jobs.worker("w", function(id) kit.mark "runs" %s kit.record(id) end)]]
+      local box = faults.box(STOCK .. worker:format(body), "transaction_limit = '1h'")
       local finish = application.begin(box, "BEGIN; UPDATE public.stock SET n = 10 WHERE id = 1")
       box:push("w", { 1 })
       faults.await_log(box:engine("--processes", 1), "is waiting for a row or a lock")
