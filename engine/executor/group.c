@@ -107,13 +107,15 @@ static void dissolve(struct group *group, enum fate fate, const struct error *fa
 
 static void watch(struct group *group);
 
-/* Takes in the answers to what has been sent. The group may be gone afterwards. */
-static void advance(struct group *group, int64_t wait_us) {
+/* Takes in the answers to what has been sent. Returns whether the group is still there. */
+static bool advance(struct group *group, int64_t wait_us) {
   struct error err;
   enum session_status status = session_await(group->all->env.store, group->session, wait_us, &err);
   if (status == SESSION_WAITING) {
     watch(group);
-  } else if (status == SESSION_IN_DOUBT) {
+    return true;
+  }
+  if (status == SESSION_IN_DOUBT) {
     dissolve(group, FATE_IN_DOUBT, &err);
   } else if (status == SESSION_FAILED) {
     bool is_a_members = err.kind == ERROR_INVALID && group->is_shared;
@@ -128,7 +130,9 @@ static void advance(struct group *group, int64_t wait_us) {
     for (guint i = 0; i < group->members->len; i++) {
       if (!MEMBER(group, i)->is_ready) waiter_wake(&MEMBER(group, i)->waiter);
     }
+    return true;
   }
+  return false;
 }
 
 static void hear(void *context, int fd, int events) {
@@ -202,11 +206,8 @@ bool group_join(struct groups *groups, struct member *member, struct session_loc
 
 void group_leave(struct groups *groups, struct member *member) {
   set_waiting(groups, member, false);
-  if (member->group != NULL && member->group->state == GROUP_COMMITTING) {
-    advance(member->group, LAST_WAIT_US);
-  }
   struct group *group = member->group;
-  if (group == NULL) return;
+  if (group == NULL || (group->state == GROUP_COMMITTING && !advance(group, LAST_WAIT_US))) return;
   if (group->state == GROUP_COMMITTING) {
     dissolve(group, FATE_IN_DOUBT, &(struct error){ERROR_CONFLICT});
   } else if (member->has_statement || group->members->len == 1) {
@@ -285,17 +286,18 @@ static enum fate queue_commit(struct group *group, struct error *err) {
   }
 }
 
-static void send_commit(struct group *group) {
+/* Returns whether the group is still there. */
+static bool send_commit(struct group *group) {
   struct error err = {ERROR_STORE};
   mutex_lock(group->all->env.mutex);
   enum fate fate = queue_commit(group, &err);
   mutex_unlock(group->all->env.mutex);
   if (fate != FATE_NONE) {
     dissolve(group, fate, &err);
-    return;
+    return false;
   }
   group->state = GROUP_COMMITTING;
-  advance(group, 0);
+  return advance(group, 0);
 }
 
 void group_commit(struct member *member, bool blocks, bool (*should_stop)(void *), void *context) {
@@ -305,15 +307,14 @@ void group_commit(struct member *member, bool blocks, bool (*should_stop)(void *
   /* The watchdog must not commit the write transaction that a leased job holds open. */
   bool is_leased = job_is_leased(member->job);
   if (is_leased) mutex_lock(groups->env.mutex);
-  do {
-    if (member->group->state == GROUP_OPEN) {
-      send_commit(member->group);
-    } else if (should_stop(context)) {
+  struct group *group = member->group;
+  for (bool is_there = send_commit(group); is_there && blocks;) {
+    if (should_stop(context)) {
       group_leave(groups, member);
-    } else {
-      advance(member->group, blocks ? LAST_WAIT_US : 0);
+      break;
     }
-  } while (blocks && member->group != NULL);
+    is_there = group->state == GROUP_OPEN ? send_commit(group) : advance(group, LAST_WAIT_US);
+  }
   if (is_leased) mutex_unlock(groups->env.mutex);
 }
 
