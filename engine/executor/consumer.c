@@ -1,14 +1,11 @@
 #include "executor/consumer.h"
 
 #include <assert.h>
-#include <math.h>
 
 #include "store/owners.h"
 
-#define LARGEST_CLAIM 16384
-#define GROWTH 8
+#define PAGE_GROWTH 8
 #define LONGEST_PAGE 512
-#define UNMEASURED_JOB_US 500
 #define HELP_US SECOND
 #define ROUND_TRIPS_A_CLAIM 100
 #define SHORTEST_LONG_CLAIM_US (25 * MILLISECOND)
@@ -42,17 +39,7 @@ struct consumer {
   int64_t rated_starts; /* So many jobs have started under `reservation`. */
   bool is_rate_settled; /* The open transaction has settled `reservation`. */
 
-  /* The first six are measured since the last claim, and the rest follow from them. */
-  int64_t first_start_us;
-  int64_t last_end_us;
-  int64_t ended;
-  int64_t started;
-  int64_t waited;
-  int64_t busy_us;
-  int64_t jobs_a_claim;
-  double job_us;
-  double wait_share;
-  double ends_a_us; /* This is only kept for long claims. */
+  struct estimate estimate;
 };
 
 /* The part of the prefetch buffer that one consumer has yet to start. */
@@ -149,7 +136,7 @@ struct consumer *consumers_add(struct consumers *consumers, const char *queue,
   struct consumer *consumer = consumers_find(consumers, queue);
   if (consumer == NULL) {
     consumer = g_new(struct consumer, 1);
-    *consumer = (struct consumer){consumers, .jobs_a_claim = 1, .job_us = UNMEASURED_JOB_US};
+    *consumer = (struct consumer){consumers, .estimate = estimate_initial()};
     g_strlcpy(consumer->queue, queue, sizeof consumer->queue);
     g_hash_table_insert(consumers->by_queue, consumer->queue, consumer);
     g_ptr_array_add(consumers->by_name, consumer);
@@ -343,7 +330,7 @@ static struct consumer *find_ready(struct consumers *consumers, guint position, 
   for (size_t limit = 1; position < stop;) {
     const struct consumer *first = consumers->by_name->pdata[position++];
     if (!may_claim(first, now_us)) continue;
-    if (store_is_remote(store) && position < stop) limit = MIN(limit * GROWTH, LONGEST_PAGE);
+    if (store_is_remote(store) && position < stop) limit = MIN(limit * PAGE_GROWTH, LONGEST_PAGE);
     g_autofree struct ready_queue *queues = g_new(struct ready_queue, limit);
     g_autofree struct consumer **wanted = g_new(struct consumer *, limit);
     struct ready_page page = {store_ready_queues(store, first->queue, limit, queues), queues,
@@ -395,24 +382,6 @@ bool consumers_are_idle_everywhere(const struct consumers *consumers) {
   return env->engine == 0 || store_slots_of_engine(env->store, env->engine) == 0;
 }
 
-/* Sizes the next claim by the jobs since the last one. It grows in steps, in case they were not
- * typical. */
-static void measure(struct consumer *consumer) {
-  if (consumer->started == 0) return;
-  int64_t claim_us = MAX(consumer->all->lasts_us, CLAIM_US);
-  /* The time in which the process was waiting for the store says nothing about the jobs. */
-  int64_t elapsed_us = consumer->last_end_us - consumer->first_start_us;
-  consumer->ends_a_us = (double)consumer->ended / (double)MAX(elapsed_us, 1);
-  consumer->job_us = (double)(consumer->busy_us + 1) / (double)consumer->started;
-  consumer->wait_share =
-      fmax((double)consumer->waited / (double)consumer->started, consumer->wait_share / 2);
-  int64_t growth = consumer->all->lasts_us > 0 ? GROWTH * GROWTH : GROWTH;
-  int64_t most =
-      MIN(LARGEST_CLAIM, growth * MAX(consumer->started, consumer->jobs_a_claim / growth));
-  consumer->jobs_a_claim = CLAMP((int64_t)((double)claim_us / consumer->job_us), 1, most);
-  consumer->started = consumer->ended = consumer->waited = consumer->busy_us = 0;
-}
-
 /* Jobs that mostly wait for their commits gain nothing from a second process, which only splits
  * their slots and so doubles the commits. The process with fewer of the slots leaves those that it
  * frees to the other for a moment. */
@@ -421,8 +390,9 @@ static bool gives_way(struct consumer *consumer, const struct queue_row *row) {
   int64_t others = row->slots - consumer->slots;
   if (others <= 0 || store_is_remote(env->store)) return false;
   int64_t now_us = store_now_us(env->store);
-  bool is_light = consumer->wait_share > 0.5 &&
-                  consumer->job_us * (double)consumer->options.limits.concurrency < CLAIM_US;
+  bool is_light =
+      consumer->estimate.wait_share > 0.5 &&
+      consumer->estimate.job_us * (double)consumer->options.limits.concurrency < CLAIM_US;
   if (is_light && consumer->slots > consumer->running && others >= consumer->slots) {
     consumer->gives_way_until_us = now_us + GIVE_WAY_US;
   }
@@ -441,18 +411,14 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   struct flow_room room = room_of(consumer, row);
   if (room.jobs == 0) return false;
 
-  measure(consumer);
+  estimate_update(&consumer->estimate, consumers->lasts_us);
   if (gives_way(consumer, row)) return false;
-  int64_t jobs = MIN(MIN(consumer->jobs_a_claim, room.starts), starts_left(consumers));
-  int64_t slots = CLAMP((int64_t)ceil((double)jobs * consumer->wait_share), 1, room.jobs);
+  int64_t jobs = MIN(MIN(consumer->estimate.jobs_a_claim, room.starts), starts_left(consumers));
+  int64_t slots = estimate_slots(&consumer->estimate, jobs, room.jobs);
   if (consumer->useful_slots > 0)
     slots = CLAMP(consumer->useful_slots - consumer->running, 1, slots);
   consumer->useful_slots = 0;
-  if ((double)jobs * consumer->wait_share > (double)slots) {
-    double in_turn = consumer->ends_a_us * (double)consumers->lasts_us;
-    jobs = MIN(jobs,
-               (int64_t)fmax((double)slots / consumer->wait_share, fmin(in_turn, LARGEST_CLAIM)));
-  }
+  jobs = estimate_starts(&consumer->estimate, jobs, slots, consumers->lasts_us);
   int64_t chunk = MAX(consumer->options.chunk, 1);
   jobs = MIN(jobs, MAX(LARGEST_CLAIM / chunk, 1));
 
@@ -484,7 +450,7 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   }
   if (!consumer->is_active) g_ptr_array_add(consumers->active, consumer);
   consumer->is_active = true;
-  *(double *)claimed_us += (double)jobs * consumer->job_us;
+  *(double *)claimed_us += (double)jobs * consumer->estimate.job_us;
   if (consumers->lasts_us == 0) return *(double *)claimed_us >= CLAIM_US / 2.0;
   /* Each further queue costs round trips, for which other hosts would have to wait. */
   return *(double *)claimed_us >= (double)consumers->lasts_us / 2 ||
@@ -606,7 +572,7 @@ bool consumers_deliver(struct consumers *consumers, int64_t now_us, struct deliv
         &g_array_index(consumers->remainders, struct remainder, consumers->next_remainder);
     struct consumer *consumer = remainder->consumer;
     if (!has_next(remainder, now_us) || !has_free_slot(consumer)) continue;
-    if (consumer->started == 0) consumer->first_start_us = now_us;
+    if (consumer->estimate.started == 0) consumer->estimate.first_start_us = now_us;
     *delivery = (struct delivery){consumer, env->status->owner, prefetch, remainder->next++, 1};
     /* An item that has crashed a process runs alone, so that it cannot take a chunk down again. */
     const struct claimed_item *first = PREFETCHED(prefetch, delivery->first);
@@ -618,7 +584,7 @@ bool consumers_deliver(struct consumers *consumers, int64_t now_us, struct deliv
       delivery->count++;
     }
     consumer->running++;
-    consumer->started++;
+    consumer->estimate.started++;
     consumer->rated_starts++;
     env->counters->started++;
     return true;
@@ -654,8 +620,8 @@ void consumers_hand_back(struct consumers *consumers) {
 }
 
 void consumer_note_slice(struct consumer *consumer, int64_t busy_us, bool began_waiting) {
-  consumer->busy_us += busy_us;
-  consumer->waited += began_waiting;
+  consumer->estimate.busy_us += busy_us;
+  consumer->estimate.waited += began_waiting;
 }
 
 void consumer_note_queuing(struct consumer *consumer, bool begins) {
@@ -676,8 +642,8 @@ void consumer_note_stopping(struct consumer *consumer) {
 void consumer_note_end(struct consumer *consumer, bool had_slot, bool was_stopping) {
   consumer->running -= had_slot;
   if (had_slot && consumer->all->lasts_us > 0) {
-    consumer->ended++;
-    consumer->last_end_us = clock_steady_us();
+    consumer->estimate.ended++;
+    consumer->estimate.last_end_us = clock_steady_us();
   }
   consumer->stopping -= was_stopping;
   assert(consumer->running >= 0 && consumer->stopping >= 0);

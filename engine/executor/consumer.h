@@ -12,10 +12,8 @@
 
 #include "core/claim.h"
 #include "core/flow.h"
+#include "executor/estimate.h"
 #include "executor/transaction.h"
-
-/* A longer claim would save nothing, and other queues would notice the delay. */
-#define CLAIM_US (5 * MILLISECOND)
 
 /* The options of a worker, as far as an executor needs them. */
 struct consumer_options {
