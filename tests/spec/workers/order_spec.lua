@@ -248,7 +248,7 @@ end)
 describe("a batch that is larger than one step", function()
   it("is started, cancelled, retried and pruned whole", function()
     local box = scene.new [[
-      jobs.worker("member", function(n, job)
+      jobs.worker("member", { concurrency = 1 }, function(n, job)
         if n == 5 and not jobs.state.get "cancelled" then
           jobs.state.set("cancelled", true)
           job.batch:cancel()
