@@ -22,8 +22,9 @@ bool lock_find(struct store *store, struct bytes name, struct lock_row *row);
 /* Whether lock_grant may be called. It only reads. If the one who asks holds the lock already, it
  * sets *own to that, and otherwise to zeros. */
 bool lock_can_grant(struct store *store, const struct lock_request *request, struct lock_row *own);
-/* Takes the lock and returns its token. A holder that asks again keeps the token of `own`. */
-int64_t lock_grant(struct store *store, const struct lock_request *request, struct lock_row own,
+/* Takes the lock and returns its token. A holder that asks again passes its own `row`, and
+ * keeps that token. */
+int64_t lock_grant(struct store *store, const struct lock_request *request, struct lock_row row,
                    int64_t new_token);
 /* Notifies those who wait for locks that were released, or whose lines someone has left. Each name
  * is a struct bytes. */
