@@ -62,7 +62,10 @@ test_everything() {
     check "$folder: compile" build_for_tests "$folder" all
     $check_passed || continue
     run_tests "$folder" "$folder" "${files[@]}"
-    if [[ $folder == build ]]; then run_on_postgres "$folder" "${files[@]}"; fi
+    [[ $folder == build ]] || continue
+    # These are about other servers and programs, and do the same on any store.
+    mapfile -t files < <(find_tests tests/spec | grep -vE '^tests/spec/outside/|/rabbitmq_spec')
+    run_on_postgres "$folder" "${files[@]}"
   done
 }
 

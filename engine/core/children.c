@@ -4,6 +4,7 @@
 
 #include "core/message.h"
 #include "core/push.h"
+#include "core/receipt.h"
 #include "store/lines.h"
 #include "store/notes.h"
 #include "store/queues.h"
@@ -128,6 +129,7 @@ void children_report(struct store *store, GPtrArray *children) {
 void children_cancel_orphans(struct store *store) {
   g_autoptr(GArray) ids = id_list_new();
   store_take_orphans(store, ids);
+  if (ids->len > 0) receipts_apply_all(store);
   g_autoptr(Selection) found = selection_new();
   if (!store_select_ids(store, ids, 0, found)) return;
   for (guint i = 0; i < found->items->len; i++) {
