@@ -111,7 +111,7 @@ struct driver {
   void (*rewind)(struct cursor *);
   const char *owner_is_held; /* is_held as a test of the column `id`, to ask about many at once */
   /* This statement notifies listeners. It runs before the commit, in place of `wake` after it. */
-  const char *announcement;
+  const char *notify_sql;
   const char *shut_out; /* This statement keeps out even those who write without the write lock. */
   /* Item ids, in place of the counter. take_ids gives at least one. */
   struct range (*take_ids)(struct store *, int64_t wanted);
@@ -119,7 +119,7 @@ struct driver {
   void (*skip_ids)(struct store *, int64_t last);
   int64_t (*now_us)(const struct connection *);
   /* Rises whenever this process may have lost what it held, without the store saying so. */
-  int64_t (*doubts)(const struct connection *);
+  int64_t (*generation)(const struct connection *);
   const struct session_driver *sessions;
 };
 

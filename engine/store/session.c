@@ -30,7 +30,7 @@ bool session_add(struct store *store, struct session *session, struct bytes sql,
 
 bool session_commit(struct store *store, struct session *session, int64_t epoch,
                     const struct receipt *receipt) {
-  if (epoch >> EPOCH_BITS != store->connection->driver->doubts(store->connection)) return false;
+  if (epoch >> EPOCH_BITS != store->connection->driver->generation(store->connection)) return false;
   driver_of(store)->commit(session, epoch & ((INT64_C(1) << EPOCH_BITS) - 1), receipt);
   return true;
 }

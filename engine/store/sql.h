@@ -7,7 +7,7 @@
 #include "store/stamps.h"
 #include "store/write_buffer.h"
 
-/* In store_epoch, the bits above these count the driver's doubts. */
+/* In store_epoch, the bits above these hold the connection's generation. */
 #define EPOCH_BITS 32
 
 /* How far the sweep of rounds has got. */

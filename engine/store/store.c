@@ -103,8 +103,8 @@ bool store_commit(struct store *store, struct error *err) {
   assert(store->is_open);
   const struct driver *driver = store->connection->driver;
   buffer_write_all(store);
-  if (store->notifies && driver->announcement != NULL)
-    sql_run(store, driver->announcement, NO_ARGUMENTS);
+  if (store->notifies && driver->notify_sql != NULL)
+    sql_run(store, driver->notify_sql, NO_ARGUMENTS);
   if (!store->is_poisoned) store->is_poisoned = !driver->commit(store->connection, &store->poison);
   if (!store_check(store, err)) return false;
   if (store->notifies && driver->wake != NULL) driver->wake(store->connection);
@@ -175,7 +175,8 @@ void store_raise_epoch(struct store *store) {
 int64_t store_epoch(struct store *store) {
   const struct driver *driver = store->connection->driver;
   int64_t epoch = sql_counter(store, "epoch");
-  return driver->doubts != NULL ? epoch ^ driver->doubts(store->connection) << EPOCH_BITS : epoch;
+  return driver->generation != NULL ? epoch ^ driver->generation(store->connection) << EPOCH_BITS
+                                    : epoch;
 }
 
 bool store_raised_epoch_here(struct store *store) {

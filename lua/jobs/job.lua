@@ -52,7 +52,7 @@ function Job:suspend(reason, duration, given)
   local seconds = duration and options.argument(duration, options.duration, "job:suspend's time")
   local only_key = options.check(given, SUSPEND_OPTIONS, "job:suspend").key
   if only_key and not (require("jobs.base.bindings.queue").find(self.id) or {}).key then
-    mistake.raise "job:suspend cannot rest this item's key, since it was pushed without one"
+    mistake.raise "job:suspend cannot suspend this item's key, since it was pushed without one"
   end
   native.finish(self, "suspended", mistake.describe(reason or "suspended"), seconds, only_key)
 end

@@ -132,11 +132,12 @@ test("items are paged and searched, and cancelled only after a confirmation", as
   assert.equal(await page.locator("tbody tr").count(), 3);
 
   await press("Cancel all");
+  await page.getByRole("dialog").waitFor(); // It opens once the items have been counted.
   await page.keyboard.press("Escape");
-  await press("Cancel all");
+  await press("Cancel all", page.locator(".toolbar"));
   await answer("Go back");
   assert.equal(engine.counts("parked").ready, 60);
-  await press("Cancel all");
+  await press("Cancel all", page.locator(".toolbar"));
   await answer("Cancel all");
   await sees("Cancelled 3 items.");
   await press("Clear");

@@ -194,7 +194,7 @@ static const struct driver driver = {
         " WHERE schemaname = ANY (current_schemas(false)) AND schemaname <> 'luajobs'"
         "   AND has_table_privilege(format('%I.%I', schemaname, tablename), 'SELECT')",
     .upgrade = &postgres_upgrade,
-    .announcement = "NOTIFY " CHANNEL,
+    .notify_sql = "NOTIFY " CHANNEL,
     /* The update is for luajobs.push to notice. */
     .shut_out =
         "DO $$ BEGIN"
@@ -205,7 +205,7 @@ static const struct driver driver = {
     .last_id = last_id,
     .skip_ids = skip_ids,
     .now_us = now_us,
-    .doubts = connection_generation,
+    .generation = connection_generation,
     .sessions = &postgres_sessions,
 };
 

@@ -377,7 +377,8 @@ describe("a cancel", function()
     end)
   end
 
-  it("of a batch breaks into its member's transaction, and skips that member", function()
+  -- On PostgreSQL such a member does not hold the write lock, so it is left to finish.
+  it("of a batch breaks into its member's transaction, and skips that member #sqlite", function()
     local box = faults.box(COUNTER .. [[
       jobs.worker("w", { attempts = 1 }, function()
         jobs.transaction(function() write(1) kit.mark "pauses" kit.spin "never" end)
