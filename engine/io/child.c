@@ -145,6 +145,9 @@ ssize_t child_read(struct child *child, char *buffer, size_t size) {
 
 /* Life */
 
+/* These were killed and given up, but have yet to die. The loop frees each as it does. */
+static _Thread_local GSList *dying;
+
 static void on_timeout(void *context) {
   struct child *child = context;
   if (!child->failed) timeout_explain(child->timeout, &child->error);
@@ -161,6 +164,7 @@ static void on_exited(void *context, int fd, int events) {
   child->ended = true;
   g_clear_pointer(&child->exit, poller_close);
   if (child->changed == NULL) {
+    dying = g_slist_remove(dying, child);
     g_free(child);
     return;
   }
@@ -271,5 +275,7 @@ void child_free(struct child *child) {
     g_free(child);
   } else if (poll(&(struct pollfd){child->launch.pidfd, POLLIN}, 1, DYING_MS) == 1) {
     on_exited(child, child->launch.pidfd, UV_READABLE);
-  } /* Otherwise it is stuck in the kernel, and the loop will call on_exited. */
+  } else {
+    dying = g_slist_prepend(dying, child); /* It is stuck in the kernel, or the machine is busy. */
+  }
 }
