@@ -5,6 +5,8 @@
  * processes; every rule above relies on that instead of on row locks. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "store/items.h"
 #include "store/notes.h"
 #include "store/session.h"
@@ -13,9 +15,10 @@
 struct connection {
   const struct driver *driver;
   struct store *store;
-  const char *name;      /* The store's path or address, for messages. */
-  int64_t format;        /* The store's format when it was opened. */
-  int64_t round_trip_us; /* A driver for a server keeps this. */
+  const char *name;       /* The store's path or address, for messages. */
+  int64_t format;         /* The store's format when it was opened. */
+  atomic_bool wants_sync; /* See store_wants_sync. */
+  int64_t round_trip_us;  /* A driver for a server keeps this. */
 };
 struct cursor;
 

@@ -114,6 +114,7 @@ static void close_all(struct connection *connection) {
   file_guard_stop(sqlite);
   db_close(&sqlite->main);
   sqlite_unregister_vfs(sqlite);
+  g_free(sqlite->wal_buffer);
   lock_file_close(sqlite->lock_file);
   g_mutex_clear(&sqlite->checkpointer_mutex);
   free(sqlite->path);

@@ -58,6 +58,7 @@ struct sqlite {
   bool wants_short_wal;  /* If the next commit starts the WAL again, it cuts off all the rest. */
   bool wants_checkpoint; /* The next commit makes one, however short the WAL is. */
   struct space_sample space_sample;
+  struct wal_buffer *wal_buffer; /* It is NULL until the first write. */
 
   struct db_connection reader; /* This runs user SQL that reads only what is committed. */
   int64_t user_rowid;          /* In user SQL, last_insert_rowid() gives this. */
@@ -111,6 +112,10 @@ bool sqlite_begin(struct connection *connection, enum store_access access, struc
 bool sqlite_commit(struct connection *connection, struct error *err);
 void sqlite_rollback(struct connection *connection);
 bool sqlite_sync(struct connection *connection, struct error *err);
+
+/* wal_buffer.c */
+/* Runs COMMIT for the main connection's write transaction. */
+bool wal_buffer_commit(struct sqlite *sqlite, struct error *err);
 
 /* concurrency.c */
 extern const struct concurrency_driver sqlite_concurrency;

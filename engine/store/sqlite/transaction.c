@@ -25,12 +25,16 @@
  * CHECKPOINT_FRAMES, for a checkpoint to take about CHECKPOINT_US. */
 #define FEWEST_FRAMES 1000
 #define CHECKPOINT_US (50 * MILLISECOND)
+#define FRAMES_A_SYNC 256
 #define CHECKPOINT_LOCK 1 /* This is the lock's slot in the WAL's index. */
 
 static int note_frames(void *context, sqlite3 *db, const char *name, int frames) {
   struct sqlite *sqlite = context;
   bool has_started_over = frames < sqlite->wal_frames;
   if (has_started_over) sqlite->checkpoint_at_frames = sqlite->frames_a_checkpoint;
+  if (frames / FRAMES_A_SYNC > sqlite->wal_frames / FRAMES_A_SYNC) {
+    sqlite->connection.wants_sync = true;
+  }
   sqlite->wal_frames = frames;
   if (sqlite->has_write_lock) versions_note_commit(sqlite);
   return SQLITE_OK;
@@ -170,7 +174,8 @@ bool sqlite_commit(struct connection *connection, struct error *err) {
   if (sqlite->has_write_lock && !repair_wal(sqlite, err)) return false;
   struct error ignored;
   if (sqlite->wants_short_wal) db_run(&sqlite->main, "PRAGMA journal_size_limit = 0", &ignored);
-  bool committed = sqlite_run(sqlite, "COMMIT", err);
+  bool committed =
+      sqlite->has_write_lock ? wal_buffer_commit(sqlite, err) : sqlite_run(sqlite, "COMMIT", err);
   if (sqlite->wants_short_wal) db_run(&sqlite->main, LIMIT_THE_WAL, &ignored);
   sqlite->wants_short_wal = false;
   if (!committed) return false;
@@ -189,6 +194,7 @@ void sqlite_rollback(struct connection *connection) {
 
 bool sqlite_sync(struct connection *connection, struct error *err) {
   struct sqlite *sqlite = sqlite_of(connection);
+  connection->wants_sync = false;
   if (sqlite->options.scratch) return true;
   if (!open_checkpointer(sqlite, err)) return false;
   g_mutex_lock(&sqlite->checkpointer_mutex);
