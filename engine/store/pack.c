@@ -7,6 +7,9 @@
 #define PACK_SIZE 3900
 /* Running items and records are written and removed in larger groups. */
 #define LARGE_PACK_SIZE 32000
+/* With pages of 4 KiB, SQLite keeps only the start of a row this long in its B-tree. */
+#define OVERFLOWING_PACK 4062
+#define LONGEST_UNPADDED_PACK 2000
 #define LONGEST_VARINT 10
 
 /* The position of a field in these lists is its bit in an item's mask, which is stored. The fields
@@ -185,6 +188,7 @@ struct pack *pack_load(const Rows *rows, struct selection *selection) {
     item->stored_flags = item->flags;
     reader.is_damaged |= item->id < pack->id || item->id > pack->last_id;
   }
+  while (reader.at < reader.end && *reader.at == 0) reader.at++; /* See pack_pad. */
   if (reader.is_damaged || reader.at != reader.end) {
     g_free(pack);
     return report_damage(rows->store, id);
@@ -302,4 +306,11 @@ GPtrArray *packs_make(struct item *const *items, size_t count, enum packing pack
   }
   g_ptr_array_sort(packs, compare_ids);
   return packs;
+}
+
+void pack_pad(struct new_pack *pack) {
+  size_t size = pack->data->len;
+  if (size < LONGEST_UNPADDED_PACK || size >= OVERFLOWING_PACK) return;
+  g_string_set_size(pack->data, OVERFLOWING_PACK);
+  memset(pack->data->str + size, 0, OVERFLOWING_PACK - size);
 }

@@ -105,3 +105,8 @@ int64_t pack_priority(const struct item *item);
 void packs_insert_new(struct store *store, struct item *const *items, size_t count);
 /* Gives the item that payload. A large one is stored at once, and the item keeps only its size. */
 void payload_set(struct store *store, struct item *item, struct bytes payload);
+
+/* Fills a pack that would have one of SQLite's leaf pages to itself with zeros, until it goes to an
+ * overflow page instead. Removing the only row of a leaf rewrites the leaves on both sides, while
+ * an overflow page is freed without being written. Packs are seldom removed in the order of ids. */
+void pack_pad(struct new_pack *pack);

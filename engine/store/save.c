@@ -110,8 +110,9 @@ static void insert_packs(struct changes *changes, struct item *const *items, siz
   g_auto(Given) running = given_new(10);
   int64_t highest_id = 0;
   for (guint i = 0; i < packs->len; i++) {
-    const struct new_pack *pack = packs->pdata[i];
+    struct new_pack *pack = packs->pdata[i];
     const struct item *item = pack->first;
+    if (item->state == ITEM_READY && !store_is_remote(store)) pack_pad(pack);
     struct bytes data = {pack->data->str, pack->data->len};
     highest_id = MAX(highest_id, pack->last_id);
     count_pack(changes, item->queue, item->state, pack->count);
