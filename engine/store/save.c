@@ -112,7 +112,7 @@ static void insert_packs(struct changes *changes, struct item *const *items, siz
   for (guint i = 0; i < packs->len; i++) {
     struct new_pack *pack = packs->pdata[i];
     const struct item *item = pack->first;
-    if (item->state == ITEM_READY && !store_is_remote(store)) pack_pad(pack);
+    if (item->state != ITEM_RUNNING && !store_is_remote(store)) pack_pad(pack);
     struct bytes data = {pack->data->str, pack->data->len};
     highest_id = MAX(highest_id, pack->last_id);
     count_pack(changes, item->queue, item->state, pack->count);
