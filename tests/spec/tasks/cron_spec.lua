@@ -61,7 +61,9 @@ describe("luajobs cron", function()
 
     it("ends the turn of both at a suspend", function()
       local box = sandbox_with [[if first ~= pid then job:suspend "down" else job:requeue() end]]
-      assert.equal(1, box:json("cron").suspended)
+      local suspended = box:json("cron").suspended
+      -- On PostgreSQL a job yields for jobs.state, so others may have started by the first suspend.
+      assert.is_true(suspended == 1 or suspended > 1 and sandbox.postgres_port ~= nil)
       assert.equal(6, box:counts("w").ready)
     end)
 
@@ -80,6 +82,15 @@ describe("luajobs cron", function()
       assert.equal(6 - box:counts("w").ready, sandbox.records(result.out)[1].done)
     end)
 
+    -- On PostgreSQL, a process may crash after a job's commit and before it has counted that job.
+    local function assert_all_done_after_one_crash(box)
+      local summary = box:json "cron"
+      assert.same({ 1, false }, { summary.crashed, summary.skipped })
+      assert.is_true(summary.done == 6 or summary.done < 6 and sandbox.postgres_port ~= nil)
+      assert.same({ ready = 0, delayed = 0, claimed = 0, dead = 0 }, box:counts "w")
+      assert.equal(6, #box:json("history", "--queue", "w", "--outcome", "done"))
+    end
+
     it("goes on when the directing process crashes", function()
       local box = sandbox_with [[
         if first == pid then
@@ -88,8 +99,7 @@ describe("luajobs cron", function()
           os.exit(3)
         end
         if not jobs.state.get "has_crashed" then job:requeue() end]]
-      local summary = box:json "cron"
-      assert.same({ 1, 6, false }, { summary.crashed, summary.done, summary.skipped })
+      assert_all_done_after_one_crash(box)
     end)
 
     it("runs again what a crash of the other interrupts", function()
@@ -99,8 +109,7 @@ describe("luajobs cron", function()
           jobs.commit()
           os.exit(3)
         end]]
-      local summary = box:json "cron"
-      assert.same({ 1, 6 }, { summary.crashed, summary.done })
+      assert_all_done_after_one_crash(box)
     end)
   end)
 
