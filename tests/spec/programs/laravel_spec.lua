@@ -122,7 +122,11 @@ describe("with #sqlite, a Laravel application", function()
   it("runs chains and batches", function()
     run [[Bus::chain([new Note('first'), new Note('second')])->dispatch();]]
     await_notes("first", "second")
+    -- Laravel pushes members inside a transaction. This application's database is SQLite, which
+    -- refuses a member's own transaction for as long as that one is open.
+    box:ok("queue", "pause", "default")
     local id = run [[return Bus::batch([new Note('member')])->dispatch()->id;]]
+    box:ok("queue", "resume", "default")
     await_notes("first", "second", "member")
     sandbox.eventually(
       function() return run(("return Bus::findBatch('%s')->finished();"):format(id)) end
