@@ -16,7 +16,7 @@
 #include "core/callback.h"
 #include "core/push.h"
 
-#define BATCHES_A_PRUNE 100
+#define BATCHES_PER_PRUNE 100
 /* A batch's arguments are kept only for people to read. */
 #define LARGEST_KEPT_ARGUMENTS (1 << 20)
 
@@ -46,7 +46,7 @@ static void remove_item(struct item *item) {
   item_move(item, ITEM_GONE, 0);
 }
 
-/* Changes one step's share of those items, and returns whether that was all of them. */
+/* Changes one increment of those items, and returns whether that was all of them. */
 static bool change_all(struct store *store, struct batch_row *row, unsigned states,
                        int64_t first_stage, int64_t last_stage, void (*change)(struct item *)) {
   struct batch_part part = {row->id, states, first_stage, last_stage};
@@ -115,7 +115,7 @@ static bool finish_releasing(struct store *store, struct batch_row *row) {
   return true;
 }
 
-/* It returns as soon as a change to many items has to be continued in another step. */
+/* It returns as soon as a change to many items has to be continued in another increment. */
 static void advance_stages(struct store *store, struct batch_row *row) {
   row->is_moving = false;
   if (!drop_draft(store, row)) return;
@@ -314,7 +314,7 @@ static int64_t prune(struct store *store, enum batch_state state, int64_t before
   int64_t count = 0;
   struct batch_row row = {0};
   /* Ids rise with time, and none ends before it starts. */
-  while (count < BATCHES_A_PRUNE &&
+  while (count < BATCHES_PER_PRUNE &&
          store_get_batch(store, store_batch_after(store, state, row.id), &row) &&
          row.created_us <= before_us) {
     if (row.finished_us > before_us || !batch_is_settled(store, &row) ||
@@ -324,7 +324,8 @@ static int64_t prune(struct store *store, enum batch_state state, int64_t before
     row.state = BATCH_PRUNED;
     row.is_moving = true;
     store_update_batch(store, &row);
-    if (removed_items < ITEMS_A_STEP) remove_some(store, &row); /* The upkeep does the rest. */
+    if (removed_items < ITEMS_PER_INCREMENT)
+      remove_some(store, &row); /* The upkeep does the rest. */
     removed_items += row.total;
     count++;
   }

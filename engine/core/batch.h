@@ -5,7 +5,7 @@
  * batch_note_* functions keep the counts as items end; batch_advance alone decides what happens
  * next.
  *
- * A stage can have millions of items, so each change to all of them is made a step at a time. Until
+ * A stage can have millions of items, so each change to all of them is made in increments. Until
  * it is complete the batch is "moving", and the upkeep calls batch_advance again. */
 #pragma once
 
@@ -30,7 +30,7 @@ enum batch_pruning {
   PRUNE_DONE, /* This prunes only batches in which nothing can be retried, not even a callback. */
   PRUNE_ALL,
 };
-/* Begins to remove one step's share of the settled batches that ended before the given time, and
+/* Begins to remove one increment of the settled batches that ended before the given time, and
  * returns how many. They are gone for users at once. */
 int64_t batch_prune(struct store *store, enum batch_pruning which, int64_t before_us);
 /* Whether a batch that succeeded is old enough for that. This only reads. */

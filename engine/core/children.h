@@ -15,7 +15,7 @@ void children_push(struct store *store, struct selection *selection, const GArra
 /* Hands these children's answers to their parents, and wakes each that has none left. They must
  * have been saved. */
 void children_report(struct store *store, GPtrArray *children);
-/* Cancels one step's share of the children whose parents no longer wait for them. */
+/* Cancels one increment of the children whose parents no longer wait for them. */
 void children_cancel_orphans(struct store *store);
 
 /* Appends the ids of a parked item's children to an array of struct range. */

@@ -83,7 +83,7 @@ static void cut_after(GPtrArray *items, const struct item *bound) {
 static void add_open_lists(struct front *front, int64_t limit) {
   struct taking *taking = front->taking;
   const struct claim *claim = taking->claim;
-  limit = MIN(limit, PACKS_A_STEP);
+  limit = MIN(limit, PACKS_PER_INCREMENT);
   store_each_open_list(taking->store, claim->queue, limit, note_open_list, front);
   store_select_blocked(taking->store, claim->queue, front->open_keys, front->blocked);
   struct key_state *key = NULL;
@@ -283,11 +283,11 @@ int64_t claim_for_process(struct store *store, const struct claim *claim, struct
     store_each_running_key(store, claim->queue, count_running, &taking);
   }
   if (taking.has_lists && claim->is_first) store_open_all_lists(store, claim->queue);
-  /* If what cannot run fills the front, a second pass moves a whole step's share of it aside. */
+  /* If what cannot run fills the front, a second pass moves a whole increment of it aside. */
   if (take_from_front(&taking, claim->count)) {
     store_get_queue(store, claim->queue, row);
     taking.has_lists = !is_ordered && row->counts[ITEM_BLOCKED] > 0;
-    take_from_front(&taking, ITEMS_A_STEP);
+    take_from_front(&taking, ITEMS_PER_INCREMENT);
   }
   if (taking.has_lists) {
     store_get_queue(store, claim->queue, row);

@@ -8,7 +8,7 @@
  * list, and needs no transaction. */
 void history_exclude(struct store *store, char **queues);
 
-/* Removes one step's share of the matching records, adds their number to *count, and returns the
+/* Removes one increment of the matching records, adds their number to *count, and returns the
  * cursor to go on from. */
 int64_t history_erase(struct store *store, const struct history_query *query, int64_t cursor,
                       int64_t *count);

@@ -23,7 +23,7 @@ int64_t claim_by_hand(struct store *store, const char *queue, int64_t count, int
   g_autoptr(Selection) found = selection_new();
   struct batch_gate gate = {0};
   for (bool has_more = true; count > 0 && has_more;) {
-    int64_t limit = MIN(count, ITEMS_A_STEP);
+    int64_t limit = MIN(count, ITEMS_PER_INCREMENT);
     takes_blocked =
         takes_blocked && store_select_queue(store, queue, STATE(BLOCKED), 0, limit, found);
     if (!takes_blocked) {

@@ -295,7 +295,7 @@ static void rearrange_some(struct store *store, const char *queue,
   g_autoptr(Selection) found = selection_new();
   if (arrangement->done_up_to != FORGETTING_KEYS || !store_forget_keys(store, queue)) {
     int64_t after_id = MAX(arrangement->done_up_to, 0);
-    store_select_queue(store, queue, LIVE_STATES, after_id, ITEMS_A_STEP, found);
+    store_select_queue(store, queue, LIVE_STATES, after_id, ITEMS_PER_INCREMENT, found);
     arrangement->done_up_to =
         found->has_more ? SELECTED(found, found->items->len - 1)->id : INT64_MAX;
   }

@@ -20,7 +20,7 @@
  * other items are blocked, in the order of their places. When the head ends, the next takes over.
  *
  * When a worker's options change, the queue's items are arranged afresh in the order of their ids,
- * a step at a time. That queue's claims wait until it is done. */
+ * in increments. That queue's claims wait until it is done. */
 #pragma once
 
 #include "store/queues.h"
@@ -31,8 +31,8 @@ void order_arrange(struct store *store, struct item *const *items, size_t count)
  * them move up. */
 void order_save(struct store *store, struct selection *selection);
 
-/* Takes a step toward the order that a worker wants, and says whether the queue's items can be
- * claimed. The worker that was declared last decides, so that during a deploy the old and the new
- * scripts do not undo each other's work. It keeps `row` up to date. */
+/* Arranges one increment of the items in the order that a worker wants, and says whether the
+ * queue's items can be claimed. The worker that was declared last decides, so that during a deploy
+ * the old and the new scripts do not undo each other's work. It keeps `row` up to date. */
 bool order_establish(struct store *store, const char *queue, unsigned order, int64_t declared_us,
                      struct queue_row *row);

@@ -118,7 +118,7 @@ static void select_hidden(struct store *store, const char *space, const char *qu
   g_autoptr(GString) place = g_string_new(NULL);
   store_get_value(store, space, name_of(&owner), place);
   int64_t after_id = g_ascii_strtoll(place->str, NULL, 10);
-  store_select_queue(store, queue, STATE(HIDDEN), after_id, ITEMS_A_STEP, found);
+  store_select_queue(store, queue, STATE(HIDDEN), after_id, ITEMS_PER_INCREMENT, found);
   guint count = 0;
   for (guint i = 0; i < found->items->len; i++) {
     after_id = SELECTED(found, i)->id;

@@ -18,12 +18,12 @@ int64_t push_own_item(struct store *store, const char *prefix, const char *name,
 /* A long file goes in as hidden items, in as many transactions as it takes, and is then published.
  * What an owner has not begun to publish when it dies is removed. */
 void push_hidden(struct store *store, struct item *items, size_t count, int64_t owner);
-/* Publishes one step's share, and returns how many of those were not duplicates. The first call
+/* Publishes one increment, and returns how many of those were not duplicates. The first call
  * decides: if the owner dies after it, the rest are published for it. */
 int64_t push_publish(struct store *store, const char *queue, int64_t owner, bool *has_more);
-/* Publishes or removes one step's share of what a dead owner left hidden in that queue. It returns
+/* Publishes or removes one increment of what a dead owner left hidden in that queue. It returns
  * whether any is left. */
 bool push_recover_hidden(struct store *store, const char *queue, int64_t owner);
 
-/* Admits one step's share of what applications have offered through SQL. */
+/* Admits one increment of what applications have offered through SQL. */
 void push_admit_offers(struct store *store);

@@ -23,7 +23,7 @@ bool queue_has_work(struct store *store, const char *queue, int64_t last_place) 
     if (!has_ready || item_place(SELECTED(found, 0)) <= last_place) return true;
   }
   for (int64_t after_id = 0;
-       store_select_queue(store, queue, STATE(RUNNING), after_id, ITEMS_A_STEP, found);) {
+       store_select_queue(store, queue, STATE(RUNNING), after_id, ITEMS_PER_INCREMENT, found);) {
     for (guint i = 0; i < found->items->len; i++) {
       if (item_place(SELECTED(found, i)) <= last_place) return true;
       after_id = SELECTED(found, i)->id;
@@ -37,10 +37,10 @@ static bool is_wanted(const struct sweep *sweep, const struct item *item) {
          (sweep->changed_until_us == 0 || item->changed_us <= sweep->changed_until_us);
 }
 
-/* Selects the next step's items, and moves the sweep past them. */
-static bool select_step(struct store *store, const char *queue, struct sweep *sweep,
-                        struct selection *found) {
-  store_select_queue(store, queue, sweep->states, sweep->after_id, ITEMS_A_STEP, found);
+/* Selects the next increment's items, and moves the sweep past them. */
+static bool select_increment(struct store *store, const char *queue, struct sweep *sweep,
+                             struct selection *found) {
+  store_select_queue(store, queue, sweep->states, sweep->after_id, ITEMS_PER_INCREMENT, found);
   int count = 0;
   for (guint i = 0; i < found->items->len; i++) {
     struct item *item = SELECTED(found, i);
@@ -55,7 +55,7 @@ static bool select_step(struct store *store, const char *queue, struct sweep *sw
 int64_t queue_clear(struct store *store, const char *queue, struct sweep *sweep) {
   if (sweep->states & (STATE(RUNNING) | STATE(LEASED))) receipts_apply_all(store);
   g_autoptr(Selection) found = selection_new();
-  if (!select_step(store, queue, sweep, found)) return 0;
+  if (!select_increment(store, queue, sweep, found)) return 0;
   for (guint i = 0; i < found->items->len; i++) {
     item_dismiss(store, SELECTED(found, i), "its queue was cleared");
   }
@@ -72,7 +72,7 @@ int64_t queue_clear(struct store *store, const char *queue, struct sweep *sweep)
 
 int64_t queue_retry(struct store *store, const char *queue, struct sweep *sweep) {
   g_autoptr(Selection) found = selection_new();
-  if (!select_step(store, queue, sweep, found)) return 0;
+  if (!select_increment(store, queue, sweep, found)) return 0;
   struct error passed_over;
   int64_t count = items_revive(store, found, &passed_over);
   items_save(store, found);
@@ -82,7 +82,7 @@ int64_t queue_retry(struct store *store, const char *queue, struct sweep *sweep)
 int64_t queue_resume_keys(struct store *store, const char *queue, struct sweep *sweep) {
   g_autoptr(Selection) found = selection_new();
   sweep->last_id = INT64_MAX; /* A claim may delay a later item until the suspensions are gone. */
-  select_step(store, queue, sweep, found);
+  select_increment(store, queue, sweep, found);
   int64_t count = 0;
   for (guint i = 0; i < found->items->len; i++) {
     struct item *item = SELECTED(found, i);

@@ -20,7 +20,7 @@
 #define LONGEST_READ_NOTE 65536
 #define MOST_ERRORS 100
 /* One save reads about so much of large payloads, and at least the start of each. */
-#define PAYLOAD_BYTES_A_SAVE (8 << 20)
+#define PAYLOAD_BYTES_PER_SAVE (8 << 20)
 
 /* A list of one string, in CBOR. */
 #define OMITTED "\x81\x47omitted"
@@ -202,7 +202,7 @@ void records_complete(struct store *store, struct selection *selection) {
     if (item->flags & FLAG_HAS_NOTES) id_list_add(noted, item->id);
   }
   if (large->len > 0) {
-    int64_t share = MAX(PAYLOAD_BYTES_A_SAVE / large->len, LONGEST_VALUE + 1);
+    int64_t share = MAX(PAYLOAD_BYTES_PER_SAVE / large->len, LONGEST_VALUE + 1);
     store_each_payload_start(store, large, share, add_payload, &drafts);
   }
   if (noted->len > 0) {

@@ -30,7 +30,7 @@ int64_t signals_deliver(struct store *store) {
       lines_pass(lines, signal->name);
     }
     if (item == NULL && lines_have_unread(lines, signal->name)) {
-      /* The next step reads on, once those that were passed have left the line. */
+      /* The next increment reads on, once those that were passed have left the line. */
       until_us = MIN(until_us, signal->sent_us - 1);
       break;
     }

@@ -14,7 +14,7 @@
 
 void signal_send(struct store *store, struct bytes name, struct bytes data, int64_t keep_us);
 
-/* Delivers one step's share of the new signals. It returns the time up to which receivers may now
+/* Delivers one increment of the new signals. It returns the time up to which receivers may now
  * time out, since no signal from before then is still on its way. */
 int64_t signals_deliver(struct store *store);
 /* Items have joined these lines. `names` is an array of struct bytes, which may repeat. */

@@ -10,7 +10,7 @@
 int64_t part_change(struct store *store, struct batch_part part, void (*change)(struct item *item),
                     bool *has_more) {
   g_autoptr(Selection) found = selection_new();
-  store_select_part(store, part, ITEMS_A_STEP, found);
+  store_select_part(store, part, ITEMS_PER_INCREMENT, found);
   for (guint i = 0; i < found->items->len; i++) change(SELECTED(found, i));
   parking_save(store, found);
   *has_more = found->has_more;
@@ -25,7 +25,7 @@ bool stages_are_live(struct store *store, int64_t batch, int64_t first_stage, in
 bool stage_select_leftovers(struct store *store, int64_t batch, int64_t stage, int64_t *after_id,
                             struct selection *found) {
   struct batch_part part = {batch, STORED_STATES & ~STATE(KEPT), stage, stage};
-  if (!store_select_stage(store, part, *after_id, ITEMS_A_STEP, found)) return false;
+  if (!store_select_stage(store, part, *after_id, ITEMS_PER_INCREMENT, found)) return false;
   *after_id = SELECTED(found, found->items->len - 1)->id;
   return true;
 }

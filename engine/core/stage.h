@@ -9,7 +9,7 @@
 #define PLAN_STAGE 0
 #define LAST_STAGE INT64_MAX
 
-/* Calls `change` for one step's share of the part, and saves those items without advancing their
+/* Calls `change` for one increment of the part, and saves those items without advancing their
  * batch. `change` must take each item out of the part. It returns how many there were. */
 int64_t part_change(struct store *store, struct batch_part part, void (*change)(struct item *item),
                     bool *has_more);

@@ -3,7 +3,7 @@
 #include "core/push.h"
 #include "core/task.h"
 
-#define SCHEDULES_A_STEP 2000
+#define SCHEDULES_PER_INCREMENT 2000
 /* A host that lacks a schedule's zone leaves its slots to others, and looks again after this. */
 #define UNREADABLE_US MINUTE
 
@@ -85,12 +85,12 @@ static void follow(struct store *store, struct schedule_row *row, int64_t most, 
 void stored_schedules_fire(struct store *store) {
   g_autoptr(GStringChunk) memory = g_string_chunk_new(16384);
   g_autoptr(GArray) due = g_array_new(false, false, sizeof(struct schedule_row));
-  store_due_schedules(store, SCHEDULES_A_STEP, due, memory);
+  store_due_schedules(store, SCHEDULES_PER_INCREMENT, due, memory);
   g_autoptr(GArray) items = g_array_new(false, false, sizeof(struct item));
   for (guint i = 0; i < due->len; i++) {
     struct schedule_row *row = &g_array_index(due, struct schedule_row, i);
-    /* The slots of one step bring about as many kilobytes as there may be items. */
-    int64_t most = SCHEDULES_A_STEP / due->len / (int64_t)(row->payload.size / 1024 + 1);
+    /* Each kilobyte of payload counts as one more item, which bounds the size of an increment. */
+    int64_t most = SCHEDULES_PER_INCREMENT / due->len / (int64_t)(row->payload.size / 1024 + 1);
     follow(store, row, MAX(most, 1), items);
   }
   push_items(store, (struct item *)items->data, items->len);

@@ -14,5 +14,5 @@ bool stored_schedule_set(struct store *store, struct schedule_row *row, struct e
 bool stored_schedule_remove(struct store *store, const char *name);
 bool stored_schedule_set_paused(struct store *store, const char *name, bool paused);
 
-/* Pushes one step's share of the slots that are due. */
+/* Pushes one increment of the slots that are due. */
 void stored_schedules_fire(struct store *store);

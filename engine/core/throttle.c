@@ -118,7 +118,7 @@ void throttle_serve(struct store *store) {
   for (guint i = 0; i < due->len; i++) {
     windows[i] = window_read(&limits[i], now_us);
     int64_t room = limits[i].most - windows[i].used;
-    lines_want(lines, limits[i].name, CLAMP(room, 0, ITEMS_A_STEP / 2 / due->len));
+    lines_want(lines, limits[i].name, CLAMP(room, 0, ITEMS_PER_INCREMENT / 2 / due->len));
   }
 
   struct selection *waiting = lines_read(lines, store);

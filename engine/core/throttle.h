@@ -12,7 +12,7 @@
 /* Takes a permit, or says that the job must park. `granted_us` is the date of the permit that was
  * set aside for this item, or 0. */
 bool throttle_take(struct store *store, struct bytes limit, struct rate rate, int64_t granted_us);
-/* Serves one step's share of the lines that can move, and forgets the limits that are idle. The
+/* Serves one increment of the lines that can move, and forgets the limits that are idle. The
  * answer of a woken item has its permit's date for a time, its ticket for a count, and the limit's
  * name. */
 void throttle_serve(struct store *store);

@@ -19,9 +19,9 @@
 #include "store/space.h"
 #include "store/uniques.h"
 
-#define QUEUES_A_STEP 16
-#define BATCHES_A_STEP 2
-#define REMOVALS_A_STEP 50
+#define QUEUES_PER_INCREMENT 16
+#define BATCHES_PER_INCREMENT 2
+#define REMOVALS_PER_INCREMENT 50
 /* A queue that has been empty for this long is forgotten. */
 #define UNUSED_QUEUE_US (7 * DAY)
 
@@ -46,7 +46,7 @@ static int64_t expire_items(struct store *store, const char *queue, int64_t unti
 }
 
 void upkeep_expire_queue(struct store *store, const char *queue) {
-  expire_items(store, queue, signals_deliver(store), ITEMS_A_STEP);
+  expire_items(store, queue, signals_deliver(store), ITEMS_PER_INCREMENT);
 }
 
 void upkeep_expire(struct store *store) {
@@ -58,9 +58,9 @@ void upkeep_expire(struct store *store) {
   if (due_us[DUTY_KEPT_SIGNALS] <= now_us) store_remove_expired_signals(store);
   if (due_us[DUTY_ORPHANS] <= now_us) children_cancel_orphans(store);
   g_autoptr(GPtrArray) queues = g_ptr_array_new_with_free_func(g_free);
-  if (due_us[DUTY_ITEMS] <= now_us) store_due_queues(store, QUEUES_A_STEP, queues);
+  if (due_us[DUTY_ITEMS] <= now_us) store_due_queues(store, QUEUES_PER_INCREMENT, queues);
   for (guint i = 0; i < queues->len; i++) {
-    expire_items(store, queues->pdata[i], until_us, ITEMS_A_STEP / queues->len);
+    expire_items(store, queues->pdata[i], until_us, ITEMS_PER_INCREMENT / queues->len);
   }
   if (due_us[DUTY_SUSPENSIONS] <= now_us) store_remove_ended_suspensions(store);
   if (due_us[DUTY_LOCKS] <= now_us) store_remove_expired_locks(store);
@@ -69,7 +69,8 @@ void upkeep_expire(struct store *store) {
   if (due_us[DUTY_OFFERS] <= now_us) push_admit_offers(store);
   if (due_us[DUTY_BATCHES] > now_us) return;
   int64_t batch = 0;
-  for (int i = 0; i < BATCHES_A_STEP && (batch = store_next_moving_batch(store, batch)) != 0; i++) {
+  for (int i = 0; i < BATCHES_PER_INCREMENT && (batch = store_next_moving_batch(store, batch)) != 0;
+       i++) {
     batch_advance(store, batch);
   }
 }
@@ -97,9 +98,9 @@ bool upkeep_sweep(struct store *store, const struct retention *retention, bool i
   if (store_should_shrink(store)) goes_on |= store_shrink(store);
   goes_on |= batch_prune(store, PRUNE_DONE, now_us - retention->batches_us) > 0;
   g_autoptr(GPtrArray) unused =
-      store_unused_queues(store, now_us - UNUSED_QUEUE_US, REMOVALS_A_STEP);
+      store_unused_queues(store, now_us - UNUSED_QUEUE_US, REMOVALS_PER_INCREMENT);
   for (guint i = 0; i < unused->len; i++) store_remove_queue(store, unused->pdata[i]);
-  return goes_on || unused->len == REMOVALS_A_STEP || store_has_spent_uniques(store) ||
+  return goes_on || unused->len == REMOVALS_PER_INCREMENT || store_has_spent_uniques(store) ||
          store_could_sweep_history(store, retention->history);
 }
 

@@ -1,5 +1,5 @@
 /* upkeep.h: what time, finished work and dead processes leave to be done. Any process may do it.
- * Each function does one step's share, so that other writers are never kept waiting for long. */
+ * Each function does one increment, so that other writers are never kept waiting for long. */
 #pragma once
 
 #include "store/history.h"
@@ -31,5 +31,6 @@ bool upkeep_sweep(struct store *store, const struct retention *retention, bool i
  * engine that has a living process, since only their supervisor knows which job is the culprit. */
 int64_t upkeep_find_dead(struct store *store, int64_t engine);
 /* Hands back all that an owner runs, at no cost to the items, and forgets the owner. If the owner
- * has left more hidden items than one step can deal with, it returns false and must be repeated. */
+ * has left more hidden items than one increment can deal with, it returns false and must be
+ * repeated. */
 bool upkeep_recover(struct store *store, int64_t owner);

@@ -7,7 +7,7 @@
 #define PAGE_GROWTH 8
 #define LONGEST_PAGE 512
 #define HELP_US SECOND
-#define ROUND_TRIPS_A_CLAIM 100
+#define ROUND_TRIPS_PER_CLAIM 100
 #define SHORTEST_LONG_CLAIM_US (25 * MILLISECOND)
 #define LONGEST_CLAIM_US (400 * MILLISECOND)
 /* See gives_way. */
@@ -413,7 +413,7 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
 
   estimate_update(&consumer->estimate, consumers->lasts_us);
   if (gives_way(consumer, row)) return false;
-  int64_t jobs = MIN(MIN(consumer->estimate.jobs_a_claim, room.starts), starts_left(consumers));
+  int64_t jobs = MIN(MIN(consumer->estimate.jobs_per_claim, room.starts), starts_left(consumers));
   int64_t slots = estimate_slots(&consumer->estimate, jobs, room.jobs);
   if (consumer->useful_slots > 0)
     slots = CLAMP(consumer->useful_slots - consumer->running, 1, slots);
@@ -473,7 +473,7 @@ void consumers_claim(struct consumers *consumers) {
   prefetch_empty(&consumers->prefetch);
   consumers->is_invalid = false;
   consumers->is_uncommitted = true;
-  int64_t lasts_us = store_round_trip_us(consumers->env.store) * ROUND_TRIPS_A_CLAIM;
+  int64_t lasts_us = store_round_trip_us(consumers->env.store) * ROUND_TRIPS_PER_CLAIM;
   if (consumers->has_sessions) lasts_us = MAX(lasts_us, SHORTEST_LONG_CLAIM_US);
   consumers->lasts_us = lasts_us >= SHORTEST_LONG_CLAIM_US ? MIN(lasts_us, LONGEST_CLAIM_US) : 0;
   consumers->began_us = clock_steady_us();

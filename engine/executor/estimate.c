@@ -8,7 +8,7 @@
 #define UNMEASURED_JOB_US 500
 
 struct estimate estimate_initial(void) {
-  return (struct estimate){.jobs_a_claim = 1, .job_us = UNMEASURED_JOB_US};
+  return (struct estimate){.jobs_per_claim = 1, .job_us = UNMEASURED_JOB_US};
 }
 
 void estimate_update(struct estimate *estimate, int64_t lasts_us) {
@@ -16,14 +16,14 @@ void estimate_update(struct estimate *estimate, int64_t lasts_us) {
   int64_t claim_us = MAX(lasts_us, CLAIM_US);
   /* The time in which the process was waiting for the store says nothing about the jobs. */
   int64_t elapsed_us = estimate->last_end_us - estimate->first_start_us;
-  estimate->ends_a_us = (double)estimate->ended / (double)MAX(elapsed_us, 1);
+  estimate->ends_per_us = (double)estimate->ended / (double)MAX(elapsed_us, 1);
   estimate->job_us = (double)(estimate->busy_us + 1) / (double)estimate->started;
   estimate->wait_share =
       fmax((double)estimate->waited / (double)estimate->started, estimate->wait_share / 2);
   int64_t growth = lasts_us > 0 ? GROWTH * GROWTH : GROWTH;
   int64_t most =
-      MIN(LARGEST_CLAIM, growth * MAX(estimate->started, estimate->jobs_a_claim / growth));
-  estimate->jobs_a_claim = CLAMP((int64_t)((double)claim_us / estimate->job_us), 1, most);
+      MIN(LARGEST_CLAIM, growth * MAX(estimate->started, estimate->jobs_per_claim / growth));
+  estimate->jobs_per_claim = CLAMP((int64_t)((double)claim_us / estimate->job_us), 1, most);
   estimate->started = estimate->ended = estimate->waited = estimate->busy_us = 0;
 }
 
@@ -35,6 +35,6 @@ int64_t estimate_starts(const struct estimate *estimate, int64_t jobs, int64_t s
                         int64_t lasts_us) {
   if ((double)jobs * estimate->wait_share <= (double)slots) return jobs;
   double at_once = (double)slots / estimate->wait_share;
-  double as_slots_free = fmin(estimate->ends_a_us * (double)lasts_us, LARGEST_CLAIM);
+  double as_slots_free = fmin(estimate->ends_per_us * (double)lasts_us, LARGEST_CLAIM);
   return MIN(jobs, (int64_t)fmax(at_once, as_slots_free));
 }

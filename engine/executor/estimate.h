@@ -17,10 +17,10 @@ struct estimate {
   int64_t busy_us;
 
   /* estimate_update works these out from them. */
-  int64_t jobs_a_claim;
-  double job_us;     /* A job executes for so long. */
-  double wait_share; /* This share of the jobs wait, and so each need a slot. */
-  double ends_a_us;  /* So many jobs end in a microsecond. It is only kept for long claims. */
+  int64_t jobs_per_claim;
+  double job_us;      /* A job executes for so long. */
+  double wait_share;  /* This share of the jobs wait, and so each need a slot. */
+  double ends_per_us; /* So many jobs end in a microsecond. It is only kept for long claims. */
 };
 
 /* Below, `lasts_us` is how long a claim lasts, or 0 for one tick. */

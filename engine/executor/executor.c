@@ -16,7 +16,7 @@
 #include "store/concurrency.h"
 
 /* When very many jobs wake at once, the slots of the first are reused before the last have run. */
-#define RESUMES_A_TICK 100
+#define RESUMES_PER_TICK 100
 
 static void notify_of_fence(void *executor, bool has_lost_all) {
   executor_notify(executor);
@@ -120,7 +120,7 @@ static void run_jobs(struct executor *executor) {
   if (executor_order(executor) == ORDER_HALT) {
     for (GList *link = jobs_all(jobs)->head; link != NULL; link = link->next) job_wake(link->data);
   }
-  guint woken = MIN(jobs_count_woken(jobs), RESUMES_A_TICK);
+  guint woken = MIN(jobs_count_woken(jobs), RESUMES_PER_TICK);
   if (woken == 0 && !consumers_have_prefetched(executor->consumers)) return;
   if (executor->watchdog == NULL) executor->watchdog = watchdog_start(executor);
   int64_t now_us = clock_steady_us();

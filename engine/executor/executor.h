@@ -1,12 +1,12 @@
 /* executor.h: one process's share of the work: an event loop, a store, and the jobs that it runs.
  *
- * Commands use one too, with no consumer open. It goes round in ticks of three steps:
+ * Commands use one too, with no consumer open. It goes round in ticks of three phases:
  *
  *   run     start the prefetched items, and resume the jobs whose waits are over
  *   settle  in one transaction, store the endings, hand back what did not start, and claim more
  *   sleep   wait for a timer, a socket or another process's commit
  *
- * Jobs are resumed only in the first step, and never from a callback. So by the time that a job
+ * Jobs are resumed only in the first phase, and never from a callback. So by the time that a job
  * goes on after a wait, what it wrote before has been committed, or the job has been told to stop.
  * parts.h lists the parts that an executor is made of. */
 #pragma once

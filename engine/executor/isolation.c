@@ -18,7 +18,7 @@
 /* A batch's cancel lets its running jobs finish, unless one keeps the write lock for this long. */
 #define BATCH_CANCEL_PATIENCE_US SECOND
 /* The engine's calls are too quick to be worth timing, so their cost is estimated. */
-#define CALL_BYTES_A_US 256
+#define CALL_BYTES_PER_US 256
 
 /* This part is cleared at each wait. */
 struct hold {
@@ -156,12 +156,12 @@ static uint64_t replay_call(void *context, const void *record) {
   return isolation->runner->replay(isolation->runner->context, isolation->env.store, record);
 }
 
-static void replay_savepoint(void *context, enum savepoint_step step) {
+static void replay_savepoint(void *context, enum savepoint_action action) {
   struct transaction *transaction = ((struct isolation *)context)->transaction;
-  if (step == SAVEPOINT_OPEN) {
+  if (action == SAVEPOINT_OPEN) {
     transaction_open_savepoint(transaction);
   } else {
-    transaction_close_savepoint(transaction, step == SAVEPOINT_KEEP);
+    transaction_close_savepoint(transaction, action == SAVEPOINT_KEEP);
   }
 }
 
@@ -348,10 +348,10 @@ void isolation_add_cost(struct isolation *isolation, int64_t cost_us) {
   if (isolation->hold.state != ISOLATION_EMPTY) isolation->hold.cost_us += cost_us;
 }
 
-void isolation_note_savepoint(struct isolation *isolation, enum savepoint_step step) {
+void isolation_note_savepoint(struct isolation *isolation, enum savepoint_action action) {
   if (isolation_journal(isolation) == NULL) return;
   isolation->hold.is_patient = true;
-  journal_add_savepoint(&isolation->journal, step);
+  journal_add_savepoint(&isolation->journal, action);
 }
 
 void isolation_pin(struct isolation *isolation) {
@@ -363,7 +363,7 @@ void *isolation_begin_call(struct isolation *isolation, size_t size, size_t outs
   isolation->call_entry = journal_add_call(&isolation->journal, size, outside_bytes);
   if (isolation->call_entry == NO_ENTRY) return NULL;
   isolation->hold.pins--;
-  isolation->hold.cost_us += (int64_t)((size + CALL_BYTES_A_US) / CALL_BYTES_A_US);
+  isolation->hold.cost_us += (int64_t)((size + CALL_BYTES_PER_US) / CALL_BYTES_PER_US);
   store_begin_stamps(isolation->env.store, &isolation->call_stamps, false);
   return journal_call_record(&isolation->journal, isolation->call_entry);
 }

@@ -68,7 +68,7 @@ void isolation_give_way(struct isolation *isolation, void (*settle)(void *), voi
 struct journal *isolation_journal(struct isolation *isolation);
 /* Counts that much time in the store toward what a replay would take. */
 void isolation_add_cost(struct isolation *isolation, int64_t cost_us);
-void isolation_note_savepoint(struct isolation *isolation, enum savepoint_step step);
+void isolation_note_savepoint(struct isolation *isolation, enum savepoint_action action);
 /* Says that the job is about to write to the engine's tables. Unless isolation_begin_call records
  * that write, the job is pinned. */
 void isolation_pin(struct isolation *isolation);

@@ -5,7 +5,7 @@
 #include "store/concurrency.h"
 
 #define KEPT_BYTES (256 << 10)
-#define ROWS_A_FETCH 256
+#define ROWS_PER_FETCH 256
 
 enum entry_kind { ENTRY_READ, ENTRY_WRITE, ENTRY_CALL, ENTRY_SAVEPOINT, ENTRY_ADDITIONS };
 
@@ -24,7 +24,7 @@ struct entry {
       const char *engine_sql; /* Those of store/query.h are known by their addresses. */
     } query;
     struct stamps stamps;
-    enum savepoint_step step;
+    enum savepoint_action action;
     size_t additions_size; /* So many bytes follow the entry. */
   };
 };
@@ -145,9 +145,9 @@ void journal_end_call(struct journal *journal, size_t position, const struct sta
   }
 }
 
-void journal_add_savepoint(struct journal *journal, enum savepoint_step step) {
+void journal_add_savepoint(struct journal *journal, enum savepoint_action action) {
   size_t position = add_entry(journal, ENTRY_SAVEPOINT, 0);
-  entry_at(journal, position)->step = step;
+  entry_at(journal, position)->action = action;
 }
 
 void journal_add_additions(struct journal *journal, struct bytes additions) {
@@ -170,12 +170,12 @@ void journal_collect_additions(const struct journal *journal, GString *additions
     position += entry->size;
     if (entry->kind == ENTRY_ADDITIONS) {
       g_string_append_len(additions, additions_of(entry).data, (gssize)entry->additions_size);
-    } else if (entry->kind == ENTRY_SAVEPOINT && entry->step == SAVEPOINT_OPEN) {
+    } else if (entry->kind == ENTRY_SAVEPOINT && entry->action == SAVEPOINT_OPEN) {
       g_array_append_val(sizes, additions->len);
     } else if (entry->kind == ENTRY_SAVEPOINT) {
       gsize size = g_array_index(sizes, gsize, sizes->len - 1);
       g_array_set_size(sizes, sizes->len - 1);
-      if (entry->step == SAVEPOINT_UNDO) g_string_truncate(additions, size);
+      if (entry->action == SAVEPOINT_UNDO) g_string_truncate(additions, size);
     }
   }
 }
@@ -197,17 +197,17 @@ static struct bytes locate_query(struct entry *entry) {
   return bytes_of(entry->query.engine_sql != NULL ? entry->query.engine_sql : bytes);
 }
 
-struct journal_step journal_read(const struct journal *journal, size_t position) {
+struct journal_entry journal_read(const struct journal *journal, size_t position) {
   struct entry *entry = entry_at(journal, position);
-  struct journal_step step = {position + entry->size, entry->kind == ENTRY_SAVEPOINT};
-  if (step.is_savepoint) step.savepoint = entry->step;
-  if (entry->kind != ENTRY_READ && entry->kind != ENTRY_WRITE) return step;
-  step.sql = locate_query(entry);
-  step.parameters = (const struct value *)(entry + 1);
-  step.count = entry->query.count;
-  step.most_rows = entry->query.most_rows;
-  step.digest = entry->digest;
-  return step;
+  struct journal_entry recorded = {position + entry->size, entry->kind == ENTRY_SAVEPOINT};
+  if (recorded.is_savepoint) recorded.savepoint = entry->action;
+  if (entry->kind != ENTRY_READ && entry->kind != ENTRY_WRITE) return recorded;
+  recorded.sql = locate_query(entry);
+  recorded.parameters = (const struct value *)(entry + 1);
+  recorded.count = entry->query.count;
+  recorded.most_rows = entry->query.most_rows;
+  recorded.digest = entry->digest;
+  return recorded;
 }
 
 /* Gives the digest of its answer. A mistake in the SQL is an answer like any other. */
@@ -222,7 +222,7 @@ static bool ask_again(struct entry *entry, const struct replay *replay, struct r
       query != NULL && query_start(query, &plan, err) ? QUERY_MORE : QUERY_FAILED;
   size_t rows_left = entry->query.most_rows;
   do {
-    size_t limit = entry->kind == ENTRY_WRITE ? rows_left : MIN(rows_left, ROWS_A_FETCH);
+    size_t limit = entry->kind == ENTRY_WRITE ? rows_left : MIN(rows_left, ROWS_PER_FETCH);
     rows_left -= limit;
     result_empty(rows);
     if (plan.apart) mutex_unlock(replay->mutex);
@@ -249,7 +249,7 @@ enum replay_result journal_replay(const struct journal *journal, const struct re
     uint64_t digest = 0;
     bool is_answered = true;
     if (entry->kind == ENTRY_SAVEPOINT) {
-      replay->savepoint(replay->plan.context, entry->step);
+      replay->savepoint(replay->plan.context, entry->action);
     } else if (entry->kind == ENTRY_ADDITIONS) {
       store_apply_additions(store, additions_of(entry));
     } else if (entry->kind == ENTRY_CALL) {

@@ -46,7 +46,7 @@ size_t journal_add_query(struct journal *journal, struct bytes sql, const struct
 size_t journal_add_call(struct journal *journal, size_t size, size_t outside_bytes);
 /* Even a full journal takes the next two. The first records where a jobs.transaction began and how
  * it ended. The second records additions, as store/receipts.h describes them. */
-void journal_add_savepoint(struct journal *journal, enum savepoint_step step);
+void journal_add_savepoint(struct journal *journal, enum savepoint_action action);
 void journal_add_additions(struct journal *journal, struct bytes additions);
 /* Appends all the additions that no savepoint has undone. */
 void journal_collect_additions(const struct journal *journal, GString *additions);
@@ -68,19 +68,19 @@ void *journal_call_record(struct journal *journal, size_t position);
 void journal_end_call(struct journal *journal, size_t position, const struct stamps *stamps,
                       uint64_t digest);
 
-/* One entry, for a caller that replays step by step. The first is at position 0. */
-struct journal_step {
+/* One entry, for a caller that replays one at a time. The first is at position 0. */
+struct journal_entry {
   size_t next; /* This is the position of the next one. */
   bool is_savepoint;
-  enum savepoint_step savepoint;
+  enum savepoint_action savepoint;
   struct bytes sql; /* It has no data unless the entry is a query. */
   const struct value *parameters;
   size_t count;
   size_t most_rows;
   uint64_t digest;
 };
-/* What the step points to lasts until the journal next changes. */
-struct journal_step journal_read(const struct journal *journal, size_t position);
+/* What the entry points to lasts until the journal next changes. */
+struct journal_entry journal_read(const struct journal *journal, size_t position);
 
 struct replay {
   struct store *store;
@@ -90,7 +90,7 @@ struct replay {
   struct query_plan plan; /* Every query runs under a copy of it. */
   /* These two get the plan's context. `call` returns the digest of the answer. */
   uint64_t (*call)(void *context, const void *record);
-  void (*savepoint)(void *context, enum savepoint_step step);
+  void (*savepoint)(void *context, enum savepoint_action action);
 };
 
 enum replay_result { REPLAY_SAME, REPLAY_DIFFERENT, REPLAY_FAILED };

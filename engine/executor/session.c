@@ -214,7 +214,7 @@ static void update_pin(struct own_transaction *own) {
   job_set_writing(own->job, is_pinned ? clock_steady_us() : 0);
 }
 
-void session_note_savepoint(struct executor *executor, enum savepoint_step step) {
+void session_note_savepoint(struct executor *executor, enum savepoint_action action) {
   struct own_transaction *own = begin(executor);
   if (group_is_shared(&own->member)) session_let_go(executor);
   /* Calls of jobs.transaction take turns, and a session can wait for its turn only as it begins. So
@@ -224,7 +224,7 @@ void session_note_savepoint(struct executor *executor, enum savepoint_step step)
     leave(own);
   }
   own->is_alone = own->has_savepoints = true;
-  journal_add_savepoint(&own->journal, step);
+  journal_add_savepoint(&own->journal, action);
   update_pin(own);
 }
 
@@ -349,17 +349,17 @@ static bool is_answer(enum query_status status, const struct error *err) {
 /* Replays what the session has not seen of the journal. */
 static enum query_status catch_up(struct own_transaction *own, bool may_yield, struct error *err) {
   while (own->replayed < own->journal.size) {
-    struct journal_step step = journal_read(&own->journal, own->replayed);
-    if (step.is_savepoint) {
-      session_savepoint(own->executor->env.store, group_session(&own->member), step.savepoint);
-    } else if (step.sql.data != NULL) {
-      struct statement_request request = {step.sql, step.parameters, step.count, step.most_rows,
-                                          .may_yield = may_yield};
+    struct journal_entry recorded = journal_read(&own->journal, own->replayed);
+    if (recorded.is_savepoint) {
+      session_savepoint(own->executor->env.store, group_session(&own->member), recorded.savepoint);
+    } else if (recorded.sql.data != NULL) {
+      struct statement_request request = {recorded.sql, recorded.parameters, recorded.count,
+                                          recorded.most_rows, .may_yield = may_yield};
       struct result rows;
       result_init(&rows);
       enum query_status status = ask(own, &request, NULL, &rows, err);
       struct fetched fetched = {.rows = &rows, .failure = status == QUERY_FAILED ? err : NULL};
-      bool is_same = is_answer(status, err) && digest_fetched(0, &fetched) == step.digest;
+      bool is_same = is_answer(status, err) && digest_fetched(0, &fetched) == recorded.digest;
       result_destroy(&rows);
       if (!is_answer(status, err)) return status;
       if (!is_same) {
@@ -368,7 +368,7 @@ static enum query_status catch_up(struct own_transaction *own, bool may_yield, s
         return stop(err);
       }
     }
-    own->replayed = step.next;
+    own->replayed = recorded.next;
   }
   return QUERY_DONE;
 }

@@ -51,7 +51,7 @@ enum query_status session_end(struct executor *executor, bool ends_job, bool may
                               struct error *err);
 struct waiter *session_waiter(struct executor *executor);
 
-void session_note_savepoint(struct executor *executor, enum savepoint_step step);
+void session_note_savepoint(struct executor *executor, enum savepoint_action action);
 /* Between these two, the store takes additions (store/receipts.h). They need the mutex. */
 void session_begin_additions(struct executor *executor);
 void session_end_additions(struct executor *executor);

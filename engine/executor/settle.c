@@ -17,8 +17,8 @@
 /* A check finds dead owners, and the items of a producer that died before it could notify. */
 #define CHECK_US SECOND
 #define PRUNE_US (10 * SECOND)
-/* A long sweep takes a step this often, which leaves most of the time to jobs. */
-#define PRUNE_STEP_US (200 * MILLISECOND)
+/* A long sweep does an increment this often, which leaves most of the time to jobs. */
+#define PRUNE_PAUSE_US (200 * MILLISECOND)
 
 /* Upkeep and pruning. Each has one function that only reads, and one that does the work. */
 
@@ -46,7 +46,7 @@ static bool needs_pruning(struct store *store, const struct retention *retention
 
 static void do_pruning(const struct environment *env, const struct retention *retention) {
   if (upkeep_sweep(env->store, retention, true)) {
-    wakeups_set(env->wakeups, WAKEUP_PRUNE, clock_steady_us() + PRUNE_STEP_US);
+    wakeups_set(env->wakeups, WAKEUP_PRUNE, clock_steady_us() + PRUNE_PAUSE_US);
   }
 }
 
@@ -183,7 +183,7 @@ static enum settle_result follow(struct executor *executor, struct agenda agenda
 }
 
 /* A run that ends once it is idle will not be there for a later sweep, so it shrinks the store
- * first. It takes one step in each settle, and so goes back to work if an item arrives. */
+ * first. It does one increment in each settle, and so goes back to work if an item arrives. */
 static enum settle_result shrink_before_idle(struct executor *executor) {
   struct store *store = executor->env.store;
   struct error err;

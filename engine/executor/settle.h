@@ -1,4 +1,4 @@
-/* settle.h: the step that ends each tick, and brings the store and the executor up to date. */
+/* settle.h: the phase that ends each tick, and brings the store and the executor up to date. */
 #pragma once
 
 #include "executor/executor.h"

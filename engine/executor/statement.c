@@ -6,9 +6,9 @@
 #include "executor/settle.h"
 #include "store/values.h"
 
-#define ROWS_A_FETCH 256
+#define ROWS_PER_FETCH 256
 /* A stream in the write transaction pins its job, so one that ends by then is read in one go. */
-#define ROWS_A_SHARED_FETCH 4096
+#define ROWS_PER_SHARED_FETCH 4096
 
 static bool should_stop(void *context) {
   const struct statement *statement = context;
@@ -106,12 +106,12 @@ static enum read_place place_read(struct statement *statement, bool has_given_wa
 static enum query_status run_read(struct statement *statement,
                                   const struct statement_request *request, struct error *err) {
   struct executor *executor = statement->executor;
-  size_t limit = request->streams ? ROWS_A_FETCH : request->most_rows;
+  size_t limit = request->streams ? ROWS_PER_FETCH : request->most_rows;
   enum query_status status = QUERY_STOPPED;
   enum read_place place = place_read(statement, false, err);
 
   while (place == READ_SHARED || place == READ_SHARED_BRIEFLY) {
-    size_t shared_limit = request->streams ? ROWS_A_SHARED_FETCH : limit;
+    size_t shared_limit = request->streams ? ROWS_PER_SHARED_FETCH : limit;
     if (!access_join(executor, err)) return QUERY_FAILED;
     int64_t started_us = clock_steady_us();
     statement->is_apart = false;
@@ -225,7 +225,7 @@ bool statement_fetch(struct statement *statement, struct error *err) {
   result_empty(&statement->rows);
   if (statement->has_failed) *err = statement->failure;
   return !statement->has_failed &&
-         (statement->query == NULL || conclude(statement, fetch(statement, ROWS_A_FETCH, err)));
+         (statement->query == NULL || conclude(statement, fetch(statement, ROWS_PER_FETCH, err)));
 }
 
 enum query_status statement_get_value(struct statement *statement, struct executor *executor,

@@ -115,7 +115,7 @@ void store_update_batch(struct store *store, const struct batch_row *row) {
 bool store_remove_batch(struct store *store, int64_t id) {
   batches_write(store);
   const struct argument *batch = ARGUMENTS(INT(id, id));
-  const struct argument *some = ARGUMENTS(INT(id, id), INT(most, ITEMS_A_STEP));
+  const struct argument *some = ARGUMENTS(INT(id, id), INT(most, ITEMS_PER_INCREMENT));
   sql_run(store,
           "DELETE FROM luajobs_returns WHERE batch = :id AND item IN (SELECT item"
           " FROM luajobs_returns WHERE batch = :id ORDER BY item LIMIT :most)",

@@ -27,7 +27,7 @@ struct batch_row {
   int64_t created_us;
   enum batch_state state;
   int64_t flags;
-  bool is_moving; /* It has more items to change than one step could, so the upkeep goes on. */
+  bool is_moving; /* It has more items to change than one increment could, so the upkeep goes on. */
   int64_t stage;  /* This is the number of the stage that runs. */
   int64_t stages; /* This is the number of the last stage. */
   int64_t total;
@@ -48,7 +48,7 @@ struct batch_row {
 void store_add_batch(struct store *store, struct batch_row *row, struct bytes unique_key);
 bool store_get_batch(struct store *store, int64_t id, struct batch_row *row);
 void store_update_batch(struct store *store, const struct batch_row *row);
-/* Removes one step's share of its returns and stages. With the last of them it removes the batch,
+/* Removes one increment of its returns and stages. With the last of them it removes the batch,
  * though not its items, and returns true. */
 bool store_remove_batch(struct store *store, int64_t id);
 /* The first batch after that id which is moving, or 0. */

@@ -53,7 +53,7 @@ struct session_driver {
   struct session *(*open)(struct connection *, const struct session_locks *, struct error *);
   void (*close)(struct connection *, struct session *);
   bool (*adopt)(struct connection *, struct session *, struct error *);
-  void (*savepoint)(struct session *, enum savepoint_step);
+  void (*savepoint)(struct session *, enum savepoint_action);
   bool (*add)(struct session *, struct bytes sql, const struct query_plan *);
   void (*commit)(struct session *, int64_t epoch, const struct receipt *);
   enum session_status (*await)(struct session *, int64_t wait_us, struct error *);

@@ -4,8 +4,8 @@
 #include "store/pack.h"
 
 #define BYTES_BETWEEN_SWEEPS (1 << 20)
-#define BYTES_A_TRIM (4 << 20)
-#define ROWS_A_TRIM 4000
+#define BYTES_PER_TRIM (4 << 20)
+#define ROWS_PER_TRIM 4000
 
 void store_exclude_from_history(struct store *store, char **queues) {
   g_strfreev(store->unrecorded_queues);
@@ -140,16 +140,16 @@ void store_sweep_history(struct store *store, struct history_limits limits) {
         "  SELECT number, queue, size, ended FROM luajobs_history"
         "  ORDER BY number LIMIT :most"
         ") AS oldest WHERE ended <= :until",
-        ARGUMENTS(INT(most, ROWS_A_TRIM), INT(until, store_now_us(store) - limits.age_us)));
-    removed = remove_rows(store, old, BYTES_A_TRIM);
+        ARGUMENTS(INT(most, ROWS_PER_TRIM), INT(until, store_now_us(store) - limits.age_us)));
+    removed = remove_rows(store, old, BYTES_PER_TRIM);
   } else if (excess.bytes > 0) {
     Rows largest =
         sql_select(store,
                    "SELECT number, queue, size FROM luajobs_history WHERE queue = ("
                    "  SELECT queue FROM luajobs_history_sizes ORDER BY size DESC LIMIT 1)"
                    " ORDER BY queue, number LIMIT :most",
-                   ARGUMENTS(INT(most, ROWS_A_TRIM)));
-    removed = remove_rows(store, largest, MIN(excess.bytes, BYTES_A_TRIM));
+                   ARGUMENTS(INT(most, ROWS_PER_TRIM)));
+    removed = remove_rows(store, largest, MIN(excess.bytes, BYTES_PER_TRIM));
   }
   bool goes_on = (removed > 0 && excess.bytes > removed) || history_index_is_behind(store);
   store->unswept_history = goes_on ? BYTES_BETWEEN_SWEEPS : 0;

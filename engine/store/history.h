@@ -26,7 +26,7 @@ struct history_limits {
 bool store_should_sweep_history(const struct store *store);
 /* Whether the history is past a limit, or has rows to index. This only reads. */
 bool store_could_sweep_history(struct store *store, struct history_limits limits);
-/* Indexes one step's share of the new rows, and removes one of the records that are too old. If the
+/* Indexes one increment of the new rows, and removes one of the records that are too old. If the
  * rest is too large, the queue with the most loses its oldest, so that a busy queue does not push
  * out a quiet one's. */
 void store_sweep_history(struct store *store, struct history_limits limits);
@@ -58,7 +58,7 @@ int64_t store_search_history(struct store *store, const struct history_query *qu
                              int64_t limit,
                              void (*visit)(void *context, const struct found_record *),
                              void *context);
-/* Removes one step's share of the matching records, adds their number to *count, and returns the
+/* Removes one increment of the matching records, adds their number to *count, and returns the
  * cursor to go on from. */
 int64_t store_erase_history(struct store *store, const struct history_query *query, int64_t cursor,
                             int64_t *count);

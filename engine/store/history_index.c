@@ -3,16 +3,16 @@
 #include "store/pack.h"
 
 #define SEGMENT_SIZE (128 << 10)
-#define INDEXED_BYTES_A_STEP (2 << 20)
-#define SEGMENTS_A_SEARCH 256
+#define INDEXED_BYTES_PER_INCREMENT (2 << 20)
+#define SEGMENTS_PER_SEARCH 256
 
 /* These and the hashes below decide which bits are stored. */
 #define SLICES 16
-#define BITS_A_VALUE 18
+#define BITS_PER_VALUE 18
 #define PROBES 8
 #define SHORTEST_SLICE 16
 /* Neighbouring ids mostly end together, so they count as one value. */
-#define IDS_A_VALUE 16
+#define IDS_PER_VALUE 16
 
 #define LAST_INDEXED "coalesce(" HIGHEST("last", " FROM luajobs_history_segments") ", 0)"
 
@@ -26,7 +26,7 @@ static uint64_t mix(uint64_t bits) {
 }
 
 static uint64_t hash_id(int64_t id) {
-  return mix((uint64_t)id / IDS_A_VALUE << 2 | OF_IDS);
+  return mix((uint64_t)id / IDS_PER_VALUE << 2 | OF_IDS);
 }
 
 static uint64_t hash_key(struct bytes key) {
@@ -86,11 +86,11 @@ static void add_hash(struct segment *segment, uint64_t hash) {
 
 static void add_record(void *context, const struct item *item) {
   struct segment *segment = context;
-  if ((uint64_t)item->id / IDS_A_VALUE != segment->last_ids) add_hash(segment, hash_id(item->id));
+  if ((uint64_t)item->id / IDS_PER_VALUE != segment->last_ids) add_hash(segment, hash_id(item->id));
   if (item->key.size > 0 && item->key.data != segment->last_key.data) {
     add_hash(segment, hash_key(item->key));
   }
-  segment->last_ids = (uint64_t)item->id / IDS_A_VALUE;
+  segment->last_ids = (uint64_t)item->id / IDS_PER_VALUE;
   segment->last_key = item->key;
 }
 
@@ -116,7 +116,7 @@ static void add_row(struct segment *segment, const Rows *rows) {
   int64_t first_id = rows_int(rows, 5), last_id = rows_int(rows, 6), count = rows_int(rows, 7);
   if (rows_int(rows, 8) == 0 && last_id - first_id + 1 == count) {
     /* The columns say all about a burst of consecutive items without keys. */
-    for (int64_t id = first_id; id < last_id; id += IDS_A_VALUE) add_hash(segment, hash_id(id));
+    for (int64_t id = first_id; id < last_id; id += IDS_PER_VALUE) add_hash(segment, hash_id(id));
     add_hash(segment, hash_id(last_id));
     return;
   }
@@ -154,7 +154,7 @@ static void write_segments(struct store *store, const GArray *segments) {
     int64_t filter_size = 0;
     for (int slice = 0; slice < SLICES; slice++) {
       if (counts[slice] == 0) continue;
-      sizes[slice] = counts[slice] * BITS_A_VALUE / 8 + SHORTEST_SLICE;
+      sizes[slice] = counts[slice] * BITS_PER_VALUE / 8 + SHORTEST_SLICE;
       slices[slice] = g_malloc0(sizes[slice]);
       g_ptr_array_add(memory, slices[slice]);
       filter_size += (int64_t)sizes[slice] + HISTORY_ROW_OVERHEAD / 2;
@@ -200,7 +200,7 @@ bool history_index_is_behind(struct store *store) {
 
 void history_index_extend(struct store *store) {
   struct row_run run;
-  if (measure_new_rows(store, INDEXED_BYTES_A_STEP, &run) < SEGMENT_SIZE) return;
+  if (measure_new_rows(store, INDEXED_BYTES_PER_INCREMENT, &run) < SEGMENT_SIZE) return;
   g_autoptr(GArray) segments = segments_new();
   struct segment *open = NULL;
   g_auto(Rows) rows = select_rows(store, run);
@@ -236,7 +236,7 @@ static GArray *find_groups(struct store *store, struct row_run run) {
       ARGUMENTS(INT(first, run.first), INT(last, run.last)));
   /* clang-format on */
   struct group group = {0};
-  for (int64_t budget = INDEXED_BYTES_A_STEP;;) {
+  for (int64_t budget = INDEXED_BYTES_PER_INCREMENT;;) {
     bool has_more = rows_next(&rows);
     if (!has_more || group.size + rows_int(&rows, 2) > SEGMENT_SIZE) {
       if (group.count > 0 && (group.size == 0 || (group.count > 1 && budget > 0))) {
@@ -315,7 +315,7 @@ int64_t history_index_find(struct store *store, const struct history_query *quer
   /* A search that every segment can answer will soon have enough, and needs only the next few. */
   bool has_queue = query->queue.size > 0 || query->outcome != RECORD_ANY;
   bool is_narrow = query->id != 0 || query->key.size > 0 || has_queue;
-  int64_t most = is_narrow ? INT64_MAX : SEGMENTS_A_SEARCH;
+  int64_t most = is_narrow ? INT64_MAX : SEGMENTS_PER_SEARCH;
   g_autoptr(GArray) segments = g_array_new(false, false, sizeof(struct row_run));
   g_auto(Rows) rows =
       sql_select(store,

@@ -28,7 +28,7 @@ struct row_run {
 
 /* Whether enough new rows have gathered for a segment. */
 bool history_index_is_behind(struct store *store);
-/* Makes segments of one step's share of them. */
+/* Makes segments of one increment of them. */
 void history_index_extend(struct store *store);
 /* Appends runs to an array of them, newest first. They hold every match among the rows up to
  * `last`, down to the number that it returns. That is 0 unless older ones may match too. */

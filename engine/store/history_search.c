@@ -6,26 +6,26 @@
 #include "store/pack.h"
 
 /* A cursor is a row's number times this, plus how many of its records are still to be read. */
-#define RECORDS_A_ROW 65536
-#define STEP_US (10 * MILLISECOND)
+#define RECORDS_PER_ROW 65536
+#define INCREMENT_US (10 * MILLISECOND)
 /* A server sends all the rows of a statement at once, so each asks for a bounded number. */
-#define ROWS_A_STATEMENT 256
+#define ROWS_PER_STATEMENT 256
 
 enum { NUMBER, QUEUE, ENDED, ID, COUNT, SIZE, DATA };
 
 /* Calls `visit` with each row that may hold a match, newest first, until that returns false or the
- * step's time is up. Returns the number of the last row that it has not come to, or 0. */
+ * increment's time is up. Returns the number of the last row that it has not come to, or 0. */
 static int64_t each_row(struct store *store, const struct history_query *query, int64_t last,
                         bool (*visit)(void *context, const Rows *), void *context) {
   g_autoptr(GArray) runs = g_array_new(false, false, sizeof(struct row_run));
   int64_t reached = history_index_find(store, query, last, runs);
-  int64_t stop_us = clock_steady_us() + STEP_US;
+  int64_t stop_us = clock_steady_us() + INCREMENT_US;
   int64_t id_bit = query->id != 0 ? pack_bit(query->id) : 0;
   int64_t key_bit = query->key.size > 0 ? pack_key_bit(query->key) : 0;
   int64_t outcome_bit = query->outcome != RECORD_ANY ? 1 << query->outcome : 0;
   for (guint i = 0; i < runs->len; i++) {
     struct row_run run = g_array_index(runs, struct row_run, i);
-    for (int count = ROWS_A_STATEMENT; count == ROWS_A_STATEMENT;) {
+    for (int count = ROWS_PER_STATEMENT; count == ROWS_PER_STATEMENT;) {
       last = MIN(last, run.last);
       if (clock_steady_us() >= stop_us) return last;
       g_auto(Rows) rows = sql_select(
@@ -35,7 +35,7 @@ static int64_t each_row(struct store *store, const struct history_query *query, 
           "   AND (mask & :id_bit) = :id_bit AND (:id = 0 OR :id BETWEEN id AND last_id)"
           "   AND (key_mask & :key_bit) = :key_bit AND (outcomes & :outcome_bit) = :outcome_bit"
           "   AND (:queue = '' OR queue = :queue) AND ended >= :since AND ended < :before"
-          " ORDER BY number DESC LIMIT " G_STRINGIFY(ROWS_A_STATEMENT),
+          " ORDER BY number DESC LIMIT " G_STRINGIFY(ROWS_PER_STATEMENT),
           ARGUMENTS(INT(first, run.first), INT(last, last), INT(id, query->id), INT(id_bit, id_bit),
                     INT(key_bit, key_bit), INT(outcome_bit, outcome_bit),
                     {":queue", AS_KEY(query->queue)}, INT(since, query->since_us),
@@ -50,7 +50,7 @@ static int64_t each_row(struct store *store, const struct history_query *query, 
 }
 
 static int64_t cursor_at_end_of(int64_t number) {
-  return number == 0 ? HISTORY_END : number * RECORDS_A_ROW + RECORDS_A_ROW - 1;
+  return number == 0 ? HISTORY_END : number * RECORDS_PER_ROW + RECORDS_PER_ROW - 1;
 }
 
 static bool has_word(struct bytes bytes, struct bytes word) {
@@ -109,7 +109,7 @@ static bool search_row(void *context, const Rows *rows) {
   struct bytes word = search->query->word;
   if (word.size > 0 && !has_word(rows_bytes(rows, DATA), word)) return true;
   search->match_count = 0;
-  search->next_cursor = rows_int(rows, NUMBER) * RECORDS_A_ROW;
+  search->next_cursor = rows_int(rows, NUMBER) * RECORDS_PER_ROW;
   each_record(rows, gather, search);
 
   char queue[NAME_SIZE];
@@ -133,7 +133,7 @@ int64_t store_search_history(struct store *store, const struct history_query *qu
   assert(limit > 0);
   g_autofree struct match *ring = g_new(struct match, limit);
   struct search search = {query, cursor, limit, visit, context, ring};
-  int64_t last = each_row(store, query, cursor / RECORDS_A_ROW, search_row, &search);
+  int64_t last = each_row(store, query, cursor / RECORDS_PER_ROW, search_row, &search);
   return search.left == 0 ? search.cursor : cursor_at_end_of(last);
 }
 
@@ -155,7 +155,7 @@ static bool count_in_row(void *tally, const Rows *rows) {
 int64_t store_count_history(struct store *store, const struct history_query *query, int64_t cursor,
                             int64_t *count) {
   struct tally tally = {query};
-  int64_t last = each_row(store, query, cursor / RECORDS_A_ROW, count_in_row, &tally);
+  int64_t last = each_row(store, query, cursor / RECORDS_PER_ROW, count_in_row, &tally);
   *count += tally.count;
   return cursor_at_end_of(last);
 }
@@ -193,7 +193,7 @@ static bool erase_in_row(void *context, const Rows *rows) {
       {g_string_chunk_insert_len(erasure->memory, data->str, (gssize)data->len), data->len},
   };
   g_array_append_val(erasure->changes, change);
-  return erasure->changes->len < ITEMS_A_STEP;
+  return erasure->changes->len < ITEMS_PER_INCREMENT;
 }
 
 /* Removing a row may make SQLite move its neighbours, and leave their old bytes in a page. So all
@@ -215,7 +215,7 @@ int64_t store_erase_history(struct store *store, const struct history_query *que
   g_autoptr(GStringChunk) memory = g_string_chunk_new(4096);
   g_autoptr(GString) data = g_string_new(NULL);
   struct erasure erasure = {query, changes, memory, .data = data};
-  int64_t last = each_row(store, query, cursor / RECORDS_A_ROW, erase_in_row, &erasure);
+  int64_t last = each_row(store, query, cursor / RECORDS_PER_ROW, erase_in_row, &erasure);
   if (!store_is_remote(store)) blank_rows(store, changes);
   history_change_rows(store, changes);
   *count += erasure.count;

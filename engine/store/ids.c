@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "store/sql.h"
 
-#define MOST_IDS_A_TAKE 65536
+#define MOST_IDS_PER_TAKE 65536
 /* A transaction that has taken so many ids is taken for a long loop of pushes. */
 #define LONG_RUN 32
 /* Ids that were drawn for additions are dropped after this long, so that ids rise with time. */
@@ -75,7 +75,7 @@ static int64_t ids_wanted(const struct store *store) {
   if (state->ids_taken > 0 && store->last_run >= LONG_RUN) {
     ahead = MAX(ahead, store->last_run - state->ids_taken);
   }
-  return CLAMP(MAX(state->ids_expected, ahead), 1, MOST_IDS_A_TAKE);
+  return CLAMP(MAX(state->ids_expected, ahead), 1, MOST_IDS_PER_TAKE);
 }
 
 static int64_t take_from_driver(struct store *store) {
@@ -96,8 +96,8 @@ static int64_t draw_for_additions(struct store *store) {
   int64_t now_us = clock_steady_us();
   bool is_recent = now_us - store->drawn_us < DRAWN_IDS_US;
   if (store->drawn_ids.count == 0 || !is_recent) {
-    int64_t ahead = is_recent ? MIN(store->drawn * 4, ITEMS_A_STEP) : 1;
-    store->drawn = CLAMP(MAX(store->buffer.now.ids_expected, ahead), 1, MOST_IDS_A_TAKE);
+    int64_t ahead = is_recent ? MIN(store->drawn * 4, ITEMS_PER_INCREMENT) : 1;
+    store->drawn = CLAMP(MAX(store->buffer.now.ids_expected, ahead), 1, MOST_IDS_PER_TAKE);
     struct error err;
     store->drawn_ids =
         store->connection->driver->sessions->draw_ids(store->connection, store->drawn, &err);

@@ -4,23 +4,23 @@
  * claimed together. Items are packed as they are written, however their pushes were interleaved,
  * so a thousand of them cost a few rows. pack.h has the layout.
  *
- * Every change has the same three steps:
+ * Every change has the same three parts:
  *
  *   1. A search loads the packs that hold the wanted items into a selection.
  *   2. The rules change those items in memory.
  *   3. Saving the selection removes each pack that has a changed item, and packs its items afresh.
  *
- * Between the first step and the third, no other selection may change an item of the same packs.
+ * Between the search and the save, no other selection may change an item of the same packs.
  * Each search reads one index in order, so its cost does not grow with the items that it leaves. */
 #pragma once
 
 #include "store/item.h"
 #include "store/store.h"
 
-/* One transaction's share of a task that has no end in sight. Other writers wait meanwhile, and
- * these keep that to some tens of milliseconds. */
-#define ITEMS_A_STEP 4000
-#define PACKS_A_STEP 500
+/* Work that may touch any number of items is done in increments, one to a transaction. Other
+ * writers wait during an increment, and these limits keep that to some tens of milliseconds. */
+#define ITEMS_PER_INCREMENT 4000
+#define PACKS_PER_INCREMENT 500
 
 typedef struct selection {
   GPtrArray *items; /* What the search found. The packs may hold other items too. */

@@ -2,7 +2,7 @@
 
 #include "store/pack.h"
 
-#define ROUNDS_A_SWEEP 5000
+#define ROUNDS_PER_SWEEP 5000
 
 const struct bytes claimed_round = {"\xff", 1};
 
@@ -51,7 +51,7 @@ bool store_has_rounds(struct store *store) {
 bool store_sweep_rounds(struct store *store) {
   struct rounds_cursor *at = &store->rounds_cursor;
   int64_t most_lines = store_is_remote(store) ? 5 : 100; /* Each takes two round trips. */
-  for (int64_t left = ROUNDS_A_SWEEP; left > 0; left -= ROUNDS_A_SWEEP / most_lines) {
+  for (int64_t left = ROUNDS_PER_SWEEP; left > 0; left -= ROUNDS_PER_SWEEP / most_lines) {
     struct rounds_cursor from = *at;
     struct bytes from_key = {from.key, from.key_size};
     Rows next = sql_select(
@@ -93,7 +93,7 @@ bool store_sweep_rounds(struct store *store) {
 }
 
 bool store_forget_keys(struct store *store, const char *queue) {
-  const struct argument *some = ARGUMENTS(TEXT(queue, queue), INT(most, ITEMS_A_STEP));
+  const struct argument *some = ARGUMENTS(TEXT(queue, queue), INT(most, ITEMS_PER_INCREMENT));
   sql_run(store,
           "DELETE FROM luajobs_rounds WHERE queue = :queue AND (priority, key) <= ("
           "  SELECT priority, key FROM (SELECT priority, key FROM luajobs_rounds"

@@ -22,10 +22,10 @@ void store_get_rounds(struct store *store, struct key_round *const *rounds, size
 void store_raise_rounds(struct store *store, struct key_round *const *rounds, size_t count);
 /* Whether a sweep has any rounds to look at. */
 bool store_has_rounds(struct store *store);
-/* Goes through one step's share of all the rounds, and removes those that can no longer matter.
+/* Goes through one increment of all the rounds, and removes those that can no longer matter.
  * It returns whether it has yet to reach the end. */
 bool store_sweep_rounds(struct store *store);
-/* Removes one step's share of a queue's rounds and key lists, and says whether it left any. */
+/* Removes one increment of a queue's rounds and key lists, and says whether it left any. */
 bool store_forget_keys(struct store *store, const char *queue);
 
 /* What a claim needs to know about a key. */

@@ -19,8 +19,9 @@ bool store_get_limit(struct store *store, struct limit_row *row, GStringChunk *m
 }
 
 void store_due_limits(struct store *store, GArray *limits, GStringChunk *memory) {
-  g_auto(Rows) rows = sql_select(store, SELECT_LIMITS " WHERE due <= :now ORDER BY due LIMIT :most",
-                                 ARGUMENTS(INT(now, store_now_us(store)), INT(most, PACKS_A_STEP)));
+  g_auto(Rows) rows =
+      sql_select(store, SELECT_LIMITS " WHERE due <= :now ORDER BY due LIMIT :most",
+                 ARGUMENTS(INT(now, store_now_us(store)), INT(most, PACKS_PER_INCREMENT)));
   while (rows_next(&rows)) {
     struct limit_row limit = read_limit(&rows, memory);
     g_array_append_val(limits, limit);

@@ -14,7 +14,7 @@ struct limit_row {
 
 /* Reads the limit that `row` names, if it is stored. The bytes are put in `memory`. */
 bool store_get_limit(struct store *store, struct limit_row *row, GStringChunk *memory);
-/* Appends one step's share of those that are due to an array of limit_row. */
+/* Appends one increment of those that are due to an array of limit_row. */
 void store_due_limits(struct store *store, GArray *limits, GStringChunk *memory);
 /* Stores limits whose names differ. One whose time is 0 is removed. */
 void store_set_limits(struct store *store, const struct limit_row *limits, size_t count);

@@ -50,13 +50,13 @@ void store_read_lines(struct store *store, const GArray *wanted, GArray *entries
   g_array_sort(entries, compare_tickets);
 }
 
-/* A row has at most one step's share, so that no step has to leave part of one. */
+/* A row has at most one increment, so that no increment has to leave part of one. */
 void store_add_orphans(struct store *store, const GArray *ranges) {
   g_auto(Given) given = given_new(2);
   for (guint i = 0; i < ranges->len; i++) {
     struct range range = g_array_index(ranges, struct range, i);
-    for (int64_t done = 0; done < range.count; done += ITEMS_A_STEP) {
-      GIVE(&given, AS_INT(range.id + done), AS_INT(MIN(range.count - done, ITEMS_A_STEP)));
+    for (int64_t done = 0; done < range.count; done += ITEMS_PER_INCREMENT) {
+      GIVE(&given, AS_INT(range.id + done), AS_INT(MIN(range.count - done, ITEMS_PER_INCREMENT)));
     }
   }
   sql_run_given(store, "INSERT OR FAIL INTO luajobs_orphans SELECT c0, c1" FROM_GIVEN,
@@ -67,10 +67,11 @@ void store_add_orphans(struct store *store, const GArray *ranges) {
 void store_take_orphans(struct store *store, GArray *ids) {
   int64_t last_id = 0;
   Rows rows = sql_select(store, "SELECT id, count FROM luajobs_orphans ORDER BY id LIMIT :most",
-                         ARGUMENTS(INT(most, PACKS_A_STEP)));
-  while (ids->len < ITEMS_A_STEP && rows_next(&rows)) {
+                         ARGUMENTS(INT(most, PACKS_PER_INCREMENT)));
+  while (ids->len < ITEMS_PER_INCREMENT && rows_next(&rows)) {
     last_id = rows_int(&rows, 0);
-    id_list_add_range(ids, (struct range){last_id, CLAMP(rows_int(&rows, 1), 0, ITEMS_A_STEP)});
+    id_list_add_range(ids,
+                      (struct range){last_id, CLAMP(rows_int(&rows, 1), 0, ITEMS_PER_INCREMENT)});
   }
   rows_end(&rows);
   if (last_id == 0) return;

@@ -30,5 +30,5 @@ void store_read_lines(struct store *store, const GArray *wanted, GArray *entries
 
 /* Notes that the children in an array of struct range are to be cancelled. */
 void store_add_orphans(struct store *store, const GArray *ranges);
-/* Takes one step's share of those off the list, and appends their ids. */
+/* Takes one increment of those off the list, and appends their ids. */
 void store_take_orphans(struct store *store, GArray *ids);

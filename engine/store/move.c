@@ -7,9 +7,9 @@
 #include "store/values.h"
 
 #define MOST_COLUMNS 24
-#define ROWS_A_PAGE 200
-#define BYTES_A_PAGE (8 << 20) /* and one row more */
-#define BYTES_A_COMMIT (32 << 20)
+#define ROWS_PER_PAGE 200
+#define BYTES_PER_PAGE (8 << 20) /* and one row more */
+#define BYTES_PER_COMMIT (32 << 20)
 
 /* A table of the schema, and statements about it that last as long as the process. */
 struct table {
@@ -70,7 +70,7 @@ static bool copy_rows(struct copying *copying, const struct table *table, const 
   const char *insert = sql_lasting("INSERT INTO %s VALUES (%s)", table->name, parameters);
   g_auto(Rows) rows = sql_select(copying->from, select, arguments);
   while (rows_next(&rows)) copy_row(copying, table, insert, &rows);
-  if (copying->bytes < BYTES_A_COMMIT) return true;
+  if (copying->bytes < BYTES_PER_COMMIT) return true;
   copying->bytes = 0;
   if (!store_commit(copying->to, copying->err)) return false;
   store_begin(copying->to, STORE_WRITE);
@@ -86,7 +86,7 @@ static bool copy_pages(struct copying *copying, const struct table *table) {
       "  FROM (SELECT %s AS place, %s AS size FROM %s WHERE %s > :after ORDER BY %s LIMIT %d) AS "
       "next"
       ") AS page WHERE earlier < %d",
-      id, table->row_size, table->name, id, id, ROWS_A_PAGE, BYTES_A_PAGE);
+      id, table->row_size, table->name, id, id, ROWS_PER_PAGE, BYTES_PER_PAGE);
   const char *page =
       sql_lasting("SELECT * FROM %s WHERE %s > :after AND %s <= :last", table->name, id, id);
   for (int64_t after = 0, last;

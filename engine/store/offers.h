@@ -4,6 +4,6 @@
 
 #include "store/items.h"
 
-/* Removes one step's share of the offers, and appends them to `items`, an array of struct item.
+/* Removes one increment of the offers, and appends them to `items`, an array of struct item.
  * Their bytes belong to `memory`. Their `unique` is the text that the application gave. */
 void store_take_offers(struct store *store, GArray *items, GStringChunk *memory);

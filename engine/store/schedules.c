@@ -93,7 +93,7 @@ void store_list_schedules(struct store *store, const char *after, int64_t limit,
       SELECT_SCHEDULES " WHERE name"
       IN_PAGE("name", "payload", " FROM luajobs_schedules WHERE name > :after", "name")
       " ORDER BY name",
-      ARGUMENTS(TEXT(after, after), INT(most, limit), INT(bytes, BYTES_A_STEP)));
+      ARGUMENTS(TEXT(after, after), INT(most, limit), INT(bytes, BYTES_PER_INCREMENT)));
   read_schedules(rows, schedules, memory);
 }
 
@@ -102,7 +102,7 @@ void store_due_schedules(struct store *store, int64_t limit, GArray *schedules,
   Rows rows = sql_select(store,
       SELECT_SCHEDULES " WHERE name"
       IN_PAGE("name", "payload", " FROM luajobs_schedules WHERE due > 0 AND due <= :now", "due"),
-      ARGUMENTS(INT(now, store_now_us(store)), INT(most, limit), INT(bytes, BYTES_A_STEP)));
+      ARGUMENTS(INT(now, store_now_us(store)), INT(most, limit), INT(bytes, BYTES_PER_INCREMENT)));
   read_schedules(rows, schedules, memory);
 }
 /* clang-format on */

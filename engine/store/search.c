@@ -197,7 +197,7 @@ static bool list_by_id(struct store *store, const struct listing *listing, struc
                        struct argument second, unsigned states, int64_t after_id, int64_t limit,
                        struct selection *found) {
   selection_empty(found);
-  int64_t packs = MIN(limit, PACKS_A_STEP);
+  int64_t packs = MIN(limit, PACKS_PER_INCREMENT);
   int64_t bound = INT64_MAX;
   for (enum item_state state = 0; state < ITEM_GONE; state++) {
     if (!(states & 1U << state)) continue;
@@ -262,8 +262,8 @@ bool store_select_due(struct store *store, const char *queue, int64_t until_us, 
   g_auto(Rows) rows = sql_select(
       store,
       FROM_ITEMS " WHERE due > 0 AND queue = :queue AND due <= :until ORDER BY due, id LIMIT :most",
-      ARGUMENTS(TEXT(queue, queue), INT(until, until_us), INT(most, PACKS_A_STEP + 1)));
-  find_packs(&rows, limit, PACKS_A_STEP, found);
+      ARGUMENTS(TEXT(queue, queue), INT(until, until_us), INT(most, PACKS_PER_INCREMENT + 1)));
+  find_packs(&rows, limit, PACKS_PER_INCREMENT, found);
   guint count = 0;
   for (guint i = 0; i < found->items->len; i++) {
     if (SELECTED(found, i)->due_us <= until_us) found->items->pdata[count++] = SELECTED(found, i);
@@ -282,7 +282,7 @@ bool store_select_part(struct store *store, struct batch_part part, int64_t limi
   selection_empty(found);
   for (enum item_state state = 0; state < ITEM_GONE && !found->has_more; state++) {
     if (!(part.states & 1U << state)) continue;
-    int64_t packs = MIN(limit, PACKS_A_STEP);
+    int64_t packs = MIN(limit, PACKS_PER_INCREMENT);
     g_auto(Rows) rows =
         sql_select(store,
                    state == ITEM_RUNNING
@@ -359,7 +359,7 @@ bool store_select_ready(struct store *store, const char *queue, struct reach rea
   selection_empty(found);
   /* A server sends all the rows that are asked for, so there the guess bounds the waste. */
   int64_t packs = store_is_remote(store) ? MIN(limit, limit / pack_size * 5 / 4 + 2) : limit;
-  packs = MIN(packs, MAX(PACKS_A_STEP, limit / 8));
+  packs = MIN(packs, MAX(PACKS_PER_INCREMENT, limit / 8));
   g_auto(Rows) rows = select_ready(store, queue, reach, packs + 1);
   struct item next = {0};
   for (int64_t goal = limit; !found->has_more && rows_next(&rows);) {

@@ -19,8 +19,8 @@ void session_close(struct store *store, struct session *session) {
   if (session != NULL) driver_of(store)->close(store->connection, session);
 }
 
-void session_savepoint(struct store *store, struct session *session, enum savepoint_step step) {
-  driver_of(store)->savepoint(session, step);
+void session_savepoint(struct store *store, struct session *session, enum savepoint_action action) {
+  driver_of(store)->savepoint(session, action);
 }
 
 bool session_add(struct store *store, struct session *session, struct bytes sql,

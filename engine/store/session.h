@@ -38,8 +38,8 @@ void store_adopt(struct store *store, struct session *session);
 
 /* The next three only queue their commands, which go out with the next query or session_await. */
 
-enum savepoint_step { SAVEPOINT_OPEN, SAVEPOINT_KEEP, SAVEPOINT_UNDO };
-void session_savepoint(struct store *store, struct session *session, enum savepoint_step step);
+enum savepoint_action { SAVEPOINT_OPEN, SAVEPOINT_KEEP, SAVEPOINT_UNDO };
+void session_savepoint(struct store *store, struct session *session, enum savepoint_action action);
 /* Adds a statement for which query_is_plain has held, to a session that runs only such. It returns
  * false if that would take a round trip of its own. If one fails, the session does. */
 bool session_add(struct store *store, struct session *session, struct bytes sql,

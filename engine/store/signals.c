@@ -2,7 +2,7 @@
 
 #include "store/sql.h"
 
-#define SIGNALS_A_STEP 2000
+#define SIGNALS_PER_INCREMENT 2000
 #define SELECT_SIGNALS "SELECT id, sent, expires, name, data FROM luajobs_signals"
 #define IS_KEPT "is_new = 0 AND expires + 0 > :now"
 
@@ -21,19 +21,20 @@ void store_add_signal(struct store *store, const struct signal_row *signal) {
 }
 
 bool store_new_signals(struct store *store, GArray *signals, GStringChunk *memory) {
-  g_auto(Rows) rows = sql_select(store,
-                                 SELECT_SIGNALS " WHERE id" IN_PAGE("id", "data",
-                                                                    " FROM luajobs_signals"
-                                                                    " WHERE is_new = 1",
-                                                                    "id") " ORDER BY id",
-                                 ARGUMENTS(INT(most, SIGNALS_A_STEP), INT(bytes, BYTES_A_STEP)));
+  g_auto(Rows) rows =
+      sql_select(store,
+                 SELECT_SIGNALS " WHERE id" IN_PAGE("id", "data",
+                                                    " FROM luajobs_signals"
+                                                    " WHERE is_new = 1",
+                                                    "id") " ORDER BY id",
+                 ARGUMENTS(INT(most, SIGNALS_PER_INCREMENT), INT(bytes, BYTES_PER_INCREMENT)));
   size_t bytes = 0;
   while (rows_next(&rows)) {
     struct signal_row signal = read_signal(&rows, memory);
     g_array_append_val(signals, signal);
     bytes += signal.data.size;
   }
-  return signals->len == SIGNALS_A_STEP || bytes >= BYTES_A_STEP;
+  return signals->len == SIGNALS_PER_INCREMENT || bytes >= BYTES_PER_INCREMENT;
 }
 
 bool store_first_kept_signal(struct store *store, const GArray *names, struct signal_row *signal,
@@ -73,5 +74,5 @@ void store_remove_expired_signals(struct store *store) {
   sql_run(store,
           "DELETE FROM luajobs_signals WHERE id IN (SELECT id FROM luajobs_signals"
           "  WHERE is_new = 0 AND expires <= :now ORDER BY expires LIMIT :most)",
-          ARGUMENTS(INT(now, store_now_us(store)), INT(most, SIGNALS_A_STEP)));
+          ARGUMENTS(INT(now, store_now_us(store)), INT(most, SIGNALS_PER_INCREMENT)));
 }

@@ -15,7 +15,7 @@ struct signal_row {
 
 /* Adds a new signal, and gives it an id that is not reported. */
 void store_add_signal(struct store *store, const struct signal_row *signal);
-/* Appends one step's share of the new signals to an array of signal_row, and says whether there may
+/* Appends one increment of the new signals to an array of signal_row, and says whether there may
  * be more. Their bytes are put in `memory`. */
 bool store_new_signals(struct store *store, GArray *signals, GStringChunk *memory);
 /* Finds the oldest kept signal that has one of these names and has not expired. `names` is an array
@@ -28,5 +28,5 @@ void store_keep_signals(struct store *store, const GArray *ids);
 void store_remove_signals(struct store *store, const GArray *ids);
 /* For each struct name_count, makes so many of the oldest kept signals of that name new again. */
 void store_renew_signals(struct store *store, const GArray *wanted);
-/* Removes one step's share of the kept signals that have expired. */
+/* Removes one increment of the kept signals that have expired. */
 void store_remove_expired_signals(struct store *store);

@@ -12,7 +12,7 @@ bool store_has_free_space(struct store *store);
 /* Whether the size of the contents has also changed little over the last seconds. It compares what
  * it finds with what an earlier call found, so call it now and then. */
 bool store_should_shrink(struct store *store);
-/* Once either has said so, this gives back one step's share, and returns whether there is more. */
+/* Once either has said so, this gives back one increment, and returns whether there is more. */
 bool store_shrink(struct store *store);
 
 /* These two remove what the files still hold of deleted rows. Call the first until it returns

@@ -91,7 +91,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Given, given_clear)
 G_GNUC_PRINTF(1, 2) const char *sql_lasting(const char *format, ...);
 /* A test for the keys of the first :most rows in some order, which stops one row after their
  * `column` has reached :bytes. */
-#define BYTES_A_STEP (8 << 20)
+#define BYTES_PER_INCREMENT (8 << 20)
 #define IN_PAGE(key, column, from, order)                                                     \
   " IN (SELECT place FROM ("                                                                  \
   "  SELECT place, sum(size) OVER (ORDER BY turn ROWS UNBOUNDED PRECEDING) - size AS earlier" \

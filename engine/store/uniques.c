@@ -3,7 +3,7 @@
 #include "store/sql.h"
 
 /* A sweep writes at most a page for each key, and far fewer while the table is small. */
-#define KEYS_A_SWEEP 6000
+#define KEYS_PER_SWEEP 6000
 #define MOST_COUNTED_QUEUES 1000
 #define ID_SIZE sizeof(guint64)
 
@@ -65,7 +65,7 @@ static void spend_run(struct store *store, const GPtrArray *run) {
   if (g_hash_table_size(counts) >= MOST_COUNTED_QUEUES) g_hash_table_remove_all(counts);
   guint count = GPOINTER_TO_UINT(g_hash_table_lookup(counts, first->queue)) + run->len;
   g_hash_table_insert(counts, g_strdup(first->queue), GUINT_TO_POINTER(count));
-  if (count >= KEYS_A_SWEEP / 2) g_strlcpy(store->queue_to_sweep, first->queue, NAME_SIZE);
+  if (count >= KEYS_PER_SWEEP / 2) g_strlcpy(store->queue_to_sweep, first->queue, NAME_SIZE);
 }
 
 void uniques_spend(struct store *store, const GPtrArray *items) {
@@ -121,7 +121,7 @@ void store_sweep_uniques(struct store *store) {
                  "LIMIT :most)"
                  "    AS first"
                  ") AS lists WHERE earlier < :most)",
-                 ARGUMENTS(TEXT(queue, store->queue_to_sweep), INT(most, KEYS_A_SWEEP)));
+                 ARGUMENTS(TEXT(queue, store->queue_to_sweep), INT(most, KEYS_PER_SWEEP)));
   for (char queue[NAME_SIZE]; rows_next(&rows);) {
     GIVE(&lists, AS_INT(rows_int(&rows, 0)));
     rows_copy(&rows, 1, queue, sizeof queue);
@@ -141,7 +141,7 @@ void store_sweep_uniques(struct store *store) {
                 "DELETE FROM luajobs_uniques WHERE name IN (SELECT c0" FROM_GIVEN
                 " WHERE c1 = (SELECT item FROM luajobs_uniques WHERE name = c0))",
                 ARGUMENTS(GIVEN(&spent)));
-  if (entries->len >= KEYS_A_SWEEP) return; /* That queue may have more. */
+  if (entries->len >= KEYS_PER_SWEEP) return; /* That queue may have more. */
   g_hash_table_remove(store->spent_uniques, store->queue_to_sweep);
   store->queue_to_sweep[0] = '\0';
 }

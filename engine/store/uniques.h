@@ -16,7 +16,7 @@ void store_take_uniques(struct store *store, struct item *const *items, size_t c
 /* Whether this process has spent enough keys for a sweep to be cheap. */
 bool store_should_sweep_uniques(const struct store *store);
 bool store_has_spent_uniques(struct store *store);
-/* Removes one step's share of the spent keys. */
+/* Removes one increment of the spent keys. */
 void store_sweep_uniques(struct store *store);
 
 /* The store calls this itself. It lists the keys of those among the items that are gone. */

@@ -10,7 +10,8 @@ static int64_t read_all_packs(struct store *store, const char *sql) {
   for (int64_t after_id = 0, last_id = -1; last_id != after_id;) {
     last_id = after_id;
     selection_empty(selection);
-    Rows rows = sql_select(store, sql, ARGUMENTS(INT(after, after_id), INT(most, PACKS_A_STEP)));
+    Rows rows =
+        sql_select(store, sql, ARGUMENTS(INT(after, after_id), INT(most, PACKS_PER_INCREMENT)));
     for (struct pack *pack; rows_next(&rows) && (pack = pack_load(&rows, selection)) != NULL;) {
       after_id = pack->id;
       for (int64_t i = 0; i < pack->count; i++) {
@@ -32,7 +33,8 @@ static int64_t first_leftover(struct store *store, const char *sql) {
   g_autoptr(Selection) selection = selection_new();
   g_autoptr(GArray) ids = id_list_new();
   for (int64_t after_id = 0;;) {
-    Rows rows = sql_select(store, sql, ARGUMENTS(INT(after, after_id), INT(most, ITEMS_A_STEP)));
+    Rows rows =
+        sql_select(store, sql, ARGUMENTS(INT(after, after_id), INT(most, ITEMS_PER_INCREMENT)));
     g_array_set_size(ids, 0);
     while (rows_next(&rows)) id_list_add(ids, after_id = rows_int(&rows, 0));
     if (ids->len == 0) return 0;

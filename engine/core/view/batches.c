@@ -62,7 +62,7 @@ void view_failures(struct store *store, int64_t batch, int64_t limit, struct sel
 
 void view_retries(struct store *store, int64_t batch, int64_t limit, struct selection *found) {
   struct batch_part part = {batch, STATE(DELAYED), CALLBACK_STAGE, LAST_STAGE};
-  store_select_part(store, part, ITEMS_A_STEP, found);
+  store_select_part(store, part, ITEMS_PER_INCREMENT, found);
   int count = 0;
   for (guint i = 0; i < found->items->len && count < limit; i++) {
     if (SELECTED(found, i)->flags & FLAG_AWAITS_RETRY)

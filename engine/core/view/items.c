@@ -8,7 +8,7 @@ int64_t view_last_id(struct store *store) {
 
 bool view_items(struct store *store, const char *queue, unsigned states, int64_t after_id,
                 int64_t limit, struct selection *page) {
-  return store_select_queue(store, queue, states, after_id, MIN(limit, ITEMS_A_STEP), page);
+  return store_select_queue(store, queue, states, after_id, MIN(limit, ITEMS_PER_INCREMENT), page);
 }
 
 void view_children(struct store *store, int64_t id, guint limit, struct selection *found) {

@@ -6,7 +6,7 @@
 
 /* The id of the latest item of any queue. */
 int64_t view_last_id(struct store *store);
-/* Selects a queue's next items in those states, by id. It takes one step's share at most. */
+/* Selects a queue's next items in those states, by id. It takes one increment at most. */
 bool view_items(struct store *store, const char *queue, unsigned states, int64_t after_id,
                 int64_t limit, struct selection *page);
 /* Selects the first children that an item waits for, which are none unless it is parked. */

@@ -46,9 +46,9 @@ static int write_share(lua_State *L, struct store *store) {
   size_t count = stop - next;
   struct error err;
   if (!stage_add(store, &adding.addition, (int64_t)count, &model, &err)) host_raise(L, &err);
-  g_autofree struct item *items = g_new(struct item, MIN(count, ITEMS_A_STEP));
+  g_autofree struct item *items = g_new(struct item, MIN(count, ITEMS_PER_INCREMENT));
   for (size_t first = next; first < stop; first += count) {
-    count = MIN(stop - first, ITEMS_A_STEP);
+    count = MIN(stop - first, ITEMS_PER_INCREMENT);
     for (size_t i = 0; i < count; i++) {
       items[i] = model;
       items[i].payload = adding.addition.is_operation

@@ -15,7 +15,7 @@
 #define SMALL_PROCESS_BYTES (32 << 20)
 /* A whole collection pauses the process for a time that grows with the data still in use. So each
  * of these many bytes puts off the next one by a second. */
-#define BYTES_A_SECOND (8 << 20)
+#define BYTES_PER_SECOND (8 << 20)
 
 /* These are NULL unless mimalloc is the program's allocator. */
 void mi_collect(bool force) __attribute__((weak));
@@ -98,7 +98,7 @@ static void release_if_idle(void *context) {
   } else {
     malloc_trim(0);
   }
-  guard->next_release_us = now_us + guard->process_status->heap_bytes / BYTES_A_SECOND * SECOND;
+  guard->next_release_us = now_us + guard->process_status->heap_bytes / BYTES_PER_SECOND * SECOND;
 }
 
 static void stop_timer(void *timer) {

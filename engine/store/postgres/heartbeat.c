@@ -24,7 +24,7 @@
 #include "store/postgres/postgres.h"
 #include "store/sql.h"
 
-#define BEATS_A_TIMEOUT 6
+#define BEATS_PER_TIMEOUT 6
 #define TICK_US (500 * MILLISECOND)
 #define VACUUM_TICK_US (20 * MILLISECOND)
 #define UNLOCK_ALL "SELECT pg_advisory_unlock_all()"
@@ -119,7 +119,7 @@ static bool beat(struct heartbeat *heartbeat, int writer_pid) {
                 ARGUMENTS(INT(pid, writer_pid)));
   }
   heartbeat->shown_writer_pid = writer_pid;
-  heartbeat->next_beat_us = clock_steady_us() + heartbeat->timeout_us / BEATS_A_TIMEOUT;
+  heartbeat->next_beat_us = clock_steady_us() + heartbeat->timeout_us / BEATS_PER_TIMEOUT;
   return pgconn_read_clock(conn, clock_steady_us() + heartbeat->timeout_us / 2);
 }
 

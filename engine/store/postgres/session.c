@@ -87,11 +87,11 @@ static void close_session(struct connection *base, struct session *session) {
   g_free(job);
 }
 
-static void savepoint(struct session *session, enum savepoint_step step) {
+static void savepoint(struct session *session, enum savepoint_action action) {
   struct pgconn *conn = job_of(session)->conn;
-  if (step == SAVEPOINT_UNDO) pgconn_send_once(conn, "ROLLBACK TO user_transaction");
+  if (action == SAVEPOINT_UNDO) pgconn_send_once(conn, "ROLLBACK TO user_transaction");
   pgconn_send_once(
-      conn, step == SAVEPOINT_OPEN ? "SAVEPOINT user_transaction" : "RELEASE user_transaction");
+      conn, action == SAVEPOINT_OPEN ? "SAVEPOINT user_transaction" : "RELEASE user_transaction");
 }
 
 /* A run of the same statement with parameters of the same types is parsed once. */

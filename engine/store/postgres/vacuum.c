@@ -8,7 +8,7 @@
 #include "store/postgres/types.h"
 #include "store/sql.h"
 
-#define BYTES_A_VACUUM (16 << 20)
+#define BYTES_PER_VACUUM (16 << 20)
 /* What a row costs beside its values, with its entries in the indexes. */
 #define ROW_BYTES 256
 
@@ -59,7 +59,7 @@ bool vacuum_advance(struct postgres *postgres) {
     /* With a large backlog a vacuum takes long, and must leave the server time for other work. */
     vacuum->next_us = now_us + (now_us - vacuum->started_us);
   }
-  if (vacuum->written_bytes < BYTES_A_VACUUM) return false;
+  if (vacuum->written_bytes < BYTES_PER_VACUUM) return false;
   if (now_us < vacuum->next_us) return true;
 
   struct error ignored; /* Autovacuum is still there. */

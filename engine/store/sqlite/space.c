@@ -14,10 +14,11 @@
 #define SPARE_PAGES 1024
 /* The size of the contents is compared over at least this long. */
 #define SAMPLE_US (5 * SECOND)
-/* A step's pages also have to be written and checkpointed, which takes several times as long. */
-#define STEP_US (8 * MILLISECOND)
-#define PAGES_A_STEP 4096
-#define PAGES_A_STATEMENT 32
+/* An increment's pages also have to be written and checkpointed, which takes several times as long.
+ */
+#define INCREMENT_US (8 * MILLISECOND)
+#define PAGES_PER_INCREMENT 4096
+#define PAGES_PER_STATEMENT 32
 
 /* Only a store that could not be vacuumed when it was upgraded has no auto_vacuum. */
 static int64_t count_free_pages(struct store *store) {
@@ -55,10 +56,10 @@ bool store_should_shrink(struct store *store) {
 
 static void vacuum(struct store *store, int64_t spare_pages) {
   assert(store_is_writing(store) && !store_is_remote(store));
-  int64_t surplus = MIN(count_free_pages(store) - spare_pages, PAGES_A_STEP);
-  for (int64_t stop_us = clock_steady_us() + STEP_US; surplus > 0 && clock_steady_us() < stop_us;
-       surplus -= PAGES_A_STATEMENT) {
-    sql_run(store, "PRAGMA incremental_vacuum(" G_STRINGIFY(PAGES_A_STATEMENT) ")", NO_ARGUMENTS);
+  int64_t surplus = MIN(count_free_pages(store) - spare_pages, PAGES_PER_INCREMENT);
+  for (int64_t stop_us = clock_steady_us() + INCREMENT_US;
+       surplus > 0 && clock_steady_us() < stop_us; surplus -= PAGES_PER_STATEMENT) {
+    sql_run(store, "PRAGMA incremental_vacuum(" G_STRINGIFY(PAGES_PER_STATEMENT) ")", NO_ARGUMENTS);
   }
   sqlite_of(store->connection)->wants_checkpoint = true;
 }

@@ -53,7 +53,7 @@ struct sqlite {
   bool has_write_lock;
   bool has_checkpoint_lock;
   int wal_frames;
-  int frames_a_checkpoint;
+  int frames_per_checkpoint;
   int checkpoint_at_frames;
   bool wants_short_wal;  /* If the next commit starts the WAL again, it cuts off all the rest. */
   bool wants_checkpoint; /* The next commit makes one, however short the WAL is. */

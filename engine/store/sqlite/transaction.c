@@ -25,14 +25,14 @@
  * CHECKPOINT_FRAMES, for a checkpoint to take about CHECKPOINT_US. */
 #define FEWEST_FRAMES 1000
 #define CHECKPOINT_US (50 * MILLISECOND)
-#define FRAMES_A_SYNC 256
+#define FRAMES_PER_SYNC 256
 #define CHECKPOINT_LOCK 1 /* This is the lock's slot in the WAL's index. */
 
 static int note_frames(void *context, sqlite3 *db, const char *name, int frames) {
   struct sqlite *sqlite = context;
   bool has_started_over = frames < sqlite->wal_frames;
-  if (has_started_over) sqlite->checkpoint_at_frames = sqlite->frames_a_checkpoint;
-  if (frames / FRAMES_A_SYNC > sqlite->wal_frames / FRAMES_A_SYNC) {
+  if (has_started_over) sqlite->checkpoint_at_frames = sqlite->frames_per_checkpoint;
+  if (frames / FRAMES_PER_SYNC > sqlite->wal_frames / FRAMES_PER_SYNC) {
     sqlite->connection.wants_sync = true;
   }
   sqlite->wal_frames = frames;
@@ -41,7 +41,7 @@ static int note_frames(void *context, sqlite3 *db, const char *name, int frames)
 }
 
 void sqlite_watch_wal(struct sqlite *sqlite) {
-  sqlite->checkpoint_at_frames = sqlite->frames_a_checkpoint = CHECKPOINT_FRAMES;
+  sqlite->checkpoint_at_frames = sqlite->frames_per_checkpoint = CHECKPOINT_FRAMES;
   sqlite3_wal_hook(sqlite->main.handle, note_frames, sqlite);
 }
 
@@ -129,9 +129,9 @@ static void checkpoint(struct sqlite *sqlite) {
   }
   g_mutex_unlock(&sqlite->checkpointer_mutex);
   int64_t frames =
-      sqlite->frames_a_checkpoint * CHECKPOINT_US / (clock_steady_us() - started_us + 1);
-  sqlite->frames_a_checkpoint = (int)CLAMP(frames, FEWEST_FRAMES, CHECKPOINT_FRAMES);
-  sqlite->checkpoint_at_frames = sqlite->wal_frames + sqlite->frames_a_checkpoint;
+      sqlite->frames_per_checkpoint * CHECKPOINT_US / (clock_steady_us() - started_us + 1);
+  sqlite->frames_per_checkpoint = (int)CLAMP(frames, FEWEST_FRAMES, CHECKPOINT_FRAMES);
+  sqlite->checkpoint_at_frames = sqlite->wal_frames + sqlite->frames_per_checkpoint;
   sqlite->wants_checkpoint = false;
 }
 

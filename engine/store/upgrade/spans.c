@@ -15,8 +15,8 @@
 #include "store/upgrade/upgrade.h"
 #include "store/values.h"
 
-#define ROWS_A_PAGE 1000
-#define BYTES_A_PAGE (4 << 20) /* A page takes one row more than fits. */
+#define ROWS_PER_PAGE 1000
+#define BYTES_PER_PAGE (4 << 20) /* A page takes one row more than fits. */
 #define PROGRESS_US (2 * SECOND)
 
 /* Format 1 has today's flags up to FLAG_WAS_SUSPENDED, and these states. An offered item came from
@@ -79,8 +79,8 @@ static bool next_payload_row(struct conversion *conversion) {
         "      WHERE id > :after ORDER BY id LIMIT :most) AS next"
         "  ) AS page WHERE earlier < :bytes"
         ") ORDER BY id",
-        ARGUMENTS(INT(after, conversion->payload_row_id), INT(most, ROWS_A_PAGE),
-                  INT(bytes, BYTES_A_PAGE)));
+        ARGUMENTS(INT(after, conversion->payload_row_id), INT(most, ROWS_PER_PAGE),
+                  INT(bytes, BYTES_PER_PAGE)));
     /* clang-format on */
     if (!rows_next(rows)) return false;
   }
@@ -244,7 +244,7 @@ static bool convert_span(struct conversion *conversion, const Rows *row) {
     item.key = keep(conversion, key);
     item.unique = keep(conversion, unique);
     g_array_append_val(conversion->items, item);
-    if (conversion->items->len < ROWS_A_PAGE && conversion->bytes < BYTES_A_PAGE) continue;
+    if (conversion->items->len < ROWS_PER_PAGE && conversion->bytes < BYTES_PER_PAGE) continue;
     add_items(conversion);
     if (store_has_failed(conversion->store)) return false;
   }
@@ -266,9 +266,9 @@ void spans_convert(struct store *store, const struct store_options *options) {
       .report_us = clock_steady_us() + PROGRESS_US,
   };
   int64_t last_id = 0;
-  for (int spans = ROWS_A_PAGE; spans == ROWS_A_PAGE;) {
+  for (int spans = ROWS_PER_PAGE; spans == ROWS_PER_PAGE;) {
     g_auto(Rows) rows =
-        sql_select(store, SELECT_SPANS, ARGUMENTS(INT(after, last_id), INT(most, ROWS_A_PAGE)));
+        sql_select(store, SELECT_SPANS, ARGUMENTS(INT(after, last_id), INT(most, ROWS_PER_PAGE)));
     for (spans = 0; rows_next(&rows) && convert_span(&conversion, &rows); spans++) {
       last_id = rows_int(&rows, 0);
     }
