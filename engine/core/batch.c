@@ -6,7 +6,7 @@
  *     | +----------------------------------------> CANCELLED -+
  *     +------------------------ retry ------------------------+
  *
- * A batch stops at once, but its round is over only when its running jobs have ended. */
+ * A batch stops at once, but its run is over only when its running jobs have ended. */
 #include "core/batch.h"
 
 #include <assert.h>
@@ -60,7 +60,7 @@ static int64_t count_held(struct store *store, const struct batch_row *row) {
                           (struct batch_part){row->id, STATE(HELD), PLAN_STAGE + 1, LAST_STAGE});
 }
 
-static void end_round(struct store *store, struct batch_row *row) {
+static void end_run(struct store *store, struct batch_row *row) {
   if (row->state == BATCH_RUNNING) {
     move(store, row, row->failing > 0 ? BATCH_FAILED : BATCH_SUCCEEDED);
     if (row->state == BATCH_FAILED) row->finished_us = 0; /* failures were allowed */
@@ -73,7 +73,7 @@ static void end_round(struct store *store, struct batch_row *row) {
 }
 
 /* Whether a failure that was not retried keeps later stages from running. */
-static bool is_blocked(const struct batch_row *row) {
+static bool has_fatal_failure(const struct batch_row *row) {
   if (row->failing == 0) return false;
   return !(row->flags & BATCH_ALLOWS_FAILURES) || (row->flags & BATCH_LOST_VITAL);
 }
@@ -124,7 +124,7 @@ static void advance_stages(struct store *store, struct batch_row *row) {
   if ((row->flags & BATCH_IS_RELEASING) && !finish_releasing(store, row)) return;
   if (stages_are_live(store, row->id, PLAN_STAGE, LAST_STAGE)) return;
 
-  if (row->state == BATCH_RUNNING && is_blocked(row)) {
+  if (row->state == BATCH_RUNNING && has_fatal_failure(row)) {
     move(store, row, BATCH_FAILED);
     skip_what_waits(store, row);
   }
@@ -133,7 +133,7 @@ static void advance_stages(struct store *store, struct batch_row *row) {
     row->flags |= BATCH_IS_RELEASING;
     finish_releasing(store, row);
   } else {
-    end_round(store, row);
+    end_run(store, row);
   }
 }
 
@@ -218,7 +218,7 @@ void batch_note_failure(struct store *store, struct item *item, struct bytes err
     callback_queue(store, &row, BATCH_ON_FAILURE, "on_failure", error);
   }
   row.flags |= BATCH_HAS_FAILED;
-  if (row.state == BATCH_RUNNING && is_blocked(&row)) stop(store, &row, BATCH_FAILED);
+  if (row.state == BATCH_RUNNING && has_fatal_failure(&row)) stop(store, &row, BATCH_FAILED);
   store_update_batch(store, &row);
 }
 

@@ -155,8 +155,8 @@ void children_select(struct store *store, const struct parking *parking, guint l
   g_ptr_array_set_size(found->items, (int)count);
 }
 
-int64_t children_find_blocker(struct store *store, int64_t parent, const char *queue,
-                              struct bytes key, unsigned pushed_order) {
+int64_t children_find_ahead(struct store *store, int64_t parent, const char *queue,
+                            struct bytes key, unsigned pushed_order) {
   struct queue_row row = {.arrangement.order = pushed_order};
   if (!(pushed_order & ORDER_DECLARED)) store_get_arrangements(store, &queue, 1, &row);
   if (!(row.arrangement.order & ORDER_BY_KEY)) return 0;

@@ -25,5 +25,5 @@ void children_select(struct store *store, const struct parking *parking, guint l
                      struct selection *found);
 /* The id of that item or of its nearest ancestor that a child with this queue and key would have to
  * wait behind, or 0. `pushed_order` is as in struct item. This only reads. */
-int64_t children_find_blocker(struct store *store, int64_t parent, const char *queue,
-                              struct bytes key, unsigned pushed_order);
+int64_t children_find_ahead(struct store *store, int64_t parent, const char *queue,
+                            struct bytes key, unsigned pushed_order);

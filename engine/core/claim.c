@@ -55,7 +55,7 @@ static bool is_at_limit(const struct taking *taking, const struct key_state *key
 struct front {
   struct taking *taking;
   struct selection *ready;
-  struct selection *blocked; /* The first items of the open lists. */
+  struct selection *aside; /* The first items of the open lists. */
   GArray *open_keys;
   struct item last_list; /* It stands for the last open list that was read. */
   GPtrArray *items;      /* Those of both selections that may be taken, in the order of claiming. */
@@ -85,10 +85,10 @@ static void add_open_lists(struct front *front, int64_t limit) {
   const struct claim *claim = taking->claim;
   limit = MIN(limit, PACKS_PER_INCREMENT);
   store_each_open_list(taking->store, claim->queue, limit, note_open_list, front);
-  store_select_blocked(taking->store, claim->queue, front->open_keys, front->blocked);
+  store_select_aside(taking->store, claim->queue, front->open_keys, front->aside);
   struct key_state *key = NULL;
-  for (guint i = 0, position = 0; i < front->blocked->items->len; i++, position++) {
-    struct item *item = SELECTED(front->blocked, i);
+  for (guint i = 0, position = 0; i < front->aside->items->len; i++, position++) {
+    struct item *item = SELECTED(front->aside, i);
     if (key == NULL || !bytes_equal(key->key, item->key)) {
       key = state_of(taking, item->key);
       taking->has_moved_some |= key->priority != item->priority;
@@ -129,8 +129,8 @@ static bool is_behind_list(const struct item *item, const struct key_state *key)
                                                : item_place(item) > key->first_place;
 }
 
-static void block(struct taking *taking, struct item *item, struct key_state *key) {
-  item_move(item, ITEM_BLOCKED, 0);
+static void set_aside(struct taking *taking, struct item *item, struct key_state *key) {
+  item_move(item, ITEM_ASIDE, 0);
   if (!key->has_list || item->priority > key->first_priority) {
     key->first_priority = item->priority;
     key->first_place = item_place(item);
@@ -165,7 +165,7 @@ static void choose(struct front *front, GPtrArray *chosen) {
     if (key != NULL) {
       if (suspend(taking, item, key)) continue;
       if (taking->has_lists && is_behind_list(item, key)) {
-        block(taking, item, key);
+        set_aside(taking, item, key);
         continue;
       }
       if (is_at_limit(taking, key)) {
@@ -182,20 +182,20 @@ static void choose(struct front *front, GPtrArray *chosen) {
     if (key != NULL) {
       key->running++;
       key->is_being_claimed = true;
-      if (item->state == ITEM_BLOCKED && item->round > 0) key->round = item->round + 1;
+      if (item->state == ITEM_ASIDE && item->round > 0) key->round = item->round + 1;
     }
     g_ptr_array_add(chosen, item);
     taking->bytes += item->payload.size;
     taking->is_full = ++taking->taken == claim->count || taking->bytes >= PREFETCH_BYTES;
   }
-  /* A few items cost less to pass again than to block, and so do any that hide nothing behind
-   * them. Nor is it worth it while a process has claimed ahead, since its keys are free in a
+  /* Setting items aside costs writes, so it is done only if they are many and other items stand
+   * behind them. Nor is it done while a process has claimed ahead, since its keys are free in a
    * moment. */
   bool has_ahead = taking->row->counts[ITEM_RUNNING] > taking->row->running;
   if (passed->len > chosen->len && front->ready->has_more && !has_ahead) {
     for (guint i = 0; i < passed->len; i++) {
       struct item *item = passed->pdata[i];
-      block(taking, item, state_of(taking, item->key));
+      set_aside(taking, item, state_of(taking, item->key));
     }
   }
 }
@@ -235,12 +235,12 @@ static bool take_from_front(struct taking *taking, int64_t limit) {
   const struct claim *claim = taking->claim;
   const struct queue_row *row = taking->row;
   g_autoptr(Selection) ready = selection_new();
-  g_autoptr(Selection) blocked = selection_new();
+  g_autoptr(Selection) aside = selection_new();
   g_autoptr(GArray) open_keys = g_array_new(false, false, sizeof(struct bytes));
   store_select_ready(store, claim->queue, claim->reach, limit,
                      MAX(row->counts[ITEM_READY] / MAX(row->ready_packs, 1), 1), ready);
   g_autoptr(GPtrArray) items = g_ptr_array_copy(ready->items, NULL, NULL);
-  struct front front = {taking, ready, blocked, open_keys, .items = items};
+  struct front front = {taking, ready, aside, open_keys, .items = items};
   if (taking->has_lists && claim->reach.last_place != 0) add_open_lists(&front, limit);
   if (taking->has_lists || row->has_suspended_keys) describe_keys(&front);
 
@@ -255,7 +255,7 @@ static bool take_from_front(struct taking *taking, int64_t limit) {
   }
   note_claimed_rounds(taking, chosen);
   order_save(store, ready);
-  order_save(store, blocked);
+  order_save(store, aside);
   if (taking->keys != NULL) store_lists(taking);
   return !taking->is_full && ready->has_more && taking->has_moved_some &&
          chosen->len <= items->len / 2;
@@ -273,7 +273,7 @@ int64_t claim_for_process(struct store *store, const struct claim *claim, struct
                           row,
                           prefetch,
                           .per_key = is_ordered ? 0 : claim->per_key,
-                          .has_lists = !is_ordered && row->counts[ITEM_BLOCKED] > 0,
+                          .has_lists = !is_ordered && row->counts[ITEM_ASIDE] > 0,
                           .bytes = prefetch->payloads->len};
   if (taking.per_key > 0 || taking.has_lists || row->has_suspended_keys) {
     taking.keys = g_hash_table_new_full(hash_key, is_same_key, g_free, NULL);
@@ -286,12 +286,12 @@ int64_t claim_for_process(struct store *store, const struct claim *claim, struct
   /* If what cannot run fills the front, a second pass moves a whole increment of it aside. */
   if (take_from_front(&taking, claim->count)) {
     store_get_queue(store, claim->queue, row);
-    taking.has_lists = !is_ordered && row->counts[ITEM_BLOCKED] > 0;
+    taking.has_lists = !is_ordered && row->counts[ITEM_ASIDE] > 0;
     take_from_front(&taking, ITEMS_PER_INCREMENT);
   }
   if (taking.has_lists) {
     store_get_queue(store, claim->queue, row);
-    if (row->counts[ITEM_BLOCKED] == 0) store_remove_all_lists(store, claim->queue);
+    if (row->counts[ITEM_ASIDE] == 0) store_remove_all_lists(store, claim->queue);
   }
   g_clear_pointer(&taking.keys, g_hash_table_unref);
   g_clear_pointer(&taking.names, g_string_chunk_free);
@@ -302,7 +302,7 @@ int64_t claim_for_process(struct store *store, const struct claim *claim, struct
 bool claim_has_within(struct store *store, const char *queue, struct reach reach) {
   g_autoptr(Selection) found = selection_new();
   if (store_select_ready(store, queue, reach, 1, 1, found)) return true;
-  return reach.last_place != 0 && store_select_queue(store, queue, STATE(BLOCKED), 0, 1, found) &&
+  return reach.last_place != 0 && store_select_queue(store, queue, STATE(ASIDE), 0, 1, found) &&
          item_place(SELECTED(found, 0)) <= reach.last_place &&
          !(SELECTED(found, 0)->flags & FLAG_IS_ORDERED);
 }

@@ -1,4 +1,4 @@
-/*                      BLOCKED
+/*                       ASIDE
  *                       ^   |  its key's turn
  *            publish    |   v   claim                    done, with `keep`
  *   HIDDEN ----------> READY ------------> RUNNING or -------------------> KEPT
@@ -32,12 +32,12 @@
 
 #define ANY_ENDING \
   (STATE(READY) | STATE(DELAYED) | STATE(DEAD) | STATE(KEPT) | STATE(DISMISSED) | STATE(PARKED))
-#define FROM_WAITING (ANY_ENDING | STATE(BLOCKED) | STATE(LEASED) | STATE(HELD))
+#define FROM_WAITING (ANY_ENDING | STATE(ASIDE) | STATE(LEASED) | STATE(HELD))
 
 static const unsigned allowed_moves[ITEM_STATES] = {
     [ITEM_HIDDEN] = STATE(READY) | STATE(DELAYED),
     [ITEM_READY] = FROM_WAITING | STATE(RUNNING),
-    [ITEM_BLOCKED] = FROM_WAITING | STATE(RUNNING),
+    [ITEM_ASIDE] = FROM_WAITING | STATE(RUNNING),
     [ITEM_DELAYED] = FROM_WAITING,
     [ITEM_RUNNING] = ANY_ENDING,
     [ITEM_LEASED] = ANY_ENDING | STATE(LEASED),

@@ -18,15 +18,14 @@ int64_t claim_by_hand(struct store *store, const char *queue, int64_t count, int
   upkeep_expire_queue(store, queue); /* Nobody else can, while the caller's transaction is open. */
   struct queue_row row;
   store_get_queue(store, queue, &row);
-  /* What a worker's per_key has blocked was at the front, so it comes first. */
-  bool takes_blocked = row.counts[ITEM_BLOCKED] > 0 && !(row.arrangement.order & ORDER_BY_KEY);
+  /* What a worker's per_key has set aside was at the front, so it comes first. */
+  bool takes_aside = row.counts[ITEM_ASIDE] > 0 && !(row.arrangement.order & ORDER_BY_KEY);
   g_autoptr(Selection) found = selection_new();
   struct batch_gate gate = {0};
   for (bool has_more = true; count > 0 && has_more;) {
     int64_t limit = MIN(count, ITEMS_PER_INCREMENT);
-    takes_blocked =
-        takes_blocked && store_select_queue(store, queue, STATE(BLOCKED), 0, limit, found);
-    if (!takes_blocked) {
+    takes_aside = takes_aside && store_select_queue(store, queue, STATE(ASIDE), 0, limit, found);
+    if (!takes_aside) {
       store_select_ready(store, queue, (struct reach){0, INT64_MAX}, limit,
                          MAX(row.counts[ITEM_READY] / MAX(row.ready_packs, 1), 1), found);
     }
@@ -34,7 +33,7 @@ int64_t claim_by_hand(struct store *store, const char *queue, int64_t count, int
     for (guint i = 0; i < found->items->len && count > 0; i++) {
       struct item *item = SELECTED(found, i);
       if (item->batch != 0 && !batch_lets_run(store, item, &gate)) continue;
-      has_more = takes_blocked || found->has_more;
+      has_more = takes_aside || found->has_more;
       store_payload(store, found, item);
       prefetch_add(prefetch, item);
       lease_item(store, item, token, expires_us);

@@ -56,8 +56,7 @@ static unsigned order_of(struct queues *queues, const struct item *item) {
 
 static bool is_empty(const struct queue_row *row) {
   const int64_t *of = row->counts;
-  return of[ITEM_READY] + of[ITEM_DELAYED] + of[ITEM_RUNNING] + of[ITEM_LEASED] +
-             of[ITEM_BLOCKED] ==
+  return of[ITEM_READY] + of[ITEM_DELAYED] + of[ITEM_RUNNING] + of[ITEM_LEASED] + of[ITEM_ASIDE] ==
          0;
 }
 
@@ -91,7 +90,8 @@ static struct key_head **read_heads(struct store *store, const GPtrArray *items,
   return heads;
 }
 
-/* Each of these live items becomes its key's head, or is that already, or is blocked behind it. */
+/* Each of these live items becomes its key's head, or is that already, or is set aside behind it.
+ */
 static void line_up_behind_heads(struct store *store, const GPtrArray *items) {
   if (items->len == 0) return;
   g_autofree struct key_head *entries = g_new(struct key_head, items->len);
@@ -109,13 +109,13 @@ static void line_up_behind_heads(struct store *store, const GPtrArray *items) {
     if (was_failed || item->stored_state == ITEM_HIDDEN || (item->flags & FLAG_WAS_OFFERED)) {
       item->place = store_new_place(store);
     }
-    item_move(item, ITEM_BLOCKED, item->due_us);
+    item_move(item, ITEM_ASIDE, item->due_us);
     item->flags = (item->flags | FLAG_IS_ORDERED) & ~FLAG_WAS_OFFERED;
   }
   store_set_heads(store, (struct key_head **)changed->pdata, changed->len);
 }
 
-static void unblock(struct store *store, struct item *item) {
+static void bring_back(struct store *store, struct item *item) {
   bool is_delayed = item->due_us > store_now_us(store);
   item_move(item, is_delayed ? ITEM_DELAYED : ITEM_READY, is_delayed ? item->due_us : 0);
   item->flags &= ~FLAG_IS_ORDERED;
@@ -136,13 +136,13 @@ static void promote_next(struct store *store, const char *queue, const GPtrArray
     g_array_append_val(keys, heads[i]->key);
   }
   g_autoptr(Selection) lists = selection_new();
-  store_select_blocked(store, queue, keys, lists);
+  store_select_aside(store, queue, keys, lists);
   for (guint i = 0; i < lists->items->len; i++) {
     struct item *item = SELECTED(lists, i);
     struct key_head *head = g_hash_table_lookup(vacant, &(struct key_head){queue, item->key});
     if (head == NULL || head->item != 0) continue;
     head->item = item->id;
-    unblock(store, item);
+    bring_back(store, item);
   }
   store_set_heads(store, (struct key_head **)changed->pdata, changed->len);
   order_save(store, lists);
@@ -280,7 +280,7 @@ void order_save(struct store *store, struct selection *selection) {
   store_save_items(store, selection);
   for (guint i = 0; i < queues.names->len; i++) {
     const struct queue_row *row = &queues.rows[i];
-    if (row->counts[ITEM_BLOCKED] > 0 || (row->arrangement.order & ORDER_BY_KEY)) {
+    if (row->counts[ITEM_ASIDE] > 0 || (row->arrangement.order & ORDER_BY_KEY)) {
       make_way(store, queues.names->pdata[i], row, changed);
     }
   }
@@ -302,7 +302,7 @@ static void rearrange_some(struct store *store, const char *queue,
   store_set_arrangement(store, queue, *arrangement);
   for (guint i = 0; i < found->items->len; i++) {
     struct item *item = SELECTED(found, i);
-    if (item->state == ITEM_BLOCKED) unblock(store, item);
+    if (item->state == ITEM_ASIDE) bring_back(store, item);
     item->round = 0;
     item->is_changed = true;
   }

@@ -10,14 +10,14 @@
  * new key joins the next round, and no stream of new keys can keep a round open. Items without a
  * key count as one key. An item that comes back for another attempt goes to the front.
  *
- * A key that is at its limit may have many items at the front. A claim that has to pass many blocks
- * them, which moves them to the key's own list, so that no claim passes them again. The list is
- * opened when one of the key's jobs ends. It then stands in the next round like an item, and a
- * claim that reaches it takes from it, and closes it once the key is at its limit again. So a key
- * with blocked items always has an open list or a running item.
+ * A key that is at its limit may have many items at the front. A claim that has to pass many sets
+ * them aside, in the key's own list, so that no claim passes them again. The list is opened when
+ * one of the key's jobs ends. It then stands in the next round like an item, and a claim that
+ * reaches it takes from it, and closes it once the key is at its limit again. So a key with items
+ * set aside always has an open list or a running item.
  *
  * In an ordered queue, each key has one head, which alone may be ready, delayed or running. Its
- * other items are blocked, in the order of their places. When the head ends, the next takes over.
+ * other items are set aside, in the order of their places. When the head ends, the next takes over.
  *
  * When a worker's options change, the queue's items are arranged afresh in the order of their ids,
  * in increments. That queue's claims wait until it is done. */

@@ -8,7 +8,7 @@ struct queue_counts queue_count(const struct queue_row *row) {
   const int64_t *counts = row->counts;
   int64_t ahead = MAX(counts[ITEM_RUNNING] - row->running, 0);
   return (struct queue_counts){
-      .ready = counts[ITEM_READY] + counts[ITEM_BLOCKED] + ahead,
+      .ready = counts[ITEM_READY] + counts[ITEM_ASIDE] + ahead,
       .delayed = counts[ITEM_DELAYED],
       .claimed = counts[ITEM_LEASED] + counts[ITEM_RUNNING] - ahead,
       .dead = counts[ITEM_DEAD],
@@ -63,8 +63,7 @@ int64_t queue_clear(struct store *store, const char *queue, struct sweep *sweep)
   /* A key whose backlog is gone must not have to wait out the rounds that it had been given. */
   struct queue_row row;
   store_get_queue(store, queue, &row);
-  if (row.arrangement.order == ORDER_FAIR &&
-      row.counts[ITEM_READY] + row.counts[ITEM_BLOCKED] == 0) {
+  if (row.arrangement.order == ORDER_FAIR && row.counts[ITEM_READY] + row.counts[ITEM_ASIDE] == 0) {
     store_forget_keys(store, queue);
   }
   return found->items->len;

@@ -124,18 +124,18 @@ static void run_jobs(struct executor *executor) {
   if (woken == 0 && !consumers_have_prefetched(executor->consumers)) return;
   if (executor->watchdog == NULL) executor->watchdog = watchdog_start(executor);
   int64_t now_us = clock_steady_us();
-  executor->mutex.blocked_in_tick_us = 0;
+  executor->mutex.frozen_in_tick_us = 0;
   int64_t ends_us = now_us + TICK_US;
   watchdog_begin_tick(executor->watchdog, now_us);
 
   struct delivery delivery;
-  while (now_us <= ends_us + executor->mutex.blocked_in_tick_us &&
+  while (now_us <= ends_us + executor->mutex.frozen_in_tick_us &&
          consumers_deliver(executor->consumers, now_us, &delivery)) {
     now_us = run_job(executor, jobs_start(jobs, &delivery), now_us);
   }
   for (; woken > 0; woken--) { /* At least one is resumed, however long the new jobs took. */
     now_us = run_job(executor, jobs_take_woken(jobs), now_us);
-    if (now_us > ends_us + executor->mutex.blocked_in_tick_us) break;
+    if (now_us > ends_us + executor->mutex.frozen_in_tick_us) break;
   }
 }
 

@@ -17,12 +17,12 @@ struct mutex {
   /* A tick is longer by the time that it has waited for other writers. Otherwise a process would
    * hand back its claim just as it got the write lock, and two that take turns would get little
    * done. */
-  _Atomic int64_t blocked_in_tick_us;
+  _Atomic int64_t frozen_in_tick_us;
 };
 
 /* The Lua thread calls these two around whatever may block on another writer. */
 static inline int64_t mutex_freeze(struct mutex *mutex) {
-  mutex->status->is_blocked = true;
+  mutex->status->is_frozen = true;
   return clock_steady_us();
 }
 
@@ -31,11 +31,11 @@ static inline void mutex_thaw(struct mutex *mutex, int64_t since_us) {
   int64_t frozen_us = clock_steady_us() - since_us;
   if (frozen_us > MILLISECOND) {
     mutex->frozen_us += frozen_us;
-    mutex->blocked_in_tick_us += frozen_us;
+    mutex->frozen_in_tick_us += frozen_us;
     if (status->busy_since_us != 0) status->busy_since_us += frozen_us;
     if (status->culprit.deadline_kind != DEADLINE_STOP) status->deadline_us += frozen_us;
   }
-  status->is_blocked = false;
+  status->is_frozen = false;
 }
 
 static inline void mutex_lock(struct mutex *mutex) {

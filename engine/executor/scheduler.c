@@ -3,7 +3,7 @@
 struct entry {
   struct task task;
   int64_t next_us;
-  bool is_blocked; /* Its next slot has come, and waits for the one before to start. */
+  bool is_overdue; /* Its next slot has come, and waits for the one before to start. */
 };
 
 struct scheduler {
@@ -11,7 +11,7 @@ struct scheduler {
   GArray *entries;
   int64_t next_us;
   int64_t seen_us; /* The clock showed this when it was last read. */
-  bool has_blocked;
+  bool has_overdue;
   bool has_fired; /* The open transaction holds the work of scheduler_store. */
 };
 
@@ -64,14 +64,14 @@ int64_t scheduler_next_us(struct scheduler *scheduler) {
 
 void scheduler_store(struct scheduler *scheduler) {
   int64_t now_us = store_now_us(scheduler->store);
-  if (scheduler->next_us > now_us && !scheduler->has_blocked) return;
+  if (scheduler->next_us > now_us && !scheduler->has_overdue) return;
   scheduler->next_us = NEVER;
-  scheduler->has_blocked = false;
+  scheduler->has_overdue = false;
   scheduler->has_fired = true;
   g_autoptr(GPtrArray) due = g_ptr_array_new();
   for (guint i = 0; i < scheduler->entries->len; i++) {
     struct entry *entry = &g_array_index(scheduler->entries, struct entry, i);
-    if (entry->next_us <= now_us || entry->is_blocked) g_ptr_array_add(due, &entry->task);
+    if (entry->next_us <= now_us || entry->is_overdue) g_ptr_array_add(due, &entry->task);
   }
   g_autofree int64_t *slots_us = g_new(int64_t, due->len);
   tasks_fire(scheduler->store, (const struct task **)due->pdata, due->len, slots_us);
@@ -79,10 +79,10 @@ void scheduler_store(struct scheduler *scheduler) {
     struct entry *entry = &g_array_index(scheduler->entries, struct entry, i);
     if (fired < due->len && due->pdata[fired] == &entry->task) {
       int64_t next_us = slots_us[fired++];
-      entry->is_blocked = next_us <= now_us;
-      entry->next_us = entry->is_blocked ? now_us + SECOND : next_us;
+      entry->is_overdue = next_us <= now_us;
+      entry->next_us = entry->is_overdue ? now_us + SECOND : next_us;
     }
-    scheduler->has_blocked |= entry->is_blocked;
+    scheduler->has_overdue |= entry->is_overdue;
     scheduler->next_us = MIN(scheduler->next_us, entry->next_us);
   }
 }

@@ -7,8 +7,8 @@
 #include "executor/outcome.h"
 #include "executor/parts.h"
 
-#define LOOK_FOR_SESSION_US (20 * MILLISECOND)
-#define LOOK_FOR_BLOCKER_US SECOND
+#define JOIN_RETRY_US (20 * MILLISECOND)
+#define LOCK_CHECK_US SECOND
 #define CONFLICTS_BEFORE_LOCKING 4
 /* A worker's sessions wait for each other for this long after a conflict. */
 #define CONTENTION_US (10 * SECOND)
@@ -287,15 +287,15 @@ static enum query_status join(struct own_transaction *own, bool shares, bool may
     return QUERY_DONE;
   }
   if (err->kind != ERROR_CONFLICT) return QUERY_FAILED;
-  return may_yield ? begin_waiting(own, LOOK_FOR_SESSION_US) : QUERY_MORE;
+  return may_yield ? begin_waiting(own, JOIN_RETRY_US) : QUERY_MORE;
 }
 
-static void log_if_blocked(struct own_transaction *own) {
+static void log_wait_for_lock(struct own_transaction *own) {
   const struct environment *env = &own->executor->env;
   int64_t now_us = clock_steady_us();
-  if (own->has_logged_wait || now_us - own->asked_us < LOOK_FOR_BLOCKER_US) return;
+  if (own->has_logged_wait || now_us - own->asked_us < LOCK_CHECK_US) return;
   own->asked_us = now_us;
-  own->has_logged_wait = session_is_blocked(env->store, group_session(&own->member));
+  own->has_logged_wait = session_awaits_lock(env->store, group_session(&own->member));
   if (!own->has_logged_wait) return;
   log_format(env->log, LOG_WARN,
              "a job of \"%s\" is waiting for a row or a lock that another transaction holds; "
@@ -326,9 +326,9 @@ static enum query_status ask(struct own_transaction *own, const struct statement
   group_watch(&own->member, false);
   if (status == QUERY_MORE) status = query_fetch(own->query, request->most_rows, rows, err);
   if (status == QUERY_WAITING) {
-    log_if_blocked(own);
+    log_wait_for_lock(own);
     group_watch(&own->member, true);
-    return begin_waiting(own, LOOK_FOR_BLOCKER_US);
+    return begin_waiting(own, LOCK_CHECK_US);
   }
   if (status == QUERY_DONE && own->statements == 0 && query_is_plain(own->query)) {
     g_free(own->plain_sql);
@@ -411,7 +411,8 @@ static enum query_status recover(struct own_transaction *own, bool may_yield, st
 }
 
 /* Deals with whatever has become of the job's group while it waited. */
-static enum query_status take_news(struct own_transaction *own, bool may_yield, struct error *err) {
+static enum query_status act_on_fate(struct own_transaction *own, bool may_yield,
+                                     struct error *err) {
   struct member *member = &own->member;
   timer_stop(&own->timer);
   if (member->fate == FATE_IN_DOUBT && !job_must_stop(own->job)) {
@@ -480,7 +481,7 @@ enum query_status session_run(struct statement *statement, const struct statemen
                               struct error *err) {
   if (executor_job(statement->executor) == NULL) return run_outside(statement, request, err);
   struct own_transaction *own = begin(statement->executor);
-  enum query_status status = take_news(own, request->may_yield, err);
+  enum query_status status = act_on_fate(own, request->may_yield, err);
   while (status == QUERY_DONE) {
     status = try_statement(own, statement, request, err);
     if (is_answer(status, err)) {
@@ -561,7 +562,7 @@ enum query_status session_end(struct executor *executor, bool ends_job, bool may
       session_let_go(executor);
       break;
     }
-    status = take_news(own, may_yield, err);
+    status = act_on_fate(own, may_yield, err);
     if (status != QUERY_DONE) break;
     if (own->is_committing) return begin_waiting(own, 0);
     status = try_commit(own, may_yield, err);

@@ -39,7 +39,7 @@ struct process_status {
   _Atomic enum order order;
   _Atomic int64_t busy_since_us; /* This is 0 unless a job's own code is executing. */
   _Atomic int64_t deadline_us;   /* That job must stop by then. */
-  atomic_bool is_blocked;        /* It waits for another writer, which is not its fault. */
+  atomic_bool is_frozen;         /* It waits for another writer, so its time stands still. */
   atomic_bool is_out_of_memory;
   atomic_bool has_outage;   /* The store has failed, and has not worked since. */
   atomic_uint settle_edges; /* This rises as a settle begins and ends, so it is odd in one. */
@@ -66,7 +66,7 @@ static inline bool status_retire(struct process_status *process_status) {
 /* How long the executing job has been past its deadline; negative if it is not. */
 static inline int64_t status_overdue_us(const struct process_status *process_status,
                                         int64_t now_us) {
-  return process_status->busy_since_us == 0 || process_status->is_blocked
+  return process_status->busy_since_us == 0 || process_status->is_frozen
              ? -1
              : now_us - process_status->deadline_us;
 }

@@ -11,9 +11,9 @@
 #include "executor/settle.h"
 #include "store/concurrency.h"
 
-/* Rounds come quickly while a job executes, since other processes may be waiting for its lock. */
-#define ROUND_US (20 * MILLISECOND)
-#define QUICK_ROUND_US (5 * MILLISECOND)
+/* Checks come quickly while a job executes, since other processes may be waiting for its lock. */
+#define CHECK_US (20 * MILLISECOND)
+#define QUICK_CHECK_US (5 * MILLISECOND)
 /* A tick that has lasted this long has stalled. */
 #define STALL_US (2 * TICK_US)
 #define SYNC_US (500 * MILLISECOND)
@@ -52,8 +52,8 @@ static void watch_executing_job(struct watchdog *watchdog) {
   int64_t busy_since_us = env->status->busy_since_us;
   if (busy_since_us == 0) return;
   int64_t now_us = clock_steady_us();
-  bool is_stalled = now_us - watchdog->tick_started_us > STALL_US + env->mutex->blocked_in_tick_us;
-  bool is_awaited = now_us - busy_since_us > QUICK_ROUND_US && store_has_versions(env->store) &&
+  bool is_stalled = now_us - watchdog->tick_started_us > STALL_US + env->mutex->frozen_in_tick_us;
+  bool is_awaited = now_us - busy_since_us > QUICK_CHECK_US && store_has_versions(env->store) &&
                     store_is_awaited(env->store);
   if ((is_stalled || is_awaited) && g_rec_mutex_trylock(&env->mutex->inner)) {
     if (env->status->busy_since_us == busy_since_us &&
@@ -120,7 +120,7 @@ static void *run(void *context) {
     int64_t now_us = clock_steady_us();
     if (now_us >= next_count_us) {
       watchdog_check_descriptors(env);
-      next_count_us = now_us + ROUND_US;
+      next_count_us = now_us + CHECK_US;
     }
     g_mutex_lock(&watchdog->mutex);
     if (watchdog->wants_sync || now_us >= next_sync_us) {
@@ -132,7 +132,7 @@ static void *run(void *context) {
     if (watchdog->wants_sync || watchdog->is_stopping) continue;
     g_cond_wait_until(
         &watchdog->wakeup, &watchdog->mutex,
-        watchdog->is_idle ? next_sync_us : now_us + (is_executing ? QUICK_ROUND_US : ROUND_US));
+        watchdog->is_idle ? next_sync_us : now_us + (is_executing ? QUICK_CHECK_US : CHECK_US));
   }
   g_mutex_unlock(&watchdog->mutex);
   return NULL;

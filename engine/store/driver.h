@@ -58,7 +58,7 @@ struct session_driver {
   void (*commit)(struct session *, int64_t epoch, const struct receipt *);
   enum session_status (*await)(struct session *, int64_t wait_us, struct error *);
   int64_t (*changes)(const struct session *, size_t position);
-  bool (*is_blocked)(const struct session *);
+  bool (*awaits_lock)(const struct session *);
   void (*give_way)(struct connection *);
   bool (*has_job_state)(const struct connection *);
   /* This is take_ids outside any transaction. It gives none if it fails. */

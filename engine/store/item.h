@@ -22,7 +22,7 @@ enum item_state {
   ITEM_KEPT,      /* It is done, and can be read until `due_us`. */
   ITEM_HELD,      /* Its batch has not reached its stage, or has skipped it. */
   ITEM_DISMISSED, /* It is a member that was cancelled or cleared, and its batch can retry it. */
-  ITEM_BLOCKED,   /* It waits in its key's own list, behind other items of that key. */
+  ITEM_ASIDE,     /* It waits in its key's own list, behind other items of that key. */
   ITEM_PARKED,    /* It waits for what `parking` says, at most until `due_us`. */
   ITEM_GONE,      /* It is removed when its selection is saved. */
   ITEM_STATES,
@@ -30,7 +30,7 @@ enum item_state {
 
 /* Sets of states. */
 #define STATE(name) (1U << ITEM_##name)
-#define WAITING_STATES (STATE(READY) | STATE(DELAYED) | STATE(BLOCKED))
+#define WAITING_STATES (STATE(READY) | STATE(DELAYED) | STATE(ASIDE))
 #define LIVE_STATES (WAITING_STATES | STATE(RUNNING) | STATE(LEASED) | STATE(PARKED))
 #define STORED_STATES (STATE(GONE) - 1)
 

@@ -83,10 +83,10 @@ bool store_select_ready(struct store *store, const char *queue, struct reach rea
                         int64_t pack_size, struct selection *found);
 /* The order of claiming: by priority, then round, then place. It compares pointers to pointers. */
 int compare_for_claiming(const void *first, const void *second);
-/* The first pack of each key's list of blocked items. `keys` is an array of struct bytes. The items
- * of one key are together, and in their order. */
-bool store_select_blocked(struct store *store, const char *queue, const GArray *keys,
-                          struct selection *found);
+/* The first pack of each key's list of the items that are set aside. `keys` is an array of struct
+ * bytes. The items of one key are together, and in their order. */
+bool store_select_aside(struct store *store, const char *queue, const GArray *keys,
+                        struct selection *found);
 
 /* Gives the large ones among these items of the selection their payloads. */
 void store_load_payloads(struct store *store, struct selection *selection,

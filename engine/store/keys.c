@@ -81,7 +81,7 @@ bool store_sweep_rounds(struct store *store) {
             "  OR NOT EXISTS (SELECT 1 FROM luajobs_items WHERE state = " READY
             "      AND queue = :queue AND is_member IN (0, 1) AND priority = :priority)"
             "    AND NOT EXISTS (SELECT 1 FROM luajobs_queues"
-            "      WHERE name = :queue AND blocked + running + leased > 0))",
+            "      WHERE name = :queue AND aside + running + leased > 0))",
             ARGUMENTS(queue, priority, BLOB(first, from_key), BLOB(stop, stop_key),
                       BLOB(claimed, claimed_round)));
     /* clang-format on */
@@ -132,7 +132,7 @@ void store_describe_keys(struct store *store, const char *queue, struct key_stat
   /* clang-format off */
   g_auto(Rows) rows = sql_select(store,
       "SELECT (SELECT ends FROM luajobs_suspensions WHERE queue = :queue AND key = c0), "
-      FIRST_BLOCKED("priority") ", " FIRST_BLOCKED("place") FROM_GIVEN,
+      FIRST_ASIDE("priority") ", " FIRST_ASIDE("place") FROM_GIVEN,
       ARGUMENTS(TEXT(queue, queue), GIVEN(&given)));
   /* clang-format on */
   for (size_t i = 0; i < count && rows_next(&rows); i++) {

@@ -34,7 +34,7 @@ struct key_state {
   int64_t running;
   bool is_being_claimed;      /* The claim that is asking has taken one of its items. */
   int64_t suspended_until_us; /* It is in the past while the key's items are becoming ready. */
-  bool has_list;              /* It has blocked items, and these two describe the first. */
+  bool has_list;              /* It has items set aside, and these two describe the first. */
   int64_t first_priority;
   int64_t first_place;
 
@@ -63,7 +63,7 @@ void store_open_lists(struct store *store, const char *queue, struct item *const
 void store_open_all_lists(struct store *store, const char *queue);
 void store_remove_all_lists(struct store *store, const char *queue);
 
-/* In an ordered queue, the head of a key is its one item that is not blocked. */
+/* In an ordered queue, the head of a key is its one item that is not set aside. */
 struct key_head {
   const char *queue;
   struct bytes key;

@@ -31,9 +31,9 @@ void store_each_total(struct store *store, void (*visit)(void *context, const st
 
 int64_t store_count_ready(struct store *store, const char *queue) {
   if (strcmp(queue, EVERY_QUEUE) == 0) {
-    return sql_int(store, "SELECT sum(ready + blocked) FROM luajobs_queues", NO_ARGUMENTS);
+    return sql_int(store, "SELECT sum(ready + aside) FROM luajobs_queues", NO_ARGUMENTS);
   }
-  return sql_int(store, "SELECT ready + blocked FROM luajobs_queues WHERE name = :name",
+  return sql_int(store, "SELECT ready + aside FROM luajobs_queues WHERE name = :name",
                  ARGUMENTS(TEXT(name, queue)));
 }
 
@@ -49,8 +49,8 @@ int64_t store_count_ready(struct store *store, const char *queue) {
   "   backlog = excluded.backlog,"                                                           \
   "   peak = CASE WHEN excluded.peak > noted.peak THEN excluded.peak ELSE noted.peak END"
 #define OF_QUEUE(column) "(SELECT " column " FROM luajobs_queues WHERE name = :queue)"
-#define WHOLE_BACKLOG "(SELECT sum(ready + blocked) FROM luajobs_queues)"
-#define RISES "coalesce((SELECT sum(peak - ready - blocked) FROM luajobs_queues WHERE name" IN_GIVEN "), 0)"
+#define WHOLE_BACKLOG "(SELECT sum(ready + aside) FROM luajobs_queues)"
+#define RISES "coalesce((SELECT sum(peak - ready - aside) FROM luajobs_queues WHERE name" IN_GIVEN "), 0)"
 #define MINUTE_ARGUMENTS(name, increase)                                                     \
   TEXT(queue, name), INT(start, start_us), INT(done, (increase).done),                       \
   INT(failed, (increase).failed), INT(ended, (increase).ended), REAL(waited, (increase).waited_s)
@@ -71,7 +71,7 @@ void store_add_minutes(struct store *store, const char *const *queues,
   g_auto(Given) names = given_new(1);
   struct minute sum = {0};
   for (size_t i = 0; i < count; i++) {
-    sql_run(store, ADD_MINUTE(OF_QUEUE("ready + blocked"), OF_QUEUE("peak")),
+    sql_run(store, ADD_MINUTE(OF_QUEUE("ready + aside"), OF_QUEUE("peak")),
             ARGUMENTS(MINUTE_ARGUMENTS(queues[i], increases[i])));
     forget_minutes(store, queues[i], start_us);
     GIVE(&names, AS_TEXT(queues[i]));
@@ -84,8 +84,8 @@ void store_add_minutes(struct store *store, const char *const *queues,
           ARGUMENTS(MINUTE_ARGUMENTS(EVERY_QUEUE, sum), GIVEN(&names)));
   forget_minutes(store, EVERY_QUEUE, start_us);
   sql_run(store,
-          "UPDATE luajobs_queues SET peak = ready + blocked"
-          " WHERE name" IN_GIVEN " AND peak <> ready + blocked",
+          "UPDATE luajobs_queues SET peak = ready + aside"
+          " WHERE name" IN_GIVEN " AND peak <> ready + aside",
           ARGUMENTS(GIVEN(&names)));
 }
 
@@ -108,7 +108,7 @@ GPtrArray *store_moved_backlogs(struct store *store, int64_t limit) {
   g_auto(Rows) rows =
       sql_select(store,
                  "SELECT name FROM luajobs_queues"
-                 " WHERE (peak > ready + blocked OR ready + blocked <> coalesce(("
+                 " WHERE (peak > ready + aside OR ready + aside <> coalesce(("
                  "   SELECT backlog FROM luajobs_minutes"
                  "   WHERE queue = luajobs_queues.name AND start <= :last"
                  "   ORDER BY start DESC LIMIT 1), 0))"

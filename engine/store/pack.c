@@ -209,7 +209,7 @@ void pack_each(struct store *store, int64_t id, int64_t count, struct bytes data
 }
 
 int64_t pack_priority(const struct item *item) {
-  if (item->state == ITEM_BLOCKED) return item->flags & FLAG_IS_ORDERED ? 0 : item->priority;
+  if (item->state == ITEM_ASIDE) return item->flags & FLAG_IS_ORDERED ? 0 : item->priority;
   return item->state == ITEM_READY ? item->priority : 0;
 }
 
@@ -219,7 +219,7 @@ static gboolean may_share(const void *first, const void *second) {
   return a->state == b->state && a->batch == b->batch && a->stage == b->stage &&
          pack_priority(a) == pack_priority(b) && (a->state != ITEM_READY || a->round == b->round) &&
          (a->state != ITEM_RUNNING || a->owner == b->owner) &&
-         (a->state != ITEM_BLOCKED || !differ(a->key, b->key)) && item_is_of(a, b->queue);
+         (a->state != ITEM_ASIDE || !differ(a->key, b->key)) && item_is_of(a, b->queue);
 }
 
 static guint hash_shared(const void *pointer) {
@@ -227,7 +227,7 @@ static guint hash_shared(const void *pointer) {
   uint64_t hash = g_str_hash(item->queue) + (uint64_t)pack_priority(item) * 1000003 +
                   (uint64_t)item->batch * 7919 + item->state;
   if (item->state == ITEM_READY) hash += (uint64_t)item->round * 40503;
-  if (item->state == ITEM_BLOCKED) hash += bytes_hash(item->key);
+  if (item->state == ITEM_ASIDE) hash += bytes_hash(item->key);
   return (guint)hash;
 }
 

@@ -20,7 +20,7 @@
 /* The states' numbers for SQL, where a partial index serves only a query with the same literal. */
 #define READY "1"
 #define DEAD "5"
-#define BLOCKED "9"
+#define ASIDE "9"
 
 /* A row that has been loaded, with its items. Its bytes follow them in the same allocation. */
 struct pack {
@@ -37,9 +37,9 @@ struct pack {
 #define SELECT_RUNNING "SELECT id, last_id, count, queue, 3, data FROM luajobs_running"
 
 /* A column of the first pack in the list of the key c0 of :queue. */
-#define FIRST_BLOCKED(column)                                    \
-  "(SELECT " column " FROM luajobs_items WHERE state = " BLOCKED \
-  " AND queue = :queue"                                          \
+#define FIRST_ASIDE(column)                                    \
+  "(SELECT " column " FROM luajobs_items WHERE state = " ASIDE \
+  " AND queue = :queue"                                        \
   " AND key = c0 ORDER BY priority DESC, place LIMIT 1)"
 
 /* Adds the current row to the selection's packs. It poisons the store and returns NULL if the row

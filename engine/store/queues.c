@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "store/sql.h"
 
-#define OWN_COLUMNS                                                                        \
-  "SELECT name, ready, delayed, running, leased, dead, blocked, ready_packs, arrangement," \
+#define OWN_COLUMNS                                                                      \
+  "SELECT name, ready, delayed, running, leased, dead, aside, ready_packs, arrangement," \
   " arranged_up_to, declared, paused, starts"
 #define WHOLE_ROW                                                                 \
   OWN_COLUMNS                                                                     \
@@ -23,7 +23,7 @@ static int read_own_columns(const Rows *rows, struct queue_row *row) {
   for (int state = ITEM_READY; state <= ITEM_DEAD; state++) {
     row->counts[state] = rows_int(rows, column++);
   }
-  row->counts[ITEM_BLOCKED] = rows_int(rows, column++);
+  row->counts[ITEM_ASIDE] = rows_int(rows, column++);
   row->ready_packs = rows_int(rows, column++);
   row->arrangement.order = (unsigned)rows_int(rows, column++);
   row->arrangement.done_up_to = rows_int(rows, column++);
@@ -138,7 +138,7 @@ GPtrArray *store_unused_queues(struct store *store, int64_t since_us, int64_t li
   g_auto(Rows) rows = sql_select(
       store,
       "SELECT name FROM luajobs_queues WHERE used < :since AND paused = 0"
-      "   AND ready + delayed + running + leased + dead + blocked = 0"
+      "   AND ready + delayed + running + leased + dead + aside = 0"
       "   AND NOT EXISTS (SELECT 1 FROM luajobs_items WHERE queue <> '' AND queue = name)"
       "   AND NOT EXISTS (SELECT 1 FROM luajobs_suspensions WHERE queue = name)"
       "   AND NOT EXISTS (SELECT 1 FROM luajobs_starts WHERE queue = name AND time > :starts)"

@@ -64,15 +64,15 @@ static void changes_write(struct changes *changes) {
     const int64_t *of = change->counts;
     GIVE(&counts, AS_TEXT(change->queue), AS_INT(of[ITEM_READY]),
          AS_INT(of[ITEM_DELAYED] + of[ITEM_PARKED]), AS_INT(of[ITEM_RUNNING]),
-         AS_INT(of[ITEM_LEASED]), AS_INT(of[ITEM_DEAD]), AS_INT(of[ITEM_BLOCKED]),
+         AS_INT(of[ITEM_LEASED]), AS_INT(of[ITEM_DEAD]), AS_INT(of[ITEM_ASIDE]),
          AS_INT(change->ready_packs), AS_INT(change->retrying), AS_INT(change->throttled));
     if (change->moves_due) GIVE(&dues, AS_TEXT(change->queue));
   }
   /* clang-format off */
-#define NEW_BACKLOG "queue.ready + queue.blocked + excluded.ready + excluded.blocked"
+#define NEW_BACKLOG "queue.ready + queue.aside + excluded.ready + excluded.aside"
   sql_run_given(store,
           "INSERT OR FAIL INTO luajobs_queues AS queue"
-          "   (name, ready, delayed, running, leased, dead, blocked, ready_packs, retrying,"
+          "   (name, ready, delayed, running, leased, dead, aside, ready_packs, retrying,"
           "    throttled, peak, used)"
           " SELECT c0, c1, c2, c3, c4, c5, c6, c7, c8, c9, c1 + c6, :now" FROM_GIVEN " WHERE true"
           " ON CONFLICT (name) DO UPDATE SET"
@@ -81,7 +81,7 @@ static void changes_write(struct changes *changes) {
           "   running = queue.running + excluded.running,"
           "   leased = queue.leased + excluded.leased,"
           "   dead = queue.dead + excluded.dead,"
-          "   blocked = queue.blocked + excluded.blocked,"
+          "   aside = queue.aside + excluded.aside,"
           "   ready_packs = queue.ready_packs + excluded.ready_packs,"
           "   retrying = queue.retrying + excluded.retrying,"
           "   throttled = queue.throttled + excluded.throttled,"
@@ -91,7 +91,7 @@ static void changes_write(struct changes *changes) {
   /* The indexed columns are set apart, and only when they change, which saves writing a page. */
   sql_run_given(store,
           "UPDATE OR FAIL luajobs_queues SET has_ready = 1 - has_ready"
-          " WHERE name" IN_GIVEN " AND (has_ready = 1) <> (ready + blocked > 0)",
+          " WHERE name" IN_GIVEN " AND (has_ready = 1) <> (ready + aside > 0)",
           ARGUMENTS(GIVEN(&counts)));
 #define NEXT_DUE "coalesce(" LOWEST("due", " FROM luajobs_items WHERE due > 0 AND queue = name") ", 0)"
   sql_run_given(store,
@@ -129,7 +129,7 @@ static void insert_packs(struct changes *changes, struct item *const *items, siz
          AS_INT(pack_priority(item)), AS_INT(item->state == ITEM_READY ? item->round : 0),
          AS_INT(pack->place), AS_INT(pack_runs_out(item->state) ? MAX(pack->due_us, 1) : 0),
          AS_INT(item->batch), AS_INT(item->stage),
-         AS_KEY(item->state == ITEM_BLOCKED ? item->key : (struct bytes){0}), AS_BLOB(data));
+         AS_KEY(item->state == ITEM_ASIDE ? item->key : (struct bytes){0}), AS_BLOB(data));
   }
   sql_run_given(
       store,
@@ -222,7 +222,7 @@ void store_save_items(struct store *store, struct selection *selection) {
     if (item->is_changed && item_is_in(item, WAITING_STATES)) store_notify(store);
     /* An item that only moves between its queue's list and its key's has been ready all along. */
     unsigned both = 1U << item->state | 1U << item->stored_state;
-    if (item->state != item->stored_state && both != (STATE(READY) | STATE(BLOCKED))) {
+    if (item->state != item->stored_state && both != (STATE(READY) | STATE(ASIDE))) {
       item->changed_us = now_us;
     }
   }

@@ -390,14 +390,14 @@ bool store_select_ready(struct store *store, const char *queue, struct reach rea
   return count > 0;
 }
 
-bool store_select_blocked(struct store *store, const char *queue, const GArray *keys,
-                          struct selection *found) {
+bool store_select_aside(struct store *store, const char *queue, const GArray *keys,
+                        struct selection *found) {
   selection_empty(found);
   g_auto(Given) given = given_new(1);
   for (guint i = 0; i < keys->len; i++) GIVE(&given, AS_KEY(g_array_index(keys, struct bytes, i)));
   if (given.rows == 0) return false;
   g_auto(Rows) rows =
-      sql_select(store, FROM_ITEMS " WHERE id IN (SELECT " FIRST_BLOCKED("id") FROM_GIVEN ")",
+      sql_select(store, FROM_ITEMS " WHERE id IN (SELECT " FIRST_ASIDE("id") FROM_GIVEN ")",
                  ARGUMENTS(TEXT(queue, queue), GIVEN(&given)));
   for (struct pack *pack; (pack = next_pack(&rows, found)) != NULL;) {
     guint first = found->items->len;

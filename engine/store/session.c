@@ -44,8 +44,8 @@ int64_t session_changes(struct store *store, const struct session *session, size
   return driver_of(store)->changes(session, position);
 }
 
-bool session_is_blocked(struct store *store, const struct session *session) {
-  return driver_of(store)->is_blocked(session);
+bool session_awaits_lock(struct store *store, const struct session *session) {
+  return driver_of(store)->awaits_lock(session);
 }
 
 void sessions_give_way(struct store *store) {

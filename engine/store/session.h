@@ -61,7 +61,7 @@ enum session_status session_await(struct store *store, struct session *session, 
 /* How many rows the statement changed that was added at that position, counting from 0. */
 int64_t session_changes(struct store *store, const struct session *session, size_t position);
 /* Whether its statement is waiting for a lock. It costs a round trip. */
-bool session_is_blocked(struct store *store, const struct session *session);
+bool session_awaits_lock(struct store *store, const struct session *session);
 
 /* Undoes each of the jobs' sessions that lies idle while another transaction waits for it, unless
  * it is pinned. Its next use fails with ERROR_CONFLICT. Any thread may call this at any time. */

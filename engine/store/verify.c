@@ -59,8 +59,8 @@ static bool find_miscounted_queue(struct store *store, GString *name) {
                    " OR delayed <>" STORED(":delayed") " +" STORED(":parked")
                    " OR leased <>" STORED(":leased")
                    " OR dead <>" STORED(DEAD)
-                   " OR blocked <>" STORED(BLOCKED)
-                   " OR (has_ready = 1) <> (ready + blocked > 0)"
+                   " OR aside <>" STORED(ASIDE)
+                   " OR (has_ready = 1) <> (ready + aside > 0)"
                    " OR running <> (SELECT coalesce(sum(count), 0) FROM luajobs_running"
                    "   WHERE queue = luajobs_queues.name)"
                    " OR dead <> (SELECT coalesce(sum(count), 0) FROM luajobs_error_groups"

@@ -13,7 +13,7 @@ void health_update(struct engine_status *status, struct process_pool *pool) {
     unsigned edges = process->status->settle_edges;
     /* The watchdog settles for a process that is stuck, so that alone proves nothing. Waiting for
      * another writer is healthy, because a long migration is no reason for a restart. */
-    bool ticks = (edges != process->health_edges || process->status->is_blocked) &&
+    bool ticks = (edges != process->health_edges || process->status->is_frozen) &&
                  !process_is_stuck(process);
     process->health_edges = edges;
     if (ticks && process->role == ROLE_WORKER) status->last_tick_us = clock_steady_us();

@@ -160,5 +160,5 @@ void process_enforce_limits(struct process *process, int64_t memory_limit) {
 bool process_is_stuck(const struct process *process) {
   int64_t since_us = process->status->busy_since_us;
   int64_t limit_us = process->role == ROLE_SERVER ? SERVER_STUCK_US : STUCK_US;
-  return since_us != 0 && !process->status->is_blocked && clock_steady_us() - since_us > limit_us;
+  return since_us != 0 && !process->status->is_frozen && clock_steady_us() - since_us > limit_us;
 }

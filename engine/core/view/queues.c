@@ -20,7 +20,7 @@ void view_queue(struct store *store, const char *queue, const struct flow_limits
   summary->has_suspension = store_first_suspension(store, queue, &summary->suspension);
 
   g_autoptr(Selection) oldest = selection_new();
-  if (!store_select_queue(store, queue, STATE(READY) | STATE(BLOCKED), 0, OLDEST_ITEMS, oldest)) {
+  if (!store_select_queue(store, queue, STATE(READY) | STATE(ASIDE), 0, OLDEST_ITEMS, oldest)) {
     return;
   }
   summary->oldest_created_us = SELECTED(oldest, 0)->created_us;

@@ -11,7 +11,7 @@ static const char *const state_options[] = {"ready", "delayed", "claimed", "dead
 
 /* The stored states, as bits, that the user's name for one stands for. */
 static unsigned check_states(lua_State *L, int index) {
-  enum { READY = STATE(READY) | STATE(BLOCKED), CLAIMED = STATE(RUNNING) | STATE(LEASED) };
+  enum { READY = STATE(READY) | STATE(ASIDE), CLAIMED = STATE(RUNNING) | STATE(LEASED) };
   static const unsigned states[] = {READY,
                                     STATE(DELAYED) | STATE(PARKED),
                                     CLAIMED,

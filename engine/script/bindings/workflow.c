@@ -223,9 +223,9 @@ static int take_permit(lua_State *L, struct store *store) {
   return 1;
 }
 
-/* find_blocker(parent, queue, key, order) -> the id that children_find_blocker gives, or nothing */
-static int find_blocker(lua_State *L, struct store *store) {
-  int64_t id = children_find_blocker(
+/* find_ahead(parent, queue, key, order) -> the id that children_find_ahead gives, or nothing */
+static int find_ahead(lua_State *L, struct store *store) {
+  int64_t id = children_find_ahead(
       store, luaL_checkinteger(L, 1), luaL_checkstring(L, 2), stack_optional_bytes(L, 3),
       lua_isinteger(L, 4) ? ORDER_DECLARED | (unsigned)lua_tointeger(L, 4) : 0);
   lua_pushinteger(L, id);
@@ -259,7 +259,7 @@ int module_workflow(lua_State *L) {
                                                   {"has_signal", has_signal, ACCESS_PEEK},
                                                   {"signal", send_signal, ACCESS_APPEND},
                                                   {"take_permit", take_permit, ACCESS_APPEND, true},
-                                                  {"find_blocker", find_blocker, ACCESS_PEEK},
+                                                  {"find_ahead", find_ahead, ACCESS_PEEK},
                                                   {"children", children, ACCESS_READ},
                                                   {NULL}};
   luaL_newlib(L, functions);

@@ -8,7 +8,7 @@ static const char *const state_names[ITEM_STATES] = {
     [ITEM_HIDDEN] = "hidden",   [ITEM_READY] = "ready",    [ITEM_DELAYED] = "delayed",
     [ITEM_RUNNING] = "claimed", [ITEM_LEASED] = "claimed", [ITEM_DEAD] = "dead",
     [ITEM_KEPT] = "done",       [ITEM_HELD] = "held",      [ITEM_DISMISSED] = "cancelled",
-    [ITEM_BLOCKED] = "ready",   [ITEM_PARKED] = "delayed",
+    [ITEM_ASIDE] = "ready",     [ITEM_PARKED] = "delayed",
 };
 
 static int decode(lua_State *L) {

@@ -201,7 +201,7 @@ static enum session_status await(struct session *session, int64_t wait_us, struc
   return err->kind == ERROR_STORE ? SESSION_IN_DOUBT : SESSION_FAILED;
 }
 
-static bool is_blocked(const struct session *session) {
+static bool awaits_lock(const struct session *session) {
   struct error ignored;
   struct pgconn *conn = pool_take_aside(job_of(session)->postgres, &ignored);
   if (conn == NULL) return false;
@@ -277,7 +277,7 @@ const struct session_driver postgres_sessions = {
     .commit = commit,
     .await = await,
     .changes = changes,
-    .is_blocked = is_blocked,
+    .awaits_lock = awaits_lock,
     .give_way = give_way,
     .has_job_state = has_job_state,
     .draw_ids = draw_ids,

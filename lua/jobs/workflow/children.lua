@@ -58,11 +58,11 @@ local function check_children(job, queue, each)
     end
     local key = given.key or ""
     local may_be_ordered = not seen[key] and (not order or order & push.BY_KEY ~= 0)
-    local blocker = may_be_ordered and native.find_blocker(job.id, queue, key, order)
-    if blocker then
+    local ancestor = may_be_ordered and native.find_ahead(job.id, queue, key, order)
+    if ancestor then
       local message = 'the queue "%s" is ordered, so this child would stand behind item %d, which'
         .. " waits for it; give the child another key"
-      mistake.raise(message, queue, blocker)
+      mistake.raise(message, queue, ancestor)
     end
     seen[key] = true
   end

@@ -29,8 +29,8 @@
 ---@field take_signal fun(job: any, call: table): string?
 ---Tells whether a shared limit lets the item go on.
 ---@field take_permit fun(line: string, count: integer, per: integer, permit?: integer): boolean
----Returns the id that children_find_blocker gives (engine/core/children.h).
----@field find_blocker fun(parent: integer, queue: string, key: any, order?: integer): integer?
+---Returns the id that children_find_ahead gives (engine/core/children.h).
+---@field find_ahead fun(parent: integer, queue: string, key: any, order?: integer): integer?
 ---Lists the first children that a parked item still waits for.
 ---@field children fun(id: integer, limit: integer): table[]
 local native = require "jobs.native.workflow"
