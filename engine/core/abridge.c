@@ -8,8 +8,8 @@
 #define HEAD_SIZE 3
 #define TWO_BYTE_LENGTH 25
 #define SHORTEST_CUT 64
-/* A table keeps one member for every so many bytes that a string keeps. */
-#define BYTES_PER_MEMBER 4
+/* A table keeps one entry for every so many bytes that a string keeps. */
+#define BYTES_PER_ENTRY 4
 #define DEEPEST 100
 
 /* The start of a value, as section 3 of RFC 8949 describes it. */
@@ -88,12 +88,12 @@ static bool copy_table(struct copying *copying, struct head head, int depth) {
   size_t head_at = out->len;
   if (!append(copying, (struct bytes){(char[HEAD_SIZE]){0}, HEAD_SIZE})) return false;
   bool has_keys = head.type == CBOR_TYPE_MAP;
-  size_t most = depth < DEEPEST ? MIN(head.argument, copying->longest / BYTES_PER_MEMBER) : 0;
+  size_t most = depth < DEEPEST ? MIN(head.argument, copying->longest / BYTES_PER_ENTRY) : 0;
   size_t count = 0;
   for (; count < most; count++) {
-    size_t member_at = out->len;
+    size_t entry_at = out->len;
     if ((!has_keys || copy_value(copying, depth + 1)) && copy_value(copying, depth + 1)) continue;
-    g_string_truncate(out, member_at);
+    g_string_truncate(out, entry_at);
     break;
   }
   write_head(out->str + head_at, head.type, count);

@@ -154,7 +154,7 @@ bool access_begin_transaction(struct executor *executor, struct error *err) {
 
 bool access_end_transaction(struct executor *executor, bool keep, struct error *err) {
   statements_buffer(executor);
-  if (current_transaction(executor)->own != NULL) {
+  if (current_transaction(executor)->session != NULL) {
     current_transaction(executor)->user_depth--;
     session_note_savepoint(executor, keep ? SAVEPOINT_KEEP : SAVEPOINT_UNDO);
     return true;
@@ -183,7 +183,8 @@ bool access_end_transaction(struct executor *executor, bool keep, struct error *
  * that fails, the job has been stopped. */
 static bool gather_writes(struct executor *executor, struct job *job, struct error *err) {
   struct job_transaction *own = job_transaction(job);
-  bool has_writes = own->own != NULL || isolation_state(executor->isolation) == ISOLATION_DETACHED;
+  bool has_writes =
+      own->session != NULL || isolation_state(executor->isolation) == ISOLATION_DETACHED;
   bool ok = !has_writes || !job_keeps_writes(job) || begin_write(executor, err);
   session_drop(executor, own);
   return ok;
@@ -211,7 +212,7 @@ static bool close_writes(struct executor *executor, struct job *job, struct erro
 
 bool executor_has_session(struct executor *executor) {
   const struct job_transaction *own = current_transaction(executor);
-  return own->own != NULL && own->user_depth == 0;
+  return own->session != NULL && own->user_depth == 0;
 }
 
 enum query_status executor_end_session(struct executor *executor, struct error *err) {

@@ -6,9 +6,9 @@
 
 /* With the same locks, one session works and one waits at the server. More would gain nothing. */
 #define MOST_WITH_SAME_LOCKS 2
-/* A shared group whose members take longer than this to get ready is scattered. */
+/* A shared group whose committers take longer than this to get ready is scattered. */
 #define LONGEST_OPEN_US (250 * MILLISECOND)
-/* A member that must stop waits this long for the answer to a commit that has been sent. */
+/* A committer that must stop waits this long for the answer to a commit that has been sent. */
 #define LAST_WAIT_US (100 * MILLISECOND)
 
 enum group_state { GROUP_GATHERING, GROUP_ASKING, GROUP_OPEN, GROUP_COMMITTING };
@@ -20,7 +20,7 @@ struct group {
   struct session_locks locks;
   struct session *session;
   struct poller *poller;
-  GPtrArray *members;
+  GPtrArray *committers;
   size_t statements;
   int64_t opened_us;
   bool was_fenced;
@@ -31,11 +31,11 @@ struct groups {
   struct environment env;
   struct transaction *transaction;
   GPtrArray *list;
-  GQueue waiting; /* These members have yet to join. */
+  GQueue waiting; /* These committers have yet to join. */
   int64_t last_receipt;
 };
 
-#define MEMBER(group, index) ((struct member *)(group)->members->pdata[index])
+#define COMMITTER(group, index) ((struct committer *)(group)->committers->pdata[index])
 
 struct groups *groups_new(const struct environment *env, struct transaction *transaction) {
   struct groups *groups = g_new(struct groups, 1);
@@ -64,14 +64,14 @@ static bool has_room_for(const struct groups *groups, struct session_locks locks
 
 /* The first that can use the freed connection is woken, with those that can share it. */
 static void wake_waiting(struct groups *groups) {
-  const struct member *first = NULL;
+  const struct committer *first = NULL;
   for (GList *link = groups->waiting.head; link != NULL; link = link->next) {
-    struct member *member = link->data;
-    if (member->waiter.is_done) continue;
-    if (first == NULL && has_room_for(groups, member->locks)) first = member;
+    struct committer *committer = link->data;
+    if (committer->waiter.is_done) continue;
+    if (first == NULL && has_room_for(groups, committer->locks)) first = committer;
     if (first == NULL) continue;
-    if (member == first || (member->shares && are_same(member->locks, first->locks))) {
-      waiter_wake(&member->waiter);
+    if (committer == first || (committer->shares && are_same(committer->locks, first->locks))) {
+      waiter_wake(&committer->waiter);
     }
     if (!first->shares) break;
   }
@@ -85,22 +85,22 @@ static void dissolve(struct group *group, enum fate fate, const struct error *fa
   if (fate == FATE_COMMITTED && group->receipt.number != 0) {
     endings_add_receipt(groups->env.endings, group->receipt.owner, group->receipt.number);
   }
-  for (guint i = 0; i < group->members->len; i++) {
-    struct member *member = MEMBER(group, i);
-    if (fate == FATE_COMMITTED) job_depend_on_last_commit(member->job);
-    if (failure != NULL) member->failure = *failure;
-    member->fate = fate;
-    member->has_timed_out = group->session->has_timed_out;
-    member->last_table = group->session->last_table;
-    member->group = NULL;
-    member->is_ready = member->has_statement = false;
-    waiter_wake(&member->waiter);
+  for (guint i = 0; i < group->committers->len; i++) {
+    struct committer *committer = COMMITTER(group, i);
+    if (fate == FATE_COMMITTED) job_depend_on_last_commit(committer->job);
+    if (failure != NULL) committer->failure = *failure;
+    committer->fate = fate;
+    committer->has_timed_out = group->session->has_timed_out;
+    committer->last_table = group->session->last_table;
+    committer->group = NULL;
+    committer->is_ready = committer->has_statement = false;
+    waiter_wake(&committer->waiter);
   }
   mutex_unlock(groups->env.mutex);
   g_clear_pointer(&group->poller, poller_free);
   session_close(groups->env.store, group->session);
   g_ptr_array_remove(groups->list, group);
-  g_ptr_array_unref(group->members);
+  g_ptr_array_unref(group->committers);
   g_free(group);
   wake_waiting(groups);
 }
@@ -118,8 +118,8 @@ static bool advance(struct group *group, int64_t wait_us) {
   if (status == SESSION_IN_DOUBT) {
     dissolve(group, FATE_IN_DOUBT, &err);
   } else if (status == SESSION_FAILED) {
-    bool is_a_members = err.kind == ERROR_INVALID && group->is_shared;
-    dissolve(group, is_a_members ? FATE_SCATTERED : FATE_FAILED, &err);
+    bool is_one_jobs_fault = err.kind == ERROR_INVALID && group->is_shared;
+    dissolve(group, is_one_jobs_fault ? FATE_SCATTERED : FATE_FAILED, &err);
   } else if (status == SESSION_DONE && group->state == GROUP_COMMITTING) {
     dissolve(group, FATE_COMMITTED, NULL);
   } else {
@@ -127,8 +127,8 @@ static bool advance(struct group *group, int64_t wait_us) {
     group->state = GROUP_OPEN;
     group->opened_us = clock_steady_us();
     group->was_fenced = status == SESSION_FENCED;
-    for (guint i = 0; i < group->members->len; i++) {
-      if (!MEMBER(group, i)->is_ready) waiter_wake(&MEMBER(group, i)->waiter);
+    for (guint i = 0; i < group->committers->len; i++) {
+      if (!COMMITTER(group, i)->is_ready) waiter_wake(&COMMITTER(group, i)->waiter);
     }
     return true;
   }
@@ -141,8 +141,9 @@ static void hear(void *context, int fd, int events) {
     advance(group, 0);
     return;
   }
-  g_clear_pointer(&group->poller, poller_free); /* The member's query may close the connection. */
-  waiter_wake(&MEMBER(group, 0)->waiter);
+  g_clear_pointer(&group->poller,
+                  poller_free); /* The committer's query may close the connection. */
+  waiter_wake(&COMMITTER(group, 0)->waiter);
 }
 
 static void watch(struct group *group) {
@@ -153,20 +154,20 @@ static void watch(struct group *group) {
   poller_want(group->poller, UV_READABLE);
 }
 
-void group_watch(struct member *member, bool watches) {
+void group_watch(struct committer *committer, bool watches) {
   if (watches) {
-    watch(member->group);
+    watch(committer->group);
   } else {
-    g_clear_pointer(&member->group->poller, poller_free);
+    g_clear_pointer(&committer->group->poller, poller_free);
   }
 }
 
-static void set_waiting(struct groups *groups, struct member *member, bool waits) {
-  if (waits == (member->link.data != NULL)) return;
-  member->link.data = waits ? member : NULL;
-  (waits ? g_queue_push_tail_link : g_queue_unlink)(&groups->waiting, &member->link);
+static void set_waiting(struct groups *groups, struct committer *committer, bool waits) {
+  if (waits == (committer->link.data != NULL)) return;
+  committer->link.data = waits ? committer : NULL;
+  (waits ? g_queue_push_tail_link : g_queue_unlink)(&groups->waiting, &committer->link);
   mutex_lock(groups->env.mutex);
-  consumer_note_queuing(job_facts(member->job)->consumer, waits);
+  consumer_note_queuing(job_facts(committer->job)->consumer, waits);
   mutex_unlock(groups->env.mutex);
 }
 
@@ -179,67 +180,66 @@ static struct group *open_group(struct groups *groups, struct session_locks lock
   struct session *session = session_open(groups->env.store, &locks, err);
   if (session == NULL) return NULL;
   struct group *group = g_new(struct group, 1);
-  *group = (struct group){groups,    is_shared ? GROUP_GATHERING : GROUP_OPEN,
-                          is_shared, locks,
-                          session,   .members = g_ptr_array_new()};
+  *group = (struct group){groups,  is_shared ? GROUP_GATHERING : GROUP_OPEN, is_shared, locks,
+                          session, .committers = g_ptr_array_new()};
   g_ptr_array_add(groups->list, group);
   return group;
 }
 
-bool group_join(struct groups *groups, struct member *member, struct session_locks locks,
+bool group_join(struct groups *groups, struct committer *committer, struct session_locks locks,
                 bool shares, struct error *err) {
-  assert(member->group == NULL);
+  assert(committer->group == NULL);
   struct group *group = NULL;
   for (guint i = 0; shares && group == NULL && i < groups->list->len; i++) {
     struct group *other = groups->list->pdata[i];
     if (other->state == GROUP_GATHERING && are_same(other->locks, locks)) group = other;
   }
   if (group == NULL) group = open_group(groups, locks, shares, err);
-  member->locks = locks;
-  member->shares = shares;
-  set_waiting(groups, member, group == NULL);
+  committer->locks = locks;
+  committer->shares = shares;
+  set_waiting(groups, committer, group == NULL);
   if (group == NULL) return false;
-  g_ptr_array_add(group->members, member);
-  member->group = group;
+  g_ptr_array_add(group->committers, committer);
+  committer->group = group;
   return true;
 }
 
-void group_leave(struct groups *groups, struct member *member) {
-  set_waiting(groups, member, false);
-  struct group *group = member->group;
+void group_leave(struct groups *groups, struct committer *committer) {
+  set_waiting(groups, committer, false);
+  struct group *group = committer->group;
   if (group == NULL || (group->state == GROUP_COMMITTING && !advance(group, LAST_WAIT_US))) return;
   if (group->state == GROUP_COMMITTING) {
     dissolve(group, FATE_IN_DOUBT, &(struct error){ERROR_CONFLICT});
-  } else if (member->has_statement || group->members->len == 1) {
+  } else if (committer->has_statement || group->committers->len == 1) {
     dissolve(group, FATE_SCATTERED, NULL);
   } else {
-    g_ptr_array_remove(group->members, member);
-    member->group = NULL;
-    member->is_ready = false;
+    g_ptr_array_remove(group->committers, committer);
+    committer->group = NULL;
+    committer->is_ready = false;
   }
 }
 
-bool group_is_shared(const struct member *member) {
-  return member->group != NULL && member->group->is_shared;
+bool group_is_shared(const struct committer *committer) {
+  return committer->group != NULL && committer->group->is_shared;
 }
 
-struct session *group_session(const struct member *member) {
-  return member->group->session;
+struct session *group_session(const struct committer *committer) {
+  return committer->group->session;
 }
 
-bool group_add(struct member *member, struct bytes sql, const struct query_plan *plan) {
-  struct group *group = member->group;
-  assert(group->state == GROUP_GATHERING && !member->has_statement);
-  member->has_statement = session_add(group->all->env.store, group->session, sql, plan);
-  member->position = group->statements;
-  group->statements += member->has_statement;
-  return member->has_statement;
+bool group_add(struct committer *committer, struct bytes sql, const struct query_plan *plan) {
+  struct group *group = committer->group;
+  assert(group->state == GROUP_GATHERING && !committer->has_statement);
+  committer->has_statement = session_add(group->all->env.store, group->session, sql, plan);
+  committer->position = group->statements;
+  group->statements += committer->has_statement;
+  return committer->has_statement;
 }
 
-bool group_has_answer(const struct member *member, int64_t *changes) {
-  const struct group *group = member->group;
+bool group_has_answer(const struct committer *committer, int64_t *changes) {
+  const struct group *group = committer->group;
   if (group->state != GROUP_OPEN) return false;
-  *changes = session_changes(group->all->env.store, group->session, member->position);
+  *changes = session_changes(group->all->env.store, group->session, committer->position);
   return true;
 }
 
@@ -252,24 +252,24 @@ static bool run_fence(struct groups *groups, struct error *err) {
 }
 
 /* Queues the commit, or says what has become of the group instead. It needs the mutex, so that the
- * members hold their items as of the epoch that goes with the commit. */
+ * committers hold their items as of the epoch that goes with the commit. */
 static enum fate queue_commit(struct group *group, struct error *err) {
   struct groups *groups = group->all;
   struct transaction *transaction = groups->transaction;
   g_autoptr(GString) additions = g_string_new(NULL);
   g_autoptr(GString) endings = g_string_new(NULL);
-  for (guint i = 0; i < group->members->len; i++) {
-    const struct member *member = MEMBER(group, i);
-    g_string_append_len(additions, member->additions->str, (gssize)member->additions->len);
-    g_string_append_len(endings, member->endings->str, (gssize)member->endings->len);
+  for (guint i = 0; i < group->committers->len; i++) {
+    const struct committer *committer = COMMITTER(group, i);
+    g_string_append_len(additions, committer->additions->str, (gssize)committer->additions->len);
+    g_string_append_len(endings, committer->endings->str, (gssize)committer->endings->len);
   }
   if (!transaction_commit_if_open(transaction, err)) return FATE_FAILED;
   for (bool is_stale = group->was_fenced || transaction_owner(transaction) == 0;; is_stale = true) {
     if (is_stale && !run_fence(groups, err)) return FATE_FAILED;
     /* A lease passes on without a seal, so its job commits while nobody else can write. */
-    if (job_is_leased(MEMBER(group, 0)->job)) transaction_begin_write(transaction);
-    for (guint i = 0; i < group->members->len; i++) {
-      if (job_loss(MEMBER(group, i)->job) != LOST_NOTHING) return FATE_SCATTERED;
+    if (job_is_leased(COMMITTER(group, 0)->job)) transaction_begin_write(transaction);
+    for (guint i = 0; i < group->committers->len; i++) {
+      if (job_loss(COMMITTER(group, i)->job) != LOST_NOTHING) return FATE_SCATTERED;
     }
     struct receipt receipt = {transaction_owner(transaction),
                               ++groups->last_receipt,
@@ -300,17 +300,18 @@ static bool send_commit(struct group *group) {
   return advance(group, 0);
 }
 
-void group_commit(struct member *member, bool blocks, bool (*should_stop)(void *), void *context) {
-  member->is_ready = true;
-  if (member->group->is_shared) return;
-  struct groups *groups = member->group->all;
+void group_commit(struct committer *committer, bool blocks, bool (*should_stop)(void *),
+                  void *context) {
+  committer->is_ready = true;
+  if (committer->group->is_shared) return;
+  struct groups *groups = committer->group->all;
   /* The watchdog must not commit the write transaction that a leased job holds open. */
-  bool is_leased = job_is_leased(member->job);
+  bool is_leased = job_is_leased(committer->job);
   if (is_leased) mutex_lock(groups->env.mutex);
-  struct group *group = member->group;
+  struct group *group = committer->group;
   for (bool is_there = send_commit(group); is_there && blocks;) {
     if (should_stop(context)) {
-      group_leave(groups, member);
+      group_leave(groups, committer);
       break;
     }
     is_there = group->state == GROUP_OPEN ? send_commit(group) : advance(group, LAST_WAIT_US);
@@ -319,8 +320,8 @@ void group_commit(struct member *member, bool blocks, bool (*should_stop)(void *
 }
 
 static bool is_ready(const struct group *group) {
-  for (guint i = 0; i < group->members->len; i++) {
-    if (!MEMBER(group, i)->is_ready) return false;
+  for (guint i = 0; i < group->committers->len; i++) {
+    if (!COMMITTER(group, i)->is_ready) return false;
   }
   return true;
 }

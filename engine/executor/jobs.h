@@ -35,7 +35,7 @@ struct job_transaction {
   bool is_draft;               /* The access in progress is an ACCESS_DRAFT. */
   bool is_adding;              /* It is an ACCESS_ADD, in a session. */
   GQueue streams;              /* These statements have rows left to fetch. */
-  struct own_transaction *own; /* See session.h. */
+  struct job_session *session; /* See session.h. */
 };
 
 /* Why a job must stop. The watchdog may be the one to find out. */

@@ -34,11 +34,11 @@ struct sessions {
 };
 
 /* It lasts from a job's first use of the store until it waits or ends. */
-struct own_transaction {
+struct job_session {
   struct executor *executor;
   struct job *job;
   struct habit *habit;
-  struct member member;
+  struct committer committer;
   struct timer timer;
 
   struct journal journal;
@@ -111,7 +111,7 @@ void session_expect(struct executor *executor) {
 bool session_applies(struct executor *executor) {
   if (!store_has_sessions(executor->env.store)) return false;
   struct job *job = executor_job(executor);
-  if (job != NULL && job_transaction(job)->own != NULL) return true;
+  if (job != NULL && job_transaction(job)->session != NULL) return true;
   mutex_lock(&executor->mutex);
   bool applies = job != NULL ? isolation_allows_session(executor->isolation, job)
                              : transaction_depth(executor->transaction) == 0;
@@ -124,32 +124,32 @@ bool session_applies(struct executor *executor) {
 bool session_takes_additions(struct executor *executor) {
   struct job *job = executor_job(executor);
   if (job == NULL || !store_has_sessions(executor->env.store)) return false;
-  if (job_transaction(job)->own != NULL) return true;
+  if (job_transaction(job)->session != NULL) return true;
   return !job_ad_hoc(job)->is_request && find_habit(executor) != NULL && session_applies(executor);
 }
 
 bool session_has_additions(const struct job_transaction *transaction) {
-  return transaction->own != NULL && transaction->own->journal.additions > 0;
+  return transaction->session != NULL && transaction->session->journal.additions > 0;
 }
 
 bool session_is_writing(const struct job_transaction *transaction) {
-  const struct own_transaction *own = transaction->own;
+  const struct job_session *own = transaction->session;
   return own != NULL &&
          (own->has_written || own->journal.additions > 0 || transaction->user_depth > 0);
 }
 
 static void wake(void *own) {
-  waiter_wake(&((struct own_transaction *)own)->member.waiter);
+  waiter_wake(&((struct job_session *)own)->committer.waiter);
 }
 
-static struct own_transaction *begin(struct executor *executor) {
+static struct job_session *begin(struct executor *executor) {
   struct job *job = executor_job(executor);
   struct job_transaction *transaction = job_transaction(job);
-  if (transaction->own != NULL) return transaction->own;
+  if (transaction->session != NULL) return transaction->session;
   session_expect(executor);
-  struct own_transaction *own = transaction->own = g_new0(struct own_transaction, 1);
+  struct job_session *own = transaction->session = g_new0(struct job_session, 1);
   own->executor = executor;
-  own->job = own->member.job = job;
+  own->job = own->committer.job = job;
   own->habit = find_habit(executor);
   own->timer = (struct timer){wake, own};
   own->is_exclusive =
@@ -159,64 +159,64 @@ static struct own_transaction *begin(struct executor *executor) {
   return own;
 }
 
-static void leave(struct own_transaction *own) {
-  struct member *member = &own->member;
+static void leave(struct job_session *own) {
+  struct committer *committer = &own->committer;
   timer_stop(&own->timer);
-  if (own->query != NULL) group_watch(member, false);
+  if (own->query != NULL) group_watch(committer, false);
   g_clear_pointer(&own->query, query_free);
-  group_leave(own->executor->sessions->groups, member);
-  if (member->fate == FATE_SCATTERED) member->fate = FATE_NONE;
+  group_leave(own->executor->sessions->groups, committer);
+  if (committer->fate == FATE_SCATTERED) committer->fate = FATE_NONE;
   own->replayed = 0;
   own->awaits_group = own->is_committing = false;
 }
 
 void session_drop(struct executor *executor, struct job_transaction *transaction) {
-  struct own_transaction *own = g_steal_pointer(&transaction->own);
+  struct job_session *own = g_steal_pointer(&transaction->session);
   if (own == NULL) return;
   leave(own);
-  if (own->member.waiter.job != NULL) job_forget_waiter(own->job);
+  if (own->committer.waiter.job != NULL) job_forget_waiter(own->job);
   journal_destroy(&own->journal);
-  if (own->member.additions != NULL) g_string_free(own->member.additions, true);
-  if (own->member.endings != NULL) g_string_free(own->member.endings, true);
+  if (own->committer.additions != NULL) g_string_free(own->committer.additions, true);
+  if (own->committer.endings != NULL) g_string_free(own->committer.endings, true);
   g_free(own->plain_sql);
   g_free(own);
 }
 
-static void stop_sharing(struct own_transaction *own) {
+static void stop_sharing(struct job_session *own) {
   own->habit->shares_from_us = clock_steady_us() + UNSHARED_US;
   g_hash_table_remove_all(own->habit->shared_sql);
   own->is_alone = true;
 }
 
 void session_let_go(struct executor *executor) {
-  struct own_transaction *own = current_transaction(executor)->own;
+  struct job_session *own = current_transaction(executor)->session;
   if (own == NULL) return;
-  if (group_is_shared(&own->member)) stop_sharing(own);
+  if (group_is_shared(&own->committer)) stop_sharing(own);
   leave(own);
 }
 
 void session_hand_over(struct executor *executor) {
   struct job_transaction *transaction = current_transaction(executor);
-  if (transaction->own == NULL) return;
-  job_set_writing(transaction->own->job, 0);
-  isolation_take_over(executor->isolation, &transaction->own->journal,
-                      transaction->own->conflicts > 0);
+  if (transaction->session == NULL) return;
+  job_set_writing(transaction->session->job, 0);
+  isolation_take_over(executor->isolation, &transaction->session->journal,
+                      transaction->session->conflicts > 0);
   session_drop(executor, transaction);
 }
 
 /* What cannot be replayed keeps its rows, so transaction_limit applies to it. */
-static void update_pin(struct own_transaction *own) {
-  struct session *session = own->member.group != NULL ? group_session(&own->member) : NULL;
+static void update_pin(struct job_session *own) {
+  struct session *session = own->committer.group != NULL ? group_session(&own->committer) : NULL;
   bool is_pinned = job_transaction(own->job)->user_depth > 0 ||
                    (own->journal.is_full && own->has_written) ||
                    (session != NULL && session->has_job_state);
-  if (session != NULL && !group_is_shared(&own->member)) session->is_pinned = is_pinned;
+  if (session != NULL && !group_is_shared(&own->committer)) session->is_pinned = is_pinned;
   job_set_writing(own->job, is_pinned ? clock_steady_us() : 0);
 }
 
 void session_note_savepoint(struct executor *executor, enum savepoint_action action) {
-  struct own_transaction *own = begin(executor);
-  if (group_is_shared(&own->member)) session_let_go(executor);
+  struct job_session *own = begin(executor);
+  if (group_is_shared(&own->committer)) session_let_go(executor);
   /* Calls of jobs.transaction take turns, and a session can wait for its turn only as it begins. So
    * one that has only read begins again. A write that was made again might draw another id. */
   if (!own->is_exclusive && !own->has_written && !own->journal.is_full) {
@@ -242,12 +242,12 @@ void session_end_additions(struct executor *executor) {
 }
 
 struct waiter *session_waiter(struct executor *executor) {
-  return &current_transaction(executor)->own->member.waiter;
+  return &current_transaction(executor)->session->committer.waiter;
 }
 
 /* Waits to be woken, and unless `most_us` is 0 for at most that long. */
-static enum query_status begin_waiting(struct own_transaction *own, int64_t most_us) {
-  own->member.waiter = (struct waiter){0};
+static enum query_status begin_waiting(struct job_session *own, int64_t most_us) {
+  own->committer.waiter = (struct waiter){0};
   if (most_us == 0) return QUERY_WAITING;
   int64_t until_us = clock_steady_us() + most_us;
   int64_t limit_us = job_write_deadline_us(own->job);
@@ -273,7 +273,7 @@ static bool commit_shared(struct executor *executor, struct error *err) {
   return ok;
 }
 
-static enum query_status join(struct own_transaction *own, bool shares, bool may_yield,
+static enum query_status join(struct job_session *own, bool shares, bool may_yield,
                               struct error *err) {
   struct session_locks locks = {0};
   if (!own->waits_freely) {
@@ -283,19 +283,19 @@ static enum query_status join(struct own_transaction *own, bool shares, bool may
   }
   own->has_locks = locks.is_exclusive || locks.table != 0;
   if (!commit_shared(own->executor, err)) return QUERY_FAILED;
-  if (group_join(own->executor->sessions->groups, &own->member, locks, shares, err)) {
+  if (group_join(own->executor->sessions->groups, &own->committer, locks, shares, err)) {
     return QUERY_DONE;
   }
   if (err->kind != ERROR_CONFLICT) return QUERY_FAILED;
   return may_yield ? begin_waiting(own, JOIN_RETRY_US) : QUERY_MORE;
 }
 
-static void log_wait_for_lock(struct own_transaction *own) {
+static void log_wait_for_lock(struct job_session *own) {
   const struct environment *env = &own->executor->env;
   int64_t now_us = clock_steady_us();
   if (own->has_logged_wait || now_us - own->asked_us < LOCK_CHECK_US) return;
   own->asked_us = now_us;
-  own->has_logged_wait = session_awaits_lock(env->store, group_session(&own->member));
+  own->has_logged_wait = session_awaits_lock(env->store, group_session(&own->committer));
   if (!own->has_logged_wait) return;
   log_format(env->log, LOG_WARN,
              "a job of \"%s\" is waiting for a row or a lock that another transaction holds; "
@@ -305,9 +305,9 @@ static void log_wait_for_lock(struct own_transaction *own) {
 
 /* Runs a query in a group of one, or goes on with the one that is running. Whoever holds up others
  * as it waits, by the locks of its session or by not yielding, waits only briefly for a row. */
-static enum query_status ask(struct own_transaction *own, const struct statement_request *request,
+static enum query_status ask(struct job_session *own, const struct statement_request *request,
                              struct spill *spill, struct result *rows, struct error *err) {
-  struct session *session = group_session(&own->member);
+  struct session *session = group_session(&own->committer);
   enum query_status status = QUERY_MORE;
   if (own->query == NULL) {
     struct query_plan plan = {request->parameters,
@@ -323,11 +323,11 @@ static enum query_status ask(struct own_transaction *own, const struct statement
     own->asked_us = clock_steady_us();
     if (own->query == NULL || !query_start(own->query, &plan, err)) status = QUERY_FAILED;
   }
-  group_watch(&own->member, false);
+  group_watch(&own->committer, false);
   if (status == QUERY_MORE) status = query_fetch(own->query, request->most_rows, rows, err);
   if (status == QUERY_WAITING) {
     log_wait_for_lock(own);
-    group_watch(&own->member, true);
+    group_watch(&own->committer, true);
     return begin_waiting(own, LOCK_CHECK_US);
   }
   if (status == QUERY_DONE && own->statements == 0 && query_is_plain(own->query)) {
@@ -336,8 +336,8 @@ static enum query_status ask(struct own_transaction *own, const struct statement
   }
   g_clear_pointer(&own->query, query_free);
   own->has_written |= session->has_written;
-  own->member.has_timed_out = session->has_timed_out;
-  own->member.last_table = session->last_table;
+  own->committer.has_timed_out = session->has_timed_out;
+  own->committer.last_table = session->last_table;
   return status;
 }
 
@@ -347,11 +347,12 @@ static bool is_answer(enum query_status status, const struct error *err) {
 }
 
 /* Replays what the session has not seen of the journal. */
-static enum query_status catch_up(struct own_transaction *own, bool may_yield, struct error *err) {
+static enum query_status catch_up(struct job_session *own, bool may_yield, struct error *err) {
   while (own->replayed < own->journal.size) {
     struct journal_entry recorded = journal_read(&own->journal, own->replayed);
     if (recorded.is_savepoint) {
-      session_savepoint(own->executor->env.store, group_session(&own->member), recorded.savepoint);
+      session_savepoint(own->executor->env.store, group_session(&own->committer),
+                        recorded.savepoint);
     } else if (recorded.sql.data != NULL) {
       struct statement_request request = {recorded.sql, recorded.parameters, recorded.count,
                                           recorded.most_rows, .may_yield = may_yield};
@@ -374,7 +375,7 @@ static enum query_status catch_up(struct own_transaction *own, bool may_yield, s
 }
 
 /* The job cannot go on, through no fault of its own. */
-static enum query_status give_up(struct own_transaction *own, const struct error *cause) {
+static enum query_status give_up(struct job_session *own, const struct error *cause) {
   struct executor *executor = own->executor;
   mutex_lock(&executor->mutex);
   if (cause->kind == ERROR_STORE) transaction_begin_outage(executor->transaction, cause);
@@ -385,11 +386,11 @@ static enum query_status give_up(struct own_transaction *own, const struct error
 }
 
 /* Decides how to go on after the session has failed with `err`. QUERY_DONE means in a new one. */
-static enum query_status recover(struct own_transaction *own, bool may_yield, struct error *err) {
-  bool has_timed_out = own->member.has_timed_out;
-  int32_t table = own->member.last_table;
+static enum query_status recover(struct job_session *own, bool may_yield, struct error *err) {
+  bool has_timed_out = own->committer.has_timed_out;
+  int32_t table = own->committer.last_table;
   leave(own);
-  own->member.fate = FATE_NONE;
+  own->committer.fate = FATE_NONE;
   if (err->kind != ERROR_CONFLICT) {
     /* The server ends a session that has lain idle for long, as under a job that computes. */
     if (own->has_lost_connection || own->statements == 0) return give_up(own, err);
@@ -411,45 +412,44 @@ static enum query_status recover(struct own_transaction *own, bool may_yield, st
 }
 
 /* Deals with whatever has become of the job's group while it waited. */
-static enum query_status act_on_fate(struct own_transaction *own, bool may_yield,
-                                     struct error *err) {
-  struct member *member = &own->member;
+static enum query_status act_on_fate(struct job_session *own, bool may_yield, struct error *err) {
+  struct committer *committer = &own->committer;
   timer_stop(&own->timer);
-  if (member->fate == FATE_IN_DOUBT && !job_must_stop(own->job)) {
-    *err = member->failure;
+  if (committer->fate == FATE_IN_DOUBT && !job_must_stop(own->job)) {
+    *err = committer->failure;
     return give_up(own, err);
   }
   if (job_must_stop(own->job)) return stop(err);
-  if (member->fate == FATE_SCATTERED) {
+  if (committer->fate == FATE_SCATTERED) {
     stop_sharing(own);
     leave(own);
   }
-  if (member->fate != FATE_FAILED) return QUERY_DONE;
-  *err = member->failure;
+  if (committer->fate != FATE_FAILED) return QUERY_DONE;
+  *err = committer->failure;
   return err->kind == ERROR_INVALID ? QUERY_FAILED : recover(own, may_yield, err);
 }
 
-static enum query_status try_statement(struct own_transaction *own, struct statement *statement,
+static enum query_status try_statement(struct job_session *own, struct statement *statement,
                                        const struct statement_request *request, struct error *err) {
-  struct member *member = &own->member;
-  if (member->group == NULL && own->statements == 0 && !own->is_alone && !own->is_exclusive &&
+  struct committer *committer = &own->committer;
+  if (committer->group == NULL && own->statements == 0 && !own->is_alone && !own->is_exclusive &&
       request->may_yield && g_hash_table_contains(own->habit->shared_sql, request->sql.data)) {
     enum query_status status = join(own, true, true, err);
     if (status != QUERY_DONE) return status;
-    own->awaits_group =
-        group_add(member, request->sql, &(struct query_plan){request->parameters, request->count});
+    own->awaits_group = group_add(committer, request->sql,
+                                  &(struct query_plan){request->parameters, request->count});
     own->is_alone = !own->awaits_group;
     if (own->is_alone) leave(own);
   }
   if (own->awaits_group) {
-    if (!group_has_answer(member, &statement->rows.changes)) return begin_waiting(own, 0);
+    if (!group_has_answer(committer, &statement->rows.changes)) return begin_waiting(own, 0);
     own->awaits_group = false;
     own->has_written = statement->rows.has_written = true;
     return QUERY_DONE;
   }
-  if (group_is_shared(member)) session_let_go(own->executor);
+  if (group_is_shared(committer)) session_let_go(own->executor);
   enum query_status status =
-      member->group != NULL ? QUERY_DONE : join(own, false, request->may_yield, err);
+      committer->group != NULL ? QUERY_DONE : join(own, false, request->may_yield, err);
   if (status == QUERY_DONE) update_pin(own);
   if (status == QUERY_DONE) status = catch_up(own, request->may_yield, err);
   if (status != QUERY_DONE) return status;
@@ -480,7 +480,7 @@ static enum query_status run_outside(struct statement *statement,
 enum query_status session_run(struct statement *statement, const struct statement_request *request,
                               struct error *err) {
   if (executor_job(statement->executor) == NULL) return run_outside(statement, request, err);
-  struct own_transaction *own = begin(statement->executor);
+  struct job_session *own = begin(statement->executor);
   enum query_status status = act_on_fate(own, request->may_yield, err);
   while (status == QUERY_DONE) {
     status = try_statement(own, statement, request, err);
@@ -507,31 +507,30 @@ enum query_status session_run(struct statement *statement, const struct statemen
 }
 
 /* Gets a session that holds the whole journal, and says that the job is ready. */
-static enum query_status try_commit(struct own_transaction *own, bool may_yield,
-                                    struct error *err) {
-  struct member *member = &own->member;
-  if (!may_yield && group_is_shared(member)) session_let_go(own->executor);
+static enum query_status try_commit(struct job_session *own, bool may_yield, struct error *err) {
+  struct committer *committer = &own->committer;
+  if (!may_yield && group_is_shared(committer)) session_let_go(own->executor);
   enum query_status status = QUERY_DONE;
-  if (member->group == NULL) {
+  if (committer->group == NULL) {
     if (own->statements == 0) own->waits_freely = true; /* It needs no locks. */
     status = join(own, own->statements == 0 && may_yield && !own->is_alone, may_yield, err);
   }
-  if (status == QUERY_DONE && !group_is_shared(member)) status = catch_up(own, may_yield, err);
+  if (status == QUERY_DONE && !group_is_shared(committer)) status = catch_up(own, may_yield, err);
   if (status != QUERY_DONE) return status;
 
-  if (member->additions == NULL) {
-    member->additions = g_string_new(NULL);
-    member->endings = g_string_new(NULL);
-    journal_collect_additions(&own->journal, member->additions);
-    if (own->has_ending) outcome_add_to_receipt(own->executor, own->job, member->endings);
+  if (committer->additions == NULL) {
+    committer->additions = g_string_new(NULL);
+    committer->endings = g_string_new(NULL);
+    journal_collect_additions(&own->journal, committer->additions);
+    if (own->has_ending) outcome_add_to_receipt(own->executor, own->job, committer->endings);
   }
   own->is_committing = true;
   job_set_writing(own->job, 0);
-  group_commit(member, !may_yield, should_stop, own->executor);
+  group_commit(committer, !may_yield, should_stop, own->executor);
   return QUERY_DONE;
 }
 
-static void learn(struct own_transaction *own) {
+static void learn(struct job_session *own) {
   struct habit *habit = own->habit;
   int64_t now_us = clock_steady_us();
   if (own->plain_sql != NULL && own->statements == 1 && now_us >= habit->shares_from_us &&
@@ -545,9 +544,9 @@ enum query_status session_end(struct executor *executor, bool ends_job, bool may
                               struct error *err) {
   struct job *job = executor_job(executor);
   struct job_transaction *transaction = job_transaction(job);
-  struct own_transaction *own = transaction->own;
+  struct job_session *own = transaction->session;
   if (own == NULL) return QUERY_DONE;
-  if (own->member.additions == NULL) {
+  if (own->committer.additions == NULL) {
     own->has_ending = ends_job;
     learn(own);
   }
@@ -557,8 +556,8 @@ enum query_status session_end(struct executor *executor, bool ends_job, bool may
   bool commits = own->has_written || own->journal.additions > 0;
   bool parks = ends_job && job_keeps_writes(job) && job_outcome(job)->ending.park_request != NULL;
   if (commits && parks) return QUERY_MORE; /* No receipt holds such an ending. */
-  while (commits && status == QUERY_DONE && own->member.fate != FATE_COMMITTED) {
-    if (!job_keeps_writes(job) && own->member.fate != FATE_IN_DOUBT) {
+  while (commits && status == QUERY_DONE && own->committer.fate != FATE_COMMITTED) {
+    if (!job_keeps_writes(job) && own->committer.fate != FATE_IN_DOUBT) {
       session_let_go(executor);
       break;
     }
@@ -570,7 +569,7 @@ enum query_status session_end(struct executor *executor, bool ends_job, bool may
   }
   if (status == QUERY_WAITING || status == QUERY_MORE) return status;
   leave(own);
-  if (own->member.fate == FATE_COMMITTED) job_outcome(job)->is_received = own->has_ending;
+  if (own->committer.fate == FATE_COMMITTED) job_outcome(job)->is_received = own->has_ending;
   job_set_writing(job, 0);
   session_drop(executor, transaction);
   return status;

@@ -5,7 +5,7 @@
  * its ending go into the session's receipt, so it never needs the write lock.
  *
  * All of that is also in the job's journal (journal.h), so the session may be lost at any time: to
- * a conflict, to another member of its group (group.h), or because it lay idle while another
+ * a conflict, to another committer of its group (group.h), or because it lay idle while another
  * transaction waited for its rows. The job then replays the journal in a new session, and only a
  * different answer restarts it. After a conflict, the sessions of that worker wait for the others
  * that want the same table before they begin, so that conflicts stay rare.

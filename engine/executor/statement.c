@@ -209,7 +209,7 @@ enum query_status statement_run(struct statement *statement, struct executor *ex
   if (statements_can_yield(executor)) session_expect(executor);
   enum query_status status =
       session_applies(executor) ? session_run(statement, request, err) : QUERY_MORE;
-  bool has_left_session = status == QUERY_MORE && current_transaction(executor)->own != NULL;
+  bool has_left_session = status == QUERY_MORE && current_transaction(executor)->session != NULL;
   if (has_left_session && !access_lock(executor, err)) {
     status = QUERY_FAILED;
   } else if (status == QUERY_MORE) {

@@ -216,15 +216,15 @@ void history_index_extend(struct store *store) {
 /* Merging segments. */
 
 /* Neighbours that together are no larger than one segment. */
-struct group {
+struct neighbours {
   struct row_run rows;
   int64_t size;
   int count;
 };
 
 /* Finds the groups in and beside a run of rows that are worth building afresh. */
-static GArray *find_groups(struct store *store, struct row_run run) {
-  GArray *groups = g_array_new(false, false, sizeof(struct group));
+static GArray *find_mergeable(struct store *store, struct row_run run) {
+  GArray *groups = g_array_new(false, false, sizeof(struct neighbours));
   /* clang-format off */
   g_auto(Rows) rows = sql_select(store,
       "SELECT first, last, size FROM luajobs_history_segments"
@@ -235,7 +235,7 @@ static GArray *find_groups(struct store *store, struct row_run run) {
       " ORDER BY last",
       ARGUMENTS(INT(first, run.first), INT(last, run.last)));
   /* clang-format on */
-  struct group group = {0};
+  struct neighbours group = {0};
   for (int64_t budget = INDEXED_BYTES_PER_INCREMENT;;) {
     bool has_more = rows_next(&rows);
     if (!has_more || group.size + rows_int(&rows, 2) > SEGMENT_SIZE) {
@@ -243,7 +243,7 @@ static GArray *find_groups(struct store *store, struct row_run run) {
         g_array_append_val(groups, group);
         budget -= group.size;
       }
-      group = (struct group){0};
+      group = (struct neighbours){0};
     }
     if (!has_more) return groups;
     if (group.count++ == 0) group.rows.first = rows_int(&rows, 0);
@@ -272,10 +272,10 @@ void history_index_shrink(struct store *store, const Given *losses, struct row_r
       ") AS lost WHERE last = lost.segment",
       ARGUMENTS(GIVEN(losses)));
   /* clang-format on */
-  g_autoptr(GArray) groups = find_groups(store, run);
+  g_autoptr(GArray) groups = find_mergeable(store, run);
   g_autoptr(GArray) segments = segments_new();
   for (guint i = 0; i < groups->len; i++) {
-    const struct group *group = &g_array_index(groups, struct group, i);
+    const struct neighbours *group = &g_array_index(groups, struct neighbours, i);
     remove_segments(store, group->rows);
     if (group->size == 0) continue;
     struct segment *merged = segment_add(segments, group->rows.first);

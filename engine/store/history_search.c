@@ -137,26 +137,26 @@ int64_t store_search_history(struct store *store, const struct history_query *qu
   return search.left == 0 ? search.cursor : cursor_at_end_of(last);
 }
 
-struct tally {
+struct counting {
   const struct history_query *query;
   int64_t count;
 };
 
 static void count_record(void *context, const struct item *item) {
-  struct tally *tally = context;
-  tally->count += matches(tally->query, item);
+  struct counting *counting = context;
+  counting->count += matches(counting->query, item);
 }
 
-static bool count_in_row(void *tally, const Rows *rows) {
-  each_record(rows, count_record, tally);
+static bool count_in_row(void *counting, const Rows *rows) {
+  each_record(rows, count_record, counting);
   return true;
 }
 
 int64_t store_count_history(struct store *store, const struct history_query *query, int64_t cursor,
                             int64_t *count) {
-  struct tally tally = {query};
-  int64_t last = each_row(store, query, cursor / RECORDS_PER_ROW, count_in_row, &tally);
-  *count += tally.count;
+  struct counting counting = {query};
+  int64_t last = each_row(store, query, cursor / RECORDS_PER_ROW, count_in_row, &counting);
+  *count += counting.count;
   return cursor_at_end_of(last);
 }
 

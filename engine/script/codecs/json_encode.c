@@ -58,7 +58,7 @@ static void write_line_break(struct encoder *encoder, int depth) {
   for (int i = 0; i < depth; i++) g_string_append_len(encoder->walk.out, "  ", 2);
 }
 
-/* Every element and member ends in a comma, so that members can be sorted. This removes the last
+/* Every element and field ends in a comma, so that fields can be sorted. This removes the last
  * comma. */
 static void write_closing(struct encoder *encoder, char bracket) {
   GString *out = encoder->walk.out;
@@ -136,7 +136,7 @@ static void write_object(struct encoder *encoder) {
   GString *out = walk->out;
   int brackets = -1;
   g_string_append_c(out, '{');
-  while (walk_next_member(walk)) {
+  while (walk_next_field(walk)) {
     size_t start = out->len;
     write_line_break(encoder, walk->depth);
     write_key(encoder, &brackets);
@@ -144,9 +144,9 @@ static void write_object(struct encoder *encoder) {
     g_string_append(out, encoder->pretty ? ": " : ":");
     write_value(encoder);
     g_string_append_c(out, ',');
-    walk_note_member(walk, start, key_end);
+    walk_note_field(walk, start, key_end);
   }
-  walk_sort_members(walk);
+  walk_sort_fields(walk);
   write_closing(encoder, '}');
 }
 

@@ -60,20 +60,20 @@ static inline bool write_scalar(struct walk *walk, int index, int type) {
 static void write_value(struct encoder *encoder, int type);
 
 /* Counting first would take a second pass, so the head is written last. One byte is kept for it,
- * which is enough for up to 23 members. */
+ * which is enough for up to 23 fields. */
 static void write_map(struct encoder *encoder) {
   struct walk *walk = &encoder->walk;
   GString *out = walk->out;
   size_t head_at = out->len++;
   size_t count = 0;
-  for (; walk_next_member(walk); count++) {
+  for (; walk_next_field(walk); count++) {
     size_t start = out->len;
     if (!write_scalar(walk, -2, lua_type(walk->L, -2))) walk_refuse_key(walk, -2);
     size_t key_end = out->len;
     write_value(encoder, lua_type(walk->L, -1));
-    if (encoder->canonical) walk_note_member(walk, start, key_end);
+    if (encoder->canonical) walk_note_field(walk, start, key_end);
   }
-  if (encoder->canonical) walk_sort_members(walk);
+  if (encoder->canonical) walk_sort_fields(walk);
 
   unsigned char head[MAX_HEAD_BYTES];
   size_t size = cbor_encode_map_start(count, head, sizeof head);

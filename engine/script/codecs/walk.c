@@ -13,7 +13,7 @@ enum {
   SHOWN_KEY_BYTES = 60,
 };
 
-struct member {
+struct field {
   size_t start, key_size, size;
 };
 
@@ -27,12 +27,12 @@ void walk_begin(struct walk *walk, lua_State *L, GString *out, const char *forma
   walk->root = "data";
   walk->max_bytes = VALUE_MAX_BYTES;
   walk->tables_entered = 0;
-  walk->members = NULL;
+  walk->fields = NULL;
   walk->depth = 0;
 }
 
 void walk_end(struct walk *walk) {
-  if (walk->members != NULL) g_array_unref(walk->members);
+  if (walk->fields != NULL) g_array_unref(walk->fields);
 }
 
 static bool is_name(struct bytes key) {
@@ -200,7 +200,7 @@ lua_Integer walk_enter(struct walk *walk) {
   walk->levels[walk->depth++] = (struct walk_level){
       .table = table,
       .key = table + 1,
-      .first_member = walk->members != NULL ? walk->members->len : 0,
+      .first_field = walk->fields != NULL ? walk->fields->len : 0,
   };
   lua_Integer length = (lua_Integer)lua_rawlen(L, table);
   if (length > 0 || value_is_marked_array(L, table)) {
@@ -223,7 +223,7 @@ int walk_element(struct walk *walk, lua_Integer element) {
   return lua_rawgeti(walk->L, level->table, element);
 }
 
-bool walk_next_member(struct walk *walk) {
+bool walk_next_field(struct walk *walk) {
   lua_State *L = walk->L;
   struct walk_level *level = &walk->levels[walk->depth - 1];
   if (level->null_fields == 0) {
@@ -235,35 +235,35 @@ bool walk_next_member(struct walk *walk) {
   return next_null_field(L, level->table, level->null_fields);
 }
 
-void walk_note_member(struct walk *walk, size_t start, size_t key_end) {
+void walk_note_field(struct walk *walk, size_t start, size_t key_end) {
   assert(start <= key_end && key_end <= walk->out->len);
-  if (walk->members == NULL) {
-    walk->members = g_array_sized_new(false, false, sizeof(struct member), 16);
+  if (walk->fields == NULL) {
+    walk->fields = g_array_sized_new(false, false, sizeof(struct field), 16);
   }
-  struct member member = {start, key_end - start, walk->out->len - start};
-  g_array_append_val(walk->members, member);
+  struct field field = {start, key_end - start, walk->out->len - start};
+  g_array_append_val(walk->fields, field);
 }
 
-static int compare_members(const void *left, const void *right, void *text) {
-  const struct member *a = left, *b = right;
+static int compare_fields(const void *left, const void *right, void *text) {
+  const struct field *a = left, *b = right;
   int order =
       memcmp((char *)text + a->start, (char *)text + b->start, MIN(a->key_size, b->key_size));
   return order != 0 ? order : (a->key_size > b->key_size) - (a->key_size < b->key_size);
 }
 
-void walk_sort_members(struct walk *walk) {
-  guint first = walk->levels[walk->depth - 1].first_member;
-  guint count = walk->members != NULL ? walk->members->len - first : 0;
+void walk_sort_fields(struct walk *walk) {
+  guint first = walk->levels[walk->depth - 1].first_field;
+  guint count = walk->fields != NULL ? walk->fields->len - first : 0;
   if (count > 1) {
-    struct member *members = &g_array_index(walk->members, struct member, first);
+    struct field *fields = &g_array_index(walk->fields, struct field, first);
     char *text = walk->out->str;
-    size_t start = members[0].start;
+    size_t start = fields[0].start;
     g_autofree char *unsorted = g_memdup2(text + start, walk->out->len - start);
-    g_qsort_with_data(members, (gint)count, sizeof *members, compare_members, text);
+    g_qsort_with_data(fields, (gint)count, sizeof *fields, compare_fields, text);
     char *to = text + start;
-    for (guint i = 0; i < count; to += members[i++].size) {
-      memcpy(to, unsorted + (members[i].start - start), members[i].size);
+    for (guint i = 0; i < count; to += fields[i++].size) {
+      memcpy(to, unsorted + (fields[i].start - start), fields[i].size);
     }
   }
-  if (count > 0) g_array_set_size(walk->members, first);
+  if (count > 0) g_array_set_size(walk->fields, first);
 }

@@ -16,7 +16,7 @@ struct walk_level {
   /* These are stack indexes. `null_fields` is 0 until the walk has reached the null fields. */
   int table, key, null_fields;
   lua_Integer element; /* In an array this counts from 1. In a map it is 0, and `key` applies. */
-  guint first_member;  /* The table's entries in `members` start here. */
+  guint first_field;   /* The table's entries in `fields` start here. */
 };
 
 struct walk {
@@ -28,7 +28,7 @@ struct walk {
   const char *root;
   size_t max_bytes;
   size_t tables_entered;
-  GArray *members; /* These belong to the maps that are being sorted, with the innermost last. */
+  GArray *fields; /* These belong to the maps that are being sorted, with the innermost last. */
   int depth;
   struct walk_level levels[VALUE_MAX_DEPTH];
 };
@@ -48,12 +48,12 @@ void walk_leave(struct walk *walk);
 
 /* Pushes an element of the array that was entered, and returns its type. The caller pops it. */
 int walk_element(struct walk *walk, lua_Integer element);
-/* Moves to the next member of the map that was entered, and leaves its key and value on top of the
+/* Moves to the next field of the map that was entered, and leaves its key and value on top of the
  * stack; a null field's value is nil. The caller pops the value only. */
-bool walk_next_member(struct walk *walk);
+bool walk_next_field(struct walk *walk);
 
-/* Sorting moves members that are already written, because looking them up by key could allocate.
- * Note each one as its last byte is written; sort before leaving the map. Members are ordered by
+/* Sorting moves fields that are already written, because looking them up by key could allocate.
+ * Note each one as its last byte is written; sort before leaving the map. Fields are ordered by
  * the bytes from `start` to `key_end`. */
-void walk_note_member(struct walk *walk, size_t start, size_t key_end);
-void walk_sort_members(struct walk *walk);
+void walk_note_field(struct walk *walk, size_t start, size_t key_end);
+void walk_sort_fields(struct walk *walk);

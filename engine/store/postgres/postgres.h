@@ -61,9 +61,9 @@ struct engine_transaction {
   bool has_job_state;        /* User SQL may have changed settings, or the like. */
 };
 
-/* What store/session.h calls a session. */
-struct job_transaction {
-  struct session session;
+/* The driver's side of a session (store/session.h). */
+struct pgsession {
+  struct session base;
   struct postgres *postgres;
   struct pgconn *conn; /* It is NULL once the connection is lost, or the engine has adopted it. */
   int server_pid;
@@ -203,16 +203,16 @@ extern const struct session_driver postgres_sessions;
  * it gets a lock, so even a pinned one must not hold others up for long. */
 void postgres_give_way(struct postgres *postgres, bool is_waiting);
 /* Turns the loss of a session that was made to give way into a conflict. */
-void session_explain_failure(struct job_transaction *job, struct error *err);
+void session_explain_failure(struct pgsession *pgsession, struct error *err);
 
 /* user_sql.c */
 /* Queues the command that applies the user's settings in place of the engine's. */
 void send_user_settings(struct pgconn *conn, bool has_lock_limit);
 /* Notes what a statement that is about to run means for the session. */
-void session_note_statement(struct job_transaction *job, const char *statement,
+void session_note_statement(struct pgsession *pgsession, const char *statement,
                             enum sql_effect effect);
-/* This is pgconn_check_user_sql, for a session unless `job` is NULL. */
-bool session_check_user_sql(struct job_transaction *job, struct pgconn *conn, bool has_lock_limit,
+/* This is pgconn_check_user_sql, for a session unless `pgsession` is NULL. */
+bool session_check_user_sql(struct pgsession *pgsession, struct pgconn *conn, bool has_lock_limit,
                             struct error *err);
 struct query *postgres_query_new(struct connection *base, struct bytes sql, struct error *err);
 bool postgres_query_start(struct query *base, const struct query_plan *plan, struct error *err);

@@ -18,8 +18,8 @@
 /* A pinned one does so only after this long, and only if its own process is waiting. */
 #define PINNED_PATIENCE_US SECOND
 
-static struct job_transaction *job_of(const struct session *session) {
-  return (struct job_transaction *)session;
+static struct pgsession *pgsession_of(const struct session *session) {
+  return (struct pgsession *)session;
 }
 
 static void take_lock(struct pgconn *conn, int32_t key) {
@@ -33,62 +33,62 @@ static struct session *open_session(struct connection *base, const struct sessio
   struct postgres *postgres = postgres_of(base);
   struct pgconn *conn = (locks != NULL ? pool_take_spare : pool_take)(postgres, err);
   if (conn == NULL) return NULL;
-  struct job_transaction *job = g_new(struct job_transaction, 1);
-  *job = (struct job_transaction){.session.descriptor = libpq.socket(conn->handle),
+  struct pgsession *pgsession = g_new(struct pgsession, 1);
+  *pgsession = (struct pgsession){.base.descriptor = libpq.socket(conn->handle),
                                   .postgres = postgres,
                                   .conn = conn,
                                   .server_pid = conn->server_pid};
   if (locks == NULL) {
     pgconn_send(conn, BEGIN_WRITE, NO_ARGUMENTS);
-    return &job->session;
+    return &pgsession->base;
   }
-  job->has_locks = locks->is_exclusive || locks->table != 0;
+  pgsession->has_locks = locks->is_exclusive || locks->table != 0;
   if (locks->is_exclusive) take_lock(conn, 0);
   if (locks->table != 0) take_lock(conn, locks->table);
   /* Flushed together with BEGIN, the wait would come after the snapshot had been taken. */
-  if (job->has_locks) pgconn_flush(conn);
+  if (pgsession->has_locks) pgconn_flush(conn);
   pgconn_send(conn, BEGIN_SESSION, NO_ARGUMENTS);
   g_mutex_lock(&postgres->sessions_mutex);
-  g_ptr_array_add(postgres->sessions, job);
+  g_ptr_array_add(postgres->sessions, pgsession);
   g_mutex_unlock(&postgres->sessions_mutex);
-  return &job->session;
+  return &pgsession->base;
 }
 
 /* Says whether the session has been made to give way. With `keeps`, it no longer can be. */
-static bool has_given_way(struct job_transaction *job, bool keeps) {
-  g_mutex_lock(&job->postgres->sessions_mutex);
-  if (keeps) g_ptr_array_remove_fast(job->postgres->sessions, job);
-  bool has = job->has_given_way;
-  g_mutex_unlock(&job->postgres->sessions_mutex);
+static bool has_given_way(struct pgsession *pgsession, bool keeps) {
+  g_mutex_lock(&pgsession->postgres->sessions_mutex);
+  if (keeps) g_ptr_array_remove_fast(pgsession->postgres->sessions, pgsession);
+  bool has = pgsession->has_given_way;
+  g_mutex_unlock(&pgsession->postgres->sessions_mutex);
   return has;
 }
 
-void session_explain_failure(struct job_transaction *job, struct error *err) {
-  if (err->kind == ERROR_STORE && has_given_way(job, false)) {
+void session_explain_failure(struct pgsession *pgsession, struct error *err) {
+  if (err->kind == ERROR_STORE && has_given_way(pgsession, false)) {
     error_set(err, ERROR_CONFLICT, "another transaction needed what this one held");
   }
 }
 
 /* A mere read is committed, since a view that it read may have sent a notification. */
 static void close_session(struct connection *base, struct session *session) {
-  struct job_transaction *job = job_of(session);
-  struct pgconn *conn = job->conn;
-  bool is_gone = has_given_way(job, true);
+  struct pgsession *pgsession = pgsession_of(session);
+  struct pgconn *conn = pgsession->conn;
+  bool is_gone = has_given_way(pgsession, true);
   if (conn != NULL) conn->changes = NULL;
-  if (conn != NULL && (is_gone || job->is_awaited)) {
+  if (conn != NULL && (is_gone || pgsession->is_awaited)) {
     pgconn_close(conn);
   } else if (conn != NULL) {
-    pool_give(conn, job->has_committed ? NULL : session->has_written ? "ROLLBACK" : "COMMIT");
+    pool_give(conn, pgsession->has_committed ? NULL : session->has_written ? "ROLLBACK" : "COMMIT");
   }
-  if (job->changes != NULL) g_array_unref(job->changes);
-  g_free(job->added_sql);
-  g_free(job->added_statement);
-  g_free(job->added_types);
-  g_free(job);
+  if (pgsession->changes != NULL) g_array_unref(pgsession->changes);
+  g_free(pgsession->added_sql);
+  g_free(pgsession->added_statement);
+  g_free(pgsession->added_types);
+  g_free(pgsession);
 }
 
 static void savepoint(struct session *session, enum savepoint_action action) {
-  struct pgconn *conn = job_of(session)->conn;
+  struct pgconn *conn = pgsession_of(session)->conn;
   if (action == SAVEPOINT_UNDO) pgconn_send_once(conn, "ROLLBACK TO user_transaction");
   pgconn_send_once(
       conn, action == SAVEPOINT_OPEN ? "SAVEPOINT user_transaction" : "RELEASE user_transaction");
@@ -96,34 +96,35 @@ static void savepoint(struct session *session, enum savepoint_action action) {
 
 /* A run of the same statement with parameters of the same types is parsed once. */
 static bool add(struct session *session, struct bytes sql, const struct query_plan *plan) {
-  struct job_transaction *job = job_of(session);
-  struct pgconn *conn = job->conn;
-  if (job->added_sql == NULL || strcmp(job->added_sql, sql.data) != 0) {
+  struct pgsession *pgsession = pgsession_of(session);
+  struct pgconn *conn = pgsession->conn;
+  if (pgsession->added_sql == NULL || strcmp(pgsession->added_sql, sql.data) != 0) {
     struct error ignored;
-    g_autoptr(GPtrArray) statements = dialect_of_user(sql.data, &job->added_count, &ignored);
+    g_autoptr(GPtrArray) statements = dialect_of_user(sql.data, &pgsession->added_count, &ignored);
     assert(statements != NULL && statements->len == 1);
-    g_free(job->added_sql);
-    g_free(job->added_statement);
-    g_clear_pointer(&job->added_types, g_free);
-    job->added_sql = g_strdup(sql.data);
-    job->added_statement = g_ptr_array_steal_index(statements, 0);
-    session_note_statement(job, job->added_statement, SQL_CHANGES_ROWS);
+    g_free(pgsession->added_sql);
+    g_free(pgsession->added_statement);
+    g_clear_pointer(&pgsession->added_types, g_free);
+    pgsession->added_sql = g_strdup(sql.data);
+    pgsession->added_statement = g_ptr_array_steal_index(statements, 0);
+    session_note_statement(pgsession, pgsession->added_statement, SQL_CHANGES_ROWS);
   }
   struct parameters parameters = parameters_of(plan->parameters, plan->count);
-  bool fits = !parameters.needs_types && plan->count == job->added_count;
-  if (fits && job->changes == NULL) {
-    session->has_written = job->is_awaited = true;
+  bool fits = !parameters.needs_types && plan->count == pgsession->added_count;
+  if (fits && pgsession->changes == NULL) {
+    session->has_written = pgsession->is_awaited = true;
     send_user_settings(conn, true);
-    conn->changes = job->changes = g_array_new(false, false, sizeof(int64_t));
+    conn->changes = pgsession->changes = g_array_new(false, false, sizeof(int64_t));
   }
   size_t types_size = plan->count * sizeof(Oid);
-  if (fits && (job->added_types == NULL ||
-               (types_size > 0 && memcmp(job->added_types, parameters.types, types_size) != 0))) {
-    g_free(job->added_types);
-    job->added_types = g_new0(Oid, plan->count + 1);
-    if (types_size > 0) memcpy(job->added_types, parameters.types, types_size);
-    pgconn_count(conn, libpq.sendPrepare(conn->handle, "", job->added_statement, parameters.count,
-                                         parameters.types));
+  if (fits &&
+      (pgsession->added_types == NULL ||
+       (types_size > 0 && memcmp(pgsession->added_types, parameters.types, types_size) != 0))) {
+    g_free(pgsession->added_types);
+    pgsession->added_types = g_new0(Oid, plan->count + 1);
+    if (types_size > 0) memcpy(pgsession->added_types, parameters.types, types_size);
+    pgconn_count(conn, libpq.sendPrepare(conn->handle, "", pgsession->added_statement,
+                                         parameters.count, parameters.types));
   }
   if (fits) {
     pgconn_count(conn, libpq.sendQueryPrepared(conn->handle, "", parameters.count,
@@ -135,26 +136,27 @@ static bool add(struct session *session, struct bytes sql, const struct query_pl
 }
 
 static int64_t changes(const struct session *session, size_t position) {
-  assert(position < job_of(session)->changes->len);
-  return g_array_index(job_of(session)->changes, int64_t, position);
+  assert(position < pgsession_of(session)->changes->len);
+  return g_array_index(pgsession_of(session)->changes, int64_t, position);
 }
 
 /* Deferred constraints may wait for rows, so they are checked before the seal is asked for. */
 static void commit(struct session *session, int64_t epoch, const struct receipt *receipt) {
-  struct job_transaction *job = job_of(session);
-  struct pgconn *conn = job->conn;
-  job->is_committing = true;
-  job->was_lost = has_given_way(job, true) || !pgconn_is_usable(conn);
-  conn->is_lost |= job->was_lost;
+  struct pgsession *pgsession = pgsession_of(session);
+  struct pgconn *conn = pgsession->conn;
+  pgsession->is_committing = true;
+  pgsession->was_lost = has_given_way(pgsession, true) || !pgconn_is_usable(conn);
+  conn->is_lost |= pgsession->was_lost;
   conn->changes = NULL;
-  if (job->was_lost) return; /* libpq would send what is queued as it closes the connection. */
-  if (!job->was_fenced) {
+  if (pgsession->was_lost)
+    return; /* libpq would send what is queued as it closes the connection. */
+  if (!pgsession->was_fenced) {
     pgconn_send(conn, "SET CONSTRAINTS ALL IMMEDIATE", NO_ARGUMENTS);
-    job->last_user_command = conn->sent;
+    pgsession->last_user_command = conn->sent;
     pgconn_send(conn, "SAVEPOINT admission", NO_ARGUMENTS);
   }
   pgconn_send(conn, "SELECT luajobs_admit(:epoch, :has_read <> 0)",
-              ARGUMENTS(INT(epoch, epoch), INT(has_read, job->has_read)));
+              ARGUMENTS(INT(epoch, epoch), INT(has_read, pgsession->has_read)));
   if (receipt->additions.size + receipt->endings.size > 0) {
     pgconn_send(conn, "INSERT INTO luajobs_receipts VALUES (:owner, :number, :additions, :endings)",
                 ARGUMENTS(INT(owner, receipt->owner), INT(number, receipt->number),
@@ -162,7 +164,7 @@ static void commit(struct session *session, int64_t epoch, const struct receipt 
   }
   sync_before_commit(conn);
   pgconn_send(conn, "COMMIT", NO_ARGUMENTS);
-  if (job->has_locks) {
+  if (pgsession->has_locks) {
     pgconn_send(conn, "DO $$ BEGIN PERFORM pg_advisory_unlock_all(); END $$", NO_ARGUMENTS);
   }
 }
@@ -172,28 +174,30 @@ static bool has_failed_with(const struct pgconn *conn, const char *state) {
 }
 
 static enum session_status await(struct session *session, int64_t wait_us, struct error *err) {
-  struct job_transaction *job = job_of(session);
-  struct pgconn *conn = job->conn;
+  struct pgsession *pgsession = pgsession_of(session);
+  struct pgconn *conn = pgsession->conn;
   /* The caller waits only for the socket to be readable, so all must have been sent by then. */
   for (; !pgconn_await(conn, (struct wait_limit){clock_steady_us() + wait_us});
        wait_us = MILLISECOND) {
-    job->is_awaited = true;
+    pgsession->is_awaited = true;
     if (libpq.flush(conn->handle) == 0) return SESSION_WAITING;
   }
-  job->is_awaited = false;
-  bool is_users = !conn->is_lost && conn->failure != NULL && conn->failed <= job->last_user_command;
-  if (!job->is_committing || job->was_lost || is_users) {
-    if (session_check_user_sql(job, conn, job->changes != NULL, err)) return SESSION_DONE;
+  pgsession->is_awaited = false;
+  bool is_users =
+      !conn->is_lost && conn->failure != NULL && conn->failed <= pgsession->last_user_command;
+  if (!pgsession->is_committing || pgsession->was_lost || is_users) {
+    if (session_check_user_sql(pgsession, conn, pgsession->changes != NULL, err))
+      return SESSION_DONE;
     return SESSION_FAILED;
   }
   bool is_fenced = has_failed_with(conn, FENCED);
   if (pgconn_check(conn, err)) {
-    job->has_committed = true;
+    pgsession->has_committed = true;
     sync_after_commit(conn);
     return SESSION_DONE;
   }
   if (is_fenced) {
-    job->was_fenced = true;
+    pgsession->was_fenced = true;
     pgconn_send_once(conn, "ROLLBACK TO admission");
     return SESSION_FENCED;
   }
@@ -203,10 +207,11 @@ static enum session_status await(struct session *session, int64_t wait_us, struc
 
 static bool awaits_lock(const struct session *session) {
   struct error ignored;
-  struct pgconn *conn = pool_take_aside(job_of(session)->postgres, &ignored);
+  struct pgconn *conn = pool_take_aside(pgsession_of(session)->postgres, &ignored);
   if (conn == NULL) return false;
-  const PGresult *result = pgconn_ask(conn, "SELECT pg_blocking_pids(:pid::int) <> '{}'",
-                                      ARGUMENTS(INT(pid, job_of(session)->server_pid)), &ignored);
+  const PGresult *result =
+      pgconn_ask(conn, "SELECT pg_blocking_pids(:pid::int) <> '{}'",
+                 ARGUMENTS(INT(pid, pgsession_of(session)->server_pid)), &ignored);
   bool is = result != NULL && binary_value(result, 0, 0).integer != 0;
   pool_give(conn, NULL);
   return is;
@@ -219,10 +224,11 @@ void postgres_give_way(struct postgres *postgres, bool is_waiting) {
   g_auto(Given) idlers = given_new(2);
   bool is_due = clock_steady_us() - postgres->gave_way_us >= PATIENCE_US;
   for (guint i = 0; is_due && i < postgres->sessions->len; i++) {
-    const struct job_transaction *job = postgres->sessions->pdata[i];
-    bool is_pinned = job->session.is_pinned;
-    if (job->has_given_way || (is_pinned && !is_waiting)) continue;
-    GIVE(&idlers, AS_INT(job->server_pid), AS_INT(is_pinned ? PINNED_PATIENCE_US : PATIENCE_US));
+    const struct pgsession *pgsession = postgres->sessions->pdata[i];
+    bool is_pinned = pgsession->base.is_pinned;
+    if (pgsession->has_given_way || (is_pinned && !is_waiting)) continue;
+    GIVE(&idlers, AS_INT(pgsession->server_pid),
+         AS_INT(is_pinned ? PINNED_PATIENCE_US : PATIENCE_US));
   }
   struct error ignored; /* The next call tries again. */
   struct pgconn *conn = idlers.rows > 0 ? pool_take_aside(postgres, &ignored) : NULL;
@@ -237,9 +243,9 @@ void postgres_give_way(struct postgres *postgres, bool is_waiting) {
                    "     WHERE NOT granted AND c0 = ANY (pg_blocking_pids(waiter.pid)))",
                    ARGUMENTS(GIVEN(&idlers)), &ignored);
     for (guint i = 0; ended != NULL && i < postgres->sessions->len; i++) {
-      struct job_transaction *job = postgres->sessions->pdata[i];
+      struct pgsession *pgsession = postgres->sessions->pdata[i];
       for (int row = 0; row < libpq.ntuples(ended); row++) {
-        job->has_given_way |= binary_value(ended, row, 0).integer == job->server_pid;
+        pgsession->has_given_way |= binary_value(ended, row, 0).integer == pgsession->server_pid;
       }
     }
     pool_give(conn, NULL);

@@ -40,10 +40,10 @@ bool postgres_begin(struct connection *base, enum store_access access, struct er
 
 bool postgres_adopt(struct connection *base, struct session *session, struct error *err) {
   struct engine_transaction *transaction = &postgres_of(base)->transaction;
-  struct job_transaction *job = (struct job_transaction *)session;
+  struct pgsession *pgsession = (struct pgsession *)session;
   assert(transaction->conn == NULL);
-  if (job->conn == NULL) return error_set(err, ERROR_STORE, "the job's connection was lost");
-  transaction->conn = g_steal_pointer(&job->conn);
+  if (pgsession->conn == NULL) return error_set(err, ERROR_STORE, "the job's connection was lost");
+  transaction->conn = g_steal_pointer(&pgsession->conn);
   transaction->has_unchecked_writes = true;
   transaction->has_job_state = session->has_job_state;
   request_write_lock(transaction);

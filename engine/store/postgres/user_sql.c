@@ -44,7 +44,7 @@ struct user_query {
 
   struct query_plan plan;
   struct parameters parameters;
-  struct job_transaction *job; /* It is NULL in the engine's transaction. */
+  struct pgsession *pgsession; /* It is NULL in the engine's transaction. */
   struct pgconn *conn;         /* It is NULL unless the query is running. */
   bool is_engines; /* It is about the named values, and so runs with the engine's settings. */
   bool is_describing;
@@ -95,31 +95,31 @@ static void send_lock_timeout(struct pgconn *conn, bool has_lock_limit) {
 
 /* The table is only a guess from the statement's words, and a wrong one costs only conflicts. An
  * INSERT with neither a query nor ON CONFLICT counts as reading nothing. */
-void session_note_statement(struct job_transaction *job, const char *statement,
+void session_note_statement(struct pgsession *pgsession, const char *statement,
                             enum sql_effect effect) {
   static const char *const reading[] = {"SELECT", "TABLE", "CONFLICT", NULL};
   static const char *const before_table[] = {"INTO", "UPDATE", "FROM", NULL};
   struct token token = lexer_next_nonspace(&statement);
-  job->has_read |= !token_is(token, "INSERT");
+  pgsession->has_read |= !token_is(token, "INSERT");
   bool needs_table = effect == SQL_CHANGES_ROWS;
   for (struct token next; token.kind != TOKEN_END; token = next) {
     next = lexer_next_nonspace(&statement);
-    job->has_read |= token_is_one_of(token, reading);
+    pgsession->has_read |= token_is_one_of(token, reading);
     if (!needs_table || !token_is_one_of(token, before_table)) continue;
     g_autofree char *name = g_ascii_strdown(next.text.data, (gssize)next.text.size);
-    job->session.last_table = (int32_t)(g_str_hash(name) >> 1 | 1);
+    pgsession->base.last_table = (int32_t)(g_str_hash(name) >> 1 | 1);
     needs_table = false;
   }
 }
 
-bool session_check_user_sql(struct job_transaction *job, struct pgconn *conn, bool has_lock_limit,
+bool session_check_user_sql(struct pgsession *pgsession, struct pgconn *conn, bool has_lock_limit,
                             struct error *err) {
   const char *state = libpq.resultErrorField(conn->failure, PG_DIAG_SQLSTATE);
   bool has_timed_out = g_strcmp0(state, "55P03") == 0;
   if (pgconn_check_user_sql(conn, has_lock_limit, err)) return true;
-  if (job == NULL) return false;
-  job->session.has_timed_out = has_timed_out && err->kind == ERROR_CONFLICT;
-  session_explain_failure(job, err);
+  if (pgsession == NULL) return false;
+  pgsession->base.has_timed_out = has_timed_out && err->kind == ERROR_CONFLICT;
+  session_explain_failure(pgsession, err);
   return false;
 }
 
@@ -203,17 +203,18 @@ bool postgres_query_start(struct query *base, const struct query_plan *plan, str
     return false;
   }
   query->plan = *plan;
-  query->job = (struct job_transaction *)plan->session;
-  for (guint i = 0; query->job != NULL && i < query->statements->len; i++) {
-    session_note_statement(query->job, query->statements->pdata[i], query->effect);
+  query->pgsession = (struct pgsession *)plan->session;
+  for (guint i = 0; query->pgsession != NULL && i < query->statements->len; i++) {
+    session_note_statement(query->pgsession, query->statements->pdata[i], query->effect);
   }
-  if (query->job == NULL) postgres_note_locked_write(&query->postgres->base);
+  if (query->pgsession == NULL) postgres_note_locked_write(&query->postgres->base);
   /* A failure that is still in the pipeline is the engine's, and not this statement's. */
-  if (query->job == NULL && !transaction_await(query->postgres, err)) {
+  if (query->pgsession == NULL && !transaction_await(query->postgres, err)) {
     store_poison(base->store, err);
     return false;
   }
-  query->conn = query->job != NULL ? query->job->conn : query->postgres->transaction.conn;
+  query->conn =
+      query->pgsession != NULL ? query->pgsession->conn : query->postgres->transaction.conn;
   if (query->conn == NULL) return error_set(err, ERROR_STORE, "the job's connection was lost");
   int64_t quick_us = query->postgres->base.round_trip_us < NEAR_US ? QUICK_US : 0;
   query->yields_us = plan->may_yield ? clock_steady_us() + quick_us : NEVER;
@@ -230,8 +231,8 @@ static void abort_query(struct user_query *query, const struct error *cause) {
   conn->on_row = NULL;
   if (conn->flushes > 0 && !conn->is_lost) libpq_cancel(conn->handle);
   conn->is_lost = true;
-  if (query->job != NULL) {
-    g_clear_pointer(&query->job->conn, pgconn_close);
+  if (query->pgsession != NULL) {
+    g_clear_pointer(&query->pgsession->conn, pgconn_close);
   } else if (cause != NULL) {
     store_poison(query->base.store, cause);
   }
@@ -242,7 +243,7 @@ static void abort_query(struct user_query *query, const struct error *cause) {
  */
 static bool undo_query(struct user_query *query, struct error *err) {
   struct pgconn *conn = query->conn;
-  if (err->kind == ERROR_CONFLICT && query->job != NULL) return true;
+  if (err->kind == ERROR_CONFLICT && query->pgsession != NULL) return true;
   if (err->kind != ERROR_STORE) {
     pgconn_send_once(conn, "ROLLBACK TO user_sql");
     pgconn_send_once(conn, "RELEASE user_sql");
@@ -273,14 +274,15 @@ static void finish_query(struct user_query *query, size_t limit, struct result *
   bool leaves_state = !query->is_engines && (query->effect == SQL_ANYTHING ||
                                              binary_value(conn->last, 0, 1).integer != 0);
   result->has_written = query->effect != SQL_READS ||
-                        (has_id && query->job != NULL && !query->job->session.has_written);
+                        (has_id && query->pgsession != NULL && !query->pgsession->base.has_written);
   query->base.is_plain = gives_count && query->statements->len == 1 && !query->is_engines &&
                          query->effect == SQL_CHANGES_ROWS && !leaves_state &&
                          !query->parameters.needs_types;
-  if (query->job != NULL) {
-    query->job->session.has_written |= has_id || leaves_state || query->effect == SQL_CHANGES_ROWS;
-    query->job->session.has_job_state |= leaves_state;
-    query->job->has_read |= leaves_state;
+  if (query->pgsession != NULL) {
+    query->pgsession->base.has_written |=
+        has_id || leaves_state || query->effect == SQL_CHANGES_ROWS;
+    query->pgsession->base.has_job_state |= leaves_state;
+    query->pgsession->has_read |= leaves_state;
   } else {
     query->postgres->transaction.has_unchecked_writes = true;
     query->postgres->transaction.has_job_state |= leaves_state;
@@ -305,7 +307,7 @@ enum query_status postgres_query_fetch(struct query *base, size_t limit, struct 
       wait.until_us = clock_steady_us() + QUICK_US;
     }
     conn->on_row = NULL;
-    bool ok = session_check_user_sql(query->job, conn, query->plan.has_lock_limit, err);
+    bool ok = session_check_user_sql(query->pgsession, conn, query->plan.has_lock_limit, err);
     if (ok && !query->is_describing) {
       finish_query(query, limit, result);
       if (query->has_spill_failed) *err = query->spill_failure;
