@@ -31,6 +31,17 @@ static inline struct bytes bytes_in(GBytes *held) {
   return (struct bytes){data != NULL ? data : "", size};
 }
 
+static inline struct bytes bytes_in_string(const GString *string) {
+  return (struct bytes){string->str, string->len};
+}
+
+/* Takes `size` bytes off the front of `rest`, or all that it has if that is less. */
+static inline struct bytes bytes_take(struct bytes *rest, size_t size) {
+  struct bytes front = {rest->data, MIN(size, rest->size)};
+  if (front.size > 0) *rest = (struct bytes){rest->data + front.size, rest->size - front.size};
+  return front;
+}
+
 /* A copy, followed by a zero, that lasts as long as `memory`. */
 static inline struct bytes bytes_keep(GStringChunk *memory, struct bytes bytes) {
   if (bytes.data == NULL) return bytes;

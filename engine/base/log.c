@@ -84,7 +84,7 @@ void log_write(const struct log *log, enum log_level level, struct bytes message
   g_autoptr(GString) out = g_string_sized_new(256);
   (log->json ? append_json : append_text)(out, level, message, fields, count);
   g_string_append_c(out, '\n');
-  log_write_lines(log, (struct bytes){out->str, out->len});
+  log_write_lines(log, bytes_in_string(out));
 }
 
 void log_format(const struct log *log, enum log_level level, const char *format, ...) {

@@ -18,19 +18,13 @@ struct head {
   uint64_t argument;
 };
 
-static struct bytes take(struct bytes *rest, uint64_t size) {
-  struct bytes taken = {rest->data, MIN(size, rest->size)};
-  *rest = (struct bytes){rest->data + taken.size, rest->size - taken.size};
-  return taken;
-}
-
 static bool take_head(struct bytes *rest, struct head *head) {
   if (rest->size == 0) return false;
-  unsigned first = (unsigned char)*take(rest, 1).data;
+  unsigned first = (unsigned char)*bytes_take(rest, 1).data;
   unsigned extra = first & 31;
   size_t size = extra < 24 ? 0 : (size_t)1 << (extra - 24);
   *head = (struct head){first >> 5, size == 0 ? extra : 0};
-  struct bytes argument = take(rest, size);
+  struct bytes argument = bytes_take(rest, size);
   for (size_t i = 0; i < argument.size; i++) {
     head->argument = head->argument << 8 | (unsigned char)argument.data[i];
   }
@@ -43,7 +37,7 @@ static bool is_string(struct head head) {
 
 static void skip_values(struct bytes *rest, uint64_t count) {
   for (struct head head; count > 0 && take_head(rest, &head); count--) {
-    if (is_string(head)) take(rest, head.argument);
+    if (is_string(head)) bytes_take(rest, head.argument);
     if (head.type == CBOR_TYPE_ARRAY) count += head.argument;
     if (head.type == CBOR_TYPE_MAP) count += 2 * head.argument;
     if (head.type == CBOR_TYPE_TAG) count++;
@@ -113,7 +107,7 @@ static bool copy_value(struct copying *copying, int depth) {
     return copy_table(copying, head, depth);
   }
   if (is_string(head)) {
-    struct bytes kept = abridge_text(take(&copying->rest, head.argument), copying->longest);
+    struct bytes kept = abridge_text(bytes_take(&copying->rest, head.argument), copying->longest);
     if (kept.size < head.argument) {
       char cut_head[HEAD_SIZE];
       write_head(cut_head, head.type, kept.size + strlen(ELLIPSIS));

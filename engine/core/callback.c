@@ -19,7 +19,7 @@ void callback_queue(struct store *store, const struct batch_row *row, enum batch
   message_add_bytes(message, bytes_of(name));
   message_add_number(message, row->state == BATCH_SUCCEEDED);
   message_add_bytes(message, error);
-  struct item item = push_item_new(store, NULL, (struct bytes){message->str, message->len});
+  struct item item = push_item_new(store, NULL, bytes_in_string(message));
   item.state = ITEM_HELD;
   item.batch = row->id;
   item.stage = CALLBACK_STAGE;

@@ -35,7 +35,7 @@ void children_push(struct store *store, struct selection *selection, const GArra
       message_add_number(ids, (uint64_t)first->id);
       message_add_number(ids, (uint64_t)(child - first));
     }
-    parking.children = (struct bytes){ids->str, ids->len};
+    parking.children = bytes_in_string(ids);
     parking_set(selection, all[i].item, &parking);
   }
 }
@@ -75,8 +75,7 @@ static struct note note_answers(struct selection *memory, const struct parking *
   g_autoptr(GString) text = g_string_new(has_failed(children[0]) ? FAILURE_NOTES : "");
   g_string_append_len(text, parking->note.data, (gssize)parking->note.size);
   g_string_append_printf(text, "\n%" PRId64, children[0]->id);
-  struct note note = {children[0]->parent,
-                      selection_copy(memory, (struct bytes){text->str, text->len})};
+  struct note note = {children[0]->parent, selection_copy(memory, bytes_in_string(text))};
   message_start(text, 2 * count);
   for (size_t i = 0; i < count; i++) {
     char cancelled[64];
@@ -88,7 +87,7 @@ static struct note note_answers(struct selection *memory, const struct parking *
     message_add_number(text, (uint64_t)children[i]->position);
     message_add_bytes(text, answer);
   }
-  note.value = selection_copy(memory, (struct bytes){text->str, text->len});
+  note.value = selection_copy(memory, bytes_in_string(text));
   return note;
 }
 

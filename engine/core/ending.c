@@ -111,7 +111,7 @@ static void die(struct ender *ender, struct item *item, const struct ending *end
   message_add_bytes(message, error);
   message_add_number(message, (uint64_t)item->id);
   push_own_item(store, DEAD_QUEUE, item->queue,
-                push_item_new(store, NULL, (struct bytes){message->str, message->len}));
+                push_item_new(store, NULL, bytes_in_string(message)));
 }
 
 static void record_error(struct store *store, struct item *item, const struct ending *ending) {

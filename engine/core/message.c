@@ -37,9 +37,7 @@ int64_t message_take_number(struct bytes *rest) {
 
 struct bytes message_take_bytes(struct bytes *rest) {
   size_t size = (size_t)message_take_number(rest);
-  struct bytes bytes = {rest->data, MIN(size, rest->size)};
-  if (bytes.size > 0) *rest = (struct bytes){rest->data + bytes.size, rest->size - bytes.size};
-  return bytes;
+  return bytes_take(rest, size);
 }
 
 uint64_t message_first_number(struct bytes message) {

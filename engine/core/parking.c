@@ -7,6 +7,7 @@
 #include "core/order.h"
 #include "core/signals.h"
 #include "store/limits.h"
+#include "store/locks.h"
 #include "store/notes.h"
 
 struct parking parking_of(const struct item *item) {
@@ -36,7 +37,7 @@ void parking_set(struct selection *selection, struct item *item, const struct pa
     message_add_number(message, (uint64_t)numbers[i]);
   }
   message_add_bytes(message, parking->children);
-  item->parking = selection_copy(selection, (struct bytes){message->str, message->len});
+  item->parking = selection_copy(selection, bytes_in_string(message));
   item->is_changed = true;
 }
 
@@ -70,7 +71,7 @@ struct bytes parking_write_answer(GString *note, const struct parking *parking, 
     message_add_bytes(note, name);
     message_add_bytes(note, data);
   }
-  return (struct bytes){note->str, note->len};
+  return bytes_in_string(note);
 }
 
 void parking_wake(struct selection *selection, struct item *item, const struct parking *parking,
@@ -108,7 +109,7 @@ void parking_begin(struct store *store, struct selection *selection, const GArra
     list_lines(&all[i].request->parking, names);
     tickets += names->len;
   }
-  int64_t next_ticket = tickets > 0 ? store_new_tickets(store, tickets) : 0;
+  int64_t next_ticket = tickets > 0 ? store_new_tokens(store, tickets) : 0;
 
   g_autoptr(GArray) entries = g_array_new(false, false, sizeof(struct line_entry));
   g_autoptr(GArray) signals = g_array_new(false, false, sizeof(struct bytes));

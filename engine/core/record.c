@@ -30,10 +30,6 @@ static void begin_event(GString *event, const char *kind, size_t fields) {
   message_add_bytes(event, bytes_of(kind));
 }
 
-static struct bytes bytes_in_string(const GString *string) {
-  return (struct bytes){string->str, string->len};
-}
-
 static void drop_oldest_lines(GByteArray *log, size_t room) {
   if (log->len <= room) return;
   struct bytes kept = {(const char *)log->data, log->len};

@@ -32,7 +32,7 @@ static bool is_untouched(const struct item *waiting) {
 static struct bytes write_slot(GString *message, int64_t slot_us) {
   message_start(message, 1);
   message_add_number(message, (uint64_t)slot_us);
-  return (struct bytes){message->str, message->len};
+  return bytes_in_string(message);
 }
 
 static int64_t push_slot(struct store *store, const char *name, int64_t slot_us) {
@@ -160,5 +160,5 @@ void task_note_run(struct store *store, const struct item *item, const struct en
   g_autoptr(GString) time = g_string_new(NULL);
   message_add_number(time, (uint64_t)store_now_us(store));
   store_set_value(store, SUCCESS_SPACE, bytes_of(item->queue + strlen(TASK_QUEUE)),
-                  (struct bytes){time->str, time->len});
+                  bytes_in_string(time));
 }

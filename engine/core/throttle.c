@@ -83,7 +83,7 @@ static void window_write(struct window *window, GStringChunk *memory) {
     }
     staying -= permits->count;
   }
-  limit->permits = bytes_keep(memory, (struct bytes){text->str, text->len});
+  limit->permits = bytes_keep(memory, bytes_in_string(text));
   g_array_unref(window->dates);
 }
 

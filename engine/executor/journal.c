@@ -55,17 +55,13 @@ uint64_t digest_bytes(uint64_t digest, struct bytes bytes) {
   return digest_word(digest_word(digest, word), bytes.size);
 }
 
-static bool has_bytes(struct value value) {
-  return value.type == VALUE_TEXT || value.type == VALUE_BLOB;
-}
-
 /* The result does not depend on how the rows were divided among fetches. */
 uint64_t digest_fetched(uint64_t digest, const struct fetched *fetched) {
   const struct result *rows = fetched->rows;
   for (guint i = fetched->first_value; i < rows->values->len; i++) {
     struct value value = g_array_index(rows->values, struct value, i);
     digest = digest_word(digest, value.type);
-    if (has_bytes(value)) {
+    if (value_has_bytes(value)) {
       digest = digest_bytes(digest, value.bytes);
     } else if (value.type != VALUE_NULL) {
       digest = digest_word(digest, (uint64_t)value.integer); /* A float shares these bits. */
@@ -93,7 +89,7 @@ size_t journal_add_query(struct journal *journal, struct bytes sql, const struct
                          size_t count, bool writes) {
   size_t size = count * sizeof *parameters + sql.size + 1;
   for (size_t i = 0; i < count; i++)
-    size += has_bytes(parameters[i]) ? parameters[i].bytes.size : 0;
+    size += value_has_bytes(parameters[i]) ? parameters[i].bytes.size : 0;
   size_t position = add_entry(journal, writes ? ENTRY_WRITE : ENTRY_READ, size);
   if (position == NO_ENTRY) return position;
 
@@ -104,7 +100,8 @@ size_t journal_add_query(struct journal *journal, struct bytes sql, const struct
   char *bytes = (char *)(copies + count);
   for (size_t i = 0; i < count; i++) {
     copies[i] = parameters[i];
-    if (has_bytes(copies[i])) bytes = mempcpy(bytes, copies[i].bytes.data, copies[i].bytes.size);
+    if (value_has_bytes(copies[i]))
+      bytes = mempcpy(bytes, copies[i].bytes.data, copies[i].bytes.size);
   }
   memcpy(bytes, sql.data, sql.size + 1);
   return position;
@@ -190,7 +187,7 @@ static struct bytes locate_query(struct entry *entry) {
   struct value *parameters = (struct value *)(entry + 1);
   const char *bytes = (const char *)(parameters + entry->query.count);
   for (size_t i = 0; i < entry->query.count; i++) {
-    if (!has_bytes(parameters[i])) continue;
+    if (!value_has_bytes(parameters[i])) continue;
     parameters[i].bytes.data = bytes;
     bytes += parameters[i].bytes.size;
   }

@@ -236,7 +236,7 @@ void session_begin_additions(struct executor *executor) {
 void session_end_additions(struct executor *executor) {
   GString *additions = g_steal_pointer(&executor->sessions->additions);
   store_end_additions(executor->env.store);
-  journal_add_additions(&begin(executor)->journal, (struct bytes){additions->str, additions->len});
+  journal_add_additions(&begin(executor)->journal, bytes_in_string(additions));
   g_string_free(additions, true);
   executor->sessions->additions = g_string_new(NULL);
 }

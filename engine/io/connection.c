@@ -206,7 +206,7 @@ static void take_body(struct connection *connection, struct bytes bytes) {
   }
   g_string_append_len(body, bytes.data, (gssize)bytes.size);
   connection->all->bodies_size += bytes.size;
-  connection->request.body = (struct bytes){body->str, body->len};
+  connection->request.body = bytes_in_string(body);
 }
 
 /* libmicrohttpd calls this with the headers, with each piece of the body, at the body's end, and

@@ -81,7 +81,7 @@ bool download_finish(struct download *download, struct error *err) {
 }
 
 struct bytes download_body(const struct download *download) {
-  return (struct bytes){download->memory->str, download->memory->len};
+  return bytes_in_string(download->memory);
 }
 
 void download_free(struct download *download) {

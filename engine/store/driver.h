@@ -136,10 +136,6 @@ struct query {
   char *repeated_name;
 };
 
-/* Fails unless the plan has as many parameters as the SQL. */
-bool query_check_count(size_t expected, bool is_script, const struct query_plan *plan,
-                       struct error *err);
-
 struct connection *sqlite_open(const struct store_options *options, struct error *err);
 struct connection *postgres_open(const struct store_options *options, struct error *err);
 

@@ -38,7 +38,7 @@ void history_record(struct store *store, const GPtrArray *items) {
   g_auto(Given) sizes = given_new(2);
   for (guint i = 0; i < packs->len; i++) {
     const struct new_pack *pack = packs->pdata[i];
-    struct bytes data = {pack->data->str, pack->data->len};
+    struct bytes data = bytes_in_string(pack->data);
     int64_t size = (int64_t)data.size + HISTORY_ROW_OVERHEAD;
     GIVE(&rows, AS_INT(packs->len - 1 - i), AS_TEXT(pack->first->queue), AS_INT(pack->id),
          AS_INT(pack->last_id), AS_INT(pack->mask), AS_INT(pack->key_mask), AS_INT(pack->outcomes),

@@ -73,7 +73,7 @@ bool store_sweep_rounds(struct store *store) {
     bool is_long = sql_bytes(
         store, "SELECT key FROM luajobs_rounds WHERE" IN_LINE " ORDER BY key LIMIT 1 OFFSET :most",
         ARGUMENTS(queue, priority, BLOB(first, from_key), INT(most, left)), stop);
-    struct bytes stop_key = is_long ? (struct bytes){stop->str, stop->len} : bytes_of("\xff\xff");
+    struct bytes stop_key = is_long ? bytes_in_string(stop) : bytes_of("\xff\xff");
     /* clang-format off */
     sql_run(store,
             "DELETE FROM luajobs_rounds WHERE" IN_LINE " AND key < :stop AND ("

@@ -2,10 +2,6 @@
 
 #include "store/sql.h"
 
-int64_t store_new_tickets(struct store *store, int64_t count) {
-  return sql_count(store, "token", count) - count + 1;
-}
-
 void store_join_lines(struct store *store, const GArray *entries) {
   g_auto(Given) given = given_new(3);
   for (guint i = 0; i < entries->len; i++) {

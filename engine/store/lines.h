@@ -1,8 +1,9 @@
 /* lines.h: parked items that stand in line for a signal or for a limit's permit, and the children
  * that nobody waits for any more.
  *
- * A line has the name of its signal or its limit, and is served in the order of its tickets. An
- * item that waits for any of several signals has a ticket in each of their lines. */
+ * A line has the name of its signal or its limit, and is served in the order of its tickets, which
+ * store_new_tokens gives out. An item that waits for any of several signals has a ticket in each of
+ * their lines. */
 #pragma once
 
 #include "store/items.h"
@@ -18,8 +19,6 @@ struct name_count {
   int64_t count;
 };
 
-/* Returns the first of so many consecutive tickets. */
-int64_t store_new_tickets(struct store *store, int64_t count);
 /* `entries` is an array of line_entry. */
 void store_join_lines(struct store *store, const GArray *entries);
 void store_leave_lines(struct store *store, const GArray *tickets);

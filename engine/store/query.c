@@ -9,11 +9,6 @@ struct query *query_new(struct store *store, struct bytes sql, struct error *err
   return query;
 }
 
-bool query_check_count(size_t expected, bool is_script, const struct query_plan *plan,
-                       struct error *err) {
-  return values_check_count(expected, plan->count, is_script, err);
-}
-
 bool query_is_plain(const struct query *query) {
   return query->is_plain;
 }

@@ -42,7 +42,7 @@ struct read_ahead {
 
 /* Appends the value to a key. Unless `copy` is NULL, the key must never have to grow. */
 static void append_value(GString *key, const struct value *value, struct value *copy) {
-  bool has_bytes = value->type == VALUE_TEXT || value->type == VALUE_BLOB;
+  bool has_bytes = value_has_bytes(*value);
   int64_t number = !has_bytes                  ? value->integer
                    : value->bytes.data != NULL ? (int64_t)value->bytes.size
                                                : -1;

@@ -17,22 +17,16 @@ void receipt_put_bytes(GString *part, struct bytes bytes) {
   if (bytes.data != NULL) g_string_append_len(part, bytes.data, (gssize)bytes.size);
 }
 
-static struct bytes take(struct bytes *rest, size_t size) {
-  struct bytes front = {rest->data, MIN(size, rest->size)};
-  *rest = (struct bytes){rest->data + front.size, rest->size - front.size};
-  return front;
-}
-
 int64_t receipt_take_number(struct bytes *rest) {
   int64_t stored = 0;
-  struct bytes front = take(rest, sizeof stored);
+  struct bytes front = bytes_take(rest, sizeof stored);
   memcpy(&stored, front.data, front.size);
   return GINT64_FROM_LE(stored);
 }
 
 struct bytes receipt_take_bytes(struct bytes *rest) {
   int64_t size = receipt_take_number(rest);
-  return size >= 0 ? take(rest, (size_t)size) : (struct bytes){0};
+  return size >= 0 ? bytes_take(rest, (size_t)size) : (struct bytes){0};
 }
 
 void store_begin_additions(struct store *store, GString *additions) {

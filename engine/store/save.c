@@ -113,7 +113,7 @@ static void insert_packs(struct changes *changes, struct item *const *items, siz
     struct new_pack *pack = packs->pdata[i];
     const struct item *item = pack->first;
     if (item->state != ITEM_RUNNING && !store_is_remote(store)) pack_pad(pack);
-    struct bytes data = {pack->data->str, pack->data->len};
+    struct bytes data = bytes_in_string(pack->data);
     highest_id = MAX(highest_id, pack->last_id);
     count_pack(changes, item->queue, item->state, pack->count);
     if (item->state == ITEM_RUNNING) {

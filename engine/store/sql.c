@@ -76,7 +76,7 @@ double rows_real(const Rows *rows, int column) {
 
 struct bytes rows_bytes(const Rows *rows, int column) {
   struct value value = rows_value(rows, column);
-  return value.type == VALUE_TEXT || value.type == VALUE_BLOB ? value.bytes : (struct bytes){0};
+  return value_has_bytes(value) ? value.bytes : (struct bytes){0};
 }
 
 void rows_copy(const Rows *rows, int column, char *text, size_t capacity) {

@@ -55,7 +55,7 @@ static void spend_run(struct store *store, const GPtrArray *run) {
     g_string_append_len(list, item->unique.data, (gssize)size);
   }
   const struct item *first = run->pdata[0];
-  struct bytes data = {list->str, list->len};
+  struct bytes data = bytes_in_string(list);
   sql_run(store, "INSERT INTO luajobs_spent_uniques VALUES (:id, :queue, :count, :data)",
           ARGUMENTS(INT(id, first->id), TEXT(queue, first->queue), INT(count, run->len),
                     BLOB(data, data)));

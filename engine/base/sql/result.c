@@ -11,7 +11,7 @@ void result_init(struct result *result) {
 }
 
 void result_add(struct result *result, struct value value) {
-  if (value.type == VALUE_TEXT || value.type == VALUE_BLOB) {
+  if (value_has_bytes(value)) {
     result->size += value.bytes.size;
     value.bytes.data =
         g_string_chunk_insert_len(result->bytes, value.bytes.data, (gssize)value.bytes.size);

@@ -17,13 +17,9 @@ static bool explain(struct error *err) {
                    g_get_tmp_dir(), g_strerror(errno));
 }
 
-static bool has_bytes(struct value value) {
-  return value.type == VALUE_TEXT || value.type == VALUE_BLOB;
-}
-
 static bool write_value(FILE *file, struct value value) {
   return fwrite(&value, sizeof value, 1, file) == 1 &&
-         (!has_bytes(value) ||
+         (!value_has_bytes(value) ||
           fwrite(value.bytes.data, 1, value.bytes.size, file) == value.bytes.size);
 }
 
@@ -61,7 +57,7 @@ bool spill_read(struct spill *spill, struct result *rows, struct error *err) {
   for (guint i = 0; i < header.names + header.cells; i++) {
     struct value value;
     if (fread(&value, sizeof value, 1, spill->file) != 1) return explain(err);
-    if (has_bytes(value)) {
+    if (value_has_bytes(value)) {
       value.bytes.data = g_string_set_size(bytes, value.bytes.size)->str;
       if (fread(bytes->str, 1, bytes->len, spill->file) != bytes->len) return explain(err);
     }

@@ -36,6 +36,10 @@ struct value {
   };
 };
 
+static inline bool value_has_bytes(struct value value) {
+  return value.type == VALUE_TEXT || value.type == VALUE_BLOB;
+}
+
 /* Writes the fewest digits that read back as the same float. Says whether 15 were enough. */
 bool value_write_float(double real, char text[G_ASCII_DTOSTR_BUF_SIZE]);
 /* An integer or a decimal, whose text ends with a zero, becomes a Lua number only if that number is

@@ -24,8 +24,8 @@ static int write_batch(lua_State *L, struct store *store) {
     if (field_boolean(L, OPTIONS, flags[i].option)) row.flags |= flags[i].flag;
   }
   const GString *arguments = host_of(L)->buffer;
-  bool is_new = batch_start(store, &row, field_bytes(L, OPTIONS, "unique"),
-                            (struct bytes){arguments->str, arguments->len});
+  bool is_new =
+      batch_start(store, &row, field_bytes(L, OPTIONS, "unique"), bytes_in_string(arguments));
   lua_pushinteger(L, row.id);
   lua_pushboolean(L, is_new);
   return 2;
@@ -90,7 +90,7 @@ static int before(lua_State *L, struct store *store) {
 static int results(lua_State *L, struct store *store) {
   GString *value = host_buffer(host_of(L));
   if (!view_batch_results(store, luaL_checkinteger(L, 1), value)) return 0;
-  payload_decode(L, (struct bytes){value->str, value->len});
+  payload_decode(L, bytes_in_string(value));
   return 1;
 }
 
@@ -98,7 +98,7 @@ static int results(lua_State *L, struct store *store) {
 static int arguments(lua_State *L, struct store *store) {
   GString *value = host_buffer(host_of(L));
   if (!view_batch_arguments(store, luaL_checkinteger(L, 1), value)) return 0;
-  payload_decode(L, (struct bytes){value->str, value->len});
+  payload_decode(L, bytes_in_string(value));
   return 1;
 }
 

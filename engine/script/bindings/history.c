@@ -41,7 +41,7 @@ static int push_cursor(lua_State *L, int64_t cursor) {
 static void set_events(lua_State *L, struct bytes events) {
   GString *list = host_buffer(host_of(L));
   record_list_events(list, events);
-  items_set_payload(L, "events", (struct bytes){list->str, list->len});
+  items_set_payload(L, "events", bytes_in_string(list));
 }
 
 /* Lua may raise for want of memory, which must not unwind through a search. So the records are

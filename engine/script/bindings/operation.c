@@ -17,7 +17,7 @@ static int sandbox(lua_State *L, struct store *store) {
   const struct claimed_item *item = &job_facts(host_job(host_of(L)))->item;
   GString *value = host_buffer(host_of(L));
   if (!view_batch_sandbox(store, item->batch, item->stage, value)) return 0;
-  payload_decode(L, (struct bytes){value->str, value->len});
+  payload_decode(L, bytes_in_string(value));
   return 1;
 }
 

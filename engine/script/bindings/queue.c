@@ -111,7 +111,7 @@ static int find(lua_State *L, struct store *store) {
   items_push(L, store, found, item, MOST_ERRORS);
   GString *result = host_buffer(host_of(L));
   if (view_result(store, item, result)) {
-    items_set_payload(L, "result", (struct bytes){result->str, result->len});
+    items_set_payload(L, "result", bytes_in_string(result));
   }
   return 1;
 }

@@ -51,9 +51,8 @@ static int write_share(lua_State *L, struct store *store) {
     count = MIN(stop - first, ITEMS_PER_INCREMENT);
     for (size_t i = 0; i < count; i++) {
       items[i] = model;
-      items[i].payload = adding.addition.is_operation
-                             ? (struct bytes){host->buffer->str, host->buffer->len}
-                             : pushes_payload(host, first + i);
+      items[i].payload = adding.addition.is_operation ? bytes_in_string(host->buffer)
+                                                      : pushes_payload(host, first + i);
     }
     push_items(store, items, count);
   }

@@ -54,7 +54,7 @@ static bool read_more(lua_State *L, struct reader *reader) {
   struct error err;
   bool ok = input_read(reader->input, buffer->str + kept, READ_BYTES, &size, &err);
   g_string_truncate(buffer, kept + size);
-  reader->unread = (struct bytes){buffer->str, buffer->len};
+  reader->unread = bytes_in_string(buffer);
   if (!ok) refuse_file(L, reader, &err);
   if (size < READ_BYTES) g_clear_pointer(&reader->input, input_close);
   return size > 0;

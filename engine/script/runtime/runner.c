@@ -107,7 +107,7 @@ static int keep_result(lua_State *L) {
   struct host *host = lua_touserdata(L, 1);
   GString *result = host_buffer(host);
   payload_encode(L, 2, result);
-  job_set_result(host_job(host), (struct bytes){result->str, result->len});
+  job_set_result(host_job(host), bytes_in_string(result));
   return 0;
 }
 

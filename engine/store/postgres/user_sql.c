@@ -199,7 +199,7 @@ static void send_query(struct user_query *query) {
 
 bool postgres_query_start(struct query *base, const struct query_plan *plan, struct error *err) {
   struct user_query *query = (struct user_query *)base;
-  if (!query_check_count(query->parameter_count, query->statements->len > 1, plan, err)) {
+  if (!values_check_count(query->parameter_count, plan->count, query->statements->len > 1, err)) {
     return false;
   }
   query->plan = *plan;

@@ -19,7 +19,7 @@
   " luajobs.luajobs_history_sizes"
 
 static int64_t size_of(const struct value *value) {
-  return value->type == VALUE_TEXT || value->type == VALUE_BLOB ? (int64_t)value->bytes.size : 0;
+  return value_has_bytes(*value) ? (int64_t)value->bytes.size : 0;
 }
 
 void vacuum_count_write(struct vacuum *vacuum, const struct argument *arguments) {

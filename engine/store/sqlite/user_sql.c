@@ -313,7 +313,7 @@ bool sqlite_query_start(struct query *base, const struct query_plan *plan, struc
     if (!is_taken) return false;
   }
   size_t expected = (size_t)sqlite3_bind_parameter_count(query->statement);
-  if (!query_check_count(expected, query->script != NULL, plan, err)) return false;
+  if (!values_check_count(expected, plan->count, query->script != NULL, err)) return false;
   sqlite3_reset(query->statement);
   for (size_t i = 0; i < plan->count; i++) {
     struct value value = plan->parameters[i];
