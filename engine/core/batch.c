@@ -63,7 +63,8 @@ static int64_t count_held(struct store *store, const struct batch_row *row) {
 static void end_run(struct store *store, struct batch_row *row) {
   if (row->state == BATCH_RUNNING) {
     move(store, row, row->failing > 0 ? BATCH_FAILED : BATCH_SUCCEEDED);
-    if (row->state == BATCH_FAILED) row->finished_us = 0; /* failures were allowed */
+    if (row->state == BATCH_FAILED)
+      row->finished_us = 0; /* This shows that no failure stopped it. */
   }
   if (row->state == BATCH_SUCCEEDED) {
     callback_queue(store, row, BATCH_ON_SUCCESS, "on_success", bytes_of(""));
@@ -159,7 +160,7 @@ void batch_advance(struct store *store, int64_t id) {
     store_update_batch(store, &row);
   }
   if (row.flags & BATCH_ANY_CALLBACK) callback_release_next(store, id);
-  /* Some watch it end, and some process has to go on with it. */
+  /* Commands wait for it to end, and the upkeep has to go on with one that is moving. */
   if ((row.flags & BATCH_IS_OVER) || row.is_moving) store_notify(store);
 }
 
@@ -313,7 +314,7 @@ static int64_t prune(struct store *store, enum batch_state state, int64_t before
   int64_t removed_items = 0;
   int64_t count = 0;
   struct batch_row row = {0};
-  /* Ids rise with time, and none ends before it starts. */
+  /* Ids rise with time, so the search can stop at the first batch that was created too late. */
   while (count < BATCHES_PER_PRUNE &&
          store_get_batch(store, store_batch_after(store, state, row.id), &row) &&
          row.created_us <= before_us) {

@@ -57,7 +57,7 @@ struct front {
   struct selection *ready;
   struct selection *aside; /* The first items of the open lists. */
   GArray *open_keys;
-  struct item last_list; /* It stands for the last open list that was read. */
+  struct item last_list; /* It has the priority and round of the last open list that was read. */
   GPtrArray *items;      /* Those of both selections that may be taken, in the order of claiming. */
 };
 

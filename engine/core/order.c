@@ -104,7 +104,7 @@ static void line_up_behind_heads(struct store *store, const GPtrArray *items) {
       g_ptr_array_add(changed, heads[i]);
     }
     if (heads[i]->item == item->id || !item_is_in(item, WAITING_STATES)) continue;
-    /* These are committed later than their ids say. */
+    /* Such an item joins its key later than its id suggests, so it goes to the end. */
     bool was_failed = item->stored_state == ITEM_DEAD || item->stored_state == ITEM_DISMISSED;
     if (was_failed || item->stored_state == ITEM_HIDDEN || (item->flags & FLAG_WAS_OFFERED)) {
       item->place = store_new_place(store);
@@ -230,7 +230,8 @@ static void arrange(struct store *store, struct queues *queues, struct item *con
 
 void order_arrange(struct store *store, struct item *const *items, size_t count) {
   struct queues queues = queues_read(store, items, count);
-  /* An empty queue takes the pusher's word, which saves arranging the items again for a claim. */
+  /* An empty queue takes the order that the pusher's scripts declare, which saves arranging the
+   * items again for a claim. */
   for (size_t i = 0; i < count; i++) {
     if (items[i]->pushed_order == 0) continue;
     struct queue_row *row = row_of(&queues, items[i]);

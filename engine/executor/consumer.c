@@ -28,12 +28,14 @@ struct consumer {
   GBytes *suspension;
 
   int64_t running;
-  int64_t stopping;     /* These jobs have lost their items or writes, and have yet to end. */
-  int64_t queued;       /* These jobs wait for a session. */
-  int64_t useful_slots; /* Unless it is 0, more have only made jobs queue since the last claim. */
-  int64_t slots;        /* The store has so many for this process. */
-  int64_t next_slots;   /* It will have so many once the open transaction commits. */
-  int64_t new_slots;    /* So many of those are for what the open transaction has claimed. */
+  int64_t stopping; /* These jobs have lost their items or writes, and have yet to end. */
+  int64_t queued;   /* These jobs wait for a session. */
+  /* Since the last claim, slots beyond so many have only made jobs wait for a session. It is 0 if
+   * that has not happened. */
+  int64_t useful_slots;
+  int64_t slots;      /* The store shows so many slots as held by this process. */
+  int64_t next_slots; /* It will have so many once the open transaction commits. */
+  int64_t new_slots;  /* So many of those are for what the open transaction has claimed. */
   bool is_active;
   struct reservation reservation, next_reservation;
   int64_t rated_starts; /* So many jobs have started under `reservation`. */

@@ -266,7 +266,8 @@ static enum fate queue_commit(struct group *group, struct error *err) {
   if (!transaction_commit_if_open(transaction, err)) return FATE_FAILED;
   for (bool is_stale = group->was_fenced || transaction_owner(transaction) == 0;; is_stale = true) {
     if (is_stale && !run_fence(groups, err)) return FATE_FAILED;
-    /* A lease passes on without a seal, so its job commits while nobody else can write. */
+    /* Taking over a leased item does not seal the store (store/receipts.h), so its job commits
+     * under the write lock instead. */
     if (job_is_leased(COMMITTER(group, 0)->job)) transaction_begin_write(transaction);
     for (guint i = 0; i < group->committers->len; i++) {
       if (job_loss(COMMITTER(group, i)->job) != LOST_NOTHING) return FATE_SCATTERED;

@@ -20,7 +20,7 @@
 /* The engine's calls are too quick to be worth timing, so their cost is estimated. */
 #define CALL_BYTES_PER_US 256
 
-/* This part is cleared at each wait. */
+/* The executing job's standing since its last wait, which clears it. */
 struct hold {
   enum isolation_state state;
   int64_t version; /* Unless the job is LOCKED, all of its answers held at this version. */
@@ -117,7 +117,8 @@ static bool has_changed(const struct isolation *isolation, table_set tables, int
   return store_changed_tables(isolation->env.store, tables, version) != 0;
 }
 
-/* A request cannot start again once it has waited, so it takes no chances either. */
+/* A job takes the write lock before it reads if its worker has had a conflict. So does a request
+ * that has waited, since it cannot start again. */
 static bool locks_at_first_read(const struct isolation *isolation, struct job *job) {
   return (job_ad_hoc(job)->is_request && job_transaction(job)->has_waited) ||
          (g_hash_table_size(isolation->contended) > 0 &&

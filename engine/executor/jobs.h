@@ -58,9 +58,9 @@ bool jobs_have_uncommitted(const struct jobs *jobs);
 char *jobs_deadline_message(const struct jobs *jobs, const struct consumer *consumer,
                             enum deadline_kind kind);
 
-/* The caller gives this one its first slice. */
+/* Makes a job, to which the caller gives its first slice. */
 struct job *jobs_start(struct jobs *jobs, const struct delivery *delivery);
-/* This one is woken, so that it starts in the next tick. */
+/* Makes an ad-hoc job, and wakes it so that it starts in the next tick. */
 struct job *jobs_send(struct jobs *jobs, const struct ad_hoc_job *ad_hoc);
 guint jobs_count_woken(const struct jobs *jobs);
 struct job *jobs_take_woken(struct jobs *jobs);
@@ -69,9 +69,10 @@ struct job *jobs_take_woken(struct jobs *jobs);
 bool jobs_await_sync(const struct jobs *jobs);
 /* Wakes those whose commits are on disk, up to that one. If the sync failed, they all run again. */
 void jobs_note_sync(struct jobs *jobs, int64_t commit, bool succeeded);
-/* Asked once a tick. A request is answered before more is claimed, or the very item that it has
- * pushed could tie the process up first. One claim comes between two such requests, so that they
- * starve no queue. */
+/* Whether a request is waiting for its sync, so that the tick should claim nothing. Ask once in
+ * each tick. A request is answered before more is claimed, or the very item that it has pushed
+ * could tie the process up first. One claim comes between two such requests, so that they starve no
+ * queue. */
 bool jobs_owe_answer(struct jobs *jobs);
 
 /* These release the mutex and take it again. The second returns the time at which the slice ended.
@@ -111,7 +112,7 @@ void job_depend_on_transaction(struct job *job);
 void job_depend_on_last_commit(struct job *job);
 /* Starts the clock of transaction_limit at that steady time, unless it is running. 0 stops it. */
 void job_set_writing(struct job *job, int64_t since_us);
-/* Steady times. The second is 0 unless the job is writing. */
+/* These give steady times. The second is 0 unless the job is writing. */
 int64_t job_deadline_us(const struct job *job);
 int64_t job_write_deadline_us(const struct job *job);
 /* Has the loop wake at the job's deadline, or no longer. It is for a job that waits or blocks. */

@@ -23,7 +23,7 @@ struct journal {
   size_t calls;
   size_t additions;
   table_set tables;         /* All that its queries have used. */
-  table_set missing_tables; /* The reads that did not fit have used these. */
+  table_set missing_tables; /* These were used by reads that did not fit in the journal. */
   int64_t last_ids[ID_KINDS];
 };
 

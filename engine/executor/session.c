@@ -19,7 +19,7 @@
 #define MOST_SHARED_STATEMENTS 16
 
 /* What the jobs of a worker that uses sessions have been seen to do. */
-struct habit {
+struct profile {
   GHashTable *shared_sql;
   int64_t shares_from_us;
   int32_t contended_table;
@@ -29,7 +29,7 @@ struct habit {
 
 struct sessions {
   struct groups *groups;
-  GHashTable *habits; /* by consumer */
+  GHashTable *profiles; /* by consumer */
   GString *additions;
 };
 
@@ -37,7 +37,7 @@ struct sessions {
 struct job_session {
   struct executor *executor;
   struct job *job;
-  struct habit *habit;
+  struct profile *profile;
   struct committer committer;
   struct timer timer;
 
@@ -59,27 +59,27 @@ struct job_session {
 
   bool is_alone;
   bool has_locks;
-  bool waits_freely; /* A lock did not come in time, so it now waits where it holds up nobody. */
+  bool waits_freely; /* A row did not come in time, so it waits without the session locks. */
   int conflicts;
   bool has_lost_connection;
 };
 
-static void free_habit(void *habit) {
-  g_hash_table_unref(((struct habit *)habit)->shared_sql);
-  g_free(habit);
+static void free_profile(void *profile) {
+  g_hash_table_unref(((struct profile *)profile)->shared_sql);
+  g_free(profile);
 }
 
 struct sessions *sessions_new(const struct environment *env, struct transaction *transaction) {
   struct sessions *sessions = g_new(struct sessions, 1);
   *sessions =
       (struct sessions){groups_new(env, transaction),
-                        g_hash_table_new_full(NULL, NULL, NULL, free_habit), g_string_new(NULL)};
+                        g_hash_table_new_full(NULL, NULL, NULL, free_profile), g_string_new(NULL)};
   return sessions;
 }
 
 void sessions_free(struct sessions *sessions) {
   g_string_free(sessions->additions, true);
-  g_hash_table_unref(sessions->habits);
+  g_hash_table_unref(sessions->profiles);
   groups_free(sessions->groups);
   g_free(sessions);
 }
@@ -92,20 +92,20 @@ bool sessions_can_send(const struct sessions *sessions) {
   return groups_can_send(sessions->groups);
 }
 
-static struct habit *find_habit(const struct executor *executor) {
-  return g_hash_table_lookup(executor->sessions->habits,
+static struct profile *find_profile(const struct executor *executor) {
+  return g_hash_table_lookup(executor->sessions->profiles,
                              job_facts(executor_job(executor))->consumer);
 }
 
 void session_expect(struct executor *executor) {
-  if (find_habit(executor) != NULL) return;
+  if (find_profile(executor) != NULL) return;
   mutex_lock(&executor->mutex);
   consumers_note_session(executor->consumers);
   mutex_unlock(&executor->mutex);
-  struct habit *habit = g_new0(struct habit, 1);
-  habit->shared_sql = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-  g_hash_table_insert(executor->sessions->habits, job_facts(executor_job(executor))->consumer,
-                      habit);
+  struct profile *profile = g_new0(struct profile, 1);
+  profile->shared_sql = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  g_hash_table_insert(executor->sessions->profiles, job_facts(executor_job(executor))->consumer,
+                      profile);
 }
 
 bool session_applies(struct executor *executor) {
@@ -125,7 +125,8 @@ bool session_takes_additions(struct executor *executor) {
   struct job *job = executor_job(executor);
   if (job == NULL || !store_has_sessions(executor->env.store)) return false;
   if (job_transaction(job)->session != NULL) return true;
-  return !job_ad_hoc(job)->is_request && find_habit(executor) != NULL && session_applies(executor);
+  return !job_ad_hoc(job)->is_request && find_profile(executor) != NULL &&
+         session_applies(executor);
 }
 
 bool session_has_additions(const struct job_transaction *transaction) {
@@ -150,10 +151,10 @@ static struct job_session *begin(struct executor *executor) {
   struct job_session *own = transaction->session = g_new0(struct job_session, 1);
   own->executor = executor;
   own->job = own->committer.job = job;
-  own->habit = find_habit(executor);
+  own->profile = find_profile(executor);
   own->timer = (struct timer){wake, own};
   own->is_exclusive =
-      own->habit->is_exclusive || (job_ad_hoc(job)->is_request && transaction->has_waited);
+      own->profile->is_exclusive || (job_ad_hoc(job)->is_request && transaction->has_waited);
   own->is_alone = job_is_leased(job);
   transaction->has_used_store = true;
   return own;
@@ -183,8 +184,8 @@ void session_drop(struct executor *executor, struct job_transaction *transaction
 }
 
 static void stop_sharing(struct job_session *own) {
-  own->habit->shares_from_us = clock_steady_us() + UNSHARED_US;
-  g_hash_table_remove_all(own->habit->shared_sql);
+  own->profile->shares_from_us = clock_steady_us() + UNSHARED_US;
+  g_hash_table_remove_all(own->profile->shared_sql);
   own->is_alone = true;
 }
 
@@ -278,8 +279,8 @@ static enum query_status join(struct job_session *own, bool shares, bool may_yie
   struct session_locks locks = {0};
   if (!own->waits_freely) {
     locks.is_exclusive = own->is_exclusive;
-    if (clock_steady_us() < own->habit->contended_until_us)
-      locks.table = own->habit->contended_table;
+    if (clock_steady_us() < own->profile->contended_until_us)
+      locks.table = own->profile->contended_table;
   }
   own->has_locks = locks.is_exclusive || locks.table != 0;
   if (!commit_shared(own->executor, err)) return QUERY_FAILED;
@@ -303,8 +304,9 @@ static void log_wait_for_lock(struct job_session *own) {
              consumer_queue(job_facts(own->job)->consumer));
 }
 
-/* Runs a query in a group of one, or goes on with the one that is running. Whoever holds up others
- * as it waits, by the locks of its session or by not yielding, waits only briefly for a row. */
+/* Runs a query in a group of one, or goes on with the one that is running. A job that holds session
+ * locks, or that cannot yield, holds up others while it waits, so it waits only briefly for a row.
+ */
 static enum query_status ask(struct job_session *own, const struct statement_request *request,
                              struct spill *spill, struct result *rows, struct error *err) {
   struct session *session = group_session(&own->committer);
@@ -364,7 +366,7 @@ static enum query_status catch_up(struct job_session *own, bool may_yield, struc
       result_destroy(&rows);
       if (!is_answer(status, err)) return status;
       if (!is_same) {
-        own->habit->is_exclusive |= own->has_savepoints;
+        own->profile->is_exclusive |= own->has_savepoints;
         job_conflict(own->job);
         return stop(err);
       }
@@ -402,8 +404,8 @@ static enum query_status recover(struct job_session *own, bool may_yield, struct
     own->waits_freely = own->is_alone = true;
   } else {
     own->waits_freely = false;
-    if (table != 0) own->habit->contended_table = table;
-    own->habit->contended_until_us = clock_steady_us() + CONTENTION_US;
+    if (table != 0) own->profile->contended_table = table;
+    own->profile->contended_until_us = clock_steady_us() + CONTENTION_US;
     if (++own->conflicts >= CONFLICTS_BEFORE_LOCKING) return QUERY_MORE;
   }
   if (!own->journal.is_full) return QUERY_DONE;
@@ -433,7 +435,7 @@ static enum query_status try_statement(struct job_session *own, struct statement
                                        const struct statement_request *request, struct error *err) {
   struct committer *committer = &own->committer;
   if (committer->group == NULL && own->statements == 0 && !own->is_alone && !own->is_exclusive &&
-      request->may_yield && g_hash_table_contains(own->habit->shared_sql, request->sql.data)) {
+      request->may_yield && g_hash_table_contains(own->profile->shared_sql, request->sql.data)) {
     enum query_status status = join(own, true, true, err);
     if (status != QUERY_DONE) return status;
     own->awaits_group = group_add(committer, request->sql,
@@ -531,12 +533,12 @@ static enum query_status try_commit(struct job_session *own, bool may_yield, str
 }
 
 static void learn(struct job_session *own) {
-  struct habit *habit = own->habit;
+  struct profile *profile = own->profile;
   int64_t now_us = clock_steady_us();
-  if (own->plain_sql != NULL && own->statements == 1 && now_us >= habit->shares_from_us &&
+  if (own->plain_sql != NULL && own->statements == 1 && now_us >= profile->shares_from_us &&
       now_us - own->answered_us < PROMPT_US &&
-      g_hash_table_size(habit->shared_sql) < MOST_SHARED_STATEMENTS) {
-    g_hash_table_add(habit->shared_sql, g_steal_pointer(&own->plain_sql));
+      g_hash_table_size(profile->shared_sql) < MOST_SHARED_STATEMENTS) {
+    g_hash_table_add(profile->shared_sql, g_steal_pointer(&own->plain_sql));
   }
 }
 

@@ -109,7 +109,7 @@ static bool poll_finds_work(struct executor *executor, struct agenda agenda) {
          (agenda.prunes && needs_pruning(executor->env.store, &executor->options.retention));
 }
 
-/* A sibling that still holds slots will ask again when it has given them up. */
+/* The engine is not idle while a sibling holds slots. That one asks again when it gives them up. */
 static bool is_idle(struct executor *executor, struct agenda agenda) {
   return agenda.reports_idle && !consumers_have_prefetched(executor->consumers) &&
          jobs_all(executor->jobs)->length == stopped_clock_count_waiting(executor) &&

@@ -210,7 +210,7 @@ void transaction_abort(struct transaction *transaction, const struct error *caus
 void transaction_open_savepoint(struct transaction *transaction) {
   assert(transaction->state == TRANSACTION_WRITING);
   g_array_append_val(transaction->savepoints, transaction->env.endings->stored);
-  store_save(transaction->env.store);
+  store_open_savepoint(transaction->env.store);
 }
 
 void transaction_close_savepoint(struct transaction *transaction, bool keep) {
@@ -222,9 +222,9 @@ void transaction_close_savepoint(struct transaction *transaction, bool keep) {
   if (transaction->state == TRANSACTION_BROKEN) {
     if (depth == 0) move(transaction, TRANSACTION_CLOSED);
   } else if (keep) {
-    store_keep(transaction->env.store);
+    store_keep_savepoint(transaction->env.store);
   } else {
-    store_undo(transaction->env.store);
+    store_undo_savepoint(transaction->env.store);
     transaction->env.endings->stored = endings_stored;
   }
 }

@@ -15,8 +15,7 @@ enum wakeup_source {
   WAKEUP_RATE,   /* A consumer that a rate held back, or that gave way, may claim again. */
   /* These two are steady times, and are due at first. */
   WAKEUP_CHECK, /* It is time to check for dead processes. */
-  WAKEUP_PRUNE, /* What is no longer needed is removed. This one ends no sleep, and waits for a
-                   check. */
+  WAKEUP_PRUNE, /* It is time to remove what is no longer needed. */
   WAKEUP_SOURCES,
 };
 

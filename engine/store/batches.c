@@ -2,7 +2,7 @@
 
 #include "store/sql.h"
 
-#define MOST_HELD_BATCHES 16
+#define MOST_BUFFERED_BATCHES 16
 
 void store_add_batch(struct store *store, struct batch_row *row, struct bytes unique_key) {
   row->id = ids_take_counted(store, ID_BATCH);
@@ -15,19 +15,19 @@ void store_add_batch(struct store *store, struct batch_row *row, struct bytes un
                     INT(flags, row->flags)));
 }
 
-static struct batch_row *find_held(struct store *store, int64_t id) {
-  GArray *held = store->buffer.now.batches;
-  for (guint i = 0; i < held->len; i++) {
-    struct batch_row *row = &g_array_index(held, struct batch_row, i);
+static struct batch_row *find_buffered(struct store *store, int64_t id) {
+  GArray *buffered = store->buffer.now.batches;
+  for (guint i = 0; i < buffered->len; i++) {
+    struct batch_row *row = &g_array_index(buffered, struct batch_row, i);
     if (row->id == id) return row;
   }
   return NULL;
 }
 
 bool store_get_batch(struct store *store, int64_t id, struct batch_row *row) {
-  const struct batch_row *held = find_held(store, id);
-  if (held != NULL) {
-    *row = *held;
+  const struct batch_row *buffered = find_buffered(store, id);
+  if (buffered != NULL) {
+    *row = *buffered;
     return true;
   }
   g_auto(Rows) rows = sql_select(store,
@@ -77,38 +77,39 @@ static void write_row(struct store *store, const struct batch_row *row) {
 }
 
 static void write_growth(struct store *store) {
-  struct buffer_mark *held = &store->buffer.now;
-  if (held->grown_batch == 0) return;
-  const struct stage_row *growth = &held->growth;
+  struct buffer_mark *buffered = &store->buffer.now;
+  if (buffered->grown_batch == 0) return;
+  const struct stage_row *growth = &buffered->growth;
   sql_run(store,
           "INSERT INTO luajobs_stages AS stage VALUES (:batch, :number, :count, 0, :kind, :name)"
           " ON CONFLICT (batch, number) DO UPDATE SET total = stage.total + :count",
-          ARGUMENTS(INT(batch, held->grown_batch), INT(number, growth->number),
+          ARGUMENTS(INT(batch, buffered->grown_batch), INT(number, growth->number),
                     INT(count, growth->total), TEXT(kind, growth->kind), TEXT(name, growth->name)));
-  held->grown_batch = 0;
+  buffered->grown_batch = 0;
 }
 
 void batches_write(struct store *store) {
-  GArray *held = store->buffer.now.batches;
-  for (guint i = 0; i < held->len; i++) write_row(store, &g_array_index(held, struct batch_row, i));
-  g_array_set_size(held, 0);
+  GArray *buffered = store->buffer.now.batches;
+  for (guint i = 0; i < buffered->len; i++)
+    write_row(store, &g_array_index(buffered, struct batch_row, i));
+  g_array_set_size(buffered, 0);
   write_growth(store);
 }
 
 /* What batches are looked up by is stored at once. The rest touches no index. */
 void store_update_batch(struct store *store, const struct batch_row *row) {
-  struct batch_row *held = find_held(store, row->id);
-  if (held == NULL || held->state != row->state || held->is_moving != row->is_moving) {
+  struct batch_row *buffered = find_buffered(store, row->id);
+  if (buffered == NULL || buffered->state != row->state || buffered->is_moving != row->is_moving) {
     sql_run(store,
             "UPDATE luajobs_batches SET state = :state, is_moving = :moving"
             " WHERE id = :id AND (state <> :state OR is_moving <> :moving)",
             ARGUMENTS(INT(state, row->state), INT(moving, row->is_moving), INT(id, row->id)));
   }
-  if (held != NULL) {
-    *held = *row;
+  if (buffered != NULL) {
+    *buffered = *row;
     return;
   }
-  if (store->buffer.now.batches->len == MOST_HELD_BATCHES) batches_write(store);
+  if (store->buffer.now.batches->len == MOST_BUFFERED_BATCHES) batches_write(store);
   g_array_append_vals(store->buffer.now.batches, row, 1);
 }
 

@@ -6,7 +6,7 @@
 #include "store/sql.h"
 
 #define MOST_IDS_PER_TAKE 65536
-/* A transaction that has taken so many ids is taken for a long loop of pushes. */
+/* A transaction that has taken so many ids counts as a long loop of pushes. */
 #define LONG_RUN 32
 /* Ids that were drawn for additions are dropped after this long, so that ids rise with time. */
 #define DRAWN_IDS_US (100 * MILLISECOND)

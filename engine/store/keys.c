@@ -50,8 +50,8 @@ bool store_has_rounds(struct store *store) {
  * all the rounds that are compared with it. */
 bool store_sweep_rounds(struct store *store) {
   struct rounds_cursor *at = &store->rounds_cursor;
-  int64_t most_lines = store_is_remote(store) ? 5 : 100; /* Each takes two round trips. */
-  for (int64_t left = ROUNDS_PER_SWEEP; left > 0; left -= ROUNDS_PER_SWEEP / most_lines) {
+  int64_t most_priorities = store_is_remote(store) ? 5 : 100; /* Each takes two round trips. */
+  for (int64_t left = ROUNDS_PER_SWEEP; left > 0; left -= ROUNDS_PER_SWEEP / most_priorities) {
     struct rounds_cursor from = *at;
     struct bytes from_key = {from.key, from.key_size};
     Rows next = sql_select(
@@ -67,16 +67,17 @@ bool store_sweep_rounds(struct store *store) {
     rows_end(&next);
     if (at->priority != from.priority || strcmp(at->queue, from.queue) != 0) from_key.size = 0;
 
-#define IN_LINE " queue = :queue AND priority = :priority AND key >= :first"
+#define IN_PRIORITY " queue = :queue AND priority = :priority AND key >= :first"
     struct argument queue = TEXT(queue, at->queue), priority = INT(priority, at->priority);
     g_autoptr(GString) stop = g_string_new(NULL);
     bool is_long = sql_bytes(
-        store, "SELECT key FROM luajobs_rounds WHERE" IN_LINE " ORDER BY key LIMIT 1 OFFSET :most",
+        store,
+        "SELECT key FROM luajobs_rounds WHERE" IN_PRIORITY " ORDER BY key LIMIT 1 OFFSET :most",
         ARGUMENTS(queue, priority, BLOB(first, from_key), INT(most, left)), stop);
     struct bytes stop_key = is_long ? bytes_in_string(stop) : bytes_of("\xff\xff");
     /* clang-format off */
     sql_run(store,
-            "DELETE FROM luajobs_rounds WHERE" IN_LINE " AND key < :stop AND ("
+            "DELETE FROM luajobs_rounds WHERE" IN_PRIORITY " AND key < :stop AND ("
             "  (key <> :claimed AND round <= " ROUND_OF(":queue", ":priority") ")"
             "  OR NOT EXISTS (SELECT 1 FROM luajobs_items WHERE state = " READY
             "      AND queue = :queue AND is_member IN (0, 1) AND priority = :priority)"

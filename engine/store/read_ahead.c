@@ -7,7 +7,8 @@
 #define LONGEST_GUESS 1024 /* A read with more bytes of arguments than this will not recur. */
 /* A guess that has often been right survives this many misses, as when a rare duty interferes. */
 #define MOST_CONFIDENCE 2
-/* A chain of reads that each need the answer before gains nothing from further passes. */
+/* Gathering stops after so many passes, since it saves nothing if each read needs the answer to the
+ * one before. */
 #define MOST_PASSES 8
 
 /* A copy of a statement and its arguments. */

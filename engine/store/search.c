@@ -327,7 +327,7 @@ int64_t store_count_part(struct store *store, struct batch_part part) {
 }
 
 #define READY_PACKS SELECT_PACKS ", priority, round, place FROM luajobs_items"
-#define READY_IN(line) READY_PACKS " WHERE state = " READY " AND queue = :queue AND is_member = " line
+#define READY_IN(is_member) READY_PACKS " WHERE state = " READY " AND queue = :queue AND is_member = " is_member
 
 static Rows select_ready(struct store *store, const char *queue, struct reach reach, int64_t packs) {
   if (reach.batch != 0 && reach.last_place == 0) {

@@ -89,8 +89,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Given, given_clear)
 
 /* Writes a statement that lasts as long as the process, and so can stand in for a literal. */
 G_GNUC_PRINTF(1, 2) const char *sql_lasting(const char *format, ...);
-/* A test for the keys of the first :most rows in some order, which stops one row after their
- * `column` has reached :bytes. */
+/* IN_PAGE tests whether a key belongs to one page of rows. The page has the first :most rows in
+ * that order, but ends with the row at which the sizes of their `column` reach :bytes. */
 #define BYTES_PER_INCREMENT (8 << 20)
 #define IN_PAGE(key, column, from, order)                                                     \
   " IN (SELECT place FROM ("                                                                  \
@@ -111,7 +111,7 @@ G_GNUC_PRINTF(1, 2) const char *sql_lasting(const char *format, ...);
   "  FROM front WHERE more > 1 AND place IS NOT NULL"                                             \
   ") SELECT wanted, place FROM front WHERE place IS NOT NULL"
 /* clang-format on */
-/* Its given rows, from an array of the struct name_count of lines.h. */
+/* The given rows for FIRST_OF_EACH_NAME, from an array of struct name_count (lines.h). */
 Given give_name_counts(const GArray *wanted);
 
 /* The rows of a statement. Declare it `g_auto(Rows)`, so that it ends with its scope. */

@@ -73,9 +73,9 @@ void store_name_routine(struct store *store, unsigned routine);
 void store_gather(struct store *store, void (*reads)(struct store *, void *context), void *context);
 
 /* Savepoints, which nest. Each is either kept or undone. */
-void store_save(struct store *store);
-void store_keep(struct store *store);
-void store_undo(struct store *store);
+void store_open_savepoint(struct store *store);
+void store_keep_savepoint(struct store *store);
+void store_undo_savepoint(struct store *store);
 
 bool store_has_failed(const struct store *store);
 /* False if the store is poisoned. The transaction, if one was open, is then rolled back. */

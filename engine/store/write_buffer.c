@@ -135,7 +135,7 @@ void buffer_write_all(struct store *store) {
   ids_write(store);
 }
 
-void store_save(struct store *store) {
+void store_open_savepoint(struct store *store) {
   struct write_buffer *buffer = &store->buffer;
   if (buffer->depth == buffer->savepoints->len) {
     struct buffer_mark mark = new_mark();
@@ -144,7 +144,7 @@ void store_save(struct store *store) {
   copy_mark(savepoint_at(buffer, buffer->depth++), &buffer->now);
 }
 
-void store_keep(struct store *store) {
+void store_keep_savepoint(struct store *store) {
   struct write_buffer *buffer = &store->buffer;
   assert(buffer->depth > 0);
   if (buffer->depth_sent > --buffer->depth) {
@@ -153,10 +153,10 @@ void store_keep(struct store *store) {
   }
 }
 
-void store_undo(struct store *store) {
+void store_undo_savepoint(struct store *store) {
   struct write_buffer *buffer = &store->buffer;
   if (buffer->depth_sent == buffer->depth) sql_run(store, "ROLLBACK TO luajobs", NO_ARGUMENTS);
-  store_keep(store);
+  store_keep_savepoint(store);
   copy_mark(&buffer->now, savepoint_at(buffer, buffer->depth));
   keep_items(buffer, buffer->now.items);
 }

@@ -79,13 +79,13 @@ static GArray *add_at_random(struct store *store) {
     int choice = g_rand_int_range(random, 0, 300);
     if (choice < 6 && depth < G_N_ELEMENTS(marks)) {
       marks[depth++] = expected->len;
-      store_save(store);
+      store_open_savepoint(store);
     } else if (choice < 11 && depth > 0) {
       depth--;
-      store_keep(store);
+      store_keep_savepoint(store);
     } else if (choice < 14 && depth > 0) {
       g_array_set_size(expected, marks[--depth]);
-      store_undo(store);
+      store_undo_savepoint(store);
     } else if (choice == 14) {
       store_get_queue(store, "a", &(struct queue_row){0}); /* A read writes the buffer out. */
     } else {
@@ -94,7 +94,7 @@ static GArray *add_at_random(struct store *store) {
       store_add_item(store, &item);
     }
   }
-  while (depth-- > 0) store_keep(store);
+  while (depth-- > 0) store_keep_savepoint(store);
   return expected;
 }
 

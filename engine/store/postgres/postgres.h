@@ -92,7 +92,7 @@ struct pool {
   int spares_lent;
   struct connection_share *share;
   struct connection_share own_share; /* A process without a supervisor has the whole budget. */
-  int64_t wanted_us;                 /* When it last wanted as many as its share says. */
+  int64_t wanted_us;                 /* When it last needed as many spares as `share->wanted`. */
 };
 
 /* Only the heartbeat's thread uses this, but any may add to `written_bytes`. */
