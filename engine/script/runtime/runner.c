@@ -56,7 +56,8 @@ static void push_handle(lua_State *L, const struct job_facts *facts) {
   *handle = (struct job_handle){facts->serial, facts->consumer, facts->item, facts->attempt};
   luaL_setmetatable(L, JOB_HANDLE);
   if (facts->item.key_size == 0) return;
-  struct bytes key = prefetch_key(facts->prefetch, &facts->item);
+  /* A job that starts again has a buffer of its own, in which its item is at another offset. */
+  struct bytes key = prefetch_key(facts->prefetch, PREFETCHED(facts->prefetch, facts->first));
   lua_pushlstring(L, key.data, key.size);
   lua_setiuservalue(L, -2, 1);
 }

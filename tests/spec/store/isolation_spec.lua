@@ -108,6 +108,26 @@ describe("a job that reads and then writes", function()
     assert.same({ 2, 11, { "step" } }, { finish(box), counter(box), box:rows() })
   end)
 
+  it("keeps its key when it starts again, whichever items were claimed with it", function()
+    local box = faults.box(COUNTER .. [[
+      jobs.worker("w", { concurrency = 1 }, function(data, job)
+        if data ~= "last" then return end
+        local n = read()
+        kit.mark("keys", job.key)
+        kit.spin "go"
+        write(n + 1)
+      end)]])
+    box:exec [[
+      jobs.queue("w"):push_many({ 1, 2, 3, 4, 5 }, { key = "others" })
+      jobs.queue("w"):push("last", { key = "its own" })]]
+    box:engine("--processes", 1)
+    box:await_marks "keys"
+    box:exec(ADD_TEN)
+    box:open "go"
+    box:await_marks("keys", 2)
+    assert.same({ "its own", "its own" }, box:marks "keys")
+  end)
+
   it("keeps the write lock once it has started again twice", function()
     local box, _, engine = start [[
       runs = (runs or 0) + 1
