@@ -7,7 +7,7 @@
 #include "script/runtime/wait.h"
 
 /* A plan stores so many members in one transaction. */
-#define SHARE_ITEMS 20000
+#define MEMBERS_PER_INCREMENT 20000
 
 enum { BATCH = 1, HOW, DATA };
 
@@ -36,11 +36,13 @@ static struct adding read_adding(lua_State *L) {
 }
 
 /* (batch, how, is_operation, first, stop): stores those entries of the host's buffer. */
-static int write_share(lua_State *L, struct store *store) {
+static int write_increment(lua_State *L, struct store *store) {
   struct adding adding = read_adding(L);
   adding.addition.is_operation = lua_toboolean(L, 3);
   size_t next = (size_t)lua_tointeger(L, 4);
   size_t stop = (size_t)lua_tointeger(L, 5);
+  /* A plan's later increments join the stage that its first one has added. */
+  if (next > 0) adding.addition.stage = CURRENT_STAGE;
   const struct host *host = host_of(L);
   struct item model = push_item_new(store, adding.queue, (struct bytes){0});
   size_t count = stop - next;
@@ -59,8 +61,8 @@ static int write_share(lua_State *L, struct store *store) {
   return 0;
 }
 
-static int call_write_share(lua_State *L) {
-  return host_call(L, &(struct store_call){.call = write_share, ACCESS_APPEND});
+static int call_write_increment(lua_State *L) {
+  return host_call(L, &(struct store_call){.call = write_increment, ACCESS_APPEND});
 }
 
 /* Commits without running another job, which would need the buffer. */
@@ -77,8 +79,8 @@ static int write_all(lua_State *L, bool is_operation, size_t count) {
   bool is_draft = read_adding(L).addition.is_planning && !access_is_writing(executor);
   for (size_t next = 0, stop; next < count; next = stop) {
     if (next > 0) commit(L, executor);
-    stop = is_draft ? MIN(next + SHARE_ITEMS, count) : count;
-    lua_pushcfunction(L, call_write_share);
+    stop = is_draft ? MIN(next + MEMBERS_PER_INCREMENT, count) : count;
+    lua_pushcfunction(L, call_write_increment);
     lua_pushvalue(L, BATCH);
     lua_pushvalue(L, HOW);
     lua_pushboolean(L, is_operation);

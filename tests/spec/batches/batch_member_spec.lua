@@ -263,6 +263,8 @@ describe("a batch's plan", function()
     box:exec [[jobs.state.set("fixed", true) jobs.find_batch(1):retry()]]
     assert.equal(45000, box:json("batch", "resume", 1).processed)
     assert.equal(45000, box:exec [[return jobs.state.get "ran"]])
+    local stages = box:json("batch", "show", 1).stages
+    assert.same({ 1, 45000 }, { #stages, stages[1].total })
     box:ok("store", "check")
   end)
 
