@@ -10,6 +10,8 @@
 #include "store/locks.h"
 #include "store/notes.h"
 
+const char *const parking_kind_names[] = {"sleep", "signal", "children", "limit", NULL};
+
 struct parking parking_of(const struct item *item) {
   struct bytes rest = item->parking;
   struct parking parking = {(enum parking_kind)(message_take_number(&rest) & 3)};

@@ -13,6 +13,7 @@
 
 /* The numbers are stored. */
 enum parking_kind { PARKED_FOR_TIME, PARKED_FOR_SIGNAL, PARKED_FOR_CHILDREN, PARKED_FOR_PERMIT };
+extern const char *const parking_kind_names[]; /* The list ends with NULL. */
 
 /* What an item waits for. It borrows its bytes. */
 struct parking {

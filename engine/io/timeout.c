@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 
-enum { FEWEST_STEPS = 8 };
+enum { FEWEST_INTERVALS = 8 };
 
 struct timeout {
   uv_timer_t handle;
@@ -14,20 +14,20 @@ struct timeout {
   void *context;
 };
 
-static void on_step(uv_timer_t *handle);
+static void on_interval(uv_timer_t *handle);
 
-static void take_step(struct timeout *timeout) {
-  int64_t step_us = MIN(timeout->left_us, MIN(timeout->duration_us / FEWEST_STEPS, SECOND));
-  int64_t step_ms = MAX(step_us / MILLISECOND, 1);
-  timeout->left_us -= step_ms * MILLISECOND;
+static void start_interval(struct timeout *timeout) {
+  int64_t interval_us = MIN(timeout->left_us, MIN(timeout->duration_us / FEWEST_INTERVALS, SECOND));
+  int64_t interval_ms = MAX(interval_us / MILLISECOND, 1);
+  timeout->left_us -= interval_ms * MILLISECOND;
   uv_update_time(timeout->handle.loop);
-  uv_timer_start(&timeout->handle, on_step, (uint64_t)step_ms, 0);
+  uv_timer_start(&timeout->handle, on_interval, (uint64_t)interval_ms, 0);
 }
 
-static void on_step(uv_timer_t *handle) {
+static void on_interval(uv_timer_t *handle) {
   struct timeout *timeout = handle->data;
   if (timeout->left_us > 0) {
-    take_step(timeout);
+    start_interval(timeout);
   } else {
     timeout->expired(timeout->context);
   }
@@ -46,7 +46,7 @@ void timeout_start(struct timeout *timeout, int64_t duration_us) {
     return;
   }
   timeout->duration_us = timeout->left_us = duration_us;
-  take_step(timeout);
+  start_interval(timeout);
 }
 
 bool timeout_explain(const struct timeout *timeout, struct error *err) {

@@ -1,8 +1,8 @@
 /* timeout.h: how long to wait for a peer.
  *
  * A job that computes for a minute holds up the loop, and must not make its neighbours' requests
- * time out with their answers waiting unread. So time is counted in short steps, and a step counts
- * the same however late the loop gets to it. */
+ * time out with their answers waiting unread. So time is counted in short intervals, and each
+ * counts the same however late the loop gets to it. */
 #pragma once
 
 #include <stdint.h>

@@ -12,20 +12,20 @@
 LIBRARY_DECLARE(libidn2, LIBIDN2_FUNCTIONS);
 LIBRARY_DEFINE(libidn2, LIBIDN2_FUNCTIONS, "host names that are not ASCII")
 
-struct range {
+struct network {
   uint8_t prefix[16];
   int bits;
 };
 
-static bool in_range(const uint8_t *address, struct range range) {
-  int whole = range.bits / 8;
-  int rest = range.bits % 8;
-  return memcmp(address, range.prefix, (size_t)whole) == 0 &&
-         (rest == 0 || (address[whole] ^ range.prefix[whole]) >> (8 - rest) == 0);
+static bool in_network(const uint8_t *address, struct network network) {
+  int whole = network.bits / 8;
+  int rest = network.bits % 8;
+  return memcmp(address, network.prefix, (size_t)whole) == 0 &&
+         (rest == 0 || (address[whole] ^ network.prefix[whole]) >> (8 - rest) == 0);
 }
 
 static bool is_public_ipv4(const uint8_t *address) {
-  static const struct range private[] = {
+  static const struct network private[] = {
       {{0}, 8},          /* this network, which Linux takes for this host */
       {{10}, 8},         /* private use */
       {{100, 64}, 10},   /* a provider's own network */
@@ -38,25 +38,26 @@ static bool is_public_ipv4(const uint8_t *address) {
       {{224}, 3},        /* multicast, reserved and broadcast */
   };
   for (size_t i = 0; i < G_N_ELEMENTS(private); i++) {
-    if (in_range(address, private[i])) return false;
+    if (in_network(address, private[i])) return false;
   }
   return true;
 }
 
 bool address_is_public(const char *text) {
-  static const struct range mapped = {{[10] = 0xff, 0xff}, 96};
-  static const struct range nat64 = {{0x00, 0x64, 0xff, 0x9b}, 96};
-  static const struct range six_to_four = {{0x20, 0x02}, 16};
-  static const struct range teredo = {{0x20, 0x01, 0x00, 0x00}, 32};
-  static const struct range global_unicast = {{0x20}, 3};
+  static const struct network mapped = {{[10] = 0xff, 0xff}, 96};
+  static const struct network nat64 = {{0x00, 0x64, 0xff, 0x9b}, 96};
+  static const struct network six_to_four = {{0x20, 0x02}, 16};
+  static const struct network teredo = {{0x20, 0x01, 0x00, 0x00}, 32};
+  static const struct network global_unicast = {{0x20}, 3};
 
   uint8_t address[16];
   if (inet_pton(AF_INET, text, address) == 1) return is_public_ipv4(address);
   if (inet_pton(AF_INET6, text, address) != 1) return false;
   /* An IPv6 address that stands for an IPv4 address is judged as that one. */
-  if (in_range(address, mapped) || in_range(address, nat64)) return is_public_ipv4(address + 12);
-  if (in_range(address, six_to_four)) return is_public_ipv4(address + 2);
-  return in_range(address, global_unicast) && !in_range(address, teredo);
+  if (in_network(address, mapped) || in_network(address, nat64))
+    return is_public_ipv4(address + 12);
+  if (in_network(address, six_to_four)) return is_public_ipv4(address + 2);
+  return in_network(address, global_unicast) && !in_network(address, teredo);
 }
 
 char *address_ascii_name(const char *name, struct error *err) {

@@ -10,13 +10,13 @@
 #define FIRST_PARAMETER 3
 #define MOST_VALUES_KEPT 4096
 #define METHOD lua_upvalueindex(1)
-#define SHARED_CURSOR lua_upvalueindex(2) /* for the calls that are over when they return */
+#define SHARED_CURSOR lua_upvalueindex(2) /* It serves the calls that cannot yield. */
 
 struct cursor {
   const struct sql_method *method;
-  bool is_own; /* to one call */
+  bool is_own; /* It belongs to one call, and is not the shared one. */
   struct statement statement;
-  guint next; /* the first value of the next row */
+  guint next; /* This is the first value of the next row. */
 };
 
 static int end_cursor(lua_State *L) {
@@ -42,7 +42,7 @@ _Noreturn static void refuse(lua_State *L, const struct error *err) {
 
 static int next_row(lua_State *L) {
   struct cursor *cursor = lua_touserdata(L, lua_upvalueindex(1));
-  if (cursor->statement.rows.names == NULL) return 0; /* its loop has ended */
+  if (cursor->statement.rows.names == NULL) return 0; /* Its loop has ended. */
   if (cursor->next >= cursor->statement.rows.values->len) {
     struct error err;
     cursor->next = 0;
@@ -180,7 +180,7 @@ static int has_sessions(lua_State *L) {
 }
 
 int module_db(lua_State *L) {
-  host_of(L); /* so that it is finalized after the cursors */
+  host_of(L); /* The host is made first, so that Lua finalizes it after the cursors. */
   stack_push_metatable(L, CURSOR, end_cursor);
   lua_newtable(L);
   for (size_t i = 0; i < G_N_ELEMENTS(sql_methods); i++) {

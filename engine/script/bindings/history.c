@@ -107,22 +107,22 @@ static int events(lua_State *L, struct store *store) {
 
 /* Each of the next two takes (query, cursor), and returns a number of records, and the cursor to go
  * on from unless that was all. */
-static int take_step(lua_State *L, struct store *store,
-                     int64_t (*step)(struct store *, const struct history_query *, int64_t,
-                                     int64_t *)) {
+static int do_increment(lua_State *L, struct store *store,
+                        int64_t (*increment)(struct store *, const struct history_query *, int64_t,
+                                             int64_t *)) {
   struct history_query query = check_query(L);
   int64_t count = 0;
-  int64_t cursor = step(store, &query, luaL_optinteger(L, 2, HISTORY_START), &count);
+  int64_t cursor = increment(store, &query, luaL_optinteger(L, 2, HISTORY_START), &count);
   lua_pushinteger(L, count);
   return 1 + push_cursor(L, cursor);
 }
 
 static int erase(lua_State *L, struct store *store) {
-  return take_step(L, store, history_erase);
+  return do_increment(L, store, history_erase);
 }
 
 static int count_records(lua_State *L, struct store *store) {
-  return take_step(L, store, view_count_records);
+  return do_increment(L, store, view_count_records);
 }
 
 /* drop_free_pages(), empty_log() -> whether to call it again: see core/history.h */

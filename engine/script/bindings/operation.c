@@ -38,7 +38,8 @@ static int64_t save_context(lua_State *L, struct job *job, bool is_whole, bool *
   size_t split = buffer->len;
   payload_encode_large(L, SANDBOX, buffer, lua_tostring(L, WHAT), "context.sandbox");
   pass.results = (struct bytes){buffer->str, split};
-  /* The last sandbox is not needed, but a mistake in it should show with small input too. */
+  /* The last pass's sandbox is not stored. It is encoded all the same, so that a value which cannot
+   * be shows in a test whose input takes one pass. */
   pass.sandbox = (struct bytes){buffer->str + split, pass.fraction < 1 ? buffer->len - split : 0};
   int64_t encoding_us = clock_steady_us() - started_us;
 
@@ -58,7 +59,7 @@ static int end_pass(lua_State *L) {
   struct job *job = check_job(L);
   bool goes_on;
   int64_t cost_us = save_context(L, job, true, &goes_on);
-  const char *next = "stop"; /* the last pass commits with the job's ending */
+  const char *next = "stop"; /* The last pass commits with the job's ending. */
   if (lua_tonumber(L, FRACTION) < 1) {
     struct error err;
     if (!executor_prepare_wait(host_executor(L), &err)) host_raise(L, &err);

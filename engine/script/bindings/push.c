@@ -6,12 +6,12 @@
 enum { QUEUE = 1, DATA, OPTIONS, ORDER, OWNER };
 
 /* These keep both the transaction and the memory of a long push small. */
-#define SHARE_BYTES (1 << 20)
-#define SHARE_ITEMS 4096
+#define INCREMENT_BYTES (1 << 20)
+#define INCREMENT_ITEMS 4096
 
 static struct item plain_item(lua_State *L, struct store *store) {
   struct item item = push_item_new(store, lua_tostring(L, QUEUE), (struct bytes){0});
-  item.pushed_order = lua_isinteger(L, ORDER) ? ORDER_DECLARED | lua_tointeger(L, ORDER) : 0;
+  item.pushed_order = pushes_read_order(L, ORDER);
   return item;
 }
 
@@ -39,17 +39,17 @@ enum manner { ALL_ALIKE, EACH_ITS_OWN, HIDDEN };
 static int write_list(lua_State *L, struct store *store, enum manner manner) {
   const struct host *host = host_of(L);
   size_t count = pushes_count(host);
-  size_t share = MIN(count, SHARE_ITEMS);
-  struct item *items = lua_newuserdatauv(L, share * (sizeof *items + UNIQUE_SIZE), 0);
-  char(*uniques)[UNIQUE_SIZE] = (void *)(items + share);
+  size_t increment = MIN(count, INCREMENT_ITEMS);
+  struct item *items = lua_newuserdatauv(L, increment * (sizeof *items + UNIQUE_SIZE), 0);
+  char(*uniques)[UNIQUE_SIZE] = (void *)(items + increment);
   char shared_unique[UNIQUE_SIZE];
   struct item model = plain_item(L, store);
   if (manner != EACH_ITS_OWN) pushes_read_options(L, OPTIONS, &model, shared_unique);
 
   lua_createtable(L, manner == HIDDEN ? 0 : (int)count, 0);
-  for (size_t first = 0; first < count; first += share) {
-    share = MIN(share, count - first);
-    for (size_t i = 0; i < share; i++) {
+  for (size_t first = 0; first < count; first += increment) {
+    increment = MIN(increment, count - first);
+    for (size_t i = 0; i < increment; i++) {
       items[i] = model;
       if (manner == EACH_ITS_OWN) {
         lua_rawgeti(L, OPTIONS, (lua_Integer)first + (lua_Integer)i + 1);
@@ -59,11 +59,11 @@ static int write_list(lua_State *L, struct store *store, enum manner manner) {
       set_payload(host, first + i, &items[i], uniques[i]);
     }
     if (manner == HIDDEN) {
-      push_hidden(store, items, share, luaL_checkinteger(L, OWNER));
+      push_hidden(store, items, increment, luaL_checkinteger(L, OWNER));
       continue;
     }
-    push_items(store, items, share);
-    for (size_t i = 0; i < share; i++) {
+    push_items(store, items, increment);
+    for (size_t i = 0; i < increment; i++) {
       if (items[i].id > 0) {
         lua_pushinteger(L, items[i].id);
       } else {
@@ -128,7 +128,7 @@ static int each(lua_State *L) {
   return write_encoded(L, write_each, ACCESS_WRITE);
 }
 
-static int hide_share(lua_State *L) {
+static int hide_increment(lua_State *L) {
   return write_encoded(L, write_hidden, ACCESS_DRAFT);
 }
 
@@ -138,7 +138,7 @@ static int encode_item(lua_State *L) {
 }
 
 /* hide_all(queue, iterator, options, order, owner) -> how many items it gave. They are stored
- * hidden, a share at a time. The iterator gives a line's number and its value, and must not use the
+ * hidden, in increments. The iterator gives a line's number and its value, and must not use the
  * store. */
 static int hide_all(lua_State *L) {
   const struct host *host = host_of(L);
@@ -146,7 +146,8 @@ static int hide_all(lua_State *L) {
   lua_Integer count = 0;
   for (bool has_more = true; has_more;) {
     pushes_begin(L);
-    while (has_more && host->buffer->len < SHARE_BYTES && pushes_count(host) < SHARE_ITEMS) {
+    while (has_more && host->buffer->len < INCREMENT_BYTES &&
+           pushes_count(host) < INCREMENT_ITEMS) {
       lua_settop(L, OWNER);
       lua_pushvalue(L, DATA);
       lua_call(L, 0, 2);
@@ -159,7 +160,7 @@ static int hide_all(lua_State *L) {
       }
     }
     count += (lua_Integer)pushes_count(host);
-    lua_pushcfunction(L, hide_share);
+    lua_pushcfunction(L, hide_increment);
     for (int i = QUEUE; i <= OWNER; i++) lua_pushvalue(L, i);
     lua_call(L, OWNER, 0);
   }

@@ -8,8 +8,8 @@
 #include "script/codecs/headers.h"
 #include "script/runtime/wait.h"
 
-/* For a client between two requests to send the next, and so learn that it should connect afresh.
- */
+/* A draining server keeps an idle connection this long, so that its client can send one more
+ * request and be told to connect afresh. */
 #define GRACE_US SECOND
 /* A body of up to this size costs less than asking first whether its sender may send one. */
 #define SMALL_BODY (64 << 10)
@@ -29,7 +29,7 @@ struct service {
   struct waiter drained;
 };
 
-/* A request, for as long as its ad_hoc lives. */
+/* A request, for as long as its job lives. */
 struct exchange {
   GList link;
   struct service *service;
@@ -267,7 +267,7 @@ static int open_server(lua_State *L) {
   struct server_options options = {SERVER_LIMITS, admit, handle, may_accept, service, should_close};
   struct error err;
   service->server = server_new(loop, host->supervisor->listener, &options, &err);
-  close(host->supervisor->listener); /* or clients would go on queueing at a stopping engine */
+  close(host->supervisor->listener); /* Otherwise clients would queue at an engine that stops. */
   host->supervisor->listener = -1;
   if (service->server == NULL) host_raise(L, &err);
   uv_check_start(&service->watch, follow_orders);

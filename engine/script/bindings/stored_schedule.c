@@ -5,8 +5,9 @@
 #include "core/view/schedules.h"
 #include "script/runtime/host.h"
 #include "script/runtime/items.h"
+#include "script/runtime/pushes.h"
 
-static const char *field_text(lua_State *L, int index, const char *name) {
+static const char *text_or_empty(lua_State *L, int index, const char *name) {
   const char *text = field_bytes(L, index, name).data;
   return text != NULL ? text : "";
 }
@@ -16,12 +17,12 @@ static const char *field_text(lua_State *L, int index, const char *name) {
 static int set(lua_State *L, struct store *store) {
   struct schedule_row row = {
       .name = luaL_checkstring(L, 1),
-      .expression = field_text(L, 2, "schedule"),
-      .zone = field_text(L, 2, "timezone"),
+      .expression = text_or_empty(L, 2, "schedule"),
+      .zone = text_or_empty(L, 2, "timezone"),
       .every_us = field_duration(L, 2, "every", 0),
       .catch_up = host_read_catch_up(L, 2),
-      .queue = field_text(L, 2, "queue"),
-      .pushed_order = lua_isinteger(L, 4) ? ORDER_DECLARED | lua_tointeger(L, 4) : 0,
+      .queue = text_or_empty(L, 2, "queue"),
+      .pushed_order = pushes_read_order(L, 4),
       .priority = field_integer(L, 2, "priority"),
       .key = field_bytes(L, 2, "key"),
       .payload = stack_check_bytes(L, 3),

@@ -10,8 +10,6 @@
 #include "script/runtime/pushes.h"
 #include "script/runtime/runner.h"
 
-static const char *const kinds[] = {"sleep", "signal", "children", "limit", NULL};
-
 /* now() */
 static int now(lua_State *L) {
   lua_pushinteger(L, executor_now_us(host_executor(L)));
@@ -104,7 +102,7 @@ static void add_children(lua_State *L, struct park_request *request, int64_t par
   size_t count = pushes_count(host);
   struct item model = push_item_new(executor_store(host->executor), request->parking.subject.data,
                                     (struct bytes){0});
-  model.pushed_order = lua_isinteger(L, ORDER) ? ORDER_DECLARED | lua_tointeger(L, ORDER) : 0;
+  model.pushed_order = pushes_read_order(L, ORDER);
   model.parent = parent;
   model.flags = FLAG_IS_AWAITED;
   bool has_each = lua_toboolean(L, HAS_EACH);
@@ -133,7 +131,7 @@ static int park(lua_State *L) {
   struct job *job = runner_check_job(L);
   lua_settop(L, ORDER);
   struct parking parking = read_call(L, CALL);
-  parking.kind = luaL_checkoption(L, KIND, NULL, kinds);
+  parking.kind = luaL_checkoption(L, KIND, NULL, parking_kind_names);
   if (parking.kind == PARKED_FOR_CHILDREN) {
     pushes_begin(L);
     if (lua_rawlen(L, POSITIONS) > 1) {
@@ -225,9 +223,8 @@ static int take_permit(lua_State *L, struct store *store) {
 
 /* find_ahead(parent, queue, key, order) -> the id that children_find_ahead gives, or nothing */
 static int find_ahead(lua_State *L, struct store *store) {
-  int64_t id = children_find_ahead(
-      store, luaL_checkinteger(L, 1), luaL_checkstring(L, 2), stack_optional_bytes(L, 3),
-      lua_isinteger(L, 4) ? ORDER_DECLARED | (unsigned)lua_tointeger(L, 4) : 0);
+  int64_t id = children_find_ahead(store, luaL_checkinteger(L, 1), luaL_checkstring(L, 2),
+                                   stack_optional_bytes(L, 3), pushes_read_order(L, 4));
   lua_pushinteger(L, id);
   return id != 0;
 }

@@ -42,7 +42,7 @@ static bool is_name(struct bytes key) {
   return key.size > 0 && !g_ascii_isdigit(key.data[0]);
 }
 
-static void append_step(GString *path, lua_State *L, const struct walk_level *level) {
+static void append_level(GString *path, lua_State *L, const struct walk_level *level) {
   if (level->element > 0) {
     g_string_append_printf(path, "[%lld]", level->element);
   } else if (lua_isinteger(L, level->key)) {
@@ -68,7 +68,7 @@ static void append_step(GString *path, lua_State *L, const struct walk_level *le
 static void append_path(GString *path, const struct walk *walk, int depth) {
   g_string_append(path, walk->root);
   for (int i = 0; i < depth; i++) {
-    if (i < SHOWN_LEVELS || i == depth - 1) append_step(path, walk->L, &walk->levels[i]);
+    if (i < SHOWN_LEVELS || i == depth - 1) append_level(path, walk->L, &walk->levels[i]);
     if (i == SHOWN_LEVELS && i < depth - 1) g_string_append(path, "...");
   }
 }

@@ -127,26 +127,3 @@ int activity_fail(lua_State *L, const struct error *err) {
   if (err->kind == ERROR_INVALID) host_raise(L, err);
   return stack_push_failure(L, err);
 }
-
-static const char *whole_text(lua_State *L, struct bytes text, const char *what) {
-  if (text.data == NULL || strlen(text.data) == text.size) return text.data;
-  stack_refuse(L, "%s holds a zero byte", what);
-}
-
-const char *field_text(lua_State *L, int index, const char *name, const char *what) {
-  return whole_text(L, field_bytes(L, index, name), what);
-}
-
-const char **field_texts(lua_State *L, int index, const char *name, const char *what) {
-  size_t count = lua_getfield(L, index, name) == LUA_TTABLE ? lua_rawlen(L, -1) : 0;
-  const char **texts = lua_newuserdatauv(L, (count + 1) * sizeof *texts, 0);
-  for (size_t i = 0; i < count; i++) {
-    lua_rawgeti(L, -2, (lua_Integer)i + 1);
-    luaL_checktype(L, -1, LUA_TSTRING);
-    texts[i] = whole_text(L, stack_check_bytes(L, -1), what);
-    lua_pop(L, 1);
-  }
-  texts[count] = NULL;
-  lua_remove(L, -2);
-  return texts;
-}

@@ -45,9 +45,3 @@ struct program_pool *activity_programs(const struct activity *activity);
 
 /* Raises the caller's mistake; returns nil and the message for any other failure. */
 int activity_fail(lua_State *L, const struct error *err);
-
-/* Reads a field as a C string, or NULL if it is missing. A zero byte would cut the text short, so
- * it raises at one, and names `what`. The string lasts as long as the table holds it. */
-const char *field_text(lua_State *L, int index, const char *name, const char *what);
-/* Reads a list of such strings, ends it with NULL, and pushes the memory that holds it. */
-const char **field_texts(lua_State *L, int index, const char *name, const char *what);

@@ -1,9 +1,9 @@
 #include "script/runtime/ad_hoc.h"
 
 struct sending {
-  struct ad_hoc_ending ending; /* first, since `resume` takes the whole for it */
+  struct ad_hoc_ending ending; /* It comes first, since `resume` is given this address. */
   struct waiter waiter;
-  struct job *job; /* until it has ended */
+  struct job *job; /* This is NULL once it has ended. */
 };
 
 static int abandon(lua_State *L) {

@@ -56,10 +56,9 @@ static struct bytes take_part(struct bytes *rest, char separator) {
 
 /* lua/jobs/workflow/ chooses the names that this takes apart. */
 static void set_waiting_for(lua_State *L, const struct item *item) {
-  static const char *const kinds[] = {"sleep", "signal", "children", "limit"};
   struct parking parking = parking_of(item);
   lua_createtable(L, 0, 5);
-  set_text(L, "kind", kinds[parking.kind]);
+  set_text(L, "kind", parking_kind_names[parking.kind]);
   if (parking.kind == PARKED_FOR_SIGNAL) {
     list_push_new(L);
     while (parking.subject.size > 0) {

@@ -26,13 +26,13 @@ void mi_option_set(int option, long value) __attribute__((weak));
 
 struct guard {
   int64_t limit;
-  int64_t collect_at; /* or 0 just after a refusal, until Lua has collected and asked again */
+  int64_t collect_at; /* It is 0 after a refusal, until Lua has collected and asked again. */
   struct process_status *process_status;
 
   struct host *host;
   struct timer timer;
-  int64_t busy_us;          /* how long jobs had run for, as of the last check */
-  int64_t released_busy_us; /* the same, as of the last release */
+  int64_t busy_us;          /* Jobs had run for so long at the last check. */
+  int64_t released_busy_us; /* They had run for so long at the last release. */
   int64_t next_release_us;
 };
 

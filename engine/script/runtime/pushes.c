@@ -98,3 +98,7 @@ void pushes_read_options(lua_State *L, int index, struct item *item, char unique
     }
   }
 }
+
+unsigned char pushes_read_order(lua_State *L, int index) {
+  return lua_isinteger(L, index) ? ORDER_DECLARED | lua_tointeger(L, index) : 0;
+}

@@ -22,3 +22,5 @@ struct bytes pushes_canonical(const struct host *host, size_t position);
 
 /* Sets the fields that the options at `index` decide. Its key stays a string of Lua's. */
 void pushes_read_options(lua_State *L, int index, struct item *item, char unique[UNIQUE_SIZE]);
+/* An item's `pushed_order`, from the order that its queue's worker declares, or from nil. */
+unsigned char pushes_read_order(lua_State *L, int index);

@@ -37,6 +37,11 @@ int64_t field_integer(lua_State *L, int index, const char *name);
 bool field_boolean(lua_State *L, int index, const char *name);
 struct bytes field_bytes(lua_State *L, int index, const char *name);
 int64_t field_duration(lua_State *L, int index, const char *name, int64_t otherwise);
+/* Reads a field as a C string, or NULL if it is missing. A zero byte would cut the text short, so
+ * it raises at one, and names `what`. The string lasts as long as the table holds it. */
+const char *field_text(lua_State *L, int index, const char *name, const char *what);
+/* Reads a list of such strings, ends it with NULL, and pushes the memory that holds it. */
+const char **field_texts(lua_State *L, int index, const char *name, const char *what);
 
 /* Set a field of the table on top. No bytes, empty text and the time 0 leave it unset. */
 void set_integer(lua_State *L, const char *name, int64_t value);
