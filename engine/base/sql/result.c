@@ -1,6 +1,6 @@
 #include "base/sql/result.h"
 
-#define BATCH_BYTES ((size_t)64 * 1024)
+#define PAGE_BYTES ((size_t)64 * 1024)
 
 void result_init(struct result *result) {
   *result = (struct result){
@@ -20,8 +20,8 @@ void result_add(struct result *result, struct value value) {
   g_array_append_val(result->values, value);
 }
 
-bool result_is_batch(const struct result *result) {
-  return result->size >= BATCH_BYTES;
+bool result_is_page(const struct result *result) {
+  return result->size >= PAGE_BYTES;
 }
 
 void result_empty(struct result *result) {

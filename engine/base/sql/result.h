@@ -21,7 +21,7 @@ void result_init(struct result *result);
 /* Appends one cell, and copies its bytes. */
 void result_add(struct result *result, struct value value);
 /* Whether it holds as much as a stream should read at a time. */
-bool result_is_batch(const struct result *result);
+bool result_is_page(const struct result *result);
 void result_empty(struct result *result);
 /* Accepts a result that is all zeros. */
 void result_destroy(struct result *result);

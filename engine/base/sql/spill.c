@@ -1,4 +1,4 @@
-/* A batch is a header, its names as text values, and its cells. Each value is written as it is in
+/* A page is a header, its names as text values, and its cells. Each value is written as it is in
  * memory, followed by its bytes if it has any. */
 #include "base/sql/spill.h"
 

@@ -6,14 +6,14 @@
 
 #include "base/sql/result.h"
 
-/* Start it as all zeros. All batches are written before the first is read. */
+/* Start it as all zeros. All pages are written before the first is read. */
 struct spill {
   FILE *file; /* It is NULL until the first write. */
   bool is_reading;
 };
 
-/* Appends the rows as one batch. */
+/* Appends the rows as one page. */
 bool spill_write(struct spill *spill, const struct result *rows, struct error *err);
-/* Replaces the rows with the next batch, or with none at the end. */
+/* Replaces the rows with the next page, or with none at the end. */
 bool spill_read(struct spill *spill, struct result *rows, struct error *err);
 void spill_clear(struct spill *spill);

@@ -10,7 +10,7 @@
 enum client_status {
   CLIENT_WANTS_INPUT,
   CLIENT_WANTS_OUTPUT, /* It wants to be called when the socket is writable, or else readable. */
-  CLIENT_HAS_BATCH,
+  CLIENT_HAS_PAGE,
   CLIENT_DONE,
   CLIENT_FAILED,
   CLIENT_LOST, /* It has failed, and can only be closed. Its socket may be closed already. */

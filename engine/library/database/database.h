@@ -6,8 +6,9 @@
  * A checkout is one caller's use of one connection, for a statement or for a transaction. The
  * connection goes back as soon as that is over, and is reset before anyone else gets it.
  *
- *   database.c   the pool
- *   client.h     what it needs of each kind of server; postgres.c and mysql.c provide that */
+ *   database.c   the pool's connections
+ *   checkout.c   the requests on them
+ *   client.h     what they need of each kind of server; postgres.c and mysql.c provide that */
 #pragma once
 
 #include <uv.h>
@@ -20,7 +21,7 @@ struct checkout;
 struct database_options {
   const char *url; /* It starts with postgres://, postgresql:// or mysql://. */
   int pool;        /* The most connections at once. */
-  /* This limits connecting, a statement, and each batch of a stream. It does not limit the wait for
+  /* This limits connecting, a statement, and each page of a stream. It does not limit the wait for
    * a connection that others are using. */
   int64_t timeout_us;
 };
@@ -36,13 +37,13 @@ struct database_request {
   const struct value *parameters;
   size_t count;
   size_t most_rows; /* The statement runs to its end, and further rows are dropped. */
-  bool streams;     /* Rows come a batch at a time. */
+  bool streams;     /* Rows come a page at a time. */
   /* Whether a transaction is to be open afterwards. The request fails if it turns out otherwise. */
   bool keeps_transaction;
   bool may_block; /* The call may include a brief wait; see io/brief_wait.h. */
 };
 
-/*          run             batch
+/*          run              page
  *   READY ------> WAITING -------> PAUSED
  *     ^            |  |  <-------
  *     '------------'  |    fetch
@@ -63,7 +64,7 @@ const char *checkout_database_name(const struct checkout *checkout);
 
 /* Starts a request, which is copied, on a checkout that is ready. */
 void checkout_run(struct checkout *checkout, const struct database_request *request);
-/* Starts to read the next batch, on a checkout that is paused. */
+/* Starts to read the next page, on a checkout that is paused. */
 void checkout_fetch(struct checkout *checkout);
 /* The rows of the last wait, which last until the next, or NULL if it failed. */
 const struct result *checkout_result(const struct checkout *checkout, struct error *err);

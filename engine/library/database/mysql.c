@@ -286,8 +286,8 @@ static enum client_status advance(void *context, bool is_readable, struct result
     if (client->awaited != 0) return CLIENT_WANTS_INPUT;
     client->step = finish_step(client, rows);
     client->is_lost |= libmariadb.get_socket(client->handle) != client->socket;
-    if (client->step == STEP_FETCH && client->request->streams && result_is_batch(rows)) {
-      return CLIENT_HAS_BATCH;
+    if (client->step == STEP_FETCH && client->request->streams && result_is_page(rows)) {
+      return CLIENT_HAS_PAGE;
     }
   }
   if (client->has_failed) {

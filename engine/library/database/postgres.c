@@ -248,8 +248,7 @@ static enum client_status advance(void *context, bool is_readable, struct result
       take_result(client, result, rows);
       libpq.clear(result);
       client->is_lost |= libpq.status(client->handle) != CONNECTION_OK;
-      if (rows != NULL && client->request->streams && result_is_batch(rows))
-        return CLIENT_HAS_BATCH;
+      if (rows != NULL && client->request->streams && result_is_page(rows)) return CLIENT_HAS_PAGE;
     } else if (is_readable || libpq_has_decrypted_input(client->handle)) {
       is_readable = false;
       client->is_lost = !libpq.consumeInput(client->handle);

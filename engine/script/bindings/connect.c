@@ -21,7 +21,7 @@ struct pool {
 
 struct spilled {
   struct spill spill;
-  struct result rows; /* This is the batch that was read last. */
+  struct result rows; /* This is the page that was read last. */
 };
 
 static void free_checkout(void *checkout) {
@@ -83,7 +83,7 @@ static struct activity *check_state(lua_State *L, enum checkout_state state) {
   return activity;
 }
 
-/* A stream's batch is followed by whether there is more to fetch. */
+/* A stream's page is followed by whether there is more to fetch. */
 static int push_answer(lua_State *L, int status, lua_KContext unused) {
   const struct sql_method *method = lua_touserdata(L, METHOD);
   const struct checkout *checkout = check_activity(L)->handle;
@@ -138,7 +138,7 @@ static int run(lua_State *L) {
   return await_answer(L, activity);
 }
 
-/* fetch(checkout, [spill]) -> as `each`, for the next batch. Given a spill, it puts the rows there.
+/* fetch(checkout, [spill]) -> as `each`, for the next page. Given a spill, it puts the rows there.
  */
 static int fetch(lua_State *L) {
   struct activity *activity = check_state(L, CHECKOUT_PAUSED);
@@ -162,7 +162,7 @@ static int new_spill(lua_State *L) {
   return 1;
 }
 
-/* read(spill) -> its next batch, or nothing at its end */
+/* read(spill) -> its next page, or nothing at its end */
 static int read_spill(lua_State *L) {
   const struct sql_method *method = lua_touserdata(L, METHOD);
   struct spilled *spilled = luaL_checkudata(L, 1, SPILL);

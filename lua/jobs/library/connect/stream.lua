@@ -1,4 +1,4 @@
--- The rows of one `:each`, which come from the server a batch at a time.
+-- The rows of one `:each`, which come from the server a page at a time.
 --
 -- A job has at most one connection to a database, so jobs never wait for each other in a circle.
 -- When it makes another call inside the loop, the rest of the rows are set aside in a temporary
@@ -11,11 +11,11 @@ local stream = {}
 ---@class jobs.Stream
 ---@field checkout any
 ---@field owns_checkout boolean If not, the checkout is a transaction's.
----@field rows jobs.Row[] The current batch.
+---@field rows jobs.Row[] The current page.
 ---@field position integer
 ---@field has_more boolean Whether the server has yet to send some.
 ---@field is_closed? boolean
----@field spill? any The batches that were set aside.
+---@field spill? any The pages that were set aside.
 ---@field failure? any What ended the statement after those.
 local Stream = {}
 Stream.__index = Stream
@@ -65,7 +65,7 @@ function Stream:__close()
   self.has_more = self.has_more and not self.owns_checkout
 end
 
----Starts a statement, and waits for its first batch.
+---Starts a statement, and waits for its first page.
 ---@param checkout userdata
 ---@param is_in_transaction boolean
 ---@param sql string
