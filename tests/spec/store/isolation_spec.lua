@@ -1,16 +1,11 @@
 -- What a job reads and writes between two waits, while other jobs and commands write too.
 local client = require "support.client"
+local counter = require "support.counter"
 local faults = require "support.faults"
 local sandbox = require "support.sandbox"
-local uv = require "luv"
 
 after_each(sandbox.close_all)
 
-local COUNTER = [[
-  jobs.migration("counter", "CREATE TABLE counter (n BIGINT); INSERT INTO counter VALUES (0)")
-  local function read() return jobs.db:value "SELECT n FROM counter" end
-  local function write(n) jobs.db:exec("UPDATE counter SET n = ?", n) end
-]]
 local ADD_TEN = [[jobs.db:exec "UPDATE counter SET n = n + 10"]]
 
 local TRIGGER = sandbox.postgres_port
@@ -19,12 +14,10 @@ local TRIGGER = sandbox.postgres_port
       CREATE TRIGGER adds AFTER INSERT ON additions FOR EACH ROW EXECUTE FUNCTION adds()]]
   or "CREATE TRIGGER adds AFTER INSERT ON additions BEGIN UPDATE counter SET n = n + new.n; END"
 
-local function counter(box) return box:exec [[return jobs.db:value "SELECT n FROM counter"]] end
-
 -- Starts an engine on one item, whose job has one attempt. The body calls pause(), which computes
 -- until the spec opens the gate "go". This returns once the job has got there.
 local function start(body, settings)
-  local box = faults.box(COUNTER .. ([[
+  local box = faults.box(counter.SCRIPT .. ([[
     local function pause(gate) kit.mark "pauses" kit.spin(gate or "go") end
     jobs.worker("w", { attempts = 1 }, function(data, job) kit.mark "runs" %s end)
   ]]):format(body), settings)
@@ -51,7 +44,7 @@ describe("a job that reads and then writes", function()
       start [[local n = read() pause() write(n + data) kit.record(job.attempt)]]
     box:exec(ADD_TEN)
     assert.equal(2, finish(box))
-    assert.same({ 11, { "1" } }, { counter(box), box:rows() })
+    assert.same({ 11, { "1" } }, { counter.read(box), box:rows() })
     assert.matches("another job changed what this one had read", engine:errors())
   end)
 
@@ -105,11 +98,11 @@ describe("a job that reads and then writes", function()
       pause()
       write(n + data)]]
     box:exec(ADD_TEN)
-    assert.same({ 2, 11, { "step" } }, { finish(box), counter(box), box:rows() })
+    assert.same({ 2, 11, { "step" } }, { finish(box), counter.read(box), box:rows() })
   end)
 
   it("keeps its key when it starts again, whichever items were claimed with it", function()
-    local box = faults.box(COUNTER .. [[
+    local box = faults.box(counter.SCRIPT .. [[
       jobs.worker("w", { concurrency = 1 }, function(data, job)
         if data ~= "last" then return end
         local n = read()
@@ -145,12 +138,12 @@ describe("a job that reads and then writes", function()
     faults.await_log(blocked, "still waiting to write")
     box:open "go3"
     assert.equal(0, blocked:wait().code)
-    assert.same({ 3, 31 }, { finish(box), counter(box) })
+    assert.same({ 3, 31 }, { finish(box), counter.read(box) })
     assert.equal(2, faults.count(engine:errors(), "starts again"))
   end)
 
   it("has its runs count toward one timeout", function()
-    local box = faults.box(COUNTER .. [[
+    local box = faults.box(counter.SCRIPT .. [[
       jobs.worker("w", { attempts = 1, timeout = 3 }, function()
         kit.mark "runs"
         jobs.sleep(1.6)
@@ -165,7 +158,7 @@ describe("a job that reads and then writes", function()
     box:exec(ADD_TEN)
     box:open "go"
     assert.matches("^timeout", box:await_state(id, "dead").errors[1].message)
-    assert.equal(10, counter(box))
+    assert.equal(10, counter.read(box))
   end)
 end)
 
@@ -232,7 +225,7 @@ describe("a job that writes and then computes", function()
   it("adds to what others have written meanwhile, and gets another rowid unnoticed", function()
     local box = start(ADD_TEN .. [[ kit.record "job" pause()]])
     box:exec(ADD_TEN .. [[ jobs.db:exec "INSERT INTO done VALUES ('other')"]])
-    assert.same({ 1, 20, { "job", "other" } }, { finish(box), counter(box), box:rows() })
+    assert.same({ 1, 20, { "job", "other" } }, { finish(box), counter.read(box), box:rows() })
   end)
 
   it("starts again if the rowid that it saw has gone to another #sqlite", function()
@@ -242,7 +235,7 @@ describe("a job that writes and then computes", function()
       pause()
       write(rowid)]]
     box:exec [[jobs.db:exec "INSERT INTO done VALUES ('other')"]]
-    assert.same({ 2, 2 }, { finish(box), counter(box) })
+    assert.same({ 2, 2 }, { finish(box), counter.read(box) })
   end)
 
   it("stores the time that its SQL saw #sqlite", function()
@@ -381,7 +374,7 @@ describe("a cancel", function()
       box:ok "reload"
       box:push("w", 1)
       box:await_rows(1)
-      assert.same({ { "1" }, 0, 1 }, { box:rows(), counter(box), #box:marks "runs" })
+      assert.same({ { "1" }, 0, 1 }, { box:rows(), counter.read(box), #box:marks "runs" })
     end)
   end
 
@@ -399,7 +392,7 @@ describe("a cancel", function()
 
   -- On PostgreSQL such a member does not hold the write lock, so it is left to finish.
   it("of a batch breaks into its member's transaction, and skips that member #sqlite", function()
-    local box = faults.box(COUNTER .. [[
+    local box = faults.box(counter.SCRIPT .. [[
       jobs.worker("w", { attempts = 1 }, function()
         jobs.transaction(function() write(1) kit.mark "pauses" kit.spin "never" end)
       end)
@@ -413,14 +406,15 @@ describe("a cancel", function()
     local batch = box:json("batch", "show", id)
     assert.same(
       { "cancelled", 1, 0, 0 },
-      { batch.state, batch.skipped, batch.failed, counter(box) }
+      { batch.state, batch.skipped, batch.failed, counter.read(box) }
     )
   end)
 end)
 
 describe("a route that meets a conflict", function()
   local function request(before)
-    local box = faults.box(COUNTER .. ([[jobs.route("POST /add", { public = true }, function()
+    local box =
+      faults.box(counter.SCRIPT .. ([[jobs.route("POST /add", { public = true }, function()
       kit.mark "runs"
       %s
       local n = read()
@@ -433,7 +427,7 @@ describe("a route that meets a conflict", function()
     box:await_marks "pauses"
     box:exec(ADD_TEN)
     box:open "go"
-    return connection:receive(), #box:marks "runs", counter(box)
+    return connection:receive(), #box:marks "runs", counter.read(box)
   end
 
   it("starts again before its first wait", function()
@@ -445,101 +439,5 @@ describe("a route that meets a conflict", function()
     local reply, runs, n = request "jobs.sleep(0.001)"
     assert.matches("another job changed what this request had read", reply.body)
     assert.same({ 503, 1, 10 }, { reply.status, runs, n })
-  end)
-end)
-
-describe("many jobs on several processes", function()
-  it("count exactly, and insert no doubles after looking", function()
-    local box = faults.box(COUNTER .. [[jobs.worker("w", { attempts = 1 }, function(n)
-      local before, kept = read(), jobs.state.get "n" or 0
-      local is_new = not jobs.db:one("SELECT 1 FROM done WHERE name = ?", tostring(n % 50))
-      for _ = 1, 20000 do end
-      if is_new then kit.record(n % 50) end
-      write(before + 1)
-      jobs.state.set("n", kept + 1)
-    end)]])
-    box:push("w", 1500)
-    box:drain("--processes", 3)
-    assert.same({ 1500, 1500 }, { counter(box), box:exec [[return jobs.state.get "n"]] })
-    assert.same({ 50, 50 }, box:tally())
-  end)
-
-  it("repeat under 1% of their requests, though all update one row", function()
-    local box = faults.box(COUNTER .. [[jobs.worker("w", { concurrency = 64 }, function()
-      kit.mark "requests"
-      jobs.sleep(0.001)
-      local n = read()
-      for _ = 1, 2000 do end
-      write(n + 1)
-    end)]])
-    box:push("w", 10000)
-    box:drain("--processes", 3)
-    assert.equal(10000, counter(box))
-    local requests = #box:marks "requests"
-    assert(requests < 10100, requests .. " requests")
-  end)
-
-  -- Each transfer logs the balances that it saw. In the order of the log they must be those that
-  -- one job at a time would have seen.
-  it("transfer money as if one at a time, through kills", function()
-    local box = faults.box(([[
-      jobs.migration("bank", [=[
-        CREATE TABLE accounts (id INTEGER PRIMARY KEY, balance BIGINT);
-        INSERT INTO accounts VALUES (1, 100), (2, 100), (3, 100), (4, 100), (5, 100);
-        CREATE TABLE log (position %s PRIMARY KEY,
-          n INT, payer INT, payee INT, amount INT, had INT, got INT)]=])
-      local function balance(id)
-        return jobs.db:value("SELECT balance FROM accounts WHERE id = ?", id)
-      end
-      local function set(id, to)
-        jobs.db:exec("UPDATE accounts SET balance = ? WHERE id = ?", to, id)
-      end
-      local function dawdle()
-        local stop = jobs.now() + (math.random(150) == 1 and 0.07 or math.random() / 2000)
-        while jobs.now() < stop do end
-      end
-      jobs.worker("transfer", function(n)
-        math.randomseed(%d, n)
-        local payer, step = math.random(5), math.random(4)
-        local payee = (payer + step - 1) %% 5 + 1
-        local had = balance(payer)
-        dawdle()
-        local got, amount = balance(payee), math.min(math.random(60), had)
-        set(payer, had - amount)
-        jobs.queue("audit"):push(n)
-        dawdle()
-        set(payee, got + amount)
-        jobs.db:exec("INSERT INTO log (n, payer, payee, amount, had, got) \z
-          VALUES (?, ?, ?, ?, ?, ?)",
-          n, payer, payee, amount, had, got)
-      end)
-      jobs.worker("audit", function(n)
-        local sum = 0
-        for id = 1, 5 do sum = sum + balance(id) dawdle() end
-        if sum ~= 500 then kit.mark("wrong", sum) end
-        jobs.commit()
-        kit.record(n)
-      end)]]):format(sandbox.postgres_port and "SERIAL" or "INTEGER", faults.SEED))
-    local count = faults.scale(600, 20000)
-    box:push("transfer", count)
-    math.randomseed(faults.SEED)
-    local engine = box:engine("--processes", 3)
-    for done = count // 6, count - count // 6, count // 6 do
-      sandbox.eventually(function() return box:counts("transfer").ready <= count - done end, 600)
-      local processes = engine:children()
-      uv.kill(processes[math.random(#processes)], "sigkill")
-    end
-    sandbox.eventually(function() return box:tally()[1] >= count end, 600)
-
-    local balances, seen = { 100, 100, 100, 100, 100 }, {}
-    local log = box:exec [[return jobs.db:query "SELECT * FROM log ORDER BY position"]]
-    for _, row in ipairs(log) do
-      assert.same({ balances[row.payer], balances[row.payee] }, { row.had, row.got })
-      assert.is_nil(seen[row.n])
-      balances[row.payer], balances[row.payee] = row.had - row.amount, row.got + row.amount
-      seen[row.n] = true
-    end
-    assert.same({ count, { count, count }, {} }, { #log, box:tally(), box:marks "wrong" })
-    box:ok("store", "check")
   end)
 end)
