@@ -110,8 +110,9 @@ static void die(struct ender *ender, struct item *item, const struct ending *end
   message_add_bytes(message, store_payload(store, ender->selection, item));
   message_add_bytes(message, error);
   message_add_number(message, (uint64_t)item->id);
-  push_own_item(store, DEAD_QUEUE, item->queue,
-                push_item_new(store, NULL, bytes_in_string(message)));
+  struct item call = push_item_new(store, NULL, bytes_in_string(message));
+  call.key = item->key; /* It holds the payload, so erasing the key's records must find it. */
+  push_own_item(store, DEAD_QUEUE, item->queue, call);
 }
 
 static void record_error(struct store *store, struct item *item, const struct ending *ending) {

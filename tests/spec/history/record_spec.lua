@@ -153,6 +153,16 @@ describe("a record", function()
     assert.equal(3, #jobs.history())
   end)
 
+  it("of an on_dead's call has the dead item's key and payload", function()
+    jobs.worker("order", { on_dead = function() end }, function(_, job) job:fail "declined" end)
+    jobs.queue("order"):push({ cents = 500 }, { key = "ada" })
+    jobs.queue("order"):push({ text = ("x"):rep(10000) }, { key = "lin" })
+    testing.drain()
+    assert.same({ cents = 500 }, jobs.history({ queue = "@dead:order", key = "ada" })[1].data)
+    assert.is_nil(jobs.history({ queue = "@dead:order", key = "lin" })[1].data)
+    assert.equal(2, #jobs.history { key = "ada" })
+  end)
+
   it("is not left by a worker with history = false, however its item ends", function()
     jobs.worker(
       "secret",
