@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(luajobs VERSION 0.1.0 LANGUAGES C)
+project(luajobs VERSION 0.2.0 LANGUAGES C)
 
 option(LUAJOBS_TESTS "Build the C unit tests" OFF)
 option(LUAJOBS_RABBITMQ "Build the rabbitmq backend, if rabbitmq-c is there" ON)

@@ -1,7 +1,7 @@
--- LuaRocks wants a version in the file's name: use the link .packaging/jobs-dev-1.rockspec.
+-- LuaRocks wants a version in the file's name: use the link .packaging/jobs-0.2.0-1.rockspec.
 rockspec_format = "3.0"
 package = "jobs"
-version = "dev-1"
+version = "0.2.0-1"
 
 -- `luarocks make` builds the checkout that it is run in. To pack or build from elsewhere, put that
 -- repository's address here.

@@ -20,7 +20,7 @@ local PREPARE = [[
   git init --quiet
   git add .
   git -c user.name=test -c user.email=test@example.com -c commit.gpgsign=false commit --quiet -m all
-  sed "s|git+file://\.|git+file://$PWD|" jobs.rockspec > ../jobs-dev-1.rockspec
+  sed "s|git+file://\.|git+file://$PWD|" jobs.rockspec > ../jobs-0.2.0-1.rockspec
 ]]
 
 local BUILDS = {
@@ -31,10 +31,10 @@ local BUILDS = {
     (cd source/build && cpack -B ../..)
     dpkg-deb --extract luajobs_*.deb package
   ]],
-  ["rock from git"] = [[luarocks --lua-version 5.4 --tree git build jobs-dev-1.rockspec]],
+  ["rock from git"] = [[luarocks --lua-version 5.4 --tree git build jobs-0.2.0-1.rockspec]],
   ["packed rock"] = [[
-    luarocks --lua-version 5.4 pack jobs-dev-1.rockspec
-    luarocks --lua-version 5.4 --tree packed install ./jobs-dev-1.src.rock
+    luarocks --lua-version 5.4 pack jobs-0.2.0-1.rockspec
+    luarocks --lua-version 5.4 --tree packed install ./jobs-0.2.0-1.src.rock
   ]],
 }
 
