@@ -24,11 +24,10 @@ bool date_format_as(char *text, size_t capacity, int64_t time_us, const char *fo
 
 /* Reads ISO 8601, the dates of mail and HTTP, and other spellings that name the month or start with
  * the year. Text with no offset is a time in zone_name, or in UTC if that is NULL. It never
- * guesses: text that has an unknown word, or that could mean two instants, is refused. */
-bool date_parse(const char *text, const char *zone_name, int64_t *time_us, struct error *err);
-/* Does the same for text in a format like that of strptime. A NULL format is date_parse. */
-bool date_parse_as(const char *text, const char *format, const char *zone_name, int64_t *time_us,
-                   struct error *err);
+ * guesses: text that has an unknown word, or that could mean two instants, is refused.
+ * With a `format`, which is like that of strptime, it reads only that. */
+bool date_parse(const char *text, const char *format, const char *zone_name, int64_t *time_us,
+                struct error *err);
 
 /* The time in whole seconds, rounded down even before 1970. */
 static inline int64_t date_seconds(int64_t time_us) {

@@ -295,8 +295,8 @@ static bool count_seconds(struct fields fields, int64_t *local) {
   return true;
 }
 
-bool date_parse_as(const char *text, const char *format, const char *zone_name, int64_t *time_us,
-                   struct error *err) {
+bool date_parse(const char *text, const char *format, const char *zone_name, int64_t *time_us,
+                struct error *err) {
   const struct zone *zone = zone_find(zone_name, err);
   if (zone == NULL) return false;
 
@@ -336,8 +336,4 @@ bool date_parse_as(const char *text, const char *format, const char *zone_name, 
   *time_us = time * SECOND + MAX(fields.microsecond, 0);
   return (*time_us >= DATE_FIRST && *time_us <= DATE_LAST) ||
          error_set(err, ERROR_INVALID, "\"%s\" is outside the years 1 to 9999 in UTC", shown);
-}
-
-bool date_parse(const char *text, const char *zone_name, int64_t *time_us, struct error *err) {
-  return date_parse_as(text, NULL, zone_name, time_us, err);
 }

@@ -13,7 +13,7 @@
 static int64_t at(const char *text) {
   struct error err;
   int64_t time_us = 0;
-  if (!date_parse(text, NULL, &time_us, &err)) fail_msg("%s", err.message);
+  if (!date_parse(text, NULL, NULL, &time_us, &err)) fail_msg("%s", err.message);
   return time_us;
 }
 
