@@ -62,7 +62,7 @@ function engine.status()
     status.engines[i] = {
       host = record.host,
       pid = record.pid,
-      version = record.version or json.null,
+      version = record.version,
       dir = record.dir,
       listen = record.listen or json.null,
       started = record.started,

@@ -16,7 +16,7 @@ local UPTIME, MINUTE, DAY = "uptime", 60, 24 * 3600
 ---@field id integer
 ---@field host string
 ---@field pid integer The supervisor's.
----@field version? string The program's. Engines of 0.1.0 recorded none.
+---@field version string The program's.
 ---@field dir string
 ---@field started number
 ---@field listen? string
