@@ -17,10 +17,10 @@ struct process_pool {
   int64_t servers_for_load; /* How many servers the last measure of their load called for. */
 };
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): `member` is the name that it declares */
-#define EACH_PROCESS(member, pool)                                            \
+/* NOLINTBEGIN(bugprone-macro-parentheses): `each` is the name that it declares */
+#define EACH_PROCESS(each, pool)                                              \
   for (GList *link = (pool)->processes.head; link != NULL; link = link->next) \
-    for (struct process *member = link->data; member != NULL; member = NULL)
+    for (struct process *each = link->data; each != NULL; each = NULL)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Forgets the processes, and leaves them running. */

@@ -72,7 +72,7 @@ struct supervisor {
   bool is_listener_inherited;
 
   enum order order;
-  int64_t escalates_us; /* When the next step of a stop is due. */
+  int64_t escalates_us; /* When a stop is next made more forceful. */
   bool has_finished;    /* A process has sent MESSAGE_FINISHED. */
   int status;
   GString *refusal;

@@ -2,7 +2,7 @@
 --
 -- Every few seconds, some process of some engine compares the troubles that it finds with those
 -- that each alert has been told of. It stores the difference and pushes an item for it in one
--- transaction, so each is told once, whichever host looks and whatever restarts in between.
+-- transaction, so each is told once, whichever host checks and whatever restarts in between.
 local consumers = require "jobs.engine.consumers"
 local options = require "jobs.base.options"
 local payload = require "jobs.base.bindings.payload"
@@ -17,7 +17,7 @@ local work = require "jobs.base.bindings.work"
 
 local alert = {}
 
----Troubles are looked for every so many seconds.
+---An engine checks for troubles every so many seconds.
 alert.EVERY = 5
 
 -- A trouble has ended once it has stayed away for so many seconds, so one that comes and goes is
@@ -104,18 +104,18 @@ end
 ---@field is_told? boolean
 ---@field gone? number Since when it has been away.
 
----Works out what an alert knows after this look, and what it is to be told.
+---Works out what an alert knows after this check, and what it is to be told.
 ---@param declaration jobs.Declaration
 ---@param found jobs.Trouble[]
 ---@param now number
 ---@return table<string, jobs.KnownTrouble>? known It is nil if nothing has changed.
----@return jobs.Alert[] news
+---@return jobs.Alert[] to_tell
 local function compare(declaration, found, now)
   local before = values.get(TOLD, declaration.name) or {}
-  local known, news = {}, {}
+  local known, to_tell = {}, {}
   local function tell(entry, changes)
     changes.since, changes.time = entry.since, now
-    news[#news + 1] = tables.merge(entry.trouble, changes)
+    to_tell[#to_tell + 1] = tables.merge(entry.trouble, changes)
   end
 
   for _, trouble in ipairs(found) do
@@ -141,23 +141,23 @@ local function compare(declaration, found, now)
       end
     end
   end
-  return payload.canonical(known) ~= payload.canonical(before) and known or nil, news
+  return payload.canonical(known) ~= payload.canonical(before) and known or nil, to_tell
 end
 
 ---The key keeps a trouble's end behind its start, even while that awaits a retry.
 ---@param declaration jobs.Declaration
 ---@param found jobs.Trouble[]
-local function store_news(declaration, found)
-  local known, news = compare(declaration, found, store.now())
+local function store_alerts(declaration, found)
+  local known, to_tell = compare(declaration, found, store.now())
   if known then values.set(TOLD, declaration.name, next(known) and known or nil) end
-  for _, each in ipairs(news) do
+  for _, each in ipairs(to_tell) do
     local key = each.kind .. " " .. each.subject
     key = #key < 256 and key or require("jobs.library.crypto").sha256(key)
     push.one(QUEUE .. declaration.name, each, { key = key }, push.BY_KEY)
   end
 end
 
----Looks for troubles, and pushes an item for each alert that has something to be told.
+---Checks for troubles, and pushes an item for each alert that has something to be told.
 ---@param how? jobs.TroubleOptions
 function alert.check(how)
   local by_patience = {}
@@ -166,12 +166,14 @@ function alert.check(how)
     local found = by_patience[waiting]
       or troubles.list(tables.merge(how or {}, { waiting = waiting }))
     by_patience[waiting] = found
-    if compare(declaration, found, store.now()) then transaction(store_news, declaration, found) end
+    if compare(declaration, found, store.now()) then
+      transaction(store_alerts, declaration, found)
+    end
   end
 end
 
----Every process comes here in each period, and the first to do so looks. Hosts whose scripts
----declare other alerts look for themselves.
+---Every process comes here in each period, and the first to do so checks. Hosts whose scripts
+---declare other alerts check for themselves.
 local function check_if_first()
   local names = table.concat(tables.sorted_keys(registry.all "alert"), "\n")
   local function is_due()
@@ -189,18 +191,18 @@ local function check_if_first()
   alert.check { pause = pause }
 end
 
----Returns the function that a service calls between its turns at the work. That starts a look for
----troubles as a job when one is due, and returns in how many seconds to call it again.
+---Returns the function that a service calls whenever the executor returns to it. That starts a
+---check as a job when one is due, and returns in how many seconds to call it again.
 ---@return fun(): number
 function alert.watch()
-  local steady, is_looking = require("jobs.base.bindings.system").steady, false
+  local steady, is_checking = require("jobs.base.bindings.system").steady, false
   consumers.install {
     queue = CHECKER,
     options = { timeout = 10 * TIMEOUT },
     handler = function()
-      if is_looking then return end
-      is_looking = true
-      local _ <close> = setmetatable({}, { __close = function() is_looking = false end })
+      if is_checking then return end
+      is_checking = true
+      local _ <close> = setmetatable({}, { __close = function() is_checking = false end })
       check_if_first()
     end,
   }

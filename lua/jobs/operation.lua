@@ -103,11 +103,11 @@ local function run_passes(declaration, args, job)
       refuse_finished(declaration, finished)
     end
     local fraction = math.max(0, math.min(finished, 1))
-    local step
-    step, cost =
+    local what_next
+    what_next, cost =
       native.end_pass(what, context.results, context.sandbox, message_of(context), fraction)
-    if step == "wait" then cost = cost + commit(cost) end
-  until step == "stop"
+    if what_next == "wait" then cost = cost + commit(cost) end
+  until what_next == "stop"
 end
 
 ---@param declaration jobs.Declaration

@@ -22,8 +22,8 @@ static int parse(lua_State *L) {
   int64_t time_us;
   if (strlen(text.data) != text.size) {
     error_set(&err, ERROR_INVALID, "text with a zero byte is not a time");
-  } else if (date_parse_as(text.data, luaL_optstring(L, 3, NULL), luaL_optstring(L, 2, NULL),
-                           &time_us, &err)) {
+  } else if (date_parse(text.data, luaL_optstring(L, 3, NULL), luaL_optstring(L, 2, NULL), &time_us,
+                        &err)) {
     stack_push_time(L, time_us);
     return 1;
   }

@@ -19,8 +19,8 @@ static int vacancy(lua_State *L, struct store *store) {
   return 1;
 }
 
-/* hold(id, lease) -> the token of a claim on that item, which was pushed in this transaction */
-static int hold(lua_State *L, struct store *store) {
+/* lease(id, seconds) -> the token of a lease on that item, or nothing if it is not waiting */
+static int lease(lua_State *L, struct store *store) {
   int64_t expires_us = host_time_after(L, 2);
   int64_t token = claim_one_by_hand(store, luaL_checkinteger(L, 1), expires_us);
   if (token == 0) return 0;
@@ -28,7 +28,7 @@ static int hold(lua_State *L, struct store *store) {
   return 1;
 }
 
-/* bury(id, token, reason, the consumer's options): makes a held item dead */
+/* bury(id, token, reason, the consumer's options): makes a leased item dead */
 static int bury(lua_State *L, struct store *store) {
   struct policy policy = host_read_policy(L, 4);
   struct ending ending = {.ids = {luaL_checkinteger(L, 1), 1},
@@ -45,7 +45,7 @@ static int bury(lua_State *L, struct store *store) {
 int module_intake(lua_State *L) {
   static const luaL_Reg functions[] = {{"feed", feed}, {NULL, NULL}};
   static const struct store_call store_calls[] = {{"vacancy", vacancy, ACCESS_READ},
-                                                  {"hold", hold, ACCESS_WRITE},
+                                                  {"lease", lease, ACCESS_WRITE},
                                                   {"bury", bury, ACCESS_WRITE},
                                                   {NULL}};
   luaL_newlib(L, functions);

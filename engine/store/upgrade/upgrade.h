@@ -6,7 +6,7 @@
  * everything over and drops the old ones. So a kill or a power cut leaves one format or the other,
  * and the next process to open the store starts again.
  *
- *   upgrade.c    those steps, and the tables that are copied as they are
+ *   upgrade.c    those two, and the tables that are copied as they are
  *   spans.c      the items
  *   sqlite.c     what differs on SQLite
  *   postgres.c   what differs on PostgreSQL */

@@ -24,9 +24,9 @@ function records.list(given, how)
   local deadline = steady() + (how and how.seconds or math.huge)
   local all, cursor = json.array(), query.cursor
   while true do
-    local share
-    share, cursor = history.share(query, cursor, query.limit - #all)
-    for _, found in ipairs(share) do
+    local some
+    some, cursor = history.search_some(query, cursor, query.limit - #all)
+    for _, found in ipairs(some) do
       all[#all + 1] = found
       if how and how.on_found then how.on_found(found) end
     end
@@ -79,14 +79,14 @@ end
 
 -- A busy store may never be without free pages, nor its log without readers.
 local MOST_VACUUMS, MOST_CHECKPOINTS = 10000, 50
--- Other writers get the lock for this long between two steps.
+-- Other writers get the lock for this long between two increments.
 local PAUSE = 0.002
 
----@param step fun(): boolean It returns whether there is more to do.
+---@param increment fun(): boolean It returns whether there is more to do.
 ---@param most integer
-local function repeat_step(step, most)
+local function repeat_increments(increment, most)
   for _ = 1, most do
-    local has_more = step()
+    local has_more = increment()
     wait.sleep(PAUSE)
     if not has_more then return end
   end
@@ -98,14 +98,14 @@ end
 function records.clear(given)
   local query = actions.options(given, history.SELECTION, "clearing the history")
   local erased, cursor = 0, nil
-  repeat_step(function()
+  repeat_increments(function()
     local count
     count, cursor = native.erase(query, cursor)
     erased = erased + count
     return cursor ~= nil
   end, math.maxinteger)
-  repeat_step(native.drop_free_pages, MOST_VACUUMS)
-  repeat_step(native.empty_log, MOST_CHECKPOINTS)
+  repeat_increments(native.drop_free_pages, MOST_VACUUMS)
+  repeat_increments(native.empty_log, MOST_CHECKPOINTS)
   return { erased = erased }
 end
 

@@ -20,9 +20,9 @@ local work = require "jobs.base.bindings.work"
 
 local matches = {}
 
--- A call works in slices, and lets other jobs run between them.
-local SLICE_SECONDS, CALL_SECONDS = 0.002, 0.1
-local CHANGES_A_SLICE, COUNTS_A_SLICE = 100, 1000
+-- A call works in increments, and lets other jobs run between them.
+local INCREMENT_SECONDS, CALL_SECONDS = 0.002, 0.1
+local CHANGES_PER_INCREMENT, COUNTS_PER_INCREMENT = 100, 1000
 local PREVIEW_BYTES = 300
 
 local FILTER = {
@@ -32,13 +32,13 @@ local FILTER = {
   after = arguments.after,
 }
 
----Hands the matches to `take`, a slice at a time, until that says it wants no more.
+---Hands the matches to `take`, an increment at a time, until that says it wants no more.
 ---@param take fun(items: jobs.Item[]): integer How many it wants next.
 ---@param deadline? number Steady time.
 ---@return integer? after Where to go on, unless this was the end.
 local function scan(name, wanted, limit, take, deadline)
   deadline = deadline or steady() + CALL_SECONDS
-  local request = { accepts = filter.compile(wanted), seconds = SLICE_SECONDS }
+  local request = { accepts = filter.compile(wanted), seconds = INCREMENT_SECONDS }
   request.after, request.limit = wanted.after or 0, limit
   local states = wanted.state or wanted.search and "every"
   while true do
@@ -191,11 +191,11 @@ function matches.count(name, given)
     -- The store keeps no count of kept items.
     count, wanted.state = counts.ready + counts.delayed + counts.claimed + counts.dead, "done"
   end
-  local after = scan(name, wanted, COUNTS_A_SLICE, function(items)
+  local after = scan(name, wanted, COUNTS_PER_INCREMENT, function(items)
     for _, item in ipairs(items) do
       count = count + (is_in_scope(item, scope) and 1 or 0)
     end
-    return COUNTS_A_SLICE
+    return COUNTS_PER_INCREMENT
   end)
   local rest = after
     and after < scope.last
@@ -231,13 +231,13 @@ local function change_some(name, wanted, change, change_outside)
     local _ <close> = is_in_scope(item, wanted) and work.ask_to_stop(item.id) or nil
     transact(items, index + 1)
   end
-  local after = scan(name, wanted, CHANGES_A_SLICE, function(items)
+  local after = scan(name, wanted, CHANGES_PER_INCREMENT, function(items)
     if #items > 0 then transact(items, 1) end
     for _, item in ipairs(items) do
       local is_wanted = item.backend and count < most and is_in_scope(item, wanted)
       if is_wanted and change_outside and change_outside(item) then count = count + 1 end
     end
-    return count < most and CHANGES_A_SLICE or 0
+    return count < most and CHANGES_PER_INCREMENT or 0
   end)
   if not after or after >= wanted.last or count == most then
     return { count = count, next = json.null }

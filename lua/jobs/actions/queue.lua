@@ -27,12 +27,12 @@ local function check(name) return actions.read(name, any_name, "a queue's name")
 ---@type fun(name: any): string
 queue.check_name = check
 
----@alias jobs.Hold "paused"|"suspended"|"key"|"rate"|"slots"|"manual"|"no_worker"|"backend"
+---@alias jobs.BlockKind "paused"|"suspended"|"key"|"rate"|"slots"|"manual"|"no_worker"|"backend"
 
 ---Puts into words what would keep any engine from starting more of the queue's items.
 ---@return string? blocked
----@return jobs.Hold? hold
-local function find_hold(found, worker)
+---@return jobs.BlockKind? kind
+local function find_block(found, worker)
   local suspension, limits = found.suspension, found.ready > 0 and worker and worker.options
   local suspended = suspension
     and ("suspended until %s: %s"):format(date.format(suspension.ends // 1), suspension.reason)
@@ -61,7 +61,7 @@ end
 ---Says why no engine would start the queue's items, even if nothing held them back.
 ---@param running jobs.EngineRecord[]
 ---@return string? blocked
----@return jobs.Hold? hold
+---@return jobs.BlockKind? kind
 local function find_absence(name, worker, running)
   for _, engine in ipairs(running) do
     if engine.served[name] then return nil end
@@ -99,10 +99,10 @@ end
 ---Describes the pause, suspension or limit that holds the queue back, if one does.
 ---@param name string
 ---@return string?
-function queue.hold(name) return (find_hold(look_up(name))) end
+function queue.why_blocked(name) return (find_block(look_up(name))) end
 
 ---@class jobs.QueueDetails
----@field hold? jobs.Hold What kind of thing `blocked` describes.
+---@field block_kind? jobs.BlockKind What kind of thing `blocked` describes.
 ---@field suspension? { key?: string, reason: string, ends: number } The first one in force.
 ---@field retrying integer How many of the delayed items have failed, and await their next attempt.
 ---@field throttled integer How many are parked until a shared limit lets them go on.
@@ -118,11 +118,11 @@ function queue.examine(name, running, read)
   local found, worker = look_up(name, read)
   local backend, waiting, failure = backends.describe(name)
   found.ready = found.ready + waiting
-  local blocked, hold = find_hold(found, worker)
+  local blocked, block_kind = find_block(found, worker)
   if failure then
-    blocked, hold = failure, "backend"
+    blocked, block_kind = failure, "backend"
   elseif not blocked and found.ready > 0 and found.slots == 0 then
-    blocked, hold = find_absence(name, worker, running or engines.list())
+    blocked, block_kind = find_absence(name, worker, running or engines.list())
   end
   local described = {
     name = name,
@@ -137,7 +137,7 @@ function queue.examine(name, running, read)
     blocked = blocked or json.null,
   }
   local details = {
-    hold = hold,
+    block_kind = block_kind,
     suspension = found.suspension,
     retrying = found.retrying,
     throttled = found.throttled,

@@ -71,14 +71,14 @@ local function is_failing(queue) return queue.failed > queue.done end
 ---Says what keeps some of the queue's work from going on, or returns nil if nothing does.
 ---@param details jobs.QueueDetails
 local function find_delay(queue, details)
-  local hold = details.hold
-  if hold == "paused" or hold == "suspended" then
-    return hold
-  elseif hold == "no_worker" and queue.claimed == 0 then
+  local kind = details.block_kind
+  if kind == "paused" or kind == "suspended" then
+    return kind
+  elseif kind == "no_worker" and queue.claimed == 0 then
     return "no worker"
   end
-  local is_brief = hold == "slots" and queue.done > 0 and queue.waited < SHORT_WAIT
-  if (hold and not is_brief) or details.suspension or queue.waited >= SHORT_WAIT then
+  local is_only_busy = kind == "slots" and queue.done > 0 and queue.waited < SHORT_WAIT
+  if (kind and not is_only_busy) or details.suspension or queue.waited >= SHORT_WAIT then
     return "held up"
   end
   return queue.retrying > 0 and "retrying" or queue.throttled > 0 and "throttled" or nil

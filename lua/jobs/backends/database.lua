@@ -205,18 +205,18 @@ end
 ---@field changed? integer Only items that have been in their state since then.
 ---@field most? integer
 
----Goes through the items that a queue holds now, a step at a time, so that other writers get their
----turns. It returns how many items the steps have changed.
+---Goes through the items that a queue holds now in increments, so that other writers can get the
+---write lock in between. It returns how many items it has changed.
 ---@param name string
----@param step fun(name: string, after: integer, bounds: table, state?: string): integer, integer
----@param between? function It is called after each step.
+---@param change fun(name: string, after: integer, bounds: table, state?: string): integer, integer
+---@param between? function It is called after each increment.
 ---@param state? string
 ---@param given? jobs.Bounds
 ---@return integer count
-function database.sweep(name, step, between, state, given)
+function database.sweep(name, change, between, state, given)
   local bounds, total, after = tables.merge({ last = native.last_id() }, given or {}), 0, 0
   while bounds.most ~= 0 do
-    local count, reached = step(name, after, bounds, state)
+    local count, reached = change(name, after, bounds, state)
     total, bounds.most = total + count, bounds.most and bounds.most - count
     if between then between() end
     if reached == after then break end

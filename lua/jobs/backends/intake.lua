@@ -25,7 +25,7 @@ local PIECE = 8 << 20
 ---Stores an item and claims it at once, and returns it as the store has it.
 local function store_claimed(name, data, given)
   local id = push.one(name, data, given)
-  local claim = native.hold(id, arguments.lease())
+  local claim = native.lease(id, arguments.lease())
   return { id = id, claim = claim, data = data, is_taken_in = true }
 end
 

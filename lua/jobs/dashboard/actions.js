@@ -8,14 +8,14 @@ import { forgetScans } from "./scan.js";
 const TOAST_MS = 6000;
 // After an action, another button may stand where its own was. Buttons are idle this long, so
 // that a repeated click or key press does not reach it.
-const REST_MS = 400;
+const IDLE_MS = 400;
 const LONGEST_REFRESH_MS = 2000;
 
 const dialog = document.querySelector("dialog");
 const toast = document.querySelector("#toast");
 let toastTimer;
 let isBusy = false;
-// The engine marks the page so for a session of the read token, whose actions it would refuse.
+// The engine adds this class after a sign-in with the read token, whose actions it would refuse.
 const isReadOnly = document.body.classList.contains("read-only");
 
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -107,7 +107,7 @@ export function action(label, work, question, isDestructive = false) {
     }
     forgetScans();
     await Promise.race([refresh(), sleep(LONGEST_REFRESH_MS)]);
-    await sleep(REST_MS);
+    await sleep(IDLE_MS);
     setBusy(false);
   }
   const attributes = { type: "button", "data-action": true, "aria-disabled": isBusy && "true" };

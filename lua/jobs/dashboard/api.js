@@ -54,7 +54,7 @@ export async function send(method, address, body) {
   if (time) clockOffsetMs = time * 1000 - Date.now();
   if (response.ok) return text;
   if (response.status === 401 && address.startsWith("api/")) {
-    // The session is over. Each further reload would abort the one that brings the sign-in page.
+    // The sign-in has ended. A further reload would abort the one that brings the sign-in page.
     if (!isLeaving) location.reload();
     isLeaving = true;
   }

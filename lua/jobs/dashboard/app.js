@@ -29,7 +29,7 @@ async function render({ section, name, query }) {
   }
 }
 
-// A link signs in only once, so it is spent even by a browser that has a session already.
+// A link signs in only once, so it is spent even by a browser that is signed in already.
 function spendLink() {
   const code = new URLSearchParams(location.hash.slice(1)).get("code");
   if (!code) return;

@@ -28,7 +28,7 @@ import {
 } from "./parts.js";
 
 const PAGE = 25;
-const STAGES_A_PAGE = 50;
+const STAGES_PER_PAGE = 50;
 const FAILURES = 20;
 const MOST_FAILURES = 1000;
 const STATES = [
@@ -43,9 +43,9 @@ const TONES = { running: "busy", succeeded: "good", failed: "bad" };
 const batchHref = (id) => href("batches", id);
 const bar = ({ progress: percent, state }, message) =>
   progress(percent / 100, message, TONES[state] ?? "muted");
-// The engine's `pending` is all that has not succeeded, and so includes these two.
+// The engine's `pending` is all that has not succeeded, which includes failures and skips.
 const remaining = ({ pending, failing, skipped }) => Math.max(pending - failing - skipped, 0);
-const share = ({ processed, total }) => `${number(processed)} of ${number(total)}`;
+const doneOfTotal = ({ processed, total }) => `${number(processed)} of ${number(total)}`;
 
 function startButton(plans) {
   async function start(form) {
@@ -114,7 +114,7 @@ export async function batchesPage({ state = "", before }) {
     [
       "Done",
       (batch) => [
-        share(batch),
+        doneOfTotal(batch),
         batch.failing > 0 && h("div.note.bad", `${number(batch.failing)} failed`),
       ],
       "number",
@@ -157,7 +157,7 @@ function stagesCard({ stages, stage_count: count }) {
     ],
     ["State", (stage) => badge(stage.state)],
     ["Progress", (stage) => bar(stage), "wide"],
-    ["Done", share, "number"],
+    ["Done", doneOfTotal, "number"],
   ];
   const [first, last] = [stages[0]?.number, stages.at(-1)?.number];
   const go = (stage, label) => pageLink({ first_stage: stage }, label);
@@ -171,7 +171,7 @@ function stagesCard({ stages, stage_count: count }) {
     stages.length < count &&
       pager(
         `${first} to ${last} of ${number(count)}`,
-        first > 1 && go(Math.max(first - STAGES_A_PAGE, 1), "Earlier"),
+        first > 1 && go(Math.max(first - STAGES_PER_PAGE, 1), "Earlier"),
         last < count && go(last + 1, "Later"),
       ),
   ]);
@@ -239,7 +239,7 @@ export async function batchPage(query, id) {
   const retried = batch.failed - batch.failing;
   const summary = facts([
     ["Progress", bar(batch, batch.message)],
-    ["Done", share(batch)],
+    ["Done", doneOfTotal(batch)],
     ["Pending", number(remaining(batch))],
     [
       "Failed",

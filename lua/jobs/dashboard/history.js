@@ -23,15 +23,15 @@ const AGES = [
 /** It counts first, and then erases no record that came after the count. */
 function eraseButton(filter) {
   async function question() {
-    let [total, share] = [0, { next: {} }];
-    while (share.next) {
-      share = await get("records/count", { ...filter, ...share.next });
-      total += share.count;
+    let [total, increment] = [0, { next: {} }];
+    while (increment.next) {
+      increment = await get("records/count", { ...filter, ...increment.next });
+      total += increment.count;
       tell(`Counting… ${plural(total, "record")} so far.`, "busy");
     }
     if (total === 0) return "There is no record to erase.";
     const body = "They are removed for good. Items that are dead or kept stay as they are.";
-    return { title: `Erase ${plural(total, "record")}?`, body, scope: share.scope };
+    return { title: `Erase ${plural(total, "record")}?`, body, scope: increment.scope };
   }
   async function erase(_fields, { scope }) {
     const { erased } = await change("DELETE", "records", { ...filter, ...scope });

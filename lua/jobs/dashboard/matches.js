@@ -7,15 +7,15 @@ import { number, plural } from "./format.js";
 export const STOPPED_JOBS =
   "A running job is stopped, but what it has already written or done stays.";
 
-/** The engine does a share for each call, and says where the next begins. */
+/** The engine does an increment for each call, and says where the next begins. */
 async function addUp(call, query, saySoFar) {
-  let share = await call(query);
-  let { count } = share;
-  const { scope } = share;
-  while (share.next) {
+  let increment = await call(query);
+  let { count } = increment;
+  const { scope } = increment;
+  while (increment.next) {
     tell(saySoFar(plural(count, "item")), "busy");
-    share = await call({ ...query, ...share.next });
-    count += share.count;
+    increment = await call({ ...query, ...increment.next });
+    count += increment.count;
   }
   return { count, scope };
 }
@@ -25,11 +25,11 @@ function countMatches(queue, filter) {
   return addUp(call, filter, (items) => `Counting… ${items} so far.`);
 }
 
-function report(verb, taken, counted) {
+function report(result, taken, counted) {
   const rest = counted - taken;
   const left =
     rest > 0 ? ` ${number(rest)} of those counted had changed, or could not be taken.` : "";
-  return `${verb} ${plural(taken, "item")}.${left}`;
+  return `${result} ${plural(taken, "item")}.${left}`;
 }
 
 function describe(queue, { state, search, cause }) {
@@ -47,23 +47,23 @@ function describe(queue, { state, search, cause }) {
 
 /** `readFilter` is called at the click. It gives a state, and may give a search and a cause. */
 export function matchButtons(queue, state, readFilter) {
-  function button(make, verb, { endpoint, result, failed, remark }) {
+  function button(make, label, { endpoint, result, failed, remark }) {
     async function question() {
       const filter = { state, ...readFilter() };
       const { count, scope } = await countMatches(queue, { ...filter, failed });
       if (count === 0) return failed ? "No such item has failed." : "No item matches.";
       return {
-        title: `${verb} ${plural(count, "item")}?`,
+        title: `${label} ${plural(count, "item")}?`,
         body: [describe(queue, filter), h("p", remark)],
         query: { ...filter, ...scope, most: count },
       };
     }
     async function work(_fields, { query }) {
-      const call = (share) => post(about`queues/${queue}/matches/${endpoint}`, share);
+      const call = (increment) => post(about`queues/${queue}/matches/${endpoint}`, increment);
       const soFar = (items) => `${result} ${items} so far. Keep this page open.`;
       return report(result, (await addUp(call, query, soFar)).count, query.most);
     }
-    return make(`${verb} all`, work, question);
+    return make(`${label} all`, work, question);
   }
   const retry = {
     endpoint: "retry",

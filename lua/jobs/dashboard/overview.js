@@ -61,7 +61,7 @@ function headline({ troubles, held_up: heldUp, running }, done) {
   return h("h2.good", flow || "All is quiet, and nothing is held up");
 }
 
-function verdict(status, queues, done, query) {
+function findingsCard(status, queues, done, query) {
   const rows = [
     ...status.troubles.map((each) =>
       findingRow(each, GRAVE.includes(each.kind) ? "bad" : "warn", queues),
@@ -70,7 +70,7 @@ function verdict(status, queues, done, query) {
   ];
   const shown = query.all ? rows : rows.slice(0, MOST_FINDINGS);
   return h(
-    "section.card.verdict",
+    "section.card.findings",
     headline(status, done),
     rows.length > 0 && h("ul", shown),
     shown.length < rows.length &&
@@ -102,7 +102,7 @@ function enginesTable(engines) {
   };
   return table(engines, (engine) => `${engine.host} ${engine.pid}`, [
     ["Host", (engine) => [engine.host, note(`pid ${engine.pid}`)], "name"],
-    ["Version", (engine) => engine.version ?? nothing()],
+    ["Version", (engine) => engine.version],
     ["Scripts", (engine) => h("code", engine.dir), "wide"],
     ["Listens on", (engine) => engine.listen ?? nothing()],
     ["Processes", (engine) => engine.processes.length, "number"],
@@ -122,7 +122,7 @@ export async function overviewPage(query) {
   const busiest = new Set([...queues].sort((a, b) => load(b) - load(a)).slice(0, MOST_QUEUES));
   return [
     heading({ title: "Overview" }),
-    verdict(status, queues, sum(rates, "done"), query),
+    findingsCard(status, queues, sum(rates, "done"), query),
     tiles(queues, rates, status.running.length),
     charts(series, query),
     card(

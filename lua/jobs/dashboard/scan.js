@@ -1,11 +1,11 @@
-// Lists that the engine reads a share at a time, since a search may have to pass millions of items.
+// Lists that the engine reads in increments, since a search may have to pass millions of items.
 // Each refresh takes a scan a little further, so the rest of the page stays live meanwhile.
 import { get, now, withQuery } from "./api.js";
 import { refreshAgain } from "./refresh.js";
 
-const STEP_MS = 500;
+const MS_PER_REFRESH = 500;
 // A finished scan is repeated after a pause this many times as long as it took.
-const REST_FACTOR = 5;
+const PAUSE_FACTOR = 5;
 const MOST_REMEMBERED = 8;
 
 let scans = new Map();
@@ -25,15 +25,15 @@ export async function scan(address, query, wanted) {
   const [key, remembered] = [withQuery(address, query), scans];
   const isFinished = ({ items, next }) => !next || items.length >= wanted;
   let { current, previous } = remembered.get(key) ?? { current: begin() };
-  if (isFinished(current) && now() - current.began > REST_FACTOR * current.spentMs) {
+  if (isFinished(current) && now() - current.began > PAUSE_FACTOR * current.spentMs) {
     [previous, current] = [current, begin()];
   }
 
   const started = performance.now();
-  while (!isFinished(current) && performance.now() - started < STEP_MS) {
+  while (!isFinished(current) && performance.now() - started < MS_PER_REFRESH) {
     const limit = Math.min(wanted - current.items.length, 1000);
-    const share = await get(address, { ...query, ...current.next, limit });
-    current = { ...current, items: [...current.items, ...share.items], next: share.next };
+    const increment = await get(address, { ...query, ...current.next, limit });
+    current = { ...current, items: [...current.items, ...increment.items], next: increment.next };
   }
   current = { ...current, spentMs: current.spentMs + performance.now() - started };
 

@@ -11,7 +11,7 @@ local tables = require "jobs.base.tables"
 local history = {}
 
 -- A text search decodes so many records at a time.
-local RECORDS_A_SHARE = 250
+local RECORDS_PER_INCREMENT = 250
 
 ---@class jobs.HistoryQuery
 ---@field id? integer
@@ -93,10 +93,10 @@ end
 ---@param limit integer
 ---@return jobs.Record[] found
 ---@return integer? cursor Where to go on, unless that was all.
-function history.share(query, cursor, limit)
+function history.search_some(query, cursor, limit)
   local search = query.search ~= "" and query.search
   local asked = search and tables.merge(query, { word = find_word(search) }) or query
-  local most = search and RECORDS_A_SHARE or math.min(limit, RECORDS_A_SHARE)
+  local most = search and RECORDS_PER_INCREMENT or math.min(limit, RECORDS_PER_INCREMENT)
   local candidates, rest = native.search(asked, cursor, most)
   local found, finds = {}, search and filter.finder(search)
   for _, candidate in ipairs(candidates) do
@@ -119,7 +119,7 @@ function history.list(given)
   local all, cursor = json.array(), nil
   repeat
     local found
-    found, cursor = history.share(query, cursor, query.limit - #all)
+    found, cursor = history.search_some(query, cursor, query.limit - #all)
     table.move(found, 1, #found, #all + 1, all)
   until not cursor or #all == query.limit
   return all

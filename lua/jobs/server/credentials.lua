@@ -1,5 +1,5 @@
--- Temporary credentials replace the token for a while: a link's one-time code, and a browser's
--- session. The store has only their signatures, which a new token makes invalid.
+-- Temporary credentials replace the token for a while: a link's one-time code, and the cookie of a
+-- browser that has signed in. The store has only their signatures, which a new token makes invalid.
 local crypto = require "jobs.library.crypto"
 local store = require "jobs.base.bindings.store"
 local transaction = require("jobs.base.bindings.db").transaction
@@ -9,6 +9,7 @@ local credentials = {}
 
 local SPACE = "pass"
 
+---"session" is the cookie. The kind is part of what is signed, so to rename one would end them all.
 ---@alias jobs.CredentialKind "code"|"session"
 
 ---These are in seconds.

@@ -39,22 +39,22 @@ local function cookie_name(token) return "luajobs_" .. crypto.hmac(token, "cooki
 
 ---A browser sends several when the engine is reached under two paths, one inside the other.
 ---@return fun(): string?
-local function sessions_of(request, token)
+local function cookies_of(request, token)
   return (request.headers.cookie or ""):gmatch(cookie_name(token) .. "=(%x+)")
 end
 
 local function is_signed_in(request, token)
-  for session in sessions_of(request, token) do
-    if credentials.is_valid("session", session, token) then return true end
+  for secret in cookies_of(request, token) do
+    if credentials.is_valid("session", secret, token) then return true end
   end
   return false
 end
 
 ---The cookie names no Path, so a browser takes the folder of /sign-in, whatever a proxy's prefix.
-local function set_cookie(request, token, session, seconds)
+local function set_cookie(request, token, secret, seconds)
   local secure = (request.headers.origin or ""):find "^https:" and "; Secure" or ""
   local cookie = "%s=%s; Max-Age=%d; HttpOnly; SameSite=Lax%s"
-  return nil, 204, { ["Set-Cookie"] = cookie:format(cookie_name(token), session, seconds, secure) }
+  return nil, 204, { ["Set-Cookie"] = cookie:format(cookie_name(token), secret, seconds, secure) }
 end
 
 local function is_from_own_page(request)
@@ -63,7 +63,7 @@ local function is_from_own_page(request)
 end
 
 ---The cookie does not open the user's own routes, which may change things even on a GET.
-local function has_session(request, token)
+local function is_admitted_by_cookie(request, token)
   local folder = request.path:match "^/([^/]*)"
   local only_reads = folder == "" or folder == "dashboard" or folder == "metrics"
   return (only_reads or folder == "api" and is_from_own_page(request))
@@ -104,7 +104,7 @@ local function sign_in(request)
   elseif not form.code and not crypto.equal(form.token, token) then
     replies.refuse(401, "the token is wrong")
   end
-  -- A second session would replace the first one's cookie, and that one would outlast signing out.
+  -- A second sign-in would replace the first one's cookie, and that one would outlast signing out.
   if is_signed_in(request, token) then return nil, 204 end
   return set_cookie(
     request,
@@ -117,11 +117,11 @@ end
 local function sign_out(request)
   local token = check_origin(
     request,
-    function(token) return sessions_of(request, token)() ~= nil end
+    function(token) return cookies_of(request, token)() ~= nil end
   )
   for _, each in ipairs(access.sign_in_tokens()) do
-    for session in sessions_of(request, each) do
-      credentials.spend("session", session, each)
+    for secret in cookies_of(request, each) do
+      credentials.spend("session", secret, each)
     end
   end
   return set_cookie(request, token, "", 0)
@@ -129,7 +129,7 @@ end
 
 ---@return jobs.Route[]
 return function()
-  access.allow(has_session)
+  access.allow(is_admitted_by_cookie)
   local routes = {
     { name = "GET /", access = "public", handler = send_page },
     { name = "POST /sign-in", access = "public", handler = sign_in },

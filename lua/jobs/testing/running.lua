@@ -15,7 +15,7 @@ local work = require "jobs.base.bindings.work"
 local running = {}
 
 local DRAIN_SECONDS = 10 -- This goes by the real clock.
-local LEAST_STEP = 0.000001
+local LEAST_ADVANCE = 0.000001
 -- A long run_for looks for troubles less often than an engine, or it would be slow.
 local MOST_ALERT_CHECKS = 1000
 
@@ -127,11 +127,11 @@ function running.run_for(duration)
       local slot = fire_tasks()
       work_and_alert()
       local now, moment = store.now(), native.next_moment()
-      if now >= ends - LEAST_STEP / 2 then return end
+      if now >= ends - LEAST_ADVANCE / 2 then return end
       -- A slot that has come is waiting for the run before it, which waits for a later moment.
       moment = slot > now and math.min(moment, slot) or moment
       moment = math.min(moment, now + (between_checks or math.huge))
-      store.set_clock(math.min(math.max(moment, now + LEAST_STEP), ends))
+      store.set_clock(math.min(math.max(moment, now + LEAST_ADVANCE), ends))
     end
   end)
 end

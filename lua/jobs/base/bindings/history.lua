@@ -1,6 +1,6 @@
 -- Reads and erases the records of finished items. A query is { id, queue, key, outcome, since,
--- before, word }. Each call that takes one does a share of the work, and its second result is the
--- cursor to go on from, or nil at the end.
+-- before, word }. Each call that takes one does an increment of the work, and its second result is
+-- the cursor to go on from, or nil at the end.
 
 ---@class jobs.bindings.history
 ---Lists the queues that keep no history. With false, none keeps any.

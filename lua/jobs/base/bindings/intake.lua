@@ -6,7 +6,7 @@
 ---Returns how many items to fetch.
 ---@field vacancy fun(queue: string): integer
 ---Leases a waiting item by its id. Returns the token, or nil if there is no such item.
----@field hold fun(id: integer, lease: number): any
+---@field lease fun(id: integer, seconds: number): any
 ---Makes a leased item dead.
 ---@field bury fun(id: integer, token: integer, reason: string, policy: table)
 local native = require "jobs.native.intake"

@@ -86,7 +86,7 @@ end
 ---@return integer status
 local function report_run(args, summary)
   summary.jobs, summary.started = summary.started, nil -- In all other JSON, "started" is a time.
-  summary.blocked = not summary.suspension and queue.hold(summary.queue) or nil
+  summary.blocked = not summary.suspension and queue.why_blocked(summary.queue) or nil
   output.result(args, summary, show_run)
   return summary.suspension and output.fail("the queue was suspended: " .. summary.suspension) or 0
 end

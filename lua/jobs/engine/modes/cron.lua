@@ -57,7 +57,7 @@ end
 
 ---@param process jobs.Process
 local function run_tasks(process)
-  if process.memo.turns then return true end -- An earlier process has finished the tasks.
+  if process.memo.visits then return true end -- An earlier process has finished the tasks.
   local consumers, due = with_role(process, "task"), registry.list "task"
   while #due > 0 do
     due = jobs.transaction(fire, due, process)
@@ -70,12 +70,20 @@ local function run_tasks(process)
   return true
 end
 
+---The pass's work on one queue. It is kept in the memo, so that a new process can go on with it.
+---@class jobs.Visit
+---@field queue string
+---@field at number|false When to start or come back. It is false once the visit is over.
+---@field budget number How many seconds the queue has left.
+---@field ends? number When the budget runs out, while the queue is being worked on.
+---@field give_up? number A suspension that lasts past this time is not waited for.
+
 ---Picks the queue to work on next: each in name order, and then those that were suspended.
----@param turns table[]
-local function next_turn(turns)
+---@param visits jobs.Visit[]
+local function next_visit(visits)
   local best
-  for _, turn in ipairs(turns) do
-    if turn.at and (not best or turn.at < best.at) then best = turn end
+  for _, visit in ipairs(visits) do
+    if visit.at and (not best or visit.at < best.at) then best = visit end
   end
   return best
 end
@@ -84,7 +92,7 @@ end
 ---@param process jobs.Process
 ---@param consumer jobs.Consumer
 ---@param ends number
-local function take_turn(process, consumer, ends)
+local function work_until(process, consumer, ends)
   local assignment = {
     queues = { consumer.queue },
     most_processes = consumer.options.concurrency,
@@ -113,27 +121,27 @@ end
 ---@param max_wait number
 local function run_queues(process, max_wait)
   local memo, consumers = process.memo, {}
-  local turns = memo.turns or {}
+  local visits = memo.visits or {}
   for _, consumer in ipairs(with_role(process, "worker")) do
     consumers[consumer.queue] = consumer
-    if not memo.turns and consumer.options.cron then
-      turns[#turns + 1] = { queue = consumer.queue, at = 0, budget = consumer.options.cron.time }
+    if not memo.visits and consumer.options.cron then
+      visits[#visits + 1] = { queue = consumer.queue, at = 0, budget = consumer.options.cron.time }
     end
   end
-  memo.turns = turns
-  for turn in next_turn, turns do
-    while turn.at > jobs.now() do
-      if engine.work(turn.at - jobs.now()) == "stopped" then return false end
+  memo.visits = visits
+  for visit in next_visit, visits do
+    while visit.at > jobs.now() do
+      if engine.work(visit.at - jobs.now()) == "stopped" then return false end
     end
-    turn.ends = turn.ends or jobs.now() + turn.budget
+    visit.ends = visit.ends or jobs.now() + visit.budget
     engine.save_memo(process)
     local suspended, closings = work.counters().suspended, work.closings()
-    if not take_turn(process, consumers[turn.queue], turn.ends) then return false end
-    turn.give_up = turn.give_up or jobs.now() + max_wait
-    turn.budget, turn.ends = turn.ends - jobs.now(), nil
+    if not work_until(process, consumers[visit.queue], visit.ends) then return false end
+    visit.give_up = visit.give_up or jobs.now() + max_wait
+    visit.budget, visit.ends = visit.ends - jobs.now(), nil
     local was_suspended = work.counters().suspended > suspended and work.closings() == closings
-    local resumes = was_suspended and turn.budget > 0 and end_of_suspension(turn.queue)
-    turn.at = resumes and resumes <= turn.give_up and resumes
+    local resumes = was_suspended and visit.budget > 0 and end_of_suspension(visit.queue)
+    visit.at = resumes and resumes <= visit.give_up and resumes
   end
   return true
 end

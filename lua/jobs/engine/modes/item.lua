@@ -6,7 +6,7 @@ local jobs = require "jobs"
 local mistake = require "jobs.base.mistake"
 local queues = require "jobs.base.bindings.queue"
 
--- The claim outlasts the job's timeout by so many seconds. A job without one gets the second.
+-- In seconds, the lease outlasts the job's timeout by the margin, or without one is the longest.
 local LEASE_MARGIN, LONGEST_LEASE = 60, 24 * 3600
 
 ---@param process jobs.Process
@@ -31,7 +31,7 @@ local function take(process, id)
     local ok, why = queues.retry_item(id)
     if not ok then mistake.refuse("invalid", "%s", why) end
   end
-  local token = intake.hold(id, timeout and timeout + LEASE_MARGIN or LONGEST_LEASE)
+  local token = intake.lease(id, timeout and timeout + LEASE_MARGIN or LONGEST_LEASE)
   if not token then
     local state = item.waiting_for and "parked" or item.state
     mistake.refuse("invalid", "item %d is %s, so it cannot be run now", id, state)

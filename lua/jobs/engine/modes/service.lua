@@ -47,7 +47,7 @@ local function open_consumers(process, wanted)
 end
 
 ---@param process jobs.Process
-local function announce(process)
+local function log_start(process)
   jobs.log.info("started", {
     store = startup.shown_location(),
     processes = jobs.settings.processes,
@@ -112,7 +112,7 @@ return function(wanted)
       return has_followed and is_noted
     end
     local is_stored = follow()
-    if process.is_first then announce(process) end
+    if process.is_first then log_start(process) end
     if process.is_first and wanted.prints_link then print_link(process.address) end
     local alert = next(registry.all "alert") and require "jobs.alert"
     local watch = alert and alert.watch()
