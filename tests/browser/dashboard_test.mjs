@@ -111,7 +111,7 @@ test("the overview names a paused queue, resumes it, and charts the jobs as they
   engine.exec(`jobs.queue("quick"):push_many({ 1, 2, 3, 4, 5 })`);
   await open("");
   await sees('"quick" is paused, with 5 items waiting');
-  await press("Resume", page.locator(".verdict"));
+  await press("Resume", page.locator(".findings"));
   await sees("Work is flowing");
   await page.getByRole("link", { name: "Last day" }).click();
   await sees("per 15 min");

@@ -58,7 +58,7 @@ export function writeScripts(engine) {
 }
 
 function testTruth({ engine, page, push, clear, fact }, { open, press, row, sees, follow }) {
-  const headline = page.locator(".verdict h2");
+  const headline = page.locator(".findings h2");
 
   test("the last minute is counted exactly, and a burst shows in the backlog", async () => {
     engine.exec(`local list = {} for n = 1, 1500 do list[n] = n end
