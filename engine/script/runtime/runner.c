@@ -55,7 +55,7 @@ static void push_handle(lua_State *L, const struct job_facts *facts) {
   struct job_handle *handle = lua_newuserdatauv(L, sizeof *handle, 2);
   *handle = (struct job_handle){facts->serial, facts->consumer, facts->item, facts->attempt};
   luaL_setmetatable(L, JOB_HANDLE);
-  if (facts->item.key_size == 0) return;
+  if (facts->prefetch == NULL || facts->item.key_size == 0) return;
   /* A job that starts again has a buffer of its own, in which its item is at another offset. */
   struct bytes key = prefetch_key(facts->prefetch, PREFETCHED(facts->prefetch, facts->first));
   lua_pushlstring(L, key.data, key.size);
