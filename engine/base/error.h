@@ -18,7 +18,8 @@ struct error {
   char message[1024];
 };
 
-/* Both return false, so that a failure is one statement. A message too long to fit is cut. */
+/* Both return false, so that a failure is one statement. A message that is too long to fit loses
+ * its middle. */
 bool error_set(struct error *err, enum error_kind kind, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 /* Puts the text and ": " before the message. */
