@@ -5,11 +5,20 @@
 #include "library/inflater.h"
 
 enum { MOST_CODINGS = 4 };
+/* Nothing else runs in this process during a write, not even a timeout. libcurl gives it 16 KiB at
+ * most, which one compression expands to 17 MB at most. Several could expand it to terabytes. */
+enum { MOST_BYTES_A_WRITE = 64 << 20 };
+
+/* One compression, which passes what it has decompressed to the layer before it. */
+struct layer {
+  struct download *download;
+  struct inflater *inflater;
+};
 
 struct download {
-  /* The bytes enter the last inflater. Each writes to the one before it, and the first to store. */
-  struct inflater *inflaters[MOST_CODINGS];
-  size_t inflater_count;
+  struct layer layers[MOST_CODINGS]; /* The bytes enter the last, and the first stores them. */
+  size_t layer_count;
+  size_t expanded; /* The layers have put out so many bytes during this write. */
   struct draft *file;
   GString *memory;
   size_t size;
@@ -28,8 +37,7 @@ bool download_check_size(const struct download *download, size_t size, struct er
                    download->limit, download->file != NULL ? "" : " or use to_file");
 }
 
-static bool store(void *context, struct bytes bytes, struct error *err) {
-  struct download *download = context;
+static bool store(struct download *download, struct bytes bytes, struct error *err) {
   download->size += bytes.size;
   if (!download_check_size(download, download->size, err)) return false;
   if (download->file != NULL) return draft_write(download->file, bytes, err);
@@ -37,8 +45,17 @@ static bool store(void *context, struct bytes bytes, struct error *err) {
   return true;
 }
 
-static bool inflate_again(void *inflater, struct bytes bytes, struct error *err) {
-  return inflater_write(inflater, bytes, err);
+static bool pass_on(void *context, struct bytes bytes, struct error *err) {
+  const struct layer *layer = context;
+  struct download *download = layer->download;
+  download->expanded += bytes.size;
+  if (download->expanded > MOST_BYTES_A_WRITE) {
+    return error_set(err, ERROR_OUTSIDE,
+                     "the body is compressed several times, and expands too much; "
+                     "decompress = false keeps its bytes");
+  }
+  if (layer == download->layers) return store(download, bytes, err);
+  return inflater_write(layer[-1].inflater, bytes, err);
 }
 
 bool download_add_codings(struct download *download, const char *codings, struct error *err) {
@@ -55,27 +72,25 @@ bool download_add_codings(struct download *download, const char *codings, struct
                        *name);
     }
     if (!g_strv_contains(supported, *name)) continue;
-    size_t count = download->inflater_count;
-    if (count == MOST_CODINGS) {
+    if (download->layer_count == MOST_CODINGS) {
       return error_set(err, ERROR_OUTSIDE, "the body is compressed more than %d times",
                        MOST_CODINGS);
     }
-    bool may_be_raw = g_str_equal(*name, "deflate");
-    download->inflaters[download->inflater_count++] =
-        count == 0 ? inflater_new(may_be_raw, store, download)
-                   : inflater_new(may_be_raw, inflate_again, download->inflaters[count - 1]);
+    struct layer *layer = &download->layers[download->layer_count++];
+    *layer = (struct layer){download, inflater_new(g_str_equal(*name, "deflate"), pass_on, layer)};
   }
   return true;
 }
 
 bool download_write(struct download *download, struct bytes bytes, struct error *err) {
-  if (download->inflater_count == 0) return store(download, bytes, err);
-  return inflater_write(download->inflaters[download->inflater_count - 1], bytes, err);
+  if (download->layer_count == 0) return store(download, bytes, err);
+  download->expanded = 0;
+  return inflater_write(download->layers[download->layer_count - 1].inflater, bytes, err);
 }
 
 bool download_finish(struct download *download, struct error *err) {
-  for (size_t i = 0; i < download->inflater_count; i++) {
-    if (!inflater_finish(download->inflaters[i], err)) return false;
+  for (size_t i = 0; i < download->layer_count; i++) {
+    if (!inflater_finish(download->layers[i].inflater, err)) return false;
   }
   return download->file == NULL || draft_publish(download->file, err);
 }
@@ -86,7 +101,7 @@ struct bytes download_body(const struct download *download) {
 
 void download_free(struct download *download) {
   if (download == NULL) return;
-  for (size_t i = 0; i < download->inflater_count; i++) inflater_free(download->inflaters[i]);
+  for (size_t i = 0; i < download->layer_count; i++) inflater_free(download->layers[i].inflater);
   g_string_free(download->memory, TRUE);
   g_free(download);
 }

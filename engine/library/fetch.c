@@ -14,6 +14,9 @@
 /* libcurl 7.88 keeps every header of a response, however many come, and lists them in quadratic
  * time. */
 enum { HEADERS_LIMIT = 256 << 10, HEADER_LINES_LIMIT = 1000 };
+/* libcurl reports a request whose headers pass 1 MiB as a lack of memory, and silently leaves out
+ * an option of over 8 MB. */
+enum { REQUEST_HEAD_LIMIT = 512 << 10 };
 
 /* A hop is one request and its response. Each redirect that is followed begins another. */
 struct hop {
@@ -21,6 +24,7 @@ struct hop {
   bool refused_an_address;
   size_t headers_size;
   size_t header_lines;
+  bool is_inside_headers;    /* A status line has come, and the empty line after it has not. */
   struct download *download; /* This is NULL until the body begins. */
   bool failed;               /* The fetch's `error` says why. */
 };
@@ -170,16 +174,53 @@ static void start_hop(struct fetch *fetch) {
 
 /* Receiving */
 
+/* libcurl 7.88 undoes such a compression by itself, out of reach of the limits in download.c. */
+static bool names_transfer_compression(const char *line, size_t size) {
+  static const char name[] = "Transfer-Encoding:";
+  if (size < strlen(name) || g_ascii_strncasecmp(line, name, strlen(name)) != 0) return false;
+  g_autofree char *text = g_strndup(line, size);
+  return g_regex_match_simple("gzip|deflate|br|zstd", text, G_REGEX_CASELESS | G_REGEX_RAW, 0);
+}
+
 static size_t on_header(char *data, size_t unit, size_t size, void *context) {
   struct fetch *fetch = context;
   struct hop *hop = &fetch->hop;
   hop->headers_size += size;
   hop->header_lines++;
-  if (hop->headers_size <= HEADERS_LIMIT && hop->header_lines <= HEADER_LINES_LIMIT) return size;
+  if (size >= strlen("HTTP/") && g_ascii_strncasecmp(data, "HTTP/", strlen("HTTP/")) == 0) {
+    hop->is_inside_headers = true;
+  } else if (size > 0 && (data[0] == '\r' || data[0] == '\n')) {
+    hop->is_inside_headers = false;
+  }
+
+  if (hop->headers_size > HEADERS_LIMIT || hop->header_lines > HEADER_LINES_LIMIT) {
+    error_set(&fetch->error, ERROR_OUTSIDE,
+              "the headers are over the limit of %d bytes or %d lines", HEADERS_LIMIT,
+              HEADER_LINES_LIMIT);
+  } else if (names_transfer_compression(data, size)) {
+    error_set(&fetch->error, ERROR_OUTSIDE,
+              "the body has a compressed Transfer-Encoding, which was not asked for");
+  } else {
+    return size;
+  }
   hop->failed = true;
-  error_set(&fetch->error, ERROR_OUTSIDE, "the headers are over the limit of %d bytes or %d lines",
-            HEADERS_LIMIT, HEADER_LINES_LIMIT);
   return CURL_WRITEFUNC_ERROR;
+}
+
+/* libcurl takes headers that break off for a whole response, and of two lengths takes the last.
+ * Either would make a part of a body pass for all of it. */
+static bool check_framing(struct fetch *fetch) {
+  if (fetch->hop.is_inside_headers) {
+    return error_set(&fetch->error, ERROR_OUTSIDE, "the response breaks off inside its headers");
+  }
+  g_autofree char *first = g_strdup(get_header(fetch, "Content-Length", 0));
+  const char *other = NULL;
+  for (size_t i = 1; (other = get_header(fetch, "Content-Length", i)) != NULL; i++) {
+    if (g_str_equal(first, other)) continue;
+    return error_set(&fetch->error, ERROR_OUTSIDE,
+                     "the response has Content-Length headers that differ");
+  }
+  return true;
 }
 
 /* A response with no body may still describe one in its headers, as the answer to a HEAD does. */
@@ -278,6 +319,7 @@ static void follow(struct fetch *fetch, CURLU *url) {
   g_free(fetch->cookies);
   fetch->cookies = cookies;
 
+  if (same_origin) url_inherit_login(url, fetch->url);
   libcurl.url_cleanup(fetch->url);
   fetch->url = url;
   fetch->redirects++;
@@ -312,9 +354,17 @@ static void on_transferred(void *context, CURLcode code) {
   if (code != CURLE_OK) {
     if (code == CURLE_COULDNT_CONNECT && fetch->hop.refused_an_address) {
       explain_private_address(fetch);
+    } else if (code == CURLE_OUT_OF_MEMORY) {
+      /* This is how libcurl 7.88 reports that limit of its own. */
+      error_set(err, ERROR_OUTSIDE, "a header is over the limit of %d bytes, or memory ran out",
+                CURL_MAX_HTTP_HEADER);
     } else if (!fetch->hop.failed) {
       transfer_explain(&fetch->transfer, code, err);
     }
+    finish(fetch, false);
+    return;
+  }
+  if (!check_framing(fetch)) {
     finish(fetch, false);
     return;
   }
@@ -351,6 +401,16 @@ static bool take_request(struct fetch *fetch, const struct fetch_request *reques
     return error_set(err, ERROR_INVALID, "the method must be one word, such as PUT");
   }
   if (!headers_check(request->headers, request->header_count, err)) return false;
+  size_t size = strlen(request->method) + strlen(request->url);
+  for (size_t i = 0; i < request->header_count; i++) {
+    size += strlen(request->headers[i].name) + strlen(request->headers[i].value);
+  }
+  if (size > REQUEST_HEAD_LIMIT) {
+    return error_set(err, ERROR_OUTSIDE,
+                     "the URL and the headers have %zu bytes, which is over the limit of %d", size,
+                     REQUEST_HEAD_LIMIT);
+  }
+
   for (size_t i = 0; i < request->header_count; i++) {
     const char *name = request->headers[i].name;
     const char *value = request->headers[i].value + strspn(request->headers[i].value, " \t");
@@ -437,8 +497,10 @@ bool fetch_next_header(struct fetch *fetch, struct header *header) {
   struct curl_header *next =
       libcurl.easy_nextheader(fetch->transfer.curl, CURLH_HEADER, -1, fetch->last_header);
   fetch->last_header = next;
-  if (next != NULL) *header = (struct header){next->name, next->value};
-  return next != NULL;
+  if (next == NULL) return false;
+  /* libcurl 7.88 leaves a line break in place of an empty value. */
+  *header = (struct header){next->name, next->value + strspn(next->value, "\r\n \t")};
+  return true;
 }
 
 void fetch_free(struct fetch *fetch) {

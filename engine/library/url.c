@@ -31,6 +31,13 @@ static bool make_host_ascii(CURLU *url, struct error *err) {
 }
 
 CURLU *url_parse(const char *text, struct error *err) {
+  for (const char *at = text; *at != '\0'; at++) {
+    if (!g_ascii_iscntrl(*at)) continue;
+    error_set(err, ERROR_OUTSIDE,
+              "the URL is not valid: byte %td is a line break or another control character",
+              at - text + 1);
+    return NULL;
+  }
   if (g_ascii_strncasecmp(text, "http://", 7) != 0 &&
       g_ascii_strncasecmp(text, "https://", 8) != 0) {
     error_set(err, ERROR_OUTSIDE, "the URL must start with http:// or https://");
@@ -50,6 +57,15 @@ CURLU *url_parse(const char *text, struct error *err) {
   if (set_part(url, CURLUPART_URL, escaped->str, err) && make_host_ascii(url, err)) return url;
   libcurl.url_cleanup(url);
   return NULL;
+}
+
+void url_inherit_login(CURLU *url, CURLU *from) {
+  g_autofree char *own_user = get_part(url, CURLUPART_USER, 0);
+  if (own_user != NULL) return;
+  g_autofree char *user = get_part(from, CURLUPART_USER, 0);
+  g_autofree char *password = get_part(from, CURLUPART_PASSWORD, 0);
+  libcurl.url_set(url, CURLUPART_USER, user, 0);
+  libcurl.url_set(url, CURLUPART_PASSWORD, password, 0);
 }
 
 char *url_origin(CURLU *url) {

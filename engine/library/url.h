@@ -7,6 +7,8 @@
 /* Reads a URL as a browser would send it: spaces and other alphabets in the path and the query are
  * escaped, and the host name is made ASCII. On failure, returns NULL and fills err. */
 CURLU *url_parse(const char *text, struct error *err);
+/* Gives the URL the other's user and password, unless it names a user itself. */
+void url_inherit_login(CURLU *url, CURLU *from);
 
 /* Returns the scheme, the host and any port, such as "https://example.com:8443". */
 char *url_origin(CURLU *url);

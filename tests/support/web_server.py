@@ -142,6 +142,17 @@ class Handler(BaseHTTPRequestHandler):
     def serve_headers(self):
         self.reply(headers=[("X-Filler", "x" * int(self.query["size"]))] * int(self.query["count"]))
 
+    def serve_raw(self):
+        """Sends the `text` as it is, with `filler` bytes in place of a "*", and hangs up."""
+        text = self.query["text"].replace("*", "x" * int(self.query.get("filler", 0)))
+        self.wfile.write(text.encode())
+        self.close_connection = True
+
+    def serve_nested(self):
+        """Sends a few kilobytes that expand to 10 GB of gzip members, all of them empty."""
+        body = gzip.compress(gzip.compress(gzip.compress(b"") * 50_000) * 10_000, 1)
+        self.reply(gzip.compress(body), headers=[("Content-Encoding", "gzip, gzip, gzip, gzip")])
+
     def serve_cut(self):
         self.reply(b"half", length=8)
         self.close_connection = True

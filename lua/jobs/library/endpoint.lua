@@ -99,7 +99,7 @@ function endpoint.new(url, given)
   given = options.check(given, OPTIONS, "jobs.endpoint")
   local key = given.secret and read_secret(given.secret)
   for name, value in pairs(given.headers or {}) do
-    fields.text(value, "header", name) -- A mistake shows as the script loads, and fails no job.
+    fields.header(value, name) -- A mistake shows as the script loads, and fails no job.
     if OWN_HEADERS[name:lower()] then
       mistake.raise('jobs.endpoint sets the header "%s" itself', name)
     end

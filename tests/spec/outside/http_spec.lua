@@ -111,6 +111,64 @@ describe("jobs.http", function()
     assert.same({ host, host }, hosts)
   end)
 
+  it("names the cause when a request cannot be sent as it was given", function()
+    local cases = {
+      { [[WEB .. "/echo\n"]], "byte %d+ is a line break" },
+      { [[WEB .. "/" .. ("x"):rep(2e6)]], "the URL and the headers have %d+ bytes" },
+      { [[WEB, { headers = { Cookie = ("x"):rep(9e6) } }]], "over the limit of 524288" },
+      { [[WEB, { method = ("X"):rep(9e6) }]], "over the limit of 524288" },
+      { [[WEB, { headers = { Token = "a\0" } }]], 'the header "Token" holds a zero byte' },
+      {
+        [[WEB, { from_file = ("é"):rep(3000) }]],
+        "^cannot send é.*é%.%.%.é.*: File name too long$",
+      },
+    }
+    for _, case in ipairs(cases) do
+      local code = "local ok, raised, why = pcall(http.request, %s) return ok and why or raised"
+      assert.matches(case[2], exec(code:format(case[1])))
+    end
+    assert.same({}, web.log().requests)
+  end)
+
+  it("fails on a malformed response, and keeps the file that was there", function()
+    box:file("kept", "old")
+    for text, message in pairs {
+      [""] = "breaks off inside its headers",
+      ["A: b\r\nContent-Le"] = "breaks off inside its headers",
+      ["Content-Length: 5\r\nContent-Length: 2\r\n\r\nabcde"] = "Content-Length headers that differ",
+      ["Transfer-Encoding: gzip\r\n\r\nabc"] = "a compressed Transfer-Encoding",
+      ["Transfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n"] = "closed",
+      ["A: *\r\n\r\n"] = "a header is over the limit",
+    } do
+      local call = [[http.get(WEB .. "/raw", { to_file = "kept",
+        query = { text = "HTTP/1.1 200 OK\r\n" .. %q, filler = 200000 } })]]
+      assert.matches(message, failure(call:format(text)), 1, true)
+    end
+    assert.matches("expands too much", failure [[http.get(WEB .. "/nested", { to_file = "kept" })]])
+    assert.equal("old", exec [[return io.open("kept"):read "a"]])
+  end)
+
+  it("reads an empty header, a repeated length, and a response after an interim one", function()
+    local response = exec [[return assert(http.get(WEB .. "/raw", { query = {
+      text = "HTTP/1.1 103 Hints\r\n\r\nHTTP/1.1 200 OK\r\nA:\r\n"
+        .. "Content-Length: 2\r\nContent-Length: 2\r\n\r\nok" } }))]]
+    assert.same({ "", "ok" }, { response.headers.a, response.body })
+  end)
+
+  it(
+    "keeps the URL's login for a redirect that spells out the same origin, and no other",
+    function()
+      local logins = exec [[
+      local function login_at(origin)
+        local url = WEB:gsub("//", "//ada:a%%40b@") .. "/redirect"
+        local echo = assert(http.get(url, { query = { to = origin .. "/echo" } })):json()
+        return echo.headers.authorization or "none"
+      end
+      return { login_at(WEB), login_at(OTHER) }]]
+      assert.same({ "Basic YWRhOmFAYg==", "none" }, logins)
+    end
+  )
+
   it("lets no text add a header or a request", function()
     local echo = 'http.request(WEB .. "/echo", %s)'
     assert.matches("holds a line break", misuse(echo:format [[{ headers = { A = "1\r\nB: 2" } }]]))

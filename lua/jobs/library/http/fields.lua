@@ -32,6 +32,18 @@ function fields.text(value, kind, name)
   return json.encode(value)
 end
 
+---Returns the text to send for a header's value.
+---@param value any
+---@param name any
+---@return string
+function fields.header(value, name)
+  local text = fields.text(value, "header", name)
+  if text:find("\0", 1, true) or name:find("\0", 1, true) then
+    mistake.raise("the header %s holds a zero byte", mistake.show(name))
+  end
+  return text
+end
+
 ---Calls `visit` with each name and value, and with each element of a value that is a list. The
 ---names are sorted, so that equal tables give equal text, which can be signed or cached.
 local function each_field(given, kind, visit)

@@ -149,7 +149,7 @@ local function prepare(what, method, url, given)
 
   local headers, spellings = request.headers, { ["content-type"] = "Content-Type" }
   for name, value in pairs(given.headers or {}) do
-    local text, key = fields.text(value, "header", name), name:lower()
+    local text, key = fields.header(value, name), name:lower()
     if headers[key] then mistake.raise('the header "%s" is given twice, in different case', key) end
     headers[key], spellings[key] = text, name
   end
