@@ -2,7 +2,6 @@
 
 #include <arpa/inet.h>
 #include <assert.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
 #include <ifaddrs.h>
@@ -13,13 +12,17 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "io/timeout.h"
 #include "library/address.h"
 #include "library/transfer.h"
+#include "library/upload.h"
 
 /* This much of an attached file is read to tell its charset. */
 enum { CHARSET_SAMPLE_SIZE = 1 << 20 };
+/* No more lines of a reply are kept once it has this many bytes. */
+enum { QUOTED_REPLY_SIZE = 500 };
 
 struct smtp {
   uv_async_t ended; /* The thread signals this just before it ends. */
@@ -35,8 +38,11 @@ struct smtp {
   struct curl_slist *headers;
   curl_mime *body;
   CURLcode code;
-  char refusal[256]; /* This is the server's last 4xx or 5xx reply. */
-  bool needs_utf8;   /* An address is not ASCII, so the server must offer SMTPUTF8. */
+  GString *refusal; /* This is the 4xx or 5xx reply that ended the exchange, or else empty. */
+  bool is_refusal_whole;
+  const struct curl_slist *asked; /* This is the recipient whose reply is due, or NULL. */
+  bool awaits_sender_reply;
+  bool needs_utf8; /* An address is not ASCII, so the server must offer SMTPUTF8. */
   bool offers_utf8;
 
   /* The thread and the loop share these. */
@@ -76,12 +82,8 @@ static bool check(const struct smtp_server *server, const struct smtp_message *m
   }
   for (size_t i = 0; i < message->attachment_count; i++) {
     const char *path = message->attachments[i].path;
-    if (path != NULL && access(path, R_OK) != 0) {
-      return error_set(err, ERROR_OUTSIDE, "cannot attach %s: %s", path, g_strerror(errno));
-    }
-    if (path != NULL && !g_file_test(path, G_FILE_TEST_IS_REGULAR)) {
-      return error_set(err, ERROR_OUTSIDE, "cannot attach %s: it is not a regular file", path);
-    }
+    const char *fault = path != NULL ? upload_check_file(path) : NULL;
+    if (fault != NULL) return error_set(err, ERROR_OUTSIDE, "cannot attach %s: %s", path, fault);
     if (!check_headers(message->attachments[i].headers, err)) return false;
   }
   return check_address(message->sender, err) && check_headers(message->headers, err);
@@ -183,11 +185,27 @@ static int on_progress(void *context, curl_off_t to_receive, curl_off_t received
   return smtp->interrupted;
 }
 
+/* Each line of a reply starts with its code, and all but the last have a hyphen after that. The
+ * cause of a refusal is often on its first line, and only a link on its last. */
 static size_t on_reply(char *line, size_t unit, size_t size, void *context) {
   struct smtp *smtp = context;
-  if (size > 0 && (line[0] == '4' || line[0] == '5')) {
-    g_snprintf(smtp->refusal, sizeof smtp->refusal, "%.*s", (int)size, line);
-    g_strchomp(smtp->refusal);
+  if (size < strlen("250\n")) return size;
+  bool is_last = line[3] != '-';
+  bool is_refusal = line[0] == '4' || line[0] == '5';
+  if (is_refusal && !smtp->is_refusal_whole) {
+    g_autofree char *text = g_strchomp(g_strndup(line, MIN(size, QUOTED_REPLY_SIZE)));
+    if (smtp->refusal->len < QUOTED_REPLY_SIZE) {
+      if (smtp->refusal->len > 0) g_string_append_c(smtp->refusal, ' ');
+      text_append_visible(smtp->refusal, bytes_of(text));
+    }
+    smtp->is_refusal_whole = is_last;
+  } else if (is_last && strncmp(line, "25", 2) == 0) {
+    /* The exchange goes on, as it does with HELO after a server has refused EHLO. */
+    g_string_truncate(smtp->refusal, 0);
+    smtp->is_refusal_whole = false;
+    if (smtp->asked != NULL) smtp->asked = smtp->asked->next;
+    if (smtp->awaits_sender_reply) smtp->asked = smtp->recipients;
+    smtp->awaits_sender_reply = false;
   }
   if (size >= strlen("250-SMTPUTF8") && strncmp(line, "250", 3) == 0 &&
       g_ascii_strncasecmp(line + 4, "SMTPUTF8", 8) == 0) {
@@ -199,14 +217,27 @@ static size_t on_reply(char *line, size_t unit, size_t size, void *context) {
 /* libcurl calls this between the greeting and the message. It would send an address that is not
  * ASCII even to a server that cannot take one, which RFC 6531 forbids. */
 static int on_greeted(void *context, char *address, char *local_address, int port, int local_port) {
-  const struct smtp *smtp = context;
+  struct smtp *smtp = context;
+  smtp->awaits_sender_reply = true;
   return smtp->needs_utf8 && !smtp->offers_utf8 ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
+/* The caller holds the lock. */
+static void shut_sockets(struct smtp *smtp, int how) {
+  GHashTableIter sockets;
+  g_hash_table_iter_init(&sockets, smtp->sockets);
+  for (void *fd; g_hash_table_iter_next(&sockets, &fd, NULL);) shutdown(GPOINTER_TO_INT(fd), how);
 }
 
 static void *exchange(void *context) {
   struct smtp *smtp = context;
   smtp->code = libcurl.easy_perform(smtp->transfer.curl);
-  transfer_close(&smtp->transfer); /* This says QUIT, and waits for the answer. */
+  /* Closing says QUIT, and would wait for the answer. If none came, the job could time out and send
+   * again a message that the server has taken. */
+  g_mutex_lock(&smtp->lock);
+  shut_sockets(smtp, SHUT_RD);
+  g_mutex_unlock(&smtp->lock);
+  transfer_close(&smtp->transfer);
   uv_async_send(&smtp->ended);
   return NULL;
 }
@@ -217,11 +248,7 @@ static void interrupt(void *context) {
   struct smtp *smtp = context;
   g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&smtp->lock);
   smtp->interrupted = true;
-  GHashTableIter sockets;
-  g_hash_table_iter_init(&sockets, smtp->sockets);
-  for (void *fd; g_hash_table_iter_next(&sockets, &fd, NULL);) {
-    shutdown(GPOINTER_TO_INT(fd), SHUT_RDWR);
-  }
+  shut_sockets(smtp, SHUT_RDWR);
 }
 
 static void on_ended(uv_async_t *ended) {
@@ -313,6 +340,7 @@ struct smtp *smtp_start(uv_loop_t *loop, const struct smtp_server *server,
                         .timeout = timeout_new(loop, interrupt, smtp),
                         .done = done,
                         .context = context,
+                        .refusal = g_string_new(NULL),
                         .sockets = g_hash_table_new(NULL, NULL)};
   g_mutex_init(&smtp->lock);
   uv_async_init(loop, &smtp->ended, on_ended);
@@ -330,10 +358,12 @@ bool smtp_result(const struct smtp *smtp, struct error *err) {
   } else if (smtp->code == CURLE_ABORTED_BY_CALLBACK && smtp->needs_utf8) {
     error_set(err, ERROR_OUTSIDE,
               "an address is not ASCII before its @, and the server does not offer SMTPUTF8");
-  } else if (smtp->refusal[0] != '\0') {
-    error_set(err, ERROR_OUTSIDE, "the server answered: %s", smtp->refusal);
+  } else if (smtp->refusal->len > 0) {
+    error_set(err, ERROR_OUTSIDE, "the server answered: %s", smtp->refusal->str);
+    if (smtp->asked != NULL) error_prefix(err, "for the recipient %s", smtp->asked->data);
   } else {
     transfer_explain(&smtp->transfer, smtp->code, err);
+    if (smtp->code == CURLE_RECV_ERROR) error_prefix(err, "the server did not finish its answer");
   }
   return error_prefix(err, "cannot send mail through %s", smtp->url);
 }
@@ -351,6 +381,7 @@ void smtp_free(struct smtp *smtp) {
   libcurl.mime_free(smtp->body);
   libcurl.slist_free_all(smtp->headers);
   libcurl.slist_free_all(smtp->recipients);
+  g_string_free(smtp->refusal, TRUE);
   g_free(smtp->url);
   g_mutex_clear(&smtp->lock);
   g_hash_table_unref(smtp->sockets);

@@ -25,19 +25,28 @@ static bool fail(const struct piece *piece, const char *reason, struct error *er
   return error_set(err, ERROR_OUTSIDE, "cannot send %s: %s", piece->path, reason);
 }
 
-static bool open_file(struct piece *piece, struct error *err) {
+/* Returns why the file cannot be sent, or NULL. The caller closes the descriptor in either case. */
+static const char *open_file(const char *path, int *fd, size_t *size) {
   /* Without O_NONBLOCK, opening a named pipe would wait for its writer. */
-  piece->fd = open(piece->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  *fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
   struct stat status;
-  if (piece->fd < 0 || fstat(piece->fd, &status) != 0) return fail(piece, g_strerror(errno), err);
-  piece->size = (size_t)status.st_size;
-  if (!S_ISREG(status.st_mode)) return fail(piece, "it is not a regular file", err);
+  if (*fd < 0 || fstat(*fd, &status) != 0) return g_strerror(errno);
+  *size = (size_t)status.st_size;
+  if (!S_ISREG(status.st_mode)) return "it is not a regular file";
   /* The files under /proc have content, but report a size of 0. */
   char byte = 0;
-  if (piece->size == 0 && pread(piece->fd, &byte, 1, 0) > 0) {
-    return fail(piece, "its size is not known beforehand; read it and send its content", err);
+  if (*size == 0 && pread(*fd, &byte, 1, 0) > 0) {
+    return "its size is not known beforehand; read it and send its content";
   }
-  return true;
+  return NULL;
+}
+
+const char *upload_check_file(const char *path) {
+  int fd = -1;
+  size_t size = 0;
+  const char *fault = open_file(path, &fd, &size);
+  if (fd >= 0) close(fd);
+  return fault;
 }
 
 struct upload *upload_open(const struct upload_piece *pieces, size_t count, struct error *err) {
@@ -45,10 +54,12 @@ struct upload *upload_open(const struct upload_piece *pieces, size_t count, stru
   for (size_t i = 0; i < count; i++) {
     struct piece *piece = &upload->pieces[upload->count++];
     *piece = (struct piece){.path = g_strdup(pieces[i].path), .fd = -1};
+    const char *fault = NULL;
     if (piece->path == NULL) {
       piece->size = pieces[i].content.size;
       piece->content = g_bytes_new(pieces[i].content.data, piece->size);
-    } else if (!open_file(piece, err)) {
+    } else if ((fault = open_file(piece->path, &piece->fd, &piece->size)) != NULL) {
+      fail(piece, fault, err);
       upload_close(upload);
       return NULL;
     }

@@ -14,6 +14,8 @@ struct upload_piece {
   struct bytes content;
 };
 
+/* Returns why the file cannot be sent, or NULL if it can. */
+const char *upload_check_file(const char *path);
 /* Copies the bytes and opens the files. Each file is sent up to the size that it has now, even if
  * it is renamed or removed meanwhile. On failure, returns NULL and fills err. */
 struct upload *upload_open(const struct upload_piece *pieces, size_t count, struct error *err);

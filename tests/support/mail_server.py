@@ -3,6 +3,7 @@
 Usage: mail_server.py LOG none|starttls|tls [CERTIFICATE KEY]. It appends a line of JSON to LOG for
 each login and each message, the latter as Python's mail parser reads it. The password is "secret".
 It refuses the recipient nobody@, and never gives its answer to a message for slow@.
+It refuses full@ at length, hangs up on cut@, and leaves QUIT unanswered after a message for mute@.
 It offers SMTPUTF8 only with "tls".
 """
 
@@ -40,8 +41,18 @@ class Handler:
     async def handle_RCPT(self, server, session, envelope, address, options):
         if address.startswith("nobody@"):
             return "550 5.1.1 No such user"
+        if address.startswith("full@"):
+            return "452-The mailbox is full.\x1b\r\n452 See our help page."
+        if address.startswith("cut@"):
+            server.transport.close()
+        session.is_mute = address.startswith("mute@")
         envelope.rcpt_tos.append(address)
         return "250 OK"
+
+    async def handle_QUIT(self, server, session, envelope):
+        if getattr(session, "is_mute", False):
+            await asyncio.Future()
+        return "221 Bye"
 
     async def handle_DATA(self, server, session, envelope):
         if envelope.rcpt_tos[0].startswith("slow@"):

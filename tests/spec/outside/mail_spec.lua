@@ -151,6 +151,24 @@ describe("jobs.mail", function()
     )
   end)
 
+  it("says what went wrong, and for which recipient", function()
+    start "none"
+    for fields, message in pairs {
+      ['cc = "full@example.com", bcc = "b@example.com"'] = "for the recipient full@example.com: "
+        .. "the server answered: 452-The mailbox is full.\\u001b 452 See our help page.",
+      ['cc = "cut@example.com"'] = "the server did not finish its answer",
+      ['attachments = { { path = "/proc/version" } }'] = "its size is not known beforehand",
+    } do
+      assert.matches(message, send(('{ to = "a@example.com", %s }'):format(fields)), 1, true)
+    end
+    assert.same({}, server.log())
+  end)
+
+  it("does not wait for the answer to QUIT", function()
+    start("none", "timeout = false")
+    assert.same({ "mute@example.com" }, deliver([[{ to = "mute@example.com" }]]).recipients)
+  end)
+
   it("greets with the machine's full name, or else with its address", function()
     start "none"
     local name = require("luv").os_gethostname()
