@@ -116,5 +116,13 @@ bool launch_program(const struct child_options *options, const int streams[3],
     kill(launch->pid, SIGKILL);
     TEMP_FAILURE_RETRY(waitpid(launch->pid, NULL, 0));
   }
+  g_autofree char *file = g_path_is_absolute(path) || options->directory == NULL
+                              ? g_strdup(path)
+                              : g_build_filename(options->directory, path, NULL);
+  if (failure == ENOENT && g_file_test(file, G_FILE_TEST_EXISTS)) {
+    return error_set(err, ERROR_OUTSIDE,
+                     "its interpreter is missing; check its #! line, which must not end as lines "
+                     "do on Windows");
+  }
   return error_set(err, ERROR_OUTSIDE, "%s", g_strerror(failure));
 }

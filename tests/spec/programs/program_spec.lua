@@ -253,10 +253,13 @@ if calls == 999: note('warm', 1)]]
         end)
       ]],
     }
-    local items = run("no-such-program", "sh", "true")
+    box:file("from-windows", "#!/bin/sh\r\n")
+    box:exec [[assert(os.execute "chmod +x from-windows")]]
+    local items = run("no-such-program", "sh", "true", "./from-windows")
     scene.contains(items[1].errors[1].message, "cannot run no-such-program: No such file")
     scene.contains(items[2].errors[1].message, "cannot run sh: there is no directory nowhere")
     scene.contains(items[3].errors[1].message, "true exited with status 0 before it answered")
+    scene.contains(items[4].errors[1].message, "its interpreter is missing; check its #! line")
   end)
 
   for name, code in pairs {
@@ -393,6 +396,10 @@ time.sleep(600)]]
       { [[jobs.program({ "php" }, { max_job = 1 })]], 'did you mean "max_jobs"?' },
       { [[jobs.program({ "php" }, { max_jobs = 0 })]], "a whole number of at least 1" },
       { [[jobs.program({ "php" }, { env = { ["A=B"] = 1 } })]], "the name of an environment" },
+      { [[jobs.program { "php", "a\0b" }]], "an argument holds a zero byte" },
+      { [[jobs.program { "" }]], "an empty name for the program" },
+      { [[jobs.program({ "php" }, { env = { A = "\0" } })]], "the variable A holds a zero byte" },
+      { [[jobs.program({ "php" }, { env = { ["A\0"] = 1 } })]], "the name of an environment" },
       { [[jobs.program { "php" } {}]], "call it with (data, job)" },
     })
   end)

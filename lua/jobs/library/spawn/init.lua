@@ -34,7 +34,12 @@ local OPTIONS = {
 ---@field stdout string
 ---@field stderr string
 
-local function as_word(value, what) return options.argument(value, options.word, what) end
+---The system would end the word at a zero byte.
+local function as_word(value, what)
+  local word = options.argument(value, options.word, what)
+  if word:find("\0", 1, true) then mistake.raise("%s holds a zero byte", what) end
+  return word
+end
 
 ---@param given any
 ---@param what string The function that was called.
@@ -45,8 +50,9 @@ function spawn.read_arguments(given, what)
   end
   local arguments = {}
   for i, argument in ipairs(given) do
-    arguments[i] = as_word(argument, "each argument")
+    arguments[i] = as_word(argument, "an argument")
   end
+  if arguments[1] == "" then mistake.raise("%s was given an empty name for the program", what) end
   return arguments
 end
 
@@ -56,8 +62,8 @@ end
 function spawn.read_environment(env)
   local changes = secrets.variables() -- A name without a value is removed.
   for name, value in pairs(env or {}) do
-    if type(name) ~= "string" or not name:find("^[^=]+$") then
-      mistake.raise('"%s" cannot be the name of an environment variable', name)
+    if type(name) ~= "string" or not name:find("^[^=\0]+$") then
+      mistake.raise("%s cannot be the name of an environment variable", mistake.show(name))
     end
     changes[#changes + 1] = value and name .. "=" .. as_word(value, "the variable " .. name) or name
   end
