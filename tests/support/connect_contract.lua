@@ -368,6 +368,9 @@ return function(kind, testing)
         ["://ada:1?sesame=1@HERE"] = "not of the form",
         ["://ada:sesame%zz@HERE"] = "not of the form",
         ["://127.0.0.1:sesame/shop"] = "not of the form",
+        ["://ada:sesame@HERE?schema=public"] = 'has no option "schema"',
+        ["://ada:sesame@HERE\n"] = "holds a line break",
+        ["://ada:sesame\0@HERE"] = "another control character",
         [":/ada:sesame@HERE"] = "takes a postgres:// or mysql:// address",
       } do
         assert.not_matches("sesame", fails(message, open, rest))

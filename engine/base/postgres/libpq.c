@@ -25,6 +25,26 @@ char *libpq_name_address(const char *url) {
   return name;
 }
 
+/* Other clients have options that libpq lacks, such as Prisma's "schema". */
+bool libpq_check_options(const char *url, struct error *err) {
+  const char *query = strchr(url, '?');
+  if (query == NULL || strchr(query, '@') != NULL) return true; /* It may be in a password. */
+  g_auto(GStrv) options = g_strsplit(query + 1, "&", -1);
+  for (char **option = options; *option != NULL; option++) {
+    int size = (int)strspn(*option, G_CSET_a_2_z G_CSET_A_2_Z "_-");
+    if (size == 0 || (*option)[size] != '=') continue;
+    /* The value is the only one that every option takes, since "ssl" takes no other. */
+    g_autofree char *alone = g_strdup_printf("postgres://?%.*s=true", size, *option);
+    PQconninfoOption *parsed = libpq.conninfoParse(alone, NULL);
+    if (parsed == NULL) {
+      return error_set(err, ERROR_INVALID, "a postgres:// address has no option \"%.*s\"", size,
+                       *option);
+    }
+    libpq.conninfoFree(parsed);
+  }
+  return true;
+}
+
 static void drop_notice(void *context, const char *message) {}
 
 PGconn *libpq_connect(const char *url) {

@@ -28,6 +28,8 @@ LIBRARY_DECLARE(libpq, LIBPQ_FUNCTIONS);
 /* Returns the address without its password, for messages, or NULL if it is not well formed. The
  * caller frees it. */
 char *libpq_name_address(const char *url);
+/* Fails if the address has an option that libpq does not know. */
+bool libpq_check_options(const char *url, struct error *err);
 /* Connects, and blocks meanwhile. The handle's status says whether that worked. */
 PGconn *libpq_connect(const char *url);
 /* Whether there is input to consume, though the socket may not be readable. */

@@ -17,6 +17,8 @@
  * default. The body of a loop over a stream can take longer than that for one socket buffer. */
 #define CONFIGURE "SET autocommit = 1, net_write_timeout = 86400"
 #define STEPS_AT_ONCE 1000
+/* No server's max_allowed_packet is less than this by default. */
+#define SMALL_PACKET_BYTES (1 << 20)
 
 LIBRARY_DEFINE(libmariadb, LIBMARIADB_FUNCTIONS, "MySQL")
 
@@ -58,6 +60,7 @@ struct client {
   struct columns *columns;
   MYSQL_RES *skipped;
   size_t rows_left;
+  size_t request_size;
   bool has_failed;
   struct error failure;
 };
@@ -126,6 +129,13 @@ static void start(void *context, const struct database_request *request) {
   struct client *client = context;
   client->request = request;
   client->rows_left = request->most_rows;
+  client->request_size = strlen(request->sql);
+  for (size_t i = 0; i < request->count; i++) {
+    const struct value *value = &request->parameters[i];
+    if (value->type == VALUE_TEXT || value->type == VALUE_BLOB) {
+      client->request_size += value->bytes.size;
+    }
+  }
   client->has_failed = false;
   client->step = request->count == 0 && request->most_rows == 0 ? STEP_SCRIPT : STEP_PREPARE;
   if (client->step == STEP_SCRIPT) return;
@@ -207,7 +217,14 @@ static enum step fail(struct client *client) {
       is_statements ? libmariadb.stmt_errno(statement) : client->handle->net.last_errno;
   client->is_lost = number >= CR_MIN_ERROR && number <= CR_MAX_ERROR;
   client->has_failed = true;
-  if (number == CR_SERVER_LOST || number == CR_SERVER_GONE_ERROR) {
+  bool is_gone = number == CR_SERVER_LOST || number == CR_SERVER_GONE_ERROR;
+  if (is_gone && client->request_size > SMALL_PACKET_BYTES) {
+    /* A server hangs up on a statement that is too large while that is still being sent. */
+    error_set(&client->failure, ERROR_OUTSIDE,
+              "the connection was lost; the statement's %zu bytes may be over the server's "
+              "max_allowed_packet",
+              client->request_size);
+  } else if (is_gone) {
     error_set(&client->failure, ERROR_OUTSIDE, "the connection was lost");
   } else {
     error_set(&client->failure, ERROR_OUTSIDE, "%s",

@@ -41,7 +41,7 @@ static bool explain(const char *message, struct error *err) {
 }
 
 static char *read_address(const char *url, struct error *err) {
-  if (!libpq_load(err)) return NULL;
+  if (!libpq_load(err) || !libpq_check_options(url, err)) return NULL;
   char *name = libpq_name_address(url);
   if (name == NULL) {
     error_set(err, ERROR_INVALID, "the address is not of the form postgres://%s",

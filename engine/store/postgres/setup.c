@@ -148,6 +148,7 @@ static const char additions[] =
 /* clang-format on */
 
 bool postgres_read_address(struct postgres *postgres, struct error *err) {
+  if (!libpq_check_options(postgres->url, err)) return error_prefix(err, "the store's address");
   postgres->name = libpq_name_address(postgres->url);
   return postgres->name != NULL ||
          error_set(

@@ -79,6 +79,14 @@ describe("jobs.connect on MariaDB #sqlite", function()
     assert.equal(1, db:value "SELECT 1")
   end)
 
+  it("names the server's limit when a statement is too large for it", function()
+    local db = jobs.connect(server.url)
+    local size = db:value "SELECT @@max_allowed_packet" + 1000
+    local _, message = pcall(db.value, db, "SELECT length(?)", ("x"):rep(size))
+    assert.matches("max_allowed_packet", message)
+    assert.equal(1, db:value "SELECT 1")
+  end)
+
   it("sends the server none of this host's files", function()
     local sql = ("LOAD DATA LOCAL INFILE '%s' INTO TABLE t"):format(testing.path("numbers", "1\n"))
     assert.error_matches(function() jobs.connect(server.url):exec(sql) end, "local infile")

@@ -34,6 +34,7 @@ describe("a store's address", function()
       ["postgres://ada:open%40sesame@HERE/none"] = 'database "none" does not exist',
       ["postgres://ada:open%40sesame@HERE/latin"] = "encoding must be UTF8",
       ["postgres://ada:sesame@127.0.0.1:DEAF/shop"] = "Connection refused",
+      ["postgres://ada:sesame@HERE/shop?sslmode=disable&schema=public"] = 'no option "schema"',
       ["postgres://ada:open@sesame@HERE/shop"] = malformed,
       ["postgres://ada:sesame/open@HERE/shop"] = malformed,
       ["postgres://ada:sesame%zz@HERE/shop"] = malformed,

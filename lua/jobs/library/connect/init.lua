@@ -169,6 +169,8 @@ function connect.open(url, given)
   if type(url) ~= "string" or not SCHEMES[url:match "^(%l+)://"] then
     local what = type(url) == "string" and "other text" or mistake.show(url)
     mistake.raise("jobs.connect takes a postgres:// or mysql:// address, not %s", what)
+  elseif url:find "[\0-\31]" then
+    mistake.raise "jobs.connect: the address holds a line break or another control character"
   end
   local checked = options.check(given, OPTIONS, "jobs.connect")
   local key = ("%d %s %s"):format(checked.pool, checked.timeout, url)
