@@ -14,6 +14,7 @@ enum { BLOCK_BYTES = 32 * 1024, GZIP_WINDOW_BITS = 16 + MAX_WBITS };
 struct input {
   FILE *file;
   bool is_compressed;
+  bool has_begun;
   /* A gzip file is one or more members, and may end only where a member does. */
   bool is_after_member;
   z_stream stream;
@@ -54,8 +55,25 @@ static bool read_file(FILE *file, void *buffer, size_t size, size_t *count, stru
   return !ferror(file) || error_set(err, ERROR_OUTSIDE, "%s", g_strerror(errno));
 }
 
+/* The readers would take these for text in another encoding, and advise accordingly. */
+static bool check_not_archive(const char *start, size_t size, struct error *err) {
+  if (size >= 4 && memcmp(start, "PK\3\4", 4) == 0) {
+    return error_set(err, ERROR_INVALID,
+                     "this is a ZIP archive or a workbook; unpack it, or save it as CSV");
+  }
+  if (size >= 3 && memcmp(start, "\x1f\x8b\x08", 3) == 0) {
+    return error_set(err, ERROR_INVALID, "this is gzip data; unpack it, or end its name in .gz");
+  }
+  return true;
+}
+
 bool input_read(struct input *input, char *buffer, size_t size, size_t *count, struct error *err) {
-  if (!input->is_compressed) return read_file(input->file, buffer, size, count, err);
+  if (!input->is_compressed) {
+    bool is_start = !input->has_begun;
+    input->has_begun = true;
+    return read_file(input->file, buffer, size, count, err) &&
+           (!is_start || check_not_archive(buffer, *count, err));
+  }
 
   assert(size <= UINT_MAX);
   z_stream *stream = &input->stream;
@@ -69,6 +87,12 @@ bool input_read(struct input *input, char *buffer, size_t size, size_t *count, s
       if (filled == 0) return error_set(err, ERROR_OUTSIDE, "the compressed file breaks off");
       stream->next_in = input->block;
       stream->avail_in = (uInt)filled;
+    }
+    /* Zeros may fill the file up to the end of a block, and gzip passes over them too. */
+    if (input->is_after_member && *stream->next_in == 0) {
+      stream->next_in++;
+      stream->avail_in--;
+      continue;
     }
     int status = inflate(stream, Z_NO_FLUSH);
     if (status != Z_OK && status != Z_STREAM_END) {
@@ -87,6 +111,7 @@ bool input_seek(struct input *input, int64_t offset, struct error *err) {
   if (fseeko(input->file, input->is_compressed ? 0 : offset, SEEK_SET) != 0) {
     return error_set(err, ERROR_OUTSIDE, "cannot resume: %s", g_strerror(errno));
   }
+  input->has_begun = offset > 0;
   if (!input->is_compressed) return true;
 
   inflateReset(&input->stream);

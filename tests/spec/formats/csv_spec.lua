@@ -97,6 +97,10 @@ describe("jobs.csv", function()
       "to\na@example.com;b\nc@example.com;2\n",
       "order\ntea;milk\ncoffee;2 sugars\n",
       "name,\nAda,late\nLin,early\n",
+      "tags\n\nred;blue\ngreen;red\n",
+      "name,,\nAda,late,x\nLin,early,y\n",
+      "Name,,\nAda,late,x\nLin,late,y\n",
+      "Name\nAda\tlate\nLin\tearly\n",
       "# Exported: today\nemail\na@example.com\n",
     } do
       refuses(text, 'line 1: cannot tell .* set the option "header"')
@@ -106,7 +110,12 @@ describe("jobs.csv", function()
       assert.same({ { a = "x", b = "y", c = "z" } }, parse(title .. "a,b,c\nx,y,z\n"))
     end
     assert.same({ { name = "Ada", age = "36" } }, parse "Staff\nname;age\nAda;36\n")
-    assert.same({ { a = "x", b = "y" } }, parse("Staff\na;b\nx;y\n", { separator = ";" }))
+    refuses("Staff\na;b\nx;y\n", "line 1: cannot tell", { separator = ";" })
+  end)
+
+  it("says that a file is an archive, and not that it has another encoding", function()
+    refuses("PK\3\4\20\0", "this is a ZIP archive or a workbook")
+    refuses("\x1F\x8B\8\0", "this is gzip data")
   end)
 
   it("numbers a name that repeats", function()
@@ -216,6 +225,7 @@ describe("jobs.csv", function()
       local _, message = csv.write(path, { { id = 3 } }, { columns = { "id" }, append = true })
       assert.matches("cannot append to .* breaks off", message)
       assert.equal(whole:sub(1, -2), contents())
+      assert.equal(2, #parse(whole .. ("\0"):rep(512)))
       refuses(whole .. "3\n", "damaged or is not gzip")
       refuses("id\n1\n", "damaged or is not gzip")
     end)

@@ -126,17 +126,32 @@ local function header_stands_out(rows, top)
   return false
 end
 
--- Whether the rows above `top` are surely titles. They might instead be the header and the first
--- rows of a single column, whose cells hold the separator.
-local function has_clear_titles(rows, top, is_separator_certain)
+-- Whether a cell of the row at `top` comes again further down its column, as data does and a name
+-- does not. A copy of the whole row is a header that was repeated.
+local function recurs_below(rows, top)
+  local header = rows[top]
+  for index = top + 1, #rows do
+    if table.concat(rows[index], "\0") ~= table.concat(header, "\0") then
+      for column, name in ipairs(header) do
+        if name:find "%a" and rows[index][column] == name then return true end
+      end
+    end
+  end
+  return false
+end
+
+-- Whether the rows above `top` are surely titles. The first might instead be a header that names
+-- only one column, and the row at `top` would then be data, which must not be lost.
+local function has_clear_titles(rows, top)
   local header, title = rows[top], rows[top - 1]
   local looks_like_data = header[2]:find "^ "
     or tonumber(header[1])
     or table.concat(header, " "):find "%w@%w"
-  if looks_like_data then return false end
+    or recurs_below(rows, top)
+  local looks_like_name = rows[1][1]:find "^%l[%w_]*$"
+  if looks_like_data or looks_like_name then return false end
   return follows_gap(rows, top)
     or title[1]:find "^# " ~= nil
-    or (#title == 1 and is_separator_certain)
     or (#title > 2 and count_filled(header) > 2) -- A spreadsheet pads a title to the table's width.
     or header_stands_out(rows, top)
 end
@@ -220,7 +235,7 @@ function layout.find(reader, options)
   if rival then
     local message = 'the separator could be "%s" or "%s"; set the option "separator"'
     return nil, message:format(dialect.separator, rival), header.line
-  elseif top > 1 and not has_clear_titles(rows, top, known ~= nil or dialect.separator == "\t") then
+  elseif top > 1 and not has_clear_titles(rows, top) then
     return nil, UNCLEAR_HEADER:format(header.line), rows[1].line
   end
   -- In a file that was typed as "id, name, price", the spaces are no part of the cells.
