@@ -295,6 +295,14 @@ static bool count_seconds(struct fields fields, int64_t *local) {
   return true;
 }
 
+/* Web pages have no-break spaces in dates, and many programs put a narrow one before "PM". */
+static char *with_plain_spaces(const char *text) {
+  GString *plain = g_string_new(text);
+  g_string_replace(plain, "\u00a0", " ", 0);
+  g_string_replace(plain, "\u202f", " ", 0);
+  return g_string_free(plain, FALSE);
+}
+
 bool date_parse(const char *text, const char *format, const char *zone_name, int64_t *time_us,
                 struct error *err) {
   const struct zone *zone = zone_find(zone_name, err);
@@ -302,11 +310,13 @@ bool date_parse(const char *text, const char *format, const char *zone_name, int
 
   struct fields fields = {UNSET, UNSET, UNSET, UNSET, UNSET, UNSET,
                           UNSET, UNSET, UNSET, UNSET, UNSET};
-  const char *at = text + strspn(text, SPACES);
+  g_autofree char *plain_text = with_plain_spaces(text);
+  g_autofree char *plain_format = format != NULL ? with_plain_spaces(format) : NULL;
+  const char *at = plain_text + strspn(plain_text, SPACES);
   char unknown = '\0';
-  bool ok = format == NULL
-                ? read_words(at, &fields)
-                : take_format(&at, format, &fields, &unknown) && at[strspn(at, SPACES)] == '\0';
+  bool ok = format == NULL ? read_words(at, &fields)
+                           : take_format(&at, plain_format, &fields, &unknown) &&
+                                 at[strspn(at, SPACES)] == '\0';
   if (unknown != '\0') {
     return error_set(err, ERROR_INVALID, "the format \"%s\" has %%%c, which cannot be read", format,
                      g_ascii_isgraph(unknown) ? unknown : '?');

@@ -23,6 +23,7 @@ describe("jobs.time.parse", function()
       "2026-W05-6T09:30:00Z",
       "2026-031T09:30:00Z",
       "Sat, 31 Jan 2026 09:30:00 GMT",
+      "Jan\u{A0}31,\u{A0}2026 9:30\u{202F}AM UTC",
       "Sat,31 JAN 26 04:30 EST",
       "Mon, 31 Jan 2026 10:30:00 CET",
       "Sat, 31 Jan 2026 11:30:00 GMT+0200",
