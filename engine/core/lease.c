@@ -5,6 +5,9 @@
 #include "core/upkeep.h"
 #include "store/owners.h"
 
+/* The caller gets all the payloads at once, and too many would exhaust its memory. */
+#define CLAIM_BYTES ((size_t)16 << 20)
+
 static void lease_item(struct store *store, struct item *item, int64_t token, int64_t expires_us) {
   item_change_hands(store, item, token);
   item_move(item, ITEM_LEASED, expires_us);
@@ -40,7 +43,7 @@ int64_t claim_by_hand(struct store *store, const char *queue, int64_t count, int
       if (policy_gives_up(policy, item->attempts + 1, batch_counts(item))) {
         item->flags |= FLAG_LAST_LEASE | (policy->has_on_dead ? FLAG_HAS_ON_DEAD : 0);
       }
-      count--;
+      count = prefetch->payloads->len < CLAIM_BYTES ? count - 1 : 0;
     }
     order_save(store, found);
   }

@@ -117,6 +117,7 @@ end
 ---@return jobs.Item[]
 function Queue:items(given) return (database.page(name_of(self), arguments.page(given))) end
 
+---Takes the next items, as `claim` does. Large items make a shorter list.
 ---@param count? integer 10 by default.
 ---@param lease? number|string An hour by default.
 ---@return jobs.Item[]

@@ -27,6 +27,13 @@ describe("a page of large items", function()
     end)
   end
 
+  it("ends at about 16 MiB in claim_many, which leaves the rest ready", function()
+    local sizes = with_large_items():exec [[
+      local queue = jobs.queue "q"
+      return { #queue:claim_many(100), queue:counts().ready, #queue:claim_many(100) }]]
+    assert.same({ 3, 2, 2 }, sizes)
+  end)
+
   it("counts many small tables as large, since Lua needs much memory for them", function()
     local sizes = scene.new():exec([[
       local queue, tables = jobs.queue "q", {}
