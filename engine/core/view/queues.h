@@ -9,6 +9,9 @@ struct queue_summary {
   enum flow_block block;     /* What would keep another of its jobs from starting. */
   int64_t oldest_created_us; /* These two are about the ready items, and are 0 if there is none. */
   int64_t waiting_since_us;
+  /* Some items stand behind a parked or delayed item of their ordered key. They do not count for
+   * waiting_since_us. */
+  bool has_put_off_key;
   bool has_suspension; /* Of the queue itself, or of one of its keys. */
   struct suspension suspension;
 };

@@ -38,7 +38,7 @@ static int counts(lua_State *L, struct store *store) {
 }
 
 /* describe(queue, its worker's limits or nil) -> its counts, with paused, block, slots, retrying,
- * throttled, oldest, waiting_since and its first suspension */
+ * throttled, oldest, waiting_since, has_put_off_key and its first suspension */
 static int describe(lua_State *L, struct store *store) {
   static const char *const blocks[] = {[BLOCKED_BY_NOTHING] = "",
                                        [BLOCKED_BY_PAUSE] = "pause",
@@ -57,6 +57,7 @@ static int describe(lua_State *L, struct store *store) {
   set_integer(L, "throttled", summary.row.throttled);
   set_time(L, "oldest", summary.oldest_created_us);
   set_time(L, "waiting_since", summary.waiting_since_us);
+  set_boolean(L, "has_put_off_key", summary.has_put_off_key);
   if (summary.has_suspension) {
     lua_createtable(L, 0, 3);
     set_text(L, "key", summary.suspension.key);

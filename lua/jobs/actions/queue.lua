@@ -124,6 +124,9 @@ function queue.examine(name, running, read)
   elseif not blocked and found.ready > 0 and found.slots == 0 then
     blocked, block_kind = find_absence(name, worker, running or engines.list())
   end
+  if not blocked and found.has_put_off_key then
+    blocked, hold = "items wait behind a parked or delayed item of their key", "key"
+  end
   local described = {
     name = name,
     backend = backend,

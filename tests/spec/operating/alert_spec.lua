@@ -46,6 +46,33 @@ describe("an alert", function()
     assert.same({ 2, "ended", start }, { #told, told[2].state, told[2].since })
   end)
 
+  it("is not told of items that wait behind a parked or delayed item of their key", function()
+    local heard = listen("on-call", { kinds = { "waiting" } })
+    jobs.worker("orders", { ordered = true }, function(_, job) job:sleep("a day", "1d") end)
+    local orders = jobs.queue "orders"
+    orders:push(0, { key = "delayed", delay = "1d" })
+    for n = 1, 300 do
+      orders:push(n, { key = n % 2 == 0 and "parked" or "delayed" })
+    end
+    testing.run_for "20m"
+    assert.same({}, heard)
+    local _, held_up = require("jobs.actions.troubles").list { served = { orders = true } }
+    assert.matches("behind a parked or delayed item", held_up[1].details)
+
+    orders:pause()
+    orders:push(0, { key = "free" })
+    testing.run_for "20m"
+    assert.same({ "waiting orders started" }, heard)
+  end)
+
+  it("is told of items that wait behind an item of their key that awaits a retry", function()
+    local heard = listen("on-call", { kinds = { "waiting" } })
+    jobs.worker("orders", { ordered = true, backoff = "1d" }, function() return nil, "no luck" end)
+    jobs.queue("orders"):push_many { 1, 2 }
+    testing.run_for "20m"
+    assert.same({ "waiting orders started" }, heard)
+  end)
+
   it("does not flap with a trouble that comes and goes", function()
     local heard = listen("on-call", { kinds = { "dead" } })
     doom("mail", 0)
