@@ -229,6 +229,16 @@ test("it works under a prefix, behind nginx as the manual sets it up", async () 
   await guest.close();
 });
 
+test("a page whose scripts do not load says so", async () => {
+  const guest = await newPage(browser);
+  await signIn(guest, engine.url, engine.token);
+  assert.equal(await guest.getByText("scripts have not loaded").count(), 0);
+  await guest.route("**/dashboard/format.js", (route) => route.abort());
+  await guest.reload();
+  await sees("scripts have not loaded", guest);
+  await guest.close();
+});
+
 test("markup stays text on every page, and no page is wider than a phone", async () => {
   const dead = engine.run("queue", "push", "broken", JSON.stringify(MARKUP), "--key", MARKUP).id;
   const running = await pushSlow(MARKUP, MARKUP);

@@ -59,6 +59,7 @@ async function signOut() {
   }
 }
 
+document.querySelector("#unloaded").remove();
 menu.append(
   ...PAGES.filter((page) => page.title).map((page) =>
     h("a", { href: href(page.section) }, page.title),
