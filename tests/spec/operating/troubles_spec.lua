@@ -123,6 +123,17 @@ describe("status", function()
     await(box, "troubles", {})
   end)
 
+  it("says that items are held up behind a parked item of their key", function()
+    local box = faults.box [[
+      jobs.worker("orders", { ordered = true }, function(_, job) job:sleep("a day", "1d") end)]]
+    box:engine("--processes", 1)
+    box:push("orders", 3)
+    sandbox.eventually(function()
+      local held_up = box:json("status").held_up[1]
+      return held_up and held_up.details:find "behind a parked or delayed item"
+    end)
+  end)
+
   it("counts the items of a chunk as one job", function()
     local box = faults.box(SCRIPT)
     box:push("chunked", 20)
