@@ -20,7 +20,8 @@ static gboolean is_same_key(const void *a, const void *b) {
 }
 
 /* Finds those of these items' ordered keys whose head is parked or was delayed on purpose. That may
- * rightly last for days. The keys in `put_off` are borrowed from `heads`. */
+ * rightly last for days, so a head counts between two parkings too. The keys in `put_off` are
+ * borrowed from `heads`. */
 static void find_put_off_keys(struct store *store, const struct selection *items,
                               struct selection *heads, GHashTable *put_off) {
   g_autofree struct key_head *entries = g_new(struct key_head, items->items->len);
@@ -42,7 +43,7 @@ static void find_put_off_keys(struct store *store, const struct selection *items
   store_select_ids(store, ids, 0, heads);
   for (guint i = 0; i < heads->items->len; i++) {
     struct item *head = SELECTED(heads, i);
-    bool is_put_off = item_is_in(head, STATE(PARKED) | STATE(DELAYED)) &&
+    bool is_put_off = ((head->flags & FLAG_HAS_PARKED) || head->state == ITEM_DELAYED) &&
                       !(head->flags & (FLAG_AWAITS_RETRY | FLAG_AWAITS_PERMIT));
     if (is_put_off) g_hash_table_add(put_off, &head->key);
   }
@@ -52,7 +53,7 @@ static void note_waiting(struct queue_summary *summary, const struct selection *
                          GHashTable *put_off) {
   for (guint i = 0; i < items->items->len; i++) {
     const struct item *item = SELECTED(items, i);
-    if (g_hash_table_contains(put_off, &item->key)) continue;
+    if (item->state == ITEM_ASIDE && g_hash_table_contains(put_off, &item->key)) continue;
     if (summary->waiting_since_us == 0 || item->changed_us < summary->waiting_since_us) {
       summary->waiting_since_us = item->changed_us;
     }

@@ -125,7 +125,7 @@ function queue.examine(name, running, read)
     blocked, block_kind = find_absence(name, worker, running or engines.list())
   end
   if not blocked and found.has_put_off_key then
-    blocked, hold = "items wait behind a parked or delayed item of their key", "key"
+    blocked, block_kind = "items wait behind a parked or delayed item of their key", "key"
   end
   local described = {
     name = name,
