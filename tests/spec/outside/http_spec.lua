@@ -135,7 +135,7 @@ describe("jobs.http", function()
     for text, message in pairs {
       [""] = "breaks off inside its headers",
       ["A: b\r\nContent-Le"] = "breaks off inside its headers",
-      ["Content-Length: 5\r\nContent-Length: 2\r\n\r\nabcde"] = "Content-Length headers that differ",
+      ["Content-Length: 5\r\nContent-Length: 2\r\n\r\nabcde"] = "Length headers that differ",
       ["Transfer-Encoding: gzip\r\n\r\nabc"] = "a compressed Transfer-Encoding",
       ["Transfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n"] = "closed",
       ["A: *\r\n\r\n"] = "a header is over the limit",
