@@ -33,9 +33,9 @@ local function read_trace(box)
   local trace <close> = assert(io.open(box.root .. "/disk.trace", "rb"))
   local events = {}
   for line in trace:lines() do
-    local verb, name, offset, size = line:match "^(%a+) (%S+) (%d+) (%d+)$"
+    local action, name, offset, size = line:match "^(%a+) (%S+) (%d+) (%d+)$"
     local data = size ~= "0" and trace:read(tonumber(size)) or ""
-    events[#events + 1] = { verb = verb, name = name, offset = tonumber(offset), data = data }
+    events[#events + 1] = { action = action, name = name, offset = tonumber(offset), data = data }
   end
   return events
 end
@@ -43,7 +43,7 @@ end
 local function apply(path, changes)
   local fd = assert(uv.fs_open(path, uv.constants.O_RDWR | uv.constants.O_CREAT, 384))
   for _, change in ipairs(changes) do
-    if change.verb == "truncate" then
+    if change.action == "truncate" then
       assert(uv.fs_ftruncate(fd, change.offset))
     else
       assert(uv.fs_write(fd, change.data, change.offset))
@@ -68,7 +68,7 @@ local function survivors(changes)
   for _, change in ipairs(changes) do
     if math.random() >= loss then
       kept[#kept + 1] = change
-    elseif loss < 1 and change.verb == "write" and math.random(2) == 1 then
+    elseif loss < 1 and change.action == "write" and math.random(2) == 1 then
       tear(change, kept)
     end
   end
@@ -97,21 +97,21 @@ function Platter:file(name)
 end
 
 function Platter:play(event)
-  if event.verb == "confirm" then
+  if event.action == "confirm" then
     table.insert(self.confirmed, event.name)
-  elseif event.verb == "rename" then
+  elseif event.action == "rename" then
     self:link(event.data, self:file(event.name))
     self:link(event.name, nil)
-  elseif event.verb == "unlink" then
+  elseif event.action == "unlink" then
     self:link(event.name, nil)
   elseif event.name == "." then
-    for _, entry in ipairs(event.verb == "sync" and self.unsynced_names or {}) do
+    for _, entry in ipairs(event.action == "sync" and self.unsynced_names or {}) do
       self.synced_names[entry.name] = entry.file
     end
-    self.unsynced_names = event.verb == "sync" and {} or self.unsynced_names
-  elseif event.verb == "sync" or event.verb == "fail" then -- Linux does not try those again
+    self.unsynced_names = event.action == "sync" and {} or self.unsynced_names
+  elseif event.action == "sync" or event.action == "fail" then -- Linux does not try those again
     local file = self:file(event.name)
-    apply(file.path, event.verb == "sync" and file.unsynced or survivors(file.unsynced))
+    apply(file.path, event.action == "sync" and file.unsynced or survivors(file.unsynced))
     file.unsynced = {}
   else
     table.insert(self:file(event.name).unsynced, event)
@@ -136,7 +136,7 @@ end
 local function choose_points(events, count)
   local telling, points = {}, {}
   for i, event in ipairs(events) do
-    telling[#telling + 1] = event.verb ~= "write" and i or nil
+    telling[#telling + 1] = event.action ~= "write" and i or nil
   end
   for n = 1, count do
     local point = n % 2 == 0 and telling[math.random(#telling)] or math.random(#events)
@@ -162,7 +162,7 @@ function disk.each_cut(box, count, check)
       platter:cut(box.root .. "/cut")
       check(
         platter.confirmed,
-        ("after event %d of %d, %s %s"):format(i, #events, event.verb, event.name)
+        ("after event %d of %d, %s %s"):format(i, #events, event.action, event.name)
       )
     end
   end

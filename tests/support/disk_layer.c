@@ -49,9 +49,10 @@ static bool fails(const char *switch_name) {
 }
 
 /* One append, so the records of all processes stay whole and in order. */
-static void record(const char *verb, const char *name, long offset, const void *data, size_t size) {
+static void record(const char *action, const char *name, long offset, const void *data,
+                   size_t size) {
   char line[PATH_MAX];
-  int length = snprintf(line, sizeof line, "%s %s %ld %zu\n", verb, name, offset, size);
+  int length = snprintf(line, sizeof line, "%s %s %ld %zu\n", action, name, offset, size);
   int fd = open_beside("trace", O_WRONLY | O_APPEND | O_CREAT);
   if (writev(fd, (struct iovec[]){{line, (size_t)length}, {(void *)data, size}}, 2) < 0) abort();
   close(fd);

@@ -1,7 +1,7 @@
 /* mysql.c: a client of MySQL or MariaDB.
  *
  * The library has each blocking function NAME also as NAME_start and NAME_cont, which return what
- * they wait for. A step is one such call.
+ * they wait for. A phase is one such call.
  *
  * A request is a prepared statement, so the server finds its parameters and no value is ever pasted
  * into SQL. One that has no parameters and wants no rows is sent as a script instead, since neither
@@ -16,7 +16,7 @@
 /* A connection that is not reading its rows is closed after net_write_timeout, which is a minute by
  * default. The body of a loop over a stream can take longer than that for one socket buffer. */
 #define CONFIGURE "SET autocommit = 1, net_write_timeout = 86400"
-#define STEPS_AT_ONCE 1000
+#define PHASES_AT_ONCE 1000
 /* No server's max_allowed_packet is less than this by default. */
 #define SMALL_PACKET_BYTES (1 << 20)
 
@@ -28,20 +28,20 @@ LIBRARY_DEFINE(libmariadb, LIBMARIADB_FUNCTIONS, "MySQL")
  *
  *   LOG_IN --> CONFIGURE --> END
  *
- * A step that has nothing to do is left out. */
-enum step {
-  STEP_PREPARE,
-  STEP_EXECUTE,
-  STEP_FETCH,
-  STEP_NEXT_RESULT,
-  STEP_CLOSE,
-  STEP_SCRIPT,
-  STEP_SKIP_ROW,
-  STEP_NEXT_IN_SCRIPT,
-  STEP_CHECK,
-  STEP_LOG_IN,
-  STEP_CONFIGURE,
-  STEP_END,
+ * A phase that has nothing to do is left out. */
+enum phase {
+  PHASE_PREPARE,
+  PHASE_EXECUTE,
+  PHASE_FETCH,
+  PHASE_NEXT_RESULT,
+  PHASE_CLOSE,
+  PHASE_SCRIPT,
+  PHASE_SKIP_ROW,
+  PHASE_NEXT_IN_SCRIPT,
+  PHASE_CHECK,
+  PHASE_LOG_IN,
+  PHASE_CONFIGURE,
+  PHASE_END,
 };
 
 struct client {
@@ -51,8 +51,8 @@ struct client {
   bool is_lost;
 
   const struct database_request *request;
-  enum step step;
-  int awaited; /* What the step's call waits for, or 0 if it has not started. */
+  enum phase phase;
+  int awaited; /* What the phase's call waits for, or 0 if it has not started. */
   int code;    /* This and the next two are what a call returns, by its type. */
   my_bool flag;
   MYSQL_ROW row;
@@ -73,17 +73,17 @@ static char *read_address(const char *url, struct error *err) {
   return name;
 }
 
-static int call_step(struct client *client);
+static int call_phase(struct client *client);
 
 /* In the middle of a request the library would wait for the rest of it, so the socket is shut. A
  * call that is suspended then fails at once, and only by failing does it free what it holds. */
 static void close_client(void *context) {
   struct client *client = context;
   if (client->handle != NULL) {
-    if (client->step != STEP_END) shutdown(libmariadb.get_socket(client->handle), SHUT_RDWR);
+    if (client->phase != PHASE_END) shutdown(libmariadb.get_socket(client->handle), SHUT_RDWR);
     while (client->awaited != 0) {
-      client->awaited = call_step(client);
-      if (client->awaited == 0 && client->step == STEP_CLOSE) client->statement = NULL;
+      client->awaited = call_phase(client);
+      if (client->awaited == 0 && client->phase == PHASE_CLOSE) client->statement = NULL;
     }
     libmariadb.free_result(client->skipped);
     libmariadb.close(client->handle);
@@ -96,7 +96,7 @@ static void close_client(void *context) {
 
 static void *open_client(const char *url, struct error *err) {
   struct client *client = g_new0(struct client, 1);
-  client->step = STEP_END;
+  client->phase = PHASE_END;
   if (mysql_address_read(&client->address, url, err) &&
       (client->handle = mysql_address_connect(&client->address, err)) != NULL) {
     client->socket = libmariadb.get_socket(client->handle);
@@ -137,8 +137,8 @@ static void start(void *context, const struct database_request *request) {
     }
   }
   client->has_failed = false;
-  client->step = request->count == 0 && request->most_rows == 0 ? STEP_SCRIPT : STEP_PREPARE;
-  if (client->step == STEP_SCRIPT) return;
+  client->phase = request->count == 0 && request->most_rows == 0 ? PHASE_SCRIPT : PHASE_PREPARE;
+  if (client->phase == PHASE_SCRIPT) return;
   client->statement = libmariadb.stmt_init(client->handle);
   if (client->statement == NULL) g_error("cannot make a MySQL statement");
 }
@@ -148,7 +148,7 @@ static void start(void *context, const struct database_request *request) {
 static void start_reset(void *context) {
   struct client *client = context;
   client->has_failed = false;
-  client->step = STEP_LOG_IN;
+  client->phase = PHASE_LOG_IN;
 }
 
 static int call_query(struct client *client, const char *sql) {
@@ -157,46 +157,46 @@ static int call_query(struct client *client, const char *sql) {
              : libmariadb.real_query_start(&client->code, client->handle, sql, strlen(sql));
 }
 
-/* Starts or continues the step's call. Returns what it waits for, or 0 once it is over. */
-static int call_step(struct client *client) {
+/* Starts or continues the phase's call. Returns what it waits for, or 0 once it is over. */
+static int call_phase(struct client *client) {
   MYSQL *handle = client->handle;
   MYSQL_STMT *statement = client->statement;
   GUri *uri = client->address.uri;
   int *code = &client->code;
   int ready = client->awaited;
-  switch (client->step) {
-    case STEP_PREPARE:
+  switch (client->phase) {
+    case PHASE_PREPARE:
       return ready ? libmariadb.stmt_prepare_cont(code, statement, ready)
                    : libmariadb.stmt_prepare_start(code, statement, client->request->sql,
                                                    strlen(client->request->sql));
-    case STEP_EXECUTE:
+    case PHASE_EXECUTE:
       return ready ? libmariadb.stmt_execute_cont(code, statement, ready)
                    : libmariadb.stmt_execute_start(code, statement);
-    case STEP_FETCH:
+    case PHASE_FETCH:
       return ready ? libmariadb.stmt_fetch_cont(code, statement, ready)
                    : libmariadb.stmt_fetch_start(code, statement);
-    case STEP_NEXT_RESULT:
+    case PHASE_NEXT_RESULT:
       return ready ? libmariadb.stmt_next_result_cont(code, statement, ready)
                    : libmariadb.stmt_next_result_start(code, statement);
-    case STEP_CLOSE:
+    case PHASE_CLOSE:
       return ready ? libmariadb.stmt_close_cont(&client->flag, statement, ready)
                    : libmariadb.stmt_close_start(&client->flag, statement);
-    case STEP_SCRIPT: /* A call that is continued by close_client has outlasted its request. */
+    case PHASE_SCRIPT: /* A call that is continued by close_client has outlasted its request. */
       return call_query(client, ready ? NULL : client->request->sql);
-    case STEP_SKIP_ROW:
+    case PHASE_SKIP_ROW:
       return ready ? libmariadb.fetch_row_cont(&client->row, client->skipped, ready)
                    : libmariadb.fetch_row_start(&client->row, client->skipped);
-    case STEP_NEXT_IN_SCRIPT:
+    case PHASE_NEXT_IN_SCRIPT:
       return ready ? libmariadb.next_result_cont(code, handle, ready)
                    : libmariadb.next_result_start(code, handle);
-    case STEP_CHECK:
+    case PHASE_CHECK:
       return call_query(client, "DO 0");
-    case STEP_LOG_IN:
+    case PHASE_LOG_IN:
       return ready
                  ? libmariadb.change_user_cont(&client->flag, handle, ready)
                  : libmariadb.change_user_start(&client->flag, handle, g_uri_get_user(uri),
                                                 g_uri_get_password(uri), client->address.database);
-    case STEP_CONFIGURE:
+    case PHASE_CONFIGURE:
       return call_query(client, CONFIGURE);
     default:
       g_assert_not_reached();
@@ -205,11 +205,11 @@ static int call_step(struct client *client) {
 
 /* An error does not say whether it took the transaction with it, as a deadlock does. The answer to
  * any other statement says whether one is open. */
-static enum step step_after_request(const struct client *client) {
-  return client->has_failed && is_in_transaction(client) ? STEP_CHECK : STEP_END;
+static enum phase phase_after_request(const struct client *client) {
+  return client->has_failed && is_in_transaction(client) ? PHASE_CHECK : PHASE_END;
 }
 
-static enum step fail(struct client *client) {
+static enum phase fail(struct client *client) {
   MYSQL_STMT *statement = client->statement;
   /* An error among the rows of a result is reported on the connection alone. */
   bool is_statements = statement != NULL && libmariadb.stmt_errno(statement) != 0;
@@ -230,80 +230,80 @@ static enum step fail(struct client *client) {
     error_set(&client->failure, ERROR_OUTSIDE, "%s",
               is_statements ? libmariadb.stmt_error(statement) : libmariadb.error(client->handle));
   }
-  return statement != NULL ? STEP_CLOSE : step_after_request(client);
+  return statement != NULL ? PHASE_CLOSE : phase_after_request(client);
 }
 
-/* Takes the outcome of the step's call, and returns the next step. */
-static enum step finish_step(struct client *client, struct result *rows) {
+/* Takes the outcome of the phase's call, and returns the next phase. */
+static enum phase finish_phase(struct client *client, struct result *rows) {
   const struct database_request *request = client->request;
   MYSQL *handle = client->handle;
   MYSQL_STMT *statement = client->statement;
-  switch (client->step) {
-    case STEP_PREPARE:
+  switch (client->phase) {
+    case PHASE_PREPARE:
       if (client->code != 0) return fail(client);
       client->has_failed =
           !parameters_bind(statement, request->parameters, request->count, &client->failure);
-      return client->has_failed ? STEP_CLOSE : STEP_EXECUTE;
-    case STEP_EXECUTE:
-    case STEP_NEXT_RESULT:
+      return client->has_failed ? PHASE_CLOSE : PHASE_EXECUTE;
+    case PHASE_EXECUTE:
+    case PHASE_NEXT_RESULT:
       if (client->code != 0) return fail(client);
       if (libmariadb.stmt_field_count(statement) > 0) {
         columns_free(client->columns);
         client->columns = columns_bind(statement);
-        return STEP_FETCH;
+        return PHASE_FETCH;
       }
       rows->changes = (int64_t)libmariadb.stmt_affected_rows(statement);
-      return libmariadb.more_results(handle) ? STEP_NEXT_RESULT : STEP_CLOSE;
-    case STEP_FETCH:
+      return libmariadb.more_results(handle) ? PHASE_NEXT_RESULT : PHASE_CLOSE;
+    case PHASE_FETCH:
       if (client->code == MYSQL_NO_DATA) {
         client->rows_left = 0; /* A procedure's later results would have other columns. */
-        return libmariadb.more_results(handle) ? STEP_NEXT_RESULT : STEP_CLOSE;
+        return libmariadb.more_results(handle) ? PHASE_NEXT_RESULT : PHASE_CLOSE;
       }
       if (client->code != 0 && client->code != MYSQL_DATA_TRUNCATED) return fail(client);
       if (client->rows_left > 0) {
         client->rows_left--;
         columns_add_row(client->columns, rows);
       }
-      return STEP_FETCH;
-    case STEP_CLOSE:
+      return PHASE_FETCH;
+    case PHASE_CLOSE:
       client->statement = NULL;
       g_clear_pointer(&client->columns, columns_free);
-      return step_after_request(client);
-    case STEP_SCRIPT:
-    case STEP_NEXT_IN_SCRIPT:
+      return phase_after_request(client);
+    case PHASE_SCRIPT:
+    case PHASE_NEXT_IN_SCRIPT:
       if (client->code != 0) return fail(client);
       client->skipped = handle->field_count > 0 ? libmariadb.use_result(handle) : NULL;
       rows->changes = client->skipped == NULL ? (int64_t)libmariadb.affected_rows(handle) : 0;
-      if (client->skipped != NULL) return STEP_SKIP_ROW;
-      return libmariadb.more_results(handle) ? STEP_NEXT_IN_SCRIPT : STEP_END;
-    case STEP_SKIP_ROW:
-      if (client->row != NULL) return STEP_SKIP_ROW;
+      if (client->skipped != NULL) return PHASE_SKIP_ROW;
+      return libmariadb.more_results(handle) ? PHASE_NEXT_IN_SCRIPT : PHASE_END;
+    case PHASE_SKIP_ROW:
+      if (client->row != NULL) return PHASE_SKIP_ROW;
       g_clear_pointer(&client->skipped, libmariadb.free_result);
       if (handle->net.last_errno != 0) return fail(client);
-      return libmariadb.more_results(handle) ? STEP_NEXT_IN_SCRIPT : STEP_END;
-    case STEP_CHECK:
+      return libmariadb.more_results(handle) ? PHASE_NEXT_IN_SCRIPT : PHASE_END;
+    case PHASE_CHECK:
       client->is_lost = client->code != 0;
-      return STEP_END;
-    case STEP_LOG_IN:
-      return client->flag ? fail(client) : STEP_CONFIGURE;
+      return PHASE_END;
+    case PHASE_LOG_IN:
+      return client->flag ? fail(client) : PHASE_CONFIGURE;
     default:
-      return client->code != 0 ? fail(client) : STEP_END;
+      return client->code != 0 ? fail(client) : PHASE_END;
   }
 }
 
 static enum client_status advance(void *context, bool is_readable, struct result *rows,
                                   struct error *err) {
   struct client *client = context;
-  for (int steps = 0; client->step != STEP_END && !client->is_lost; steps++) {
+  for (int phases = 0; client->phase != PHASE_END && !client->is_lost; phases++) {
     /* A server that keeps the socket full must not keep the loop. The socket is writable at once.
      */
-    if (steps == STEPS_AT_ONCE) return CLIENT_WANTS_OUTPUT;
-    client->awaited = call_step(client) & (MYSQL_WAIT_READ | MYSQL_WAIT_WRITE);
+    if (phases == PHASES_AT_ONCE) return CLIENT_WANTS_OUTPUT;
+    client->awaited = call_phase(client) & (MYSQL_WAIT_READ | MYSQL_WAIT_WRITE);
     if (client->awaited & MYSQL_WAIT_WRITE) return CLIENT_WANTS_OUTPUT;
     if (client->awaited != 0) return CLIENT_WANTS_INPUT;
-    client->step = finish_step(client, rows);
+    client->phase = finish_phase(client, rows);
     client->is_lost |= libmariadb.get_socket(client->handle) != client->socket;
-    if (client->step == STEP_FETCH && client->request->streams && result_is_page(rows)) {
+    if (client->phase == PHASE_FETCH && client->request->streams && result_is_page(rows)) {
       return CLIENT_HAS_PAGE;
     }
   }

@@ -12,7 +12,7 @@
 /*   DESCRIBING --> FINDING_BASE --> RUNNING
  *
  * A request starts at the first or the last, and goes from any to UNDOING if it fails. */
-enum stage { STAGE_DESCRIBING, STAGE_FINDING_BASE, STAGE_RUNNING, STAGE_UNDOING, STAGE_RESETTING };
+enum phase { PHASE_DESCRIBING, PHASE_FINDING_BASE, PHASE_RUNNING, PHASE_UNDOING, PHASE_RESETTING };
 
 struct client {
   PGconn *handle;
@@ -23,7 +23,7 @@ struct client {
   struct parameters parameters;
   bool has_savepoint;
   size_t rows_left;
-  enum stage stage;
+  enum phase phase;
   Oid unknown_type;
   bool has_failed;
   bool tries_again; /* This says what follows the undoing. */
@@ -98,15 +98,15 @@ static void send_command(struct client *client, const char *sql) {
   count_command(client, libpq.sendQueryParams(client->handle, sql, 0, NULL, NULL, NULL, NULL, 0));
 }
 
-static void send_sync(struct client *client, enum stage stage) {
-  client->stage = stage;
+static void send_sync(struct client *client, enum phase phase) {
+  client->phase = phase;
   client->syncs++;
   if (!libpq.pipelineSync(client->handle)) client->is_lost = true;
 }
 
 /* libpq takes this request only once all the commands before have been answered. */
 static void ask_for_single_rows(struct client *client) {
-  if (client->stage == STAGE_RUNNING && client->answered + 1 == client->wanted) {
+  if (client->phase == PHASE_RUNNING && client->answered + 1 == client->wanted) {
     libpq.setSingleRowMode(client->handle);
   }
 }
@@ -118,7 +118,7 @@ static void send_statements(struct client *client) {
   }
   client->wanted = client->sent;
   if (client->has_savepoint) send_command(client, "RELEASE luajobs_statement");
-  send_sync(client, STAGE_RUNNING);
+  send_sync(client, PHASE_RUNNING);
   ask_for_single_rows(client);
 }
 
@@ -133,7 +133,7 @@ static void send_request(struct client *client) {
                                           parameters->count, parameters->types));
   count_command(client, libpq.sendDescribePrepared(client->handle, ""));
   client->wanted = client->sent;
-  send_sync(client, STAGE_DESCRIBING);
+  send_sync(client, PHASE_DESCRIBING);
 }
 
 /* These would end or outlast a savepoint around them, and SET TRANSACTION is refused inside one. */
@@ -150,7 +150,7 @@ static void start(void *context, const struct database_request *request) {
   size_t count;
   client->request = request;
   client->rows_left = request->most_rows;
-  client->stage = STAGE_RUNNING;
+  client->phase = PHASE_RUNNING;
   client->statements = statements_split(request->sql, &count, &client->failure);
   client->has_failed =
       client->statements == NULL ||
@@ -169,10 +169,10 @@ static void start_reset(void *context) {
   struct client *client = context;
   if (libpq.transactionStatus(client->handle) != PQTRANS_IDLE) {
     send_command(client, "ROLLBACK");
-    send_sync(client, STAGE_RESETTING);
+    send_sync(client, PHASE_RESETTING);
   }
   send_command(client, "DISCARD ALL");
-  send_sync(client, STAGE_RESETTING);
+  send_sync(client, PHASE_RESETTING);
 }
 
 static void take_result(struct client *client, const PGresult *result, struct result *rows) {
@@ -189,15 +189,15 @@ static void take_result(struct client *client, const PGresult *result, struct re
     /* libpq's own errors have neither field. The server closes the connection after a FATAL. */
     const char *message = libpq.resultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
     const char *severity = libpq.resultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED);
-    client->is_lost |= g_strcmp0(severity, "ERROR") != 0 || client->stage == STAGE_UNDOING;
+    client->is_lost |= g_strcmp0(severity, "ERROR") != 0 || client->phase == PHASE_UNDOING;
     if (message == NULL || client->has_failed) return;
     client->has_failed = true;
     error_set(&client->failure, ERROR_OUTSIDE, "%s", message);
   } else if (client->answered + 1 != client->wanted || status == PGRES_PIPELINE_ABORTED) {
     return;
-  } else if (client->stage == STAGE_DESCRIBING) {
+  } else if (client->phase == PHASE_DESCRIBING) {
     parameters_describe(&client->parameters, result);
-  } else if (client->stage == STAGE_FINDING_BASE) {
+  } else if (client->phase == PHASE_FINDING_BASE) {
     Oid base = (Oid)g_ascii_strtoull(libpq.getvalue(result, 0, 0), NULL, 10);
     parameters_set_base(&client->parameters, client->unknown_type, base);
   } else {
@@ -205,17 +205,17 @@ static void take_result(struct client *client, const PGresult *result, struct re
   }
 }
 
-/* Sends what follows a stage that has been answered in full. Returns false if nothing does. */
-static bool send_next_stage(struct client *client) {
+/* Sends what follows a phase that has been answered in full. Returns false if nothing does. */
+static bool send_next_phase(struct client *client) {
   struct parameters *parameters = &client->parameters;
-  bool is_typing = client->stage == STAGE_DESCRIBING || client->stage == STAGE_FINDING_BASE;
+  bool is_typing = client->phase == PHASE_DESCRIBING || client->phase == PHASE_FINDING_BASE;
   if (is_typing && client->has_failed) {
     client->tries_again = parameters_type_floats(parameters); /* It may only have lacked those. */
   } else if (is_typing && (client->unknown_type = parameters_unknown_type(parameters)) != 0) {
     g_autofree char *sql = g_strdup_printf(SELECT_BASE_TYPE("%u"), client->unknown_type);
     send_command(client, sql);
     client->wanted = client->sent;
-    send_sync(client, STAGE_FINDING_BASE);
+    send_sync(client, PHASE_FINDING_BASE);
     return true;
   } else if (is_typing) {
     g_autoptr(GString) calls = g_string_new(NULL);
@@ -226,11 +226,11 @@ static bool send_next_stage(struct client *client) {
       return true;
     }
   }
-  if (client->has_failed && client->has_savepoint && client->stage != STAGE_UNDOING) {
+  if (client->has_failed && client->has_savepoint && client->phase != PHASE_UNDOING) {
     send_command(client, "ROLLBACK TO luajobs_statement");
     send_command(client, "RELEASE luajobs_statement");
     client->wanted = 0;
-    send_sync(client, STAGE_UNDOING);
+    send_sync(client, PHASE_UNDOING);
     return true;
   }
   if (!client->tries_again) return false;
@@ -242,7 +242,7 @@ static bool send_next_stage(struct client *client) {
 static enum client_status advance(void *context, bool is_readable, struct result *rows,
                                   struct error *err) {
   struct client *client = context;
-  while (!client->is_lost && (client->syncs > 0 || send_next_stage(client))) {
+  while (!client->is_lost && (client->syncs > 0 || send_next_phase(client))) {
     if (!libpq.isBusy(client->handle)) {
       PGresult *result = libpq.getResult(client->handle);
       take_result(client, result, rows);
