@@ -33,6 +33,7 @@ _Noreturn void json_refuse(lua_State *L, struct json_place place, const char *re
 /* Returns the size of the byte-order mark that the text starts with, or 0. */
 size_t json_byte_order_mark(struct bytes text);
 
+/* These are the characters that yajl skips. It adds the last two to those of RFC 8259. */
 static inline bool json_is_space(char c) {
-  return c == ' ' || c == '\n' || c == '\r' || c == '\t';
+  return c == ' ' || c == '\n' || c == '\r' || c == '\t' || c == '\v' || c == '\f';
 }

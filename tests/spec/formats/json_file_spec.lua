@@ -67,6 +67,7 @@ describe("a file of items", function()
       assert.equal('2:"],\\"" 3:[1] 3:2', read('[\n  "],\\"",\n  [1],2]\n', "json"))
       assert.equal('2:{"a":[1]}', read('\xEF\xBB\xBF\r\n{\r\n"a": [1]}', "json"))
       assert.equal("", read("[ ]", "json"))
+      assert.equal("1:1 1:2", read("\f[1\v,2]\f", "json"))
     end)
 
     it("refuses several values, with a hint", function()
