@@ -152,7 +152,8 @@ static void add_items(struct conversion *conversion) {
   conversion->next_dead = 0;
   store_each_last_error(store, (struct item **)dead->pdata, dead->len, note_last_error, conversion);
 
-  for (struct item *item = items; item < items + count; item++) {
+  for (guint i = 0; i < count; i++) {
+    struct item *item = &items[i];
     if (item->state == ITEM_DEAD && item->error_group.size == 0) {
       set_error_group(conversion, item, bytes_of(""));
     }
@@ -220,7 +221,8 @@ static bool convert_span(struct conversion *conversion, const Rows *row) {
   if (rows_int(row, column) || span.owner != 0) span.flags |= FLAG_HAS_NOTES;
   if (state == ITEM_DELAYED && span.attempts > 0) span.flags |= FLAG_AWAITS_RETRY;
   if (count < 1 || count > last_id || state < 0 || state > OLD_OFFERED || queue.size == 0 ||
-      MAX(queue.size, key.size) >= NAME_SIZE) {
+      MAX(queue.size, key.size) >= NAME_SIZE || memchr(queue.data, 0, queue.size) != NULL ||
+      (count > 1 && own_payload.size > 0)) {
     return report_damage(conversion->store, last_id);
   }
 

@@ -161,6 +161,13 @@ time.sleep(600)]]
     assert.equal(1, format_of(box))
   end)
 
+  it("is not given more items by a count that is damaged", function()
+    local box = format1.box()
+    local id = sql(box, "SELECT max(last_id) FROM luajobs_items WHERE payload IS NOT NULL")
+    sql(box, "UPDATE luajobs_items SET count = 2 WHERE last_id = " .. id)
+    assert.matches("damaged: item " .. id .. " cannot be read", box:run("token").err)
+  end)
+
   it("that a move had half filled still asks for that move again", function()
     local box = format1.box()
     local blob = box.kind == "sqlite" and "CAST('%s' AS BLOB)" or "'%s'"
@@ -225,10 +232,7 @@ describe("a file of 0.1.0 #sqlite", function()
 
   it("is whole after a power cut at any point of the upgrade", function()
     local box = format1.box()
-    disk.attach(box)
-    -- The layer records what SQLite writes, so that is how the store gets to its disk.
-    box:shell "sqlite3 jobs.db '.backup disk/jobs.db'; sync disk/jobs.db disk"
-    disk.confirm(box, "restored")
+    format1.attach_disk(box)
     box:ok "token"
     box.env.LD_PRELOAD, box.env.LUAJOBS_STORE = nil, box.root .. "/cut/jobs.db"
 
