@@ -9,6 +9,15 @@ after_each(sandbox.close_all)
 local SAMPLES = 60
 local MIB = 1 << 20
 
+-- It moves the jobs' rows to a file, so that the store stays level and they can be audited.
+local SWEEP = [[
+  jobs.cron("sweep", { every = "1s" }, function()
+    local names = {}
+    for i, row in ipairs(jobs.db:query "DELETE FROM done RETURNING name") do names[i] = row.name end
+    jobs.commit()
+    if names[1] then kit.mark("swept", table.concat(names, "\n")) end
+  end)]]
+
 local function count_descriptors(pid)
   local count, folder = 0, uv.fs_scandir(("/proc/%d/fd"):format(pid))
   while folder and uv.fs_scandir_next(folder) do
@@ -39,13 +48,11 @@ local function median(samples, name, third)
 end
 
 describe("an engine under a steady mixed load #sqlite", function()
-  it("keeps its memory, descriptors, store and WAL level", function()
-    local running = load.start(nil, 'keep_batches = "1s"')
-    running.box:write(
-      "sweep.lua",
-      [[
-      jobs.cron("sweep", { every = "1s" }, function() jobs.db:exec "DELETE FROM done" end)]]
-    )
+  it("loses and doubles nothing, and keeps its memory, descriptors, store and WAL level", function()
+    -- The history reaches one of its limits within the first third of the time.
+    local settings = 'keep_batches = "1s", history = { size = "16MiB", age = %f }'
+    local running = load.start(nil, settings:format(faults.SOAK_SECONDS / 3))
+    running.box:write("sweep.lua", faults.PRELUDE .. SWEEP)
     running.box:ok "reload"
     local samples = {}
     for i = 1, SAMPLES do
@@ -54,6 +61,7 @@ describe("an engine under a steady mixed load #sqlite", function()
     end
     running:finish()
     assert.not_matches('"message":"process %d+', running.engine:errors())
+    running:audit(running.box:marks "swept")
 
     -- The first third is for caches to fill.
     for name, slack in pairs { memory = 2 * MIB, descriptors = 4, store = MIB, wal = 4 * MIB } do

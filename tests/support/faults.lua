@@ -121,14 +121,15 @@ end
 
 function Box:size(name) return (uv.fs_stat(self.root .. "/" .. name) or { size = 0 }).size end
 
--- A sandbox with those methods too. `settings` is what goes between the braces of settings.lua.
-function faults.box(script, settings)
-  local box = sandbox.new {
+-- A sandbox with those methods too. `settings` is what goes between the braces of settings.lua,
+-- and `how` is for sandbox.new.
+function faults.box(script, settings, how)
+  local box = sandbox.new({
     ["lib/kit.lua"] = KIT,
     ["table.lua"] = [[jobs.migration("done", "CREATE TABLE done (name TEXT)")]],
     ["settings.lua"] = ("return { %s }"):format(settings or ""),
     ["work.lua"] = faults.PRELUDE .. (script or ""),
-  }
+  }, how)
   for name, method in pairs(Box) do
     box[name] = method
   end

@@ -60,6 +60,15 @@ function process.await_end(pid)
   process.eventually(function() return process.has_ended(pid) end)
 end
 
+function process.children(pid)
+  local pids = {}
+  local listed = process.read(("/proc/%d/task/%d/children"):format(pid, pid))
+  for child in (listed or ""):gmatch "%d+" do
+    pids[#pids + 1] = tonumber(child)
+  end
+  return pids
+end
+
 local Process = {}
 Process.__index = Process
 
@@ -77,14 +86,7 @@ function Process:signal(name)
   if self:is_running() then uv.kill(self.pid, name) end
 end
 
-function Process:children()
-  local pids = {}
-  local listed = process.read(("/proc/%d/task/%d/children"):format(self.pid, self.pid))
-  for pid in (listed or ""):gmatch "%d+" do
-    pids[#pids + 1] = tonumber(pid)
-  end
-  return pids
-end
+function Process:children() return process.children(self.pid) end
 
 -- Returns { code, out, err }. A process that a signal ended has the code 128 + its number.
 function Process:wait(seconds)

@@ -23,6 +23,7 @@ describe("under a mixed load, nothing is lost or doubled by", function()
     local running = start_load "close"
     for _ = 1, faults.scale(40, 1000) do
       sandbox.sleep(math.random() * 0.15)
+      if math.random(4) == 1 then running:kill_any_program() end
       local victim = math.random(10)
       if victim == 1 then
         running.producer:kill()
@@ -38,6 +39,9 @@ describe("under a mixed load, nothing is lost or doubled by", function()
     end
     running:finish()
     running:audit()
+    if faults.SOAK_SECONDS then
+      print(("# figure: %d confirmed"):format(#running.box:marks "confirmed"))
+    end
   end)
 
   it("reloads of good and broken scripts, and no request fails", function()

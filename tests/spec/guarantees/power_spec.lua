@@ -1,5 +1,6 @@
 local disk = require "support.disk"
 local faults = require "support.faults"
+local format1 = require "support.format1"
 local sandbox = require "support.sandbox"
 
 after_each(sandbox.close_all)
@@ -10,6 +11,24 @@ local SCRIPT = [[
   jobs.worker("outward", function(data)
     kit.record(data.name)
     os.execute(("printf '%s' %s >> disk.trace"):format(CONFIRMATION, data.name))
+  end)
+  -- It confirms the name of its request, as `outward` does.
+  local confirm = jobs.program { "sh", "-c", [=[
+    while read -r request <&3; do
+      name=${request#*'"data":"'}
+      printf "$0" "${name%%'"'*}" >>disk.trace
+      echo '{"result": "confirmed"}' >&3
+    done]=], CONFIRMATION }
+  jobs.worker("child", function(name, job)
+    job:step("write", function() kit.record(name) end)
+    return confirm(name, job)
+  end)
+  jobs.worker("workflow", function(data, job)
+    job:step("first", function() kit.record(data.name .. "/step") end)
+    job:sleep("a moment", 0.001)
+    local answer = job:call("child", "child", data.name .. "/child")
+    local signal = job:receive(data.name)
+    kit.record(answer == "confirmed" and signal == data.name and data.name or "wrong")
   end)
   jobs.route("POST /record", { public = true }, function(request)
     kit.record(request.body)
@@ -26,7 +45,18 @@ local PRODUCER = [[
   local function post(path, options)
     assert(assert(jobs.http.post(url .. path, options)).status < 300)
   end
+  local function confirm(name)
+    local trace <close> = assert(io.open("disk.trace", "a"))
+    trace:write(CONFIRMATION:format(name))
+  end
   local ways = {
+    function(name)
+      jobs.queue("workflow"):push { name = name }
+      confirm(name)
+      jobs.sleep(math.random() * 0.01)
+      jobs.signal(name, name)
+      confirm("signal:" .. name)
+    end,
     function(name) queue:push(item(name)) end,
     function(name) queue:push_many { item(name), item(name .. "+") } end,
     function(name) kit.record(name) end,
@@ -39,25 +69,56 @@ local PRODUCER = [[
   }
   for n = 1, 90 do
     ways[math.random(#ways)](prefix .. n)
-    local trace <close> = assert(io.open("disk.trace", "a"))
-    trace:write(CONFIRMATION:format(prefix .. n))
+    confirm(prefix .. n)
   end
 ]]
 
+-- Counts each name's rows and items. It also checks what must commit together: a job's row with its
+-- record, and a step's row with the memory of that step.
 local SURVEY = [[
   require("jobs.actions.engine").verify()
   local found = {}
   local function count(name) found[name] = (found[name] or 0) + 1 end
   for row in jobs.db:each "SELECT name FROM done" do count(row.name) end
+  assert(not found.wrong, "a workflow got a wrong answer")
+
+  local recorded = {}
+  for _, queue in ipairs { "work", "workflow" } do
+    for _, record in ipairs(jobs.history { queue = queue, limit = 1000 }) do
+      local name = record.data.name
+      assert(found[name] and not recorded[name], name .. " has a record too many")
+      recorded[name] = true
+    end
+  end
+  for name in pairs(found) do
+    local workflow = name:match "^(.*)/step$"
+    local needs_record = found[workflow] and workflow or name:match "^command.*"
+    assert(not needs_record or recorded[needs_record], name .. " has no record")
+  end
+
   for _, item in ipairs(jobs.queue("work"):items { limit = 1000 }) do count(item.data.name) end
+  for _, state in ipairs { "ready", "delayed", "claimed" } do
+    for _, item in ipairs(jobs.queue("workflow"):items { state = state, limit = 1000 }) do
+      local has_step = #(jobs.find_item(item.id).steps or {}) > 0
+      assert(has_step == (found[item.data.name .. "/step"] ~= nil), "half of a step is there")
+      count(item.data.name)
+    end
+  end
   return found
 ]]
 
+local CUTS_A_RECOVERY = 10
+
 local WITH_FORMAT = ("local CONFIRMATION = %q "):format(disk.CONFIRMATION)
 
-local function new_box()
-  local box = faults.box(WITH_FORMAT .. SCRIPT)
-  disk.attach(box)
+-- With `is_old` the store starts as one that 0.1.0 wrote, and `init` upgrades it.
+local function new_box(is_old)
+  local box = faults.box(WITH_FORMAT .. SCRIPT, nil, { init = false })
+  if is_old then
+    format1.attach_disk(format1.restore(box))
+  else
+    disk.attach(box)
+  end
   box:ok "init"
   disk.confirm(box, "init")
   return box
@@ -94,21 +155,47 @@ local function work(box)
   push(box, "work", "after")
 end
 
+-- A job of `outward` commits its row before it ends, so it repeats that if it runs again.
+local function check_names(box, confirmed, has_recovered)
+  local found = box:exec(SURVEY)
+  for _, name in ipairs(confirmed) do
+    local is_item = name ~= "init" and name ~= "restored" and not name:find "^signal:"
+    assert(found[name] or not is_item, name .. " was confirmed, and is lost")
+  end
+  for name, count in pairs(found) do
+    local may_repeat = has_recovered and name:find "^outward"
+    assert(count == 1 or may_repeat, ("%s is there %d times"):format(name, count))
+  end
+end
+
+-- Has an engine carry on, until each workflow whose signal was confirmed has ended.
+local function check_recovery(box, confirmed)
+  sandbox.eventually(function()
+    box:drain("--processes", 1)
+    local rows = {}
+    for _, name in ipairs(box:rows()) do
+      rows[name] = true
+    end
+    for _, line in ipairs(confirmed) do
+      local name = line:match "^signal:(.*)"
+      assert(not name or rows[name] and rows[name .. "/step"] and rows[name .. "/child"], line)
+    end
+    return true
+  end)
+  check_names(box, confirmed, true)
+  if confirmed[1] == "restored" then format1.assert_carried_on(box) end
+end
+
 local function assert_survives(box, cuts)
   box.env.LUAJOBS_STORE, box.env.DISK_FOLDER = "cut/jobs.db", box.root .. "/nothing"
   disk.each_cut(box, cuts, function(confirmed, when)
-    if #confirmed == 0 and box:size "cut/jobs.db" == 0 then return end
-    local ok, found = pcall(box.exec, box, SURVEY)
-    assert(ok, ("%s: %s"):format(when, found))
-    for _, name in ipairs(confirmed) do
-      assert(
-        name == "init" or found[name],
-        ("%s: %s was confirmed, and is lost"):format(when, name)
-      )
-    end
-    for name, count in pairs(found) do
-      assert(count == 1, ("%s: %s is there %d times"):format(when, name, count))
-    end
+    -- Until then there may be no store, or half of the old one's copy.
+    if #confirmed == 0 and (box.kind or box:size "cut/jobs.db" == 0) then return end
+    local ok, why = pcall(function()
+      check_names(box, confirmed)
+      if math.random(CUTS_A_RECOVERY) == 1 then check_recovery(box, confirmed) end
+    end)
+    assert(ok, ("%s: %s"):format(when, type(why) == "table" and why.message or why))
   end)
 end
 
@@ -116,10 +203,10 @@ describe("a power cut #sqlite", function()
   before_each(function() math.randomseed(faults.SEED) end)
 
   it("leaves a sound store with all that was confirmed, and nothing twice", function()
-    for _ = 1, faults.scale(1, 20) do
-      local box = new_box()
+    for round = 1, faults.scale(2, 20) do
+      local box = new_box(round % 2 == 0)
       work(box)
-      assert_survives(box, faults.scale(80, 500))
+      assert_survives(box, faults.scale(40, 500))
       sandbox.close_all()
     end
   end)
