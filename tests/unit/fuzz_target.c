@@ -1,37 +1,40 @@
 #include "fuzz_target.h"
 
+#include <glib/gstdio.h>
 #include <lualib.h>
+#include <stdlib.h>
 
+#include "fuzz_parsers.h"
 #include "script/embedded.h"
 
-#ifdef LUAJOBS_POSTGRES
-#include "store/postgres/dialect.h"
+/* The handler that removes it at the exit takes no argument. */
+static char *folder;
 
-/* translate_sql(text) -> statements, parameters | nothing. Lua has no other way to reach it. */
-static int translate_sql(lua_State *L) {
-  struct error err;
-  size_t parameters = 0;
-  g_autoptr(GPtrArray) statements = dialect_of_user(luaL_checkstring(L, 1), &parameters, &err);
-  if (statements == NULL) return 0;
-  lua_newtable(L);
-  for (guint i = 0; i < statements->len; i++) {
-    lua_pushstring(L, statements->pdata[i]);
-    lua_rawseti(L, -2, i + 1);
+static void remove_folder(void) {
+  g_autoptr(GDir) files = g_dir_open(folder, 0, NULL);
+  for (const char *name; (name = g_dir_read_name(files)) != NULL;) {
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    g_remove(path);
   }
-  lua_pushinteger(L, (lua_Integer)parameters);
-  return 2;
+  g_rmdir(folder);
 }
-#endif
+
+static const char *scratch_folder(void) {
+  if (folder != NULL) return folder;
+  folder = g_dir_make_tmp("luajobs-fuzz-XXXXXX", NULL);
+  if (folder == NULL || atexit(remove_folder) != 0) g_error("cannot make a temporary folder");
+  return folder;
+}
 
 lua_State *fuzz_target_open(const char *file_name) {
   g_autofree char *path = g_build_filename(FUZZ_FOLDER, file_name, NULL);
   lua_State *L = luaL_newstate();
   luaL_openlibs(L);
   embedded_install(L);
-#ifdef LUAJOBS_POSTGRES
-  lua_pushcfunction(L, translate_sql);
-  lua_setglobal(L, "translate_sql");
-#endif
+  luaL_requiref(L, "parsers", fuzz_parsers_open, false);
+  lua_pushstring(L, scratch_folder());
+  lua_setfield(L, -2, "folder");
+  lua_pop(L, 1);
   if (luaL_dostring(L, "package.path = 'tests/?.lua' require 'jobs'") || luaL_dofile(L, path)) {
     g_error("%s", lua_tostring(L, -1));
   }
@@ -47,6 +50,11 @@ GPtrArray *fuzz_target_seeds(lua_State *L) {
     lua_pop(L, 1);
   }
   return seeds;
+}
+
+guint fuzz_target_mutations(lua_State *L, guint usual) {
+  lua_settop(L, 1);
+  return lua_getfield(L, 1, "mutations") == LUA_TNIL ? usual : (guint)lua_tointeger(L, 2);
 }
 
 const char *fuzz_target_run(lua_State *L, struct bytes input) {

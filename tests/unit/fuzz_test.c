@@ -35,7 +35,8 @@ static void keeps_its_promises(void **file_name) {
   g_autoptr(GPtrArray) seeds = fuzz_target_seeds(L);
   g_autoptr(GRand) random = g_rand_new_with_seed(1);
   g_autoptr(GString) input = g_string_new(NULL);
-  for (guint i = 0; i < seeds->len + MUTATIONS; i++) {
+  guint count = seeds->len + fuzz_target_mutations(L, MUTATIONS);
+  for (guint i = 0; i < count; i++) {
     struct bytes seed = bytes_in(seeds->pdata[i % seeds->len]);
     g_string_append_len(g_string_truncate(input, 0), seed.data, (gssize)seed.size);
     for (int n = i < seeds->len ? 0 : 1 + below(random, 3); n > 0; n--)

@@ -43,10 +43,11 @@ local OPTIONS = {
 ---@field progress? number
 ---@field message? any
 
+---Reads one line from a program, or says why it is no reply.
 ---@param line string
 ---@return jobs.ProgramReply? reply
 ---@return string? fault
-local function read_reply(line)
+function program.read_reply(line)
   local reply, why = json.decode(line)
   if why then return nil, "it is " .. why end
   if type(reply) ~= "table" then return nil, "it is not an object" end
@@ -118,7 +119,7 @@ local function ask(launch, request, job)
     end
 
     if line and not failure then
-      local reply, fault = read_reply(line)
+      local reply, fault = program.read_reply(line)
       if not reply then
         local shown = mistake.show(line)
         failure = ("%s sent %s, which is no answer: %s"):format(launch.arguments[1], shown, fault)
