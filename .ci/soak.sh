@@ -23,16 +23,21 @@ need_one_of() {
 
 build_for_threads() {
   configure build-threads -DLUAJOBS_TESTS=ON -DLUAJOBS_SANITIZE=thread &&
-    compile build-threads luajobs &&
-    ln -sf ../build/jobs.so build-threads/jobs.so # the specs' own Lua is not what is watched
+    compile build-threads luajobs jobs
 }
 
-# The quick forms of the specs in which the watchdog has most to do.
+# The quick forms of the specs in which the engine's other threads have most to do: the watchdog,
+# the log's writer, PostgreSQL's heartbeat with its vacuum, and those that connect or send mail.
 soak_threads() {
   check "build-threads: compile" build_for_threads
   $check_passed || return 0
-  LUAJOBS_SOAK='' run_tests build-threads build-threads \
-    tests/spec/guarantees/{chaos,control,several,shutdown}_spec.lua
+  local -x LUAJOBS_SOAK=''
+  run_tests build-threads build-threads \
+    tests/spec/guarantees/{chaos,control,log,several,shutdown,workflows}_spec.lua \
+    tests/spec/store/isolation_spec.lua tests/spec/postgres/{hosts,vacuum}_spec.lua \
+    tests/spec/outside/{connect_mysql,connect_postgres,mail}_spec.lua
+  run_on_postgres build-threads tests/spec/guarantees/{chaos,control}_spec.lua \
+    tests/spec/store/isolation_spec.lua
 }
 
 # The quick forms of the specs that are most about the server, on conda-forge's newest. It goes in a

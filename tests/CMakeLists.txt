@@ -37,17 +37,23 @@ add_dependencies(jobs proxy)
 if(POSTGRES_FOUND)
   target_compile_definitions(test_support PRIVATE LUAJOBS_POSTGRES)
 endif()
+if(MARIADB_FOUND)
+  target_compile_definitions(test_support PRIVATE LUAJOBS_MYSQL)
+endif()
 
 # These two link only in the builds of ./dev fuzz and ./dev soak, but are linted in any.
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.c)
 target_include_directories(fuzzer PRIVATE unit)
 target_link_libraries(fuzzer PRIVATE test_support -fsanitize=fuzzer)
 
-add_library(glib_locks OBJECT EXCLUDE_FROM_ALL soak/glib_locks.c)
-target_link_libraries(glib_locks PRIVATE PkgConfig::LIBRARIES)
-target_link_options(glib_locks INTERFACE
-                    LINKER:--wrap=g_mutex_lock,--wrap=g_mutex_unlock
-                    LINKER:--wrap=g_cond_wait,--wrap=g_cond_wait_until)
+add_library(thread_sanitizer OBJECT EXCLUDE_FROM_ALL soak/thread_sanitizer.c)
+target_compile_definitions(thread_sanitizer PRIVATE _GNU_SOURCE)
+target_link_libraries(thread_sanitizer PRIVATE PkgConfig::LIBRARIES)
+target_link_options(thread_sanitizer INTERFACE
+                    LINKER:--wrap=g_mutex_lock,--wrap=g_mutex_trylock,--wrap=g_mutex_unlock
+                    LINKER:--wrap=g_cond_wait,--wrap=g_cond_wait_until
+                    LINKER:--wrap=g_atomic_rc_box_release_full)
 if(LUAJOBS_SANITIZE STREQUAL "thread")
-  target_link_libraries(luajobs PRIVATE glib_locks)
+  target_link_libraries(luajobs PRIVATE thread_sanitizer)
+  target_link_libraries(jobs PRIVATE thread_sanitizer)
 endif()

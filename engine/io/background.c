@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@ struct background {
   struct background_call call;
   int finished; /* This eventfd becomes readable once `run` has returned. */
   struct poller *poller;
+  atomic_bool has_run; /* Whoever sees this set also sees all that `run` wrote. */
 };
 
 static void clear(void *context) {
@@ -25,6 +27,7 @@ static void clear(void *context) {
 static void *run(void *context) {
   struct background *background = context;
   background->call.run(background->call.data);
+  background->has_run = true;
   eventfd_write(background->finished, 1);
   g_atomic_rc_box_release_full(background, clear);
   return NULL;
@@ -32,7 +35,7 @@ static void *run(void *context) {
 
 static void on_finished(void *context, int fd, int events) {
   const struct background *background = context;
-  background->call.done(background->call.context);
+  if (background->has_run) background->call.done(background->call.context);
 }
 
 struct background *background_start(uv_loop_t *loop, struct background_call call,
