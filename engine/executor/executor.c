@@ -338,7 +338,7 @@ enum order executor_order(const struct executor *executor) {
 }
 
 int64_t executor_now_us(const struct executor *executor) {
-  return store_now_us(executor->env.store);
+  return store_running_now_us(executor->env.store);
 }
 
 bool executor_has_remote_store(const struct executor *executor) {

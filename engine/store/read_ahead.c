@@ -237,8 +237,7 @@ void store_gather(struct store *store, void (*reads)(struct store *, void *), vo
     return;
   }
   buffer_prepare_for_all(store);
-  int64_t stopped_clock_us = store->stopped_clock_us;
-  store->stopped_clock_us = store_now_us(store); /* Times must be the same in each pass. */
+  store->gather_clock_us = store_now_us(store); /* Times must be the same in each pass. */
   ahead->gathered = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, NULL, read_free);
   ahead->missing = g_ptr_array_new();
   for (int pass = 1;; pass++) {
@@ -255,7 +254,7 @@ void store_gather(struct store *store, void (*reads)(struct store *, void *), vo
     if (read->answer != NULL) ahead->driver->finish(read->answer);
   }
   g_clear_pointer(&ahead->gathered, g_hash_table_unref);
-  store->stopped_clock_us = stopped_clock_us;
+  store->gather_clock_us = 0;
 }
 
 Rows read_ahead_select(struct read_ahead *ahead, const char *sql,

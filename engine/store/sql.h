@@ -28,7 +28,8 @@ struct store {
   bool notifies;
   bool raised_epoch_here;
   int64_t stopped_clock_us;
-  struct stamps *stamps; /* This and the next two are for store_begin_stamps. */
+  int64_t gather_clock_us; /* It is 0 except during store_gather. */
+  struct stamps *stamps;   /* This and the next two are for store_begin_stamps. */
   bool repeats_stamps;
   int64_t unstamped_clock_us;
   struct write_buffer buffer;

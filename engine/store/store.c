@@ -149,6 +149,10 @@ bool store_sync(struct store *store, struct error *err) {
 }
 
 int64_t store_now_us(const struct store *store) {
+  return store->gather_clock_us != 0 ? store->gather_clock_us : store_running_now_us(store);
+}
+
+int64_t store_running_now_us(const struct store *store) {
   const struct driver *driver = store->connection->driver;
   if (store->stopped_clock_us != 0) return store->stopped_clock_us;
   return driver->now_us != NULL ? driver->now_us(store->connection) : clock_wall_us();

@@ -83,6 +83,8 @@ bool store_check(struct store *store, struct error *err);
 
 /* Unix time, as everyone who shares the store agrees on it. */
 int64_t store_now_us(const struct store *store);
+/* The same, but store_gather does not stop it. So a job may ask while the watchdog is gathering. */
+int64_t store_running_now_us(const struct store *store);
 /* For tests: stops that clock at the given time. */
 void store_set_clock(struct store *store, int64_t now_us);
 bool store_clock_is_stopped(const struct store *store);
