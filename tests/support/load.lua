@@ -124,7 +124,8 @@ function Load:start_producer()
   self.producers = self.producers + 1
   local env =
     { PREFIX = self.producers, URL = faults.url(self.engine), CONNECTION = self.connection }
-  env.BURST = faults.scale(1, 6) -- The most items in one push.
+  -- The most items in one push. On PostgreSQL a push takes longer, so it has more.
+  env.BURST = faults.scale(1, sandbox.postgres_port and 20 or 6)
   self.producer = self.box:start("exec", "producer.lua", { env = env })
 end
 

@@ -21,8 +21,10 @@ describe("under a mixed load, nothing is lost or doubled by", function()
 
   it("killing any process at any moment", function()
     local running = start_load "close"
+    -- Across a network, a new process needs longer before it has work to lose.
+    local calm_seconds = faults.scale(0.15, network and 0.4 or 0.15)
     for _ = 1, faults.scale(40, 1000) do
-      sandbox.sleep(math.random() * 0.15)
+      sandbox.sleep(math.random() * calm_seconds)
       if math.random(4) == 1 then running:kill_any_program() end
       local victim = math.random(10)
       if victim == 1 then
