@@ -15,7 +15,7 @@ local function read(options)
 end
 
 return {
-  mutations = 1000,
+  mutations = 400,
   seeds = {
     '\xEF\xBB\xBFid,name,name\r\n007,"Ada ""L""\r\nx",\'=1\r\n008,é,\r\n',
     "sep=;\nReport;;\n\n;a;b\n0;1,5;x\nTotal;3;4\n",

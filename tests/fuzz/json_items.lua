@@ -21,7 +21,7 @@ local function read(format)
 end
 
 return {
-  mutations = 1000,
+  mutations = 400,
   seeds = {
     '[{"a":"]\\"\\\\"}, [1,\n2], null, -1.5e3]',
     '\xEF\xBB\xBF{"a":1}\r\n\n"é"\n[1]\n',

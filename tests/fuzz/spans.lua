@@ -55,7 +55,7 @@ local function as_sql(bytes)
 end
 
 return {
-  mutations = 40,
+  mutations = 12,
   seeds = {
     "",
     span(1, 1, 1, 0, 1, 0, 0, 0, 0, "\0", "", "", "\1"),

@@ -95,15 +95,14 @@ local PRODUCER = [[
     if names[2] then jobs.queue(queue):push_many(names) else jobs.queue(queue):push(name) end
     kit.mark("confirmed", table.concat(names, "\n"))
   end
+  local queues = { "quick", "chained", "flaky", "single", "locked", "program", "workflow" }
   local n = 0
   while not kit.is_open "stop" do
     n = n + 1
     local id = prefix .. "." .. n
-    for _, queue in ipairs { "quick", "chained", "flaky", "single", "locked" } do
+    for _, queue in ipairs(queues) do
       push(queue, queue .. ":" .. id)
     end
-    local queue = n % 2 == 0 and "program" or "workflow"
-    push(queue, queue .. ":" .. id)
     if n % 20 == 0 then push("slow", "slow:" .. id) end
     if jobs.queue("chained"):count() < 50 then
       jobs.start_batch("batch", "batch:" .. id)
@@ -290,7 +289,8 @@ function load.start(connection, settings, reach)
   )
   self.since = os.time() - 1
   self:start()
-  box:await_marks("confirmed", 20)
+  -- A round ends with its request, so by then the load has had every kind.
+  sandbox.eventually(function() return box:read("confirmed"):find "http:" end)
   return self
 end
 

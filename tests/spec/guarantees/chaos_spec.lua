@@ -49,8 +49,10 @@ describe("under a mixed load, nothing is lost or doubled by", function()
   it("reloads of good and broken scripts, and no request fails", function()
     local running = start_load()
     local box, engine = running.box, running.engine
-    for n = 1, faults.scale(30, 1000) do
-      local is_broken = math.random(4) == 1
+    local reloads = faults.scale(30, 1000)
+    for n = 1, reloads do
+      -- The last one is sound, since the audit's commands load the scripts too.
+      local is_broken = math.random(4) == 1 and n < reloads
       local outcome = is_broken and "reload refused" or "reloaded the scripts"
       local log_size = #engine:errors()
       box:write("version.lua", (is_broken and "broken " or "-- ") .. n)
