@@ -109,6 +109,7 @@ struct store *access_begin(struct executor *executor, enum access access, struct
 /* Outside a job and a transaction, a write is confirmed to its caller, so it must be on disk. */
 static bool confirm(struct executor *executor, bool keep, bool is_draft, struct error *err) {
   if (keep) {
+    if (!is_draft) store_sync_with_commit(executor->env.store);
     return transaction_commit(executor->transaction, err) &&
            (is_draft || executor_sync(executor, err));
   }

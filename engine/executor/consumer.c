@@ -18,6 +18,7 @@ struct consumer {
   char queue[NAME_SIZE];
   struct consumer_options options;
   int64_t declared_us;
+  bool has_left_items; /* Its last claim did not take all that was ready. */
   bool has_claimed; /* It has made a claim under its present options. */
   struct reach reach;
   int64_t closes_us;
@@ -411,6 +412,8 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   struct store *store = consumers->env.store;
   const struct flow_limits *limits = &consumer->options.limits;
   struct flow_room room = room_of(consumer, row);
+  int64_t ready = row->counts[ITEM_READY] + row->counts[ITEM_BLOCKED];
+  consumer->has_left_items = true;
   if (room.jobs == 0) return false;
 
   estimate_update(&consumer->estimate, consumers->lasts_us);
@@ -437,6 +440,7 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   struct remainder remainder = {consumer, consumers->prefetch.items->len};
   bool goes_on = false;
   int64_t count = claim_for_process(store, &claim, row, &consumers->prefetch, &goes_on);
+  consumer->has_left_items = count < ready;
   if (goes_on || count > 0) wakeups_request_poll(consumers->env.wakeups); /* There may be more. */
   if (count == 0) return false;
 
@@ -484,18 +488,6 @@ void consumers_claim(struct consumers *consumers) {
   consumers->last = each_ready(consumers, claim_for, &claimed_us);
 }
 
-/* Others may want the slots that this process gives up. */
-static void offer_freed_slots(struct store *store, void *context) {
-  const struct consumers *consumers = context;
-  for (guint i = 0; i < consumers->active->len; i++) {
-    const struct consumer *consumer = consumers->active->pdata[i];
-    if (consumer->next_slots >= consumer->slots) continue;
-    struct queue_row row;
-    store_get_queue(store, consumer->queue, &row);
-    if (queue_count(&row).ready > 0) store_notify(store);
-  }
-}
-
 void consumers_store_slots(struct consumers *consumers) {
   struct store *store = consumers->env.store;
   int64_t owner = transaction_owner(consumers->transaction);
@@ -510,8 +502,16 @@ void consumers_store_slots(struct consumers *consumers) {
     } else {
       store_remove_slots(store, consumer->queue, owner);
     }
+    /* Others may want the slots that this process gives up. */
+    if (consumer->next_slots < consumer->slots) store_notify_if_ready(store, consumer->queue);
   }
-  store_gather(store, offer_freed_slots, consumers);
+}
+
+bool consumers_have_left_items(const struct consumers *consumers) {
+  for (guint i = 0; i < consumers->active->len; i++) {
+    if (((struct consumer *)consumers->active->pdata[i])->has_left_items) return true;
+  }
+  return consumers->last != NULL; /* The last claim did not get to every queue. */
 }
 
 bool consumers_hold_spare_slots(const struct consumers *consumers) {

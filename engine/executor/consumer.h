@@ -71,6 +71,8 @@ void consumers_claim(struct consumers *consumers);
 /* Takes the slots that the claim needs, and gives up those that have no job. */
 void consumers_store_slots(struct consumers *consumers);
 bool consumers_hold_spare_slots(const struct consumers *consumers);
+/* Whether the last claim is likely to have left items that the next could take. */
+bool consumers_have_left_items(const struct consumers *consumers);
 
 /* Consecutive entries of a prefetch buffer, which make one job. */
 struct delivery {

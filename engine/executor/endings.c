@@ -76,6 +76,15 @@ static void apply_receipts(const struct endings *endings, struct store *store) {
   store_raise_epoch(store);
 }
 
+void endings_announce(const struct endings *endings, struct store *store, int64_t owner) {
+  if (!store_is_remote(store) || endings_have_receipts(endings)) return;
+  g_autoptr(GArray) ids = id_list_new();
+  for (guint i = endings->stored; i < endings->list->len; i++) {
+    id_list_add_range(ids, PENDING(endings, i)->ending.ids);
+  }
+  store_expect_ids(store, ids, owner);
+}
+
 void endings_store(struct endings *endings, struct store *store) {
   if (endings->stored == endings->list->len) return;
   apply_receipts(endings, store);

@@ -79,6 +79,7 @@ struct agenda {
   bool checks;
   bool prunes;
   bool reports_idle;
+  bool has_heard;    /* A notification has come since the last settle that could claim. */
   bool expects_work; /* It takes the write lock without a poll first. */
 };
 
@@ -127,16 +128,32 @@ static void name_routine(struct executor *executor, struct agenda agenda,
   store_name_routine(executor->env.store, routine);
 }
 
+/* On a server, a claim that finds nothing holds the write lock for one more round trip. So where
+ * none is expected, the settle only stores, and a poll comes after it. */
+static bool is_worth_claiming(struct executor *executor, struct agenda agenda) {
+  struct store *store = executor->env.store;
+  return !store_is_remote(store) || executor->endings.list->len == 0 || agenda.has_heard ||
+         agenda.checks || store_will_notify(store) ||
+         consumers_have_left_items(executor->consumers) ||
+         scheduler_next_us(executor->scheduler) <= store_now_us(store);
+}
+
 static void store_all(struct executor *executor, struct agenda agenda) {
   const struct environment *env = &executor->env;
   struct transaction *transaction = executor->transaction;
+  bool was_open = transaction_state(transaction) == TRANSACTION_WRITING;
   wakeups_begin_poll(env->wakeups, agenda.claims); /* The first reads go along with the lock. */
   name_routine(executor, agenda, STORE_WRITE);
+  if (!was_open) endings_announce(env->endings, env->store, transaction_owner(transaction));
   transaction_begin_write(transaction);
   if (agenda.claims || locks_waits(executor->locks) != NULL) transaction_register(transaction);
   endings_store(env->endings, env->store);
   crash_reports_store(executor);
   locks_store(executor->locks);
+  if (agenda.claims && !is_worth_claiming(executor, agenda)) {
+    agenda.claims = false;
+    wakeups_begin_poll(env->wakeups, false);
+  }
   if (agenda.claims) {
     do_upkeep(env, agenda.checks);
     scheduler_store(executor->scheduler);
@@ -175,8 +192,19 @@ static enum settle_result follow(struct executor *executor, struct agenda agenda
       return was_idle ? SETTLE_IDLE : SETTLE_DONE;
     }
   }
+  /* The jobs of an idle process that was woken start while the commit of their claim is on its
+   * way. That transaction holds nothing that could not be done again. */
+  bool only_claims = agenda.expects_work && !agenda.checks && !agenda.prunes &&
+                     !has_something_to_store(executor, agenda) &&
+                     transaction_owner(transaction) != 0 && transaction_retry_us(transaction) == 0 &&
+                     locks_waits(executor->locks) == NULL;
+  int64_t next_slot_us = scheduler_next_us(executor->scheduler);
   store_all(executor, agenda);
   bool was_idle = is_idle(executor, agenda);
+  if (only_claims && consumers_have_prefetched(executor->consumers) &&
+      next_slot_us > store_now_us(executor->env.store)) {
+    store_commit_unawaited(executor->env.store);
+  }
   if (!transaction_commit(transaction, &err)) return SETTLE_FAILED;
   crash_reports_confirm(executor);
   return was_idle ? SETTLE_IDLE : SETTLE_DONE;
@@ -207,13 +235,14 @@ enum settle_result settle(struct executor *executor, enum settle_mode mode) {
   }
   /* A notification wakes every process. The one that got work after the last skips the poll, which
    * on a server is a round trip. If all did, they would queue for the write lock in vain. */
-  bool has_heard = agenda.claims && wakeups_take_notification(executor->env.wakeups);
-  agenda.expects_work = has_heard && executor->was_woken_for_work;
+  agenda.has_heard = agenda.claims && wakeups_take_notification(executor->env.wakeups);
+  agenda.expects_work = agenda.has_heard && executor->was_woken_for_work;
   executor->env.status->settle_edges++;
   consumers_hand_back(executor->consumers);
   enum settle_result result = follow(executor, agenda);
-  if (has_heard && store_is_remote(executor->env.store)) {
+  if (agenda.has_heard && store_is_remote(executor->env.store)) {
     executor->was_woken_for_work = consumers_have_prefetched(executor->consumers);
+    wakeups_hear_early(executor->env.wakeups, executor->was_woken_for_work);
   }
   if (result == SETTLE_IDLE) result = shrink_before_idle(executor);
   executor->env.status->settle_edges++;

@@ -186,13 +186,19 @@ bool transaction_commit(struct transaction *transaction, struct error *err) {
   }
   move(transaction, TRANSACTION_CLOSED);
   transaction->commits++;
+  if (store_commit_was_synced(transaction->env.store)) {
+    transaction->synced_commits = transaction->commits;
+  }
   transaction_end_outage(transaction);
   finish(transaction, true);
   return true;
 }
 
 bool transaction_commit_if_open(struct transaction *transaction, struct error *err) {
-  return transaction->state != TRANSACTION_WRITING || transaction_commit(transaction, err);
+  if (transaction->state == TRANSACTION_WRITING) return transaction_commit(transaction, err);
+  if (store_await_commit(transaction->env.store, err)) return true;
+  transaction_abort(transaction, err);
+  return false;
 }
 
 void transaction_abort(struct transaction *transaction, const struct error *cause) {

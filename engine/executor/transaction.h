@@ -75,6 +75,7 @@ void transaction_begin_write(struct transaction *transaction);
 void transaction_adopt(struct transaction *transaction, struct session *session);
 /* Stores the endings and commits, or else aborts. No savepoint may be open. */
 bool transaction_commit(struct transaction *transaction, struct error *err);
+/* This also waits for the answer to an earlier commit, if nobody has. */
 bool transaction_commit_if_open(struct transaction *transaction, struct error *err);
 void transaction_abort(struct transaction *transaction, const struct error *cause);
 

@@ -15,6 +15,8 @@ struct wakeups {
   bool is_listening;
   atomic_bool should_poll;
   atomic_bool has_notification;
+  atomic_bool hears_early;
+  bool has_heard_early; /* The commit's own notification is still to come. The listener owns this. */
   bool owes_claim; /* The last poll was not allowed to claim. */
   int64_t due_us[WAKEUP_SOURCES];
 };
@@ -76,10 +78,17 @@ int64_t wakeups_next_due_us(const struct wakeups *wakeups) {
   return MIN(wakeups->due_us[WAKEUP_UPKEEP], wakeups->due_us[WAKEUP_RATE]);
 }
 
-static void hear_commit(void *wakeups) {
-  ((struct wakeups *)wakeups)->has_notification = true;
+static void hear_commit(void *context, bool is_early) {
+  struct wakeups *wakeups = context;
+  if (is_early && !wakeups->hears_early) return;
+  if (is_early || !wakeups->has_heard_early) wakeups->has_notification = true;
+  wakeups->has_heard_early = is_early;
   wakeups_request_poll(wakeups);
   wakeups_interrupt(wakeups);
+}
+
+void wakeups_hear_early(struct wakeups *wakeups, bool hears) {
+  wakeups->hears_early = hears;
 }
 
 void wakeups_listen(struct wakeups *wakeups) {

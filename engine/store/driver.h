@@ -19,6 +19,9 @@ struct connection {
   int64_t format;         /* The store's format when it was opened. */
   atomic_bool wants_sync; /* See store_wants_sync. */
   int64_t round_trip_us;  /* A driver for a server keeps this. */
+  /* The store asks this of the next commit, and a driver may ignore it. See store.h. */
+  enum { COMMIT_PLAIN, COMMIT_WITH_SYNC, COMMIT_UNAWAITED } manner;
+  bool commit_was_synced;
 };
 struct cursor;
 
@@ -94,7 +97,7 @@ struct driver {
 
   /* As in store.h, owners.h and notes.h. */
   void (*wake)(struct connection *);
-  void (*listen)(struct connection *, void (*on_wake)(void *), void *context);
+  void (*listen)(struct connection *, store_listener *on_wake, void *context);
   bool (*hold)(struct connection *, int64_t owner, struct error *);
   bool (*is_held)(struct connection *, int64_t owner);
   void (*post_progress)(struct connection *, const struct progress *);
@@ -112,8 +115,9 @@ struct driver {
   bool (*start_all)(struct connection *, const struct engine_statement *, size_t count,
                     struct cursor **cursors, struct error *);
   void (*rewind)(struct cursor *);
+  bool (*await_commit)(struct connection *, struct error *);
   const char *owner_is_held; /* is_held as a test of the column `id`, to ask about many at once */
-  /* This statement notifies listeners. It runs before the commit, in place of `wake` after it. */
+  /* This SELECT notifies listeners. It runs before the commit, in place of `wake` after it. */
   const char *notify_sql;
   const char *shut_out; /* This statement keeps out even those who write without the write lock. */
   /* Item ids, in place of the counter. take_ids gives at least one. */

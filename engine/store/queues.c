@@ -89,6 +89,20 @@ size_t store_ready_queues(struct store *store, const char *from, size_t limit,
   return count;
 }
 
+#define FROM_READY_QUEUE " FROM luajobs_queues WHERE name = :name AND ready + blocked > 0"
+
+/* A server is left to decide, which saves the round trip of a read. */
+void store_notify_if_ready(struct store *store, const char *queue) {
+  const char *notify_sql = store->connection->driver->notify_sql;
+  const struct argument *name = ARGUMENTS(TEXT(name, queue));
+  if (store->notifies) return;
+  if (notify_sql != NULL) {
+    sql_run(store, sql_lasting("%s" FROM_READY_QUEUE, notify_sql), name);
+  } else if (sql_int(store, "SELECT 1" FROM_READY_QUEUE, name) != 0) {
+    store_notify(store);
+  }
+}
+
 void store_each_queue(struct store *store, void (*visit)(void *context, const char *name),
                       void *context) {
   g_auto(Rows) rows =

@@ -36,6 +36,7 @@ struct read_ahead {
   GHashTable *guesses; /* The read that is expected next, by path. */
   struct prediction predictions[MOST_PREDICTED + 1];
   size_t next_prediction, prediction_count;
+  struct read *hint; /* It takes the place of any guess with the same SQL. */
 
   GHashTable *gathered; /* The reads by their keys. It is NULL outside store_gather. */
   GPtrArray *missing;   /* Those that have no answer yet. It is NULL in the last possible pass. */
@@ -108,6 +109,7 @@ struct read_ahead *read_ahead_new(struct store *store) {
 
 void read_ahead_free(struct read_ahead *ahead) {
   assert(ahead->prediction_count == 0 && ahead->gathered == NULL);
+  g_clear_pointer(&ahead->hint, read_free);
   g_hash_table_unref(ahead->guesses);
   g_free(ahead);
 }
@@ -166,7 +168,12 @@ static struct cursor *select_predicting(struct read_ahead *ahead, struct engine_
   size_t count = 1;
   for (guint path = ahead->path; count <= MOST_PREDICTED; count++) {
     const struct read *guess = guess_at(ahead, path);
-    if (guess == NULL || guess->confidence == 0) break;
+    if (guess == NULL) break;
+    if (ahead->hint != NULL && ahead->hint->statement.sql == guess->statement.sql) {
+      guess = ahead->hint;
+    } else if (guess->confidence == 0) {
+      break;
+    }
     statements[count] = guess->statement;
     keys[count] = guess->key;
     path = extend_path(path, guess->statement.sql);
@@ -186,8 +193,14 @@ void store_name_routine(struct store *store, unsigned routine) {
   }
 }
 
+void read_ahead_hint(struct read_ahead *ahead, const char *sql, const struct argument *arguments) {
+  g_clear_pointer(&ahead->hint, read_free);
+  ahead->hint = read_new((struct engine_statement){sql, arguments});
+}
+
 void read_ahead_note_write(struct read_ahead *ahead) {
   assert(ahead->gathered == NULL);
+  g_clear_pointer(&ahead->hint, read_free);
   drop_predictions(ahead);
   if (ahead->path == ~ahead->routine) return; /* No read has come since the last write. */
   struct read *guess = guess_at(ahead, ahead->path);

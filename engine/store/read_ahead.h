@@ -19,6 +19,8 @@ void read_ahead_free(struct read_ahead *ahead);
 
 /* sql_select on a server. */
 Rows read_ahead_select(struct read_ahead *ahead, const char *sql, const struct argument *arguments);
+/* Gives the arguments that a read will have, which cannot be guessed from its earlier ones. */
+void read_ahead_hint(struct read_ahead *ahead, const char *sql, const struct argument *arguments);
 /* Drops the answers that were read ahead, since the store is about to change. */
 void read_ahead_note_write(struct read_ahead *ahead);
 /* The same at the end of a transaction. */

@@ -4,6 +4,7 @@
  * hold the items 1 and 3, and the second the item 2. So a search that stops at a limit reads one
  * more pack than it needs, and finds only the items that come before that pack's first. */
 #include "store/pack.h"
+#include "store/read_ahead.h"
 
 #define FROM_ITEMS SELECT_PACKS " FROM luajobs_items"
 #define WINDOW G_STRINGIFY(PACK_WINDOW)
@@ -69,15 +70,25 @@ static bool is_wanted(struct wanted wanted, int64_t id) {
          bsearch(&id, wanted.ids, wanted.count, sizeof id, compare_ids) != NULL;
 }
 
+/* The arguments of a search for those ids, which need not be in order. */
+static void describe_wanted(struct wanted wanted, int64_t owner, struct argument arguments[5]) {
+  int64_t first = INT64_MAX, last = 0, mask = 0;
+  for (size_t i = 0; i < wanted.count; i++) {
+    first = MIN(first, wanted.ids[i]);
+    last = MAX(last, wanted.ids[i]);
+    if (mask != INT64_MAX) mask |= pack_bit(wanted.ids[i]);
+  }
+  memcpy(arguments,
+         ARGUMENTS(INT(first, first), INT(last, last), INT(mask, mask), INT(owner, owner)),
+         5 * sizeof *arguments);
+}
+
 static void find_wanted(struct store *store, const char *sql, struct wanted wanted, int64_t owner,
                         struct selection *found) {
-  int64_t mask = 0;
-  for (size_t i = 0; i < wanted.count && mask != INT64_MAX; i++) mask |= pack_bit(wanted.ids[i]);
+  struct argument arguments[5];
+  describe_wanted(wanted, owner, arguments);
   size_t goal = found->items->len + wanted.count;
-  g_auto(Rows) rows =
-      sql_select(store, sql,
-                 ARGUMENTS(INT(first, wanted.ids[0]), INT(last, wanted.ids[wanted.count - 1]),
-                           INT(mask, mask), INT(owner, owner)));
+  g_auto(Rows) rows = sql_select(store, sql, arguments);
   for (struct pack *pack; found->items->len < goal && (pack = next_pack(&rows, found)) != NULL;) {
     guint before = found->items->len;
     for (int64_t i = 0; i < pack->count; i++) {
@@ -104,6 +115,16 @@ static size_t drop_found(int64_t *ids, size_t count, guint earlier, struct selec
  * spares a server the dead rows of all earlier packs, which it may be unable to vacuum. */
 #define IS_NEAR " id > :first - 65536"
 #define MAY_HOLD_WANTED " id <= :last AND last_id >= :first AND mask & :mask <> 0"
+
+static const char select_own_running[] =
+    SELECT_RUNNING " WHERE" IS_NEAR " AND" MAY_HOLD_WANTED " AND owner = :owner ORDER BY id";
+
+void store_expect_ids(struct store *store, const GArray *ids, int64_t likely_owner) {
+  if (store->read_ahead == NULL || ids->len == 0) return;
+  struct argument arguments[5];
+  describe_wanted((struct wanted){(const int64_t *)ids->data, ids->len}, likely_owner, arguments);
+  read_ahead_hint(store->read_ahead, select_own_running, arguments);
+}
 
 struct stored_search {
   struct wanted wanted;
@@ -134,10 +155,7 @@ bool store_select_ids(struct store *store, GArray *ids, int64_t likely_owner,
   sort(list, ids->len, sizeof *list, compare_ids);
   size_t count = ids->len;
   if (likely_owner != 0) {
-    find_wanted(store,
-                SELECT_RUNNING " WHERE" IS_NEAR " AND" MAY_HOLD_WANTED
-                               " AND owner = :owner ORDER BY id",
-                (struct wanted){list, count}, likely_owner, found);
+    find_wanted(store, select_own_running, (struct wanted){list, count}, likely_owner, found);
   }
   count = drop_found(list, count, 0, found);
   struct stored_search search = {{list, count}, found, found->items->len, found->packs->len};

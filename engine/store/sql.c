@@ -103,7 +103,8 @@ struct bytes rows_keep(const Rows *rows, int column, GStringChunk *memory) {
 void sql_run(struct store *store, const char *sql, const struct argument *arguments) {
   const struct driver *driver = store->connection->driver;
   buffer_prepare_for(store, sql);
-  if (store->read_ahead != NULL && !g_str_has_prefix(sql, "SAVEPOINT")) {
+  if (store->read_ahead != NULL && !g_str_has_prefix(sql, "SAVEPOINT") &&
+      !g_str_has_prefix(sql, "RELEASE")) {
     read_ahead_note_write(store->read_ahead);
   }
   if (driver->run != NULL && !store->is_poisoned) {

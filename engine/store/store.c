@@ -97,6 +97,24 @@ static void end_transaction(struct store *store) {
   buffer_reset(&store->buffer);
   if (store->read_ahead != NULL) read_ahead_note_end(store->read_ahead);
   store->is_open = store->is_poisoned = store->notifies = false;
+  store->connection->manner = COMMIT_PLAIN;
+}
+
+void store_sync_with_commit(struct store *store) {
+  store->connection->manner = COMMIT_WITH_SYNC;
+}
+
+bool store_commit_was_synced(const struct store *store) {
+  return store->connection->commit_was_synced;
+}
+
+void store_commit_unawaited(struct store *store) {
+  store->connection->manner = COMMIT_UNAWAITED;
+}
+
+bool store_await_commit(struct store *store, struct error *err) {
+  const struct driver *driver = store->connection->driver;
+  return driver->await_commit == NULL || driver->await_commit(store->connection, err);
 }
 
 bool store_commit(struct store *store, struct error *err) {
@@ -170,7 +188,11 @@ void store_notify(struct store *store) {
   store->notifies = true;
 }
 
-void store_listen(struct store *store, void (*on_wake)(void *), void *context) {
+bool store_will_notify(const struct store *store) {
+  return store->notifies;
+}
+
+void store_listen(struct store *store, store_listener *on_wake, void *context) {
   store->connection->driver->listen(store->connection, on_wake, context);
 }
 

@@ -53,6 +53,17 @@ void store_begin(struct store *store, enum store_access access);
 /* Ends the transaction either way. Others see a commit at once; it is on disk after store_sync. */
 bool store_commit(struct store *store, struct error *err);
 void store_rollback(struct store *store);
+/* These two each save a server's client a round trip, and come just before store_commit.
+ *
+ * The first sends a sync along with the commit. store_commit_was_synced then says whether that has
+ * made store_sync needless.
+ *
+ * The second has store_commit return without waiting for the answer. If that commit fails, so does
+ * the next store_await_commit or transaction, and this process's owner is given up for dead. */
+void store_sync_with_commit(struct store *store);
+bool store_commit_was_synced(const struct store *store);
+void store_commit_unawaited(struct store *store);
+bool store_await_commit(struct store *store, struct error *err);
 bool store_is_writing(const struct store *store);
 /* Whether each statement that is waited for costs a round trip to a server. */
 bool store_is_remote(const struct store *store);
@@ -91,8 +102,13 @@ bool store_clock_is_stopped(const struct store *store);
 
 /* Wakes every listener when this transaction commits. */
 void store_notify(struct store *store);
-/* Calls on_wake, on a thread of its own, after each commit for which store_notify was called. */
-void store_listen(struct store *store, void (*on_wake)(void *), void *context);
+/* Whether that has been called in the open transaction. */
+bool store_will_notify(const struct store *store);
+/* Calls the listener, on a thread of its own, after each commit for which store_notify was called.
+ * With `is_early`, such a commit is only likely: a writer on a server has just taken the write lock
+ * for it, so whoever asks for that lock now gets it right after. */
+typedef void store_listener(void *context, bool is_early);
+void store_listen(struct store *store, store_listener *on_wake, void *context);
 
 /* Says that claims or locks were taken from their owners, or that what they claimed ahead should
  * not start. An owner that sees store_epoch change checks what it holds. */

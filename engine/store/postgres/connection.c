@@ -168,14 +168,14 @@ static bool exchange(struct pgconn *conn, int64_t wait_us) {
 bool pgconn_await(struct pgconn *conn, struct wait_limit limit) {
   pgconn_flush(conn);
   read_answers(conn);
-  while (conn->flushes > 0 && !conn->is_lost) {
+  while (conn->flushes > conn->unawaited_flushes && !conn->is_lost) {
     int64_t left_us = limit.until_us - clock_steady_us();
     /* Rows that keep coming must not keep the caller past its limit. */
     bool is_ready = exchange(conn, CLAMP(left_us, 0, POLL_US));
     if (is_ready && (conn->on_row == NULL || libpq_has_decrypted_input(conn->handle))) continue;
     if (left_us <= 0 || (limit.should_stop != NULL && limit.should_stop(limit.context))) break;
   }
-  return conn->flushes == 0 || conn->is_lost;
+  return conn->flushes <= conn->unawaited_flushes || conn->is_lost;
 }
 
 bool pgconn_is_usable(struct pgconn *conn) {

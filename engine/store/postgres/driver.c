@@ -154,6 +154,8 @@ static bool verify(struct connection *base, struct error *err) {
 
 static void close_all(struct connection *base) {
   struct postgres *postgres = postgres_of(base);
+  struct error ignored;
+  postgres_await_commit(base, &ignored);
   heartbeat_stop(postgres);
   pool_destroy(&postgres->pool);
   g_ptr_array_unref(postgres->sessions);
@@ -167,6 +169,7 @@ static const struct driver driver = {
     .close = close_all,
     .begin = postgres_begin,
     .commit = postgres_commit,
+    .await_commit = postgres_await_commit,
     .rollback = postgres_rollback,
     .sync = postgres_sync,
     .run = run,
@@ -194,7 +197,7 @@ static const struct driver driver = {
         " WHERE schemaname = ANY (current_schemas(false)) AND schemaname <> 'luajobs'"
         "   AND has_table_privilege(format('%I.%I', schemaname, tablename), 'SELECT')",
     .upgrade = &postgres_upgrade,
-    .notify_sql = "NOTIFY " CHANNEL,
+    .notify_sql = "SELECT pg_notify('" CHANNEL "', '')",
     /* The update is for luajobs.push to notice. */
     .shut_out =
         "DO $$ BEGIN"

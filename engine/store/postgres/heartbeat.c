@@ -35,7 +35,7 @@ struct requests {
   bool releases_owner;
   bool has_lent; /* A borrower may have opened the connection, which the thread then keeps up. */
   int64_t owner; /* It asks for this owner's lock, and is 0 again once it is answered. */
-  void (*on_wake)(void *);
+  store_listener *on_wake;
   void *context;
   int writer_pid;
   int64_t writer_since_us;
@@ -67,8 +67,8 @@ struct heartbeat {
   struct error failure;
 };
 
-static void wake_store(const struct requests *requests) {
-  if (requests->on_wake != NULL) requests->on_wake(requests->context);
+static void wake_store(const struct requests *requests, bool is_early) {
+  if (requests->on_wake != NULL) requests->on_wake(requests->context, is_early);
 }
 
 static bool connect_once(struct heartbeat *heartbeat, struct error *err) {
@@ -128,8 +128,8 @@ static bool beat(struct heartbeat *heartbeat, int writer_pid) {
  */
 static void read_notifications(struct heartbeat *heartbeat, const struct requests *requests) {
   struct error ignored;
-  bool wakes = heartbeat->listener == NULL; /* A new listener has missed notifications. */
-  if (heartbeat->listener == NULL) {
+  bool is_new = heartbeat->listener == NULL; /* A new listener has missed notifications. */
+  if (is_new) {
     heartbeat->listener = pgconn_open(heartbeat->postgres, &ignored);
     if (heartbeat->listener == NULL) return;
     pgconn_send(heartbeat->listener, "SELECT set_config('tcp_user_timeout', :ms::text, false)",
@@ -140,11 +140,11 @@ static void read_notifications(struct heartbeat *heartbeat, const struct request
   }
   bool is_usable = pgconn_is_usable(heartbeat->listener);
   for (PGnotify *notify; (notify = libpq.notifies(heartbeat->listener->handle)) != NULL;) {
+    wake_store(requests, strcmp(notify->extra, EARLY) == 0);
     libpq.freemem(notify);
-    wakes = true;
   }
   if (!is_usable) g_clear_pointer(&heartbeat->listener, pgconn_close);
-  if (wakes) wake_store(requests);
+  if (is_new) wake_store(requests, false);
 }
 
 static void disconnect(struct heartbeat *heartbeat, const struct requests *requests) {
@@ -156,7 +156,7 @@ static void disconnect(struct heartbeat *heartbeat, const struct requests *reque
   heartbeat->owner = 0;
   g_mutex_unlock(&heartbeat->mutex);
   heartbeat->postgres->heartbeat_losses++;
-  wake_store(requests);
+  wake_store(requests, false);
 }
 
 /* Sleeps until the next tick or beat, a request, or something from the server. `socket` is that of
@@ -233,7 +233,7 @@ static void wake_and_unlock(struct heartbeat *heartbeat) {
   g_mutex_unlock(&heartbeat->mutex);
 }
 
-void postgres_listen(struct connection *base, void (*on_wake)(void *), void *context) {
+void postgres_listen(struct connection *base, store_listener *on_wake, void *context) {
   struct heartbeat *heartbeat = lock_heartbeat(postgres_of(base));
   heartbeat->requests.context = context;
   heartbeat->requests.on_wake = on_wake;

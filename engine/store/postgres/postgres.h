@@ -50,12 +50,16 @@
 /* At this level a writer sees what the last holder of the write lock did. */
 #define BEGIN_WRITE "BEGIN ISOLATION LEVEL READ COMMITTED"
 #define CHANNEL "luajobs"
+/* The payload of an early notification. See store_listen. */
+#define EARLY "early"
 #define SERVER_NOW_US "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 
 /* The engine's open transaction. It is all zeros while there is none. */
 struct engine_transaction {
   struct pgconn *conn;
   enum { WRITE_LOCK_NONE, WRITE_LOCK_REQUESTED, WRITE_LOCK_HELD } write_lock;
+  int64_t began_us;
+  bool is_committing; /* Its COMMIT has been sent, and nobody has waited for the answer. */
   bool has_unchecked_writes; /* User SQL has run since deferred constraints were last checked. */
   bool has_locked_write;     /* See postgres_note_locked_write. */
   bool has_job_state;        /* User SQL may have changed settings, or the like. */
@@ -112,6 +116,7 @@ struct postgres {
   _Atomic int64_t clock_offset_us; /* Steady time plus this is the server's time. */
 
   struct engine_transaction transaction;
+  bool notifies_early; /* The last write transaction was short, and notified. */
   struct pool pool;
   struct vacuum vacuum;
 
@@ -166,6 +171,7 @@ void pool_fill(struct postgres *postgres);
 bool postgres_begin(struct connection *base, enum store_access access, struct error *err);
 bool postgres_adopt(struct connection *base, struct session *session, struct error *err);
 bool postgres_commit(struct connection *base, struct error *err);
+bool postgres_await_commit(struct connection *base, struct error *err);
 void postgres_rollback(struct connection *base);
 /* Seals the store, and has each session that has read before this transaction's commit fail. */
 void postgres_note_locked_write(struct connection *base);
@@ -178,6 +184,10 @@ bool postgres_sync(struct connection *base, struct error *err);
 /* The first goes just before a COMMIT under the write lock, and the second after it succeeded. */
 void sync_before_commit(struct pgconn *conn);
 void sync_after_commit(struct pgconn *conn);
+/* The first queues a sync behind a COMMIT, in a flush that pgconn_await does not wait for. Once the
+ * commit has succeeded, the second waits for that sync, and says whether it has too. */
+void sync_send_behind(struct pgconn *conn);
+bool sync_await_behind(struct pgconn *conn);
 
 /* vacuum.c */
 void vacuum_count_write(struct vacuum *vacuum, const struct argument *arguments);
@@ -185,7 +195,7 @@ void vacuum_count_write(struct vacuum *vacuum, const struct argument *arguments)
 bool vacuum_advance(struct postgres *postgres);
 
 /* heartbeat.c */
-void postgres_listen(struct connection *base, void (*on_wake)(void *), void *context);
+void postgres_listen(struct connection *base, store_listener *on_wake, void *context);
 bool postgres_hold(struct connection *base, int64_t owner, struct error *err);
 bool postgres_is_held(struct connection *base, int64_t owner);
 /* Says which server process holds the write lock for this store, or with 0 that none does. */

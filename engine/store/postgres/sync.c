@@ -7,6 +7,7 @@
  * In exactly those cases the server empties its unlogged tables. So the first writer to find none
  * puts a row with the time in the unlogged table luajobs_progress, in a slot that no item uses.
  * That time is the "server start". A commit notes it, and a sync fails unless it finds the same. */
+#include "base/clock.h"
 #include "store/postgres/postgres.h"
 #include "store/postgres/types.h"
 #include "store/sql.h"
@@ -32,19 +33,19 @@ void sync_after_commit(struct pgconn *conn) {
 /* A commit waits for the disk only if it has written something, and an empty message is the least
  * that it can write. It waits as the server is set to, standbys included, or for the local disk
  * if the server is set not to wait. */
+static const char sync_sql[] =
+    "SELECT coalesce((" READ_SERVER_START
+    "), 0),"
+    "  CASE set_config('synchronous_commit', NULL, true)"
+    "    WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END,"
+    "  pg_logical_emit_message(true, 'luajobs', '')";
+
 bool postgres_sync(struct connection *base, struct error *err) {
   struct postgres *postgres = postgres_of(base);
   struct pgconn *conn = pool_take_aside(postgres, err);
   if (conn == NULL) return false;
   int64_t expected = atomic_exchange(&postgres->unsynced_server_start, 0);
-  const PGresult *result =
-      pgconn_ask(conn,
-                 "SELECT coalesce((" READ_SERVER_START
-                 "), 0),"
-                 "  CASE set_config('synchronous_commit', NULL, true)"
-                 "    WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END,"
-                 "  pg_logical_emit_message(true, 'luajobs', '')",
-                 NO_ARGUMENTS, err);
+  const PGresult *result = pgconn_ask(conn, sync_sql, NO_ARGUMENTS, err);
   bool is_synced = result != NULL;
   if (expected != 0 && result == NULL) {
     postgres->unsynced_server_start = expected;
@@ -54,4 +55,24 @@ bool postgres_sync(struct connection *base, struct error *err) {
   }
   pool_give(conn, NULL);
   return is_synced;
+}
+
+/* The sync is a transaction of its own, so the write lock is free while it waits for the disk. */
+void sync_send_behind(struct pgconn *conn) {
+  pgconn_flush(conn);
+  pgconn_send(conn, sync_sql, NO_ARGUMENTS);
+  conn->unawaited_flushes = 1;
+}
+
+/* The server cannot have restarted since this connection's commit. If it has since an earlier one,
+ * that is left for postgres_sync to report. */
+bool sync_await_behind(struct pgconn *conn) {
+  struct postgres *postgres = conn->postgres;
+  conn->unawaited_flushes = 0;
+  struct wait_limit limit = {clock_steady_us() + postgres->options.absence_us};
+  if (!pgconn_await(conn, limit)) conn->is_lost = true;
+  struct error ignored;
+  int64_t expected = conn->server_start;
+  return pgconn_check(conn, &ignored) &&
+         atomic_compare_exchange_strong(&postgres->unsynced_server_start, &expected, 0);
 }

@@ -18,6 +18,8 @@
 #include "store/sql.h"
 
 #define SILENCE_GRACE_US (2 * SECOND)
+/* Over a shorter round trip, a listener might get the write lock before whoever woke it early. */
+#define SHORTEST_EARLY_TRIP_US 400
 
 static void request_write_lock(struct engine_transaction *transaction) {
   pgconn_send(transaction->conn,
@@ -28,9 +30,15 @@ static void request_write_lock(struct engine_transaction *transaction) {
 
 bool postgres_begin(struct connection *base, enum store_access access, struct error *err) {
   struct engine_transaction *transaction = &postgres_of(base)->transaction;
+  if (!postgres_await_commit(base, err)) return false;
   assert(transaction->conn == NULL);
   transaction->conn = pool_take(postgres_of(base), err);
   if (transaction->conn == NULL) return false;
+  transaction->began_us = clock_steady_us();
+  if (access == STORE_WRITE && postgres_of(base)->notifies_early) {
+    pgconn_send(transaction->conn, "NOTIFY " CHANNEL ", '" EARLY "'", NO_ARGUMENTS);
+    pgconn_flush(transaction->conn); /* That makes it a transaction of its own. */
+  }
   pgconn_send(transaction->conn,
               access == STORE_READ ? "BEGIN ISOLATION LEVEL REPEATABLE READ" : BEGIN_WRITE,
               NO_ARGUMENTS);
@@ -41,6 +49,7 @@ bool postgres_begin(struct connection *base, enum store_access access, struct er
 bool postgres_adopt(struct connection *base, struct session *session, struct error *err) {
   struct engine_transaction *transaction = &postgres_of(base)->transaction;
   struct pgsession *pgsession = (struct pgsession *)session;
+  if (!postgres_await_commit(base, err)) return false;
   assert(transaction->conn == NULL);
   if (pgsession->conn == NULL) return error_set(err, ERROR_STORE, "the job's connection was lost");
   transaction->conn = g_steal_pointer(&pgsession->conn);
@@ -126,16 +135,8 @@ static void end_transaction(struct postgres *postgres, const char *ending) {
   postgres->transaction = (struct engine_transaction){0};
 }
 
-bool postgres_commit(struct connection *base, struct error *err) {
-  struct postgres *postgres = postgres_of(base);
+static bool take_answer_to_commit(struct postgres *postgres, struct error *err) {
   struct pgconn *conn = postgres->transaction.conn;
-  if (postgres->transaction.write_lock == WRITE_LOCK_NONE) {
-    end_transaction(postgres, "COMMIT");
-    return true;
-  }
-  sync_before_commit(conn);
-  pgconn_send(conn, "COMMIT", NO_ARGUMENTS);
-  pgconn_want(conn);
   if (!transaction_await(postgres, err)) {
     /* It may have committed all the same, leaving leases that this process knows nothing of. */
     if (conn->is_lost) heartbeat_release_owner(postgres);
@@ -145,13 +146,52 @@ bool postgres_commit(struct connection *base, struct error *err) {
     return error_set(err, ERROR_STORE, "the store %s rolled the transaction back", postgres->name);
   }
   sync_after_commit(conn);
+  heartbeat_set_writer(postgres, 0);
+  postgres->base.commit_was_synced = conn->unawaited_flushes > 0 && sync_await_behind(conn);
   end_transaction(postgres, NULL);
   return true;
+}
+
+bool postgres_commit(struct connection *base, struct error *err) {
+  struct postgres *postgres = postgres_of(base);
+  struct engine_transaction *transaction = &postgres->transaction;
+  struct pgconn *conn = transaction->conn;
+  base->commit_was_synced = false;
+  if (transaction->write_lock == WRITE_LOCK_NONE) {
+    end_transaction(postgres, "COMMIT");
+    return true;
+  }
+  postgres->notifies_early = store_will_notify(base->store) &&
+                             base->round_trip_us >= SHORTEST_EARLY_TRIP_US &&
+                             clock_steady_us() - transaction->began_us < 2 * base->round_trip_us;
+  bool knows_server_start = conn->server_start != 0;
+  sync_before_commit(conn);
+  pgconn_send(conn, "COMMIT", NO_ARGUMENTS);
+  pgconn_want(conn);
+  if (base->manner == COMMIT_WITH_SYNC && knows_server_start) sync_send_behind(conn);
+  pgconn_flush(conn);
+  /* The write lock must not stay taken for want of sending the rest. */
+  transaction->is_committing =
+      base->manner == COMMIT_UNAWAITED && !conn->is_lost && libpq.flush(conn->handle) == 0;
+  return transaction->is_committing || take_answer_to_commit(postgres, err);
+}
+
+bool postgres_await_commit(struct connection *base, struct error *err) {
+  struct postgres *postgres = postgres_of(base);
+  if (!postgres->transaction.is_committing) return true;
+  postgres->transaction.is_committing = false;
+  if (take_answer_to_commit(postgres, err)) return true;
+  postgres_rollback(base);
+  /* The process has gone on as if it held what that transaction claimed. */
+  heartbeat_release_owner(postgres);
+  postgres->connections_opened++;
+  return false;
 }
 
 void postgres_rollback(struct connection *base) {
   struct postgres *postgres = postgres_of(base);
   if (postgres->transaction.conn == NULL) return;
+  postgres->transaction.conn->unawaited_flushes = 0;
   /* The server would skip a ROLLBACK that was flushed together with a statement that fails. */
   struct error ignored;
   transaction_await(postgres, &ignored);

@@ -85,7 +85,7 @@ static void wake(struct connection *connection) {
   lock_file_wake(sqlite_of(connection)->lock_file);
 }
 
-static void listen_for(struct connection *connection, void (*on_wake)(void *), void *context) {
+static void listen_for(struct connection *connection, store_listener *on_wake, void *context) {
   lock_file_listen(sqlite_of(connection)->lock_file, on_wake, context);
 }
 

@@ -50,7 +50,7 @@ struct lock_file {
 
   GThread *listener;
   unsigned wakes_seen;
-  void (*on_wake)(void *);
+  store_listener *on_wake;
   void *context;
   atomic_bool closing;
 };
@@ -221,12 +221,12 @@ static void *listen_for_wakes(void *context) {
   while (!lock_file->closing) {
     syscall(SYS_futex, &lock_file->shared->wakes, FUTEX_WAIT, lock_file->wakes_seen, NULL, NULL, 0);
     lock_file->wakes_seen = lock_file->shared->wakes;
-    if (!lock_file->closing) lock_file->on_wake(lock_file->context);
+    if (!lock_file->closing) lock_file->on_wake(lock_file->context, false);
   }
   return NULL;
 }
 
-void lock_file_listen(struct lock_file *lock_file, void (*on_wake)(void *), void *context) {
+void lock_file_listen(struct lock_file *lock_file, store_listener *on_wake, void *context) {
   lock_file->on_wake = on_wake;
   lock_file->context = context;
   lock_file->wakes_seen = lock_file->shared->wakes;

@@ -46,7 +46,7 @@ struct table_versions {
 struct table_versions *lock_file_table_versions(struct lock_file *lock_file);
 
 void lock_file_wake(struct lock_file *lock_file);
-void lock_file_listen(struct lock_file *lock_file, void (*on_wake)(void *), void *context);
+void lock_file_listen(struct lock_file *lock_file, store_listener *on_wake, void *context);
 
 void lock_file_post_progress(struct lock_file *lock_file, const struct progress *progress);
 bool lock_file_read_progress(struct lock_file *lock_file, struct progress *progress);
