@@ -10,7 +10,8 @@ const char store_schema[] =
     "  value INTEGER NOT NULL"
     ") WITHOUT ROWID;"
     "INSERT INTO luajobs_counters"
-    "  VALUES ('item', 0), ('owner', 0), ('epoch', 0), ('batch', 0), ('token', 0), ('history', 0);"
+    "  VALUES ('item', 0), ('owner', 0), ('epoch', 0), ('batch', 0), ('token', 0), ('history', 0),"
+    "    ('uniques', 0);"
 
     /* This holds jobs.state, the migrations that ran, and what the engine remembers for itself. */
     "CREATE TABLE luajobs_values ("

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "store/read_ahead.h"
 #include "store/sql.h"
+#include "store/unique_filter.h"
 #include "store/upgrade/upgrade.h"
 #include "store/values.h"
 
@@ -34,7 +35,10 @@ struct store *store_connect(const struct store_options *options, struct error *e
   buffer_init(&store->buffer);
   store->spent_uniques = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   if (connection->format == STORE_FORMAT) {
-    if (store_is_remote(store)) store->read_ahead = read_ahead_new(store);
+    if (store_is_remote(store)) {
+      store->read_ahead = read_ahead_new(store);
+      store->unique_filter = unique_filter_new();
+    }
     return store;
   }
   bool is_upgraded = store_upgrade(store, options, err);
@@ -45,6 +49,7 @@ struct store *store_connect(const struct store_options *options, struct error *e
 void store_check_marks(struct store *store) {
   g_autoptr(GString) other = g_string_new(NULL);
   struct error err;
+  if (store->unique_filter != NULL) unique_filter_clear(store->unique_filter);
   if (store_get_value(store, MOVE_SPACE, bytes_of(MOVED_TO), other)) {
     error_set(&err, ERROR_STORE, "this store has been moved to %s; use that one", other->str);
     store_poison(store, &err);
@@ -69,6 +74,7 @@ void store_close(struct store *store) {
   store_rollback(store);
   g_hash_table_unref(store->spent_uniques);
   g_clear_pointer(&store->read_ahead, read_ahead_free);
+  g_clear_pointer(&store->unique_filter, unique_filter_free);
   buffer_destroy(&store->buffer);
   g_strfreev(store->unrecorded_queues);
   store->connection->driver->close(store->connection);
@@ -96,6 +102,7 @@ static void end_transaction(struct store *store) {
   if (store_is_writing(store)) store->drawn_ids.count = 0; /* Later pushes must have higher ids. */
   buffer_reset(&store->buffer);
   if (store->read_ahead != NULL) read_ahead_note_end(store->read_ahead);
+  if (store->unique_filter != NULL) unique_filter_note_end(store->unique_filter);
   store->is_open = store->is_poisoned = store->notifies = false;
   store->connection->manner = COMMIT_PLAIN;
 }
@@ -121,6 +128,7 @@ bool store_commit(struct store *store, struct error *err) {
   assert(store->is_open);
   const struct driver *driver = store->connection->driver;
   buffer_write_all(store);
+  unique_filter_leave_token(store);
   if (store->notifies && driver->notify_sql != NULL)
     sql_run(store, driver->notify_sql, NO_ARGUMENTS);
   if (!store->is_poisoned) store->is_poisoned = !driver->commit(store->connection, &store->poison);

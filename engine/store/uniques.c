@@ -1,6 +1,7 @@
 #include "store/uniques.h"
 
 #include "store/sql.h"
+#include "store/unique_filter.h"
 
 /* A sweep writes at most a page for each key, and far fewer while the table is small. */
 #define KEYS_PER_SWEEP 6000
@@ -25,6 +26,10 @@ void store_find_uniques(struct store *store, struct item *const *items, size_t c
   g_autoptr(GStringChunk) memory = g_string_chunk_new(1024);
   g_auto(Given) names = given_new(1);
   for (size_t i = 0; i < count; i++) GIVE(&names, AS_BLOB(name_of(items[i], memory)));
+  if (unique_filter_rules_out(store, &names)) {
+    memset(holders, 0, count * sizeof *holders);
+    return;
+  }
   g_auto(Rows) rows =
       sql_select(store, "SELECT (SELECT item FROM luajobs_uniques WHERE name = c0)" FROM_GIVEN,
                  ARGUMENTS(GIVEN(&names)));
@@ -37,6 +42,7 @@ void store_take_uniques(struct store *store, struct item *const *items, size_t c
   for (size_t i = 0; i < count; i++) {
     GIVE(&entries, AS_BLOB(name_of(items[i], memory)), AS_INT(items[i]->id));
   }
+  unique_filter_add(store, &entries);
   sql_run_given(store,
                 "INSERT OR FAIL INTO luajobs_uniques SELECT c0, c1" FROM_GIVEN
                 " WHERE true ON CONFLICT (name) DO UPDATE SET item = excluded.item",

@@ -9,6 +9,7 @@
 
 /* A long run of statements is answered now and then, to keep the buffers on both sides small. */
 #define MOST_UNANSWERED 500
+#define LONG_WRITE_BYTES 8192
 #define PROGRESS_SLOTS 65521
 
 struct cursor {
@@ -20,7 +21,10 @@ static bool run(struct connection *base, const char *sql, const struct argument 
                 struct error *err) {
   struct pgconn *conn = postgres_of(base)->transaction.conn;
   pgconn_send(conn, sql, arguments);
-  vacuum_count_write(&conn->postgres->vacuum, arguments);
+  /* The server can work on a long statement while this process makes the next. */
+  if (vacuum_count_write(&conn->postgres->vacuum, arguments) >= LONG_WRITE_BYTES) {
+    libpq.flush(conn->handle);
+  }
   return conn->sent - conn->answered < MOST_UNANSWERED || transaction_await(conn->postgres, err);
 }
 

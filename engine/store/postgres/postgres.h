@@ -190,7 +190,8 @@ void sync_send_behind(struct pgconn *conn);
 bool sync_await_behind(struct pgconn *conn);
 
 /* vacuum.c */
-void vacuum_count_write(struct vacuum *vacuum, const struct argument *arguments);
+/* Returns about how many bytes that statement writes. */
+int64_t vacuum_count_write(struct vacuum *vacuum, const struct argument *arguments);
 /* Starts a vacuum if one is due, or notices its end. It says whether to be called again soon. */
 bool vacuum_advance(struct postgres *postgres);
 

@@ -22,7 +22,7 @@ static int64_t size_of(const struct value *value) {
   return value_has_bytes(*value) ? (int64_t)value->bytes.size : 0;
 }
 
-void vacuum_count_write(struct vacuum *vacuum, const struct argument *arguments) {
+int64_t vacuum_count_write(struct vacuum *vacuum, const struct argument *arguments) {
   int64_t bytes = ROW_BYTES;
   for (; arguments->name != NULL; arguments++) {
     bytes += size_of(&arguments->value);
@@ -32,6 +32,7 @@ void vacuum_count_write(struct vacuum *vacuum, const struct argument *arguments)
     for (size_t i = 0; i < given->rows * given->columns; i++) bytes += size_of(&given->values[i]);
   }
   vacuum->written_bytes += bytes;
+  return bytes;
 }
 
 /* A row stays for as long as the oldest transaction in the database might see it. Until that one

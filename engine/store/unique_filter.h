@@ -1,0 +1,26 @@
+/* unique_filter.h: knowing without a round trip that a unique key is free. It is private to the
+ * store, and only a store on a server has one.
+ *
+ * A push must say at once whether it is a duplicate, so each would wait for the server, with the
+ * write lock held. A process that has asked often therefore reads a hash of every name in the table
+ * of unique keys, a page with each further question, and adds those that it takes itself. A name
+ * whose hash is not among them is free.
+ *
+ * That is true only until another process takes a key. So each commit that takes keys leaves a
+ * random token in the store, and a process that does not find its own token there starts over. */
+#pragma once
+
+#include "store/sql.h"
+
+struct unique_filter *unique_filter_new(void);
+void unique_filter_free(struct unique_filter *filter);
+/* Forgets all that it knows. */
+void unique_filter_clear(struct unique_filter *filter);
+
+/* In both of these, the first column of each given row is a name in the table. */
+bool unique_filter_rules_out(struct store *store, const Given *names);
+void unique_filter_add(struct store *store, const Given *names);
+
+/* The first comes just before a commit, and the second at the end of every transaction. */
+void unique_filter_leave_token(struct store *store);
+void unique_filter_note_end(struct unique_filter *filter);
