@@ -72,7 +72,7 @@ void store_expect_items(struct store *store, int64_t count) {
 static int64_t ids_wanted(const struct store *store) {
   const struct buffer_mark *state = &store->buffer.now;
   int64_t ahead = state->ids_taken >= LONG_RUN ? state->ids_taken * 4 : state->ids_taken / 8;
-  if (state->ids_taken > 0 && store->last_run >= LONG_RUN) {
+  if ((state->ids_taken > 0 || state->ids_expected > 1) && store->last_run >= LONG_RUN) {
     ahead = MAX(ahead, store->last_run - state->ids_taken);
   }
   return CLAMP(MAX(state->ids_expected, ahead), 1, MOST_IDS_PER_TAKE);
