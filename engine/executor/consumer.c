@@ -8,6 +8,8 @@
 #define LONGEST_PAGE 512
 #define HELP_US SECOND
 #define ROUND_TRIPS_PER_CLAIM 100
+/* On a server, a claim also lasts so many times as long as it takes to make one. */
+#define COSTS_PER_CLAIM 8
 #define SHORTEST_LONG_CLAIM_US (25 * MILLISECOND)
 #define LONGEST_CLAIM_US (400 * MILLISECOND)
 /* See gives_way. */
@@ -69,6 +71,7 @@ struct consumers {
   int64_t lasts_us; /* How long a claim lasts, or 0 for one tick. */
   int64_t began_us; /* These two are the steady times of the latest claim, and of its end. */
   int64_t ends_us;
+  int64_t cost_us; /* Recent claims have taken about so long, with their commits. */
   bool has_sessions; /* Jobs have yielded for their SQL, so they take several ticks. */
   bool is_invalid;
   bool is_uncommitted; /* The open transaction claimed what is prefetched. */
@@ -90,6 +93,9 @@ static void finish(void *self, bool committed) {
   if (!committed && consumers->is_uncommitted) g_array_set_size(consumers->remainders, 0);
   if (consumers->is_uncommitted && consumers->lasts_us > 0) {
     consumers->ends_us = clock_steady_us() + consumers->lasts_us;
+  }
+  if (consumers->is_uncommitted) {
+    consumers->cost_us += (clock_steady_us() - consumers->began_us - consumers->cost_us) / 8;
   }
   consumers->is_uncommitted = false;
   for (guint i = consumers->active->len; i-- > 0;) {
@@ -412,7 +418,7 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   struct store *store = consumers->env.store;
   const struct flow_limits *limits = &consumer->options.limits;
   struct flow_room room = room_of(consumer, row);
-  int64_t ready = row->counts[ITEM_READY] + row->counts[ITEM_BLOCKED];
+  int64_t ready = row->counts[ITEM_READY] + row->counts[ITEM_ASIDE];
   consumer->has_left_items = true;
   if (room.jobs == 0) return false;
 
@@ -480,6 +486,9 @@ void consumers_claim(struct consumers *consumers) {
   consumers->is_invalid = false;
   consumers->is_uncommitted = true;
   int64_t lasts_us = store_round_trip_us(consumers->env.store) * ROUND_TRIPS_PER_CLAIM;
+  if (store_is_remote(consumers->env.store)) {
+    lasts_us = MAX(lasts_us, consumers->cost_us * COSTS_PER_CLAIM);
+  }
   if (consumers->has_sessions) lasts_us = MAX(lasts_us, SHORTEST_LONG_CLAIM_US);
   consumers->lasts_us = lasts_us >= SHORTEST_LONG_CLAIM_US ? MIN(lasts_us, LONGEST_CLAIM_US) : 0;
   consumers->began_us = clock_steady_us();

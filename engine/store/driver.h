@@ -116,6 +116,7 @@ struct driver {
                     struct cursor **cursors, struct error *);
   void (*rewind)(struct cursor *);
   bool (*await_commit)(struct connection *, struct error *);
+  const char *select_ready;  /* This takes the place of the statement in search.c. */
   const char *owner_is_held; /* is_held as a test of the column `id`, to ask about many at once */
   /* This SELECT notifies listeners. It runs before the commit, in place of `wake` after it. */
   const char *notify_sql;

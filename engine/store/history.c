@@ -1,11 +1,13 @@
 #include "store/history.h"
 
+#include "base/clock.h"
 #include "store/history_index.h"
 #include "store/pack.h"
 
 #define BYTES_BETWEEN_SWEEPS (1 << 20)
 #define BYTES_PER_TRIM (4 << 20)
 #define ROWS_PER_TRIM 4000
+#define FRONTS_US (10 * SECOND)
 
 void store_exclude_from_history(struct store *store, char **queues) {
   g_strfreev(store->unrecorded_queues);
@@ -96,14 +98,28 @@ struct excess {
   int64_t bytes;
 };
 
+/* A sweep starts where the last one found rows, since a server may be unable to vacuum those before.
+ * What it knows of that is forgotten now and then, in case a rollback has brought rows back. */
+static struct history_fronts *fronts_of(struct store *store) {
+  struct history_fronts *fronts = &store->history_fronts;
+  int64_t now_us = clock_steady_us();
+  if (now_us - fronts->since_us > FRONTS_US) *fronts = (struct history_fronts){now_us};
+  return fronts;
+}
+
+#define OLDEST(column) \
+  "(SELECT " column " FROM luajobs_history WHERE number >= :front ORDER BY number LIMIT 1)"
+
 static struct excess find_excess(struct store *store, struct history_limits limits) {
+  struct history_fronts *fronts = fronts_of(store);
   g_auto(Rows) rows =
       sql_select(store,
-                 "SELECT (SELECT ended FROM luajobs_history ORDER BY number LIMIT 1),"
+                 "SELECT " OLDEST("ended") ","
                  "  (SELECT CAST(sum(size) AS INTEGER) FROM luajobs_history_sizes),"
-                 "  (SELECT CAST(sum(filter_size) AS INTEGER) FROM luajobs_history_segments)",
-                 NO_ARGUMENTS);
+                 "  (SELECT CAST(sum(filter_size) AS INTEGER) FROM luajobs_history_segments), " OLDEST("number"),
+                 ARGUMENTS(INT(front, fronts->of_all)));
   if (!rows_next(&rows) || rows_int(&rows, 0) == 0) return (struct excess){0};
+  fronts->of_all = rows_int(&rows, 3);
   return (struct excess){rows_int(&rows, 0) <= store_now_us(store) - limits.age_us,
                          rows_int(&rows, 1) + rows_int(&rows, 2) - limits.size};
 }
@@ -125,30 +141,38 @@ static int64_t remove_rows(struct store *store, Rows rows, int64_t most_bytes) {
     g_array_append_val(changes, change);
   }
   rows_end(&rows);
+  if (changes->len > 0) {
+    const struct row_change *first = &g_array_index(changes, struct row_change, 0);
+    g_strlcpy(store->history_fronts.queue, first->queue, NAME_SIZE);
+    store->history_fronts.of_queue = first->number;
+  }
   history_change_rows(store, changes);
   return bytes;
 }
 
+#define LARGEST "(SELECT queue FROM luajobs_history_sizes ORDER BY size DESC, queue LIMIT 1)"
+
 void store_sweep_history(struct store *store, struct history_limits limits) {
   history_index_extend(store);
   struct excess excess = find_excess(store, limits);
+  const struct history_fronts *fronts = &store->history_fronts;
   int64_t removed = 0;
   if (excess.is_too_old) {
     Rows old = sql_select(
         store,
         "SELECT number, queue, size FROM ("
         "  SELECT number, queue, size, ended FROM luajobs_history"
-        "  ORDER BY number LIMIT :most"
+        "  WHERE number >= :front ORDER BY number LIMIT :most"
         ") AS oldest WHERE ended <= :until",
-        ARGUMENTS(INT(most, ROWS_PER_TRIM), INT(until, store_now_us(store) - limits.age_us)));
+        ARGUMENTS(INT(front, fronts->of_all), INT(most, ROWS_PER_TRIM), INT(until, store_now_us(store) - limits.age_us)));
     removed = remove_rows(store, old, BYTES_PER_TRIM);
   } else if (excess.bytes > 0) {
     Rows largest =
         sql_select(store,
-                   "SELECT number, queue, size FROM luajobs_history WHERE queue = ("
-                   "  SELECT queue FROM luajobs_history_sizes ORDER BY size DESC LIMIT 1)"
+                   "SELECT number, queue, size FROM luajobs_history WHERE queue = " LARGEST
+                   " AND number >= CASE WHEN " LARGEST " = :queue THEN :front ELSE 0 END"
                    " ORDER BY queue, number LIMIT :most",
-                   ARGUMENTS(INT(most, ROWS_PER_TRIM)));
+                   ARGUMENTS(TEXT(queue, fronts->queue), INT(front, fronts->of_queue), INT(most, ROWS_PER_TRIM)));
     removed = remove_rows(store, largest, MIN(excess.bytes, BYTES_PER_TRIM));
   }
   bool goes_on = (removed > 0 && excess.bytes > removed) || history_index_is_behind(store);

@@ -15,6 +15,10 @@
   " retrying, throttled"                                                          \
   " FROM luajobs_queues"
 
+/* A busy queue's row leaves many dead versions on a server, and the index lists the newest last. A
+ * test for equality would read them all, in that order. */
+#define NEWEST_OF_NAME " WHERE name >= :name AND name <= :name ORDER BY name DESC LIMIT 1"
+
 static const struct queue_row unused_queue = {.arrangement.done_up_to = INT64_MAX};
 
 /* Returns the number of the next column. */
@@ -48,7 +52,7 @@ static bool read_whole_row(Rows *rows, struct queue_row *row) {
 
 void store_get_queue(struct store *store, const char *queue, struct queue_row *row) {
   g_auto(Rows) rows =
-      sql_select(store, WHOLE_ROW " WHERE name = :name", ARGUMENTS(TEXT(name, queue)));
+      sql_select(store, WHOLE_ROW NEWEST_OF_NAME, ARGUMENTS(TEXT(name, queue)));
   read_whole_row(&rows, row);
 }
 
@@ -61,7 +65,7 @@ void store_get_arrangements(struct store *store, const char *const *queues, size
   }
   /* One name needs no list, and a push of one item should be as quick as it can be. */
   g_auto(Rows) found =
-      count == 1 ? sql_select(store, OWN_COLUMNS " FROM luajobs_queues WHERE name = :name",
+      count == 1 ? sql_select(store, OWN_COLUMNS " FROM luajobs_queues" NEWEST_OF_NAME,
                               ARGUMENTS(TEXT(name, queues[0])))
                  : sql_select(store, OWN_COLUMNS " FROM luajobs_queues WHERE name" IN_GIVEN,
                               ARGUMENTS(GIVEN(&names)));
@@ -89,7 +93,7 @@ size_t store_ready_queues(struct store *store, const char *from, size_t limit,
   return count;
 }
 
-#define FROM_READY_QUEUE " FROM luajobs_queues WHERE name = :name AND ready + blocked > 0"
+#define FROM_READY_QUEUE " FROM luajobs_queues WHERE name = :name AND ready + aside > 0"
 
 /* A server is left to decide, which saves the round trip of a read. */
 void store_notify_if_ready(struct store *store, const char *queue) {

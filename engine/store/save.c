@@ -70,29 +70,38 @@ static void changes_write(struct changes *changes) {
   }
   /* clang-format off */
 #define NEW_BACKLOG "queue.ready + queue.aside + excluded.ready + excluded.aside"
-  sql_run_given(store,
-          "INSERT OR FAIL INTO luajobs_queues AS queue"
-          "   (name, ready, delayed, running, leased, dead, aside, ready_packs, retrying,"
-          "    throttled, peak, used)"
-          " SELECT c0, c1, c2, c3, c4, c5, c6, c7, c8, c9, c1 + c6, :now" FROM_GIVEN " WHERE true"
-          " ON CONFLICT (name) DO UPDATE SET"
-          "   ready = queue.ready + excluded.ready,"
-          "   delayed = queue.delayed + excluded.delayed,"
-          "   running = queue.running + excluded.running,"
-          "   leased = queue.leased + excluded.leased,"
-          "   dead = queue.dead + excluded.dead,"
-          "   aside = queue.aside + excluded.aside,"
-          "   ready_packs = queue.ready_packs + excluded.ready_packs,"
-          "   retrying = queue.retrying + excluded.retrying,"
-          "   throttled = queue.throttled + excluded.throttled,"
-          "   peak = CASE WHEN " NEW_BACKLOG " > queue.peak THEN " NEW_BACKLOG " ELSE queue.peak END,"
-          "   used = excluded.used",
-          ARGUMENTS(INT(now, store_now_us(store)), GIVEN(&counts)));
-  /* The indexed columns are set apart, and only when they change, which saves writing a page. */
-  sql_run_given(store,
-          "UPDATE OR FAIL luajobs_queues SET has_ready = 1 - has_ready"
-          " WHERE name" IN_GIVEN " AND (has_ready = 1) <> (ready + aside > 0)",
-          ARGUMENTS(GIVEN(&counts)));
+#define ADD_COUNTS(more_columns, more_values) \
+  "INSERT OR FAIL INTO luajobs_queues AS queue" \
+  "   (name, ready, delayed, running, leased, dead, aside, ready_packs, retrying," \
+  "    throttled, peak, used" more_columns ")" \
+  " SELECT c0, c1, c2, c3, c4, c5, c6, c7, c8, c9, c1 + c6, :now" more_values FROM_GIVEN \
+  " WHERE true ON CONFLICT (name) DO UPDATE SET" \
+  "   ready = queue.ready + excluded.ready," \
+  "   delayed = queue.delayed + excluded.delayed," \
+  "   running = queue.running + excluded.running," \
+  "   leased = queue.leased + excluded.leased," \
+  "   dead = queue.dead + excluded.dead," \
+  "   aside = queue.aside + excluded.aside," \
+  "   ready_packs = queue.ready_packs + excluded.ready_packs," \
+  "   retrying = queue.retrying + excluded.retrying," \
+  "   throttled = queue.throttled + excluded.throttled," \
+  "   peak = CASE WHEN " NEW_BACKLOG " > queue.peak THEN " NEW_BACKLOG " ELSE queue.peak END," \
+  "   used = excluded.used"
+#define HAS_READY(backlog) "CASE WHEN " backlog " > 0 THEN 1 ELSE 0 END"
+  const struct argument *arguments = ARGUMENTS(INT(now, store_now_us(store)), GIVEN(&counts));
+  if (store_is_remote(store)) {
+    sql_run_given(store,
+                  ADD_COUNTS(", has_ready", ", " HAS_READY("c1 + c6"))
+                  ", has_ready = " HAS_READY(NEW_BACKLOG),
+                  arguments);
+  } else {
+    /* SQLite writes an index's page even for a value that stays, so indexed columns are set apart. */
+    sql_run_given(store, ADD_COUNTS("", ""), arguments);
+    sql_run_given(store,
+                  "UPDATE OR FAIL luajobs_queues SET has_ready = 1 - has_ready"
+                  " WHERE name" IN_GIVEN " AND (has_ready = 1) <> (ready + aside > 0)",
+                  ARGUMENTS(GIVEN(&counts)));
+  }
 #define NEXT_DUE "coalesce(" LOWEST("due", " FROM luajobs_items WHERE due > 0 AND queue = name") ", 0)"
   sql_run_given(store,
           "UPDATE OR FAIL luajobs_queues SET next_due = " NEXT_DUE

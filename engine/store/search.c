@@ -356,7 +356,9 @@ static Rows select_ready(struct store *store, const char *queue, struct reach re
                       ARGUMENTS(INT(batch, reach.batch), TEXT(queue, queue), INT(most, packs)));
   }
   /* Members and other items each come off the index in order, and are merged without a sort. */
+  const char *own_sql = store->connection->driver->select_ready;
   return sql_select(store,
+                    own_sql != NULL ? own_sql :
                     READY_IN("0") " AND :last > 0 AND place <= :last"
                     " UNION ALL " READY_IN("1")
                     " ORDER BY priority DESC, round, place LIMIT :most",

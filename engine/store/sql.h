@@ -18,6 +18,14 @@ struct rounds_cursor {
   size_t key_size;
 };
 
+/* The history has no row before these numbers. */
+struct history_fronts {
+  int64_t since_us;
+  int64_t of_all;
+  char queue[NAME_SIZE];
+  int64_t of_queue;
+};
+
 struct store {
   struct connection *connection;
   store_arranger *arrange;
@@ -46,6 +54,7 @@ struct store {
   GHashTable *spent_uniques; /* How many keys this process has spent, by queue. */
   char queue_to_sweep[NAME_SIZE];
   int64_t unswept_history;
+  struct history_fronts history_fronts;
   struct rounds_cursor rounds_cursor;
 };
 

@@ -2,8 +2,9 @@
 
 #include "store/pack.h"
 
-/* More than this would pack no better, since a pack's ids are close together. */
-#define MOST_UNWRITTEN_ITEMS (4 * PACK_WINDOW)
+/* More than this would pack no better, since a pack's ids are close together. But on a server each
+ * write costs a round trip, and leaves a dead version of the queue's row. */
+#define MOST_UNWRITTEN_ITEMS(store) ((store_is_remote(store) ? 16 : 4) * PACK_WINDOW)
 #define MOST_UNWRITTEN_BYTES (2 << 20)
 #define CHUNK_SIZE 16384
 
@@ -101,7 +102,7 @@ void store_add_item(struct store *store, const struct item *item) {
   copy.is_changed = true;
   g_array_append_val(buffer->items, copy);
   if (item_is_in(item, WAITING_STATES)) store_notify(store);
-  if (++buffer->now.items - buffer->now.written >= MOST_UNWRITTEN_ITEMS ||
+  if (++buffer->now.items - buffer->now.written >= MOST_UNWRITTEN_ITEMS(store) ||
       buffer->unwritten_bytes >= MOST_UNWRITTEN_BYTES) {
     write_items(store);
   }

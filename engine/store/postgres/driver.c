@@ -191,6 +191,7 @@ static const struct driver driver = {
     .listen = postgres_listen,
     .hold = postgres_hold,
     .is_held = postgres_is_held,
+    .select_ready = postgres_select_ready,
     .owner_is_held = OWNER_KEY("id") " IN (SELECT objid::int" FROM_OWNER_LOCKS ")",
     .post_progress = post_progress,
     .read_progress = read_progress,

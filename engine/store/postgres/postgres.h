@@ -6,6 +6,7 @@
  *   transaction.c  the engine's transactions, and the write lock that orders them
  *   sync.c         putting commits on disk, and noticing that a crash has lost some
  *   vacuum.c       removing dead rows sooner than autovacuum would
+ *   fronts.c       skipping the dead rows that cannot be removed yet
  *   heartbeat.c    showing that this process is alive, and listening for notifications
  *   session.c      the jobs' own transactions
  *   user_sql.c     the user's statements
@@ -194,6 +195,9 @@ bool sync_await_behind(struct pgconn *conn);
 int64_t vacuum_count_write(struct vacuum *vacuum, const struct argument *arguments);
 /* Starts a vacuum if one is due, or notices its end. It says whether to be called again soon. */
 bool vacuum_advance(struct postgres *postgres);
+
+/* fronts.c */
+extern const char postgres_fronts_schema[], postgres_select_ready[];
 
 /* heartbeat.c */
 void postgres_listen(struct connection *base, store_listener *on_wake, void *context);

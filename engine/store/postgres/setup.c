@@ -159,7 +159,7 @@ bool postgres_read_address(struct postgres *postgres, struct error *err) {
 
 char *postgres_schema(void) {
   g_autofree char *tables = dialect_of_engine(store_schema, NO_ARGUMENTS);
-  return g_strconcat(tables, additions, NULL);
+  return g_strconcat(tables, postgres_fronts_schema, additions, NULL);
 }
 
 /* Several statements in one text need libpq's simple protocol, which blocks and has no pipeline. */

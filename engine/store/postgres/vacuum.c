@@ -16,7 +16,7 @@
   "VACUUM (SKIP_LOCKED) luajobs.luajobs_running, luajobs.luajobs_items,"               \
   " luajobs.luajobs_payloads, luajobs.luajobs_history, luajobs.luajobs_spent_uniques," \
   " luajobs.luajobs_queues, luajobs.luajobs_slots, luajobs.luajobs_counters,"          \
-  " luajobs.luajobs_history_sizes"
+  " luajobs.luajobs_history_sizes, luajobs.luajobs_fronts"
 
 static int64_t size_of(const struct value *value) {
   return value_has_bytes(*value) ? (int64_t)value->bytes.size : 0;

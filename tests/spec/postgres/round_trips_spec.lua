@@ -39,11 +39,11 @@ end
 local function code_trips(box, code) return command_trips(box, "exec", "-e", code) end
 
 describe("the round trips of", function()
-  it("a push are two, and one to put it on disk", function()
+  it("a push are two, putting it on disk included", function()
     local box = faults.box()
     local loop = "for n = 1, %d do jobs.queue('q'):push(n) end"
     local few, many = code_trips(box, loop:format(10)), code_trips(box, loop:format(110))
-    assert_at_most(3, math.floor((many - few) / 100 + 0.5), "a push")
+    assert_at_most(2, math.floor((many - few) / 100 + 0.5), "a push")
   end)
 
   it("a job that an idle engine claims and ends are few", function()
@@ -58,6 +58,17 @@ describe("the round trips of", function()
     end
     run(10)
     assert_at_most(9, count(function() run(40) end) / 40, "a claim and its ending")
+  end)
+
+  it("a long loop of unique pushes are not one for each", function()
+    local box = faults.box()
+    local loop = [[jobs.transaction(function()
+      for n = 1, 2000 do jobs.queue("q"):push(n, { unique = %q .. n }) end
+    end)]]
+    for _, prefix in ipairs { "first ", "second ", "third ", "fourth " } do
+      assert_at_most(70, code_trips(box, loop:format(prefix)), "2,000 unique pushes")
+    end
+    assert.equal(8000, box:counts("q").ready)
   end)
 
   it("an idle tick are the same beside many processes, queues and tasks", function()

@@ -29,3 +29,30 @@ describe("a busy engine", function()
     assert(megabytes < 200, megabytes .. " MB")
   end)
 end)
+
+describe("beside an open transaction, a claim", function()
+  it("does not read past the items of each priority that have run", function()
+    local box = faults.box [[jobs.worker("q", function() end)]]
+    local finish = application.begin(box, "BEGIN; SELECT txid_current();")
+    local function run(packs)
+      box:exec(([[local list = {}
+        for n = 1, %d do list[n] = { n, ("x"):rep(3000) } end
+        jobs.queue("q"):push_many(list, function(data) return { priority = data[1] %% 3 } end)
+      ]]):format(packs))
+      box:drain()
+      assert.equal(0, box:counts("q").ready)
+      -- A server process reports what it has read by the time that it has ended.
+      application.await_connections(box, 0, "application_name = 'luajobs'")
+      return tonumber(application.sql(
+        box,
+        "SELECT idx_tup_read FROM pg_stat_user_indexes WHERE indexrelname = 'luajobs_items_ready'"
+      ))
+    end
+    run(3000)
+    sandbox.sleep(0.1) -- This is how long a front may stay behind.
+    local before = run(3)
+    local reads = run(3) - before
+    finish "COMMIT;"
+    assert(reads < 100, reads .. " entries were read")
+  end)
+end)

@@ -1,0 +1,64 @@
+-- To save round trips, a process goes on before the server has answered, or answers from what it
+-- remembers. These tests make each of those guesses wrong.
+local application = require "support.application"
+local faults = require "support.faults"
+local sandbox = require "support.sandbox"
+
+local server
+setup(function() server = application.start_server() end)
+teardown(function() server:stop() end)
+after_each(sandbox.close_all)
+
+describe("a process that has pushed many unique items", function()
+  it("finds the duplicates of its own, of earlier and of another process's", function()
+    local box = faults.box()
+    box:exec [[jobs.transaction(function()
+      for n = 1, 9000 do jobs.queue("q"):push(n, { unique = "earlier " .. n }) end
+    end)]]
+    box:file(
+      "push.lua",
+      faults.PRELUDE
+        .. [[
+      local queue, ids = jobs.queue "q", {}
+      for n = 1, 50 do ids[n] = queue:push(n, { unique = "own " .. n }) end
+      for n = 1, 50 do assert(queue:push(n, { unique = "own " .. n }) == ids[n]) end
+      for n = 1, 9000, 100 do queue:push(n, { unique = "earlier " .. n }) end
+      kit.mark "pushed"
+      kit.wait "gate"
+      queue:push(0, { unique = "other" })]]
+    )
+    local pusher = box:start("exec", "push.lua")
+    box:await_marks("pushed", 1)
+    box:exec [[jobs.queue("q"):push(0, { unique = "other" })]]
+    box:open "gate"
+    assert.equal(0, pusher:wait().code)
+    assert.equal(9051, box:counts("q").ready)
+  end)
+end)
+
+describe("a job that starts before its claim has failed to commit", function()
+  it("writes once, and spends no attempt", function()
+    local box = faults.box [[jobs.worker("q", function(n, job)
+      kit.record(n .. " on attempt " .. job.attempt)
+    end)]]
+    box:engine("--processes", 1)
+    application.sql(
+      box,
+      [[CREATE SEQUENCE claims;
+      CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        IF nextval('claims') = 4 THEN RAISE disk_full; END IF;
+        RETURN NULL;
+      END $$;
+      CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON luajobs.luajobs_running
+        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION refuse()]]
+    )
+    local expected = {}
+    for n = 1, 6 do
+      box:exec(("jobs.queue('q'):push(%d)"):format(n))
+      sandbox.eventually(function() return box:counts("q").ready + box:counts("q").claimed == 0 end)
+      expected[n] = n .. " on attempt 1"
+    end
+    assert.same(expected, box:rows())
+    assert.equal("7", application.sql(box, "SELECT last_value FROM claims"))
+  end)
+end)
