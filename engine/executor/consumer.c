@@ -21,7 +21,7 @@ struct consumer {
   struct consumer_options options;
   int64_t declared_us;
   bool has_left_items; /* Its last claim did not take all that was ready. */
-  bool has_claimed; /* It has made a claim under its present options. */
+  bool has_claimed;    /* It has made a claim under its present options. */
   struct reach reach;
   int64_t closes_us;
   int64_t most_closings;
@@ -71,7 +71,7 @@ struct consumers {
   int64_t lasts_us; /* How long a claim lasts, or 0 for one tick. */
   int64_t began_us; /* These two are the steady times of the latest claim, and of its end. */
   int64_t ends_us;
-  int64_t cost_us; /* Recent claims have taken about so long, with their commits. */
+  int64_t cost_us;   /* Recent claims have taken about so long, with their commits. */
   bool has_sessions; /* Jobs have yielded for their SQL, so they take several ticks. */
   bool is_invalid;
   bool is_uncommitted; /* The open transaction claimed what is prefetched. */

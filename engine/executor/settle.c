@@ -196,8 +196,8 @@ static enum settle_result follow(struct executor *executor, struct agenda agenda
    * way. That transaction holds nothing that could not be done again. */
   bool only_claims = agenda.expects_work && !agenda.checks && !agenda.prunes &&
                      !has_something_to_store(executor, agenda) &&
-                     transaction_owner(transaction) != 0 && transaction_retry_us(transaction) == 0 &&
-                     locks_waits(executor->locks) == NULL;
+                     transaction_owner(transaction) != 0 &&
+                     transaction_retry_us(transaction) == 0 && locks_waits(executor->locks) == NULL;
   int64_t next_slot_us = scheduler_next_us(executor->scheduler);
   store_all(executor, agenda);
   bool was_idle = is_idle(executor, agenda);

@@ -16,8 +16,9 @@ struct wakeups {
   atomic_bool should_poll;
   atomic_bool has_notification;
   atomic_bool hears_early;
-  bool has_heard_early; /* The commit's own notification is still to come. The listener owns this. */
-  bool owes_claim; /* The last poll was not allowed to claim. */
+  bool
+      has_heard_early; /* The commit's own notification is still to come. The listener owns this. */
+  bool owes_claim;     /* The last poll was not allowed to claim. */
   int64_t due_us[WAKEUP_SOURCES];
 };
 

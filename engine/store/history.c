@@ -98,8 +98,9 @@ struct excess {
   int64_t bytes;
 };
 
-/* A sweep starts where the last one found rows, since a server may be unable to vacuum those before.
- * What it knows of that is forgotten now and then, in case a rollback has brought rows back. */
+/* A sweep starts where the last one found rows, since a server may be unable to vacuum those
+ * before. What it knows of that is forgotten now and then, in case a rollback has brought rows
+ * back. */
 static struct history_fronts *fronts_of(struct store *store) {
   struct history_fronts *fronts = &store->history_fronts;
   int64_t now_us = clock_steady_us();
@@ -158,21 +159,23 @@ void store_sweep_history(struct store *store, struct history_limits limits) {
   const struct history_fronts *fronts = &store->history_fronts;
   int64_t removed = 0;
   if (excess.is_too_old) {
-    Rows old = sql_select(
-        store,
-        "SELECT number, queue, size FROM ("
-        "  SELECT number, queue, size, ended FROM luajobs_history"
-        "  WHERE number >= :front ORDER BY number LIMIT :most"
-        ") AS oldest WHERE ended <= :until",
-        ARGUMENTS(INT(front, fronts->of_all), INT(most, ROWS_PER_TRIM), INT(until, store_now_us(store) - limits.age_us)));
+    Rows old = sql_select(store,
+                          "SELECT number, queue, size FROM ("
+                          "  SELECT number, queue, size, ended FROM luajobs_history"
+                          "  WHERE number >= :front ORDER BY number LIMIT :most"
+                          ") AS oldest WHERE ended <= :until",
+                          ARGUMENTS(INT(front, fronts->of_all), INT(most, ROWS_PER_TRIM),
+                                    INT(until, store_now_us(store) - limits.age_us)));
     removed = remove_rows(store, old, BYTES_PER_TRIM);
   } else if (excess.bytes > 0) {
     Rows largest =
         sql_select(store,
                    "SELECT number, queue, size FROM luajobs_history WHERE queue = " LARGEST
-                   " AND number >= CASE WHEN " LARGEST " = :queue THEN :front ELSE 0 END"
+                   " AND number >= CASE WHEN " LARGEST
+                   " = :queue THEN :front ELSE 0 END"
                    " ORDER BY queue, number LIMIT :most",
-                   ARGUMENTS(TEXT(queue, fronts->queue), INT(front, fronts->of_queue), INT(most, ROWS_PER_TRIM)));
+                   ARGUMENTS(TEXT(queue, fronts->queue), INT(front, fronts->of_queue),
+                             INT(most, ROWS_PER_TRIM)));
     removed = remove_rows(store, largest, MIN(excess.bytes, BYTES_PER_TRIM));
   }
   bool goes_on = (removed > 0 && excess.bytes > removed) || history_index_is_behind(store);

@@ -51,8 +51,7 @@ static bool read_whole_row(Rows *rows, struct queue_row *row) {
 }
 
 void store_get_queue(struct store *store, const char *queue, struct queue_row *row) {
-  g_auto(Rows) rows =
-      sql_select(store, WHOLE_ROW NEWEST_OF_NAME, ARGUMENTS(TEXT(name, queue)));
+  g_auto(Rows) rows = sql_select(store, WHOLE_ROW NEWEST_OF_NAME, ARGUMENTS(TEXT(name, queue)));
   read_whole_row(&rows, row);
 }
 

@@ -41,12 +41,12 @@ struct store {
   bool repeats_stamps;
   int64_t unstamped_clock_us;
   struct write_buffer buffer;
-  char **unrecorded_queues;      /* See store_exclude_from_history. */
-  struct read_ahead *read_ahead; /* Only a store on a server has one. */
+  char **unrecorded_queues;            /* See store_exclude_from_history. */
+  struct read_ahead *read_ahead;       /* Only a store on a server has one. */
   struct unique_filter *unique_filter; /* The same goes for this. */
-  GString *additions;            /* It is NULL except after store_begin_additions. */
-  struct range drawn_ids;        /* These are left for additions. */
-  int64_t drawn;                 /* The last draw was of so many, at the steady time `drawn_us`. */
+  GString *additions;                  /* It is NULL except after store_begin_additions. */
+  struct range drawn_ids;              /* These are left for additions. */
+  int64_t drawn; /* The last draw was of so many, at the steady time `drawn_us`. */
   int64_t drawn_us;
   int64_t last_run; /* How many ids the last transaction that took any from a driver took. */
 

@@ -57,7 +57,8 @@ static void check_token(struct store *store, struct unique_filter *filter) {
 
 static void read_page(struct store *store, struct unique_filter *filter) {
   if (filter->hashes == NULL) filter->hashes = g_hash_table_new(NULL, NULL);
-  g_autoptr(GString) after = g_string_new_len(filter->last_name->str, (gssize)filter->last_name->len);
+  g_autoptr(GString) after =
+      g_string_new_len(filter->last_name->str, (gssize)filter->last_name->len);
   struct bytes after_name = {after->str, after->len};
   g_auto(Rows) rows = sql_select(
       store, "SELECT name FROM luajobs_uniques WHERE name > :after ORDER BY name LIMIT :most",

@@ -59,7 +59,7 @@ struct pgconn {
   int64_t answered;
   int64_t wanted;
   int64_t failed;
-  int flushes; /* How many flushes the server has not answered in full. */
+  int flushes;           /* How many flushes the server has not answered in full. */
   int unawaited_flushes; /* pgconn_await does not wait for so many of the last of those. */
   bool needs_flush;
   PGresult *result;  /* The result of the command `wanted`. */

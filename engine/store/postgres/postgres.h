@@ -60,7 +60,7 @@ struct engine_transaction {
   struct pgconn *conn;
   enum { WRITE_LOCK_NONE, WRITE_LOCK_REQUESTED, WRITE_LOCK_HELD } write_lock;
   int64_t began_us;
-  bool is_committing; /* Its COMMIT has been sent, and nobody has waited for the answer. */
+  bool is_committing;        /* Its COMMIT has been sent, and nobody has waited for the answer. */
   bool has_unchecked_writes; /* User SQL has run since deferred constraints were last checked. */
   bool has_locked_write;     /* See postgres_note_locked_write. */
   bool has_job_state;        /* User SQL may have changed settings, or the like. */

@@ -57,7 +57,7 @@ describe("the round trips of", function()
       end]]):format(jobs))
     end
     run(10)
-    assert_at_most(9, count(function() run(40) end) / 40, "a claim and its ending")
+    assert_at_most(7, count(function() run(40) end) / 40, "a claim and its ending")
   end)
 
   it("a long loop of unique pushes are not one for each", function()

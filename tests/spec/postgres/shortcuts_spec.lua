@@ -15,23 +15,20 @@ describe("a process that has pushed many unique items", function()
     box:exec [[jobs.transaction(function()
       for n = 1, 9000 do jobs.queue("q"):push(n, { unique = "earlier " .. n }) end
     end)]]
-    box:file(
-      "push.lua",
-      faults.PRELUDE
-        .. [[
+    box:file("push.lua", faults.PRELUDE .. [[
       local queue, ids = jobs.queue "q", {}
       for n = 1, 50 do ids[n] = queue:push(n, { unique = "own " .. n }) end
-      for n = 1, 50 do assert(queue:push(n, { unique = "own " .. n }) == ids[n]) end
+      for n = 1, 50 do assert(select(2, queue:push(n, { unique = "own " .. n })) == ids[n]) end
       for n = 1, 9000, 100 do queue:push(n, { unique = "earlier " .. n }) end
       kit.mark "pushed"
       kit.wait "gate"
-      queue:push(0, { unique = "other" })]]
-    )
+      queue:push(0, { unique = "other" })]])
     local pusher = box:start("exec", "push.lua")
     box:await_marks("pushed", 1)
     box:exec [[jobs.queue("q"):push(0, { unique = "other" })]]
     box:open "gate"
-    assert.equal(0, pusher:wait().code)
+    local result = pusher:wait()
+    assert(result.code == 0, result.err)
     assert.equal(9051, box:counts("q").ready)
   end)
 end)
@@ -44,9 +41,9 @@ describe("a job that starts before its claim has failed to commit", function()
     box:engine("--processes", 1)
     application.sql(
       box,
-      [[CREATE SEQUENCE claims;
+      [[CREATE SEQUENCE luajobs.claims;
       CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-        IF nextval('claims') = 4 THEN RAISE disk_full; END IF;
+        IF nextval('luajobs.claims') = 4 THEN RAISE disk_full; END IF;
         RETURN NULL;
       END $$;
       CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON luajobs.luajobs_running

@@ -43,10 +43,12 @@ describe("beside an open transaction, a claim", function()
       assert.equal(0, box:counts("q").ready)
       -- A server process reports what it has read by the time that it has ended.
       application.await_connections(box, 0, "application_name = 'luajobs'")
-      return tonumber(application.sql(
-        box,
-        "SELECT idx_tup_read FROM pg_stat_user_indexes WHERE indexrelname = 'luajobs_items_ready'"
-      ))
+      return tonumber(
+        application.sql(
+          box,
+          "SELECT idx_tup_read FROM pg_stat_user_indexes WHERE indexrelname = 'luajobs_items_ready'"
+        )
+      )
     end
     run(3000)
     sandbox.sleep(0.1) -- This is how long a front may stay behind.
