@@ -27,7 +27,7 @@ local proxies, databases = {}, {}
 -- at the first call, since on SQLite only a peer needs it.
 function rig.database(round_trip_ms)
   round_trip_ms = round_trip_ms or rig.chosen.round_trip_ms
-  server = server or postgres.start "--fsync=on"
+  server = server or postgres.start("--fsync=on", "--max_connections=200")
   if round_trip_ms > 0 and not proxies[round_trip_ms] then
     proxies[round_trip_ms] = proxy.start(server.port, { round_trip_ms = round_trip_ms })
   end
@@ -35,6 +35,9 @@ function rig.database(round_trip_ms)
   table.insert(databases, name)
   return postgres.url((proxies[round_trip_ms] or server).port, name)
 end
+
+-- How many round trips have passed the proxy with that delay.
+function rig.round_trips(round_trip_ms) return proxies[round_trip_ms]:round_trips() end
 
 -- Removes what a run has left, so that no later run pays for its vacuum or its checkpoint.
 function rig.clean_up()

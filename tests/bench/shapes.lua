@@ -42,6 +42,10 @@ local FEATURES = {
   },
   wait = { action = "jobs.sleep(0.005)" },
   insert = { action = [[jobs.db:exec("INSERT INTO seen VALUES (?)", tostring(data.id))]] },
+  -- Unlike those of `insert`, these jobs cannot share a transaction on PostgreSQL.
+  returning = {
+    action = [[jobs.db:value("INSERT INTO seen VALUES (?) RETURNING id", tostring(data.id))]],
+  },
   push = { action = "queue:push {}" },
 }
 

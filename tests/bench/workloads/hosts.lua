@@ -1,6 +1,7 @@
 -- Several engines on one PostgreSQL.
 local postgres = require "support.postgres"
 local rig = require "bench.rig"
+local sandbox = require "support.sandbox"
 local shapes = require "bench.shapes"
 local statistics = require "bench.statistics"
 
@@ -20,8 +21,9 @@ local function engines_rate(engines, n)
 end
 
 -- At this delay the network is the limit, and not the cores. `concurrency` is shared by all.
-local function distant_inserts(engines, n)
-  local bench = shapes.of("insert"):rig(n, { concurrency = 200, round_trip_ms = 5 })
+local function distant_inserts(shape, engines, n)
+  local bench = shapes.of(shape):rig(n, { concurrency = 200, round_trip_ms = 5 })
+  bench.box.env.LUAJOBS_CONNECTIONS = "10"
   shapes.push(bench, "many")
   for _ = 1, engines do
     bench:engine("--processes", 1)
@@ -29,6 +31,29 @@ local function distant_inserts(engines, n)
   local rate = bench:drain(n)
   shapes.verify_rows(bench, n)
   return rate
+end
+
+-- The round trips that each of so many processes makes in a second, while its one job runs.
+local function housekeeping(processes, seconds)
+  local bench = rig.new(
+    [[jobs.worker(os.getenv "QUEUE" or "none", function(data)
+      jobs.state.set(data, true)
+      jobs.sleep(3600)
+    end)]],
+    1
+  )
+  for i = 1, processes do
+    bench.box.env.QUEUE = "q" .. i
+    bench:engine("--processes", 1)
+    bench:produce(
+      [[jobs.queue("q" .. n):push("job " .. n)
+      probe.await(function() return jobs.state.get("job " .. n) end)]],
+      i
+    )
+  end
+  local before = rig.round_trips(1)
+  sandbox.sleep(seconds)
+  return (rig.round_trips(1) - before) / seconds / processes
 end
 
 -- A producer keeps the queue at 100,000 items or so, and notes the rate and the size each tenth.
@@ -83,11 +108,40 @@ return {
   },
   {
     name = "hosts_add_up",
-    about = "insert at 5 ms from the server, on four engines and on one (PostgreSQL only)",
-    n = 20000,
-    small = 40,
-    measure = function(n) return { value = distant_inserts(4, n), one = distant_inserts(1, n) } end,
-    postgres = { { "four engines at 5 ms", unit = "jobs/s", versus = ".one", required = 3.2 } },
+    about = "inserts at 5 ms from the server, on four engines and on one (PostgreSQL only)",
+    n = 60000,
+    small = 200,
+    measure = function(n)
+      return {
+        value = distant_inserts("insert", 4, n),
+        one = distant_inserts("insert", 1, n),
+        returning = distant_inserts("returning", 4, n // 5),
+        one_returning = distant_inserts("returning", 1, n // 20),
+      }
+    end,
+    postgres = {
+      { "insert", unit = "jobs/s", versus = ".one", required = 3.2 },
+      {
+        "with RETURNING",
+        unit = "jobs/s",
+        figure = "returning",
+        versus = ".one_returning",
+        required = 3.2,
+      },
+    },
+  },
+  {
+    name = "housekeeping",
+    about = "what each of 32 busy processes, and each of 2, asks of the server (PostgreSQL only)",
+    on_request = true,
+    n = 20,
+    small = 1,
+    measure = function(seconds)
+      return { value = housekeeping(32, seconds), two = housekeeping(2, seconds) }
+    end,
+    postgres = {
+      { "each of 32", unit = "round trips/s", versus = ".two", at_most = true, required = 1 },
+    },
   },
   {
     name = "soak",
