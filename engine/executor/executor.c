@@ -166,8 +166,7 @@ static int64_t next_settle_us(struct executor *executor, bool may_claim) {
 /* With `runs_jobs`, it does not wait if a job could run. */
 static void sleep_until(struct executor *executor, int64_t until_us, bool runs_jobs) {
   wake_synced_jobs(executor);
-  bool syncs_early = executor->watchdog != NULL && store_wants_sync(executor->env.store);
-  if (jobs_await_sync(executor->jobs) || syncs_early) watchdog_request_sync(executor->watchdog);
+  if (jobs_await_sync(executor->jobs)) watchdog_request_sync(executor->watchdog);
   bool has_work =
       runs_jobs && (consumers_can_deliver(executor->consumers) ||
                     jobs_count_woken(executor->jobs) > 0 || sessions_can_send(executor->sessions));

@@ -17,7 +17,6 @@ struct connection {
   struct store *store;
   const char *name;       /* The store's path or address, for messages. */
   int64_t format;         /* The store's format when it was opened. */
-  atomic_bool wants_sync; /* See store_wants_sync. */
   int64_t round_trip_us;  /* A driver for a server keeps this. */
   /* The store asks this of the next commit, and a driver may ignore it. See store.h. */
   enum { COMMIT_PLAIN, COMMIT_WITH_SYNC, COMMIT_UNAWAITED } manner;

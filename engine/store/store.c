@@ -162,10 +162,6 @@ bool store_is_remote(const struct store *store) {
   return store->connection->driver->run != NULL;
 }
 
-bool store_wants_sync(const struct store *store) {
-  return store->connection->wants_sync;
-}
-
 int64_t store_round_trip_us(const struct store *store) {
   return store->connection->round_trip_us;
 }

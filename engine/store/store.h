@@ -69,9 +69,6 @@ bool store_is_writing(const struct store *store);
 bool store_is_remote(const struct store *store);
 /* The shortest that such a round trip has taken, or 0. */
 int64_t store_round_trip_us(const struct store *store);
-/* Whether so much is unsynced that another thread should sync it now. Otherwise the next checkpoint
- * would have to, while all writers wait. Any thread may ask. */
-bool store_wants_sync(const struct store *store);
 /* Puts every commit so far on disk, whoever made it. Any thread may call it at any time. */
 bool store_sync(struct store *store, struct error *err);
 

@@ -10,20 +10,13 @@
  * is taken to have changed every table. */
 #include "store/sqlite/sqlite.h"
 
-#define WAL_INDEX_PAGE_SIZE 32768
-/* These are positions in the header, which is an array of 32-bit words. */
-enum { WAL_COMMITS = 2, WAL_FRAMES = 4 };
-
 static struct table_versions *versions_of(struct sqlite *sqlite) {
   return lock_file_table_versions(sqlite->lock_file);
 }
 
-/* The main connection has had the index mapped since its first read, so this does no I/O. */
 static uint32_t read_wal_header(struct sqlite *sqlite, int position) {
-  sqlite3_file *file = db_file(&sqlite->main, SQLITE_FCNTL_FILE_POINTER);
-  volatile void *page = NULL;
-  file->pMethods->xShmMap(file, 0, WAL_INDEX_PAGE_SIZE, false, &page);
-  return page != NULL ? ((const volatile uint32_t *)page)[position] : 0;
+  volatile uint32_t *header = db_wal_header(&sqlite->main);
+  return header != NULL ? header[position] : 0;
 }
 
 void versions_note_write(struct connection *connection, table_set tables) {

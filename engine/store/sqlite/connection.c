@@ -4,6 +4,8 @@
 #include "base/clock.h"
 #include "store/sqlite/sqlite.h"
 
+#define WAL_INDEX_PAGE_SIZE 32768
+
 /* synchronous: A commit does not sync, since sqlite_sync does that for many commits at once.
  * cache_spill: Before SQLite 3.50.2, rolling back to a savepoint after a spill can leave frames
  *   without checksums, and recovery then drops the commit.
@@ -56,6 +58,14 @@ bool db_open(struct db_connection *db, struct error *err) {
   return opened;
 }
 
+/* The pragma is a read, which makes the connection open the WAL. */
+bool db_open_with_wal(struct db_connection *db, struct error *err) {
+  if (db->handle != NULL) return true;
+  if (db_open(db, err) && db_run(db, "PRAGMA user_version", err)) return true;
+  db_close(db);
+  return false;
+}
+
 void db_close(struct db_connection *db) {
   g_clear_pointer(&db->user_statements, g_hash_table_unref);
   sqlite3_close_v2(db->handle);
@@ -70,6 +80,14 @@ sqlite3_file *db_file(const struct db_connection *db, int which) {
   sqlite3_file *file = NULL;
   sqlite3_file_control(db->handle, "main", which, (void *)&file);
   return file;
+}
+
+/* A connection has had the index mapped since its first read, so this does no I/O. */
+volatile uint32_t *db_wal_header(const struct db_connection *db) {
+  sqlite3_file *file = db_file(db, SQLITE_FCNTL_FILE_POINTER);
+  volatile void *page = NULL;
+  file->pMethods->xShmMap(file, 0, WAL_INDEX_PAGE_SIZE, false, &page);
+  return page;
 }
 
 bool db_fail(const struct db_connection *db, struct error *err) {

@@ -107,6 +107,7 @@ static bool read_progress(struct connection *connection, struct progress *progre
 
 static void close_all(struct connection *connection) {
   struct sqlite *sqlite = sqlite_of(connection);
+  checkpoint_stop_thread(sqlite);
   db_close(&sqlite->checkpointer);
   sqlite3_finalize(sqlite->snapshot);
   db_close(&sqlite->reader);
@@ -168,6 +169,6 @@ struct connection *sqlite_open(const struct store_options *options, struct error
     return NULL;
   }
   sqlite->options.location = sqlite->path;
-  sqlite_watch_wal(sqlite);
+  checkpoint_watch_wal(sqlite);
   return &sqlite->connection;
 }

@@ -11,7 +11,7 @@
 #define CHECKPOINT_FRAMES 4000
 #define LIMIT_THE_WAL "PRAGMA journal_size_limit = 25165824;"
 
-/* One of a process's three connections to the database. */
+/* One of a process's connections to the database. */
 struct db_connection {
   sqlite3 *handle; /* NULL until it is opened */
   struct sqlite *sqlite;
@@ -57,6 +57,8 @@ struct sqlite {
   int checkpoint_at_frames;
   bool wants_short_wal;  /* If the next commit starts the WAL again, it cuts off all the rest. */
   bool wants_checkpoint; /* The next commit makes one, however short the WAL is. */
+  bool wants_early_checkpoint;
+  struct checkpoint_thread *checkpoint_thread; /* It is NULL until it is first needed. */
   struct space_sample space_sample;
   struct wal_buffer *wal_buffer; /* It is NULL until the first write. */
 
@@ -80,10 +82,14 @@ static inline struct sqlite *sqlite_of(struct connection *connection) {
 
 /* connection.c */
 bool db_open(struct db_connection *db, struct error *err);
+bool db_open_with_wal(struct db_connection *db, struct error *err);
 void db_close(struct db_connection *db);
 bool db_run(struct db_connection *db, const char *sql, struct error *err);
 /* `which` is SQLITE_FCNTL_FILE_POINTER, or SQLITE_FCNTL_JOURNAL_POINTER for the WAL. */
 sqlite3_file *db_file(const struct db_connection *db, int which);
+/* The header of the WAL's index, as 32-bit words, or NULL. See sqlite.org/walformat.html. */
+enum { WAL_COMMITS = 2, WAL_FRAMES = 4, WAL_COPIED_FRAMES = 24 };
+volatile uint32_t *db_wal_header(const struct db_connection *db);
 /* Fills err from the connection's last failure, and returns false. */
 bool db_fail(const struct db_connection *db, struct error *err);
 /* Sleeps before another try at a lock that a program other than luajobs holds. */
@@ -106,8 +112,16 @@ bool file_guard_check(const struct sqlite *sqlite, struct error *err);
 /* Call this just before the main connection is closed. */
 void file_guard_stop(struct sqlite *sqlite);
 
+/* checkpoint.c */
+void checkpoint_watch_wal(struct sqlite *sqlite);
+bool checkpoint_has_copied_all(struct sqlite *sqlite);
+/* `action` is SQLITE_SHM_LOCK or SQLITE_SHM_UNLOCK. It never waits, and returns SQLite's code. */
+int checkpoint_set_lock(struct db_connection *db, int action);
+/* Call this after each commit, before the write lock is released. */
+void checkpoint_if_due(struct sqlite *sqlite);
+void checkpoint_stop_thread(struct sqlite *sqlite);
+
 /* transaction.c */
-void sqlite_watch_wal(struct sqlite *sqlite);
 bool sqlite_begin(struct connection *connection, enum store_access access, struct error *err);
 bool sqlite_commit(struct connection *connection, struct error *err);
 void sqlite_rollback(struct connection *connection);

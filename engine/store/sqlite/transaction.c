@@ -1,13 +1,9 @@
-/* transaction.c: write transactions, syncs and checkpoints.
+/* transaction.c: write transactions and syncs.
  *
- * A writer takes three locks, in this order. The first is the write lock in the lock file, for
+ * A writer takes up to three locks, in this order. The first is the write lock in the lock file, for
  * which the engine's processes queue; SQLite's own would make them poll. The second is SQLite's
- * write lock, which keeps other programs out. The third is SQLite's checkpoint lock.
- *
- * The third is needed because, before SQLite 3.51.3, a checkpoint that overlaps another
- * connection's commit can silently drop later commits (the "WAL-reset bug"). The two therefore
- * never overlap, whichever of them is ours: our writers hold the checkpoint lock, and our
- * checkpoints run on a connection of their own while the main one holds SQLite's write lock.
+ * write lock, which keeps other programs out. The third is SQLite's checkpoint lock, which
+ * checkpoint.c explains.
  *
  * A commit only appends to the WAL. sqlite_sync syncs the WAL later, which covers every commit so
  * far, since a checkpoint syncs whatever it moves out of the WAL.
@@ -18,40 +14,10 @@
 #include <assert.h>
 #include <errno.h>
 
-#include "base/clock.h"
 #include "store/sqlite/sqlite.h"
 
-/* Other writers wait for a checkpoint. So on a slow disk the WAL is kept shorter than
- * CHECKPOINT_FRAMES, for a checkpoint to take about CHECKPOINT_US. */
-#define FEWEST_FRAMES 1000
-#define CHECKPOINT_US (50 * MILLISECOND)
-#define FRAMES_PER_SYNC 256
-#define CHECKPOINT_LOCK 1 /* This is the lock's slot in the WAL's index. */
-
-static int note_frames(void *context, sqlite3 *db, const char *name, int frames) {
-  struct sqlite *sqlite = context;
-  bool has_started_over = frames < sqlite->wal_frames;
-  if (has_started_over) sqlite->checkpoint_at_frames = sqlite->frames_per_checkpoint;
-  if (frames / FRAMES_PER_SYNC > sqlite->wal_frames / FRAMES_PER_SYNC) {
-    sqlite->connection.wants_sync = true;
-  }
-  sqlite->wal_frames = frames;
-  if (sqlite->has_write_lock) versions_note_commit(sqlite);
-  return SQLITE_OK;
-}
-
-void sqlite_watch_wal(struct sqlite *sqlite) {
-  sqlite->checkpoint_at_frames = sqlite->frames_per_checkpoint = CHECKPOINT_FRAMES;
-  sqlite3_wal_hook(sqlite->main.handle, note_frames, sqlite);
-}
-
-static int set_checkpoint_lock(struct sqlite *sqlite, int action) {
-  sqlite3_file *file = db_file(&sqlite->main, SQLITE_FCNTL_FILE_POINTER);
-  return file->pMethods->xShmLock(file, CHECKPOINT_LOCK, 1, action | SQLITE_SHM_EXCLUSIVE);
-}
-
 static void unlock_checkpoints(struct sqlite *sqlite) {
-  if (sqlite->has_checkpoint_lock) set_checkpoint_lock(sqlite, SQLITE_SHM_UNLOCK);
+  if (sqlite->has_checkpoint_lock) checkpoint_set_lock(&sqlite->main, SQLITE_SHM_UNLOCK);
   sqlite->has_checkpoint_lock = false;
 }
 
@@ -63,17 +29,10 @@ static void release_write_lock(struct sqlite *sqlite) {
   sqlite->has_write_lock = false;
 }
 
-/* The pragma is a read, which makes the connection open the WAL. */
 static bool open_checkpointer(struct sqlite *sqlite, struct error *err) {
   if (sqlite->has_checkpointer) return true;
-  struct db_connection *checkpointer = &sqlite->checkpointer;
   g_mutex_lock(&sqlite->checkpointer_mutex);
-  if (!sqlite->has_checkpointer) {
-    sqlite->has_checkpointer =
-        db_open(checkpointer, err) && db_run(checkpointer, "PRAGMA user_version", err);
-  }
-  bool is_open = sqlite->has_checkpointer;
-  if (!is_open) db_close(checkpointer);
+  bool is_open = sqlite->has_checkpointer = db_open_with_wal(&sqlite->checkpointer, err);
   g_mutex_unlock(&sqlite->checkpointer_mutex);
   return is_open;
 }
@@ -99,10 +58,12 @@ bool sqlite_begin(struct connection *connection, enum store_access access, struc
    * Another program's checkpoint may hold it while it waits for SQLite's write lock, so each try
    * that fails gives that lock up. */
   for (int tries = 0; sqlite_run(sqlite, "BEGIN IMMEDIATE", err); tries++) {
-    int code = set_checkpoint_lock(sqlite, SQLITE_SHM_LOCK);
+    bool needs_lock = checkpoint_has_copied_all(sqlite);
+    int code = needs_lock ? checkpoint_set_lock(&sqlite->main, SQLITE_SHM_LOCK) : SQLITE_OK;
     if (code == SQLITE_OK) {
       versions_begin_write(sqlite);
-      return sqlite->has_checkpoint_lock = true;
+      sqlite->has_checkpoint_lock = needs_lock;
+      return true;
     }
     if (code != SQLITE_BUSY) {
       return error_set(err, ERROR_STORE, "cannot lock %s: %s", sqlite->path, sqlite3_errstr(code));
@@ -111,28 +72,6 @@ bool sqlite_begin(struct connection *connection, enum store_access access, struc
     db_wait(&sqlite->main, tries);
   }
   return false;
-}
-
-/* A failure loses nothing, since the WAL keeps what it has. A reader that holds on to an old
- * snapshot keeps the WAL from starting over; then the next try comes after as many frames again. */
-static void checkpoint(struct sqlite *sqlite) {
-  assert(sqlite->has_write_lock && sqlite->has_checkpointer);
-  struct error ignored;
-  int64_t started_us = clock_steady_us();
-  unlock_checkpoints(sqlite);
-  g_mutex_lock(&sqlite->checkpointer_mutex);
-  if (sqlite_run(sqlite, "BEGIN IMMEDIATE", &ignored)) {
-    int code = sqlite3_wal_checkpoint_v2(sqlite->checkpointer.handle, "main",
-                                         SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
-    if (code == SQLITE_IOERR_FSYNC) lock_file_sync_failures(sqlite->lock_file)->count++;
-    sqlite_run(sqlite, "ROLLBACK", &ignored);
-  }
-  g_mutex_unlock(&sqlite->checkpointer_mutex);
-  int64_t frames =
-      sqlite->frames_per_checkpoint * CHECKPOINT_US / (clock_steady_us() - started_us + 1);
-  sqlite->frames_per_checkpoint = (int)CLAMP(frames, FEWEST_FRAMES, CHECKPOINT_FRAMES);
-  sqlite->checkpoint_at_frames = sqlite->wal_frames + sqlite->frames_per_checkpoint;
-  sqlite->wants_checkpoint = false;
 }
 
 static bool sync_wal(struct db_connection *db, struct error *err) {
@@ -146,7 +85,7 @@ static bool sync_wal(struct db_connection *db, struct error *err) {
 
 /* Writes the whole WAL again and syncs it, if a sync has failed since that was last done. */
 static bool repair_wal(struct sqlite *sqlite, struct error *err) {
-  assert(sqlite->has_checkpoint_lock);
+  assert(sqlite->has_write_lock);
   struct sync_failures *failures = lock_file_sync_failures(sqlite->lock_file);
   unsigned count = failures->count;
   if (count == failures->repaired) return true;
@@ -179,8 +118,8 @@ bool sqlite_commit(struct connection *connection, struct error *err) {
   if (sqlite->wants_short_wal) db_run(&sqlite->main, LIMIT_THE_WAL, &ignored);
   sqlite->wants_short_wal = false;
   if (!committed) return false;
-  bool is_due = sqlite->wants_checkpoint || sqlite->wal_frames >= sqlite->checkpoint_at_frames;
-  if (sqlite->has_write_lock && is_due) checkpoint(sqlite);
+  unlock_checkpoints(sqlite);
+  if (sqlite->has_write_lock) checkpoint_if_due(sqlite);
   release_write_lock(sqlite);
   return true;
 }
@@ -194,7 +133,6 @@ void sqlite_rollback(struct connection *connection) {
 
 bool sqlite_sync(struct connection *connection, struct error *err) {
   struct sqlite *sqlite = sqlite_of(connection);
-  connection->wants_sync = false;
   if (sqlite->options.scratch) return true;
   if (!open_checkpointer(sqlite, err)) return false;
   g_mutex_lock(&sqlite->checkpointer_mutex);
