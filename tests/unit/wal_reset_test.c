@@ -25,6 +25,8 @@ static struct scene {
   void (*before_checkpoint)(void);
   void (*during_checkpoint)(void);
   bool is_in_hook;
+  _Atomic bool fails_sync; /* This and the next two are about the database, and not its WAL. */
+  _Atomic int failed_syncs, written_pages;
 
   char *folder;
   char *path;
@@ -53,13 +55,27 @@ static int unfetch(sqlite3_file *file, sqlite3_int64 offset, void *page) {
   return scene.plain_methods->xUnfetch(file, offset, page);
 }
 
+static int write_page(sqlite3_file *file, const void *data, int size, sqlite3_int64 offset) {
+  scene.written_pages++;
+  return scene.plain_methods->xWrite(file, data, size, offset);
+}
+
+static int sync_file(sqlite3_file *file, int flags) {
+  if (!scene.fails_sync) return scene.plain_methods->xSync(file, flags);
+  scene.fails_sync = false;
+  scene.failed_syncs++;
+  return SQLITE_IOERR_FSYNC;
+}
+
 static int open_file(sqlite3_vfs *vfs, const char *name, sqlite3_file *file, int flags, int *out) {
   int code = scene.plain_vfs->xOpen(scene.plain_vfs, name, file, flags, out);
   if (code != SQLITE_OK || !(flags & SQLITE_OPEN_MAIN_DB)) return code;
+  if (scene.plain_methods == NULL) scene.methods = *file->pMethods;
   scene.plain_methods = file->pMethods;
-  scene.methods = *file->pMethods;
   scene.methods.xShmLock = lock_index;
   scene.methods.xUnfetch = unfetch;
+  scene.methods.xWrite = write_page;
+  scene.methods.xSync = sync_file;
   file->pMethods = &scene.methods;
   return code;
 }
@@ -159,7 +175,7 @@ static void another_programs_checkpoint_drops_no_commit(void **state) {
 
 static void commit_by_other(void) {
   scene.before_checkpoint = scene.during_checkpoint = NULL;
-  const char *insert = "INSERT INTO luajobs_values VALUES ('test', 'other', '')";
+  const char *insert = "INSERT INTO luajobs_values VALUES ('test', randomblob(8), '')";
   scene.commits += run(scene.other, insert) == SQLITE_OK;
 }
 
@@ -175,11 +191,55 @@ static void the_stores_checkpoint_drops_no_commit(void **state) {
   expect_later_commits_to_last();
 }
 
+/* This is too short a WAL for a last checkpoint, and long enough for an early one. */
+static void start_early_checkpoint(void) {
+  commit_value(GSIZE_TO_POINTER(4 << 20));
+}
+
+static void await_count(const _Atomic int *count, int least) {
+  for (int tries = 0; tries < 30000 && *count < least; tries++) g_usleep(1000);
+  assert_true(*count >= least);
+}
+
+static void commit_copy_all_and_commit(void) {
+  commit_by_other();
+  copy_all_and_then_commit();
+}
+
+static void an_early_checkpoint_drops_no_commit(void **state) {
+  commit_value(GSIZE_TO_POINTER(1));
+  scene.before_checkpoint = commit_copy_all_and_commit;
+  start_early_checkpoint();
+  await_count(&scene.commits, 4);
+  expect_later_commits_to_last();
+}
+
+static void commit_once_by_other(void) {
+  commit_by_other();
+  scene.fails_sync = true;
+}
+
+/* The other commit keeps the checkpoint from copying all, so the sync that fails is the store's. */
+static void pages_that_could_not_be_synced_are_copied_again(void **state) {
+  commit_value(GSIZE_TO_POINTER(1));
+  scene.before_checkpoint = commit_once_by_other;
+  start_early_checkpoint();
+  await_count(&scene.failed_syncs, 1);
+  int pages = scene.written_pages;
+  assert_true(pages > 1000);
+  store_close(scene.store); /* This waits for the thread. */
+  checkpoint_by_other();
+  assert_true(scene.written_pages > pages + 1000);
+  sqlite3_close(scene.other);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test_setup_teardown(another_programs_checkpoint_drops_no_commit, set_up,
                                       tear_down),
       cmocka_unit_test_setup_teardown(the_stores_checkpoint_drops_no_commit, set_up, tear_down),
+      cmocka_unit_test_setup_teardown(an_early_checkpoint_drops_no_commit, set_up, tear_down),
+      cmocka_unit_test_setup_teardown(pages_that_could_not_be_synced_are_copied_again, set_up, tear_down),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
