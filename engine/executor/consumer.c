@@ -13,7 +13,7 @@
 #define SHORTEST_LONG_CLAIM_US (25 * MILLISECOND)
 #define LONGEST_CLAIM_US (400 * MILLISECOND)
 /* See gives_way. */
-#define GIVE_WAY_US (2 * MILLISECOND)
+#define GIVE_WAY_US (30 * MILLISECOND)
 
 struct consumer {
   struct consumers *all;
@@ -27,7 +27,6 @@ struct consumer {
   int64_t most_closings;
   int64_t help_place;
   int64_t help_ends_us;
-  int64_t gives_way_until_us; /* This is a time on the store's clock. */
   GBytes *suspension;
 
   int64_t running;
@@ -71,8 +70,9 @@ struct consumers {
   int64_t lasts_us; /* How long a claim lasts, or 0 for one tick. */
   int64_t began_us; /* These two are the steady times of the latest claim, and of its end. */
   int64_t ends_us;
-  int64_t cost_us;   /* Recent claims have taken about so long, with their commits. */
-  bool has_sessions; /* Jobs have yielded for their SQL, so they take several ticks. */
+  int64_t cost_us;    /* Recent claims have taken about so long, with their commits. */
+  bool has_sessions;  /* Jobs have yielded for their SQL, so they take several ticks. */
+  bool is_giving_way; /* It has left ready items to a sibling. */
   bool is_invalid;
   bool is_uncommitted; /* The open transaction claimed what is prefetched. */
 };
@@ -367,6 +367,7 @@ static struct consumer *find_ready(struct consumers *consumers, guint position, 
 static struct consumer *each_ready(struct consumers *consumers, ready_visitor *visit,
                                    void *context) {
   wakeups_set(consumers->env.wakeups, WAKEUP_RATE, NEVER); /* The visits find it afresh. */
+  consumers->is_giving_way = false;
   if (starts_left(consumers) <= 0) return NULL;
   if (consumers->has_new) g_ptr_array_sort(consumers->by_name, compare_names);
   consumers->has_new = false;
@@ -375,8 +376,21 @@ static struct consumer *each_ready(struct consumers *consumers, ready_visitor *v
   return found != NULL ? found : find_ready(consumers, 0, start, visit, context);
 }
 
+/* Short jobs that write run under SQLite's write lock, one at a time over all processes. A second
+ * process adds nothing to them, and its commits empty the first one's cache of pages. So the
+ * siblings of a process that has just claimed such jobs leave them to it. */
+static bool gives_way(struct consumer *consumer) {
+  struct consumers *consumers = consumer->all;
+  const struct environment *env = &consumers->env;
+  if (!consumer->estimate.mostly_writes || store_is_remote(env->store)) return false;
+  int64_t left_us = env->counters->writer_until_us - clock_steady_us();
+  if (left_us <= 0 || env->counters->writer == env->status->owner) return false;
+  wake_when_freed(env, (struct flow_room){.frees_us = store_now_us(env->store) + left_us});
+  return consumers->is_giving_way = true;
+}
+
 static bool could_claim(struct consumer *consumer, struct queue_row *row, void *unused) {
-  if (room_of(consumer, row).jobs == 0) return false;
+  if (room_of(consumer, row).jobs == 0 || gives_way(consumer)) return false;
   struct reach reach = reach_of(consumer);
   return reach.last_place == INT64_MAX ||
          claim_has_within(consumer->all->env.store, consumer->queue, reach);
@@ -388,28 +402,8 @@ bool consumers_could_claim(struct consumers *consumers) {
 
 bool consumers_are_idle_everywhere(const struct consumers *consumers) {
   const struct environment *env = &consumers->env;
+  if (consumers->is_giving_way) return false;
   return env->engine == 0 || store_slots_of_engine(env->store, env->engine) == 0;
-}
-
-/* Jobs that mostly wait for their commits gain nothing from a second process, which only splits
- * their slots and so doubles the commits. The process with fewer of the slots leaves those that it
- * frees to the other for a moment. */
-static bool gives_way(struct consumer *consumer, const struct queue_row *row) {
-  const struct environment *env = &consumer->all->env;
-  int64_t others = row->slots - consumer->slots;
-  if (others <= 0 || store_is_remote(env->store)) return false;
-  int64_t now_us = store_now_us(env->store);
-  bool is_light =
-      consumer->estimate.wait_share > 0.5 &&
-      consumer->estimate.job_us * (double)consumer->options.limits.concurrency < CLAIM_US;
-  if (is_light && consumer->slots > consumer->running && others >= consumer->slots) {
-    consumer->gives_way_until_us = now_us + GIVE_WAY_US;
-  }
-  int64_t left_us = consumer->gives_way_until_us - now_us;
-  if (left_us <= 0 || left_us > GIVE_WAY_US) return false;
-  wakeups_set(env->wakeups, WAKEUP_RATE,
-              MIN(consumer->gives_way_until_us, wakeups_get(env->wakeups, WAKEUP_RATE)));
-  return true;
 }
 
 /* Adds the time that the claimed jobs should take to `claimed_us`, and says if that is enough. */
@@ -423,7 +417,7 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   if (room.jobs == 0) return false;
 
   estimate_update(&consumer->estimate, consumers->lasts_us);
-  if (gives_way(consumer, row)) return false;
+  if (gives_way(consumer)) return false;
   int64_t jobs = MIN(MIN(consumer->estimate.jobs_per_claim, room.starts), starts_left(consumers));
   int64_t slots = estimate_slots(&consumer->estimate, jobs, room.jobs);
   if (consumer->useful_slots > 0)
@@ -450,6 +444,10 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   if (goes_on || count > 0) wakeups_request_poll(consumers->env.wakeups); /* There may be more. */
   if (count == 0) return false;
 
+  if (consumer->estimate.mostly_writes) {
+    consumers->env.counters->writer = consumers->env.status->owner;
+    consumers->env.counters->writer_until_us = clock_steady_us() + GIVE_WAY_US;
+  }
   remainder.stop = consumers->prefetch.items->len;
   if (consumer->options.chunk == 0) {
     prefetch_add_notes(&consumers->prefetch, store, (guint)remainder.next);
@@ -630,7 +628,9 @@ void consumers_hand_back(struct consumers *consumers) {
   consumers->next_remainder = 0;
 }
 
-void consumer_note_slice(struct consumer *consumer, int64_t busy_us, bool began_waiting) {
+void consumer_note_slice(struct consumer *consumer, int64_t busy_us, bool has_written,
+                         bool began_waiting) {
+  if (has_written) consumer->estimate.writing_us += busy_us;
   consumer->estimate.busy_us += busy_us;
   consumer->estimate.waited += began_waiting;
 }

@@ -98,7 +98,8 @@ void consumers_invalidate(struct consumers *consumers);
 void consumers_hand_back(struct consumers *consumers);
 
 /* Jobs report to their consumer. `began_waiting` is for the first wait of a job with a slot. */
-void consumer_note_slice(struct consumer *consumer, int64_t busy_us, bool began_waiting);
+void consumer_note_slice(struct consumer *consumer, int64_t busy_us, bool has_written,
+                         bool began_waiting);
 /* A job begins to wait for a session (store/session.h), or no longer does. */
 void consumer_note_queuing(struct consumer *consumer, bool begins);
 void consumer_note_stopping(struct consumer *consumer);

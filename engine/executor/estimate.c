@@ -6,6 +6,7 @@
 /* A claim is at most so many times the last, in case that one's jobs were not typical. */
 #define GROWTH 8
 #define UNMEASURED_JOB_US 500
+#define SHORT_JOB_US 50
 
 struct estimate estimate_initial(void) {
   return (struct estimate){.jobs_per_claim = 1, .job_us = UNMEASURED_JOB_US};
@@ -20,6 +21,9 @@ void estimate_update(struct estimate *estimate, int64_t lasts_us) {
   estimate->job_us = (double)(estimate->busy_us + 1) / (double)estimate->started;
   estimate->wait_share =
       fmax((double)estimate->waited / (double)estimate->started, estimate->wait_share / 2);
+  estimate->mostly_writes =
+      estimate->job_us < SHORT_JOB_US && estimate->writing_us > estimate->busy_us * 2 / 3;
+  estimate->writing_us = 0;
   int64_t growth = lasts_us > 0 ? GROWTH * GROWTH : GROWTH;
   int64_t most =
       MIN(LARGEST_CLAIM, growth * MAX(estimate->started, estimate->jobs_per_claim / growth));

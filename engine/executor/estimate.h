@@ -15,11 +15,13 @@ struct estimate {
   int64_t started;
   int64_t waited;
   int64_t busy_us;
+  int64_t writing_us; /* This part of that was in slices that wrote to the shared transaction. */
 
   /* estimate_update works these out from them. */
   int64_t jobs_per_claim;
   double job_us;      /* A job executes for so long. */
   double wait_share;  /* This share of the jobs wait, and so each need a slot. */
+  bool mostly_writes; /* They are short, and nearly all of their time is such slices. */
   double ends_per_us; /* So many jobs end in a microsecond. It is only kept for long claims. */
 };
 

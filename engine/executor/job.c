@@ -333,7 +333,9 @@ int64_t job_end_slice(struct job *job) {
 
   mutex_lock(jobs->env.mutex);
   jobs->busy_us += busy_us;
-  consumer_note_slice(job->facts.consumer, busy_us, waits && job->has_slot && !job->has_waited);
+  consumer_note_slice(job->facts.consumer, busy_us,
+                      job->last_commit > transaction_commits(jobs->transaction),
+                      waits && job->has_slot && !job->has_waited);
   if (busy_us > FAIR_SLICE_US) { /* The job's own deadlines must stay where they are. */
     int64_t excess_us = busy_us - FAIR_SLICE_US;
     jobs->env.mutex->frozen_us += excess_us;

@@ -15,9 +15,9 @@
 struct connection {
   const struct driver *driver;
   struct store *store;
-  const char *name;       /* The store's path or address, for messages. */
-  int64_t format;         /* The store's format when it was opened. */
-  int64_t round_trip_us;  /* A driver for a server keeps this. */
+  const char *name;      /* The store's path or address, for messages. */
+  int64_t format;        /* The store's format when it was opened. */
+  int64_t round_trip_us; /* A driver for a server keeps this. */
   /* The store asks this of the next commit, and a driver may ignore it. See store.h. */
   enum { COMMIT_PLAIN, COMMIT_WITH_SYNC, COMMIT_UNAWAITED } manner;
   bool commit_was_synced;

@@ -239,7 +239,8 @@ int main(void) {
                                       tear_down),
       cmocka_unit_test_setup_teardown(the_stores_checkpoint_drops_no_commit, set_up, tear_down),
       cmocka_unit_test_setup_teardown(an_early_checkpoint_drops_no_commit, set_up, tear_down),
-      cmocka_unit_test_setup_teardown(pages_that_could_not_be_synced_are_copied_again, set_up, tear_down),
+      cmocka_unit_test_setup_teardown(pages_that_could_not_be_synced_are_copied_again, set_up,
+                                      tear_down),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -22,6 +22,10 @@
  * CHECKPOINT_US. */
 #define FEWEST_FRAMES 1000
 #define CHECKPOINT_US (50 * MILLISECOND)
+/* Where commits are typically this large, the WAL may be so many times as long. Otherwise writers
+ * would wait for a checkpoint after every few of them. */
+#define LARGE_COMMIT_FRAMES 500
+#define STRETCH 4
 #define FRAMES_PER_EARLY_CHECKPOINT 500
 #define CHECKPOINT_LOCK 1 /* This is the lock's slot in the WAL's index. */
 
@@ -45,9 +49,11 @@ static void await_lock(struct db_connection *db) {
   }
 }
 
-bool checkpoint_has_copied_all(struct sqlite *sqlite) {
+bool checkpoint_note_begin(struct sqlite *sqlite) {
   volatile uint32_t *header = db_wal_header(&sqlite->main);
-  return header == NULL || header[WAL_COPIED_FRAMES] >= header[WAL_FRAMES];
+  bool has_copied_all = header == NULL || header[WAL_COPIED_FRAMES] >= header[WAL_FRAMES];
+  sqlite->frames_before_commit = has_copied_all ? 0 : (int)header[WAL_FRAMES];
+  return has_copied_all;
 }
 
 static int copy(struct db_connection *db) {
@@ -125,10 +131,10 @@ void checkpoint_stop_thread(struct sqlite *sqlite) {
 
 /* A failure loses nothing, since the WAL keeps what it has. A reader that holds on to an old
  * snapshot keeps the WAL from starting over; then the next try comes after as many frames again. */
-static void checkpoint_last(struct sqlite *sqlite) {
+static void checkpoint_last(struct sqlite *sqlite, bool is_overdue) {
   assert(sqlite->has_write_lock && sqlite->has_checkpointer && !sqlite->has_checkpoint_lock);
   want_early_checkpoint(sqlite, false);
-  if (sqlite->wants_checkpoint) {
+  if (sqlite->wants_checkpoint || is_overdue) {
     await_lock(&sqlite->main);
     checkpoint_set_lock(&sqlite->main, SQLITE_SHM_UNLOCK);
   }
@@ -149,9 +155,22 @@ static void checkpoint_last(struct sqlite *sqlite) {
   sqlite->wants_checkpoint = false;
 }
 
+/* Cutting the file only for it to grow again would make each sync slower. */
+static void set_stretched(struct sqlite *sqlite, bool is_stretched) {
+  struct error ignored;
+  if (is_stretched == sqlite->is_wal_stretched) return;
+  sqlite->is_wal_stretched = is_stretched;
+  db_run(&sqlite->main, is_stretched ? "PRAGMA journal_size_limit = 83886080" : LIMIT_THE_WAL,
+         &ignored);
+}
+
 void checkpoint_if_due(struct sqlite *sqlite) {
-  if (sqlite->wants_checkpoint || sqlite->wal_frames >= sqlite->checkpoint_at_frames) {
-    checkpoint_last(sqlite);
+  set_stretched(sqlite,
+                sqlite->typical_frames >= LARGE_COMMIT_FRAMES / (1 + sqlite->is_wal_stretched));
+  int excess = sqlite->wal_frames - sqlite->checkpoint_at_frames;
+  if (sqlite->is_wal_stretched) excess -= (STRETCH - 1) * sqlite->frames_per_checkpoint;
+  if (sqlite->wants_checkpoint || excess >= 0) {
+    checkpoint_last(sqlite, excess >= sqlite->frames_per_checkpoint / 4);
   } else if (sqlite->wants_early_checkpoint && !sqlite->options.scratch) {
     want_early_checkpoint(sqlite, true);
   }
@@ -162,6 +181,8 @@ static int note_frames(void *context, sqlite3 *db, const char *name, int frames)
   struct sqlite *sqlite = context;
   bool has_started_over = frames < sqlite->wal_frames;
   if (has_started_over) sqlite->checkpoint_at_frames = sqlite->frames_per_checkpoint;
+  int written = MIN(frames - sqlite->frames_before_commit, 2 * LARGE_COMMIT_FRAMES);
+  sqlite->typical_frames += (written - sqlite->typical_frames) / 4;
   /* A process's first commit does not count, so a short command starts no thread. */
   sqlite->wants_early_checkpoint =
       sqlite->wal_frames > 0 &&

@@ -53,6 +53,9 @@ struct sqlite {
   bool has_write_lock;
   bool has_checkpoint_lock;
   int wal_frames;
+  int frames_before_commit;
+  int typical_frames; /* Recent commits have each written about so many. */
+  bool is_wal_stretched;
   int frames_per_checkpoint;
   int checkpoint_at_frames;
   bool wants_short_wal;  /* If the next commit starts the WAL again, it cuts off all the rest. */
@@ -114,7 +117,8 @@ void file_guard_stop(struct sqlite *sqlite);
 
 /* checkpoint.c */
 void checkpoint_watch_wal(struct sqlite *sqlite);
-bool checkpoint_has_copied_all(struct sqlite *sqlite);
+/* Call this as a write begins. It says whether that write may start the WAL over. */
+bool checkpoint_note_begin(struct sqlite *sqlite);
 /* `action` is SQLITE_SHM_LOCK or SQLITE_SHM_UNLOCK. It never waits, and returns SQLite's code. */
 int checkpoint_set_lock(struct db_connection *db, int action);
 /* Call this after each commit, before the write lock is released. */

@@ -1,7 +1,7 @@
 /* transaction.c: write transactions and syncs.
  *
- * A writer takes up to three locks, in this order. The first is the write lock in the lock file, for
- * which the engine's processes queue; SQLite's own would make them poll. The second is SQLite's
+ * A writer takes up to three locks, in this order. The first is the write lock in the lock file,
+ * for which the engine's processes queue; SQLite's own would make them poll. The second is SQLite's
  * write lock, which keeps other programs out. The third is SQLite's checkpoint lock, which
  * checkpoint.c explains.
  *
@@ -58,7 +58,7 @@ bool sqlite_begin(struct connection *connection, enum store_access access, struc
    * Another program's checkpoint may hold it while it waits for SQLite's write lock, so each try
    * that fails gives that lock up. */
   for (int tries = 0; sqlite_run(sqlite, "BEGIN IMMEDIATE", err); tries++) {
-    bool needs_lock = checkpoint_has_copied_all(sqlite);
+    bool needs_lock = checkpoint_note_begin(sqlite);
     int code = needs_lock ? checkpoint_set_lock(&sqlite->main, SQLITE_SHM_LOCK) : SQLITE_OK;
     if (code == SQLITE_OK) {
       versions_begin_write(sqlite);
