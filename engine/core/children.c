@@ -102,7 +102,6 @@ void children_report(struct store *store, GPtrArray *children) {
   g_autoptr(Selection) parents = selection_new();
   store_select_ids(store, ids, 0, parents);
 
-  g_autoptr(GArray) notes = g_array_new(false, false, sizeof(struct note));
   for (guint first = 0, stop = 1; first < children->len; first = stop++) {
     struct item *parent = selection_find(parents, all[first]->parent);
     if (parent == NULL || parent->state != ITEM_PARKED) continue;
@@ -115,13 +114,12 @@ void children_report(struct store *store, GPtrArray *children) {
       size += all[stop]->answer.size;
     }
     struct note note = note_answers(parents, &parking, all + first, stop - first);
-    g_array_append_val(notes, note);
+    store_set_note(store, note.item, note.name, note.value);
     parent->flags |= FLAG_HAS_NOTES;
     parking.left -= stop - first;
     parking_set(parents, parent, &parking);
     if (parking.left == 0) item_move(parent, ITEM_READY, 0);
   }
-  store_set_notes(store, notes);
   items_save(store, parents);
 }
 

@@ -150,7 +150,6 @@ static void end_waits(struct store *store, struct selection *selection, const GP
   g_autoptr(GArray) names = g_array_new(false, false, sizeof(struct bytes));
   g_autoptr(GArray) tickets = id_list_new();
   g_autoptr(GArray) orphans = g_array_new(false, false, sizeof(struct range));
-  g_autoptr(GArray) notes = g_array_new(false, false, sizeof(struct note));
   g_autoptr(GString) text = g_string_new(NULL);
   for (guint i = 0; i < items->len; i++) {
     struct item *item = items->pdata[i];
@@ -168,12 +167,11 @@ static void end_waits(struct store *store, struct selection *selection, const GP
           selection_copy(selection, parking_write_answer(text, &parking, item->state == ITEM_READY,
                                                          (struct bytes){0}, (struct bytes){0}));
     }
-    g_array_append_val(notes, note);
+    store_set_note(store, note.item, note.name, note.value);
     item->flags |= FLAG_HAS_NOTES;
   }
   store_leave_lines(store, tickets);
   store_add_orphans(store, orphans);
-  store_set_notes(store, notes);
 }
 
 void parking_save(struct store *store, struct selection *selection) {

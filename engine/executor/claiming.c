@@ -193,7 +193,8 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
 
   estimate_update(&consumer->estimate, consumers->lasts_us);
   if (gives_way(consumer)) return false;
-  int64_t jobs = MIN(MIN(consumer->estimate.jobs_per_claim, room.starts), consumers_starts_left(consumers));
+  int64_t jobs =
+      MIN(MIN(consumer->estimate.jobs_per_claim, room.starts), consumers_starts_left(consumers));
   int64_t slots = estimate_slots(&consumer->estimate, jobs, room.jobs);
   if (consumer->useful_slots > 0)
     slots = CLAMP(consumer->useful_slots - consumer->running, 1, slots);

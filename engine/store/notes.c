@@ -2,6 +2,8 @@
 
 #include "store/sql.h"
 
+#define LONGEST_BUFFERED_NOTE 4096
+
 void store_add_error(struct store *store, int64_t item, const struct item_error *error) {
   sql_run(store,
           "INSERT INTO luajobs_errors VALUES (:item,"
@@ -71,15 +73,40 @@ void store_each_error_start(struct store *store, const GArray *ids, int64_t limi
   }
 }
 
+static guint hash_note(const void *note) {
+  return bytes_hash(((const struct note *)note)->name) + (guint)((const struct note *)note)->item;
+}
+
+static gboolean is_same_note(const void *first, const void *second) {
+  const struct note *a = first, *b = second;
+  return a->item == b->item && bytes_compare(a->name, b->name) == 0;
+}
+
+/* A server refuses to change one row twice in a statement, so only a note's last value is sent. */
+void notes_write(struct store *store, struct note *notes, size_t count) {
+  g_autoptr(GHashTable) last = g_hash_table_new(hash_note, is_same_note);
+  for (size_t i = 0; i < count; i++) g_hash_table_add(last, &notes[i]);
+  g_auto(Given) given = given_new(3);
+  for (size_t i = 0; i < count; i++) {
+    if (g_hash_table_size(last) < count && g_hash_table_lookup(last, &notes[i]) != &notes[i])
+      continue;
+    GIVE(&given, AS_INT(notes[i].item), AS_BLOB(notes[i].name), AS_BLOB(notes[i].value));
+  }
+  sql_run_given(store,
+                "INSERT OR FAIL INTO luajobs_notes SELECT c0, c1, c2" FROM_GIVEN
+                " WHERE true ON CONFLICT (item, name) DO UPDATE SET value = excluded.value",
+                ARGUMENTS(GIVEN(&given)));
+}
+
 void store_set_note(struct store *store, int64_t item, struct bytes name, struct bytes value) {
+  struct note note = {item, name, value};
   if (store->additions != NULL) {
     additions_put_note(store->additions, item, name, value);
-    return;
+  } else if (value.size > LONGEST_BUFFERED_NOTE) {
+    notes_write(store, &note, 1);
+  } else {
+    buffer_add_note(store, note);
   }
-  sql_run(store,
-          "INSERT INTO luajobs_notes VALUES (:item, :name, :value)"
-          " ON CONFLICT (item, name) DO UPDATE SET value = excluded.value",
-          ARGUMENTS(INT(item, item), BLOB(name, name), BLOB(value, value)));
 }
 
 bool store_get_note(struct store *store, int64_t item, struct bytes name, GString *value) {
@@ -103,18 +130,6 @@ void store_remove_notes_starting(struct store *store, const GArray *ids, const c
   sql_run(store,
           "DELETE FROM luajobs_notes WHERE name >= :first AND name < :stop AND item" IN_GIVEN,
           ARGUMENTS(BLOB(first, bytes_of(start)), BLOB(stop, bytes_of(stop)), GIVEN(&given)));
-}
-
-void store_set_notes(struct store *store, const GArray *notes) {
-  g_auto(Given) given = given_new(3);
-  for (guint i = 0; i < notes->len; i++) {
-    const struct note *note = &g_array_index(notes, struct note, i);
-    GIVE(&given, AS_INT(note->item), AS_BLOB(note->name), AS_BLOB(note->value));
-  }
-  sql_run_given(store,
-                "INSERT OR FAIL INTO luajobs_notes SELECT c0, c1, c2" FROM_GIVEN
-                " WHERE true ON CONFLICT (item, name) DO UPDATE SET value = excluded.value",
-                ARGUMENTS(GIVEN(&given)));
 }
 
 void store_each_note(struct store *store, const GArray *ids, int64_t limit, int64_t longest,

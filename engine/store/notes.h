@@ -41,8 +41,6 @@ struct note {
   struct bytes name;
   struct bytes value;
 };
-/* Sets all in an array, in which no two have the same item and name. */
-void store_set_notes(struct store *store, const GArray *notes);
 /* Visits the first `limit` notes of these items, in the order of their ids. A value that is longer
  * than `longest` is left out. `visit` must leave the store alone. */
 void store_each_note(struct store *store, const GArray *ids, int64_t limit, int64_t longest,

@@ -71,27 +71,16 @@ void additions_put_note(GString *additions, int64_t item, struct bytes name, str
   receipt_put_bytes(additions, value);
 }
 
-/* A receipt mostly has one note for each of many items, and those take one statement. */
 void store_apply_additions(struct store *store, struct bytes additions) {
-  g_autoptr(GArray) notes = g_array_new(false, false, sizeof(struct note));
-  g_autoptr(GHashTable) noted = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
   while (additions.size > 0) {
     if (receipt_take_number(&additions) == ADDITION_ITEM) {
       apply_item(store, &additions);
       continue;
     }
-    struct note note = {receipt_take_number(&additions)};
-    note.name = receipt_take_bytes(&additions);
-    note.value = receipt_take_bytes(&additions);
-    if (g_hash_table_contains(noted, &note.item)) { /* It may have the same name. */
-      store_set_notes(store, notes);
-      g_array_set_size(notes, 0);
-      g_hash_table_remove_all(noted);
-    }
-    g_hash_table_add(noted, g_memdup2(&note.item, sizeof note.item));
-    g_array_append_val(notes, note);
+    int64_t item = receipt_take_number(&additions);
+    struct bytes name = receipt_take_bytes(&additions);
+    store_set_note(store, item, name, receipt_take_bytes(&additions));
   }
-  store_set_notes(store, notes);
 }
 
 void store_take_receipts(struct store *store, int64_t owner, int64_t first_number,

@@ -6,6 +6,7 @@
  * write costs a round trip, and leaves a dead version of the queue's row. */
 #define MOST_UNWRITTEN_ITEMS(store) ((store_is_remote(store) ? 16 : 4) * PACK_WINDOW)
 #define MOST_UNWRITTEN_BYTES (2 << 20)
+#define MOST_UNWRITTEN_NOTES 4096
 #define CHUNK_SIZE 16384
 
 static void clear_mark(void *mark) {
@@ -30,14 +31,19 @@ static struct buffer_mark *savepoint_at(struct write_buffer *buffer, guint depth
 }
 
 void buffer_init(struct write_buffer *buffer) {
-  *buffer = (struct write_buffer){new_mark(), g_array_new(false, false, sizeof(struct item)),
+  *buffer = (struct write_buffer){new_mark(),
+                                  g_array_new(false, false, sizeof(struct item)),
                                   g_string_chunk_new(CHUNK_SIZE),
+                                  .notes = g_array_new(false, false, sizeof(struct note)),
+                                  .note_bytes = g_string_chunk_new(CHUNK_SIZE),
                                   .savepoints = g_array_new(false, false, sizeof buffer->now)};
   g_array_set_clear_func(buffer->savepoints, clear_mark);
 }
 
 void buffer_destroy(struct write_buffer *buffer) {
   g_array_unref(buffer->savepoints);
+  g_string_chunk_free(buffer->note_bytes);
+  g_array_unref(buffer->notes);
   g_string_chunk_free(buffer->bytes);
   g_array_unref(buffer->items);
   clear_mark(&buffer->now);
@@ -49,8 +55,14 @@ static void keep_items(struct write_buffer *buffer, guint count) {
   buffer->unwritten_bytes = 0;
 }
 
+static void keep_notes(struct write_buffer *buffer, guint count) {
+  if (count == 0 && buffer->notes->len > 0) g_string_chunk_clear(buffer->note_bytes);
+  g_array_set_size(buffer->notes, buffer->now.notes = count);
+}
+
 void buffer_reset(struct write_buffer *buffer) {
   keep_items(buffer, 0);
+  keep_notes(buffer, 0);
   buffer->now = (struct buffer_mark){.batches = g_array_set_size(buffer->now.batches, 0)};
   buffer->depth = buffer->depth_sent = 0;
 }
@@ -108,6 +120,25 @@ void store_add_item(struct store *store, const struct item *item) {
   }
 }
 
+static void write_notes(struct store *store) {
+  struct write_buffer *buffer = &store->buffer;
+  guint first = buffer->now.written_notes;
+  if (first == buffer->now.notes) return;
+  buffer->now.written_notes = buffer->now.notes;
+  notes_write(store, &g_array_index(buffer->notes, struct note, first), buffer->now.notes - first);
+  guint protected = buffer->depth > 0 ? savepoint_at(buffer, buffer->depth - 1)->notes : 0;
+  keep_notes(buffer, buffer->now.written_notes = protected);
+}
+
+void buffer_add_note(struct store *store, struct note note) {
+  assert(store_is_writing(store));
+  struct write_buffer *buffer = &store->buffer;
+  note.name = bytes_keep(buffer->note_bytes, note.name);
+  note.value = bytes_keep(buffer->note_bytes, note.value);
+  g_array_append_val(buffer->notes, note);
+  if (++buffer->now.notes - buffer->now.written_notes >= MOST_UNWRITTEN_NOTES) write_notes(store);
+}
+
 void buffer_send_savepoints(struct store *store) {
   struct write_buffer *buffer = &store->buffer;
   guint missing = buffer->depth - buffer->depth_sent;
@@ -122,16 +153,21 @@ void buffer_prepare_for(struct store *store, const char *sql) {
       (strstr(sql, "luajobs_items") != NULL || strstr(sql, "luajobs_queues") != NULL)) {
     write_items(store);
   }
+  if (buffer->now.written_notes < buffer->now.notes && strstr(sql, "luajobs_notes") != NULL) {
+    write_notes(store);
+  }
 }
 
 void buffer_prepare_for_all(struct store *store) {
   buffer_send_savepoints(store);
   write_items(store);
+  write_notes(store);
   batches_write(store);
 }
 
 void buffer_write_all(struct store *store) {
   write_items(store);
+  write_notes(store);
   batches_write(store);
   ids_write(store);
 }
@@ -160,4 +196,5 @@ void store_undo_savepoint(struct store *store) {
   store_keep_savepoint(store);
   copy_mark(&buffer->now, savepoint_at(buffer, buffer->depth));
   keep_items(buffer, buffer->now.items);
+  keep_notes(buffer, buffer->now.notes);
 }

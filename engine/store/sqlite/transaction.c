@@ -32,7 +32,8 @@ static void release_write_lock(struct sqlite *sqlite) {
 static bool open_checkpointer(struct sqlite *sqlite, struct error *err) {
   if (sqlite->has_checkpointer) return true;
   g_mutex_lock(&sqlite->checkpointer_mutex);
-  bool is_open = sqlite->has_checkpointer = db_open_with_wal(&sqlite->checkpointer, err);
+  bool is_open = db_open_with_wal(&sqlite->checkpointer, err);
+  sqlite->has_checkpointer = is_open;
   g_mutex_unlock(&sqlite->checkpointer_mutex);
   return is_open;
 }
