@@ -39,7 +39,7 @@ describe("a store's address", function()
       ["postgres://ada:sesame/open@HERE/shop"] = malformed,
       ["postgres://ada:sesame%zz@HERE/shop"] = malformed,
       ["postgres://127.0.0.1:sesame/shop"] = malformed,
-      ["postgres://ada:sesame@HERE/shop?colour=red"] = malformed,
+      ["postgres://ada:sesame@HERE/shop?colour=red"] = 'no option "colour"',
       ["postgres:/ada:sesame@HERE/shop"] = "a postgres:// address",
       ["jdbc:postgresql://HERE/shop?password=sesame"] = "a postgres:// address",
       ["host=127.0.0.1 password=sesame"] = "a postgres:// address",

@@ -163,7 +163,8 @@ time.sleep(600)]]
 
   it("is not given more items by a count that is damaged", function()
     local box = format1.box()
-    local id = sql(box, "SELECT max(last_id) FROM luajobs_items WHERE payload IS NOT NULL")
+    local id =
+      sql(box, "SELECT max(last_id) FROM luajobs_items WHERE payload IS NOT NULL AND state = 1")
     sql(box, "UPDATE luajobs_items SET count = 2 WHERE last_id = " .. id)
     assert.matches("damaged: item " .. id .. " cannot be read", box:run("token").err)
   end)
