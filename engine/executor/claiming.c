@@ -1,6 +1,7 @@
 #include <assert.h>
 
 #include "executor/consumer_state.h"
+#include "store/concurrency.h"
 #include "store/owners.h"
 
 #define PAGE_GROWTH 8
@@ -10,6 +11,9 @@
 #define COSTS_PER_CLAIM 8
 #define SHORTEST_LONG_CLAIM_US (25 * MILLISECOND)
 #define LONGEST_CLAIM_US (400 * MILLISECOND)
+#define SHORTEST_PAUSING_CLAIM_US 300
+#define CLAIMS_PER_PAUSE 16
+#define LONGEST_PAUSE_US (20 * MILLISECOND)
 /* See gives_way. */
 #define GIVE_WAY_US (30 * MILLISECOND)
 
@@ -153,13 +157,18 @@ static struct consumer *each_ready(struct consumers *consumers, ready_visitor *v
 
 /* Short jobs that write run under SQLite's write lock, one at a time over all processes. A second
  * process adds nothing to them, and its commits empty the first one's cache of pages. So the
- * siblings of a process that has just claimed such jobs leave them to it. */
+ * siblings of a process that has just claimed such jobs leave them to it. A process also
+ * gives way while it pauses. */
 static bool gives_way(struct consumer *consumer) {
   struct consumers *consumers = consumer->all;
   const struct environment *env = &consumers->env;
-  if (!consumer->estimate.mostly_writes || store_is_remote(env->store)) return false;
-  int64_t left_us = env->counters->writer_until_us - clock_steady_us();
-  if (left_us <= 0 || env->counters->writer == env->status->owner) return false;
+  int64_t until_us = consumers->pauses_until_us;
+  if (consumer->estimate.mostly_writes && !store_is_remote(env->store) &&
+      env->counters->writer != env->status->owner) {
+    until_us = MAX(until_us, env->counters->writer_until_us);
+  }
+  int64_t left_us = until_us - clock_steady_us();
+  if (left_us <= 0) return false;
   wake_when_freed(env, (struct flow_room){.frees_us = store_now_us(env->store) + left_us});
   return consumers->is_giving_way = true;
 }
@@ -253,6 +262,20 @@ static void settle_rates(struct consumers *consumers) {
   }
 }
 
+/* A claim of a few items from each of many queues takes nearly as long as one of many items, and
+ * the pushes that feed those queues wait for it. So a process that has caught up with them, and has
+ * held others up, pauses until more items have gathered. */
+static void pause_if_in_the_way(struct consumers *consumers) {
+  struct store *store = consumers->env.store;
+  int64_t now_us = clock_steady_us();
+  int64_t took_us = now_us - consumers->began_us;
+  if (took_us >= SHORTEST_PAUSING_CLAIM_US && consumers_have_prefetched(consumers) &&
+      !store_is_remote(store) && !consumers_have_left_items(consumers) &&
+      !store_will_notify(store) && store_is_awaited(store)) {
+    consumers->pauses_until_us = now_us + MIN(took_us * CLAIMS_PER_PAUSE, LONGEST_PAUSE_US);
+  }
+}
+
 void consumers_claim(struct consumers *consumers) {
   assert(consumers->remainders->len == 0 && transaction_owner(consumers->transaction) != 0);
   settle_rates(consumers);
@@ -269,6 +292,7 @@ void consumers_claim(struct consumers *consumers) {
   consumers->ends_us = 0;
   double claimed_us = 0;
   consumers->last = each_ready(consumers, claim_for, &claimed_us);
+  pause_if_in_the_way(consumers);
 }
 
 void consumers_store_slots(struct consumers *consumers) {

@@ -64,7 +64,8 @@ struct consumers {
   int64_t ends_us;
   int64_t cost_us;    /* Recent claims have taken about so long, with their commits. */
   bool has_sessions;  /* Jobs have yielded for their SQL, so they take several ticks. */
-  bool is_giving_way; /* It has left ready items to a sibling. */
+  int64_t pauses_until_us; /* It claims nothing before this steady time. */
+  bool is_giving_way; /* It has left ready items to a sibling, or for later. */
   bool is_invalid;
   bool is_uncommitted; /* The open transaction claimed what is prefetched. */
 };

@@ -18,6 +18,7 @@ struct mutex {
    * hand back its claim just as it got the write lock, and two that take turns would get little
    * done. */
   _Atomic int64_t frozen_in_tick_us;
+  int64_t briefly_frozen_us; /* These waits were too short to count toward the others. */
 };
 
 /* The Lua thread calls these two around whatever may block on another writer. */
@@ -34,6 +35,8 @@ static inline void mutex_thaw(struct mutex *mutex, int64_t since_us) {
     mutex->frozen_in_tick_us += frozen_us;
     if (status->busy_since_us != 0) status->busy_since_us += frozen_us;
     if (status->culprit.deadline_kind != DEADLINE_STOP) status->deadline_us += frozen_us;
+  } else {
+    mutex->briefly_frozen_us += frozen_us;
   }
   status->is_frozen = false;
 }
