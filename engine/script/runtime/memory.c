@@ -86,10 +86,14 @@ static void release_if_idle(void *context) {
   bool has_mimalloc = mi_collect != NULL;
   long delay = has_mimalloc ? mi_option_get(MI_PURGE_DELAY) : 0;
   if (has_mimalloc) mi_option_set(MI_PURGE_DELAY, 0);
-  /* What has a finalizer is freed only by the collection after the one that finalizes it. */
+  /* What has a finalizer is freed only by the collection after the one that finalizes it, and each
+   * collection only halves the table of strings. */
   host->is_called_back = true;
   lua_gc(host->L, LUA_GCCOLLECT);
-  lua_gc(host->L, LUA_GCCOLLECT);
+  for (int64_t before = INT64_MAX; guard->process_status->heap_bytes < before - before / 8;) {
+    before = guard->process_status->heap_bytes;
+    lua_gc(host->L, LUA_GCCOLLECT);
+  }
   host->is_called_back = false;
   host_buffer(host); /* This frees the shared buffer if it has grown large. */
   if (has_mimalloc) {

@@ -27,6 +27,7 @@
 #define LARGE_COMMIT_FRAMES 500
 #define STRETCH 4
 #define FRAMES_PER_EARLY_CHECKPOINT 500
+#define SMALL_COMMIT_FRAMES 12
 #define CHECKPOINT_LOCK 1 /* This is the lock's slot in the WAL's index. */
 
 struct checkpoint_thread {
@@ -183,9 +184,10 @@ static int note_frames(void *context, sqlite3 *db, const char *name, int frames)
   if (has_started_over) sqlite->checkpoint_at_frames = sqlite->frames_per_checkpoint;
   int written = MIN(frames - sqlite->frames_before_commit, 2 * LARGE_COMMIT_FRAMES);
   sqlite->typical_frames += (written - sqlite->typical_frames) / 4;
-  /* A process's first commit does not count, so a short command starts no thread. */
+  /* A process's first commit does not count, so a short command starts no thread. Small commits
+   * mostly write the same few pages, which leaves little to copy. */
   sqlite->wants_early_checkpoint =
-      sqlite->wal_frames > 0 &&
+      sqlite->wal_frames > 0 && sqlite->typical_frames > SMALL_COMMIT_FRAMES &&
       frames / FRAMES_PER_EARLY_CHECKPOINT > sqlite->wal_frames / FRAMES_PER_EARLY_CHECKPOINT;
   sqlite->wal_frames = frames;
   if (sqlite->has_write_lock) versions_note_commit(sqlite);
