@@ -229,6 +229,7 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   if (goes_on || count > 0) wakeups_request_poll(consumers->env.wakeups); /* There may be more. */
   if (count == 0) return false;
 
+  store_let_others_pass(store); /* A push must not wait behind every process that runs jobs. */
   if (consumer->estimate.mostly_writes) {
     consumers->env.counters->writer = consumers->env.status->owner;
     consumers->env.counters->writer_until_us = clock_steady_us() + GIVE_WAY_US;

@@ -62,10 +62,10 @@ struct consumers {
   int64_t lasts_us; /* How long a claim lasts, or 0 for one tick. */
   int64_t began_us; /* These two are the steady times of the latest claim, and of its end. */
   int64_t ends_us;
-  int64_t cost_us;    /* Recent claims have taken about so long, with their commits. */
-  bool has_sessions;  /* Jobs have yielded for their SQL, so they take several ticks. */
+  int64_t cost_us;         /* Recent claims have taken about so long, with their commits. */
+  bool has_sessions;       /* Jobs have yielded for their SQL, so they take several ticks. */
   int64_t pauses_until_us; /* It claims nothing before this steady time. */
-  bool is_giving_way; /* It has left ready items to a sibling, or for later. */
+  bool is_giving_way;      /* It has left ready items to a sibling, or for later. */
   bool is_invalid;
   bool is_uncommitted; /* The open transaction claimed what is prefetched. */
 };

@@ -50,6 +50,9 @@ enum store_access { STORE_READ, STORE_WRITE };
 
 /* A read sees one snapshot. A write waits for the write lock, however long that takes. */
 void store_begin(struct store *store, enum store_access access);
+/* From now on, processes that have not called this get a server's write lock before this one. Each
+ * waits for at most one of those that have. */
+void store_let_others_pass(struct store *store);
 /* Ends the transaction either way. Others see a commit at once; it is on disk after store_sync. */
 bool store_commit(struct store *store, struct error *err);
 void store_rollback(struct store *store);

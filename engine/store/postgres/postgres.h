@@ -31,6 +31,9 @@
 /* The second key is 0 for exclusive sessions, and otherwise stands for a table. */
 #define SESSION_LOCK "1279938374"
 
+/* Whoever lets others pass holds this, with the second key 0, before it asks for the write lock. */
+#define WORKERS_LOCK "1279938375"
+
 /* A lock's second key has 32 bits. Two living owners are never that far apart. */
 #define OWNER_KEY(id) "(" id " % 2147483647)::int"
 #define FROM_OWNER_LOCKS                                                 \

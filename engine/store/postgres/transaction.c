@@ -42,6 +42,10 @@ bool postgres_begin(struct connection *base, enum store_access access, struct er
   pgconn_send(transaction->conn,
               access == STORE_READ ? "BEGIN ISOLATION LEVEL REPEATABLE READ" : BEGIN_WRITE,
               NO_ARGUMENTS);
+  if (access == STORE_WRITE && base->lets_others_pass) {
+    pgconn_send(transaction->conn, "SELECT pg_advisory_xact_lock(" WORKERS_LOCK ", 0)",
+                NO_ARGUMENTS);
+  }
   if (access == STORE_WRITE) request_write_lock(transaction);
   return true;
 }
