@@ -85,8 +85,22 @@ local function operation_rate(script, n)
   return rate(with_batch(script, [[batch:operation("count", n)]]), n)
 end
 
+-- The same loop with no engine around it, and nothing saved.
+local PLAIN_LOOP = [[
+  local names, start = {}, os.clock()
+  for id = 1, %d do
+    local product = { id = id, email = "user" .. id .. "@example.com", template = "welcome" }
+    names[id] = product.email
+  end
+  print(os.clock() - start)
+]]
+
 local function long_loop(n)
-  return { value = n / operation_rate(LOOP, n), tenth = n // 10 / operation_rate(LOOP, n // 10) }
+  return {
+    value = n / operation_rate(LOOP, n),
+    tenth = n // 10 / operation_rate(LOOP, n // 10),
+    plain_lua = tonumber(rig.output(rig.new().box:spawn("lua5.4", "-e", PLAIN_LOOP:format(n)))),
+  }
 end
 
 return {
@@ -155,6 +169,7 @@ return {
     measure = long_loop,
     rows = {
       { "a million products", unit = "s", versus = ".tenth", at_most = true, required = 15 },
+      { "beside plain Lua", unit = "s", versus = ".plain_lua", at_most = true },
     },
   },
 }

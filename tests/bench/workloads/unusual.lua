@@ -72,7 +72,6 @@ local IN_BYTES = {
   { "drained", unit = "MB/s", figure = "drain_mb" },
 }
 
-add("payload_10B", "payloads of 10 bytes", 100000, 1000, payloads_of(10), IN_JOBS)
 add("payload_1kB", "payloads of 1 kB", 100000, 1000, payloads_of(1000), IN_JOBS)
 add("payload_100kB", "payloads of 100 kB", 2000, 20, payloads_of(100000), IN_BYTES)
 add("payload_10MB", "payloads of 10 MB", 20, 2, payloads_of(10000000), IN_BYTES)
@@ -91,18 +90,6 @@ add(
   200,
   rig.drain_of(nil, [[for id = 1, n do jobs.queue("bench"):push(probe.payload(id)) end]]),
   { { "pushed one at a time", unit = "jobs/s", versus = "drain" } }
-)
-
-add_drain(
-  "ten_priorities",
-  "ten priorities, and a third delayed briefly",
-  nil,
-  [[
-    math.randomseed(1)
-    probe.fill_singly(n, function(id)
-      return { priority = math.random(10), delay = id % 3 == 0 and math.random() / 20 or nil }
-    end)
-  ]]
 )
 
 add_drain(
@@ -143,19 +130,6 @@ add_drain(
       probe.ran(data)
     end)
   ]]
-)
-
-add_drain(
-  "pushing",
-  "half the jobs each push one of the others",
-  [[
-    jobs.worker("bench", function(data)
-      jobs.queue("next"):push(probe.payload(data.id * 2))
-      probe.ran { id = data.id * 2 - 1 }
-    end)
-    jobs.worker("next", probe.ran)
-  ]],
-  "probe.fill(n // 2)"
 )
 
 local function claims_of(count)
