@@ -14,8 +14,7 @@
 #define SHORTEST_PAUSING_CLAIM_US 300
 #define CLAIMS_PER_PAUSE 16
 #define LONGEST_PAUSE_US (20 * MILLISECOND)
-/* See gives_way. */
-#define GIVE_WAY_US (30 * MILLISECOND)
+#define LONG_COMMIT_US (200 * MILLISECOND) /* It may include a checkpoint. */
 
 static struct reach reach_of(const struct consumer *consumer) {
   struct reach reach = consumer->reach;
@@ -232,7 +231,7 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   store_let_others_pass(store); /* A push must not wait behind every process that runs jobs. */
   if (consumer->estimate.mostly_writes) {
     consumers->env.counters->writer = consumers->env.status->owner;
-    consumers->env.counters->writer_until_us = clock_steady_us() + GIVE_WAY_US;
+    consumers->env.counters->writer_until_us = clock_steady_us() + LONG_COMMIT_US;
   }
   remainder.stop = consumers->prefetch.items->len;
   if (consumer->options.chunk == 0) {

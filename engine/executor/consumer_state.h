@@ -7,6 +7,9 @@
 
 #include "executor/consumer.h"
 
+/* Siblings give way for so long after the commit of a claim. See claiming.c. */
+#define GIVE_WAY_US (30 * MILLISECOND)
+
 struct consumer {
   struct consumers *all;
   char queue[NAME_SIZE];
