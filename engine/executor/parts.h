@@ -24,6 +24,7 @@ struct executor {
 
   GArray *crash_reports;          /* See crash_reports.h. */
   struct job_transaction outside; /* This is for the code outside jobs. */
+  bool has_put_off_claim;         /* The last settle only stored, and no poll has come since. */
   bool was_woken_for_work;        /* A claim got items after the last notification. */
   bool is_notified;               /* executor_work is to return EXECUTOR_NOTIFIED. */
 

@@ -133,7 +133,7 @@ static void name_routine(struct executor *executor, struct agenda agenda,
 static bool is_worth_claiming(struct executor *executor, struct agenda agenda) {
   struct store *store = executor->env.store;
   return !store_is_remote(store) || executor->endings.list->len == 0 || agenda.has_heard ||
-         agenda.checks || store_will_notify(store) ||
+         executor->has_put_off_claim || agenda.checks || store_will_notify(store) ||
          consumers_have_left_items(executor->consumers) ||
          scheduler_next_us(executor->scheduler) <= store_now_us(store);
 }
@@ -150,9 +150,10 @@ static void store_all(struct executor *executor, struct agenda agenda) {
   endings_store(env->endings, env->store);
   crash_reports_store(executor);
   locks_store(executor->locks);
-  if (agenda.claims && !is_worth_claiming(executor, agenda)) {
+  executor->has_put_off_claim = agenda.claims && !is_worth_claiming(executor, agenda);
+  if (executor->has_put_off_claim) {
     agenda.claims = false;
-    wakeups_begin_poll(env->wakeups, false);
+    wakeups_request_poll(env->wakeups);
   }
   if (agenda.claims) {
     do_upkeep(env, agenda.checks);
@@ -188,12 +189,14 @@ static enum settle_result follow(struct executor *executor, struct agenda agenda
       return SETTLE_FAILED;
     }
     if (!has_work) {
+      executor->has_put_off_claim &= !agenda.claims;
       transaction_end_outage(transaction);
       return was_idle ? SETTLE_IDLE : SETTLE_DONE;
     }
   }
   /* The jobs of an idle process that was woken start while the commit of their claim is on its
-   * way. That transaction holds nothing that could not be done again. */
+   * way. Beside the claim, that transaction has only upkeep, which would be done again if it
+   * failed. */
   bool only_claims = agenda.expects_work && !agenda.checks && !agenda.prunes &&
                      !has_something_to_store(executor, agenda) &&
                      transaction_owner(transaction) != 0 &&

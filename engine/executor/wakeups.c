@@ -79,6 +79,8 @@ int64_t wakeups_next_due_us(const struct wakeups *wakeups) {
   return MIN(wakeups->due_us[WAKEUP_UPKEEP], wakeups->due_us[WAKEUP_RATE]);
 }
 
+/* A process that acts on an early notification has the item by the time that the commit's own one
+ * comes. That one then asks only for a poll, in case the early one was about something else. */
 static void hear_commit(void *context, bool is_early) {
   struct wakeups *wakeups = context;
   if (is_early && !wakeups->hears_early) return;

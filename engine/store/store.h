@@ -50,8 +50,8 @@ enum store_access { STORE_READ, STORE_WRITE };
 
 /* A read sees one snapshot. A write waits for the write lock, however long that takes. */
 void store_begin(struct store *store, enum store_access access);
-/* From now on, processes that have not called this get a server's write lock before this one. Each
- * waits for at most one of those that have. */
+/* On a server, the processes that have called this wait for the write lock one at a time. Any other
+ * process then has at most one of them ahead of it. */
 void store_let_others_pass(struct store *store);
 /* Ends the transaction either way. Others see a commit at once; it is on disk after store_sync. */
 bool store_commit(struct store *store, struct error *err);
@@ -105,8 +105,8 @@ void store_notify(struct store *store);
 /* Whether that has been called in the open transaction. */
 bool store_will_notify(const struct store *store);
 /* Calls the listener, on a thread of its own, after each commit for which store_notify was called.
- * With `is_early`, such a commit is only likely: a writer on a server has just taken the write lock
- * for it, so whoever asks for that lock now gets it right after. */
+ * With `is_early`, such a commit is only likely: a writer on a server has asked for the write lock
+ * along with the notification, so whoever asks for that lock now gets it right after. */
 typedef void store_listener(void *context, bool is_early);
 void store_listen(struct store *store, store_listener *on_wake, void *context);
 

@@ -2,9 +2,9 @@
  * store, and only a store on a server has one.
  *
  * A push must say at once whether it is a duplicate, so each would wait for the server, with the
- * write lock held. A process that has asked often therefore reads a hash of every name in the table
- * of unique keys, a page with each further question, and adds those that it takes itself. A name
- * whose hash is not among them is free.
+ * write lock held. So a process that has had to ask the server often starts to read the whole table
+ * of unique keys, a few thousand names with each further push. It keeps a hash of each, and of
+ * those that it takes itself. Once it has read them all, a name whose hash it lacks is free.
  *
  * That is true only until another process takes a key. So each commit that takes keys leaves a
  * random token in the store, and a process that does not find its own token there starts over. */

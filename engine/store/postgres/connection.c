@@ -119,7 +119,7 @@ void pgconn_flush(struct pgconn *conn) {
 
 /* Takes the results that libpq has whole. A NULL follows each command's, but not a flush's. */
 static void read_answers(struct pgconn *conn) {
-  while (conn->flushes > 0 && !conn->is_lost && !libpq.isBusy(conn->handle)) {
+  while (conn->flushes > conn->unawaited_flushes && !conn->is_lost && !libpq.isBusy(conn->handle)) {
     PGresult *result = libpq.getResult(conn->handle);
     ExecStatusType status = libpq.resultStatus(result);
     PGresult **place = NULL;

@@ -31,7 +31,8 @@
 /* The second key is 0 for exclusive sessions, and otherwise stands for a table. */
 #define SESSION_LOCK "1279938374"
 
-/* Whoever lets others pass holds this, with the second key 0, before it asks for the write lock. */
+/* A process that runs jobs takes this, with the second key 0, before the write lock. See
+ * store_let_others_pass. */
 #define WORKERS_LOCK "1279938375"
 
 /* A lock's second key has 32 bits. Two living owners are never that far apart. */

@@ -4,6 +4,9 @@
  * time over all hosts, as on SQLite, and the rules above need no row locks. The request for the
  * lock is only queued, and the first statement whose result is needed waits for it.
  *
+ * Three things keep a push from waiting, and its job from starting late. store.h describes them at
+ * store_let_others_pass, store_listen and store_commit_unawaited.
+ *
  * A host that freezes while it holds the lock would stop every writer. The server's timeout for
  * idle transactions is no remedy: it misses a client that froze halfway through a message, and it
  * would end a migration that is busy computing. So it is off under the lock, and those who wait
@@ -165,6 +168,7 @@ bool postgres_commit(struct connection *base, struct error *err) {
     end_transaction(postgres, "COMMIT");
     return true;
   }
+  /* If this transaction was a short push, the next is likely to be one too. */
   postgres->notifies_early = store_will_notify(base->store) &&
                              base->round_trip_us >= SHORTEST_EARLY_TRIP_US &&
                              clock_steady_us() - transaction->began_us < 2 * base->round_trip_us;

@@ -26,6 +26,7 @@
  * would wait for a checkpoint after every few of them. */
 #define LARGE_COMMIT_FRAMES 500
 #define STRETCH 4
+#define LIMIT_THE_STRETCHED_WAL "PRAGMA journal_size_limit = 83886080" /* This is 80 MiB. */
 #define FRAMES_PER_EARLY_CHECKPOINT 500
 #define SMALL_COMMIT_FRAMES 12
 #define CHECKPOINT_LOCK 1 /* This is the lock's slot in the WAL's index. */
@@ -71,7 +72,7 @@ static void checkpoint_early(struct checkpoint_thread *early) {
   if (!db_open_with_wal(&early->copier, &ignored) || !db_open(&early->reader, &ignored)) return;
   if (db_run(&early->reader, "BEGIN; PRAGMA user_version", &ignored) &&
       copy(&early->copier) == SQLITE_OK) {
-    /* While this has the lock, no writer begins a last checkpoint that the reader would spoil. */
+    /* A last checkpoint could not copy past this thread's reader, so the lock makes it wait. */
     bool has_lock = checkpoint_set_lock(&early->copier, SQLITE_SHM_LOCK) == SQLITE_OK;
     sqlite3_file *file = db_file(&early->copier, SQLITE_FCNTL_FILE_POINTER);
     if (file->pMethods->xSync(file, SQLITE_SYNC_NORMAL | SQLITE_SYNC_DATAONLY) != SQLITE_OK) {
@@ -161,8 +162,7 @@ static void set_stretched(struct sqlite *sqlite, bool is_stretched) {
   struct error ignored;
   if (is_stretched == sqlite->is_wal_stretched) return;
   sqlite->is_wal_stretched = is_stretched;
-  db_run(&sqlite->main, is_stretched ? "PRAGMA journal_size_limit = 83886080" : LIMIT_THE_WAL,
-         &ignored);
+  db_run(&sqlite->main, is_stretched ? LIMIT_THE_STRETCHED_WAL : LIMIT_THE_WAL, &ignored);
 }
 
 void checkpoint_if_due(struct sqlite *sqlite) {

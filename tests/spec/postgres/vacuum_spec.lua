@@ -58,3 +58,20 @@ describe("beside an open transaction, a claim", function()
     assert(reads < 100, reads .. " entries were read")
   end)
 end)
+
+describe("items that each have a priority of their own", function()
+  local function fronts(box) return application.sql(box, "SELECT count(*) FROM luajobs_fronts") end
+
+  for way, words in pairs { run = { "run", "--until-idle" }, cleared = { "queue", "clear", "q" } } do
+    it("leave nothing for later claims to pass once they have been " .. way, function()
+      local box = faults.box [[jobs.worker("q", function() end)]]
+      box:exec [[local list = {}
+        for n = 1, 12000 do list[n] = n end
+        jobs.queue("q"):push_many(list, function(n) return { priority = n } end)]]
+      assert.equal("12000", fronts(box))
+      box:ok(table.unpack(words))
+      assert.equal(0, box:counts("q").ready)
+      assert.equal("0", fronts(box))
+    end)
+  end
+end)
