@@ -53,7 +53,9 @@ local function housekeeping(processes, seconds)
   end
   local before = rig.round_trips(1)
   sandbox.sleep(seconds)
-  return (rig.round_trips(1) - before) / seconds / processes
+  local trips = rig.round_trips(1) - before
+  rig.clean_up() -- The next run shares the proxy.
+  return trips / seconds / processes
 end
 
 -- A producer keeps the queue at 100,000 items or so, and notes the rate and the size each tenth.
