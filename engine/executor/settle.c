@@ -171,6 +171,15 @@ static void store_all(struct executor *executor, struct agenda agenda) {
   if (agenda.prunes) metrics_note_backlogs(env->store);
 }
 
+/* The jobs of an idle process that was woken start while the commit of their claim is on its way.
+ * That transaction may have nothing else but upkeep, which would be done again if it failed. */
+static bool will_only_claim(struct executor *executor, struct agenda agenda) {
+  const struct transaction *transaction = executor->transaction;
+  return agenda.expects_work && !agenda.checks && !agenda.prunes &&
+         !has_something_to_store(executor, agenda) && transaction_owner(transaction) != 0 &&
+         transaction_retry_us(transaction) == 0 && locks_waits(executor->locks) == NULL;
+}
+
 static enum settle_result follow(struct executor *executor, struct agenda agenda) {
   struct transaction *transaction = executor->transaction;
   struct error err;
@@ -194,13 +203,7 @@ static enum settle_result follow(struct executor *executor, struct agenda agenda
       return was_idle ? SETTLE_IDLE : SETTLE_DONE;
     }
   }
-  /* The jobs of an idle process that was woken start while the commit of their claim is on its
-   * way. Beside the claim, that transaction has only upkeep, which would be done again if it
-   * failed. */
-  bool only_claims = agenda.expects_work && !agenda.checks && !agenda.prunes &&
-                     !has_something_to_store(executor, agenda) &&
-                     transaction_owner(transaction) != 0 &&
-                     transaction_retry_us(transaction) == 0 && locks_waits(executor->locks) == NULL;
+  bool only_claims = will_only_claim(executor, agenda);
   int64_t next_slot_us = scheduler_next_us(executor->scheduler);
   store_all(executor, agenda);
   bool was_idle = is_idle(executor, agenda);

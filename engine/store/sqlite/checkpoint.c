@@ -67,24 +67,29 @@ static int copy(struct db_connection *db) {
 /* SQLite syncs the database only after a checkpoint that has copied all, which would leave most of
  * the wait to the writers. If the sync here fails, Linux has dropped pages that SQLite counts as
  * copied, so the count is taken back before the reader lets the WAL start over. */
+static void sync_copied_pages(struct db_connection *copier) {
+  /* A last checkpoint could not copy past this thread's reader, so the lock makes it wait. */
+  bool has_lock = checkpoint_set_lock(copier, SQLITE_SHM_LOCK) == SQLITE_OK;
+  sqlite3_file *file = db_file(copier, SQLITE_FCNTL_FILE_POINTER);
+  if (file->pMethods->xSync(file, SQLITE_SYNC_NORMAL | SQLITE_SYNC_DATAONLY) != SQLITE_OK) {
+    if (!has_lock) await_lock(copier);
+    has_lock = true;
+    db_wal_header(copier)[WAL_COPIED_FRAMES] = 0;
+  }
+  if (has_lock) checkpoint_set_lock(copier, SQLITE_SHM_UNLOCK);
+}
+
 static void checkpoint_early(struct checkpoint_thread *early) {
   struct error ignored; /* The last checkpoint does whatever this one leaves. */
   if (!db_open_with_wal(&early->copier, &ignored) || !db_open(&early->reader, &ignored)) return;
+  /* Until a WAL whose sync failed is written again, it could not repair a half-copied database. */
+  const struct sync_failures *failures = lock_file_sync_failures(early->copier.sqlite->lock_file);
+  if (failures->count != failures->repaired) return;
   if (db_run(&early->reader, "BEGIN; PRAGMA user_version", &ignored) &&
       copy(&early->copier) == SQLITE_OK) {
-    /* A last checkpoint could not copy past this thread's reader, so the lock makes it wait. */
-    bool has_lock = checkpoint_set_lock(&early->copier, SQLITE_SHM_LOCK) == SQLITE_OK;
-    sqlite3_file *file = db_file(&early->copier, SQLITE_FCNTL_FILE_POINTER);
-    if (file->pMethods->xSync(file, SQLITE_SYNC_NORMAL | SQLITE_SYNC_DATAONLY) != SQLITE_OK) {
-      if (!has_lock) await_lock(&early->copier);
-      has_lock = true;
-      db_wal_header(&early->copier)[WAL_COPIED_FRAMES] = 0;
-    }
-    db_run(&early->reader, "ROLLBACK", &ignored);
-    if (has_lock) checkpoint_set_lock(&early->copier, SQLITE_SHM_UNLOCK);
-  } else {
-    db_run(&early->reader, "ROLLBACK", &ignored);
+    sync_copied_pages(&early->copier);
   }
+  db_run(&early->reader, "ROLLBACK", &ignored);
 }
 
 static void *run(void *context) {
@@ -132,7 +137,8 @@ void checkpoint_stop_thread(struct sqlite *sqlite) {
 }
 
 /* A failure loses nothing, since the WAL keeps what it has. A reader that holds on to an old
- * snapshot keeps the WAL from starting over; then the next try comes after as many frames again. */
+ * snapshot keeps the WAL from starting over; then the next try comes after as many frames again.
+ * Only a checkpoint that is overdue waits for an early one to end. */
 static void checkpoint_last(struct sqlite *sqlite, bool is_overdue) {
   assert(sqlite->has_write_lock && sqlite->has_checkpointer && !sqlite->has_checkpoint_lock);
   want_early_checkpoint(sqlite, false);
@@ -166,8 +172,8 @@ static void set_stretched(struct sqlite *sqlite, bool is_stretched) {
 }
 
 void checkpoint_if_due(struct sqlite *sqlite) {
-  set_stretched(sqlite,
-                sqlite->typical_frames >= LARGE_COMMIT_FRAMES / (1 + sqlite->is_wal_stretched));
+  int large_frames = sqlite->is_wal_stretched ? LARGE_COMMIT_FRAMES / 2 : LARGE_COMMIT_FRAMES;
+  set_stretched(sqlite, sqlite->typical_frames >= large_frames);
   int excess = sqlite->wal_frames - sqlite->checkpoint_at_frames;
   if (sqlite->is_wal_stretched) excess -= (STRETCH - 1) * sqlite->frames_per_checkpoint;
   if (sqlite->wants_checkpoint || excess >= 0) {
