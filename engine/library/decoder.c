@@ -8,6 +8,7 @@ struct decoder {
   struct input *input;
   char *encoding;
   GIConv converter;
+  bool has_stopped; /* The last chunk ended at something that is not text. */
   bool has_met_zero;
   /* These bytes have been read and are not yet converted. They start at `offset` in the file. */
   int64_t offset;
@@ -33,7 +34,7 @@ struct decoder *decoder_open(const char *path, const char *encoding, struct erro
   decoder->input = input;
   decoder->encoding = g_strdup(encoding);
   decoder->converter = converter;
-  decoder->has_met_zero = false;
+  decoder->has_stopped = decoder->has_met_zero = false;
   decoder->offset = 0;
   decoder->raw_size = 0;
   return decoder;
@@ -56,7 +57,7 @@ static bool refuse_text(const struct decoder *decoder, struct error *err) {
 }
 
 bool decoder_read(struct decoder *decoder, struct decoder_chunk *chunk, struct error *err) {
-  if (decoder->has_met_zero) return refuse_text(decoder, err);
+  if (decoder->has_stopped) return refuse_text(decoder, err);
   size_t wanted = DECODER_CHUNK_BYTES - decoder->raw_size, count;
   if (!input_read(decoder->input, decoder->raw + decoder->raw_size, wanted, &count, err)) {
     return false;
@@ -68,22 +69,25 @@ bool decoder_read(struct decoder *decoder, struct decoder_chunk *chunk, struct e
   g_iconv(decoder->converter, &in, &left, &out, &room);
   bool is_last = left == 0 && count < wanted;
   if (is_last) g_iconv(decoder->converter, NULL, NULL, &out, &room);
-  *out = '\0';
 
-  struct bytes text = bytes_of(decoder->text);
-  decoder->has_met_zero = text.data + text.size != out;
-  *chunk = (struct decoder_chunk){text, decoder->offset, is_last && !decoder->has_met_zero};
+  /* The converter lets a zero through, and in glibc also numbers beyond the end of Unicode. */
+  const char *end;
+  decoder->has_stopped = !g_utf8_validate_len(decoder->text, (size_t)(out - decoder->text), &end);
+  decoder->has_met_zero = decoder->has_stopped && *end == '\0';
+  struct bytes text = {decoder->text, (size_t)(end - decoder->text)};
+  decoder->text[text.size] = '\0';
+  *chunk = (struct decoder_chunk){text, decoder->offset, is_last && !decoder->has_stopped};
   decoder->offset += in - decoder->raw;
   memmove(decoder->raw, in, left);
   decoder->raw_size = left;
-  return text.size > 0 || (left == 0 && !decoder->has_met_zero) || refuse_text(decoder, err);
+  return text.size > 0 || (left == 0 && !decoder->has_stopped) || refuse_text(decoder, err);
 }
 
 bool decoder_seek(struct decoder *decoder, int64_t offset, struct error *err) {
   if (!input_seek(decoder->input, offset, err)) return false;
   /* The converter must remember the byte order, unless it is about to read the mark again. */
   if (offset == 0) g_iconv(decoder->converter, NULL, NULL, NULL, NULL);
-  decoder->has_met_zero = false;
+  decoder->has_stopped = decoder->has_met_zero = false;
   decoder->offset = offset;
   decoder->raw_size = 0;
   return true;

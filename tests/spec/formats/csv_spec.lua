@@ -63,6 +63,7 @@ describe("jobs.csv", function()
     refuses("a,b\n1,2\n3,caf\xE9\n", 'line 3: this is not UTF%-8.*"encoding"')
     refuses("a,b\n1,2\n3,\0\n", "line 3: this is not UTF%-8")
     refuses("a,b\n1,\xC3", "line 2: this is not UTF%-8")
+    refuses("a,b\n1,2\n3,\xF6\x9F\x9F\x9C\n", "line 3: this is not UTF%-8") -- It is beyond Unicode.
     refuses("\xFF\xFEa\0", 'line 1: this is not UTF%-8.*"encoding"')
     refuses("Date,today\na,b,c\n", 'line 2: cell 3 has no name.*"header"')
     refuses("name\nSmith, Jo\nDoe, Al\n", 'line 1: cannot tell .* line 2 .*"header"')
