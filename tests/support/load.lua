@@ -26,7 +26,8 @@ load.SCRIPT = [[
     while jobs.now() < stop do end
     kit.record(name)
   end)
-  jobs.worker("locked", function(name)
+  -- On a slow machine, the last of a longer line would not get the lock within its minute.
+  jobs.worker("locked", { concurrency = 8 }, function(name)
     local lock <close> = assert(jobs.lock.acquire("counter", { wait = "1m" }))
     local count = jobs.state.get "count" or 0
     jobs.sleep(0.001)
