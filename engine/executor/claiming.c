@@ -124,6 +124,7 @@ static struct consumer *find_ready(struct consumers *consumers, guint position, 
                               wanted};
     size_t rated = 0;
     for (size_t i = 0; i < page.count; i++) {
+      assert(queues != NULL);
       position = position_from(consumers, queues[i].name);
       struct consumer *consumer = position < stop ? consumers->by_name->pdata[position] : NULL;
       bool is_known = consumer != NULL && strcmp(consumer->queue, queues[i].name) == 0;
@@ -228,7 +229,6 @@ static bool claim_for(struct consumer *consumer, struct queue_row *row, void *cl
   if (goes_on || count > 0) wakeups_request_poll(consumers->env.wakeups); /* There may be more. */
   if (count == 0) return false;
 
-  store_let_others_pass(store); /* A push must not wait behind every process that runs jobs. */
   if (consumer->estimate.mostly_writes) {
     consumers->env.counters->writer = consumers->env.status->owner;
     consumers->env.counters->writer_until_us = clock_steady_us() + LONG_COMMIT_US;

@@ -21,7 +21,6 @@ struct connection {
   /* The store asks this of the next commit, and a driver may ignore it. See store.h. */
   enum { COMMIT_PLAIN, COMMIT_WITH_SYNC, COMMIT_UNAWAITED } manner;
   bool commit_was_synced;
-  bool lets_others_pass;
 };
 struct cursor;
 

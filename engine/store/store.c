@@ -89,10 +89,6 @@ void store_begin(struct store *store, enum store_access access) {
   store->is_poisoned = !store->connection->driver->begin(store->connection, access, &store->poison);
 }
 
-void store_let_others_pass(struct store *store) {
-  store->connection->lets_others_pass = true;
-}
-
 void store_adopt(struct store *store, struct session *session) {
   assert(!store->is_open);
   store->is_open = true;

@@ -50,9 +50,6 @@ enum store_access { STORE_READ, STORE_WRITE };
 
 /* A read sees one snapshot. A write waits for the write lock, however long that takes. */
 void store_begin(struct store *store, enum store_access access);
-/* On a server, the processes that have called this wait for the write lock one at a time. Any other
- * process then has at most one of them ahead of it. */
-void store_let_others_pass(struct store *store);
 /* Ends the transaction either way. Others see a commit at once; it is on disk after store_sync. */
 bool store_commit(struct store *store, struct error *err);
 void store_rollback(struct store *store);

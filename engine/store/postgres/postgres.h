@@ -31,10 +31,6 @@
 /* The second key is 0 for exclusive sessions, and otherwise stands for a table. */
 #define SESSION_LOCK "1279938374"
 
-/* A process that runs jobs takes this, with the second key 0, before the write lock. See
- * store_let_others_pass. */
-#define WORKERS_LOCK "1279938375"
-
 /* A lock's second key has 32 bits. Two living owners are never that far apart. */
 #define OWNER_KEY(id) "(" id " % 2147483647)::int"
 #define FROM_OWNER_LOCKS                                                 \

@@ -4,8 +4,8 @@
  * time over all hosts, as on SQLite, and the rules above need no row locks. The request for the
  * lock is only queued, and the first statement whose result is needed waits for it.
  *
- * Three things keep a push from waiting, and its job from starting late. store.h describes them at
- * store_let_others_pass, store_listen and store_commit_unawaited.
+ * Two things let a job start sooner after its push. store.h describes them at store_listen and
+ * store_commit_unawaited.
  *
  * A host that freezes while it holds the lock would stop every writer. The server's timeout for
  * idle transactions is no remedy: it misses a client that froze halfway through a message, and it
@@ -45,10 +45,6 @@ bool postgres_begin(struct connection *base, enum store_access access, struct er
   pgconn_send(transaction->conn,
               access == STORE_READ ? "BEGIN ISOLATION LEVEL REPEATABLE READ" : BEGIN_WRITE,
               NO_ARGUMENTS);
-  if (access == STORE_WRITE && base->lets_others_pass) {
-    pgconn_send(transaction->conn, "SELECT pg_advisory_xact_lock(" WORKERS_LOCK ", 0)",
-                NO_ARGUMENTS);
-  }
   if (access == STORE_WRITE) request_write_lock(transaction);
   return true;
 }

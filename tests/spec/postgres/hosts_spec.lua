@@ -227,7 +227,8 @@ describe("an engine whose server was away", function()
     end
     assert.same({ "1@1", "2@1", "3@1" }, box:rows())
     local count = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'luajobs'"
-    sandbox.eventually(function() return tonumber(application.sql(box, count)) <= 4 end)
+    -- A spare connection is closed once it has been idle for 30 s.
+    sandbox.eventually(function() return tonumber(application.sql(box, count)) <= 4 end, 75)
   end)
 end)
 

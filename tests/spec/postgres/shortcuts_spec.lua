@@ -59,26 +59,3 @@ describe("a job that starts before its claim has failed to commit", function()
     assert.equal("7", application.sql(box, "SELECT last_value FROM claims"))
   end)
 end)
-
-describe("a push", function()
-  it("gets the write lock before all but one of the processes that run jobs", function()
-    local box = faults.box [[jobs.worker(os.getenv "QUEUE" or "q", function()
-      kit.mark "started"
-      kit.wait "gate"
-    end)]]
-    for n = 1, 3 do
-      box:engine("--processes", 1, { env = { QUEUE = "q" .. n } })
-      box:push("q" .. n, 1)
-    end
-    box:await_marks("started", 3)
-    local finish = application.begin(box, "BEGIN; SELECT pg_advisory_xact_lock(1279938370, 0);")
-    box:open "gate"
-    application.await_connections(box, 3, "wait_event = 'advisory'")
-    local pusher = box:start("queue", "push", "elsewhere", "1")
-    application.await_connections(box, 4, "wait_event = 'advisory'")
-    local next_in_line = "SELECT count(*) FROM pg_locks WHERE classid = 1279938370 AND NOT granted"
-    assert.equal("2", application.sql(box, next_in_line))
-    finish "COMMIT;"
-    assert.equal(0, pusher:wait().code)
-  end)
-end)

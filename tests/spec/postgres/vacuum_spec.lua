@@ -62,7 +62,8 @@ end)
 describe("items that each have a priority of their own", function()
   local function fronts(box) return application.sql(box, "SELECT count(*) FROM luajobs_fronts") end
 
-  for way, words in pairs { run = { "run", "--until-idle" }, cleared = { "queue", "clear", "q" } } do
+  local ways = { run = { "run", "--until-idle" }, cleared = { "queue", "clear", "q" } }
+  for way, words in pairs(ways) do
     it("leave nothing for later claims to pass once they have been " .. way, function()
       local box = faults.box [[jobs.worker("q", function() end)]]
       box:exec [[local list = {}

@@ -44,11 +44,14 @@ describe("a page of large items", function()
 
   it("says where to go on, in the command and the API, with a search too", function()
     local box = with_large_items()
-    assert.matches("add %-%-after 3", box:ok("queue", "show", "q"))
+    -- On PostgreSQL, ids may have gaps.
+    local third = box:exec [[return jobs.queue("q"):items()[3].id]]
+    local fifth = box:exec(("return jobs.queue('q'):items({ after = %d })[2].id"):format(third))
+    assert.matches("add %-%-after " .. third, box:ok("queue", "show", "q"))
     local web = client.start(box, "--processes", 1)
-    assert.matches("after=3", web:call("GET /api/queues/q/items").headers.link)
-    assert.matches("add %-%-after 3", box:ok("queue", "show", "q", "--search", "xxx"))
-    assert.equal(5, box:json("queue", "show", "q", "--search", '"n":5')[1].id)
+    assert.matches("after=" .. third, web:call("GET /api/queues/q/items").headers.link)
+    assert.matches("add %-%-after " .. third, box:ok("queue", "show", "q", "--search", "xxx"))
+    assert.equal(fifth, box:json("queue", "show", "q", "--search", '"n":5')[1].id)
   end)
 
   it("of a batch's failures leaves their payloads out", function()
