@@ -124,10 +124,9 @@ static struct consumer *find_ready(struct consumers *consumers, guint position, 
                               wanted};
     size_t rated = 0;
     for (size_t i = 0; i < page.count; i++) {
-      assert(queues != NULL);
       position = position_from(consumers, queues[i].name);
       struct consumer *consumer = position < stop ? consumers->by_name->pdata[position] : NULL;
-      bool is_known = consumer != NULL && strcmp(consumer->queue, queues[i].name) == 0;
+      bool is_known = position < stop && strcmp(consumer->queue, queues[i].name) == 0;
       position += is_known;
       wanted[i] = is_known && may_claim(consumer, now_us) ? consumer : NULL;
       rated += wanted[i] != NULL && consumer->options.limits.rate.limit > 0;
